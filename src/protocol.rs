@@ -1,0 +1,164 @@
+//! The messages between the runner and a worker, as `docs/protocol.md` describes them.
+//!
+//! The libtorch worker compiles this file too, so it depends on serde alone. Unknown fields are
+//! ignored on both sides: that is how a version grows without breaking its peers.
+
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Request {
+    Hello(Hello),
+    Call(Call),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Reply {
+    Ready(Ready),
+    Done(Done),
+    /// The backend does not implement what was asked.
+    Unsupported(Refusal),
+    /// The kernel raised, or the worker could not start.
+    Error(Refusal),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Hello {
+    pub protocol: u32,
+    pub framework: String,
+    pub device: Option<String>,
+    /// The user's kernels, as an absolute path or an importable module. At most one is set.
+    pub file: Option<String>,
+    pub module: Option<String>,
+    /// The function to call for every op. Without it, each op calls the function of its name.
+    pub function: Option<String>,
+    pub memory: Memory,
+}
+
+/// Two inherited file descriptors. The runner grows `inputs`, and the worker grows `outputs`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Memory {
+    pub inputs: i32,
+    pub outputs: i32,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Ready {
+    pub protocol: u32,
+    pub framework: String,
+    pub version: String,
+    pub device: String,
+    pub gradients: bool,
+    /// `strided` if kernels see arbitrary strides, and each packed format that can be cast to.
+    #[serde(default)]
+    pub layouts: Vec<String>,
+    /// Settings that bear on precision, such as `TF32 off`, for the header of a run.
+    #[serde(default)]
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Call {
+    pub op: Step,
+    /// The framework's own ops, each applied to the first output of the step before.
+    #[serde(default)]
+    pub then: Vec<Step>,
+    /// The arguments to differentiate, as `name` or, within a list, `name.INDEX`.
+    #[serde(default)]
+    pub wrt: Vec<String>,
+    /// One gradient per output, or `none`. Outputs past the end of the list get none.
+    #[serde(default)]
+    pub upstream: Vec<Value>,
+    /// Fill fresh allocations with garbage, where the worker can.
+    #[serde(default)]
+    pub poison: bool,
+    pub timing: Option<Timing>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Step {
+    pub name: String,
+    /// What the caller passes, in order.
+    pub args: Vec<Argument>,
+    /// The op's other parameters, for a binding that needs every one.
+    #[serde(default)]
+    pub defaults: Vec<Argument>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Argument {
+    pub name: String,
+    pub value: Value,
+    #[serde(default)]
+    pub positional: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Value {
+    None,
+    Bool(bool),
+    Int(i64),
+    /// Decimal text, because JSON numbers cannot be `inf`, `-inf` or `nan`.
+    Float(String),
+    Str(String),
+    Dtype(String),
+    Sequence(Vec<Value>),
+    Tensor(Tensor),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Tensor {
+    pub dtype: String,
+    pub shape: Vec<usize>,
+    /// In elements. Absent means row-major, as every tensor in a reply must be.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strides: Option<Vec<usize>>,
+    /// A packed format to cast the tensor to, if the worker listed it under `layouts`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub format: Option<String>,
+    /// Where its storage lies in the shared file. `offset` is a multiple of 64.
+    pub offset: usize,
+    pub bytes: usize,
+}
+
+/// Run `warmup` times unmeasured, then report the median of `runs` more.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Timing {
+    pub warmup: u32,
+    pub runs: u32,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Done {
+    pub outputs: Vec<Value>,
+    /// In the order of `wrt`; `none` where the kernel gave no gradient.
+    #[serde(default)]
+    pub grads: Vec<Value>,
+    pub forward_ms: f64,
+    pub backward_ms: Option<f64>,
+    /// Arguments whose shape or strides the kernel changed. The runner checks their bytes.
+    #[serde(default)]
+    pub changed: Vec<String>,
+    /// Every file of the user's own that the worker has imported so far.
+    #[serde(default)]
+    pub modules: Vec<Module>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Module {
+    pub path: String,
+    pub sha256: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Refusal {
+    /// One line.
+    pub message: String,
+    /// A traceback, if there is one.
+    #[serde(default)]
+    pub detail: String,
+}
