@@ -1,1 +1,56 @@
-fn main(){}
+//! `cargo xtask`: provisions libtorch and Python, then builds, runs, tests and lints opcheck.
+
+mod cargo;
+mod process;
+mod tasks;
+mod tools;
+mod venv;
+
+use std::env;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+const HELP: &str = "\
+Provisions libtorch and Python, then builds, runs, tests and lints opcheck.
+
+Usage: cargo xtask COMMAND
+
+Commands:
+  setup           Install the pinned Python packages, libtorch among them, once per user
+  build           Build opcheck and its libtorch worker into target/release
+  run ARGS...     Build, then `opcheck run ARGS...`
+  test [ARGS...]  Run the tests; ARGS go to `cargo test`
+  lint            Run rustfmt, clippy, ruff and mypy
+
+Every command does the setup if it is due. The packages take about 6 GB under $OPCHECK_CACHE,
+or else $XDG_CACHE_HOME/opcheck, or else ~/.cache/opcheck.
+";
+
+/// The status with which opcheck, too, says that nothing was checked.
+const TROUBLE: u8 = 2;
+
+fn main() -> ExitCode {
+    let mut args = env::args_os().skip(1);
+    let command = args.next().unwrap_or_default();
+    let args: Vec<OsString> = args.collect();
+    let result = match (command.to_string_lossy().as_ref(), args.as_slice()) {
+        ("setup", []) => tasks::setup(),
+        ("build", []) => tasks::build(),
+        ("run", args) => tasks::run(args),
+        ("test", args) => tasks::test(args),
+        ("lint", []) => tasks::lint(),
+        ("" | "help" | "-h" | "--help", _) => help(),
+        ("setup" | "build" | "lint", [flag]) if flag == "-h" || flag == "--help" => help(),
+        (name @ ("setup" | "build" | "lint"), _) => Err(format!("`{name}` takes no arguments")),
+        (name, _) => Err(format!("there is no command `{name}`: see `cargo xtask help`")),
+    };
+    result.unwrap_or_else(|message| {
+        eprintln!("error: {message}");
+        ExitCode::from(TROUBLE)
+    })
+}
+
+fn help() -> process::Result<ExitCode> {
+    print!("{HELP}");
+    Ok(ExitCode::SUCCESS)
+}
