@@ -1,0 +1,1 @@
+"""Runs Python kernels for opcheck, over the protocol of docs/protocol.md."""

@@ -1,0 +1,79 @@
+"""Turns the values of a call into a framework's, and notices what a kernel did to them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from .channel import Message
+from .errors import WorkerError
+from .framework import Framework, Loaded, Stored
+from .memory import SharedFile, page_in
+
+
+class Arguments:
+    """The values of one run of a call."""
+
+    def __init__(self, framework: Framework, inputs: SharedFile, *, timed: bool) -> None:
+        self._framework = framework
+        self._inputs = inputs
+        self._timed = timed
+        self._loaded: dict[str, tuple[Loaded, object]] = {}
+        self.bytes = 0
+
+    def decode(self, value: Any, name: str, wrt: Collection[str] = ()) -> Any:
+        """Build a value. Its tensors are known as `name`, or `name.INDEX` within a sequence."""
+        if value == "none":
+            return None
+        ((kind, content),) = value.items()
+        if kind in ("bool", "int", "str"):
+            return content
+        if kind == "float":
+            return float(content)
+        if kind == "dtype":
+            return self._framework.dtype(content)
+        if kind == "sequence":
+            items = [self.decode(item, f"{name}.{i}", wrt) for i, item in enumerate(content)]
+            return items if any(map(self._framework.is_tensor, items)) else tuple(items)
+        if kind == "tensor":
+            return self._load(content, name, differentiate=name in wrt)
+        raise NotImplementedError(f"values of kind `{kind}`")
+
+    def leaf(self, name: str) -> Any:
+        if name not in self._loaded:
+            raise WorkerError(f"cannot differentiate `{name}`, which is not a tensor argument")
+        return self._loaded[name][0].leaf
+
+    def settle(self) -> list[str]:
+        """Write changed copies back, and name the tensors whose shape or strides changed."""
+        changed = []
+        for name, (loaded, geometry) in self._loaded.items():
+            if self._framework.geometry(loaded.tensor) != geometry:
+                changed.append(name)
+            elif loaded.write_back:
+                loaded.write_back()
+        return changed
+
+    def _load(self, tensor: Message, name: str, *, differentiate: bool) -> Any:
+        shape, strides = tuple(tensor["shape"]), tensor.get("strides")
+        stored = Stored(
+            dtype=tensor["dtype"],
+            shape=shape,
+            strides=_row_major(shape) if strides is None else tuple(strides),
+            format=tensor.get("format"),
+            data=self._inputs.region(tensor["offset"], tensor["bytes"]),
+        )
+        if self._timed:
+            page_in(stored.data)
+        self.bytes += len(stored.data)
+        loaded = self._framework.load(stored, differentiate=differentiate)
+        self._loaded[name] = (loaded, self._framework.geometry(loaded.tensor))
+        return loaded.tensor
+
+
+def _row_major(shape: Sequence[int]) -> tuple[int, ...]:
+    strides, step = [], 1
+    for size in reversed(shape):
+        strides.append(step)
+        step *= max(size, 1)
+    return tuple(reversed(strides))

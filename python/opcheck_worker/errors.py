@@ -1,0 +1,47 @@
+"""Exceptions, and the replies that describe them."""
+
+from __future__ import annotations
+
+import traceback
+
+from .channel import Message
+
+_PLUMBING = (f"<{__package__}>", "<frozen importlib")
+
+
+class WorkerError(Exception):
+    """A failure that its message explains in full. Only its cause, if any, gets a traceback."""
+
+
+def unsupported(error: BaseException) -> Message:
+    return {"type": "unsupported", "message": _first_line(error) or "not implemented"}
+
+
+def failure(error: BaseException) -> Message:
+    if isinstance(error, WorkerError):
+        detail = _traceback(error.__cause__) if error.__cause__ else ""
+        return {"type": "error", "message": _first_line(error), "detail": detail}
+    return {"type": "error", "message": summary(error), "detail": _traceback(error)}
+
+
+def summary(error: BaseException) -> str:
+    """Describe an exception in one line."""
+    text = _first_line(error)
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def _first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), "")
+
+
+def _traceback(error: BaseException) -> str:
+    report = traceback.TracebackException.from_exception(error)
+    link: traceback.TracebackException | None = report
+    while link:
+        link.stack[:] = [frame for frame in link.stack if not _is_plumbing(frame.filename)]
+        link = link.__cause__ or link.__context__
+    return "".join(report.format()).rstrip()
+
+
+def _is_plumbing(filename: str) -> bool:
+    return filename.startswith(_PLUMBING) or filename.endswith("importlib/__init__.py")

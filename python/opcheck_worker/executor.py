@@ -1,0 +1,171 @@
+"""Carries out calls: forward, backward and timing."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Collection
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+from . import errors, results
+from .arguments import Arguments
+from .channel import Message
+from .framework import Framework, Kernel
+from .kernels import UserKernels
+from .memory import SharedFile
+from .numpy_backend import Numpy
+from .poison import Heap
+
+
+@dataclass
+class _Run:
+    arguments: Arguments
+    outputs: list[Any]
+    grads: list[Any]
+    forward_ms: float
+    backward_ms: float
+
+
+class Executor:
+    def __init__(self, framework: Framework, user: UserKernels | None, memory: Message) -> None:
+        self._framework = framework
+        self._user = user
+        self._inputs = SharedFile(memory["inputs"])
+        self._outputs = SharedFile(memory["outputs"])
+        self._heap = Heap(numpy_allocates=isinstance(framework, Numpy))
+
+    def answer(self, call: Message) -> Message:
+        """Reply to a call. No tensor outlives this, unless the kernel kept it."""
+        try:
+            reply = self._judged_run(call)
+            if call.get("timing"):
+                reply.update(self._time(call, call["timing"]["warmup"], call["timing"]["runs"]))
+        except SystemExit:
+            raise
+        except BaseException as error:  # noqa: BLE001
+            return self._refusal(error)
+        if not call.get("wrt"):
+            reply["backward_ms"] = None
+        return {"type": "done", **reply, "modules": self._user.modules() if self._user else []}
+
+    def _refusal(self, error: BaseException) -> Message:
+        try:
+            self._framework.synchronize()
+        except RuntimeError:
+            return {**errors.failure(error), "fatal": True}
+        builtin_refusal = self._user is None and self._framework.is_refusal(error)
+        if builtin_refusal or isinstance(error, NotImplementedError):
+            return errors.unsupported(error)
+        return errors.failure(error)
+
+    def _judged_run(self, call: Message) -> Message:
+        run = self._run(call, self._inputs, timed=False)
+        values = results.export(self._framework, run.outputs + run.grads, self._outputs)
+        self._heap.remember(value["tensor"]["bytes"] for value in values if value != "none")
+        own = {argument["name"] for argument in call["op"]["args"]}
+        changed = run.arguments.settle()
+        return {
+            "outputs": values[: len(run.outputs)],
+            "grads": values[len(run.outputs) :],
+            "forward_ms": run.forward_ms,
+            "backward_ms": run.backward_ms,
+            "changed": [name for name in changed if name in own or name.split(".")[0] in own],
+        }
+
+    def _time(self, call: Message, warmup: int, runs: int) -> Message:
+        """Measure further runs. The judged one has served as the first of the warm-up."""
+        if runs == 0:
+            return {}
+        # The runner must find the inputs as one run of an in-place kernel leaves them.
+        inputs = self._inputs.scratch()
+        times = []
+        for _ in range(max(warmup - 1, 0) + runs):
+            run = self._run(call, inputs, timed=True)
+            times.append((run.forward_ms, run.backward_ms))
+            del run
+        forward, backward = map(statistics.median, zip(*times[-runs:]))
+        return {"forward_ms": forward, "backward_ms": backward}
+
+    def _run(self, call: Message, inputs: SharedFile, *, timed: bool) -> _Run:
+        framework = self._framework
+        wrt = call.get("wrt", [])
+        arguments = Arguments(framework, inputs, timed=timed)
+        bind = self._bind_user if self._user else self._bind_builtin
+        kernel = bind(call["op"], arguments, wrt)
+        chain = [
+            self._bind_builtin(step, arguments, prefix=f"<then {index}>")
+            for index, step in enumerate(call.get("then", []))
+        ]
+        upstream = [
+            arguments.decode(value, f"<upstream {index}>")
+            for index, value in enumerate(call.get("upstream", []))
+        ]
+        leaves = [arguments.leaf(name) for name in wrt]
+
+        poison = bool(call.get("poison") and self._user and not timed)
+        if poison:
+            framework.poison(arguments.bytes)
+        with self._heap.poisoned() if poison else nullcontext():
+            started = self._clock()
+            outputs = self._forward(kernel, chain)
+            called = self._clock()
+            # A lazy library forgets how a tensor was made once it is computed, so the
+            # gradients are set up first, and each side is charged for its own two parts.
+            grads = self._backward(outputs, upstream, leaves)
+            differentiated = self._clock()
+            outputs = framework.realize(outputs)
+            realized = self._clock()
+            grads = framework.realize(grads)
+            finished = self._clock()
+        forward_ms = (called - started) + (realized - differentiated)
+        backward_ms = (differentiated - called) + (finished - realized)
+        return _Run(arguments, outputs, grads, forward_ms, backward_ms)
+
+    def _clock(self) -> float:
+        self._framework.synchronize()
+        return perf_counter() * 1e3
+
+    def _forward(self, kernel: Kernel, chain: list[Kernel]) -> list[Any]:
+        outputs = results.as_outputs(self._framework, kernel())
+        for step in chain:
+            if not outputs or outputs[0] is None:
+                raise errors.WorkerError("the kernel returned no tensor to apply `then` to")
+            outputs = results.as_outputs(self._framework, step(outputs[0]))
+        return outputs
+
+    def _backward(self, outputs: list[Any], upstream: list[Any], leaves: list[Any]) -> list[Any]:
+        if not leaves:
+            return []
+        # An output of the wrong shape is for the runner to report, not for autograd to trip on.
+        pairs = [
+            (output, gradient)
+            for output, gradient in zip(outputs, upstream)
+            if output is not None and gradient is not None and output.shape == gradient.shape
+        ]
+        return self._framework.differentiate(pairs, leaves)
+
+    def _bind_user(self, step: Message, arguments: Arguments, wrt: Collection[str]) -> Kernel:
+        assert self._user
+        function = self._user.function(step["name"])
+        positional, keywords = [], {}
+        for argument in step["args"]:
+            value = arguments.decode(argument["value"], argument["name"], wrt)
+            if argument.get("positional"):
+                positional.append(value)
+            else:
+                keywords[argument["name"]] = value
+        return partial(function, *positional, **keywords)
+
+    def _bind_builtin(
+        self, step: Message, arguments: Arguments, wrt: Collection[str] = (), prefix: str = ""
+    ) -> Kernel:
+        if step["name"] not in self._framework.ops:
+            raise NotImplementedError(f"this backend has no {step['name']}")
+        keywords = {
+            argument["name"]: arguments.decode(argument["value"], prefix + argument["name"], wrt)
+            for argument in (*step.get("defaults", []), *step["args"])
+        }
+        return partial(self._framework.ops[step["name"]], **keywords)

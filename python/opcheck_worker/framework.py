@@ -1,0 +1,124 @@
+"""What the worker needs of an array library."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+from .errors import WorkerError
+
+Kernel = Callable[..., Any]
+
+ITEM_SIZES = {
+    **dict.fromkeys(("float64", "int64", "uint64"), 8),
+    **dict.fromkeys(("float32", "int32", "uint32"), 4),
+    **dict.fromkeys(("float16", "bfloat16", "int16", "uint16"), 2),
+    **dict.fromkeys(("float8_e4m3fn", "float8_e5m2", "int8", "uint8", "bool"), 1),
+}
+
+# The module of each framework's class, and that class.
+_BACKENDS = {
+    "numpy": ("numpy_backend", "Numpy"),
+    "tinygrad": ("tinygrad_backend", "Tinygrad"),
+    "torch": ("torch_backend", "Torch"),
+}
+
+
+@dataclass
+class Stored:
+    """A tensor in the inputs file."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    format: str | None
+    data: memoryview
+
+
+@dataclass
+class Loaded:
+    """A stored tensor as a framework holds it."""
+
+    #: What the kernel is given.
+    tensor: Any
+    #: What a gradient is taken with respect to, whatever the kernel does to `tensor`.
+    leaf: Any = None
+    #: Where `tensor` is a copy, carries the kernel's changes back to the inputs file.
+    write_back: Callable[[], None] | None = None
+
+
+class Framework(ABC):
+    """One array library on one device. The defaults suit an eager one with no gradients."""
+
+    version: str
+    device: str
+    gradients = False
+    layouts: tuple[str, ...] = ()
+    #: The library's own operators, which take PyTorch's parameters by name.
+    ops: Mapping[str, Kernel] = MappingProxyType({})
+
+    @abstractmethod
+    def dtype(self, name: str) -> Any:
+        """Return the dtype of that name, or raise NotImplementedError."""
+
+    @abstractmethod
+    def load(self, stored: Stored, *, differentiate: bool) -> Loaded:
+        """Make a tensor, without a copy where that is possible."""
+
+    @abstractmethod
+    def is_tensor(self, value: object) -> bool:
+        """Say whether a kernel may return this."""
+
+    @abstractmethod
+    def dtype_name(self, tensor: Any) -> str:
+        """Name a tensor's dtype, as the protocol does if it has that dtype."""
+
+    @abstractmethod
+    def store(self, tensor: Any, destination: memoryview) -> None:
+        """Write the elements of a tensor that has some, in row-major order."""
+
+    def geometry(self, tensor: Any) -> object:
+        """Return what, apart from the elements, a kernel must leave alone in an argument."""
+        return tuple(tensor.shape)
+
+    def differentiate(self, pairs: list[tuple[Any, Any]], leaves: list[Any]) -> list[Any]:
+        """Pull (output, upstream) pairs back to each leaf. None where no gradient arrives."""
+        raise NotImplementedError("this framework has no gradients")
+
+    def realize(self, tensors: list[Any]) -> list[Any]:
+        """Start computing tensors that are lazy."""
+        return tensors
+
+    def synchronize(self) -> None:
+        """Wait for the device. Raises if an earlier failure has left it unusable."""
+
+    def poison(self, input_bytes: int) -> None:
+        """Remove earlier results from any memory that the library keeps for reuse."""
+
+    def is_refusal(self, error: BaseException) -> bool:
+        """Say whether this is how one of `ops` reports a case that it does not implement."""
+        return False
+
+    def notes(self) -> list[str]:
+        """List the current settings that bear on precision."""
+        return []
+
+
+def start(name: str, device: str | None) -> Framework:
+    if name not in _BACKENDS:
+        raise WorkerError(f"unknown framework `{name}`; there are {', '.join(_BACKENDS)}")
+    for package in (name, "numpy"):
+        if importlib.util.find_spec(package) is None:
+            raise WorkerError(
+                f"{package} is not installed in {sys.executable}; "
+                "install it there, or choose another interpreter with --python"
+            )
+    module, cls = _BACKENDS[name]
+    framework: Framework = getattr(importlib.import_module(f".{module}", __package__), cls)(device)
+    return framework

@@ -1,0 +1,89 @@
+"""Loads the user's file or module, and finds the function for an op."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import sys
+from importlib.machinery import EXTENSION_SUFFIXES, SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+
+from .channel import Message
+from .errors import WorkerError, summary
+from .framework import Kernel
+from .sources import Sources
+
+_NAMES_SHOWN = 20
+
+
+class UserKernels:
+    def __init__(self, file: str | None, module: str | None, function: str | None) -> None:
+        self._origin = file or module or ""
+        self._function = function
+        if file and not Path(file).is_file():
+            raise WorkerError(f"there is no file {file}")
+        name = _module_name(Path(file)) if file else self._origin
+        self._sources = Sources(entry=name)
+        sys.path.insert(0, str(Path(file).parent if file else Path.cwd()))
+        sys.argv = [self._origin]
+        self._module = self._import(name, file)
+
+        # A module that the framework had already imported has not been seen.
+        path = getattr(self._module, "__file__", None)
+        if path and os.path.abspath(path) not in self._sources.hashes and Path(path).is_file():
+            self._sources.record(path)
+        if function and not callable(getattr(self._module, function, None)):
+            raise WorkerError(f"{self._origin} has no function `{function}`; {self._available()}")
+
+    def function(self, op: str) -> Kernel:
+        name = self._function or op
+        found: Kernel | None = getattr(self._module, name, None)
+        if not callable(found):
+            raise NotImplementedError(f"{self._origin} has no function `{name}`")
+        return found
+
+    def modules(self) -> list[Message]:
+        return [{"path": path, "sha256": sha} for path, sha in self._sources.hashes.items()]
+
+    def _import(self, name: str, file: str | None) -> ModuleType:
+        try:
+            return _import_file(name, file) if file else importlib.import_module(name)
+        except (Exception, SystemExit) as error:
+            missing = error.name if isinstance(error, ModuleNotFoundError) else None
+            if not file and f"{name}.".startswith(f"{missing}."):
+                where = f"{Path.cwd()} or {sys.executable}"
+                raise WorkerError(f"there is no module {name} in {where}") from None
+            raise WorkerError(f"cannot import {self._origin}: {summary(error)}") from error
+
+    def _available(self) -> str:
+        public = {
+            name: value
+            for name, value in vars(self._module).items()
+            if callable(value) and not isinstance(value, type) and not name.startswith("_")
+        }
+        home = self._module.__name__
+        own = [name for name, value in public.items() if getattr(value, "__module__", "") == home]
+        names = sorted(own or public)
+        if not names:
+            return "it has none at all"
+        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+        return f"it has {', '.join(names[:_NAMES_SHOWN])}{more}"
+
+
+def _module_name(file: Path) -> str:
+    """Choose the name by which its neighbours would import a file, unless that is taken."""
+    stem = file.name.partition(".")[0]
+    return f"opcheck_user_{stem}" if not stem or stem in sys.modules else stem
+
+
+def _import_file(name: str, file: str) -> ModuleType:
+    compiled = file.endswith(tuple(EXTENSION_SUFFIXES))
+    loader = None if compiled else SourceFileLoader(name, file)
+    spec = importlib.util.spec_from_file_location(name, file, loader=loader)
+    assert spec
+    assert spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

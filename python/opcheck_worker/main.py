@@ -1,0 +1,88 @@
+"""The life of a worker: one handshake, then calls until the runner hangs up."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import signal
+import sys
+import traceback
+from typing import TYPE_CHECKING
+
+from . import errors, framework
+from .channel import Channel, Message
+from .kernels import UserKernels
+
+if TYPE_CHECKING:
+    from .executor import Executor
+
+PROTOCOL = 1
+
+
+def main() -> None:
+    channel = Channel()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    faulthandler.enable(2)
+    faulthandler.register(signal.SIGUSR1, 2)
+    try:
+        status = _serve(channel)
+    except BrokenPipeError:
+        status = 0
+    except SystemExit as request:
+        status = _exit_status(request.code)
+    except BaseException:  # noqa: BLE001
+        traceback.print_exc()
+        status = 1
+    # An orderly exit would wait for a kernel's threads, and spend a while unloading libraries.
+    os._exit(status)
+
+
+def _serve(channel: Channel) -> int:
+    hello = channel.receive()
+    if hello is None:
+        return 0
+    try:
+        executor, ready = _start(hello)
+    except Exception as error:  # noqa: BLE001
+        channel.send(errors.failure(error))
+        return 1
+    channel.send(ready)
+    while (call := channel.receive()) is not None:
+        reply = executor.answer(call)
+        channel.send(reply)
+        if reply.get("fatal"):
+            return 1
+    return 0
+
+
+def _start(hello: Message) -> tuple[Executor, Message]:
+    if hello.get("protocol") != PROTOCOL:
+        raise errors.WorkerError(f"expected protocol {PROTOCOL}, got {hello.get('protocol')}")
+    name = hello["framework"]
+    library = framework.start(name, hello.get("device"))
+    # Not at the top: it imports numpy, whose absence `start` explains.
+    from .executor import Executor  # noqa: PLC0415
+
+    user = None
+    if hello.get("file") or hello.get("module"):
+        user = UserKernels(hello.get("file"), hello.get("module"), hello.get("function"))
+    elif not library.ops:
+        raise errors.WorkerError(f"{name} has no operators of its own; use {name}@FILE:FUNCTION")
+    return Executor(library, user, hello["memory"]), {
+        "type": "ready",
+        "protocol": PROTOCOL,
+        "framework": name,
+        "version": library.version,
+        "device": library.device,
+        "gradients": library.gradients,
+        "layouts": library.layouts,
+        "notes": library.notes(),
+    }
+
+
+def _exit_status(code: object) -> int:
+    """Read the argument of `sys.exit` as the interpreter would."""
+    if code is None or isinstance(code, int):
+        return (code or 0) & 0xFF
+    print(code, file=sys.stderr)
+    return 1

@@ -1,0 +1,198 @@
+"""The user's own PyTorch, on any of its devices."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import re
+from typing import Any
+
+import torch
+
+from .errors import WorkerError, summary
+from .framework import Framework, Loaded, Stored
+from .torch_ops import OPS
+
+_NPU_FORMATS = {"NC1HWC0": 3, "NDC1HWC0": 32, "FRACTAL_Z": 4, "FRACTAL_NZ": 29}
+_MISSING_KERNEL = re.compile(r"not implemented for '\w+'")
+
+# CUDA's caching allocator serves requests up to this size from a pool of their own.
+_SMALL_BLOCK = 1 << 20
+
+
+class _Alias(torch.autograd.Function):  # type: ignore[misc]
+    """The same memory as a tensor that is not a leaf, so that autograd lets a kernel change it."""
+
+    @staticmethod
+    def forward(_context: Any, leaf: Any) -> Any:
+        return leaf.detach()
+
+    @staticmethod
+    def backward(_context: Any, gradient: Any) -> Any:
+        return gradient
+
+
+class Torch(Framework):
+    gradients = True
+    ops = OPS
+
+    def __init__(self, device: str | None) -> None:
+        self.version = str(torch.__version__)
+        self.device = device or "cpu"
+        self._kind = self.device.partition(":")[0]
+        self._npu = _import_npu() if self._kind == "npu" else None
+        self._device = _open(self.device, self._kind)
+        self.layouts = ("strided", *_NPU_FORMATS) if self._npu else ("strided",)
+        if self._kind == "cuda":
+            torch.backends.cuda.matmul.allow_tf32 = False
+            torch.backends.cudnn.allow_tf32 = False
+
+    def notes(self) -> list[str]:
+        if self._kind != "cuda":
+            return []
+        users = {"matmul": torch.backends.cuda.matmul, "cuDNN": torch.backends.cudnn}
+        enabled = [name for name, settings in users.items() if _allows_tf32(settings)]
+        return [f"TF32 on for {' and '.join(enabled)}" if enabled else "TF32 off"]
+
+    def dtype(self, name: str) -> Any:
+        if not hasattr(torch, name) or (self._kind, name) == ("mps", "float64"):
+            raise NotImplementedError(f"torch {self.version} has no {name} on {self._kind}")
+        return getattr(torch, name)
+
+    def load(self, stored: Stored, *, differentiate: bool) -> Loaded:
+        dtype = self.dtype(stored.dtype)
+        if 0 in stored.shape:
+            empty = torch.empty_strided(
+                stored.shape, stored.strides, dtype=dtype, device=self._device
+            )
+            loaded = Loaded(empty)
+        else:
+            loaded = self._view(stored, torch.frombuffer(stored.data, dtype=dtype))
+        if differentiate:
+            _warm_up_autograd()
+            loaded.leaf = loaded.tensor.requires_grad_()
+            loaded.tensor = _Alias.apply(loaded.leaf)
+        return loaded
+
+    def _view(self, stored: Stored, host: Any) -> Loaded:
+        storage = host.to(self._device)
+        plain = tensor = storage.as_strided(stored.shape, stored.strides).detach()
+        if storage is host:
+            return Loaded(tensor)
+        if self._npu and stored.format:
+            tensor = self._npu.npu_format_cast(plain, _NPU_FORMATS[stored.format])
+
+        def write_back() -> None:
+            if tensor is not plain:
+                plain.copy_(tensor.detach())
+            after, before = storage.cpu().view(torch.uint8), host.view(torch.uint8)
+            if not torch.equal(after, before):
+                before.copy_(after)
+
+        return Loaded(tensor, write_back=write_back)
+
+    def is_tensor(self, value: object) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def dtype_name(self, tensor: Any) -> str:
+        return str(tensor.dtype).removeprefix("torch.")
+
+    def store(self, tensor: Any, destination: memoryview) -> None:
+        if tensor.layout != torch.strided or tensor.is_meta:
+            kind = "meta" if tensor.is_meta else tensor.layout
+            raise WorkerError(f"the kernel returned a {kind} tensor, not a dense one")
+        torch.frombuffer(destination, dtype=tensor.dtype).view(tensor.shape).copy_(tensor.detach())
+
+    def geometry(self, tensor: Any) -> object:
+        # The address too, since assigning to `.data` changes an argument but not its memory.
+        return tensor.shape, tensor.stride(), tensor.dtype, tensor.data_ptr()
+
+    def differentiate(self, pairs: list[tuple[Any, Any]], leaves: list[Any]) -> list[Any]:
+        pairs = [(output, gradient) for output, gradient in pairs if output.requires_grad]
+        if not pairs:
+            return [None] * len(leaves)
+        outputs = [output for output, _ in pairs]
+        upstream = [gradient.to(output.device, output.dtype) for output, gradient in pairs]
+        return list(torch.autograd.grad(outputs, leaves, upstream, allow_unused=True))
+
+    def synchronize(self) -> None:
+        if self._kind != "cpu":
+            getattr(torch, self._kind).synchronize()
+
+    def poison(self, input_bytes: int) -> None:
+        if self._kind != "cuda":
+            return
+        with contextlib.suppress(torch.cuda.OutOfMemoryError):
+            # Stock both pools, so that the kernel is unlikely to need memory from the driver.
+            self._fill([max(2 * input_bytes, 32 * _SMALL_BLOCK), *[_SMALL_BLOCK] * 4])
+        with contextlib.suppress(torch.cuda.OutOfMemoryError):
+            self._fill(_free_cuda_blocks())
+
+    def _fill(self, sizes: list[int]) -> None:
+        # Largest first and all held at once, so that each request takes the block meant for it.
+        blocks = [
+            torch.empty(size, dtype=torch.uint8, device=self._device).fill_(0xFF)
+            for size in sorted(sizes, reverse=True)
+        ]
+        del blocks
+
+    def is_refusal(self, error: BaseException) -> bool:
+        return isinstance(error, RuntimeError) and bool(_MISSING_KERNEL.search(str(error)))
+
+
+@functools.cache
+def _warm_up_autograd() -> None:
+    """Keep the slow imports that the first backward pass makes out of a kernel's time."""
+    leaf = torch.zeros(1, device="cpu", requires_grad=True)
+    torch.autograd.grad(leaf, leaf, leaf.detach())
+
+
+def _import_npu() -> Any:
+    try:
+        return importlib.import_module("torch_npu")
+    except ImportError as error:
+        raise WorkerError(f"the npu device needs torch_npu: {summary(error)}") from None
+
+
+def _open(name: str, kind: str) -> Any:
+    if not re.fullmatch(r"cpu|mps|(cuda|npu)(:(0|[1-9]\d*))?", name):
+        raise WorkerError(f"torch has no device `{name}`; use cpu, cuda[:N], mps or npu[:N]")
+    if kind == "cpu":
+        return torch.device(name)
+    runtime = torch.backends.mps if kind == "mps" else getattr(torch, kind)
+    if not runtime.is_available():
+        raise WorkerError(f"torch {torch.__version__} finds no {kind} device on this machine")
+    if kind == "mps":
+        return torch.device(name)
+    index, count = int(name.partition(":")[2] or 0), runtime.device_count()
+    if index >= count:
+        raise WorkerError(f"there is no {name}: the last device is {kind}:{count - 1}")
+    runtime.set_device(index)
+    return torch.device(kind, index)
+
+
+def _allows_tf32(settings: Any) -> bool:
+    try:
+        return bool(settings.allow_tf32)
+    except RuntimeError:
+        # The flag refuses to be read once the user has set its successor.
+        current = settings.conv if settings is torch.backends.cudnn else settings
+        return bool(current.fp32_precision == "tf32")
+
+
+def _free_cuda_blocks() -> list[int]:
+    """List requests that together take every cached block of the current device."""
+    sizes = []
+    for segment in torch.cuda.memory_snapshot():
+        if segment["device"] != torch.cuda.current_device():
+            continue
+        for block in segment["blocks"]:
+            if block["state"] != "inactive":
+                continue
+            size = block["size"]
+            if segment["segment_type"] == "small" and size > _SMALL_BLOCK:
+                sizes.append(_SMALL_BLOCK)
+                size -= _SMALL_BLOCK
+            sizes.append(size)
+    return sizes
