@@ -107,7 +107,7 @@ def _reduction(method: Kernel) -> Kernel:
 
 
 def _along(method: Kernel) -> Kernel:
-    return lambda input, dim: method(input, dim)
+    return lambda input, dim: method(input, axis=dim)
 
 
 OPS: dict[str, Kernel] = {
@@ -119,7 +119,7 @@ OPS: dict[str, Kernel] = {
     "layer_norm": _layer_norm,
     "log_softmax": _along(Tensor.log_softmax),
     "logsumexp": _reduction(Tensor.logsumexp),
-    "matmul": lambda input, other: input.matmul(x=other),
+    "matmul": lambda input, other: input.matmul(other),
     "max_pool2d": _max_pool2d,
     "mean": _reduction(Tensor.mean),
     "relu": lambda input: input.relu(),
