@@ -161,4 +161,7 @@ pub struct Refusal {
     /// A traceback, if there is one.
     #[serde(default)]
     pub detail: String,
+    /// The worker can serve no further call, as after a device fault, and must be restarted.
+    #[serde(default)]
+    pub fatal: bool,
 }

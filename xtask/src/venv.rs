@@ -96,7 +96,10 @@ fn install(cache: &Path, folder: &Path) -> Result<()> {
     fs::write(&stamp, "").map_err(cannot_write(&stamp))?;
     let pins = REQUIREMENTS.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
     let mut install = Command::new(&uv);
-    install.args(["pip", "install", "--python"]).arg(folder.join("bin/python"));
+    // Without bytecode, every start of a worker would compile torch's sources again.
+    install
+        .args(["pip", "install", "--compile-bytecode", "--python"])
+        .arg(folder.join("bin/python"));
     process::run(install.args(interrupted.then_some("--reinstall")).args(pins))?;
     fs::write(&stamp, REQUIREMENTS).map_err(cannot_write(&stamp))
 }

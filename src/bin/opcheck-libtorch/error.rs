@@ -41,7 +41,7 @@ impl From<Error> for Reply {
     fn from(error: Error) -> Self {
         let refusal = |text: &str| {
             let (message, detail) = text.split_once('\n').unwrap_or((text, ""));
-            Refusal { message: message.into(), detail: detail.into() }
+            Refusal { message: message.into(), detail: detail.into(), fatal: false }
         };
         match error {
             Error::Unsupported(text) => Self::Unsupported(refusal(&text)),

@@ -1,0 +1,66 @@
+//! The two hashes: SHA-256 names things, and XXH3 notices damage in bulk data.
+
+use rayon::prelude::*;
+use sha2::{Digest, Sha256};
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
+
+/// XXH3-128 of the little-endian XXH3-128 digests of each MiB, so that cores can share the work.
+pub const CHECKSUM_ALGORITHM: &str = "xxh3-128/1MiB";
+const LEAF: usize = 1 << 20;
+
+pub fn sha256(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub fn checksum(bytes: &[u8]) -> String {
+    root(bytes.par_chunks(LEAF).map(xxh3_128).collect())
+}
+
+fn root(leaves: Vec<u128>) -> String {
+    let bytes: Vec<u8> = leaves.into_iter().flat_map(u128::to_le_bytes).collect();
+    format!("{:032x}", xxh3_128(&bytes))
+}
+
+/// [`checksum`] of data that arrives in parts.
+#[derive(Default)]
+pub struct Checksum {
+    leaves: Vec<u128>,
+    leaf: Xxh3Default,
+    filled: usize,
+}
+
+impl Checksum {
+    pub fn update(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            let (now, later) = bytes.split_at(bytes.len().min(LEAF - self.filled));
+            self.leaf.update(now);
+            self.filled = (self.filled + now.len()) % LEAF;
+            if self.filled == 0 {
+                self.leaves.push(std::mem::take(&mut self.leaf).digest128());
+            }
+            bytes = later;
+        }
+    }
+
+    pub fn finish(mut self) -> String {
+        if self.filled > 0 {
+            self.leaves.push(self.leaf.digest128());
+        }
+        root(self.leaves)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_give_the_checksum_of_the_whole() {
+        for len in [0, 5, LEAF, 2 * LEAF + 77] {
+            let bytes: Vec<u8> = (0..len).map(|i| (i * 7 % 251) as u8).collect();
+            let mut parts = Checksum::default();
+            bytes.chunks(300_001).for_each(|part| parts.update(part));
+            assert_eq!(parts.finish(), checksum(&bytes));
+        }
+    }
+}
