@@ -1,0 +1,150 @@
+//! The model of ops that are sums of products: convolutions, matrix products, average pools.
+//!
+//! Run on the sizes of its inputs, such an op gives the summed sizes of the terms behind every
+//! element of its output and of each gradient. So one more run of the reference bounds them all.
+
+use super::sum::{SPREAD, growth};
+use super::texture::Texture;
+use super::{Bounds, Errors, Results, Scene, Tensors};
+use crate::backend::Fault;
+use crate::tensor::{Tensor, numel, shape};
+
+/// A kernel may scatter this many terms into a gradient of the storage dtype, as PyTorch's pools
+/// do. Longer sums get no more room: they need a wider accumulator.
+const SCATTERED: usize = 64;
+
+#[derive(Debug, Clone, Default)]
+pub struct Linear {
+    /// The inputs that are multiplied together.
+    pub factors: &'static [&'static str],
+    /// The number of terms in an element of the output.
+    pub length: usize,
+    /// An input that is added to the sum, and its shape as it broadcasts over the output.
+    pub addend: Option<(&'static str, Vec<usize>)>,
+    /// The most terms that the backward pass scatters into one element, if it works that way.
+    pub overlap: Option<usize>,
+}
+
+impl Linear {
+    pub fn model(&self, scene: &mut Scene) -> Result<Bounds, Fault> {
+        let size = |tensor: &Tensor| tensor.map(|_, x| x.abs());
+        let upstream = scene.upstream.map(size);
+        let sizes = (scene.rerun)(scene.call, &map_floats(scene.inputs, size), upstream.as_ref())?;
+        let mut bounds = self.bounds(scene, &sizes);
+        self.inherit(scene, &mut bounds)?;
+        Ok(bounds)
+    }
+
+    /// The texture of the terms behind the output, or behind the gradient of an input.
+    pub fn texture(&self, scene: &Scene, of: Option<&str>) -> Texture {
+        let is_addend = of.is_some() && self.addend.as_ref().map(|addend| addend.0) == of;
+        let others = self.factors.iter().filter(|&&name| !is_addend && Some(name) != of);
+        let tensors =
+            others.filter_map(|name| scene.inputs.get(*name)).chain(of.and(scene.upstream));
+        Texture::product(tensors.map(|tensor| Texture::of(&tensor.values(), &tensor.shape)))
+    }
+
+    /// The number of terms in an element of an input's gradient, over all pieces of the call.
+    pub fn gradient_length(&self, scene: &Scene, name: &str) -> usize {
+        let outputs = scene.whole.op.and_then(|op| (op.shape)(scene.whole).ok());
+        let outputs = outputs.map_or(1, |outputs| numel(&outputs[0].shape));
+        let terms = if self.factors.contains(&name) { self.length } else { 1 };
+        let average = outputs.saturating_mul(terms).div_ceil(scene.whole.tensor(name).len().max(1));
+        self.overlap.unwrap_or(average)
+    }
+
+    /// `sizes` holds the summed sizes of the terms.
+    pub fn bounds(&self, scene: &Scene, sizes: &Results) -> Bounds {
+        let errors = |sizes: &Tensor, length: usize, texture: Texture| {
+            let (of_sizes, of_result) = texture.coefficients(length);
+            let work = |&size: &f64| match size {
+                // Infinities and NaNs come out the same in any order, but an overflow does not.
+                _ if !size.is_finite() => 0.0,
+                _ if size > scene.arith.working.max => f64::NAN,
+                _ => of_sizes * size,
+            };
+            let mut errors = Errors::new(sizes.values().iter().map(work).collect(), vec![], length);
+            errors.traits.growth = of_result;
+            let root = (length.max(1) as f64).sqrt();
+            errors.traits.independent = texture.bias(length) * root < 1.0;
+            // Each operand is rounded once, perhaps toward zero, which averages out over a sum.
+            let surviving = (4.0 / root + texture.alike() + texture.coherence()).min(1.0);
+            errors.traits.operands = Some(4.0 * surviving / of_sizes);
+            errors
+        };
+        let mut output = errors(&sizes.outputs[0], self.length, self.texture(scene, None));
+        if let Some((name, spread)) = &self.addend
+            && let Some(addend) = scene.optional(name)
+        {
+            // The sum may be stored before the addend joins it.
+            let result = &scene.results.outputs[0];
+            let strides = shape::broadcast_strides(spread, &result.shape);
+            let added = |i| addend.values[shape::locate(i, &result.shape, &strides)];
+            let sums =
+                result.map(|i, y| if y.is_finite() { 0.5 * (y - added(i)).abs() } else { 0.0 });
+            output.stored = sums.values().into_owned();
+        }
+        let mut bounds = Bounds::of(output);
+        for (name, sizes) in &sizes.grads {
+            let (length, texture) =
+                (self.gradient_length(scene, name), self.texture(scene, Some(name)));
+            let mut grad = errors(sizes, length, texture);
+            if self.overlap.is_some() {
+                grad.stored = scattered(sizes, length, texture);
+            }
+            bounds.grads.insert(name.clone(), grad);
+        }
+        bounds
+    }
+
+    /// Adds what other steps of a chain left in the input and in the upstream gradient.
+    pub fn inherit(&self, scene: &mut Scene, bounds: &mut Bounds) -> Result<(), Fault> {
+        if scene.input_errors.is_none() && scene.upstream_errors.is_none() {
+            return Ok(());
+        }
+        // Working errors add up. Those of storage are independent, so their squares do.
+        for squared in [false, true] {
+            let power = |x: f64| if squared { x * x } else { x.abs() };
+            let plane = |tensor: &Tensor, errors: Option<&Errors>| {
+                let plane =
+                    errors.map(|errors| if squared { &errors.stored } else { &errors.work });
+                tensor.map(|i, _| plane.and_then(|plane| plane.get(i)).map_or(0.0, |&e| power(e)))
+            };
+            let mut inputs = map_floats(scene.inputs, |tensor| tensor.map(|_, x| power(x)));
+            if scene.input_errors.is_some() {
+                inputs[0] = plane(&scene.inputs[0], scene.input_errors);
+            }
+            let upstream = scene.upstream.map(|tensor| plane(tensor, scene.upstream_errors));
+            let passed = (scene.rerun)(scene.call, &inputs, upstream.as_ref())?;
+            let add = |errors: &mut Errors, passed: &Tensor, texture: Texture| {
+                let root = (errors.traits.length as f64).sqrt();
+                let spread = (SPREAD + texture.alike() * root).min(root).max(1.0);
+                let plane = if squared { &mut errors.stored } else { &mut errors.work };
+                plane.resize(passed.len(), 0.0);
+                for (error, &more) in plane.iter_mut().zip(passed.values().iter()) {
+                    *error += if squared { spread * more.abs().sqrt() } else { more.abs() };
+                }
+            };
+            if scene.input_errors.is_some() {
+                add(&mut bounds.outputs[0], &passed.outputs[0], self.texture(scene, None));
+            }
+            for (name, errors) in &mut bounds.grads {
+                if let Some(passed) = passed.grads.get(name) {
+                    add(errors, passed, self.texture(scene, Some(name)));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The storage errors of adding `count` terms of these summed sizes into a stored tensor.
+pub fn scattered(sizes: &Tensor, count: usize, texture: Texture) -> Vec<f64> {
+    let factor = 0.5 * growth(count.min(SCATTERED), texture.alike());
+    sizes.values().iter().map(|&size| if size.is_finite() { factor * size } else { 0.0 }).collect()
+}
+
+pub fn map_floats(tensors: &Tensors, f: impl Fn(&Tensor) -> Tensor) -> Tensors {
+    let map = |tensor: &Tensor| if tensor.dtype.is_float() { f(tensor) } else { tensor.clone() };
+    tensors.iter().map(|(name, tensor)| (name.clone(), map(tensor))).collect()
+}

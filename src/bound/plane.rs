@@ -1,0 +1,170 @@
+//! The compact form in which a plane of errors is stored.
+//!
+//! Each block of elements has two 16-bit codes, a slope and an offset, such that every element's
+//! error is at most `slope * |expected| + offset`. A code is the exponent and top five mantissa
+//! bits of a float64, rounded up. Small tensors have blocks of one element.
+
+use rayon::prelude::*;
+
+const BLOCK: usize = 16;
+const SMALL: usize = 4096;
+const SHIFT: u32 = 47;
+
+/// Elements per block, in a tensor of `len` elements.
+pub fn block_size(len: usize) -> usize {
+    if len <= SMALL { 1 } else { BLOCK }
+}
+
+fn encode(x: f64) -> u16 {
+    ((x.min(f64::INFINITY).abs().to_bits() + ((1 << SHIFT) - 1)) >> SHIFT) as u16
+}
+
+#[inline(always)]
+fn decode(code: u16) -> f64 {
+    f64::from_bits(u64::from(code) << SHIFT)
+}
+
+/// Encodes a plane that arrives in runs of any length.
+#[derive(Debug)]
+pub struct Encoder {
+    block: usize,
+    codes: Vec<[u16; 2]>,
+    /// The errors and expected values of an unfinished block.
+    pending: (Vec<f64>, Vec<f64>),
+}
+
+impl Encoder {
+    pub fn new(len: usize) -> Self {
+        Self { block: block_size(len), codes: Vec::new(), pending: Default::default() }
+    }
+
+    pub fn push(&mut self, errors: &[f64], expected: &[f64]) {
+        let head = ((self.block - self.pending.0.len()) % self.block).min(errors.len());
+        let tail = errors.len() - (errors.len() - head) % self.block;
+        self.hold(&errors[..head], &expected[..head]);
+        let blocks =
+            errors[head..tail].par_chunks(self.block).zip(expected[head..].par_chunks(self.block));
+        self.codes
+            .par_extend(blocks.with_min_len(1024).map(|(errors, expected)| fit(errors, expected)));
+        self.hold(&errors[tail..], &expected[tail..]);
+    }
+
+    fn hold(&mut self, errors: &[f64], expected: &[f64]) {
+        self.pending.0.extend(errors);
+        self.pending.1.extend(expected);
+        if self.pending.0.len() == self.block {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        let (errors, expected) = std::mem::take(&mut self.pending);
+        self.codes.extend((!errors.is_empty()).then(|| fit(&errors, &expected)));
+    }
+
+    /// The codes, unless every error is zero.
+    pub fn finish(mut self) -> Option<Vec<[u16; 2]>> {
+        self.flush();
+        self.codes.iter().any(|&pair| pair != [0, 0]).then_some(self.codes)
+    }
+}
+
+/// The tightest of three lines: flat, through the origin, or with the slope of the largest element.
+fn fit(errors: &[f64], expected: &[f64]) -> [u16; 2] {
+    let larger = |a: f64, b: f64| if b > a { b } else { a };
+    let points = || errors.iter().zip(expected).map(|(&error, &value)| (error, size(value)));
+    let (mut flat, mut steepest, mut largest, mut slope) = (0.0, 0.0, 0.0, 0.0);
+    for (error, size) in points() {
+        flat = larger(flat, error);
+        steepest = larger(steepest, error / size);
+        if size > largest {
+            (largest, slope) = (size, error / size);
+        }
+    }
+    if errors.len() == 1 || flat == 0.0 {
+        return [0, encode(flat)];
+    }
+    let offset = points().fold(0.0, |offset, (error, size)| larger(offset, error - slope * size));
+    let lines = [(0.0, flat), (slope, offset), (steepest, 0.0)];
+    let mut waste = [0.0; 3];
+    for (error, size) in points() {
+        let weight = 1.0 / (error + flat * 1e-100);
+        for (waste, (slope, offset)) in waste.iter_mut().zip(lines) {
+            *waste += (slope * size + offset) * weight;
+        }
+    }
+    let best = (1..3).fold(0, |best, line| if waste[line] < waste[best] { line } else { best });
+    [encode(lines[best].0), encode(lines[best].1)]
+}
+
+/// The size of an expected value, as far as a bound depends on it.
+#[inline(always)]
+pub fn size(expected: f64) -> f64 {
+    if expected.abs() < f64::INFINITY { expected.abs() } else { 0.0 }
+}
+
+/// A stored plane.
+#[derive(Debug, Clone, Copy)]
+pub struct Plane<'a> {
+    block: usize,
+    codes: &'a [[u8; 4]],
+}
+
+impl<'a> Plane<'a> {
+    /// `None` if `bytes` are not the codes of a tensor of `len` elements.
+    pub fn new(bytes: &'a [u8], len: usize) -> Option<Self> {
+        let (block, codes) = (block_size(len), bytes.as_chunks().0);
+        (codes.len() == len.div_ceil(block)).then_some(Self { block, codes })
+    }
+
+    /// Writes the errors of the elements from `start` on, given their expected values.
+    #[inline(always)]
+    pub fn read(&self, start: usize, expected: &[f64], errors: &mut [f64]) {
+        let line = |&[a, b, c, d]: &[u8; 4], expected: &[f64], errors: &mut [f64]| {
+            let [slope, offset] = [[a, b], [c, d]].map(|code| decode(u16::from_le_bytes(code)));
+            errors.iter_mut().zip(expected).for_each(|(e, &y)| *e = slope * size(y) + offset);
+        };
+        let mut done = 0;
+        if self.block == BLOCK && start.is_multiple_of(BLOCK) {
+            let blocks =
+                expected.as_chunks::<BLOCK>().0.iter().zip(errors.as_chunks_mut::<BLOCK>().0);
+            for ((expected, errors), code) in blocks.zip(&self.codes[start / BLOCK..]) {
+                line(code, expected, errors);
+                done += BLOCK;
+            }
+        }
+        for i in done..errors.len() {
+            line(&self.codes[(start + i) / self.block], &expected[i..=i], &mut errors[i..=i]);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tensor::generate::Stream;
+
+    /// The largest factor by which storing loosens an error. It must never tighten one.
+    fn loosening(value: impl Fn(usize) -> f64, error: impl Fn(usize, f64) -> f64) -> f64 {
+        let expected: Vec<_> = (0..10_007).map(value).collect();
+        let errors: Vec<_> = expected.iter().enumerate().map(|(i, &y)| error(i, y)).collect();
+        let mut encoder = Encoder::new(expected.len());
+        errors.chunks(1001).zip(expected.chunks(1001)).for_each(|(e, y)| encoder.push(e, y));
+        let codes = encoder.finish().unwrap();
+        let mut back = vec![0.0; errors.len()];
+        Plane::new(bytemuck::cast_slice(&codes), errors.len())
+            .unwrap()
+            .read(0, &expected, &mut back);
+        let ratios: Vec<_> = back.iter().zip(&errors).map(|(back, error)| back / error).collect();
+        assert!(ratios.iter().all(|&ratio| ratio > 1.0 - 1e-12));
+        ratios.into_iter().fold(0.0, f64::max)
+    }
+
+    #[test]
+    fn the_usual_shapes_of_error_stay_tight() {
+        let noise = |i| Stream::new(0, "y").signed(i);
+        assert!(loosening(noise, |i, _| 10.0 + noise(i + 1)) < 1.3);
+        assert!(loosening(|i| (40.0 * noise(i)).exp(), |i, y| y * (8.0 + noise(i + 1))) < 1.4);
+        assert!(loosening(noise, |_, y| 0.1 + 50.0 * y.abs()) < 1.2);
+    }
+}

@@ -1,0 +1,128 @@
+//! The model of a custom op, about which only the reference is known.
+//!
+//! It measures how far each result moves when every input is shaken by a small relative amount.
+//! That is what a rounding of each term would do to it.
+
+use super::texture::{self, Texture};
+use super::{Bounds, Errors, Results, Scene};
+use crate::backend::Fault;
+use crate::tensor::Tensor;
+use crate::tensor::dtype::pow2;
+use crate::tensor::generate::Stream;
+
+const DRAWS: u64 = 3;
+const FINE: f64 = pow2(-30);
+/// For a reference that casts to float32 inside, and so would swallow the fine shake.
+const COARSE: f64 = pow2(-12);
+
+/// Three draws fall short of an element's true sensitivity by this factor about once in 100,000.
+const BAD_LUCK: f64 = 32.0;
+
+fn tensors(results: &Results) -> impl Iterator<Item = &Tensor> {
+    results.outputs.iter().chain(results.grads.values())
+}
+
+pub fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
+    let mut sensitivities = shake(scene, FINE)?;
+    if tensors(scene.results).zip(&sensitivities).any(|(tensor, s)| swallowed(tensor, s)) {
+        sensitivities = shake(scene, COARSE)?;
+    }
+    let floats = scene.inputs.values().chain(scene.upstream).filter(|t| t.dtype.is_float());
+    let textures: Vec<_> = floats.map(|t| Texture::of(&t.values(), &t.shape)).collect();
+    let outputs = scene.results.outputs.len();
+    let mut errors =
+        tensors(scene.results).zip(sensitivities).enumerate().map(|(i, (tensor, s))| {
+            if !tensor.dtype.is_float() {
+                return Errors::default();
+            }
+            let length = reduction_length(scene, tensor);
+            let mut errors = bound(tensor, &s, length, i >= outputs);
+            let bias = textures.iter().map(|texture| texture.bias(length)).fold(0.0, f64::max);
+            errors.traits.growth = 0.5 * bias * length as f64;
+            errors
+        });
+    let outputs = errors.by_ref().take(outputs).collect();
+    let grads = scene.results.grads.keys().cloned().zip(errors).collect();
+    Ok(Bounds { outputs, grads, ..Bounds::default() })
+}
+
+/// For each result, the root mean square of its movement over the draws, per unit of `step`.
+fn shake(scene: &mut Scene, step: f64) -> Result<Vec<Vec<f64>>, Fault> {
+    let mut squares: Vec<_> = tensors(scene.results).map(|t| vec![0.0; t.len()]).collect();
+    for draw in 0..DRAWS {
+        let shaken = |name: &str, tensor: &Tensor, errors: Option<&Errors>| {
+            let stream = Stream::new(draw, name);
+            let inherited = |i: usize| errors.and_then(|e| e.stored.get(i)).copied().unwrap_or(0.0);
+            // Amounts vary as well as signs, so that two equal terms cannot cancel exactly.
+            let amount = |i| stream.signed(i) + 0.5_f64.copysign(stream.signed(i));
+            let shake = |i, x: f64| x + step * amount(i) * x.abs().max(inherited(i));
+            match tensor.dtype.is_float() {
+                true => tensor.map(|i, x| if x.is_finite() { shake(i, x) } else { x }),
+                false => tensor.clone(),
+            }
+        };
+        let inputs = scene.inputs.iter().map(|(name, t)| (name.clone(), shaken(name, t, None)));
+        let upstream = scene.upstream.map(|t| shaken("", t, scene.upstream_errors));
+        let moved = (scene.rerun)(scene.call, &inputs.collect(), upstream.as_ref())?;
+        for ((sums, base), moved) in
+            squares.iter_mut().zip(tensors(scene.results)).zip(tensors(&moved))
+        {
+            if moved.shape == base.shape {
+                for ((sum, a), b) in sums.iter_mut().zip(&*base.values()).zip(&*moved.values()) {
+                    *sum = libm::hypot(*sum, if a == b { 0.0 } else { (a - b) / step });
+                }
+            }
+        }
+    }
+    squares.iter_mut().flatten().for_each(|root| *root /= (DRAWS as f64).sqrt());
+    Ok(squares)
+}
+
+/// Whether most elements that could have moved did not.
+fn swallowed(tensor: &Tensor, sensitivity: &[f64]) -> bool {
+    let values = tensor.values();
+    let live = values.iter().zip(sensitivity).filter(|(x, _)| x.is_finite() && **x != 0.0);
+    let (still, all) =
+        live.fold((0, 0), |(still, all), (_, &s)| (still + usize::from(s == 0.0), all + 1));
+    tensor.dtype.is_float() && 2 * still > all
+}
+
+/// A length that no reduction behind `result` is likely to exceed: the longest axis of an input,
+/// or the number of elements of the largest tensor per element of the result.
+fn reduction_length(scene: &Scene, result: &Tensor) -> usize {
+    let involved = || scene.inputs.values().chain(&scene.results.outputs);
+    let longest = involved().flat_map(|tensor| &tensor.shape).copied().max().unwrap_or(1);
+    let largest = involved().map(Tensor::len).max().unwrap_or(1);
+    longest.max(largest / result.len().max(1)).max(1)
+}
+
+fn bound(result: &Tensor, sensitivity: &[f64], length: usize, is_gradient: bool) -> Errors {
+    let values = result.values();
+    // Percentiles stand in for means here, since a kink makes a few sensitivities enormous.
+    let percentile = |share: f64, value: &dyn Fn(usize) -> f64| {
+        let mut sorted = texture::sample(values.len(), 4096, value);
+        sorted.retain(|x| x.is_finite() && *x > 0.0);
+        sorted.get((share * sorted.len() as f64) as usize).copied().unwrap_or(0.0)
+    };
+    let typical = percentile(0.7, &|i| sensitivity[i]);
+    let relative = percentile(0.5, &|i| sensitivity[i] / values[i].abs());
+    // A sum that happened not to move is raised to its neighbours' level. An element that is
+    // small because its terms are, as in a softmax, keeps a bound in proportion to itself.
+    let scale = |(&s, &y): (&f64, &f64)| match y.is_finite() {
+        true => {
+            y.abs() + if s < typical { typical.min(BAD_LUCK * s + relative * y.abs()) } else { s }
+        }
+        false => 0.0,
+    };
+    let work: Vec<_> = sensitivity.iter().zip(values.iter()).map(scale).collect();
+    // Shaking the inputs cannot show cancellation inside a kernel, such as `1 + erf(x)`, or
+    // `1 - y * y` on an output that was saved for the backward pass.
+    let hidden = percentile(0.9, &|i| work[i]);
+    let saved = if is_gradient { hidden } else { 0.0 };
+    let stored = work.iter().map(|scale| scale + saved).collect();
+    let mut errors = Errors::new(work, stored, length);
+    errors.traits.floor = 8.0 * hidden;
+    errors.traits.operands = Some(8.0);
+    errors.traits.inferred = true;
+    errors
+}

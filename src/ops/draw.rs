@@ -1,0 +1,198 @@
+//! How an op describes the cases that `opcheck probe` tries.
+//!
+//! Its `probe` function builds one case out of named choices. The first level of each choice is
+//! the plainest: the prober crosses the levels pairwise, and shrinks a failure by going back to
+//! first levels. A case that the shape rule refuses, or that is too big, is simply dropped. The
+//! prober adds the choices that every op has: dtype, data, layouts and the upstream gradient.
+
+use indexmap::IndexMap;
+
+use super::Attr;
+use crate::tensor::{DType, Recipe};
+
+/// One named choice.
+#[derive(Debug, Clone)]
+pub struct Factor {
+    pub name: String,
+    pub levels: Vec<Attr>,
+    /// Whether the levels are sizes, of which neighbours count as alike when crossed.
+    pub is_size: bool,
+}
+
+/// The sizes worth trying on an axis, by its role.
+#[derive(Debug, Clone, Copy)]
+pub enum Size {
+    /// An axis that kernels loop over plainly. Never 0.
+    Few,
+    /// The same, but it may be empty.
+    Batch,
+    /// An axis that kernels vectorise or tile. Never 0.
+    Width,
+    /// An axis that is reduced or scanned, or a flat tensor: also empty, and very long.
+    Long,
+}
+
+impl Size {
+    fn levels(self) -> &'static [i64] {
+        match self {
+            Self::Few => &[2, 1, 3, 5],
+            Self::Batch => &[2, 1, 0, 3, 9],
+            Self::Width => &[4, 1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 127, 129, 257],
+            Self::Long => &[
+                5, 1, 0, 2, 3, 8, 9, 15, 17, 31, 33, 63, 64, 65, 127, 129, 255, 257, 513, 1023,
+                1025, 2049, 4099, 8200, 33000, 70001,
+            ],
+        }
+    }
+}
+
+/// What an input may be filled with.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Data {
+    /// Every kind: negative, offset, large, tiny, tied, zero, NaN and infinite.
+    Wild,
+    /// Finite and of ordinary size, as weights are.
+    Mild,
+    /// From the first number up to the second, which is excluded. For a floating input, also
+    /// exactly the first and close to the second. For an integer one, also all alike.
+    Within(f64, f64),
+    /// Just this.
+    Fixed(Recipe),
+    /// Exactly these elements, row-major.
+    Values(Vec<f64>),
+}
+
+#[derive(Debug, Clone)]
+pub struct Slot {
+    /// The parameter's name, followed by `.INDEX` within a list.
+    pub name: String,
+    pub shape: Vec<usize>,
+    /// `None` for the parameter's own, or else the case's.
+    pub dtype: Option<DType>,
+    pub data: Data,
+    /// The largest finite size that wild data may have. Sound kernels may overflow beyond it.
+    pub limit: f64,
+}
+
+impl Slot {
+    pub fn data(&mut self, data: Data) -> &mut Self {
+        self.data = data;
+        self
+    }
+
+    pub fn dtype(&mut self, dtype: DType) -> &mut Self {
+        self.dtype = Some(dtype);
+        self
+    }
+
+    pub fn limit(&mut self, limit: f64) -> &mut Self {
+        self.limit = limit;
+        self
+    }
+
+    /// For an input that is squared, or multiplied by another.
+    pub fn multiplied(&mut self) -> &mut Self {
+        self.limit(1e15)
+    }
+}
+
+pub struct Draw<'a> {
+    choose: &'a mut dyn FnMut(Factor) -> Attr,
+    pub dtype: DType,
+    /// Seeds whatever an op makes up for [`Data::Values`].
+    pub seed: u64,
+    pub inputs: Vec<Slot>,
+    pub attrs: IndexMap<String, Attr>,
+}
+
+impl<'a> Draw<'a> {
+    pub fn new(dtype: DType, seed: u64, choose: &'a mut dyn FnMut(Factor) -> Attr) -> Self {
+        Self { choose, dtype, seed, inputs: Vec::new(), attrs: IndexMap::new() }
+    }
+
+    /// One of `levels`, which read as in `- | 2 | [3, 1] | 0.5 | same | true`. A dash is none.
+    pub fn choose(&mut self, name: &str, levels: &str) -> Attr {
+        let levels = levels.split('|').map(level).collect();
+        (self.choose)(Factor { name: name.into(), levels, is_size: false })
+    }
+
+    /// Chooses an attribute, and sets it unless it is none.
+    pub fn attr(&mut self, name: &str, levels: &str) -> Attr {
+        let value = self.choose(name, levels);
+        self.set(name, value.clone());
+        value
+    }
+
+    pub fn set(&mut self, name: &str, value: Attr) {
+        if value != Attr::None {
+            self.attrs.insert(name.into(), value);
+        }
+    }
+
+    /// False at first.
+    pub fn flag(&mut self, name: &str) -> bool {
+        self.choose(name, "false | true") == Attr::Bool(true)
+    }
+
+    pub fn word(&mut self, name: &str, levels: &str) -> String {
+        match self.choose(name, levels) {
+            Attr::Str(word) => word,
+            _ => String::new(),
+        }
+    }
+
+    /// One of several counts, as in `1 | 2 | 4`.
+    pub fn count(&mut self, name: &str, levels: &str) -> usize {
+        self.choose(name, levels).sizes(1).first().copied().unwrap_or(1)
+    }
+
+    pub fn size(&mut self, name: &str, size: Size) -> usize {
+        let levels = size.levels().iter().map(|&n| Attr::Int(n)).collect();
+        let chosen = (self.choose)(Factor { name: name.into(), levels, is_size: true });
+        chosen.sizes(1).first().copied().unwrap_or(1)
+    }
+
+    /// The sizes of `rank` spatial axes, from a single element to a plane past 16-bit indices.
+    pub fn plane(&mut self, name: &str, rank: usize) -> Vec<usize> {
+        let levels = match rank {
+            1 => "[7] | [1] | [2] | [16] | [33] | [67] | [120] | [257] | [4099] | [66000]",
+            2 => {
+                "[5, 6] | [1, 1] | [2, 3] | [1, 9] | [7, 1] | [8, 8] | [9, 17] | [2, 120] | [33, 15] \
+                  | [64, 64] | [96, 96] | [259, 257]"
+            }
+            _ => {
+                "[3, 4, 5] | [1, 1, 1] | [2, 1, 3] | [4, 4, 4] | [5, 9, 17] | [7, 2, 33] | [1, 64, 64] \
+                  | [17, 16, 15] | [2, 181, 183]"
+            }
+        };
+        self.choose(name, levels).sizes(rank)
+    }
+
+    /// Adds an input. The first has wild data, and the others mild, unless they are told otherwise.
+    pub fn input(&mut self, name: &str, shape: &[usize]) -> &mut Slot {
+        let (index, name) = (self.inputs.len(), name.into());
+        let data = if index == 0 { Data::Wild } else { Data::Mild };
+        self.inputs.push(Slot { name, shape: shape.to_vec(), dtype: None, data, limit: 1e30 });
+        &mut self.inputs[index]
+    }
+
+    /// Adds an input or leaves it out, as a choice of the input's name.
+    pub fn optional(&mut self, name: &str, shape: &[usize]) -> Option<&mut Slot> {
+        self.flag(name).then(|| self.input(name, shape))
+    }
+}
+
+fn level(text: &str) -> Attr {
+    let text = text.trim();
+    if let Some(items) = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')) {
+        return Attr::List(items.split_terminator(',').map(level).collect());
+    }
+    match text {
+        "-" => Attr::None,
+        "true" | "false" => Attr::Bool(text == "true"),
+        _ => {
+            let number = text.parse().map(Attr::Int).or_else(|_| text.parse().map(Attr::Float));
+            number.unwrap_or_else(|_| Attr::Str(text.into()))
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! Scaled dot-product attention.
+
+use rayon::prelude::*;
+
+use crate::bound::sum::Sum;
+use crate::bound::texture::Texture;
+use crate::bound::{Approx, Arith, Bounds, Errors, Operand, Scene};
+use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::maths::softmax::Normaliser;
+use crate::ops::split::Rows;
+use crate::ops::{Call, Op, Output, single};
+use crate::tensor::shape::{broadcast, broadcast_strides, locate};
+use crate::tensor::{DType, numel};
+
+pub fn ops() -> Vec<Op> {
+    let signature = "query: Tensor, key: Tensor, value: Tensor, attn_mask: AnyTensor = none, \
+        dropout_p: float = 0, is_causal: bool = false, scale: float = none, enable_gqa: bool = false";
+    vec![
+        Op::new("scaled_dot_product_attention", signature, outputs, |scene| Ok(model(scene)))
+            .rows(rows),
+    ]
+}
+
+/// The leading sizes of a tensor of matrices.
+fn batch(shape: &[usize]) -> &[usize] {
+    &shape[..shape.len().saturating_sub(2)]
+}
+
+fn matrix(shape: &[usize]) -> (usize, usize) {
+    (shape[shape.len() - 2], shape[shape.len() - 1])
+}
+
+fn outputs(call: &Call) -> Result<Vec<Output>, Invalid> {
+    let [query, key, value] = ["query", "key", "value"].map(|name| call.tensor(name));
+    let least = if call.flag("enable_gqa") { 3 } else { 2 };
+    for tensor in [query, key, value] {
+        check::rank(tensor, least..=usize::MAX, "[N, heads, length, size]")?;
+    }
+    check::same_dtype(call, &["key", "value"])?;
+    if call.float("dropout_p") != 0.0 {
+        return Err(invalid(
+            "dropout_p",
+            "dropout is random, so it has no golden",
+            "leave it at 0",
+        ));
+    }
+    let ((queries, size), keys) = (matrix(&query.shape), matrix(&key.shape).0);
+    check::shape(call, "key", &[batch(&key.shape), &[keys, size]].concat())?;
+    check::shape(call, "value", &[batch(&value.shape), &[keys, matrix(&value.shape).1]].concat())?;
+    let mut heads = batch(&query.shape).to_vec();
+    for tensor in [key, value] {
+        let mut theirs = batch(&tensor.shape).to_vec();
+        if let (true, Some(count), Some(&wanted)) =
+            (call.flag("enable_gqa"), theirs.last_mut(), heads.last())
+            && wanted.is_multiple_of(*count)
+        {
+            *count = wanted;
+        }
+        heads = broadcast(&heads, &theirs).ok_or_else(|| {
+            let problem = format!(
+                "the heads of {:?} do not fit those of the query {:?}",
+                tensor.shape, query.shape
+            );
+            invalid(&tensor.name, problem, "make them equal, or a divisor with `enable_gqa: true`")
+        })?;
+    }
+    if let Some(mask) = call.optional("attn_mask") {
+        let scores = [&heads[..], &[queries, keys]].concat();
+        if call.flag("is_causal") {
+            return Err(invalid(
+                "is_causal",
+                "a causal mask and `attn_mask` exclude each other",
+                "keep one",
+            ));
+        }
+        if mask.rank() < 2 || broadcast(&mask.shape, &scores).as_ref() != Some(&scores) {
+            check::shape(call, "attn_mask", &scores)?;
+        }
+        if ![DType::Bool, DType::F32].contains(&mask.dtype) {
+            check::same_dtype(call, &["attn_mask"])?;
+        }
+    }
+    single(call, &[&heads[..], &[queries, matrix(&value.shape).1]].concat())
+}
+
+fn rows(call: &Call) -> Rows {
+    let query = batch(&call.first().shape);
+    let shared = |name| call.optional(name).map(|tensor| batch(&tensor.shape));
+    let common = |name| match shared(name) {
+        Some(theirs) if theirs.len() == query.len() => {
+            query.iter().zip(theirs).take_while(|(a, b)| a == b).count()
+        }
+        _ => 0,
+    };
+    let axes = common("key").min(common("value"));
+    match shared("attn_mask") {
+        Some(mask) if numel(mask) > 1 => Rows {
+            inputs: &["query", "key", "value", "attn_mask"],
+            axes: axes.min(common("attn_mask")),
+        },
+        _ => Rows { inputs: &["query", "key", "value"], axes },
+    }
+}
+
+/// The matrices of one input, by the head of the output that reads them.
+struct Heads<'a> {
+    operand: Operand<'a>,
+    /// Where each head's matrix starts.
+    starts: Vec<usize>,
+    /// The steps between rows and between columns, which are zero where a mask broadcasts.
+    steps: (usize, usize),
+    texture: Texture,
+}
+
+impl<'a> Heads<'a> {
+    fn new(operand: Operand<'a>, heads: &[usize]) -> Self {
+        let (own, (rows, columns)) = (batch(operand.shape), matrix(operand.shape));
+        // Grouped heads: each of these serves a run of the query's.
+        let run = own.last().zip(heads.last()).map_or(1, |(&own, &all)| (all / own.max(1)).max(1));
+        let mut grouped = heads.to_vec();
+        grouped.last_mut().into_iter().for_each(|count| *count /= run);
+        let strides = broadcast_strides(own, &grouped);
+        let starts =
+            (0..numel(heads)).map(|head| locate(head / run, &grouped, &strides) * rows * columns);
+        let steps = (if rows == 1 { 0 } else { columns }, usize::from(columns != 1));
+        let texture = Texture::of(&operand.values, operand.shape);
+        Self { starts: starts.collect(), steps, texture, operand }
+    }
+
+    #[inline(always)]
+    fn index(&self, head: usize, row: usize, column: usize) -> usize {
+        self.starts[head] + row * self.steps.0 + column * self.steps.1
+    }
+
+    #[inline(always)]
+    fn at(&self, head: usize, row: usize, column: usize) -> Approx {
+        self.operand.at(self.index(head, row, column))
+    }
+}
+
+/// Adds up products whose factors have this texture.
+fn dot(arith: Arith, count: usize, texture: Texture) -> impl Fn(&Sum) -> Approx + Sync {
+    let (alike, bias) = (texture.alike(), texture.bias(count));
+    move |sum| sum.total(arith, alike, bias)
+}
+
+/// The errors of a gradient to which several heads may contribute.
+struct Gathered(Errors);
+
+impl Gathered {
+    fn new(input: &Heads, length: usize) -> Self {
+        let zeros = vec![0.0; input.operand.values.len()];
+        Self(Errors::new(zeros.clone(), zeros, length))
+    }
+
+    fn add(&mut self, arith: Arith, input: &Heads, head: usize, columns: usize, parts: &[Approx]) {
+        let shared = input.starts.iter().filter(|&&start| start == input.starts[head]).count() > 1;
+        for (i, &part) in parts.iter().enumerate() {
+            let index = input.index(head, i / columns, i % columns);
+            let part = if shared { arith.stored(part.rounded(2.0)) } else { part };
+            self.0.work[index] += part.work;
+            self.0.stored[index] += part.storage();
+        }
+    }
+}
+
+/// FlashAttention's scheme, which stores more than most: the probabilities, the gradient of the
+/// scores, and the output that the backward pass reads.
+fn model(scene: &Scene) -> Bounds {
+    let (arith, shape) = (scene.arith, &scene.results.outputs[0].shape);
+    let heads = batch(shape);
+    let [q, k, v] = ["query", "key", "value"].map(|name| Heads::new(scene.input(name), heads));
+    let mask = scene.optional("attn_mask").map(|mask| Heads::new(mask, heads));
+    let boolean = scene.call.optional("attn_mask").is_some_and(|mask| mask.dtype == DType::Bool);
+    let upstream = scene.upstream().map(|g| Heads::new(g, heads));
+    let ((queries, width), (keys, size)) = (matrix(shape), matrix(k.operand.shape));
+    let scale =
+        Approx::constant(scene.call.maybe_float("scale").unwrap_or(1.0 / (size as f64).sqrt()));
+    let causal = scene.call.flag("is_causal");
+
+    let over_size = dot(arith, size, Texture::product([q.texture, k.texture]));
+    let score = |head, i, j| {
+        let bias = mask.as_ref().map(|mask| mask.at(head, i, j));
+        if (causal && j > i)
+            || bias.is_some_and(|bias| bias.value == if boolean { 0.0 } else { f64::NEG_INFINITY })
+        {
+            return Approx::exact(f64::NEG_INFINITY);
+        }
+        let score = over_size(&Sum::of(size, |d| q.at(head, i, d) * k.at(head, j, d))) * scale;
+        bias.filter(|_| !boolean).map_or(score, |bias| score + bias)
+    };
+    // Rows of `weights` times a head's matrix, as a row-major matrix.
+    let product =
+        |weights: &(dyn Fn(usize, usize) -> Approx + Sync), rows, inner, of: &Heads, head| {
+            let (columns, total) = (matrix(of.operand.shape).1, dot(arith, inner, of.texture));
+            let row = |i| {
+                let mut sums = vec![Sum::default(); columns];
+                for j in 0..inner {
+                    let weight = weights(i, j);
+                    sums.iter_mut()
+                        .enumerate()
+                        .for_each(|(d, sum)| sum.add(weight * of.at(head, j, d)));
+                }
+                sums.iter().map(&total).collect::<Vec<_>>()
+            };
+            (0..rows).into_par_iter().flat_map_iter(row).collect::<Vec<_>>()
+        };
+
+    let length = keys.max(size).max(queries);
+    let mut output = Errors::new(Vec::new(), Vec::new(), keys.max(size));
+    let mut grads = [Some(&q), Some(&k), Some(&v), mask.as_ref()]
+        .map(|of| of.map(|of| Gathered::new(of, length)));
+    for head in 0..numel(heads) {
+        let probabilities = |i| {
+            let scores: Vec<_> = (0..keys).map(|j| score(head, i, j)).collect();
+            let masked = scores.iter().all(|score| score.value == f64::NEG_INFINITY);
+            let normaliser = Normaliser::of(arith, keys, |j| scores[j]);
+            scores
+                .into_iter()
+                .map(move |s| if masked { Approx::default() } else { normaliser.probability(s) })
+        };
+        let p: Vec<Approx> = (0..queries).into_par_iter().flat_map_iter(probabilities).collect();
+        let stored_p = |i: usize, j: usize| arith.stored(p[i * keys + j]);
+        let out: Vec<Approx> = product(&stored_p, queries, keys, &v, head);
+        output.work.extend(out.iter().map(|y| y.work));
+        output.stored.extend(out.iter().map(|y| y.storage()));
+        let Some(g) = &upstream else { continue };
+
+        let over_width = dot(arith, width, Texture::product([g.texture, v.texture]));
+        let score_gradients = |i: usize| {
+            let saved = |d: usize| arith.stored(out[i * width + d].independent());
+            let mean = over_width(&Sum::of(width, |d| g.at(head, i, d) * saved(d)));
+            let (p, over_width, v) = (&p, &over_width, &v);
+            (0..keys).map(move |j| {
+                let pull = over_width(&Sum::of(width, |d| g.at(head, i, d) * v.at(head, j, d)));
+                arith.stored(arith.stored(p[i * keys + j]) * (pull - mean).independent())
+            })
+        };
+        let ds: Vec<_> = (0..queries).into_par_iter().flat_map_iter(score_gradients).collect();
+        let scaled = |i: usize, j: usize| ds[i * keys + j] * scale;
+        let parts = [
+            (&q, size, product(&scaled, queries, keys, &k, head)),
+            (&k, size, product(&|j, i| scaled(i, j), keys, queries, &q, head)),
+            (&v, width, product(&|j, i| stored_p(i, j), keys, queries, g, head)),
+        ];
+        let of_mask = mask.as_ref().map(|mask| (mask, keys, ds));
+        for (grad, (input, columns, parts)) in
+            grads.iter_mut().flatten().zip(parts.into_iter().chain(of_mask))
+        {
+            grad.add(arith, input, head, columns, &parts);
+        }
+    }
+    let named = ["query", "key", "value", "attn_mask"].into_iter().zip(grads.into_iter().flatten());
+    named.fold(Bounds::of(output), |bounds, (name, grad)| bounds.with(name, grad.0))
+}

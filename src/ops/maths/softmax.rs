@@ -1,0 +1,100 @@
+//! Softmax and its relatives.
+
+use super::reduce::{lanes, reduced, scanned};
+use crate::bound::{Approx, Arith, Bounds, Errors, Scene};
+use crate::ops::Op;
+use crate::ops::split::Rows;
+
+pub fn ops() -> Vec<Op> {
+    let along = "input: Tensor, *, dim: int";
+    let over = "input: Tensor, dim: int[], keepdim: bool = false";
+    let ops = [
+        Op::new("softmax", along, scanned, |scene| Ok(softmax(scene))),
+        Op::new("log_softmax", along, scanned, |scene| Ok(log_softmax(scene))),
+        Op::new("logsumexp", over, reduced, |scene| Ok(logsumexp(scene))),
+    ];
+    ops.map(|op| op.rows(Rows::before_dim)).into()
+}
+
+/// Kernels may scale by log2(e) before they subtract the maximum, or subtract a stored
+/// logsumexp, and so round numbers as large as the inputs. Past this size that is not sound.
+const SCALED_FIRST: f64 = 4096.0;
+
+/// A row's maximum, and the sum of its exponentials after that is subtracted.
+#[derive(Clone, Copy)]
+pub struct Normaliser {
+    peak: f64,
+    pub total: Approx,
+}
+
+impl Normaliser {
+    #[inline(always)]
+    pub fn of(arith: Arith, count: usize, x: impl Fn(usize) -> Approx) -> Self {
+        let peak = (0..count).map(|j| x(j).value).fold(f64::NEG_INFINITY, f64::max);
+        let mut this = Self { peak, total: Approx::default() };
+        // An online softmax rescales its sum at each new maximum: a few more exponentials.
+        this.total = arith.sum(count, |j| this.shifted(x(j)).exp()).rounded(8.0).share();
+        this
+    }
+
+    #[inline(always)]
+    fn shifted(self, x: Approx) -> Approx {
+        (x - self.peak).blurred((x.value.abs() + self.peak.abs()).min(SCALED_FIRST))
+    }
+
+    #[inline(always)]
+    pub fn probability(self, x: Approx) -> Approx {
+        self.shifted(x).exp() / self.total
+    }
+}
+
+fn softmax(scene: &Scene) -> Bounds {
+    let (x, lanes, arith) = (scene.input("input"), lanes(scene.call), scene.arith);
+    let rows = lanes.map(|row| Normaliser::of(arith, lanes.length, |j| x.at(lanes.index(row, j))));
+    let y = |row: usize, j| rows[row].probability(x.at(lanes.index(row, j)));
+    let bounds = Bounds::of(lanes.errors(|row, lane| lane.fill(|j| y(row, j))));
+    let Some(g) = scene.upstream() else { return bounds };
+    let grad = lanes.errors(|row, lane| {
+        let saved: Vec<_> = (0..lanes.length).map(|j| arith.stored(y(row, j))).collect();
+        let g = |j| g.at(lanes.index(row, j));
+        let mean = arith.sum(lanes.length, |j| g(j) * saved[j]);
+        lane.fill(|j| saved[j] * g(j) - saved[j] * mean);
+    });
+    bounds.with("input", grad)
+}
+
+fn log_softmax(scene: &Scene) -> Bounds {
+    let (x, lanes, arith) = (scene.input("input"), lanes(scene.call), scene.arith);
+    let rows = lanes.map(|row| Normaliser::of(arith, lanes.length, |j| x.at(lanes.index(row, j))));
+    let y = |row: usize, j| rows[row].shifted(x.at(lanes.index(row, j))) - rows[row].total.ln();
+    let bounds = Bounds::of(lanes.errors(|row, lane| lane.fill(|j| y(row, j))));
+    let Some(g) = scene.upstream() else { return bounds };
+    let grad = lanes.errors(|row, lane| {
+        let g = |j| g.at(lanes.index(row, j));
+        let total = arith.sum(lanes.length, g);
+        lane.fill(|j| g(j) - arith.stored(y(row, j)).exp() * total);
+    });
+    bounds.with("input", grad)
+}
+
+/// PyTorch composes this op of others, so every step may pass through the storage dtype.
+fn logsumexp(scene: &Scene) -> Bounds {
+    let (x, lanes, arith) = (scene.input("input"), lanes(scene.call), scene.arith);
+    let results = lanes.map(|row| {
+        let x = |j| x.at(lanes.index(row, j));
+        let normaliser = Normaliser::of(arith, lanes.length, x);
+        let composed =
+            arith.sum(lanes.length, |j| arith.stored(arith.stored(normaliser.shifted(x(j))).exp()));
+        let total = Approx { work: normaliser.total.work, ..composed };
+        arith.stored(arith.stored(total).ln()) + normaliser.peak
+    });
+    let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, |row| results[row]));
+    let Some(g) = scene.upstream() else { return bounds };
+    let grad = lanes.errors(|row, lane| {
+        let saved = arith.stored(results[row]);
+        lane.fill(|j| {
+            g.at(row) * arith.stored(arith.stored(x.at(lanes.index(row, j)) - saved).exp())
+        });
+    });
+    bounds.with("input", grad)
+}

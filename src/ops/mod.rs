@@ -1,0 +1,146 @@
+//! The catalog. An op's parameters, shape rule, error model and kinks stand together in the
+//! module of its family.
+
+mod call;
+mod check;
+pub mod draw;
+mod layers;
+mod maths;
+pub mod signature;
+pub mod split;
+
+use std::sync::LazyLock;
+
+pub use call::{Arg, Attr, Call, Meta};
+pub use check::Invalid;
+use draw::{Draw, Size};
+use signature::Param;
+use split::Rows;
+
+use crate::bound::Model;
+use crate::judge::kinks::Kinks;
+use crate::tensor::{DType, Recipe};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Output {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+}
+
+/// Checks the arguments, and gives the outputs. Only the first output is differentiated.
+pub type ShapeRule = fn(&Call) -> Result<Vec<Output>, Invalid>;
+
+#[derive(Debug)]
+pub struct Op {
+    pub name: &'static str,
+    pub family: &'static str,
+    pub params: Vec<Param>,
+    /// Part of the golden key. Raise it when our own code changes this op's reference results.
+    pub revision: u32,
+    pub shape: ShapeRule,
+    /// How far from the truth rounding can take a sound kernel.
+    pub model: Model,
+    /// Which leading axes are independent, so that the reference can run in slices.
+    pub rows: fn(&Call) -> Rows,
+    /// A cut finer than `rows`, into pieces of about the given number of elements.
+    pub pieces: Option<fn(&Call, usize) -> Vec<Call>>,
+    /// Which results other than PyTorch's are right as well.
+    pub kinks: Option<Kinks>,
+    /// The recipe of a named input that has none, where a standard normal will not do.
+    pub recipe: fn(&Call, &str) -> Option<Recipe>,
+    /// Refuses the values that a spec gives an input, such as an index that is out of range.
+    /// It gets the input's name, and the least and greatest value that it may hold.
+    pub domain: fn(&Call, &str, (f64, f64)) -> Result<(), Invalid>,
+    /// Fills in defaults that depend on the dtype, before the reference widens it.
+    pub resolve: fn(&mut Call),
+    /// The inputs that the op updates in place. Each is judged as `after.<input>`.
+    pub updates: fn(&Call) -> &'static [&'static str],
+    /// What a NaN in the input counts as, in frameworks whose version of this op drops it.
+    pub nan_as: Option<f64>,
+    /// Builds one case for `opcheck probe`.
+    pub probe: fn(&mut Draw),
+}
+
+impl Op {
+    fn new(name: &'static str, signature: &'static str, shape: ShapeRule, model: Model) -> Self {
+        Self {
+            name,
+            family: "",
+            params: signature::parse(signature),
+            revision: 1,
+            shape,
+            model,
+            rows: |_| Rows::NONE,
+            pieces: None,
+            kinks: None,
+            recipe: |_, _| None,
+            domain: |_, _, _| Ok(()),
+            resolve: |_| {},
+            updates: |_| &[],
+            nan_as: None,
+            probe: flat,
+        }
+    }
+
+    fn probe(self, probe: fn(&mut Draw)) -> Self {
+        Self { probe, ..self }
+    }
+
+    fn rows(self, rows: fn(&Call) -> Rows) -> Self {
+        Self { rows, ..self }
+    }
+
+    fn kinks(self, kinks: Kinks) -> Self {
+        Self { kinks: Some(kinks), ..self }
+    }
+
+    pub fn param(&self, name: &str) -> Option<&Param> {
+        self.params.iter().find(|param| param.name == name)
+    }
+}
+
+static CATALOG: LazyLock<Vec<Op>> = LazyLock::new(|| {
+    let families = layers::FAMILIES.iter().chain(maths::FAMILIES);
+    families
+        .flat_map(|family| (family.ops)().into_iter().map(|op| Op { family: family.name, ..op }))
+        .collect()
+});
+
+struct Family {
+    name: &'static str,
+    ops: fn() -> Vec<Op>,
+}
+
+pub fn all() -> &'static [Op] {
+    &CATALOG
+}
+
+pub fn find(name: &str) -> Option<&'static Op> {
+    all().iter().find(|op| op.name == name)
+}
+
+/// A shape for an op that treats every element alike.
+fn any_shape(draw: &mut Draw) -> Vec<usize> {
+    match draw.count("rank", "1 | 0 | 2 | 4") {
+        0 => Vec::new(),
+        1 => vec![draw.size("length", Size::Long)],
+        2 => vec![draw.size("batch", Size::Batch), draw.size("length", Size::Long)],
+        _ => vec![draw.size("batch", Size::Batch), 3, 2, draw.size("length", Size::Long)],
+    }
+}
+
+/// The probe of a pointwise op with no attributes.
+fn flat(draw: &mut Draw) {
+    let shape = any_shape(draw);
+    draw.input("input", &shape);
+}
+
+/// The usual result: one tensor, of the first argument's dtype.
+fn single(call: &Call, shape: &[usize]) -> Result<Vec<Output>, Invalid> {
+    Ok(vec![Output { name: "output".into(), dtype: call.first().dtype, shape: shape.to_vec() }])
+}
+
+fn same_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+    single(call, &call.first().shape)
+}
