@@ -1,16 +1,33 @@
-//! Compiles the libtorch worker's C++ shim. Without the `libtorch` feature it does nothing.
+//! Lists the Python worker's modules for embedding, and compiles the libtorch worker's C++ shim.
+
+use std::path::Path;
+use std::{env, fs};
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
+    list_modules();
     #[cfg(feature = "libtorch")]
     build_shim();
 }
 
+fn list_modules() {
+    const PACKAGE: &str = "python/opcheck_worker";
+    println!("cargo::rerun-if-changed={PACKAGE}");
+    let files = fs::read_dir(PACKAGE).expect("the worker's sources are in the package").flatten();
+    let mut entries: Vec<_> = files
+        .filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".py")?.to_owned()))
+        .map(|stem| {
+            let path = format!(r#"concat!(env!("CARGO_MANIFEST_DIR"), "/{PACKAGE}/{stem}.py")"#);
+            format!("({stem:?}, include_str!({path})),")
+        })
+        .collect();
+    entries.sort();
+    let out = Path::new(&env::var("OUT_DIR").expect("cargo sets OUT_DIR")).join("modules.rs");
+    fs::write(out, format!("&[{}]", entries.concat())).expect("OUT_DIR is writable");
+}
+
 #[cfg(feature = "libtorch")]
 fn build_shim() {
-    use std::env;
-    use std::path::Path;
-
     const SHIM: &str = "src/bin/opcheck-libtorch/shim.cpp";
     const LINK_ARG: &str = "cargo::rustc-link-arg-bin=opcheck-libtorch";
 

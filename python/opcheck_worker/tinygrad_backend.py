@@ -16,7 +16,8 @@ from . import clang
 from .errors import WorkerError, summary
 from .framework import ITEM_SIZES, Framework, Loaded, Stored
 from .numpy_backend import view
-from .tinygrad_ops import OPS
+from .tinygrad_layers import OPS as LAYERS
+from .tinygrad_maths import OPS as MATHS
 
 _SPELLINGS = {"float8_e4m3fn": "fp8e4m3", "float8_e5m2": "fp8e5m2"}
 _DTYPES = {name: getattr(dtypes, _SPELLINGS.get(name, name)) for name in ITEM_SIZES}
@@ -25,7 +26,7 @@ _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 class Tinygrad(Framework):
     gradients = True
-    ops = OPS
+    ops = LAYERS | MATHS
 
     def __init__(self, device: str | None) -> None:
         try:

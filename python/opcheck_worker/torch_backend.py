@@ -12,7 +12,8 @@ import torch
 
 from .errors import WorkerError, summary
 from .framework import Framework, Loaded, Stored
-from .torch_ops import OPS
+from .torch_layers import OPS as LAYERS
+from .torch_maths import OPS as MATHS
 
 _NPU_FORMATS = {"NC1HWC0": 3, "NDC1HWC0": 32, "FRACTAL_Z": 4, "FRACTAL_NZ": 29}
 _MISSING_KERNEL = re.compile(r"not implemented for '\w+'")
@@ -35,7 +36,7 @@ class _Alias(torch.autograd.Function):  # type: ignore[misc]
 
 class Torch(Framework):
     gradients = True
-    ops = OPS
+    ops = LAYERS | MATHS
 
     def __init__(self, device: str | None) -> None:
         self.version = str(torch.__version__)

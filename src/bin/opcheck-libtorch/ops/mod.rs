@@ -1,12 +1,7 @@
 //! The bindings: each op's name, and how to call libtorch for it. One module per family.
 
-mod activation;
-mod conv;
-mod deform_conv;
-mod linalg;
-mod norm;
-mod pool;
-mod reduce;
+mod layers;
+mod maths;
 
 use tch::{TchError, Tensor};
 
@@ -16,12 +11,10 @@ use crate::error::{Error, Result};
 type Outputs = Result<Vec<Tensor>>;
 type Binding = (&'static str, fn(&Args) -> Outputs);
 
-const FAMILIES: &[&[Binding]] =
-    &[activation::OPS, conv::OPS, linalg::OPS, norm::OPS, pool::OPS, reduce::OPS];
-
 pub fn apply(args: &Args) -> Outputs {
     let op = &args.op;
-    let Some((_, binding)) = FAMILIES.iter().copied().flatten().find(|(name, _)| name == op) else {
+    let mut bindings = layers::FAMILIES.iter().chain(maths::FAMILIES).copied().flatten();
+    let Some((_, binding)) = bindings.find(|(name, _)| name == op) else {
         return Err(Error::Unsupported(format!("libtorch has no binding for `{op}`")));
     };
     let outputs = binding(args)?;

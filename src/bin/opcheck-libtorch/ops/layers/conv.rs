@@ -1,8 +1,8 @@
 //! Convolutions.
 
 use super::deform_conv::deform_conv2d;
-use super::{Binding, Outputs, one};
 use crate::args::Args;
+use crate::ops::{Binding, Outputs, one};
 
 pub const OPS: &[Binding] = &[("conv2d", conv2d), ("deform_conv2d", deform_conv2d)];
 

@@ -6,9 +6,9 @@
 
 use tch::{Kind, Tensor};
 
-use super::Outputs;
 use crate::args::Args;
 use crate::error::{Error, Result};
+use crate::ops::Outputs;
 
 pub fn deform_conv2d(a: &Args) -> Outputs {
     let stored = a.input()?.f_kind()?;

@@ -2,9 +2,9 @@
 
 use tch::Tensor;
 
-use super::{Binding, one};
 use crate::args::Args;
 use crate::error::Result;
+use crate::ops::{Binding, one};
 
 /// What `torch.nn.functional` passes by default.
 const USE_CUDNN: bool = true;

@@ -2,8 +2,8 @@
 
 use tch::Tensor;
 
-use super::{Binding, one};
 use crate::args::Args;
+use crate::ops::{Binding, one};
 
 pub const OPS: &[Binding] = &[
     ("matmul", |a| one(a.input()?.f_matmul(a.tensor("other")?))),

@@ -1,8 +1,8 @@
 //! Pooling.
 
-use super::{Binding, Outputs, one};
 use crate::args::Args;
 use crate::error::Result;
+use crate::ops::{Binding, Outputs, one};
 
 pub const OPS: &[Binding] = &[("max_pool2d", max_pool2d), ("avg_pool2d", avg_pool2d)];
 

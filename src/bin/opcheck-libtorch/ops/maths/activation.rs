@@ -1,8 +1,8 @@
 //! Activations, pointwise or along one axis.
 
-use super::{Binding, one};
 use crate::args::Args;
 use crate::error::Result;
+use crate::ops::{Binding, one};
 use crate::shim::call_with_scalars;
 
 pub const OPS: &[Binding] = &[

@@ -1,8 +1,8 @@
 //! Reductions and scans.
 
-use super::{Binding, one};
 use crate::args::Args;
 use crate::error::Result;
+use crate::ops::{Binding, one};
 
 pub const OPS: &[Binding] = &[
     ("sum", |a| one(a.input()?.f_sum_dim_intlist(&dims(a)?[..], a.bool("keepdim")?, None))),
