@@ -33,6 +33,11 @@ pub const REVISION: u32 = 1;
 /// The models count to first order, for one textbook algorithm. This factor covers the others.
 pub const SAFETY: f64 = 2.0;
 
+/// A working error that waives the verdict even on an output that should be NaN or infinite.
+/// Any other error that is not finite waives it only on finite outputs and on gradients, because
+/// arithmetic on a NaN gives such errors by itself, and a NaN must not go missing.
+pub const NO_VERDICT: f64 = f64::NEG_INFINITY;
+
 pub type Model = fn(&mut Scene) -> Result<Bounds, Fault>;
 pub type Tensors = IndexMap<String, Tensor>;
 

@@ -58,6 +58,8 @@ pub struct Op {
     pub updates: fn(&Call) -> &'static [&'static str],
     /// What a NaN in the input counts as, in frameworks whose version of this op drops it.
     pub nan_as: Option<f64>,
+    /// False where PyTorch's gradient is by design not the derivative of its forward pass.
+    pub true_gradient: fn(&Call) -> bool,
     /// Builds one case for `opcheck probe`.
     pub probe: fn(&mut Draw),
 }
@@ -79,6 +81,7 @@ impl Op {
             resolve: |_| {},
             updates: |_| &[],
             nan_as: None,
+            true_gradient: |_| true,
             probe: flat,
         }
     }
