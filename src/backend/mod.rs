@@ -1,5 +1,34 @@
 //! Backends: child processes behind one protocol.
 
+mod address;
+mod answer;
+pub mod installed;
+mod job;
+mod process;
+mod shared;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+pub use address::Address;
+pub use answer::Answer;
+pub use installed::Installed;
+pub use job::{Feed, Job, UPSTREAM};
+use process::Process;
+use rayon::prelude::*;
+use shared::Shared;
+
+use crate::protocol::{self, Done, Hello, Memory, Ready, Refusal, Reply, Request};
+
+const BOOTSTRAP: &str = include_str!("../../python/bootstrap.py");
+const MODULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/modules.rs"));
+
+/// Importing a framework can take this long from a cold disk, whatever a kernel is allowed.
+const LEAST_FOR_STARTING: Duration = Duration::from_secs(120);
+
 /// Why a call gave no results.
 #[derive(Debug, Clone)]
 pub struct Fault {
@@ -16,6 +45,177 @@ pub enum FaultKind {
     Error,
     Crash,
     Timeout,
+    /// The memory or the stored golden that the case needs is not there. No kernel is to blame.
+    Absent,
     /// The worker would not start, or the machine refused us something. It ends the run.
     Setup,
+}
+
+impl Fault {
+    pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), detail: String::new() }
+    }
+
+    fn refused(kind: FaultKind, Refusal { message, detail, .. }: Refusal) -> Self {
+        Self { kind, message, detail }
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::OutOfMemory => Self::new(FaultKind::Absent, error.to_string()),
+            _ => Self::new(FaultKind::Setup, format!("cannot share memory with a worker: {error}")),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Patience {
+    /// For one call.
+    pub timeout: Duration,
+    /// Copy what workers print to our stderr.
+    pub echo: bool,
+}
+
+/// A backend starts its worker when first asked, and again after a crash.
+pub struct Backend {
+    pub address: Address,
+    /// The libtorch worker, or a Python interpreter.
+    program: Option<PathBuf>,
+    patience: Patience,
+    worker: Option<Worker>,
+}
+
+struct Worker {
+    process: Process,
+    ready: Ready,
+    inputs: Shared,
+    results: Shared,
+    /// How much of `results` the last call filled.
+    filled: usize,
+}
+
+impl Backend {
+    pub fn new(address: Address, installed: &Installed, patience: Patience) -> Self {
+        let program = match address.framework.as_str() {
+            "libtorch" => installed.libtorch(),
+            _ => Some(installed.python(&address)),
+        };
+        Self { address, program, patience, worker: None }
+    }
+
+    /// What the worker says of itself.
+    pub fn ready(&mut self) -> Result<&Ready, Fault> {
+        Ok(&self.worker()?.ready)
+    }
+
+    /// The interpreter, for a backend that runs in Python.
+    pub fn python(&self) -> Option<&PathBuf> {
+        self.program.as_ref().filter(|_| self.address.framework != "libtorch")
+    }
+
+    fn worker(&mut self) -> Result<&mut Worker, Fault> {
+        let worker = self.worker.take().map_or_else(|| self.start(), Ok).map_err(|fault| Fault {
+            kind: FaultKind::Setup,
+            message: format!("{} will not start: {}", self.address.label, fault.message),
+            ..fault
+        })?;
+        Ok(self.worker.insert(worker))
+    }
+
+    fn start(&self) -> Result<Worker, Fault> {
+        let refuse = |message: String| Fault::new(FaultKind::Setup, message);
+        let program = self.program.as_ref().ok_or_else(|| {
+            refuse("this opcheck has no libtorch worker: run `cargo xtask build`, or use `torch`".into())
+        })?;
+        let mut command = Command::new(program);
+        // A framework's idle threads would spin, and starve the other worker and the judge.
+        if std::env::var_os("OMP_WAIT_POLICY").is_none() {
+            command.env("OMP_WAIT_POLICY", "passive");
+        }
+        command.envs(&self.address.env).args(self.python().map(|_| ["-c", BOOTSTRAP]).iter().flatten());
+        let (inputs, results) = (Shared::new()?, Shared::new()?);
+        let memory = Memory { inputs: inputs.descriptor(), outputs: results.descriptor() };
+        let mut process = Process::spawn(command, [memory.inputs, memory.outputs], self.patience.echo)
+            .map_err(|error| {
+                let hint = if self.python().is_some() { "; choose one with --python" } else { "" };
+                refuse(format!("cannot run {}: {error}{hint}", program.display()))
+            })?;
+        if self.python().is_some() {
+            process.send(line(&BTreeMap::from_iter(MODULES.iter().copied())));
+        }
+        process.send(line(&Request::Hello(self.hello(memory))));
+        let (started, timeout) = (Instant::now(), self.patience.timeout.max(LEAST_FOR_STARTING));
+        loop {
+            match serde_json::from_str(&process.receive(started, timeout)?) {
+                Ok(Reply::Ready(ready)) if ready.protocol == protocol::VERSION => {
+                    return Ok(Worker { process, ready, inputs, results, filled: 0 });
+                }
+                Ok(Reply::Error(refusal) | Reply::Unsupported(refusal)) => {
+                    return Err(Fault::refused(FaultKind::Setup, refusal));
+                }
+                Ok(_) => return Err(refuse(format!("it does not speak protocol {}", protocol::VERSION))),
+                // Shell profiles and site hooks print before the worker can stop them.
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn hello(&self, memory: Memory) -> Hello {
+        let kernels = self.address.kernels.as_ref();
+        Hello {
+            protocol: protocol::VERSION,
+            framework: self.address.framework.clone(),
+            device: self.address.device.clone(),
+            file: kernels.and_then(|k| k.file.as_ref()).map(|file| file.to_string_lossy().into()),
+            module: kernels.filter(|k| k.file.is_none()).map(|k| k.place.clone()),
+            function: kernels.and_then(|k| k.function.clone()),
+            memory,
+        }
+    }
+
+    pub fn call(&mut self, job: &Job) -> Result<Answer<'_>, Fault> {
+        let runs = job.timing.map_or(1, |timing| timing.warmup + timing.runs);
+        let timeout = self.patience.timeout.saturating_mul(runs);
+        let worker = self.worker()?;
+        let placed = job.place(&worker.ready, &mut worker.inputs)?;
+        if job.judged {
+            worker.results.bytes_mut()[..worker.filled].par_chunks_mut(1 << 20).for_each(|run| run.fill(0xff));
+        }
+        let done = match worker.exchange(job.message(&placed), timeout) {
+            Ok(done) => done?,
+            Err(fault) => {
+                self.worker = None;
+                return Err(fault);
+            }
+        };
+        let worker = self.worker()?;
+        Ok(Answer { done, placed, inputs: worker.inputs.bytes(), results: worker.results.bytes() })
+    }
+}
+
+impl Worker {
+    /// The outer error is one after which this worker is of no more use.
+    fn exchange(&mut self, call: protocol::Call, timeout: Duration) -> Result<Result<Done, Fault>, Fault> {
+        let broke = |why| Fault::new(FaultKind::Error, format!("the worker broke the protocol: {why}"));
+        self.process.forget_stderr();
+        self.process.send(line(&Request::Call(call)));
+        let reply = self.process.receive(Instant::now(), timeout)?;
+        match serde_json::from_str(&reply).map_err(|error| broke(error.to_string()))? {
+            Reply::Done(done) => {
+                self.results.follow()?;
+                self.filled = answer::extent(&done, self.results.bytes().len()).map_err(broke)?;
+                Ok(Ok(done))
+            }
+            Reply::Unsupported(refusal) => Ok(Err(Fault::refused(FaultKind::Unsupported, refusal))),
+            Reply::Error(refusal) if refusal.fatal => Err(Fault::refused(FaultKind::Error, refusal)),
+            Reply::Error(refusal) => Ok(Err(Fault::refused(FaultKind::Error, refusal))),
+            Reply::Ready(_) => Err(broke("a second `ready`".into())),
+        }
+    }
+}
+
+fn line(message: &impl serde::Serialize) -> String {
+    serde_json::to_string(message).expect("messages hold only what JSON can")
 }

@@ -177,6 +177,13 @@ pub struct Traits {
 }
 
 impl Traits {
+    /// With numbers that JSON can hold.
+    pub fn finite(self) -> Self {
+        let finite = |x: f64| if x.is_nan() { 0.0 } else { x.min(f64::MAX) };
+        let (growth, floor) = (finite(self.growth), finite(self.floor));
+        Self { growth, floor, operands: self.operands.map(finite), ..self }
+    }
+
     /// Traits that hold for two pieces of one tensor.
     pub fn join(self, other: Self) -> Self {
         Self {

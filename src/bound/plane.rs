@@ -49,6 +49,15 @@ impl Encoder {
         self.hold(&errors[tail..], &expected[tail..]);
     }
 
+    /// Takes a run whose errors are all zero.
+    pub fn skip(&mut self, expected: &[f64]) {
+        let head = ((self.block - self.pending.0.len()) % self.block).min(expected.len());
+        let tail = expected.len() - (expected.len() - head) % self.block;
+        self.hold(&[0.0; BLOCK][..head], &expected[..head]);
+        self.codes.resize(self.codes.len() + (tail - head) / self.block, [0, 0]);
+        self.hold(&[0.0; BLOCK][..expected.len() - tail], &expected[tail..]);
+    }
+
     fn hold(&mut self, errors: &[f64], expected: &[f64]) {
         self.pending.0.extend(errors);
         self.pending.1.extend(expected);
@@ -81,7 +90,7 @@ fn fit(errors: &[f64], expected: &[f64]) -> [u16; 2] {
             (largest, slope) = (size, error / size);
         }
     }
-    if errors.len() == 1 || flat == 0.0 {
+    if errors.len() == 1 || flat == 0.0 || flat == f64::INFINITY {
         return [0, encode(flat)];
     }
     let offset = points().fold(0.0, |offset, (error, size)| larger(offset, error - slope * size));

@@ -2,7 +2,7 @@
 //! module of its family.
 
 mod call;
-mod check;
+pub mod check;
 pub mod draw;
 mod layers;
 mod maths;

@@ -71,6 +71,12 @@ impl Tensor {
         }
     }
 
+    pub fn cast(&self, dtype: DType) -> Self {
+        let mut cast = Self::zeros(dtype, &self.shape);
+        dtype.encode(&self.values(), cast.bytes_mut());
+        cast
+    }
+
     /// A float64 tensor of `f(index, value)`.
     pub fn map(&self, f: impl Fn(usize, f64) -> f64 + Sync) -> Self {
         let values = self.values();

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::generate::{self, Stream};
-use super::{CHUNK, DType, Tensor, numel, shape};
+use super::{CHUNK, DType, Tensor, View, numel, shape};
+use crate::digest::Checksum;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Recipe {
@@ -16,6 +17,14 @@ pub enum Recipe {
     Constant(f64),
     /// Every element, row-major, already in the tensor's dtype.
     Data(Arc<[u8]>),
+}
+
+impl Recipe {
+    pub fn of_values(dtype: DType, values: &[f64]) -> Self {
+        let mut bytes = vec![0; values.len() * dtype.size()];
+        dtype.encode(values, &mut bytes);
+        Self::Data(bytes.into())
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -31,6 +40,64 @@ pub struct Source {
 impl Source {
     pub fn len(&self) -> usize {
         numel(&self.shape)
+    }
+
+    /// Says why the recipe cannot fill this tensor, if it cannot.
+    pub fn check(&self) -> Result<(), String> {
+        let dtype = self.dtype;
+        match (&self.recipe, dtype.limits()) {
+            _ if self.len() == 0 => Ok(()),
+            (&Recipe::Range(lo, hi), None) if generate::representable(dtype, lo, hi).is_none() => {
+                Err(format!("no {dtype} value lies in [{lo}, {hi})"))
+            }
+            (&Recipe::Range(lo, hi), Some((least, most))) => {
+                let (first, last) = (lo.ceil() as i128, hi.ceil() as i128 - 1);
+                match first <= last && least <= first && last <= most {
+                    true => Ok(()),
+                    false if first > last => Err(format!("no integer lies in [{lo}, {hi})")),
+                    false => Err(format!("{dtype} holds {least} to {most}, not [{lo}, {hi})")),
+                }
+            }
+            (Recipe::Data(bytes), _) if !self.broadcast.is_empty() => {
+                let view = View { dtype, shape: &self.shape, bytes };
+                let mut strides = shape::strides(&self.shape);
+                self.broadcast.iter().for_each(|&axis| strides[axis] = 0);
+                let first = |i| view.raw(shape::locate(i, &self.shape, &strides), 1);
+                match (0..self.len()).all(|i| view.raw(i, 1) == first(i)) {
+                    true => Ok(()),
+                    false => Err("the values differ along an axis whose stride is 0".into()),
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The least and greatest value that an element may have, NaN aside.
+    pub fn extent(&self) -> Option<(f64, f64)> {
+        match self.recipe {
+            _ if self.len() == 0 => None,
+            Recipe::Range(lo, hi) => generate::representable(self.dtype, lo, hi)
+                .or(Some((lo.ceil(), hi.ceil() - 1.0))),
+            Recipe::Normal(mean, std) => Some((mean - 7.0 * std, mean + 7.0 * std)),
+            Recipe::Constant(value) => Some((value, value)),
+            Recipe::Data(ref bytes) => {
+                let values = View { dtype: self.dtype, shape: &self.shape, bytes }.to_values();
+                let each = values.into_iter().filter(|x| !x.is_nan()).map(|x| (x, x));
+                each.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+            }
+        }
+    }
+
+    /// The checksum of the row-major elements, made without holding them all.
+    pub fn checksum(&self) -> String {
+        let (mut sum, step) = (Checksum::default(), 1 << 22);
+        let mut bytes = vec![0; self.len().min(step) * self.dtype.size()];
+        for start in (0..self.len()).step_by(step) {
+            let part = &mut bytes[..step.min(self.len() - start) * self.dtype.size()];
+            self.fill(start, part);
+            sum.update(part);
+        }
+        sum.finish()
     }
 
     /// Writes the elements from row-major index `start` on.

@@ -1,0 +1,109 @@
+//! What this machine has to run workers with.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use super::Address;
+
+/// The libtorch that tch binds, and that `cargo xtask` installs.
+const LIBTORCH_VERSION: &str = "2.15.0";
+
+/// Prints a package's version without importing it, which for torch takes seconds.
+const VERSION_SCRIPT: &str = "
+import sys
+sys.path[:] = [entry for entry in sys.path if entry]
+import importlib.metadata, importlib.util
+if importlib.util.find_spec(sys.argv[1]) is None:
+    sys.exit(1)
+try:
+    print(importlib.metadata.version(sys.argv[1]))
+except importlib.metadata.PackageNotFoundError:
+    pass
+";
+
+#[derive(Debug, Default)]
+pub struct Installed {
+    /// The interpreter that the user chose.
+    python: Option<PathBuf>,
+    versions: RefCell<HashMap<(PathBuf, String), Option<String>>>,
+}
+
+impl Installed {
+    pub fn new(python: Option<PathBuf>) -> Self {
+        Self { python, ..Self::default() }
+    }
+
+    /// The libtorch worker, which lies beside this program if it was built.
+    pub fn libtorch(&self) -> Option<PathBuf> {
+        let program = env::current_exe().and_then(std::fs::canonicalize).ok()?;
+        Some(program.with_file_name("opcheck-libtorch")).filter(|worker| worker.is_file())
+    }
+
+    /// The chosen interpreter, or else the first that has the backend's package: the one on
+    /// `PATH`, then the one that `cargo xtask` installed.
+    pub fn python(&self, address: &Address) -> PathBuf {
+        if let Some(chosen) = address.python.as_ref().or(self.python.as_ref()) {
+            return chosen.clone();
+        }
+        let mut candidates = ["python3".into()].into_iter().chain(provided());
+        let fit = candidates.find(|python| self.version_in(python, address.package()).is_some());
+        fit.unwrap_or_else(|| "python3".into())
+    }
+
+    /// The version of a backend's framework, found without starting it.
+    pub fn version(&self, address: &Address) -> Option<String> {
+        match address.framework.as_str() {
+            "libtorch" => self.libtorch().map(|_| LIBTORCH_VERSION.into()),
+            package => self.version_in(&self.python(address), package),
+        }
+    }
+
+    fn version_in(&self, python: &Path, package: &str) -> Option<String> {
+        let look_up = || {
+            let mut command = Command::new(python);
+            let output = command.args(["-c", VERSION_SCRIPT, package]).stdin(Stdio::null()).output();
+            let output = output.ok().filter(|output| output.status.success())?;
+            Some(String::from_utf8_lossy(&output.stdout).lines().last().unwrap_or_default().into())
+        };
+        self.versions.borrow_mut().entry((python.into(), package.into())).or_insert_with(look_up).clone()
+    }
+}
+
+fn provided() -> Option<PathBuf> {
+    let var = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let cache = var("OPCHECK_CACHE")
+        .or_else(|| Some(var("XDG_CACHE_HOME")?.join("opcheck")))
+        .or_else(|| Some(env::home_dir()?.join(".cache/opcheck")))?;
+    Some(cache.join(format!("torch-{LIBTORCH_VERSION}/bin/python")))
+}
+
+/// Whether version `a` is a later release than `b`. Suffixes such as `+cu132` do not count.
+pub fn is_newer(a: &str, b: &str) -> bool {
+    let release = |text: &str| {
+        let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+        let parts = text[..end].split('.').map(|part| part.parse::<u64>().unwrap_or(0));
+        parts.chain([0; 3]).take(3).collect::<Vec<_>>()
+    };
+    release(a) > release(b)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_compare_by_number() {
+        assert!(is_newer("2.15.0", "2.9.1"));
+        assert!(!is_newer("2.15.0+cu132", "2.15"));
+        assert!(!is_newer("", "2.1.0"));
+    }
+
+    #[test]
+    fn the_version_is_the_one_that_xtask_installs() {
+        let pins = std::fs::read_to_string("xtask/requirements.txt").unwrap();
+        assert!(pins.lines().any(|line| line == format!("torch=={LIBTORCH_VERSION}")));
+    }
+}

@@ -1,0 +1,159 @@
+//! One call, from our terms into the protocol's, with its tensors laid out in shared memory.
+
+use std::io;
+
+use indexmap::IndexMap;
+
+use super::shared::Shared;
+use crate::digest::checksum;
+use crate::ops::{Arg, Attr, Call};
+use crate::protocol::{self, Argument, Ready, Step, Timing, Value};
+use crate::tensor::{DType, Layout, Source, Tensor, layout, numel};
+
+const ALIGNMENT: usize = 64;
+
+/// The name under which the upstream gradient is placed and reported.
+pub const UPSTREAM: &str = "<upstream>";
+
+#[derive(Clone, Copy)]
+pub enum Feed<'a> {
+    Tensor(&'a Tensor),
+    /// Made in place, with zeros at the given row-major indices.
+    Source(&'a Source, &'a Layout, &'a [usize]),
+}
+
+pub struct Job<'a> {
+    /// The op, then the framework's own ops that follow it.
+    pub steps: &'a [Call],
+    /// The op's positional arguments, if they are not the usual ones.
+    pub order: Option<&'a [String]>,
+    /// The op's tensors by name, and the one named [`UPSTREAM`].
+    pub feeds: IndexMap<&'a str, Feed<'a>>,
+    pub wrt: &'a [String],
+    /// Poison memory beforehand, and note checksums so that changes to the inputs show.
+    pub judged: bool,
+    pub timing: Option<Timing>,
+}
+
+/// Where a tensor lies in the inputs file.
+pub struct Placed {
+    pub dtype: DType,
+    pub wire: protocol::Tensor,
+    /// The layout that was asked for, if the backend lacks it.
+    pub fallback: Option<&'static str>,
+    /// In a judged call, the checksums of the row-major elements and of the storage.
+    pub content: String,
+    pub storage: String,
+}
+
+impl Feed<'_> {
+    fn describe(&self) -> (DType, &[usize], &Layout) {
+        match self {
+            Self::Tensor(tensor) => (tensor.dtype, &tensor.shape, &Layout::Contiguous),
+            Self::Source(source, layout, _) => (source.dtype, &source.shape, layout),
+        }
+    }
+
+    fn fill(&self, bytes: &mut [u8]) {
+        match self {
+            Self::Tensor(tensor) => bytes.copy_from_slice(tensor.bytes()),
+            Self::Source(source, _, zeros) => {
+                source.fill(0, bytes);
+                let size = source.dtype.size();
+                zeros.iter().for_each(|index| bytes[index * size..][..size].fill(0));
+            }
+        }
+    }
+
+    fn plan(&self, ready: &Ready, offset: usize) -> Placed {
+        let (dtype, shape, layout) = self.describe();
+        let has = |name: &str| ready.layouts.iter().any(|known| known == name);
+        let (mut strides, mut format, mut fallback) = (None, None, None);
+        match layout {
+            Layout::Contiguous => {}
+            Layout::Packed(name) if has(name) => format = Some((*name).into()),
+            Layout::Packed(_) => fallback = Some(layout.name()),
+            _ if has("strided") => strides = layout.strides(shape),
+            _ => fallback = Some(layout.name()),
+        }
+        let elements = strides.as_ref().map_or(numel(shape), |strides| layout::span(shape, strides));
+        let (name, shape, bytes) = (dtype.name().into(), shape.to_vec(), elements * dtype.size());
+        let wire = protocol::Tensor { dtype: name, shape, strides, format, offset, bytes };
+        Placed { dtype, wire, fallback, content: String::new(), storage: String::new() }
+    }
+}
+
+impl Job<'_> {
+    /// Writes the tensors into `inputs`.
+    pub fn place(&self, ready: &Ready, inputs: &mut Shared) -> io::Result<IndexMap<String, Placed>> {
+        let (mut all, mut end) = (IndexMap::new(), 0);
+        for (name, feed) in &self.feeds {
+            let placed = feed.plan(ready, end);
+            end = (end + placed.wire.bytes).next_multiple_of(ALIGNMENT);
+            all.insert((*name).to_owned(), placed);
+        }
+        crate::memory::require(end.saturating_sub(inputs.bytes().len()))?;
+        inputs.grow(end.max(ALIGNMENT))?;
+        let sum = |bytes: &[u8]| if self.judged { checksum(bytes) } else { String::new() };
+        for (feed, placed) in self.feeds.values().zip(all.values_mut()) {
+            let storage = &mut inputs.bytes_mut()[placed.wire.offset..][..placed.wire.bytes];
+            if let Some(strides) = &placed.wire.strides {
+                let mut plain = Tensor::zeros(placed.dtype, &placed.wire.shape);
+                feed.fill(plain.bytes_mut());
+                layout::scatter(plain.view(), strides, storage);
+                (placed.content, placed.storage) = (sum(plain.bytes()), sum(storage));
+            } else {
+                feed.fill(storage);
+                placed.content = sum(storage);
+                placed.storage = placed.content.clone();
+            }
+        }
+        Ok(all)
+    }
+
+    pub fn message(&self, placed: &IndexMap<String, Placed>) -> protocol::Call {
+        let upstream = placed.get(UPSTREAM).map(|placed| Value::Tensor(placed.wire.clone()));
+        let later = |call: &Call| step(call, &call.args[1..], None, placed);
+        protocol::Call {
+            op: step(&self.steps[0], &self.steps[0].args, self.order, placed),
+            then: self.steps[1..].iter().map(later).collect(),
+            wrt: self.wrt.to_vec(),
+            upstream: upstream.into_iter().collect(),
+            poison: self.judged,
+            timing: self.timing,
+        }
+    }
+}
+
+fn step(call: &Call, args: &[Arg], order: Option<&[String]>, placed: &IndexMap<String, Placed>) -> Step {
+    let position = |arg: &Arg| order.and_then(|order| order.iter().position(|name| *name == arg.name));
+    let mut args: Vec<_> = args.iter().collect();
+    args.sort_by_key(|arg| position(arg).unwrap_or(usize::MAX));
+    let (given, defaults): (Vec<_>, Vec<_>) =
+        args.into_iter().partition(|arg| arg.given || position(arg).is_some());
+    let argument = |arg: &Arg| Argument {
+        name: arg.name.clone(),
+        value: value(&arg.value, placed),
+        positional: if order.is_some() { position(arg).is_some() } else { arg.positional },
+    };
+    Step {
+        name: call.name.clone(),
+        args: given.into_iter().map(argument).collect(),
+        defaults: defaults.into_iter().map(argument).collect(),
+    }
+}
+
+fn value(attr: &Attr, placed: &IndexMap<String, Placed>) -> Value {
+    match attr {
+        Attr::None => Value::None,
+        Attr::Bool(flag) => Value::Bool(*flag),
+        Attr::Int(n) => Value::Int(*n),
+        Attr::Float(x) => Value::Float(format!("{x:?}")),
+        Attr::Str(text) => Value::Str(text.clone()),
+        Attr::DType(dtype) => Value::Dtype(dtype.name().into()),
+        Attr::List(items) => Value::Sequence(items.iter().map(|item| value(item, placed)).collect()),
+        Attr::Tensor(meta) => {
+            placed.get(&meta.name).map_or(Value::None, |placed| Value::Tensor(placed.wire.clone()))
+        }
+    }
+}

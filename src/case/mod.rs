@@ -1,0 +1,137 @@
+//! A validated case. Specs and the prober both end here, and nothing downstream knows which.
+
+mod draft;
+
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+
+pub use draft::{Draft, GradDraft, InputDraft, StepDraft};
+
+use crate::backend::Address;
+use crate::bound::precision::Precision;
+use crate::judge::Tolerances;
+use crate::ops::{Call, Output};
+use crate::tensor::generate::Stream;
+use crate::tensor::layout::Requested;
+use crate::tensor::{DType, Layout, Recipe, Source, numel};
+
+#[derive(Debug, Clone)]
+pub struct Case {
+    pub id: String,
+    /// The spec file, if the case has one.
+    pub origin: Option<PathBuf>,
+    pub tags: Vec<String>,
+    pub dtype: DType,
+    pub seed: u64,
+    /// The op, then the steps of `then`. Each of those takes the first output of the one before.
+    pub steps: Vec<Call>,
+    /// The arguments that a user's function takes by position, if not as PyTorch's does.
+    pub order: Option<Vec<String>>,
+    pub inputs: IndexMap<String, Input>,
+    /// What the last step gives. Of a custom op, only the reference can tell.
+    pub outputs: Option<Vec<Output>>,
+    pub grad: Option<Grad>,
+    pub reference: Option<Reference>,
+    pub terms: Terms,
+}
+
+#[derive(Debug, Clone)]
+pub struct Input {
+    pub source: Source,
+    pub layout: Layout,
+}
+
+#[derive(Debug, Clone)]
+pub struct Grad {
+    pub wrt: Vec<String>,
+    pub upstream: Upstream,
+    pub layout: Requested,
+    /// The kernel may use the upstream gradient's memory for its own results.
+    pub may_mutate: bool,
+    /// Whether the reference's gradient has to be the derivative of its forward pass.
+    pub self_check: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Upstream {
+    #[default]
+    Random,
+    Ones,
+    /// As if the loss were the mean of the output.
+    Mean,
+    Recipe(Recipe),
+    /// Row-major, and not yet rounded to the output's dtype.
+    Values(Vec<f64>),
+}
+
+/// A spec's own reference.
+#[derive(Debug, Clone)]
+pub struct Reference {
+    pub address: Address,
+    /// The dtype that it runs in.
+    pub dtype: DType,
+}
+
+/// What the kernel is held to.
+#[derive(Debug, Clone, Default)]
+pub struct Terms {
+    pub tolerances: Tolerances,
+    pub precision: Precision,
+    /// At a kink, only PyTorch's choice passes.
+    pub strict_kinks: bool,
+    /// A NaN loses every comparison, where PyTorch lets it win.
+    pub drops_nan: bool,
+    /// A user's function computes the steps of `then` as well.
+    pub fused: bool,
+}
+
+impl Case {
+    pub fn call(&self) -> &Call {
+        &self.steps[0]
+    }
+
+    pub fn wrt(&self) -> &[String] {
+        self.grad.as_ref().map_or(&[], |grad| &grad.wrt)
+    }
+
+    /// The inputs that the op updates in place.
+    pub fn updated(&self) -> Vec<&str> {
+        let names = self.call().op.map_or(&[][..], |op| (op.updates)(self.call()));
+        names.iter().copied().filter(|name| self.inputs.contains_key(*name)).collect()
+    }
+
+    /// The gradient that is sent back through `output`, or why the spec's does not fit it.
+    pub fn upstream(&self, output: &Output) -> Result<Option<Input>, String> {
+        let Some(grad) = self.grad.as_ref().filter(|_| output.dtype.is_float()) else {
+            return Ok(None);
+        };
+        let (dtype, shape) = (output.dtype, output.shape.clone());
+        let layout = grad.layout.fit(&shape)?.clone();
+        let recipe = match &grad.upstream {
+            Upstream::Random => Recipe::Normal(0.0, 1.0),
+            Upstream::Ones => Recipe::Constant(1.0),
+            Upstream::Mean => Recipe::Constant(1.0 / numel(&shape).max(1) as f64),
+            Upstream::Recipe(recipe) => recipe.clone(),
+            Upstream::Values(values) if values.len() == numel(&shape) => {
+                Recipe::of_values(dtype, values)
+            }
+            Upstream::Values(values) => {
+                return Err(format!("{} values cannot fill the shape {shape:?}", values.len()));
+            }
+        };
+        let (stream, broadcast) =
+            (Stream::new(self.seed, "<upstream>"), layout.broadcast_axes(&shape));
+        let source = Source { dtype, shape, recipe, stream, broadcast };
+        source.check()?;
+        Ok(Some(Input { source, layout }))
+    }
+
+    /// The names of the tensors that are judged, if they are known before the reference has run.
+    pub fn tensor_names(&self) -> Option<Vec<String>> {
+        let outputs = self.outputs.as_ref()?.iter().map(|output| output.name.clone());
+        let after = self.updated().into_iter().map(|name| format!("after.{name}"));
+        let grads = self.wrt().iter().map(|name| format!("grad.{name}"));
+        Some(outputs.chain(after).chain(grads).collect())
+    }
+}

@@ -1,0 +1,137 @@
+//! Holds a reference's gradients against finite differences of its own forward pass.
+//!
+//! One small step along a random direction acquits nearly every reference. Where it does not, the
+//! cause may be a kink or rounding, so the test moves to a nearby point, which is off any kink,
+//! and convicts only on central differences that have converged.
+
+use super::reference::Reference;
+use crate::backend::{Fault, FaultKind};
+use crate::bound::{Results, Tensors};
+use crate::ops::Call;
+use crate::tensor::Tensor;
+use crate::tensor::dtype::pow2;
+use crate::tensor::generate::Stream;
+use crate::words::short;
+
+/// Steps and the jitter are relative to each element, so zeros stay where they are.
+const QUICK_STEP: f64 = pow2(-24);
+const JITTER: f64 = pow2(-15);
+/// Pairs of steps, with the roundoff that each is meant for: the second is for a reference that
+/// casts to float32 inside.
+const STEPS: [([f64; 2], f64); 2] = [([pow2(-25), pow2(-27)], pow2(-53)), ([pow2(-8), pow2(-10)], pow2(-24))];
+/// The share of the derivative's usual size by which the two may differ.
+const AGREEMENT: f64 = 0.003;
+
+/// How the gradient disagrees, if it does.
+pub fn run(reference: &mut Reference, call: &Call, inputs: &Tensors, upstream: &Tensor, results: &Results) -> Result<Option<String>, Fault> {
+    for (name, grad) in &results.grads {
+        let mut test = Test { reference, call, inputs: inputs.clone(), name, upstream };
+        match test.run(&results.outputs[0], grad) {
+            Ok(None) => {}
+            // A step may leave the op's domain, which says nothing about the gradient.
+            Err(Fault { kind: FaultKind::Error | FaultKind::Unsupported, .. }) => {}
+            verdict => return verdict,
+        }
+    }
+    Ok(None)
+}
+
+struct Test<'a, 'r> {
+    reference: &'a mut Reference<'r>,
+    call: &'a Call,
+    inputs: Tensors,
+    name: &'a str,
+    upstream: &'a Tensor,
+}
+
+/// A sum, and the size that it would usually have if its terms had random signs.
+#[derive(Clone, Copy)]
+struct Total {
+    sum: f64,
+    size: f64,
+}
+
+fn total(terms: impl Iterator<Item = f64>) -> Total {
+    let (sum, squares) = terms.fold((0.0, 0.0), |(sum, squares), x| (sum + x, squares + x * x));
+    Total { sum, size: squares.sqrt() }
+}
+
+impl Test<'_, '_> {
+    fn run(&mut self, output: &Tensor, grad: &Tensor) -> Result<Option<String>, Fault> {
+        let x = self.inputs[self.name].clone();
+        let claimed = self.claimed(&x, grad);
+        let moved = self.forward(&x, QUICK_STEP)?;
+        let measured = total(self.slopes(&moved, output, QUICK_STEP).into_iter());
+        if !differ(claimed, measured, self.noise(output) * pow2(-53) / QUICK_STEP) {
+            return Ok(None);
+        }
+
+        let jitter = Stream::new(1, self.name);
+        let x = x.map(|i, x| x * (1.0 - JITTER * jitter.fraction(i)));
+        self.inputs[self.name] = x.clone();
+        let results = self.reference.run(self.call, &self.inputs, Some(self.upstream))?;
+        let (claimed, noise) = (self.claimed(&x, &results.grads[self.name]), self.noise(&results.outputs[0]));
+        let mut conviction = None;
+        for (steps, roundoff) in STEPS {
+            let mut central = |step: f64| {
+                let (ahead, behind) = (self.forward(&x, step)?, self.forward(&x, -step)?);
+                Ok::<_, Fault>(self.slopes(&ahead, &behind, 2.0 * step))
+            };
+            let (coarse, fine) = (central(steps[0])?, central(steps[1])?);
+            let drift = total(coarse.iter().zip(&fine).map(|(a, b)| a - b));
+            let measured = total(fine.into_iter());
+            let noise = noise * roundoff / steps[1];
+            if !differ(claimed, measured, noise) && roundoff < pow2(-24) {
+                return Ok(None);
+            }
+            let converged = drift.size <= 0.05 * measured.size;
+            match differ(claimed, measured, noise + 10.0 * (drift.size + drift.sum.abs())) {
+                true if converged => drop(conviction.get_or_insert((measured, claimed))),
+                // Fine steps that moved nothing may have been swallowed by a cast.
+                false if conviction.is_some_and(|(fine, _): (Total, _)| fine.size == 0.0) => conviction = None,
+                _ => {}
+            }
+        }
+        Ok(conviction.map(|(measured, claimed)| {
+            let (measured, claimed) = (short(measured.sum, 4), short(claimed.sum, 4));
+            format!(
+                "the reference disagrees with itself on grad.{}: along one direction its forward \
+                 pass has the slope {measured}, and its backward pass gives {claimed}",
+                self.name
+            )
+        }))
+    }
+
+    fn direction(&self) -> impl Fn(usize, f64) -> f64 + Sync + use<> {
+        let stream = Stream::new(0, self.name);
+        move |i, x| if x.is_finite() { x * stream.signed(i) } else { 0.0 }
+    }
+
+    /// The slope along the direction, according to the gradient.
+    fn claimed(&self, x: &Tensor, grad: &Tensor) -> Total {
+        let (x, grad, direction) = (x.values(), grad.values(), self.direction());
+        total(x.iter().zip(&*grad).enumerate().map(|(i, (&x, g))| g * direction(i, x)))
+    }
+
+    fn forward(&mut self, x: &Tensor, step: f64) -> Result<Tensor, Fault> {
+        let direction = self.direction();
+        self.inputs[self.name] = x.map(|i, x| x + step * direction(i, x));
+        Ok(self.reference.run(self.call, &self.inputs, None)?.outputs.swap_remove(0))
+    }
+
+    /// Each output element's part in the slope.
+    fn slopes(&self, ahead: &Tensor, behind: &Tensor, step: f64) -> Vec<f64> {
+        let (ahead, behind, upstream) = (ahead.values(), behind.values(), self.upstream.values());
+        ahead.iter().zip(&*behind).zip(&*upstream).map(|((a, b), g)| g * (a - b) / step).collect()
+    }
+
+    /// What rounding the output does to the weighted sum, per unit of roundoff.
+    fn noise(&self, output: &Tensor) -> f64 {
+        16.0 * total(output.values().iter().zip(&*self.upstream.values()).map(|(y, g)| y * g)).size
+    }
+}
+
+/// False where anything is not finite, since nothing can be concluded then.
+fn differ(a: Total, b: Total, noise: f64) -> bool {
+    (a.sum - b.sum).abs() > AGREEMENT * (a.size + b.size) + noise + 1e-150
+}

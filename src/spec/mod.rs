@@ -1,0 +1,177 @@
+//! Spec files: from text to validated cases. `docs/specs.md` describes the format.
+
+mod arithmetic;
+pub mod files;
+mod matrix;
+mod merge;
+pub mod node;
+mod parse;
+mod problem;
+pub mod read;
+pub mod tensor;
+pub mod tolerance;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use miette::Severity;
+use node::{Node, Value};
+pub use problem::Problem;
+use problem::Span;
+
+use crate::case::Case;
+
+/// The mistakes that are shown for one file. More are usually the same one again.
+const MOST_SHOWN: usize = 5;
+
+/// A YAML or JSON file, read.
+pub struct Document {
+    pub path: PathBuf,
+    text: String,
+    pub root: Node,
+}
+
+impl Document {
+    /// An error is ready to print.
+    pub fn open(path: &Path) -> Result<Self, String> {
+        let unreadable = |why: String| format!("error: cannot read {}: {why}\n", path.display());
+        let bytes = fs::read(path).map_err(|error| unreadable(error.to_string()))?;
+        let text = String::from_utf8(bytes)
+            .map_err(|_| unreadable("it is not UTF-8 text; save it as UTF-8".into()))?;
+        let text = text.trim_start_matches('\u{feff}').to_owned();
+        match parse::parse(&text) {
+            Ok(root) => Ok(Self { path: path.into(), text, root }),
+            Err(problem) => Err(problem.render(path, &text, Severity::Error)),
+        }
+    }
+
+    pub fn error(&self, problem: &Problem) -> String {
+        problem.render(&self.path, &self.text, Severity::Error)
+    }
+}
+
+#[derive(Default)]
+pub struct Loaded {
+    pub cases: Vec<Case>,
+    /// Ready to print.
+    pub errors: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// Reads and validates every file, and goes on past mistakes so as to report them together.
+pub fn load(files: &[PathBuf]) -> Loaded {
+    let (mut loaded, mut owners) = (Loaded::default(), HashMap::new());
+    for path in files {
+        let document = match Document::open(path) {
+            Ok(document) => document,
+            Err(error) => {
+                loaded.errors.push(error);
+                continue;
+            }
+        };
+        let mut file = File { document: &document, cases: Vec::new(), problems: Vec::new() };
+        match file.expand(&mut owners) {
+            Ok(warnings) => loaded.warnings.extend(warnings),
+            Err(problem) => file.complain(problem),
+        }
+        loaded.errors.extend(file.problems.iter().take(MOST_SHOWN).map(|p| document.error(p)));
+        loaded.cases.append(&mut file.cases);
+    }
+    loaded
+}
+
+struct File<'a> {
+    document: &'a Document,
+    cases: Vec<Case>,
+    problems: Vec<Problem>,
+}
+
+impl File<'_> {
+    fn complain(&mut self, problem: Problem) {
+        if !self.problems.iter().any(|known| known.span == problem.span) {
+            self.problems.push(problem);
+        }
+    }
+
+    /// Makes the file's cases, and returns its warnings. `owners` holds each id's file.
+    fn expand(&mut self, owners: &mut HashMap<String, PathBuf>) -> node::Result<Vec<String>> {
+        let Document { path, text, root } = self.document;
+        if root.map().is_err() {
+            return Err(root.not("a spec: a map with the keys `op` and `inputs`"));
+        }
+        root.keys(&[read::KEYS, &["cases"]].concat())?;
+        let whole = [root.with(Value::Map(node::Map::new()))];
+        let entries = root.get("cases").map_or(Ok(&whole[..]), Node::list)?;
+        if let Some(cases) = root.get("cases").filter(|_| entries.is_empty()) {
+            return Err(cases.problem("there are no cases", "add one, or remove `cases`"));
+        }
+        let (top, used) = (only(root, |key| key != "cases" && !is_matrix(key)), RefCell::default());
+        for (index, entry) in entries.iter().enumerate() {
+            entry.keys(read::KEYS)?;
+            let matrix = merge::merge(&only(root, is_matrix), &only(entry, is_matrix));
+            for values in matrix::combinations(&matrix, &used)? {
+                let (top, own) = (values.substitute(&top), values.substitute(entry));
+                let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+                let mut id = top.read("name", Node::text)?.unwrap_or(stem.into());
+                let numbered = (entries.len() > 1).then(|| (index + 1).to_string());
+                if let Some(name) = own.read("name", Node::text)?.or(numbered) {
+                    id = format!("{id}/{name}");
+                }
+                id += &values.suffix();
+                let place = own.get("name").or(top.get("name")).map_or(entry.span, |name| name.span);
+                let case = claim(owners, &id, path, place)
+                    .and_then(|()| read::case(&merge::merge(&top, &own), &id, path));
+                match case {
+                    Ok(case) => self.cases.push(case),
+                    Err(problem) => {
+                        let several = entries.len() > 1 || matrix.get("matrix").is_some();
+                        self.complain(Problem { case: several.then_some(id), ..problem });
+                    }
+                }
+            }
+        }
+        if !self.problems.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut warnings = Vec::new();
+        for level in entries.iter().chain([root]) {
+            read::check_tensor_names(level, &self.cases)?;
+            for (name, entry) in level.get("matrix").map(Node::entries).transpose()?.into_iter().flatten() {
+                if name != "exclude" && !used.borrow().contains(name) {
+                    let message = format!("nothing uses `${name}`, so its cases are all alike");
+                    let problem = Problem::new(entry.key, message, format!("write `${name}` where its value belongs"));
+                    warnings.push(problem.render(path, text, Severity::Warning));
+                }
+            }
+        }
+        Ok(warnings)
+    }
+}
+
+fn is_matrix(key: &str) -> bool {
+    key == "matrix" || key == "exclude"
+}
+
+fn only(node: &Node, keep: fn(&str) -> bool) -> Node {
+    let entries = node.map().into_iter().flatten().filter(|(key, _)| keep(key));
+    node.with(Value::Map(entries.map(|(key, entry)| (key.clone(), entry.clone())).collect()))
+}
+
+fn claim(owners: &mut HashMap<String, PathBuf>, id: &str, path: &Path, at: Span) -> node::Result<()> {
+    if id.chars().any(char::is_control) {
+        return Err(Problem::new(at, "a case's id cannot hold control characters", "rename it"));
+    }
+    match owners.insert(id.into(), path.into()) {
+        None => Ok(()),
+        Some(other) if other == path => {
+            let fix = "give each case its own `name`, and each matrix value once";
+            Err(Problem::new(at, format!("two cases have the id `{id}`"), fix))
+        }
+        Some(other) => {
+            let message = format!("{} has a case `{id}` too", other.display());
+            Err(Problem::new(at, message, "give one of the files a top-level `name`"))
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Reads one case from a tree in which merging and substitution are done.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+
+use super::node::{Node, Result, Value, special};
+use super::problem::Problem;
+use super::{tensor, tolerance};
+use crate::backend::Address;
+use crate::case::{Case, Draft, GradDraft, InputDraft, Reference, StepDraft, Terms};
+use crate::ops::{Attr, Invalid};
+use crate::tensor::DType;
+use crate::words;
+
+/// The keys of a case. The top level also has `cases`.
+pub const KEYS: &[&str] = &[
+    "name", "op", "then", "fused", "dtype", "seed", "inputs", "attrs", "matrix", "exclude", "grad",
+    "tolerance", "tags", "reference", "args", "accumulate", "compute", "flush_to_zero", "kinks",
+    "nan", "probe",
+];
+
+pub fn case(spec: &Node, id: &str, path: &Path) -> Result<Case> {
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let required = |key: &str, example: &str| {
+        let missing = || spec.problem(format!("`{key}` is missing"), format!("add `{key}: {example}`"));
+        spec.get(key).ok_or_else(missing)
+    };
+    let op = StepDraft { name: required("op", "relu")?.text()?, attrs: attrs(spec)? };
+    let dtype = spec.read("dtype", tensor::dtype)?.unwrap_or(DType::F32);
+    let draft = Draft {
+        id: id.into(),
+        origin: Some(path.into()),
+        tags: spec.read("tags", Node::texts)?.unwrap_or_default(),
+        dtype,
+        seed: spec.read("seed", Node::natural)?.unwrap_or(0),
+        inputs: inputs(required("inputs", "{input: {shape: [2, 3]}}")?, &op.name, dtype, folder)?,
+        op,
+        then: spec.read("then", |then| then.items().iter().map(step).collect())?.unwrap_or_default(),
+        order: spec.read("args", Node::texts)?,
+        grad: spec.read("grad", |node| grad(node, folder))?.unwrap_or(Some(GradDraft::default())),
+        reference: spec.read("reference", |node| reference(node, folder))?,
+        terms: terms(spec)?,
+    };
+    draft.finish().map_err(|invalid| locate(spec, invalid))
+}
+
+pub fn terms(spec: &Node) -> Result<Terms> {
+    let choice = |key, words: [&str; 2]| {
+        let chosen = spec.read(key, |node| node.word(&[(words[0], false), (words[1], true)]));
+        chosen.map(|chosen| chosen.unwrap_or(false))
+    };
+    Ok(Terms {
+        tolerances: spec.read("tolerance", tolerance::tolerances)?.unwrap_or_default(),
+        precision: tolerance::precision(spec)?,
+        strict_kinks: choice("kinks", ["any", "pytorch"])?,
+        drops_nan: choice("nan", ["propagate", "drop"])?,
+        fused: spec.read("fused", Node::flag)?.unwrap_or(false),
+    })
+}
+
+/// Points at what the complaint is about, or else at the op.
+fn locate(spec: &Node, Invalid { at, problem, fix }: Invalid) -> Problem {
+    let follow = |from: Option<&Node>| {
+        let mut found = None;
+        let mut node = from?;
+        for part in at.split('.') {
+            let item = || Some(node.items().get(part.parse::<usize>().ok()?)?).map(|n| (n.span.start, n));
+            let keyed = node.entry(part).map(|entry| (entry.key.start, &entry.node));
+            let Some((start, inner)) = keyed.or_else(item) else { break };
+            let end = inner.span.end.max(start);
+            (found, node) = (Some(super::problem::Span { start, end }), inner);
+        }
+        found
+    };
+    let places = [spec.get("inputs"), spec.get("attrs"), Some(spec)];
+    let span = places.into_iter().find_map(follow).or(spec.get("op").map(|op| op.span));
+    Problem::new(span.unwrap_or(spec.span), problem, fix)
+}
+
+fn inputs(node: &Node, op: &str, dtype: DType, folder: &Path) -> Result<IndexMap<String, InputDraft>> {
+    let mut inputs = IndexMap::new();
+    for (name, entry) in node.entries()? {
+        if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || c == '_') {
+            let fix = "use letters, digits and `_`, as for a Python parameter";
+            return Err(Problem::new(entry.key, format!("`{name}` cannot name an input"), fix));
+        }
+        let read = |node| tensor::input(node, InputDraft::usual_dtype(op, name, dtype), folder);
+        match &entry.node.value {
+            Value::List(items) if items.iter().any(|item| item.number().is_err()) => {
+                let given = items.iter().filter_map(|item| read(item).transpose());
+                for (index, input) in given.enumerate() {
+                    inputs.insert(format!("{name}.{index}"), input?);
+                }
+            }
+            _ => inputs.extend(read(&entry.node)?.map(|input| (name.clone(), input))),
+        }
+    }
+    match inputs.is_empty() {
+        true => Err(node.problem("there are no inputs", "add one, as in `input: {shape: [2, 3]}`")),
+        false => Ok(inputs),
+    }
+}
+
+pub fn attrs(owner: &Node) -> Result<IndexMap<String, Attr>> {
+    let entries = owner.get("attrs").map(Node::entries).transpose()?.into_iter().flatten();
+    entries.map(|(name, entry)| Ok((name.clone(), attr(&entry.node)?))).collect()
+}
+
+pub fn attr(node: &Node) -> Result<Attr> {
+    Ok(match &node.value {
+        Value::Null => Attr::None,
+        Value::Bool(flag) => Attr::Bool(*flag),
+        Value::Int(n) => Attr::Int(i64::try_from(*n).map_err(|_| node.not("a 64-bit integer"))?),
+        Value::Float(x, _) => Attr::Float(*x),
+        Value::Str(text) => special(text).map_or_else(|| Attr::Str(text.clone()), Attr::Float),
+        Value::List(items) => Attr::List(items.iter().map(attr).collect::<Result<_>>()?),
+        _ => match node.get("dtype").filter(|_| node.keys(&["dtype"]).is_ok()) {
+            Some(dtype) => Attr::DType(tensor::dtype(dtype)?),
+            None => return Err(node.not("a number, a word, a list or `{dtype: …}`")),
+        },
+    })
+}
+
+fn step(node: &Node) -> Result<StepDraft> {
+    if node.map().is_err() {
+        return Ok(StepDraft { name: node.text()?, attrs: IndexMap::new() });
+    }
+    node.keys(&["op", "attrs"])?;
+    let name = node.get("op").ok_or_else(|| node.not("`{op: …, attrs: …}`"))?.text()?;
+    Ok(StepDraft { name, attrs: attrs(node)? })
+}
+
+pub fn grad(node: &Node, folder: &Path) -> Result<Option<GradDraft>> {
+    if let Ok(wanted) = node.flag() {
+        return Ok(wanted.then(GradDraft::default));
+    }
+    node.keys(&["wrt", "upstream", "format", "strides", "mutate", "self_check"])?;
+    Ok(Some(GradDraft {
+        wrt: node.read("wrt", Node::texts)?,
+        upstream: node.read("upstream", |node| tensor::upstream(node, folder))?.unwrap_or_default(),
+        layout: tensor::layout(node)?,
+        may_mutate: node.read("mutate", |node| node.word(&[("allow", true)]))?.unwrap_or(false),
+        trust_reference: node.read("self_check", Node::flag)? == Some(false),
+    }))
+}
+
+fn reference(node: &Node, folder: &Path) -> Result<Reference> {
+    let name = match node.map() {
+        Ok(_) => {
+            node.keys(&["use", "dtype"])?;
+            node.get("use").ok_or_else(|| node.not("`{use: torch@ref.py:function}`"))?
+        }
+        Err(_) => node,
+    };
+    let address = Address::parse(&name.text()?, folder)
+        .map_err(|message| name.problem(message, "write it as `torch@ref.py:function`"))?;
+    let floating = |node: &Node| {
+        Some(tensor::dtype(node)?).filter(|d| d.is_float()).ok_or_else(|| node.not("a floating dtype"))
+    };
+    Ok(Reference { address, dtype: node.read("dtype", floating)?.unwrap_or(DType::F64) })
+}
+
+/// Checks that the tolerances name tensors that at least one of `cases` has.
+pub fn check_tensor_names(spec: &Node, cases: &[Case]) -> Result<()> {
+    let Some(rules) = spec.get("tolerance").filter(|node| !tolerance::is_rule(node)) else {
+        return Ok(());
+    };
+    let mut known = vec![tolerance::ALL.to_owned(), "output".into(), "grad".into(), "after".into()];
+    for case in cases {
+        // A rule may outlive a gradient that one case turns off, but not name a stranger.
+        let params = case.call().args.iter().map(|arg| &arg.name).chain(case.inputs.keys());
+        known.extend(params.map(|name| format!("grad.{name}")));
+        known.extend(case.tensor_names().unwrap_or_else(|| (1..64).map(|i| format!("output{i}")).collect()));
+        known.extend(case.call().op.and_then(|op| op.param("return_indices")).map(|_| "indices".into()));
+    }
+    known.sort();
+    known.dedup();
+    match rules.entries()?.find(|(name, _)| !known.contains(name)) {
+        Some((name, entry)) => {
+            let mut judged: Vec<_> = cases.iter().filter_map(Case::tensor_names).flatten().collect();
+            judged.extend(["output".into(), "grad".into()]);
+            judged.sort();
+            judged.dedup();
+            let fix = words::choices(name, judged.iter().map(String::as_str));
+            Err(Problem::new(entry.key, format!("no case has a tensor `{name}`"), fix))
+        }
+        None => Ok(()),
+    }
+}
