@@ -22,6 +22,8 @@ pub struct Query<'a> {
     pub wrong: &'a [usize],
     /// All of the kernel's outputs.
     pub outputs: &'a [Option<View<'a>>],
+    /// All of the kernel's gradients, by the name of the input.
+    pub grads: &'a [(&'a str, View<'a>)],
     /// Makes an input by its name, or the upstream gradient for `None`.
     pub make: &'a (dyn Fn(Option<&str>) -> Option<Tensor> + Sync),
 }

@@ -56,6 +56,8 @@ pub struct Op {
     pub resolve: fn(&mut Call),
     /// The inputs that the op updates in place. Each is judged as `after.<input>`.
     pub updates: fn(&Call) -> &'static [&'static str],
+    /// False where PyTorch defines no gradient, though inputs and output are floating.
+    pub differentiable: fn(&Call) -> bool,
     /// What a NaN in the input counts as, in frameworks whose version of this op drops it.
     pub nan_as: Option<f64>,
     /// Builds one case for `opcheck probe`.
@@ -78,6 +80,7 @@ impl Op {
             domain: |_, _, _| Ok(()),
             resolve: |_| {},
             updates: |_| &[],
+            differentiable: |_| true,
             nan_as: None,
             probe: flat,
         }

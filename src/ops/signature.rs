@@ -6,6 +6,7 @@
 use std::fmt;
 
 use super::Attr;
+use crate::tensor::DType;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -17,6 +18,8 @@ pub enum Kind {
     Ints(Option<usize>),
     Float,
     Bool,
+    /// The name of an element type.
+    DType,
     /// One literal word.
     Word(&'static str),
 }
@@ -58,6 +61,7 @@ impl Param {
         self.kinds.iter().find_map(|kind| {
             let fits = match (kind, value) {
                 (Kind::Float, Attr::Int(n)) => return Some(Attr::Float(*n as f64)),
+                (Kind::DType, Attr::Str(name)) => return DType::parse(name).map(Attr::DType),
                 (Kind::Ints(count), Attr::List(items)) => {
                     all(items, |item| matches!(item, Attr::Int(_)))
                         && count.is_none_or(|count| items.len() == count || items.len() == 1)
@@ -69,6 +73,7 @@ impl Param {
                 (Kind::Tensor(_), Attr::Tensor(_))
                 | (Kind::Int | Kind::Ints(_), Attr::Int(_))
                 | (Kind::Float, Attr::Float(_))
+                | (Kind::DType, Attr::DType(_))
                 | (Kind::Bool, Attr::Bool(_)) => true,
                 _ => false,
             };
@@ -87,6 +92,7 @@ impl fmt::Display for Kind {
             Self::Ints(None) => write!(f, "an integer or a list of integers"),
             Self::Float => write!(f, "a number"),
             Self::Bool => write!(f, "true or false"),
+            Self::DType => write!(f, "a dtype"),
             Self::Word(word) => write!(f, "`{word}`"),
         }
     }
@@ -124,6 +130,7 @@ fn kind(text: &'static str) -> Kind {
         ("int", _) => Kind::Int,
         ("float", _) => Kind::Float,
         ("bool", _) => Kind::Bool,
+        ("dtype", _) => Kind::DType,
         (name, _) => elements(name).map_or(Kind::Word(text), Kind::Tensor),
     }
 }
