@@ -56,6 +56,8 @@ pub struct Op {
     pub resolve: fn(&mut Call),
     /// The inputs that the op updates in place. Each is judged as `after.<input>`.
     pub updates: fn(&Call) -> &'static [&'static str],
+    /// False where PyTorch defines no gradient, though inputs and output are floating.
+    pub differentiable: fn(&Call) -> bool,
     /// What a NaN in the input counts as, in frameworks whose version of this op drops it.
     pub nan_as: Option<f64>,
     /// False where PyTorch's gradient is by design not the derivative of its forward pass.
@@ -80,6 +82,7 @@ impl Op {
             domain: |_, _, _| Ok(()),
             resolve: |_| {},
             updates: |_| &[],
+            differentiable: |_| true,
             nan_as: None,
             true_gradient: |_| true,
             probe: flat,
