@@ -1,7 +1,8 @@
 //! The notation in which an op declares its parameters.
 //!
 //! `input: Tensor, padding: int[2] | same | valid = 0, *, dim: int` reads as Python does: a
-//! parameter with a default is optional, and those after `*` are passed by keyword.
+//! parameter with a default is optional, and those after `*` are passed by keyword. Those before
+//! `/` are always passed by position, even when they are left at their default.
 
 use std::fmt;
 
@@ -16,7 +17,11 @@ pub enum Kind {
     Int,
     /// `int[2]` or `int[]`. One integer may stand for the list.
     Ints(Option<usize>),
+    /// `size[2]`: exactly so many, each an integer or null.
+    Sizes(usize),
     Float,
+    /// `float[]`. One number may stand for the list.
+    Floats,
     Bool,
     /// The name of an element type.
     DType,
@@ -60,7 +65,15 @@ impl Param {
         let all = |items: &[Attr], test: fn(&Attr) -> bool| items.iter().all(test);
         self.kinds.iter().find_map(|kind| {
             let fits = match (kind, value) {
-                (Kind::Float, Attr::Int(n)) => return Some(Attr::Float(*n as f64)),
+                (Kind::Float | Kind::Floats, Attr::Int(n)) => return Some(Attr::Float(*n as f64)),
+                (Kind::Floats, Attr::List(items)) => {
+                    let float = |item| self.admit(item).filter(|x| matches!(x, Attr::Float(_)));
+                    return items.iter().map(float).collect::<Option<_>>().map(Attr::List);
+                }
+                (Kind::Sizes(count), Attr::List(items)) => {
+                    all(items, |item| matches!(item, Attr::Int(_) | Attr::None))
+                        && items.len() == *count
+                }
                 (Kind::DType, Attr::Str(name)) => return DType::parse(name).map(Attr::DType),
                 (Kind::Ints(count), Attr::List(items)) => {
                     all(items, |item| matches!(item, Attr::Int(_)))
@@ -72,7 +85,7 @@ impl Param {
                 (Kind::Word(word), Attr::Str(text)) => word == text,
                 (Kind::Tensor(_), Attr::Tensor(_))
                 | (Kind::Int | Kind::Ints(_), Attr::Int(_))
-                | (Kind::Float, Attr::Float(_))
+                | (Kind::Float | Kind::Floats, Attr::Float(_))
                 | (Kind::DType, Attr::DType(_))
                 | (Kind::Bool, Attr::Bool(_)) => true,
                 _ => false,
@@ -90,7 +103,9 @@ impl fmt::Display for Kind {
             Self::Int => write!(f, "an integer"),
             Self::Ints(Some(count)) => write!(f, "an integer or a list of {count}"),
             Self::Ints(None) => write!(f, "an integer or a list of integers"),
+            Self::Sizes(count) => write!(f, "a list of {count} in which null keeps a size"),
             Self::Float => write!(f, "a number"),
+            Self::Floats => write!(f, "a number or a list of numbers"),
             Self::Bool => write!(f, "true or false"),
             Self::DType => write!(f, "a dtype"),
             Self::Word(word) => write!(f, "`{word}`"),
@@ -100,8 +115,12 @@ impl fmt::Display for Kind {
 
 pub fn parse(signature: &'static str) -> Vec<Param> {
     let mut positional = true;
-    let mut params = Vec::new();
+    let mut params = Vec::<Param>::new();
     for part in signature.split(',').map(str::trim) {
+        if part == "/" {
+            params.iter_mut().for_each(|param| param.positional = true);
+            continue;
+        }
         let Some((name, rest)) = part.split_once(": ") else {
             assert_eq!(part, "*", "in the signature `{signature}`");
             positional = false;
@@ -126,6 +145,8 @@ fn kind(text: &'static str) -> Kind {
     };
     match (text, text.strip_suffix(']').and_then(|text| text.split_once('['))) {
         (_, Some(("int", count))) => Kind::Ints(count.parse().ok()),
+        (_, Some(("size", count))) => count.parse().map_or(Kind::Word(text), Kind::Sizes),
+        ("float[]", _) => Kind::Floats,
         (_, Some((name, _))) => elements(name).map_or(Kind::Word(text), Kind::Tensors),
         ("int", _) => Kind::Int,
         ("float", _) => Kind::Float,
