@@ -60,3 +60,9 @@ pub fn install() {
         process::exit(STATUS);
     });
 }
+
+/// Holds Ctrl-C off until a short piece of work is done.
+pub fn deferred<T>(work: impl FnOnce() -> T) -> T {
+    let _held = litter();
+    work()
+}

@@ -1,7 +1,24 @@
-pub mod backend;
-pub mod bound;
-pub mod digest;
-pub mod judge;
-pub mod ops;
-pub mod protocol;
-pub mod tensor;
+//! opcheck verifies tensor operators and their gradients against a cached float64 reference.
+//!
+//! It is a command-line tool, and this library is its body. The README is the place to start.
+
+mod backend;
+mod bound;
+mod case;
+mod cli;
+mod digest;
+mod golden;
+mod interrupt;
+mod judge;
+mod memory;
+mod ops;
+mod probe;
+mod protocol;
+mod report;
+mod repro;
+mod run;
+mod spec;
+mod tensor;
+mod words;
+
+pub use cli::main;

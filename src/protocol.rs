@@ -76,6 +76,9 @@ pub struct Call {
     #[serde(default)]
     pub poison: bool,
     pub timing: Option<Timing>,
+    /// Compute nothing, and reply with the `source` of the call if the worker can spell it.
+    #[serde(default)]
+    pub spell: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -146,6 +149,9 @@ pub struct Done {
     /// Every file of the user's own that the worker has imported so far.
     #[serde(default)]
     pub modules: Vec<Module>,
+    /// A Python expression for the call, in which the tensor `name` is `t["name"]`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from . import errors, results
+from . import errors, results, spelling
 from .arguments import Arguments
 from .channel import Message
 from .framework import Framework, Kernel
@@ -40,7 +40,7 @@ class Executor:
     def answer(self, call: Message) -> Message:
         """Reply to a call. No tensor outlives this, unless the kernel kept it."""
         try:
-            reply = self._judged_run(call)
+            reply = self._spell(call) if call.get("spell") else self._judged_run(call)
             if call.get("timing"):
                 reply.update(self._time(call, call["timing"]["warmup"], call["timing"]["runs"]))
         except SystemExit:
@@ -60,6 +60,12 @@ class Executor:
         if builtin_refusal or isinstance(error, NotImplementedError):
             return errors.unsupported(error)
         return errors.failure(error)
+
+    def _spell(self, call: Message) -> Message:
+        arguments = Arguments(self._framework, self._inputs, timed=False)
+        steps = [self._bind_builtin(step, arguments) for step in (call["op"], *call["then"])]
+        source = spelling.spell(self._framework.is_tensor, steps)
+        return {"outputs": [], "forward_ms": 0.0, "source": source}
 
     def _judged_run(self, call: Message) -> Message:
         run = self._run(call, self._inputs, timed=False)
@@ -161,7 +167,7 @@ class Executor:
 
     def _bind_builtin(
         self, step: Message, arguments: Arguments, wrt: Collection[str] = (), prefix: str = ""
-    ) -> Kernel:
+    ) -> partial[Any]:
         if step["name"] not in self._framework.ops:
             raise NotImplementedError(f"this backend has no {step['name']}")
         keywords = {

@@ -33,6 +33,8 @@ pub struct Job<'a> {
     /// Poison memory beforehand, and note checksums so that changes to the inputs show.
     pub judged: bool,
     pub timing: Option<Timing>,
+    /// Ask how the framework spells the call, rather than for its results.
+    pub spell: bool,
 }
 
 /// Where a tensor lies in the inputs file.
@@ -121,6 +123,7 @@ impl Job<'_> {
             upstream: upstream.into_iter().collect(),
             poison: self.judged,
             timing: self.timing,
+            spell: self.spell,
         }
     }
 }

@@ -92,6 +92,8 @@ pub struct Formula<'a> {
     floor: f64,
     /// The root mean square that errors may have, as a share of the model's part.
     pub typical: f64,
+    /// The share of the model's part by which errors may all lean one way.
+    pub systematic: f64,
 }
 
 /// The working error per unit of an inferred plane, for a reduction of this length.
@@ -129,6 +131,7 @@ impl<'a> Formula<'a> {
         if precision.flush_to_zero {
             underflow += storage.min_normal + rounds * count * working.min_normal;
         }
+        let independent = traits.independent && precision.unit() == 0.0 && bound.stored.is_none();
         Self {
             bound,
             rounding: rounds * 2.0 * storage.unit,
@@ -137,11 +140,8 @@ impl<'a> Formula<'a> {
             stored: SAFETY * storage.unit,
             relative,
             floor: SAFETY * working.unit.max(compute.unwrap_or(0.0)) * traits.floor,
-            typical: if traits.independent && precision.unit() == 0.0 && bound.stored.is_none() {
-                0.2
-            } else {
-                0.5
-            },
+            typical: if independent { 0.2 } else { 0.5 },
+            systematic: if independent { 0.1 } else { 0.5 },
         }
     }
 

@@ -72,9 +72,34 @@ impl InputDraft {
     }
 }
 
+/// What follows from a draft's shapes and attributes, whatever its data.
+pub struct Outline {
+    pub steps: Vec<Call>,
+    pub outputs: Option<Vec<Output>>,
+    /// The inputs that get a gradient.
+    pub wrt: Vec<String>,
+}
+
 impl Draft {
-    /// A complaint's `at` is a parameter, or a path such as `then.0`, `grad.wrt` or `args`.
-    pub fn finish(&self) -> Result<Case, Invalid> {
+    /// With no inputs yet, and every default.
+    pub fn new(op: StepDraft, dtype: DType) -> Self {
+        Self {
+            id: op.name.clone(),
+            origin: None,
+            tags: Vec::new(),
+            dtype,
+            seed: 0,
+            op,
+            then: Vec::new(),
+            order: None,
+            inputs: IndexMap::new(),
+            grad: Some(GradDraft::default()),
+            reference: None,
+            terms: Terms::default(),
+        }
+    }
+
+    pub fn outline(&self) -> Result<Outline, Invalid> {
         let call = self.call()?;
         let mut outputs = call.op.map(|op| (op.shape)(&call)).transpose()?;
         let mut steps = vec![call];
@@ -89,6 +114,16 @@ impl Draft {
             let problem = format!("the output would have the shape {:?}", big.shape);
             return Err(invalid("op", problem, "no machine holds that: use smaller sizes"));
         }
+        Ok(Outline { wrt: self.wrt(&steps[0], outputs.as_deref())?, steps, outputs })
+    }
+
+    /// A complaint's `at` is a parameter, or a path such as `then.0`, `grad.wrt` or `args`.
+    pub fn finish(&self) -> Result<Case, Invalid> {
+        let Outline { steps, outputs, wrt } = self.outline()?;
+        let grad = self.grad.clone().filter(|_| !wrt.is_empty()).map(|grad| {
+            let GradDraft { upstream, layout, may_mutate, trust_reference, .. } = grad;
+            Grad { wrt, upstream, layout, may_mutate, self_check: !trust_reference }
+        });
         let inputs = self.inputs.iter().map(|(name, input)| {
             Ok((name.clone(), self.input(&steps[0], name, input)?))
         });
@@ -100,7 +135,7 @@ impl Draft {
             seed: self.seed,
             order: self.checked_order(&steps[0])?,
             inputs: inputs.collect::<Result<_, Invalid>>()?,
-            grad: self.checked_grad(&steps[0], outputs.as_deref())?,
+            grad,
             steps,
             outputs,
             reference: self.reference.clone(),
@@ -192,13 +227,14 @@ impl Draft {
         Ok(self.order.clone())
     }
 
-    fn checked_grad(&self, call: &Call, outputs: Option<&[Output]>) -> Result<Option<Grad>, Invalid> {
-        let Some(grad) = self.grad.clone() else { return Ok(None) };
+    fn wrt(&self, call: &Call, outputs: Option<&[Output]>) -> Result<Vec<String>, Invalid> {
+        let Some(grad) = &self.grad else { return Ok(Vec::new()) };
         let differentiable = |meta: &&Meta| {
             let elements = call.op.and_then(|op| op.param(parameter(&meta.name))?.elements());
             meta.dtype.is_float()
                 && meta.dtype.size() > 1
                 && matches!(elements, None | Some(Elements::Floating | Elements::Any))
+                && call.op.is_none_or(|op| (op.differentiable)(call))
                 && outputs.is_none_or(|outputs| outputs[0].dtype.is_float())
         };
         let mut wrt: Vec<_> = call.tensors().filter(differentiable).map(|t| t.name.clone()).collect();
@@ -214,9 +250,7 @@ impl Draft {
             }
             wrt.retain(|input| asked.iter().any(|name| names(name, input)));
         }
-        let GradDraft { upstream, layout, may_mutate, trust_reference, .. } = grad;
-        let self_check = !trust_reference;
-        Ok((!wrt.is_empty()).then_some(Grad { wrt, upstream, layout, may_mutate, self_check }))
+        Ok(wrt)
     }
 }
 
@@ -246,7 +280,8 @@ fn bind(op: &'static Op, given: IndexMap<String, Attr>) -> Result<Call, Invalid>
         return Err(invalid(name, format!("{} has no parameter `{name}`", op.name), fix));
     }
     let arg = |param: &Param| {
-        let (name, given) = (param.name, given.get(param.name));
+        let name = param.name;
+        let given = given.get(name).filter(|value| **value != Attr::None);
         let wanted = || list(param.kinds.iter().map(Kind::to_string), "or");
         let is_tensor = matches!(param.kinds[0], Kind::Tensor(_) | Kind::Tensors(_));
         let place = if is_tensor { "inputs" } else { "attrs" };
@@ -261,7 +296,8 @@ fn bind(op: &'static Op, given: IndexMap<String, Attr>) -> Result<Call, Invalid>
                 return Err(invalid(place, format!("{} needs `{name}`", op.name), fix));
             }
         };
-        Ok(Arg { name: name.into(), value, given: given.is_some(), positional: param.positional })
+        let Param { positional, .. } = *param;
+        Ok(Arg { name: name.into(), value, given: given.is_some() || positional, positional })
     };
     let args = op.params.iter().map(arg).collect::<Result<_, _>>()?;
     let call = Call { name: op.name.into(), op: Some(op), args };

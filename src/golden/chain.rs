@@ -122,12 +122,13 @@ impl Chain<'_> {
             Some(upstream) => selfcheck::run(&mut reference, &step.call, &step.inputs, upstream, &results)?,
             None => None,
         };
-        let floating = whole.tensors().map(|meta| meta.dtype).find(|dtype| dtype.is_float());
+        let declared = expected_shapes(&step.call)?.into_iter().flatten().map(|output| output.dtype);
+        let mut dtypes = declared.chain(whole.op.iter().flat_map(|_| whole.tensors()).map(|meta| meta.dtype));
         let model = whole.op.map_or(sensitivity::model as _, |op| op.model);
         let bounds = model(&mut Scene {
             call: &step.call,
             whole,
-            arith: Arith::of(floating.filter(|_| whole.op.is_some()).unwrap_or(case.dtype)),
+            arith: Arith::of(dtypes.find(|dtype| dtype.is_float()).unwrap_or(case.dtype)),
             inputs: &step.inputs,
             input_errors: step.errors.as_ref(),
             upstream,

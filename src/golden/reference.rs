@@ -72,7 +72,7 @@ impl Reference<'_> {
         let feeds = tensors.iter().map(|(name, t, cast)| (*name, Feed::Tensor(cast.as_ref().unwrap_or(t))));
         let wrt = if upstream.is_some() { &self.wrt[..] } else { &[] };
         let steps = std::slice::from_ref(&call);
-        let job = Job { steps, order: self.order, feeds: feeds.collect(), wrt, judged: false, timing: None };
+        let job = Job { steps, order: self.order, feeds: feeds.collect(), wrt, judged: false, timing: None, spell: false };
         let answer = self.backend.call(&job)?;
 
         let own = |view: View| match view.dtype.is_float() {

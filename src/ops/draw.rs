@@ -33,7 +33,7 @@ pub enum Size {
 }
 
 impl Size {
-    fn levels(self) -> &'static [i64] {
+    pub fn levels(self) -> &'static [i64] {
         match self {
             Self::Few => &[2, 1, 3, 5],
             Self::Batch => &[2, 1, 0, 3, 9],

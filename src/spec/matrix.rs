@@ -1,7 +1,5 @@
 //! The matrix: its combinations, and the substitution of their values for `$name`.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use indexmap::IndexMap;
@@ -9,6 +7,7 @@ use regex::Regex;
 
 use super::arithmetic;
 use super::node::{Entry, Node, Result, Value};
+use super::template::Used;
 use crate::words;
 
 const MOST_COMBINATIONS: usize = 100_000;
@@ -24,51 +23,61 @@ static MENTION: LazyLock<Regex> = LazyLock::new(|| {
 /// One value for each name.
 pub struct Combination<'a> {
     values: IndexMap<&'a str, &'a Node>,
-    /// The names that anything in the file has mentioned.
-    used: &'a RefCell<BTreeSet<String>>,
+    used: &'a Used,
+}
+
+type Values<'a> = IndexMap<&'a str, &'a Node>;
+
+/// Each name of the `matrix` of a spec, with its values.
+pub fn axes(spec: &Node) -> Result<Vec<(&str, &[Node])>> {
+    let entries = spec.get("matrix").map(Node::entries).transpose()?.into_iter().flatten();
+    let named = entries.filter(|(name, _)| *name != "exclude");
+    named
+        .map(|(name, Entry { node, .. })| match node.list()? {
+            [] => Err(node.problem(format!("`{name}` has no values"), "give it at least one")),
+            levels => Ok((name.as_str(), levels)),
+        })
+        .collect()
 }
 
 /// Every combination of the `matrix` of a spec, less those under `exclude`.
-pub fn combinations<'a>(
-    spec: &'a Node,
-    used: &'a RefCell<BTreeSet<String>>,
-) -> Result<Vec<Combination<'a>>> {
-    let mut all = vec![IndexMap::new()];
-    let matrix = spec.get("matrix");
-    let axes = matrix.map(Node::entries).transpose()?.into_iter().flatten();
-    for (name, Entry { node, .. }) in axes.filter(|(name, _)| *name != "exclude") {
-        let levels = node.list()?;
-        if levels.is_empty() {
-            return Err(node.problem(format!("`{name}` has no values"), "give it at least one"));
-        }
+pub fn combinations<'a>(spec: &'a Node, used: &'a Used) -> Result<Vec<Combination<'a>>> {
+    let mut all = vec![Values::new()];
+    for (name, levels) in axes(spec)? {
         if all.len().saturating_mul(levels.len()) > MOST_COMBINATIONS {
             let message = format!("the matrix has over {MOST_COMBINATIONS} combinations");
-            return Err(node.problem(message, "use fewer values, or `opcheck probe`"));
+            return Err(levels[0].problem(message, "use fewer values, or `opcheck probe`"));
         }
-        let extend = |values: &IndexMap<&'a str, &'a Node>, level| {
+        let extend = |values: &Values<'a>, level| {
             let mut values = values.clone();
-            values.insert(name.as_str(), level);
+            values.insert(name, level);
             values
         };
         all = all.iter().flat_map(|values| levels.iter().map(|level| extend(values, level))).collect();
     }
-    let whole = all.clone();
-    for exclude in matrix.and_then(|matrix| matrix.get("exclude")).into_iter().chain(spec.get("exclude")) {
+    admit(spec, all, used)
+}
+
+/// Those of `all` that the spec does not exclude, of which there must be one.
+pub fn admit<'a>(spec: &Node, mut all: Vec<Values<'a>>, used: &'a Used) -> Result<Vec<Combination<'a>>> {
+    let names: Vec<_> = all[0].keys().copied().collect();
+    let within = spec.get("matrix").and_then(|matrix| matrix.get("exclude"));
+    for exclude in within.into_iter().chain(spec.get("exclude")) {
         for rule in exclude.list()? {
-            rule.keys(&whole[0].keys().copied().collect::<Vec<_>>())?;
-            if rule.map()?.is_empty() {
-                return Err(rule.not("a map of matrix values"));
-            }
-            all.retain(|values| {
-                let same = |(name, entry): (&String, &Entry)| covers(&entry.node, values[name.as_str()]);
-                !rule.map().is_ok_and(|rule| rule.iter().all(same))
-            });
+            rule.keys(&names)?;
+            let fields = Some(rule.map()?).filter(|fields| !fields.is_empty());
+            let fields = fields.ok_or_else(|| rule.problem("this names no value", "write it as in `{batch: 8}`"))?;
+            all.retain(|values| !fields.iter().all(|(name, entry)| covers(&entry.node, values[name.as_str()])));
         }
         if all.is_empty() {
             return Err(exclude.problem("this excludes every combination", "exclude less"));
         }
     }
     Ok(all.into_iter().map(|values| Combination { values, used }).collect())
+}
+
+pub fn mentions(text: &str, name: &str) -> bool {
+    MENTION.captures_iter(text).any(|mention| mention.get(1).is_some_and(|own| own.as_str() == name))
 }
 
 /// Whether `value` is what an exclusion names. Of a map, it may name only some fields.

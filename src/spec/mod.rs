@@ -8,6 +8,7 @@ pub mod node;
 mod parse;
 mod problem;
 pub mod read;
+mod template;
 pub mod tensor;
 pub mod tolerance;
 
@@ -17,9 +18,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use miette::Severity;
-use node::{Node, Value};
+use node::Node;
 pub use problem::Problem;
 use problem::Span;
+pub use template::Template;
 
 use crate::case::Case;
 
@@ -27,6 +29,7 @@ use crate::case::Case;
 const MOST_SHOWN: usize = 5;
 
 /// A YAML or JSON file, read.
+#[derive(Clone)]
 pub struct Document {
     pub path: PathBuf,
     text: String,
@@ -98,36 +101,15 @@ impl File<'_> {
     /// Makes the file's cases, and returns its warnings. `owners` holds each id's file.
     fn expand(&mut self, owners: &mut HashMap<String, PathBuf>) -> node::Result<Vec<String>> {
         let Document { path, text, root } = self.document;
-        if root.map().is_err() {
-            return Err(root.not("a spec: a map with the keys `op` and `inputs`"));
-        }
-        root.keys(&[read::KEYS, &["cases"]].concat())?;
-        let whole = [root.with(Value::Map(node::Map::new()))];
-        let entries = root.get("cases").map_or(Ok(&whole[..]), Node::list)?;
-        if let Some(cases) = root.get("cases").filter(|_| entries.is_empty()) {
-            return Err(cases.problem("there are no cases", "add one, or remove `cases`"));
-        }
-        let (top, used) = (only(root, |key| key != "cases" && !is_matrix(key)), RefCell::default());
-        for (index, entry) in entries.iter().enumerate() {
-            entry.keys(read::KEYS)?;
-            let matrix = merge::merge(&only(root, is_matrix), &only(entry, is_matrix));
-            for values in matrix::combinations(&matrix, &used)? {
-                let (top, own) = (values.substitute(&top), values.substitute(entry));
-                let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-                let mut id = top.read("name", Node::text)?.unwrap_or(stem.into());
-                let numbered = (entries.len() > 1).then(|| (index + 1).to_string());
-                if let Some(name) = own.read("name", Node::text)?.or(numbered) {
-                    id = format!("{id}/{name}");
-                }
-                id += &values.suffix();
-                let place = own.get("name").or(top.get("name")).map_or(entry.span, |name| name.span);
-                let case = claim(owners, &id, path, place)
-                    .and_then(|()| read::case(&merge::merge(&top, &own), &id, path));
-                match case {
+        let (templates, used) = (Template::all(root)?, RefCell::default());
+        let several = templates.len() > 1;
+        for (index, template) in templates.iter().enumerate() {
+            for values in template.combinations(&used)? {
+                let (id, place) = template.id(&values, path, several.then_some(index + 1))?;
+                match claim(owners, &id, path, place).and_then(|()| read::case(&template.spec(&values), &id, path)) {
                     Ok(case) => self.cases.push(case),
                     Err(problem) => {
-                        let several = entries.len() > 1 || matrix.get("matrix").is_some();
-                        self.complain(Problem { case: several.then_some(id), ..problem });
+                        self.complain(Problem { case: (several || template.has("matrix")).then_some(id), ..problem });
                     }
                 }
             }
@@ -136,7 +118,7 @@ impl File<'_> {
             return Ok(Vec::new());
         }
         let mut warnings = Vec::new();
-        for level in entries.iter().chain([root]) {
+        for level in templates.iter().map(|template| &template.own).chain([root]) {
             read::check_tensor_names(level, &self.cases)?;
             for (name, entry) in level.get("matrix").map(Node::entries).transpose()?.into_iter().flatten() {
                 if name != "exclude" && !used.borrow().contains(name) {
@@ -148,15 +130,6 @@ impl File<'_> {
         }
         Ok(warnings)
     }
-}
-
-fn is_matrix(key: &str) -> bool {
-    key == "matrix" || key == "exclude"
-}
-
-fn only(node: &Node, keep: fn(&str) -> bool) -> Node {
-    let entries = node.map().into_iter().flatten().filter(|(key, _)| keep(key));
-    node.with(Value::Map(entries.map(|(key, entry)| (key.clone(), entry.clone())).collect()))
 }
 
 fn claim(owners: &mut HashMap<String, PathBuf>, id: &str, path: &Path, at: Span) -> node::Result<()> {

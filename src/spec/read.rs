@@ -13,14 +13,18 @@ use crate::ops::{Attr, Invalid};
 use crate::tensor::DType;
 use crate::words;
 
-/// The keys of a case. The top level also has `cases`.
+/// The keys of a case. The top level also has `cases` and `probe`.
 pub const KEYS: &[&str] = &[
     "name", "op", "then", "fused", "dtype", "seed", "inputs", "attrs", "matrix", "exclude", "grad",
     "tolerance", "tags", "reference", "args", "accumulate", "compute", "flush_to_zero", "kinks",
-    "nan", "probe",
+    "nan",
 ];
 
 pub fn case(spec: &Node, id: &str, path: &Path) -> Result<Case> {
+    Draft { id: id.into(), ..draft(spec, path)? }.finish().map_err(|invalid| locate(spec, invalid))
+}
+
+pub fn draft(spec: &Node, path: &Path) -> Result<Draft> {
     let folder = path.parent().unwrap_or(Path::new(""));
     let required = |key: &str, example: &str| {
         let missing = || spec.problem(format!("`{key}` is missing"), format!("add `{key}: {example}`"));
@@ -28,8 +32,8 @@ pub fn case(spec: &Node, id: &str, path: &Path) -> Result<Case> {
     };
     let op = StepDraft { name: required("op", "relu")?.text()?, attrs: attrs(spec)? };
     let dtype = spec.read("dtype", tensor::dtype)?.unwrap_or(DType::F32);
-    let draft = Draft {
-        id: id.into(),
+    Ok(Draft {
+        id: String::new(),
         origin: Some(path.into()),
         tags: spec.read("tags", Node::texts)?.unwrap_or_default(),
         dtype,
@@ -41,8 +45,7 @@ pub fn case(spec: &Node, id: &str, path: &Path) -> Result<Case> {
         grad: spec.read("grad", |node| grad(node, folder))?.unwrap_or(Some(GradDraft::default())),
         reference: spec.read("reference", |node| reference(node, folder))?,
         terms: terms(spec)?,
-    };
-    draft.finish().map_err(|invalid| locate(spec, invalid))
+    })
 }
 
 pub fn terms(spec: &Node) -> Result<Terms> {

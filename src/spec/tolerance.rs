@@ -6,7 +6,6 @@ use crate::judge::{Rule, Tolerances};
 
 /// The name under which a rule holds for every tensor that has none of its own.
 pub const ALL: &str = Tolerances::ALL;
-pub const DECLARATIONS: &[&str] = &["accumulate", "compute", "flush_to_zero"];
 const RULE_KEYS: &[&str] = &[
     "rule", "rtol", "atol", "ulp", "prec", "prec16", "reduction", "accumulate", "compute",
     "flush_to_zero",

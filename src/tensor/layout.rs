@@ -65,6 +65,11 @@ impl Requested {
         Self { layout: Layout::Strides(strides), format: None }
     }
 
+    /// False for the default, which nobody asked for.
+    pub fn is_given(&self) -> bool {
+        self.format.is_some() || self.layout != Layout::Contiguous
+    }
+
     /// The layout, or why a tensor of this shape cannot have it.
     pub fn fit(&self, shape: &[usize]) -> Result<&Layout, String> {
         let rank = shape.len();

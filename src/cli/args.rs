@@ -1,0 +1,199 @@
+//! The command line, as it is typed.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+use regex::Regex;
+
+use crate::run::Denial;
+use crate::tensor::DType;
+use crate::words;
+
+const STATUSES: &str = "\
+Exit status: 0 if every case passed; 1 if a kernel was wrong, raised, crashed or hung; 2 if
+something could not be checked.";
+
+/// Verifies tensor operators and their gradients against a cached float64 reference.
+#[derive(Parser)]
+#[command(name = "opcheck", version, max_term_width = 100, after_help = STATUSES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Check spec files, or folders of them
+    #[command(after_help = STATUSES)]
+    Run(RunArgs),
+    /// Check ops with no spec, on generated edge cases
+    Probe(ProbeArgs),
+    /// Show the cases that specs expand to, and the size of their goldens
+    List(SpecArgs),
+    /// List the ops of the catalog, or print a starter spec for one
+    Ops {
+        name: Option<String>,
+    },
+    /// Compute goldens again
+    RegenGolden(SpecArgs),
+    /// Look after the golden store
+    #[command(subcommand)]
+    Golden(GoldenCommand),
+}
+
+#[derive(Subcommand)]
+pub enum GoldenCommand {
+    /// Show the entries: all of them, or those that these specs use
+    List(SpecArgs),
+    /// Check every byte of the entries, and say what these specs lack
+    Verify(SpecArgs),
+    /// Remove the entries that these specs do not use
+    Gc {
+        #[command(flatten)]
+        specs: SpecArgs,
+        /// Only say what would be removed
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// Spec files, or folders of them
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// The candidate: FRAMEWORK[:DEVICE][@FILE_OR_MODULE[:FUNCTION]], or a name in opcheck.toml
+    #[arg(short, long)]
+    pub backend: Option<String>,
+    #[command(flatten)]
+    pub select: Select,
+    #[command(flatten)]
+    pub place: Place,
+    #[command(flatten)]
+    pub manner: Manner,
+    /// Time candidate and reference: the median of 5 runs after 2, with the device synchronised
+    #[arg(long, help_heading = "How")]
+    pub time: bool,
+    /// Write a stand-alone Python script for each failing case into this folder
+    #[arg(long, value_name = "DIR", help_heading = "Output")]
+    pub repro: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ProbeArgs {
+    /// Ops of the catalog, `all`, or spec files that pin part of an op's domain
+    #[arg(required = true, value_name = "OP")]
+    pub ops: Vec<String>,
+    /// The candidate: FRAMEWORK[:DEVICE][@FILE_OR_MODULE[:FUNCTION]], or a name in opcheck.toml
+    #[arg(short, long)]
+    pub backend: Option<String>,
+    /// The dtypes to probe in [default: float32,float16,bfloat16]
+    #[arg(long, value_delimiter = ',', value_parser = dtype, value_name = "D,…")]
+    pub dtype: Vec<DType>,
+    /// The same seed gives the same cases
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+    /// Search each op for this long, in place of the usual fixed set of cases
+    #[arg(long, value_parser = seconds, value_name = "SECONDS")]
+    pub budget: Option<Duration>,
+    #[command(flatten)]
+    pub place: Place,
+    #[command(flatten)]
+    pub manner: Manner,
+    /// Where each fault's spec and stand-alone script go
+    #[arg(long, value_name = "DIR", default_value = "opcheck-faults", help_heading = "Output")]
+    pub repro: PathBuf,
+}
+
+#[derive(Args)]
+pub struct SpecArgs {
+    /// Spec files, or folders of them
+    #[arg(value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    #[command(flatten)]
+    pub select: Select,
+    #[command(flatten)]
+    pub place: Place,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Which")]
+pub struct Select {
+    /// Look in subfolders too
+    #[arg(short, long)]
+    pub recursive: bool,
+    /// Only cases in whose id this regular expression is found
+    #[arg(long, value_name = "RE")]
+    pub filter: Vec<Regex>,
+    /// Only the case with exactly this id
+    #[arg(long, value_name = "ID")]
+    pub case: Vec<String>,
+    /// Only cases with one of these tags
+    #[arg(long, value_delimiter = ',')]
+    pub tag: Vec<String>,
+    /// No case with one of these tags
+    #[arg(long, value_delimiter = ',', value_name = "TAG")]
+    pub skip_tag: Vec<String>,
+    /// Only cases that failed when they were last run
+    #[arg(long)]
+    pub last_failed: bool,
+    /// Only the Kth of N parts of about equal cost, counting from 1
+    #[arg(long, value_name = "K/N", value_parser = shard)]
+    pub shard: Option<(usize, usize)>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Where")]
+pub struct Place {
+    /// The backend that computes goldens [default: libtorch, or else torch]
+    #[arg(long, value_name = "BACKEND")]
+    pub reference: Option<String>,
+    /// The interpreter for Python backends
+    #[arg(long, value_name = "EXE", env = "OPCHECK_PYTHON")]
+    pub python: Option<std::ffi::OsString>,
+    /// The golden store [default: golden]
+    #[arg(long, value_name = "DIR")]
+    pub golden: Option<PathBuf>,
+    /// Serve stored goldens whoever made them, and make none
+    #[arg(long)]
+    pub frozen: bool,
+    /// The time that one call of a kernel may take [default: 300]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "How")]
+    pub timeout: Option<Duration>,
+    /// Show what kernels print
+    #[arg(long, help_heading = "Output")]
+    pub show_output: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "How")]
+pub struct Manner {
+    /// Check no gradients
+    #[arg(long)]
+    pub forward_only: bool,
+    /// Run and judge each case N times, and say whether the results were bit-identical
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    pub repeat: u32,
+    /// Exit 1 on these as well
+    #[arg(long, value_delimiter = ',', value_name = "KIND,…")]
+    pub deny: Vec<Denial>,
+    /// Write a report, in the format that its extension names
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    pub report: Vec<PathBuf>,
+}
+
+fn dtype(text: &str) -> Result<DType, String> {
+    DType::parse(text).ok_or_else(|| words::choices(text, DType::names()))
+}
+
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    let number = text.strip_suffix('s').unwrap_or(text).parse().ok().filter(|&seconds: &f64| seconds > 0.0);
+    let duration = number.map(|seconds| Duration::from_secs_f64(seconds.min(1e9)));
+    duration.ok_or_else(|| "give a number of seconds above 0".into())
+}
+
+fn shard(text: &str) -> Result<(usize, usize), String> {
+    let parts = text.split_once('/').and_then(|(k, n)| k.parse().ok().zip(n.parse().ok()));
+    parts.filter(|&(k, n)| (1..=n).contains(&k)).ok_or_else(|| "write it as in 2/8, with K from 1 to N".into())
+}

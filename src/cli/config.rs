@@ -1,0 +1,79 @@
+//! `opcheck.toml`: defaults and named backends.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use serde::Deserialize;
+
+use crate::backend::Address;
+use crate::run::Denial;
+use crate::words;
+
+const FILE: &str = "opcheck.toml";
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    /// Its paths are relative to this.
+    #[serde(skip)]
+    pub folder: PathBuf,
+    pub backend: Option<String>,
+    pub reference: Option<String>,
+    python: Option<PathBuf>,
+    pub golden: Option<PathBuf>,
+    pub timeout: Option<f64>,
+    #[serde(default)]
+    pub deny: Vec<Denial>,
+    #[serde(default)]
+    backends: BTreeMap<String, Named>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Named {
+    #[serde(rename = "use")]
+    address: String,
+    python: Option<PathBuf>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+}
+
+impl Config {
+    /// From the working folder, or the nearest above it that has one.
+    pub fn find() -> Result<Self, String> {
+        let here = env::current_dir().map_err(|error| format!("cannot find the working folder: {error}"))?;
+        let Some(up) = here.ancestors().position(|folder| folder.join(FILE).is_file()) else {
+            return Ok(Self::default());
+        };
+        let folder = PathBuf::from("../".repeat(up));
+        let path = folder.join(FILE);
+        let text = fs::read_to_string(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        let config: Self = toml::from_str(&text).map_err(|error| format!("in {}: {error}", path.display()))?;
+        Ok(Self { folder, ..config })
+    }
+
+    /// A bare name such as `python3.12` is looked up on `PATH`.
+    fn program(&self, path: &Path) -> PathBuf {
+        if path.components().count() > 1 { self.folder.join(path) } else { path.into() }
+    }
+
+    pub fn python(&self) -> Option<PathBuf> {
+        self.python.as_deref().map(|python| self.program(python))
+    }
+
+    /// A name from this file, or an address whose files are relative to `folder`.
+    pub fn address(&self, text: &str, folder: &Path) -> Result<Address, String> {
+        let Some(Named { address, python, env }) = self.backends.get(text) else {
+            return Address::parse(text, folder).map_err(|error| {
+                match words::nearest(text, self.backends.keys().map(String::as_str)) {
+                    Some(near) => format!("there is no backend `{text}`: did you mean `{near}`?"),
+                    None => error,
+                }
+            });
+        };
+        let address = Address::parse(address, &self.folder).map_err(|error| format!("in {FILE}: {error}"))?;
+        let python = python.as_deref().map(|python| self.program(python));
+        Ok(Address { label: text.into(), python, env: env.clone(), ..address })
+    }
+}

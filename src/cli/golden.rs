@@ -1,0 +1,159 @@
+//! `opcheck regen-golden` and `opcheck golden`.
+
+use std::collections::HashSet;
+use std::{fs, io};
+
+use super::args::SpecArgs;
+use super::setting::Setting;
+use super::{Stop, select};
+use crate::backend::FaultKind;
+use crate::case::Case;
+use crate::golden::{Absent, Goldens, Policy, Store, staleness};
+use crate::report::text::{aligned, indented, print, wrapped};
+use crate::run::{Exit, Runner};
+use crate::words::{bytes, count};
+
+fn cases(args: &SpecArgs, store: &Store) -> Result<Vec<Case>, Stop> {
+    Ok(args.select.apply(select::load(&args.or_default(), args.select.recursive)?, store)?)
+}
+
+fn unreadable(store: &Store) -> impl Fn(io::Error) -> String {
+    move |error| format!("cannot read {}: {error}", store.root.display())
+}
+
+/// The keys that a case may have: with its gradients, and as a forward-only run makes it.
+fn keys(goldens: &Goldens, case: &Case) -> [String; 2] {
+    [goldens.key(case), goldens.key(&Case { grad: None, ..case.clone() })]
+}
+
+/// The store's keys: all of them, or with paths, those that the specs use.
+fn chosen(args: &SpecArgs, goldens: &Goldens) -> Result<(Vec<String>, Vec<Case>), Stop> {
+    let mut all = goldens.store.keys().map_err(unreadable(&goldens.store))?;
+    if args.paths.is_empty() && !args.select.is_partial() {
+        return Ok((all, Vec::new()));
+    }
+    let cases = cases(args, &goldens.store)?;
+    let used: HashSet<_> = cases.iter().flat_map(|case| keys(goldens, case)).collect();
+    all.retain(|key| used.contains(key));
+    Ok((all, cases))
+}
+
+fn why(absent: Absent) -> String {
+    match absent {
+        Absent::Missing => "missing".into(),
+        Absent::Damaged(why) => format!("damaged: {why}"),
+        Absent::Newer(version) => format!("unreadable: it has format {version}, from a later opcheck"),
+    }
+}
+
+pub fn regenerate(args: &SpecArgs) -> Result<Exit, Stop> {
+    if args.place.frozen {
+        return Err("regen-golden cannot run with --frozen, which makes no goldens".to_owned().into());
+    }
+    let Runner { installed, mut goldens, .. } = Setting::new(&args.place, None)?.runner;
+    goldens.policy = Policy::Regenerate;
+    let cases = cases(args, &goldens.store)?;
+    let bar = crate::report::bar(cases.len());
+    let (mut seen, mut failed, mut total) = (HashSet::new(), 0, 0);
+    for case in bar.wrap_iter(cases.iter()) {
+        let key = goldens.key(case);
+        if !seen.insert(key.clone()) {
+            continue;
+        }
+        bar.set_message(case.id.clone());
+        let trouble = match goldens.obtain(case, &installed) {
+            Ok(made) => made.unstored.or(made.golden.manifest.distrust).map(|why| wrapped(2, &why)),
+            Err(fault) if fault.kind == FaultKind::Setup => return Err(fault.into()),
+            Err(fault) => Some(wrapped(2, &fault.message) + &indented(4, &fault.detail)),
+        };
+        let size = goldens.store.size(&key);
+        (total, failed) = (total + size, failed + usize::from(trouble.is_some()));
+        let line = match trouble {
+            Some(trouble) => format!("{:>10}  {}\n{trouble}", "failed", case.id),
+            None => format!("{:>10}  {}\n", bytes(size), case.id),
+        };
+        bar.suspend(|| print(&line))?;
+    }
+    let (made, root) = (count(seen.len() - failed, "golden"), goldens.store.root.display());
+    let failures = if failed > 0 { format!("; {failed} failed") } else { String::new() };
+    print(&format!("\nwrote {made} to {root} ({}){failures}\n", bytes(total)))?;
+    Ok(if failed > 0 { Exit::Trouble } else { Exit::Clean })
+}
+
+pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
+    let goldens = Setting::new(&args.place, None)?.runner.goldens;
+    let (store, (keys, _)) = (&goldens.store, chosen(args, &goldens)?);
+    let row = |key: &String| {
+        let (made_by, case) = match store.manifest(key) {
+            Ok(manifest) => (format!("{} {}", manifest.producer.framework, manifest.producer.version), manifest.case),
+            Err(absent) => (String::new(), why(absent)),
+        };
+        vec![key[..12].to_owned(), bytes(store.size(key)), made_by, case]
+    };
+    let mut rows: Vec<_> = keys.iter().map(row).collect();
+    rows.sort_by(|a, b| a[3].cmp(&b[3]));
+    rows.insert(0, ["key", "size", "made by", "case"].map(String::from).to_vec());
+    let table = if keys.is_empty() { String::new() } else { aligned(rows, &[1]).join("\n") + "\n\n" };
+    let total = bytes(keys.iter().map(|key| store.size(key)).sum());
+    print(&format!("{table}{} in {} ({total})\n", count(keys.len(), "golden"), store.root.display()))?;
+    Ok(Exit::Clean)
+}
+
+pub fn verify(args: &SpecArgs) -> Result<Exit, Stop> {
+    let Runner { installed, goldens, .. } = Setting::new(&args.place, None)?.runner;
+    let (store, (keys, cases)) = (&goldens.store, chosen(args, &goldens)?);
+    let (mut text, mut damaged, mut lacking) = (String::new(), 0, 0);
+    for key in &keys {
+        let manifest = store.manifest(key);
+        let name = manifest.as_ref().map_or(String::new(), |manifest| format!(" ({})", manifest.case));
+        if let Err(absent) = manifest.and_then(|manifest| store.open(manifest)) {
+            text += &wrapped(0, &format!("{}{name} is {}", &key[..12], why(absent)));
+            damaged += 1;
+        }
+    }
+    for case in &cases {
+        let lack = match store.manifest(&goldens.key(case)) {
+            Err(Absent::Missing) => Some("missing".into()),
+            Ok(manifest) if !args.place.frozen => {
+                staleness::of(&manifest, goldens.references.address(case), &installed).map(|why| format!("stale: {why}"))
+            }
+            _ => None,
+        };
+        lacking += usize::from(lack.is_some());
+        text.extend(lack.map(|lack| wrapped(0, &format!("the golden of {} is {lack}", case.id))));
+    }
+    text += &format!("{} checked, {damaged} damaged", count(keys.len(), "golden"));
+    text.extend((!cases.is_empty()).then(|| format!("; {lacking} of {} lack a current one", count(cases.len(), "case"))));
+    let sound = damaged + lacking == 0;
+    print(&(text + if sound { "\n" } else { "\n`opcheck regen-golden` makes them again\n" }))?;
+    Ok(if sound { Exit::Clean } else { Exit::Failure })
+}
+
+pub fn collect(args: &SpecArgs, dry_run: bool) -> Result<Exit, Stop> {
+    if args.select.is_partial() {
+        return Err("gc keeps whole specs, so it takes no selection: name the specs to keep".to_owned().into());
+    }
+    let goldens = Setting::new(&args.place, None)?.runner.goldens;
+    // Subfolders always count: forgetting `-r` must not cost the goldens that were dearest to make.
+    let cases = select::load(&args.or_default(), true)?;
+    let used: HashSet<_> = cases.iter().flat_map(|case| keys(&goldens, case)).collect();
+    let store = &goldens.store;
+    let stuck = |error| format!("cannot remove from {}: {error}", store.root.display());
+    let (mut text, mut removed, mut freed, mut kept) = (String::new(), 0, 0, 0);
+    for key in store.keys().map_err(unreadable(store))? {
+        if used.contains(&key) {
+            kept += 1;
+        } else if store.own_files(&key).is_empty() {
+            text += &format!("left {} alone: this opcheck cannot tell that it wrote it\n", store.folder(&key).display());
+        } else {
+            (removed, freed) = (removed + 1, freed + store.size(&key));
+            (!dry_run).then(|| store.remove(&key)).transpose().map_err(stuck)?;
+        }
+    }
+    let drafts = store.abandoned().map_err(unreadable(store))?;
+    drafts.iter().filter(|_| !dry_run).try_for_each(fs::remove_dir_all).map_err(stuck)?;
+    let verb = if dry_run { "would remove" } else { "removed" };
+    let drafts = if drafts.is_empty() { String::new() } else { format!(" and {}", count(drafts.len(), "unfinished one")) };
+    print(&format!("{text}{verb} {} ({}){drafts}; {kept} in use\n", count(removed, "golden"), bytes(freed)))?;
+    Ok(Exit::Clean)
+}

@@ -1,0 +1,79 @@
+//! The commands.
+
+mod args;
+mod config;
+mod golden;
+mod list;
+mod ops;
+mod probe;
+mod run;
+mod select;
+mod setting;
+
+use std::process::ExitCode;
+
+use args::{Cli, Command, GoldenCommand};
+use clap::Parser;
+
+use crate::backend::Fault;
+use crate::report::text::{eprint, indented};
+use crate::run::{Audience, Event, Exit, Run};
+use crate::words::printable;
+
+/// Why a command could not do its job. The exit status is 2.
+enum Stop {
+    Message(String),
+    /// Ready to print.
+    Shown(String),
+}
+
+impl From<String> for Stop {
+    fn from(message: String) -> Self {
+        Self::Message(message)
+    }
+}
+
+impl From<Fault> for Stop {
+    fn from(Fault { message, detail, .. }: Fault) -> Self {
+        Self::Message(format!("{message}\n{}", indented(2, &detail)))
+    }
+}
+
+fn complain(message: &str) {
+    eprint(&format!("{} {}\n", console::style("error:").for_stderr().red().bold(), printable(message.trim_end())));
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
+        console::set_colors_enabled(false);
+        console::set_colors_enabled_stderr(false);
+    }
+    crate::interrupt::install();
+    let result = match &command {
+        Command::Run(args) => run::run(args),
+        Command::Probe(args) => probe::probe(args),
+        Command::List(args) => list::list(args),
+        Command::Ops { name } => ops::ops(name.as_deref()),
+        Command::RegenGolden(args) => golden::regenerate(args),
+        Command::Golden(GoldenCommand::List(args)) => golden::list(args),
+        Command::Golden(GoldenCommand::Verify(args)) => golden::verify(args),
+        Command::Golden(GoldenCommand::Gc { specs, dry_run }) => golden::collect(specs, *dry_run),
+    };
+    let exit = result.unwrap_or_else(|stop| {
+        match stop {
+            Stop::Message(message) => complain(&message),
+            Stop::Shown(text) => eprint(&text),
+        }
+        Exit::Trouble
+    });
+    ExitCode::from(u8::from(exit))
+}
+
+/// Ends a run. A report that could not be written is trouble, whatever the verdicts.
+fn conclude(mut audience: Audience, run: &Run) -> Exit {
+    audience.tell(&Event::Finished(run));
+    audience.errors.iter().for_each(|error| complain(error));
+    run.summary.exit.max(if audience.errors.is_empty() { Exit::Clean } else { Exit::Trouble })
+}

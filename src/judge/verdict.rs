@@ -1,0 +1,120 @@
+//! What the judge says of one tensor. These types are part of the JSON report.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// A number that JSON spells as a string when it is not finite.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Figure(pub f64);
+
+impl Serialize for Figure {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0.is_finite() {
+            true => serializer.serialize_f64(self.0),
+            false => serializer.serialize_str(&self.0.to_string().to_lowercase()),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Figure {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = serde_json::Value::deserialize(deserializer)?;
+        let number = value.as_f64().or_else(|| value.as_str()?.parse().ok());
+        number.map(Self).ok_or_else(|| serde::de::Error::custom("expected a number"))
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    Pass,
+    Fail,
+    /// No element of it had a verdict.
+    #[default]
+    Unchecked,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Verdict {
+    pub name: String,
+    pub status: Standing,
+    pub dtype: String,
+    pub shape: Vec<usize>,
+    pub tolerance: String,
+    pub elements: usize,
+    pub mismatched: usize,
+    /// Elements about which rounding allows no statement.
+    pub unjudged: usize,
+    /// Elements that differ from the reference, but are another right answer at a kink.
+    pub at_kinks: usize,
+    pub max_abs: Figure,
+    pub max_rel: Figure,
+    pub mean_rel: Figure,
+    /// The root mean square of the errors, and that of the expected values.
+    pub rms: Figure,
+    pub scale: Figure,
+    /// The largest share of its tolerance that an element took.
+    pub used: Figure,
+    /// The shares of the two whole-tensor allowances, under `auto`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub whole: Option<Whole>,
+    /// Why it failed, or has no verdict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub worst: Vec<Element>,
+    /// Patterns in the errors, and what would explain them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub diagnosis: Vec<String>,
+    #[serde(skip)]
+    pub defect: Option<Defect>,
+}
+
+/// The kind of a failure, by which the prober tells one fault from another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Defect {
+    Missing,
+    Shape,
+    DType,
+    Changed,
+    /// A NaN or an infinity where there should be none, or none where there should be one.
+    Special,
+    Values,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Whole {
+    pub rms: Figure,
+    pub bias: Figure,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Element {
+    pub index: Vec<usize>,
+    pub got: Figure,
+    pub expected: Figure,
+    pub tolerance: Figure,
+}
+
+impl Verdict {
+    /// A failure that needs no look at the values.
+    pub fn broken(name: &str, defect: Defect, message: String) -> Self {
+        let unknown = Figure(f64::NAN);
+        Self {
+            name: name.into(),
+            status: Standing::Fail,
+            max_abs: unknown,
+            max_rel: unknown,
+            mean_rel: unknown,
+            rms: unknown,
+            used: unknown,
+            message: Some(message),
+            defect: Some(defect),
+            ..Self::default()
+        }
+    }
+
+    /// The largest share of any allowance, whole-tensor ones included.
+    pub fn share(&self) -> f64 {
+        self.whole.map_or(self.used.0, |whole| self.used.0.max(whole.rms.0).max(whole.bias.0))
+    }
+}

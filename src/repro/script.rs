@@ -1,0 +1,329 @@
+//! Writes a failing case as a Python script that needs only numpy and the kernel's framework.
+//!
+//! It exits with an error while the fault is there. Where it can, it has PyTorch compute the
+//! truth in float64, so that it convinces someone who has never heard of opcheck.
+
+use std::path::{Path, PathBuf};
+
+use super::{INLINE, comment, in_numpy, listed, literals, save, string};
+use crate::backend::{Address, Backend, Feed, Job};
+use crate::case::{Case, Input};
+use crate::golden::Golden;
+use crate::judge::{Defect, Standing, Verdict};
+use crate::ops::{Arg, Attr, Call};
+use crate::run::{Outcome, Runner};
+use crate::tensor::{Layout, View};
+
+/// The ops that `torch.nn.functional` lacks, among the families that it otherwise has.
+const BARE: &[&str] = &["matmul", "mm", "bmm", "addmm", "baddbmm", "logsumexp", "sigmoid", "tanh"];
+
+const TORCH: &str = "
+def tensor(name, dtype, strides=None, truth=False):
+    plain = torch.tensor(data[name]).to(dtype)
+    if truth:
+        return plain.double() if plain.is_floating_point() else plain
+    if strides is None or plain.numel() == 0:
+        return plain.to(DEVICE)
+    span = 1 + sum((size - 1) * stride for size, stride in zip(plain.shape, strides))
+    storage = torch.zeros(span, dtype=dtype)
+    storage[torch.arange(span).as_strided(plain.shape, strides)] = plain
+    return storage.to(DEVICE).as_strided(plain.shape, strides)
+";
+
+pub fn script(folder: &Path, case: &Case, outcome: &Outcome, backend: &mut Backend, runner: &mut Runner) -> Result<PathBuf, String> {
+    let forward = !outcome.tensors.is_empty() && outcome.tensors.iter().all(|tensor| !tensor.name.starts_with("grad.") && tensor.name != "after.upstream");
+    let gradients = !forward && !runner.options.forward_only && backend.ready().is_ok_and(|ready| ready.gradients);
+    let case = &Case { grad: case.grad.clone().filter(|_| gradients), ..case.clone() };
+    let golden = runner.goldens.obtain(case, &runner.installed).map_err(|fault| fault.message)?.golden;
+    let has_torch = backend.python().is_none_or(|python| {
+        runner.installed.version(&Address { python: Some(python.clone()), ..Address::of("torch") }).is_some()
+    });
+    let by_torch = has_torch && runner.goldens.references.address(case).identity() == "torch" && !case.terms.drops_nan;
+    let upstream = golden.first_output().and_then(|output| case.upstream(&output).ok().flatten());
+    let mut script = Script { folder, case, outcome, golden: &golden, upstream, by_torch, address: backend.address.clone() };
+    let text = script.text(backend)?;
+    super::write(folder, &outcome.id, "py", &text)
+}
+
+struct Script<'a> {
+    folder: &'a Path,
+    case: &'a Case,
+    outcome: &'a Outcome,
+    golden: &'a Golden,
+    upstream: Option<Input>,
+    /// Whether the script computes the truth itself, rather than holding the golden's.
+    by_torch: bool,
+    address: Address,
+}
+
+impl Script<'_> {
+    fn failed(&self) -> impl Iterator<Item = &Verdict> {
+        self.outcome.tensors.iter().filter(|tensor| tensor.status == Standing::Fail)
+    }
+
+    fn text(&mut self, backend: &mut Backend) -> Result<String, String> {
+        let ready = backend.ready().map_err(|fault| fault.message)?.clone();
+        let what = self.failed().map(|tensor| format!("{}: {}", tensor.name, tensor.message.as_deref().unwrap_or_default()));
+        let what: Vec<_> = what.chain(self.outcome.message.clone()).chain(self.outcome.trigger.iter().map(|t| format!("It {t}"))).collect();
+        let (op, name) = (&self.case.call().name, &self.address.label);
+        let mut text = comment(&format!("{op} on {name} ({} {}, {}). {}.", ready.framework, ready.version, ready.device, what.join(". ")));
+        let is_torch = self.address.package() == "torch";
+        let body = [self.data()?, if is_torch || self.by_torch { self.in_torch() } else { String::new() }];
+        let body = body.concat() + &self.elsewhere(backend)? + &self.checks()?;
+
+        let imports = [
+            ("import importlib\n", "importlib."),
+            ("import runpy\n", "runpy."),
+            ("import sys\n", "sys."),
+            ("from math import inf, nan\n", ""),
+            ("from pathlib import Path\n", "Path("),
+            ("\nimport numpy as np\n", ""),
+            ("import torch\n", "torch."),
+            ("import torch.nn.functional as F\n", "F."),
+            ("import torchvision\n", "torchvision."),
+            ("from tinygrad import Tensor, dtypes\n", "Tensor("),
+        ];
+        let body = self.kernel() + &body;
+        text.extend(imports.iter().filter(|import| body.contains(import.1)).map(|import| import.0));
+        Ok(text + "\n" + &body)
+    }
+
+    /// Loads the user's function.
+    fn kernel(&self) -> String {
+        let device = string(self.address.device.as_deref().unwrap_or("cpu"));
+        let mut text = if self.address.package() == "torch" || self.by_torch { format!("DEVICE = {device}\n") } else { String::new() };
+        if let Some(kernels) = &self.address.kernels {
+            let function = string(kernels.function.as_ref().unwrap_or(&self.case.call().name));
+            text += &format!("sys.path.insert(0, {})\n", string(&self.address.home().to_string_lossy()));
+            text += &match &kernels.file {
+                Some(file) if file.extension().is_some_and(|end| end == "py") => {
+                    format!("kernel = runpy.run_path({})[{function}]\n", string(&file.to_string_lossy()))
+                }
+                file => {
+                    let name = file.as_ref().and_then(|file| file.file_name()?.to_str()?.split('.').next());
+                    format!("kernel = getattr(importlib.import_module({}), {function})\n", string(name.unwrap_or(&kernels.place)))
+                }
+            };
+        }
+        text
+    }
+
+    fn array(&self, name: &str, view: View) -> Result<String, String> {
+        Ok(match view.len() > INLINE {
+            true => format!("np.load(Path(__file__).with_name({}))", string(&save(self.folder, &self.outcome.id, name, view)?)),
+            false => format!("np.array({}, \"{}\").reshape({:?})", listed(&literals(view), 4), in_numpy(view.dtype), view.shape),
+        })
+    }
+
+    fn tensors(&self) -> impl Iterator<Item = (&str, &Input)> {
+        let inputs = self.case.inputs.iter().map(|(name, input)| (name.as_str(), input));
+        inputs.chain(self.upstream.iter().map(|input| ("upstream", input)))
+    }
+
+    fn data(&self) -> Result<String, String> {
+        let mut text = "data = {\n".to_owned();
+        for (name, input) in self.tensors() {
+            let mut tensor = input.source.tensor();
+            let size = tensor.dtype.size();
+            self.golden.doubt().iter().filter(|_| name == "upstream").for_each(|i| tensor.bytes_mut()[i * size..][..size].fill(0));
+            text += &format!("    {}: {},\n", string(name), self.array(name, tensor.view())?);
+        }
+        Ok(text + "}\n\n")
+    }
+
+    /// The body of a function that calls the op and gathers its results by name.
+    fn gather(&self, call: &str, gradients: &str) -> String {
+        let outputs: Vec<_> = self.golden.tensors().map(|tensor| tensor.name).filter(|name| !name.contains('.')).map(string).collect();
+        let mut text = format!("    y = {call}\n    y = y if isinstance(y, (tuple, list)) else [y]\n");
+        text += &format!("    results = dict(zip([{}], y))\n", outputs.join(", "));
+        if self.upstream.is_some() {
+            text += &format!("    if y[0].shape == t[\"upstream\"].shape:\n        grads = {gradients}\n");
+            text += "        results |= {f\"grad.{name}\": grad for name, grad in zip(wrt, grads)}\n";
+        }
+        text + "    return results | {f\"after.{name}\": value for name, value in t.items()}\n\n"
+    }
+
+    fn wrt(&self) -> String {
+        let names = self.case.wrt().iter().filter(|_| self.upstream.is_some()).map(|name| string(name));
+        format!("    wrt = [{}]\n", names.collect::<Vec<_>>().join(", "))
+    }
+
+    fn in_torch(&self) -> String {
+        let mut text = format!("{TORCH}\n\ndef in_torch(truth):\n    t = {{\n");
+        for (name, Input { source, layout }) in self.tensors() {
+            let strides = layout.strides(&source.shape).map_or("None".into(), |strides| format!("{strides:?}"));
+            text += &format!("        {0}: tensor({0}, torch.{1}, {strides}, truth),\n", string(name), source.dtype);
+        }
+        text += &format!("    }}\n{}    leaves = [t[name].requires_grad_() for name in wrt]\n", self.wrt());
+        let own = self.chain(self.address.kernels.is_some() && self.address.package() == "torch", false);
+        let call = match self.chain(false, true) {
+            truth if self.by_torch && truth != own => format!("{truth} if truth else {own}"),
+            _ => own,
+        };
+        text + &self.gather(&call, "torch.autograd.grad(y[0], leaves, t[\"upstream\"], allow_unused=True)")
+    }
+
+    /// The op and its `then`, as the user's function or as PyTorch's.
+    fn chain(&self, by_user: bool, resolved: bool) -> String {
+        let mut first = self.case.call().clone();
+        if let Some(op) = first.op.filter(|_| resolved) {
+            (op.resolve)(&mut first);
+            first.args.iter_mut().zip(&self.case.call().args).for_each(|(arg, before)| arg.given |= arg.value != before.value);
+        }
+        let order = self.case.order.as_deref().filter(|_| by_user);
+        let function = if by_user { "kernel".into() } else { pytorch(&first) };
+        let start = format!("{function}({})", arguments(&first.args, order, self.address.package(), resolved).join(", "));
+        let later = self.case.steps.windows(2).filter(|_| !(by_user && self.case.terms.fused));
+        later.fold(start, |inner, pair| {
+            let several = pair[0].op.and_then(|op| (op.shape)(&pair[0]).ok()).is_some_and(|outputs| outputs.len() > 1);
+            let inner = if several { inner + "[0]" } else { inner };
+            format!("{}({})", pytorch(&pair[1]), [vec![inner], arguments(&pair[1].args[1..], None, "torch", resolved)].concat().join(", "))
+        })
+    }
+
+    /// The candidate, where it is not PyTorch.
+    fn elsewhere(&self, backend: &mut Backend) -> Result<String, String> {
+        let (case, framework) = (self.case, self.address.package());
+        let mut text = "\ndef candidate():\n    t = {\n".to_owned();
+        for (name, Input { source, layout }) in self.tensors() {
+            let (name, dtype) = (string(name), source.dtype);
+            text += &match (framework, layout.strides(&source.shape)) {
+                ("tinygrad", _) => {
+                    let device = self.address.device.as_ref().map_or(String::new(), |device| format!(", device={}", string(device)));
+                    format!("        {name}: Tensor(data[{name}].astype(\"{}\"){device}).cast(dtypes.{dtype}).realize(),\n", in_numpy(dtype))
+                }
+                (_, Some(strides)) => format!("        {name}: strided(data[{name}], {strides:?}),\n"),
+                _ => format!("        {name}: data[{name}].copy(),\n"),
+            };
+        }
+        text += &format!("    }}\n{}", self.wrt());
+        let call = match (framework, &self.address.kernels) {
+            ("torch", _) => return Ok(String::new()),
+            (_, Some(_)) if case.steps.len() == 1 || case.terms.fused => self.chain(true, false),
+            (_, Some(_)) => return Err(format!("no script for {}: only `torch` can apply `then` outside opcheck", case.id)),
+            (_, None) => {
+                let feeds = case.inputs.iter().map(|(name, input)| (name.as_str(), Feed::Source(&input.source, &Layout::Contiguous, &[])));
+                let job = Job { steps: &case.steps, order: None, feeds: feeds.collect(), wrt: &[], judged: false, timing: None, spell: true };
+                let source = backend.call(&job).map_err(|fault| fault.message)?.done.source;
+                source.filter(|source| !source.is_empty()).ok_or(format!("no script for {}: {framework} cannot spell its call", case.id))?
+            }
+        };
+        text += &self.gather(&call, "y[0].gradient(*(t[name] for name in wrt), gradient=t[\"upstream\"])");
+        let helper = "
+def strided(array, strides):
+    storage = np.zeros(1 + np.dot(array.shape, strides), array.dtype)
+    view = np.lib.stride_tricks.as_strided(storage, array.shape, np.multiply(strides, array.itemsize))
+    view[...] = array
+    return view
+
+";
+        Ok(if text.contains("strided(") { format!("{helper}{text}") } else { text })
+    }
+
+    fn checks(&self) -> Result<String, String> {
+        let (run, plain) = match self.address.package() {
+            "torch" => ("in_torch(truth=False)", "{}.detach().cpu().double().numpy()"),
+            "tinygrad" => ("candidate()", "{}.cast(dtypes.float64 if {}.dtype.itemsize > 4 else dtypes.float32).numpy()"),
+            _ => ("candidate()", "np.asarray({}, \"float64\")"),
+        };
+        let mut text = format!("    results = {run}\n");
+        if self.failed().next().is_none() {
+            text += &format!("    for got in results.values():\n        {}\n", plain.replace("{}", "got"));
+        }
+        for tensor in self.failed() {
+            let name = string(&tensor.name);
+            let Some(expected) = self.golden.tensors().find(|expected| expected.name == tensor.name) else {
+                text += &match tensor.name.strip_prefix("after.") {
+                    Some(input) => format!("    got = {}\n    assert np.array_equal(got, data[{}], equal_nan=True), \"an input was changed\"\n", plain.replace("{}", &format!("results[{name}]")), string(input)),
+                    None => format!("    sys.exit({})\n", string(tensor.message.as_deref().unwrap_or_default())),
+                };
+                continue;
+            };
+            text += &format!("    got = results.get({name})\n");
+            let shape = expected.values.shape;
+            text += &match tensor.defect {
+                Some(Defect::Missing) => format!("    assert got is not None, {}\n", string(&format!("{} is missing", tensor.name))),
+                Some(Defect::Shape) => format!("    assert list(got.shape) == {shape:?}, f\"the shape is {{list(got.shape)}}, not {shape:?}\"\n"),
+                Some(Defect::DType) => {
+                    let same = if self.address.package() == "tinygrad" { "got.dtype == dtypes.{}" } else { "str(got.dtype).split(\".\")[-1] == \"{}\"" };
+                    format!("    assert {}, f\"the dtype is {{got.dtype}}, not {}\"\n", same.replace("{}", expected.dtype.name()), expected.dtype)
+                }
+                _ => {
+                    let want = match self.by_torch {
+                        true => format!("in_torch(truth=True)[{name}].detach().double().numpy()"),
+                        false => self.array(&format!("expected.{}", tensor.name), expected.values)?,
+                    };
+                    format!("    got = {}\n    want = {want}\n{}", plain.replace("{}", "got"), comparison(tensor))
+                }
+            };
+        }
+        let runs = self.outcome.repeat.map_or(1, |repeat| repeat.runs);
+        Ok(match runs {
+            1 => format!("\n{}print(\"the fault does not show\")\n", textwrap::dedent(&text)),
+            _ => format!("\nfor _ in range({runs}):\n{text}print(\"the fault does not show\")\n"),
+        })
+    }
+}
+
+fn comparison(tensor: &Verdict) -> String {
+    let name = &tensor.name;
+    let Some(worst) = tensor.worst.first() else {
+        let limit = tensor.rms.0 / tensor.share();
+        let measure = match tensor.whole.is_some_and(|whole| whole.rms.0 > 1.0) {
+            true => "np.sqrt(np.nanmean((got - want) ** 2))",
+            false => "abs(np.nanmean((got - want) * np.sign(want))) * 2",
+        };
+        let limit = if measure.starts_with("abs") { tensor.rms.0 } else { limit };
+        return format!("    error = {measure}\n    assert error <= {limit:.3e}, f\"{name} errs by {{error:.3g}} overall, more than rounding explains\"\n");
+    };
+    let index: String = worst.index.iter().map(|at| format!("{at}, ")).collect();
+    let index = format!("({})", if worst.index.len() > 1 { index.trim_end_matches(", ") } else { index.trim_end() });
+    format!(
+        "    got, want = got[{index}], want[{index}]\n    right = np.isclose(got, want, rtol=0, atol={:e}, equal_nan=True)\n    assert right, f\"{name}{:?} is {{got}}, and should be {{want}}\"\n",
+        worst.tolerance.0 as f32, worst.index
+    )
+}
+
+/// PyTorch's own function for an op of the catalog.
+fn pytorch(call: &Call) -> String {
+    let functional = call.op.is_some_and(|op| op.functional) && !BARE.contains(&call.name.as_str());
+    match call.name.as_str() {
+        "deform_conv2d" => "torchvision.ops.deform_conv2d".into(),
+        "vector_norm" => "torch.linalg.vector_norm".into(),
+        name => format!("{}.{name}", if functional { "F" } else { "torch" }),
+    }
+}
+
+fn arguments(args: &[Arg], order: Option<&[String]>, framework: &str, truth: bool) -> Vec<String> {
+    fn value(attr: &Attr, framework: &str, truth: bool) -> String {
+        match attr {
+            Attr::None => "None".into(),
+            Attr::Bool(flag) => if *flag { "True" } else { "False" }.into(),
+            Attr::Str(text) => string(text),
+            Attr::DType(dtype) if truth => format!("torch.{}", if dtype.is_float() { "float64" } else { dtype.name() }),
+            Attr::DType(dtype) => format!("{}.{dtype}", match framework { "tinygrad" => "dtypes", "numpy" => "np", other => other }),
+            Attr::Tensor(meta) => format!("t[{}]", string(&meta.name)),
+            Attr::List(items) => {
+                let items: Vec<_> = items.iter().map(|item| value(item, framework, truth)).collect();
+                format!("({}{})", items.join(", "), if items.len() == 1 { "," } else { "" })
+            }
+            number => number.to_string(),
+        }
+    }
+    let position = |arg: &Arg| match order {
+        Some(order) => order.iter().position(|name| *name == arg.name),
+        None => arg.positional.then_some(0),
+    };
+    let mut given: Vec<_> = args.iter().filter(|arg| arg.given || position(arg).is_some()).collect();
+    given.sort_by_key(|arg| position(arg).unwrap_or(usize::MAX));
+    let spell = |arg: &Arg| {
+        let value = value(&arg.value, framework, truth);
+        let is_name = arg.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') && !["lambda", "in", "from", "is"].contains(&arg.name.as_str());
+        match position(arg) {
+            Some(_) => value,
+            None if is_name => format!("{}={value}", arg.name),
+            None => format!("**{{{}: {value}}}", string(&arg.name)),
+        }
+    };
+    given.into_iter().map(spell).collect()
+}

@@ -1,0 +1,161 @@
+//! Writes a case as a spec.
+
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+
+use super::{INLINE, comment, listed, literals, save, string};
+use crate::bound::precision::Precision;
+use crate::case::{Draft, GradDraft, InputDraft, Upstream};
+use crate::judge::Rule;
+use crate::ops::Attr;
+use crate::tensor::layout::Requested;
+use crate::tensor::{Layout, Recipe, View};
+
+pub fn spec(folder: &Path, id: &str, draft: &Draft, heading: &str) -> Result<PathBuf, String> {
+    let text = text(draft, &mut |name, view| (view.len() > INLINE).then(|| save(folder, id, name, view)).transpose())?;
+    super::write(folder, id, "yaml", &(comment(heading) + &text))
+}
+
+/// Saves an input and names its file, or leaves it to be written out in the text.
+type Save<'a> = dyn FnMut(&str, View) -> Result<Option<String>, String> + 'a;
+
+pub fn text(draft: &Draft, save: &mut Save) -> Result<String, String> {
+    let mut lines = vec![format!("op: {}", word(&draft.op.name))];
+    if !draft.then.is_empty() {
+        let steps = draft.then.iter().map(|step| format!("{{op: {}, attrs: {}}}", step.name, attrs(&step.attrs)));
+        lines.push(format!("then: [{}]", steps.collect::<Vec<_>>().join(", ")));
+    }
+    if let Some(reference) = &draft.reference {
+        let address = &reference.address;
+        let mut name = address.label.clone();
+        if let Some((kernels, file)) = address.kernels.as_ref().and_then(|kernels| Some((kernels, kernels.file.as_ref()?))) {
+            name = name.replacen(&format!("@{}", kernels.place), &format!("@{}", file.display()), 1);
+        }
+        lines.push(format!("reference: {{use: {}, dtype: {}}}", word(&name), reference.dtype));
+    }
+    lines.extend(draft.order.iter().map(|order| format!("args: [{}]", order.iter().map(|name| word(name)).collect::<Vec<_>>().join(", "))));
+    lines.push(format!("dtype: {}", draft.dtype));
+    lines.extend((draft.seed != 0).then(|| format!("seed: {}", draft.seed)));
+    lines.push("inputs:".into());
+    for (name, input) in &draft.inputs {
+        let described = self::input(draft, name, input, save)?;
+        match name.split_once('.') {
+            None => lines.push(format!("  {}: {described}", word(name))),
+            Some((list, index)) => {
+                lines.extend((index == "0").then(|| format!("  {}:", word(list))));
+                lines.push(format!("    - {described}"));
+            }
+        }
+    }
+    lines.extend((!draft.op.attrs.is_empty()).then(|| format!("attrs: {}", attrs(&draft.op.attrs))));
+    lines.extend(grad(draft.grad.as_ref()).map(|grad| format!("grad: {grad}")));
+    let terms = &draft.terms;
+    lines.extend(declarations(terms.precision));
+    let flags = [(terms.strict_kinks, "kinks: pytorch"), (terms.drops_nan, "nan: drop"), (terms.fused, "fused: true")];
+    lines.extend(flags.iter().filter(|flag| flag.0).map(|flag| flag.1.into()));
+    for (index, (name, own)) in terms.tolerances.iter().enumerate() {
+        lines.extend((index == 0).then(|| "tolerance:".into()));
+        lines.push(format!("  {}: {}", word(name), rule(*own)));
+    }
+    Ok(lines.join("\n") + "\n")
+}
+
+fn input(draft: &Draft, name: &str, input: &InputDraft, save: &mut Save) -> Result<String, String> {
+    let InputDraft { shape, dtype, .. } = input;
+    let mut fields = vec![format!("shape: {shape:?}")];
+    if *dtype != InputDraft::usual_dtype(&draft.op.name, name, draft.dtype) {
+        fields.push(format!("dtype: {dtype}"));
+    }
+    fields.extend(layout(&input.layout));
+    fields.extend(match &input.recipe {
+        Some(Recipe::Data(bytes)) => {
+            let view = View { dtype: *dtype, shape, bytes };
+            let inline = || format!("values: {}", listed(&literals(view), 6));
+            Some(save(name, view)?.map_or_else(inline, |file| format!("file: {}", word(&file))))
+        }
+        other => other.as_ref().and_then(random),
+    });
+    Ok(format!("{{{}}}", fields.join(", ")))
+}
+
+/// `None` for data, which has no short spelling.
+fn random(recipe: &Recipe) -> Option<String> {
+    match recipe {
+        Recipe::Range(lo, hi) => Some(format!("range: [{lo:?}, {hi:?}]")),
+        Recipe::Normal(mean, std) => Some(format!("normal: [{mean:?}, {std:?}]")),
+        Recipe::Constant(value) => Some(format!("normal: [{value:?}, 0]")),
+        Recipe::Data(_) => None,
+    }
+}
+
+fn layout(requested: &Requested) -> Option<String> {
+    match &requested.layout {
+        Layout::Contiguous => None,
+        Layout::Strides(strides) => Some(format!("strides: {strides:?}")),
+        named => Some(format!("format: {}", named.name())),
+    }
+}
+
+fn grad(grad: Option<&GradDraft>) -> Option<String> {
+    let Some(grad) = grad.filter(|grad| grad.wrt.as_ref().is_none_or(|wrt| !wrt.is_empty())) else {
+        return Some("false".into());
+    };
+    let upstream = match &grad.upstream {
+        Upstream::Random => None,
+        Upstream::Ones => Some("ones".into()),
+        Upstream::Mean => Some("mean".into()),
+        Upstream::Recipe(recipe) => random(recipe).map(|recipe| format!("{{{recipe}}}")),
+        Upstream::Values(values) => Some(format!("{{values: {values:?}}}")),
+    };
+    let fields = [
+        grad.wrt.as_ref().map(|wrt| format!("wrt: [{}]", wrt.iter().map(|name| word(name)).collect::<Vec<_>>().join(", "))),
+        upstream.map(|upstream| format!("upstream: {upstream}")),
+        layout(&grad.layout),
+        grad.may_mutate.then(|| "mutate: allow".into()),
+        grad.trust_reference.then(|| "self_check: false".into()),
+    ];
+    let fields: Vec<_> = fields.into_iter().flatten().collect();
+    (!fields.is_empty()).then(|| format!("{{{}}}", fields.join(", ")))
+}
+
+fn attrs(attrs: &IndexMap<String, Attr>) -> String {
+    fn value(attr: &Attr) -> String {
+        match attr {
+            Attr::Str(text) => word(text),
+            Attr::List(items) => format!("[{}]", items.iter().map(value).collect::<Vec<_>>().join(", ")),
+            other => other.to_string(),
+        }
+    }
+    let fields = attrs.iter().map(|(name, attr)| format!("{}: {}", word(name), value(attr)));
+    format!("{{{}}}", fields.collect::<Vec<_>>().join(", "))
+}
+
+fn declarations(Precision { accumulate, compute, flush_to_zero, reduction }: Precision) -> Vec<String> {
+    let fields = [
+        accumulate.map(|format| format!("accumulate: {format}")),
+        compute.map(|format| format!("compute: {format}")),
+        flush_to_zero.then(|| "flush_to_zero: true".into()),
+        reduction.map(|length| format!("reduction: {length}")),
+    ];
+    fields.into_iter().flatten().collect()
+}
+
+fn rule(rule: Rule) -> String {
+    match rule {
+        Rule::Auto(own) => format!("{{{}}}", [vec!["rule: auto".into()], declarations(own)].concat().join(", ")),
+        Rule::Close { rtol, atol } => format!("{{rtol: {rtol:?}, atol: {atol:?}}}"),
+        Rule::Torch => "torch".into(),
+        Rule::Ascend { prec, prec16 } => format!("{{rule: ascend, prec: {prec:?}, prec16: {prec16:?}}}"),
+        Rule::Ulp(count) => format!("{{ulp: {count}}}"),
+        Rule::Exact => "exact".into(),
+    }
+}
+
+/// Text that a spec reads back as the same text.
+fn word(text: &str) -> String {
+    let plain = text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+        && !["true", "false", "null"].contains(&text.to_lowercase().as_str());
+    if plain { text.into() } else { string(&text.replace('$', "$$")) }
+}

@@ -1,0 +1,171 @@
+//! What became of a case, and of a run. These types are the JSON report.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::backend::{Fault, FaultKind};
+use crate::judge::Verdict;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Pass,
+    Xfail,
+    Skip,
+    Fail,
+    Error,
+    Crash,
+    Timeout,
+    Xpass,
+    Unsupported,
+    #[default]
+    Unchecked,
+}
+
+impl Status {
+    /// Whether the kernel is to blame.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Fail | Self::Error | Self::Crash | Self::Timeout | Self::Xpass)
+    }
+
+    /// Whether the case went without a verdict that nobody had waived.
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Unsupported | Self::Unchecked)
+    }
+}
+
+/// The name that serde gives a variant.
+fn name(value: &impl Serialize, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    f.pad(serde_json::to_value(value).map_err(|_| fmt::Error)?.as_str().unwrap_or_default())
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        name(self, f)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WarningKind {
+    /// The check could not have failed.
+    Weak,
+    /// The kernel got the plain layout, because the backend lacks the one that was asked for.
+    LayoutFallback,
+    /// The rule let gross errors through.
+    Outliers,
+    /// The framework or the reference has no gradients.
+    ForwardOnly,
+    /// The golden was damaged or stale, or could not be stored.
+    Golden,
+}
+
+impl fmt::Display for WarningKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        name(self, f)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Warning {
+    pub kind: WarningKind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tensor: Option<String>,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Times {
+    pub forward_ms: f64,
+    pub backward_ms: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Timings {
+    pub candidate: Option<Times>,
+    pub reference: Option<Times>,
+    /// Whether these are medians after a warm-up, rather than single runs.
+    pub warmed_up: bool,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Repeats {
+    pub runs: u32,
+    pub failed: u32,
+    pub identical: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Outcome {
+    pub id: String,
+    pub op: String,
+    pub backend: String,
+    pub status: Status,
+    pub dtype: String,
+    pub seed: u64,
+    /// The spec file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spec: Option<String>,
+    /// The golden's key, once there is a golden.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub golden: Option<String>,
+    pub cached: bool,
+    /// Why there are no results, in one line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// A traceback, or the end of the worker's stderr.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    pub warnings: Vec<Warning>,
+    pub tensors: Vec<Verdict>,
+    pub time: Timings,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeat: Option<Repeats>,
+    /// The command that runs this case alone, if it did not pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rerun: Option<String>,
+    /// The stand-alone script that shows the failure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<String>,
+    /// Of a probe's finding: what it takes to make the kernel fail.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<String>,
+}
+
+impl Outcome {
+    pub fn warn(&mut self, kind: WarningKind, tensor: Option<&str>, message: impl Into<String>) {
+        self.warnings.push(Warning { kind, tensor: tensor.map(Into::into), message: message.into() });
+    }
+
+    /// Ends the case on a fault of the candidate's.
+    pub fn end(&mut self, Fault { kind, message, detail }: Fault) {
+        self.status = match kind {
+            FaultKind::Unsupported => Status::Unsupported,
+            FaultKind::Error => Status::Error,
+            FaultKind::Crash => Status::Crash,
+            FaultKind::Timeout => Status::Timeout,
+            FaultKind::Absent | FaultKind::Setup => Status::Unchecked,
+        };
+        (self.message, self.detail) = (Some(message), Some(detail).filter(|text| !text.is_empty()));
+    }
+}
+
+/// A backend, as a run's header names it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Party {
+    pub name: String,
+    pub framework: String,
+    pub version: Option<String>,
+    pub device: Option<String>,
+    /// Settings that bear on precision.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Header {
+    pub candidates: Vec<Party>,
+    pub references: Vec<Party>,
+    /// No backend was named, so the candidate is PyTorch's own CPU kernels.
+    pub by_default: bool,
+}
