@@ -167,7 +167,7 @@ impl Args {
         self.entries.iter().find(|entry| entry.name == name)
     }
 
-    fn get(&self, name: &str) -> &Arg {
+    pub fn get(&self, name: &str) -> &Arg {
         let Some(entry) = self.entry(name) else { return &Arg::None };
         entry.ignored.set(false);
         &entry.value
