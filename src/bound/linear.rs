@@ -7,11 +7,12 @@ use super::sum::{SPREAD, growth};
 use super::texture::Texture;
 use super::{Bounds, Errors, Results, Scene, Tensors};
 use crate::backend::Fault;
+use crate::ops::{Attr, Call};
 use crate::tensor::{Tensor, numel, shape};
 
 /// A kernel may scatter this many terms into a gradient of the storage dtype, as PyTorch's pools
 /// do. Longer sums get no more room: they need a wider accumulator.
-const SCATTERED: usize = 64;
+pub const SCATTERED: usize = 64;
 
 #[derive(Debug, Clone, Default)]
 pub struct Linear {
@@ -23,16 +24,37 @@ pub struct Linear {
     pub addend: Option<(&'static str, Vec<usize>)>,
     /// The most terms that the backward pass scatters into one element, if it works that way.
     pub overlap: Option<usize>,
+    /// Attributes that scale the terms, and may be negative.
+    pub scales: &'static [&'static str],
+    /// Inputs whose gradient may be a sum of partial sums that were stored.
+    pub staged: Vec<&'static str>,
 }
 
 impl Linear {
     pub fn model(&self, scene: &mut Scene) -> Result<Bounds, Fault> {
+        if !scene.results.outputs[0].dtype.is_float() {
+            return Ok(Bounds::default());
+        }
         let size = |tensor: &Tensor| tensor.map(|_, x| x.abs());
         let upstream = scene.upstream.map(size);
-        let sizes = (scene.rerun)(scene.call, &map_floats(scene.inputs, size), upstream.as_ref())?;
+        let (call, inputs) = (self.unsigned(scene.call), map_floats(scene.inputs, size));
+        let sizes = (scene.rerun)(&call, &inputs, upstream.as_ref())?;
         let mut bounds = self.bounds(scene, &sizes);
         self.inherit(scene, &mut bounds)?;
         Ok(bounds)
+    }
+
+    /// The call with the signs taken off its scales.
+    fn unsigned(&self, call: &Call) -> Call {
+        let mut call = call.clone();
+        for name in self.scales {
+            match *call.get(name) {
+                Attr::Int(n) => call.set(name, Attr::Int(n.saturating_abs())),
+                Attr::Float(x) => call.set(name, Attr::Float(x.abs())),
+                _ => {}
+            }
+        }
+        call
     }
 
     /// The texture of the terms behind the output, or behind the gradient of an input.
@@ -68,20 +90,27 @@ impl Linear {
             let root = (length.max(1) as f64).sqrt();
             errors.traits.independent = texture.bias(length) * root < 1.0;
             // Each operand is rounded once, perhaps toward zero, which averages out over a sum.
-            let surviving = (4.0 / root + texture.alike() + texture.coherence()).min(1.0);
-            errors.traits.operands = Some(4.0 * surviving / of_sizes);
+            errors.traits.operands = Some(4.0 * texture.surviving(length) / of_sizes);
             errors
         };
         let mut output = errors(&sizes.outputs[0], self.length, self.texture(scene, None));
         if let Some((name, spread)) = &self.addend
             && let Some(addend) = scene.optional(name)
         {
-            // The sum may be stored before the addend joins it.
+            // The sum may be stored before the addend joins it, and either again once it is scaled.
+            let [alpha, beta] = ["alpha", "beta"].map(|name| scene.call.maybe_float(name));
+            let [of_sum, of_addend] =
+                [alpha, beta].map(|scale| if scale.is_some_and(|x| x != 1.0) { 0.5 } else { 0.0 });
             let result = &scene.results.outputs[0];
             let strides = shape::broadcast_strides(spread, &result.shape);
-            let added = |i| addend.values[shape::locate(i, &result.shape, &strides)];
-            let sums =
-                result.map(|i, y| if y.is_finite() { 0.5 * (y - added(i)).abs() } else { 0.0 });
+            let sums = result.map(|i, y| {
+                let added = match beta.unwrap_or(1.0) {
+                    0.0 => 0.0,
+                    beta => beta * addend.values[shape::locate(i, &result.shape, &strides)],
+                };
+                let error = (0.5 + of_sum) * (y - added).abs() + of_addend * added.abs();
+                if y.is_finite() { error } else { 0.0 }
+            });
             output.stored = sums.values().into_owned();
         }
         let mut bounds = Bounds::of(output);
@@ -91,6 +120,8 @@ impl Linear {
             let mut grad = errors(sizes, length, texture);
             if self.overlap.is_some() {
                 grad.stored = scattered(sizes, length, texture);
+            } else if self.staged.contains(&name.as_str()) {
+                grad.stored = scaled(sizes, texture.surviving(length));
             }
             bounds.grads.insert(name.clone(), grad);
         }
@@ -115,7 +146,7 @@ impl Linear {
                 inputs[0] = plane(&scene.inputs[0], scene.input_errors);
             }
             let upstream = scene.upstream.map(|tensor| plane(tensor, scene.upstream_errors));
-            let passed = (scene.rerun)(scene.call, &inputs, upstream.as_ref())?;
+            let passed = (scene.rerun)(&self.unsigned(scene.call), &inputs, upstream.as_ref())?;
             let add = |errors: &mut Errors, passed: &Tensor, texture: Texture| {
                 let root = (errors.traits.length as f64).sqrt();
                 let spread = (SPREAD + texture.alike() * root).min(root).max(1.0);
@@ -140,7 +171,10 @@ impl Linear {
 
 /// The storage errors of adding `count` terms of these summed sizes into a stored tensor.
 pub fn scattered(sizes: &Tensor, count: usize, texture: Texture) -> Vec<f64> {
-    let factor = 0.5 * growth(count.min(SCATTERED), texture.alike());
+    scaled(sizes, 0.5 * growth(count.min(SCATTERED), texture.alike()))
+}
+
+fn scaled(sizes: &Tensor, factor: f64) -> Vec<f64> {
     sizes.values().iter().map(|&size| if size.is_finite() { factor * size } else { 0.0 }).collect()
 }
 

@@ -126,6 +126,12 @@ impl Texture {
         self.alike.max(lockstep(self.variation, 2.0 * SINGLE * count as f64))
     }
 
+    /// The share of their summed bounds that one rounding of each of `count` such terms leaves in
+    /// their sum, even if all are toward zero.
+    pub fn surviving(self, count: usize) -> f64 {
+        (4.0 / (count.max(1) as f64).sqrt() + self.alike + self.coherence).min(1.0)
+    }
+
     /// The working error of a sum of `count` such terms, as factors of the sum of their sizes and
     /// of the size of their sum. Where signs come in runs, partial sums may exceed the total.
     pub fn coefficients(self, count: usize) -> (f64, f64) {

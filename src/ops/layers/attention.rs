@@ -2,22 +2,26 @@
 
 use rayon::prelude::*;
 
+use super::number;
 use crate::bound::sum::Sum;
 use crate::bound::texture::Texture;
-use crate::bound::{Approx, Arith, Bounds, Errors, Operand, Scene};
+use crate::bound::{Approx, Arith, Bounds, Errors, NO_VERDICT, Operand, Scene};
 use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::draw::{Data, Draw};
 use crate::ops::maths::softmax::Normaliser;
 use crate::ops::split::Rows;
-use crate::ops::{Call, Op, Output, single};
+use crate::ops::{Attr, Call, Op, Output, single};
+use crate::tensor::generate::Stream;
 use crate::tensor::shape::{broadcast, broadcast_strides, locate};
-use crate::tensor::{DType, numel};
+use crate::tensor::{DType, Recipe, numel};
 
 pub fn ops() -> Vec<Op> {
     let signature = "query: Tensor, key: Tensor, value: Tensor, attn_mask: AnyTensor = none, \
         dropout_p: float = 0, is_causal: bool = false, scale: float = none, enable_gqa: bool = false";
     vec![
         Op::new("scaled_dot_product_attention", signature, outputs, |scene| Ok(model(scene)))
-            .rows(rows),
+            .rows(rows)
+            .probe(probe),
     ]
 }
 
@@ -44,6 +48,7 @@ fn outputs(call: &Call) -> Result<Vec<Output>, Invalid> {
             "leave it at 0",
         ));
     }
+    number(call, "scale", |_| true, "a finite number")?;
     let ((queries, size), keys) = (matrix(&query.shape), matrix(&key.shape).0);
     check::shape(call, "key", &[batch(&key.shape), &[keys, size]].concat())?;
     check::shape(call, "value", &[batch(&value.shape), &[keys, matrix(&value.shape).1]].concat())?;
@@ -125,6 +130,11 @@ impl<'a> Heads<'a> {
         let steps = (if rows == 1 { 0 } else { columns }, usize::from(columns != 1));
         let texture = Texture::of(&operand.values, operand.shape);
         Self { starts: starts.collect(), steps, texture, operand }
+    }
+
+    fn is_finite(&self, head: usize) -> bool {
+        let (rows, columns) = matrix(self.operand.shape);
+        self.operand.values[self.starts[head]..][..rows * columns].iter().all(|x| x.is_finite())
     }
 
     #[inline(always)]
@@ -222,7 +232,9 @@ fn model(scene: &Scene) -> Bounds {
         let p: Vec<Approx> = (0..queries).into_par_iter().flat_map_iter(probabilities).collect();
         let stored_p = |i: usize, j: usize| arith.stored(p[i * keys + j]);
         let out: Vec<Approx> = product(&stored_p, queries, keys, &v, head);
-        output.work.extend(out.iter().map(|y| y.work));
+        // Whether a value that is masked, or has no weight, spreads its NaN depends on the tiling.
+        let is_waived = ![&q, &k, &v].iter().all(|input| input.is_finite(head));
+        output.work.extend(out.iter().map(|y| if is_waived { NO_VERDICT } else { y.work }));
         output.stored.extend(out.iter().map(|y| y.storage()));
         let Some(g) = &upstream else { continue };
 
@@ -244,12 +256,87 @@ fn model(scene: &Scene) -> Bounds {
             (&v, width, product(&|j, i| stored_p(i, j), keys, queries, g, head)),
         ];
         let of_mask = mask.as_ref().map(|mask| (mask, keys, ds));
-        for (grad, (input, columns, parts)) in
+        for (grad, (input, columns, mut parts)) in
             grads.iter_mut().flatten().zip(parts.into_iter().chain(of_mask))
         {
+            if is_waived {
+                parts.fill(Approx::UNKNOWN);
+            }
             grad.add(arith, input, head, columns, &parts);
         }
     }
     let named = ["query", "key", "value", "attn_mask"].into_iter().zip(grads.into_iter().flatten());
     named.fold(Bounds::of(output), |bounds, (name, grad)| bounds.with(name, grad.0))
+}
+
+fn probe(draw: &mut Draw) {
+    let mut queries = draw.count("queries", "3 | 1 | 0 | 2 | 17 | 33 | 65 | 129 | 300");
+    let keys =
+        match draw.count("keys", "4 | 1 | 0 | 2 | 15 | 33 | 64 | 67 | 129 | 257 | 515 | 1100") {
+            0 => queries.clamp(1, 129),
+            keys => keys,
+        };
+    queries = queries.min((20_000 / keys).max(2));
+    let room = (100_000 / (queries * keys).max(1)).max(4);
+    let size = draw.count("head size", "4 | 1 | 3 | 8 | 17 | 32 | 64 | 80 | 128").min(room);
+    let width = if draw.flag("other value size") { size / 2 + 3 } else { size };
+    let levels = "plain | one | unbatched | no_heads | grouped | one_group | shared";
+    let (own, theirs): (&[usize], &[usize]) = match draw.word("heads", levels).as_str() {
+        "plain" => (&[2, 2], &[2, 2]),
+        "one" => (&[1, 1], &[1, 1]),
+        "unbatched" => (&[3], &[3]),
+        "no_heads" => (&[], &[]),
+        "grouped" => (&[1, 6], &[1, 2]),
+        "one_group" => (&[2, 2], &[2, 1]),
+        _ => (&[2, 2], &[1, 2]),
+    };
+    if own.last() != theirs.last() {
+        draw.set("enable_gqa", Attr::Bool(true));
+    }
+    // Scores are products, so ordinary keys already make them as large as is sound.
+    draw.input("query", &[own, &[queries, size]].concat()).limit(1e2);
+    draw.input("key", &[theirs, &[keys, size]].concat());
+    let values = if draw.flag("positive values") {
+        Data::Fixed(Recipe::Range(0.5, 1.5))
+    } else {
+        Data::Mild
+    };
+    draw.input("value", &[theirs, &[keys, width]].concat()).data(values);
+    draw.attr("scale", "- | 1.0 | 0.05");
+    draw_mask(draw, own, [queries, keys]);
+}
+
+fn draw_mask(draw: &mut Draw, heads: &[usize], [queries, keys]: [usize; 2]) {
+    let kind = draw.word("mask", "none | causal | bool | float | bias");
+    if kind == "causal" {
+        draw.set("is_causal", Attr::Bool(true));
+    }
+    if kind == "none" || kind == "causal" {
+        return;
+    }
+    let shape = match draw.word("mask shape", "matrix | full | keys").as_str() {
+        "matrix" => vec![queries, keys],
+        "full" => [heads, &[queries, keys]].concat(),
+        _ => [&heads[..heads.len().min(1)], &[1][..heads.len() / 2], &[1, keys]].concat(),
+    };
+    if kind == "bias" {
+        draw.input("attn_mask", &shape);
+        return;
+    }
+    let (pattern, stream) = (
+        draw.word("masked", "some | first_keys | last_keys | a_row"),
+        Stream::new(draw.seed, "mask"),
+    );
+    let is_kept = |i: usize| match (pattern.as_str(), i / keys, i % keys) {
+        ("first_keys", _, key) => key >= keys * 3 / 4,
+        ("last_keys", _, key) => key <= keys / 4,
+        ("a_row", row, _) => row % 3 != 1,
+        (_, row, key) => key == row % keys || stream.fraction(i) < 0.6,
+    };
+    let [masked, kept] = if kind == "bool" { [0.0, 1.0] } else { [f64::NEG_INFINITY, 0.0] };
+    let values = (0..numel(&shape)).map(|i| if is_kept(i) { kept } else { masked });
+    let slot = draw.input("attn_mask", &shape).data(Data::Values(values.collect()));
+    if kind == "bool" {
+        slot.dtype(DType::Bool);
+    }
 }

@@ -2,15 +2,17 @@
 
 use rayon::prelude::*;
 
-use super::conv;
-use super::window::Window;
+use super::window::{self, Window};
+use super::{checked, conv};
 use crate::backend::Fault;
 use crate::bound::linear::map_floats;
 use crate::bound::{Arith, Bounds, Errors, Scene};
 use crate::judge::kinks::{Accepted, Query};
 use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::draw::{Data, Draw};
 use crate::ops::split::Rows;
 use crate::ops::{Call, Op, Output, single};
+use crate::tensor::generate::Stream;
 use crate::tensor::{Recipe, Tensor, numel, shape};
 
 pub fn ops() -> Vec<Op> {
@@ -21,6 +23,7 @@ pub fn ops() -> Vec<Op> {
         ..Op::new("deform_conv2d", signature, outputs, model)
             .rows(|_| Rows { inputs: &["input", "offset", "mask"], axes: 1 })
             .kinks(kinks)
+            .probe(probe)
     }]
 }
 
@@ -39,8 +42,9 @@ fn outputs(call: &Call) -> Result<Vec<Output>, Invalid> {
     let (filters, window) =
         conv::filters(call, channels, (channels / weight.shape[1]).max(1), "weight")?;
     let taps = numel(&window.kernel);
-    let groups = (offset.shape[1] / (2 * taps)).max(1);
-    let per_tap = |count: usize| [&[batch, count * groups * taps], &window.output[..]].concat();
+    let groups = (offset.shape[1] / 2 / taps).max(1);
+    let per_tap =
+        |count: usize| [&[batch, taps.saturating_mul(count * groups)], &window.output[..]].concat();
     check::shape(call, "offset", &per_tap(2))?;
     check::shape(call, "mask", &per_tap(1))?;
     if channels % groups != 0 {
@@ -55,8 +59,7 @@ fn outputs(call: &Call) -> Result<Vec<Output>, Invalid> {
 }
 
 fn window(call: &Call) -> Window {
-    Window::new(call, &call.tensor("weight").shape[2..], "weight")
-        .unwrap_or_else(|_| unreachable!("the shape rule accepted this call"))
+    checked(Window::new(call, &call.tensor("weight").shape[2..], "weight"))
 }
 
 /// A rounded coordinate shifts weight between a sample's four corners, however small their own
@@ -272,4 +275,41 @@ fn kinks(query: &Query) -> Accepted {
         Some((index, query.got.at(index).max(least).min(most)))
     };
     Accepted { values: query.wrong.par_iter().filter_map(accept).collect(), note: None }
+}
+
+fn probe(draw: &mut Draw) {
+    let mut layer = conv::Layer::draw(draw, 2, 200_000);
+    let stride = window::draw_sizes(draw, conv::STRIDES, 2, 1);
+    let padding = window::draw_sizes(draw, conv::PADDINGS, 2, 0);
+    let dilation = window::draw_sizes(draw, conv::DILATIONS, 2, 1);
+    if numel(&layer.plane) * numel(&layer.kernel) > 70_000 {
+        layer.kernel = vec![1, 1];
+    }
+    window::make_room(&mut layer.plane, &layer.kernel, &padding, &dilation);
+    let conv::Layer { plane, kernel, groups, channels, filters } = layer;
+    let output = [0, 1].map(|axis| {
+        (plane[axis] + 2 * padding[axis] - dilation[axis] * (kernel[axis] - 1) - 1) / stride[axis]
+            + 1
+    });
+    let batch = draw.count("batch", "2 | 1 | 0 | 3").min((70_000 / numel(&plane)).max(1));
+    let wanted = draw.count("offset groups", "1 | 2 | 3");
+    let sets = if (groups * channels).is_multiple_of(wanted) { wanted } else { 1 };
+    let per_tap = |count: usize| [batch, count * sets * numel(&kernel), output[0], output[1]];
+    let stream = Stream::new(draw.seed, "offset");
+    let offsets = match draw.word("offsets", "near | small | far | zero | lattice").as_str() {
+        "near" => Data::Fixed(Recipe::Range(-2.0, 2.0)),
+        "small" => Data::Fixed(Recipe::Normal(0.0, 0.01)),
+        "far" => Data::Fixed(Recipe::Range(-12.0, 12.0)),
+        "zero" => Data::Fixed(Recipe::Constant(0.0)),
+        _ => Data::Values(
+            (0..numel(&per_tap(2))).map(|i| (4.0 * stream.signed(i)).round() / 2.0).collect(),
+        ),
+    };
+    draw.input("input", &[batch, groups * channels, plane[0], plane[1]]).multiplied();
+    draw.input("offset", &per_tap(2)).data(offsets);
+    draw.input("weight", &[groups * filters, channels, kernel[0], kernel[1]]);
+    draw.optional("bias", &[groups * filters]);
+    if let Some(mask) = draw.optional("mask", &per_tap(1)) {
+        mask.data(Data::Within(0.0, 1.0));
+    }
 }

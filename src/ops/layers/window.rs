@@ -1,8 +1,9 @@
 //! A window that slides over the trailing axes, as in convolutions and pools.
 
-use crate::ops::Call;
+use super::regions::{Regions, Span};
 use crate::ops::check::{self, Invalid, invalid};
-use crate::tensor::numel;
+use crate::ops::draw::Draw;
+use crate::ops::{Attr, Call};
 
 #[derive(Debug)]
 pub struct Window {
@@ -46,8 +47,10 @@ impl Window {
     fn fit(&mut self, ceil: bool, source: &str) -> Result<(), Invalid> {
         for axis in 0..self.kernel.len() {
             let (stride, padding) = (self.stride[axis], self.padding[axis]);
-            let (extent, padded) = (self.extent(axis), self.input[axis] + 2 * padding);
-            let Some(room) = (padded + if ceil { stride - 1 } else { 0 }).checked_sub(extent)
+            let (extent, padded) =
+                (self.extent(axis), self.input[axis].saturating_add(2 * padding));
+            let Some(room) =
+                padded.saturating_add(if ceil { stride - 1 } else { 0 }).checked_sub(extent)
             else {
                 let (kernel, input) = (&self.kernel, &self.input);
                 return Err(invalid(
@@ -70,33 +73,61 @@ impl Window {
         self.dilation[axis].saturating_mul(self.kernel[axis] - 1).saturating_add(1)
     }
 
-    /// The most windows that can hold any one element.
-    pub fn overlap(&self) -> usize {
-        let along = |axis: usize| {
-            let windows = self.extent(axis).div_ceil(self.stride[axis]);
-            windows.min(self.kernel[axis]).min(self.output[axis])
-        };
-        (0..self.kernel.len()).map(along).product()
+    /// Whether some window has all of its taps in the padding, as a dilated one can.
+    pub fn misses_input(&self) -> bool {
+        (0..self.kernel.len()).filter(|&axis| self.dilation[axis] > self.input[axis]).any(|axis| {
+            let in_padding = self.padding[axis].div_ceil(self.stride[axis]).min(self.output[axis]);
+            (0..in_padding).any(|output| self.span(axis, output).count == 0)
+        })
     }
 
-    /// Replaces `members` with the row-major input indices under the window of an output index.
-    pub fn members(&self, output: usize, members: &mut Vec<usize>) {
-        let mut cells = numel(&self.output);
-        members.clear();
-        members.push(output / cells);
-        for axis in 0..self.kernel.len() {
-            cells /= self.output[axis];
-            let origin = output / cells % self.output[axis] * self.stride[axis];
-            let outer = members.len();
-            for member in 0..outer {
-                for tap in 0..self.kernel[axis] {
-                    let at = (origin + tap * self.dilation[axis]).wrapping_sub(self.padding[axis]);
-                    if at < self.input[axis] {
-                        members.push(members[member] * self.input[axis] + at);
-                    }
-                }
-            }
-            members.drain(..outer);
-        }
+    fn span(&self, axis: usize, output: usize) -> Span {
+        let (origin, padding) = (output * self.stride[axis], self.padding[axis]);
+        let step = self.dilation[axis];
+        let taps_before =
+            |at: usize| at.saturating_sub(origin).div_ceil(step).min(self.kernel[axis]);
+        let (skipped, end) = (taps_before(padding), taps_before(padding + self.input[axis]));
+        let first = (origin + skipped * step).saturating_sub(padding);
+        Span { first, step, count: end - skipped }
     }
+
+    pub fn regions(&self) -> Regions {
+        Regions::new(&self.input, &self.output, |axis, output| self.span(axis, output))
+    }
+}
+
+/// Chooses an attribute with a value per axis. Its levels are written for three axes, and an op
+/// with fewer takes the last values.
+pub fn per_axis(draw: &mut Draw, name: &str, levels: &str, rank: usize) -> Attr {
+    match draw.choose(name, levels) {
+        Attr::List(items) => Attr::List(items[items.len() - rank..].to_vec()),
+        other => other,
+    }
+}
+
+/// Sets such an attribute, and gives its sizes, or `default` on every axis.
+pub fn draw_sizes(
+    draw: &mut Draw,
+    (name, levels): (&str, &str),
+    rank: usize,
+    default: usize,
+) -> Vec<usize> {
+    let value = per_axis(draw, name, levels, rank);
+    let sizes = value.sizes(rank);
+    draw.set(name, value);
+    if sizes.is_empty() { vec![default; rank] } else { sizes }
+}
+
+/// Grows a plane until a window fits, so that no pair of choices goes untried for lack of room.
+pub fn make_room(plane: &mut [usize], kernel: &[usize], padding: &[usize], dilation: &[usize]) {
+    for (axis, size) in plane.iter_mut().enumerate() {
+        let extent = dilation[axis] * (kernel[axis] - 1) + 1;
+        *size = extent.saturating_sub(2 * padding[axis]).max(*size);
+    }
+}
+
+/// The sizes before the spatial ones: a batch or none, and the channels.
+pub fn draw_outer(draw: &mut Draw, channels: usize) -> Vec<usize> {
+    let batch = draw.choose("batch", "2 | 1 | - | 0 | 3").sizes(1);
+    [&batch[..], &[channels]].concat()
 }

@@ -46,6 +46,11 @@ impl Normaliser {
     pub fn probability(self, x: Approx) -> Approx {
         self.shifted(x).exp() / self.total
     }
+
+    #[inline(always)]
+    pub fn log_probability(self, x: Approx) -> Approx {
+        self.shifted(x) - self.total.ln()
+    }
 }
 
 fn softmax(scene: &Scene) -> Bounds {

@@ -1,40 +1,105 @@
 //! Normalisations.
 
-use rayon::prelude::*;
+mod model;
 
+use model::Norm;
+
+use super::number;
 use crate::bound::lanes::Lanes;
-use crate::bound::sum::Sum;
-use crate::bound::texture::Texture;
-use crate::bound::{Approx, Bounds, Errors, Operand, Scene};
+use crate::bound::{Bounds, Scene};
 use crate::ops::check::{self, Invalid, invalid};
-use crate::ops::maths::reduce::Moments;
+use crate::ops::draw::{Data, Draw, Size};
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output, same_shape};
-use crate::tensor::{DType, numel};
+use crate::tensor::{DType, Recipe, numel};
+
+const RUNNING: [&str; 2] = ["running_mean", "running_var"];
 
 pub fn ops() -> Vec<Op> {
+    let batch = "input: Tensor, running_mean: Constant = none, running_var: Constant = none, /, \
+        weight: Tensor = none, bias: Tensor = none, training: bool = false, \
+        momentum: float = 0.1, eps: float = 1e-5";
+    let instance = "input: Tensor, running_mean: Constant = none, running_var: Constant = none, \
+        weight: Tensor = none, bias: Tensor = none, use_input_stats: bool = true, \
+        momentum: float = 0.1, eps: float = 1e-5";
     let group = "input: Tensor, num_groups: int, weight: Tensor = none, bias: Tensor = none, \
         eps: float = 1e-5";
     let layer = "input: Tensor, normalized_shape: int[], weight: Tensor = none, \
         bias: Tensor = none, eps: float = 1e-5";
+    let rms = "input: Tensor, normalized_shape: int[], weight: Tensor = none, eps: float = none";
+    let per_channel = |name, signature| Op {
+        recipe: |_, name| (name == "running_var").then_some(Recipe::Range(0.5, 2.0)),
+        domain,
+        updates: |call| if tracks(call) { &RUNNING } else { &[] },
+        ..Op::new(name, signature, channel_shape, |scene| Ok(channel_model(scene)))
+            .rows(channel_rows)
+    };
+    let trailing = |name, signature| {
+        Op::new(name, signature, layer_shape, |scene| Ok(layer_model(scene))).rows(layer_rows)
+    };
     vec![
+        per_channel("batch_norm", batch).probe(|draw| probe_channels(draw, true)),
+        per_channel("instance_norm", instance).probe(|draw| probe_channels(draw, false)),
         Op {
             pieces: Some(group_pieces),
-            ..Op::new("group_norm", group, group_shape, |scene| {
-                let (shape, groups) =
-                    (&scene.call.first().shape, scene.call.int("num_groups") as usize);
-                let (channels, inner) = (shape[1] / groups, numel(&shape[2..]));
-                Ok(Norm { rows: shape[0] * groups, groups, channels, inner }.model(scene))
-            })
-            .rows(|_| Rows::of_input(1))
+            ..Op::new("group_norm", group, group_shape, |scene| Ok(group_model(scene)))
+                .rows(|_| Rows::of_input(1))
+                .probe(probe_groups)
         },
-        Op::new("layer_norm", layer, layer_shape, |scene| {
-            let (outer, inner) = scene.call.first().shape.split_at(layer_rows(scene.call).axes);
-            Ok(Norm { rows: numel(outer), groups: 1, channels: numel(inner), inner: 1 }
-                .model(scene))
-        })
-        .rows(layer_rows),
+        trailing("layer_norm", layer).probe(|draw| probe_trailing(draw, &["weight", "bias"])),
+        Op { resolve: resolve_eps, ..trailing("rms_norm", rms) }
+            .probe(|draw| probe_trailing(draw, &["weight"])),
     ]
+}
+
+/// Whether a batch or instance norm takes its statistics from the input.
+fn measures(call: &Call) -> bool {
+    call.flag("training") || call.flag("use_input_stats")
+}
+
+/// Whether it also updates running statistics.
+fn tracks(call: &Call) -> bool {
+    measures(call) && call.optional("running_mean").is_some()
+}
+
+fn channel_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+    let (input, is_batch) = (call.first(), call.name == "batch_norm");
+    check::rank(input, 2..=usize::MAX, "[N, C, ...]")?;
+    let switch = if is_batch { "training" } else { "use_input_stats" };
+    let (mut missing, mut present) = (None, false);
+    for name in RUNNING {
+        present |= call.optional(name).is_some();
+        missing = missing.or(call.optional(name).is_none().then_some(name));
+    }
+    if let Some(name) = missing.filter(|_| present || !measures(call)) {
+        let fix = format!("give both running statistics, or neither and `{switch}: true`");
+        return Err(invalid(switch, format!("`{name}` is missing"), fix));
+    }
+    if input.shape[1] == 0 || (!is_batch && tracks(call) && input.len() == 0) {
+        let problem = format!("there are no statistics of an empty {:?}", input.shape);
+        return Err(invalid("input", problem, "make every size at least 1"));
+    }
+    let inner = numel(&input.shape[2..]);
+    if measures(call) && inner == 1 && (!is_batch || input.shape[0] == 1) {
+        let problem = format!("in {:?}, each variance would be of one value", input.shape);
+        return Err(invalid("input", problem, "give it more values per channel"));
+    }
+    number(call, "momentum", |_| true, "a number from 0 to 1")?;
+    if call.flag("training") {
+        number(call, "eps", |eps| eps > 0.0, "a small positive number")?;
+    }
+    affine(call, &input.shape[1..2])
+}
+
+fn domain(_: &Call, name: &str, (least, _): (f64, f64)) -> Result<(), Invalid> {
+    match name == "running_var" && least < 0.0 {
+        true => Err(invalid(name, "a variance cannot be negative", "use `range: [0.5, 2]`")),
+        false => Ok(()),
+    }
+}
+
+fn channel_rows(call: &Call) -> Rows {
+    if call.flag("training") || tracks(call) { Rows::NONE } else { Rows::of_input(1) }
 }
 
 fn group_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
@@ -67,17 +132,23 @@ fn layer_rows(call: &Call) -> Rows {
 }
 
 fn affine(call: &Call, shape: &[usize]) -> Result<Vec<Output>, Invalid> {
-    for name in ["weight", "bias"] {
-        check::shape(call, name, shape)?;
-        // Mixed precision keeps these in float32 beside a narrower input.
-        if call
-            .optional(name)
-            .is_some_and(|t| t.dtype != DType::F32 || call.first().dtype.size() > 4)
-        {
-            check::same_dtype(call, &[name])?;
-        }
+    let parameters: Vec<_> = call.tensors().skip(1).collect();
+    let names: Vec<_> = parameters.iter().map(|tensor| tensor.name.as_str()).collect();
+    names.iter().try_for_each(|name| check::shape(call, name, shape))?;
+    // Mixed precision keeps all of these in float32 beside a narrower input.
+    if call.first().dtype.size() > 4 || parameters.iter().any(|t| t.dtype != DType::F32) {
+        check::same_dtype(call, &names)?;
     }
+    number(call, "eps", |eps| eps >= 0.0, "a small positive number")?;
     same_shape(call)
+}
+
+/// The default is the machine epsilon of the format in which PyTorch computes.
+fn resolve_eps(call: &mut Call) {
+    let is_double = call.first().dtype == DType::F64;
+    if call.maybe_float("eps").is_none() {
+        call.set("eps", Attr::Float(if is_double { f64::EPSILON } else { f32::EPSILON.into() }));
+    }
 }
 
 /// One sample of a large group norm is itself too large, so it is cut between its groups.
@@ -104,119 +175,83 @@ fn group_pieces(call: &Call, budget: usize) -> Vec<Call> {
     (0..input.shape[0]).flat_map(|n| (0..groups).step_by(step).map(move |g| piece(n, g))).collect()
 }
 
-/// The input as `[rows, channels, inner]`. Each row is normalised, and belongs to one of `groups`
-/// in turn. Each channel of a group has a weight and a bias.
-struct Norm {
-    rows: usize,
-    groups: usize,
-    channels: usize,
-    inner: usize,
+fn channel_model(scene: &Scene) -> Bounds {
+    let (call, shape) = (scene.call, &scene.call.first().shape);
+    let is_batch = call.name == "batch_norm";
+    let sizes = [shape[0], shape[1], numel(&shape[2..])];
+    let lanes = Lanes::new(&sizes, if is_batch { &[0, 2] } else { &[2] });
+    let norm = Norm::new(lanes, shape[1], 1);
+    Norm { measures: measures(call), tracks: tracks(call), staged: !is_batch, ..norm }.model(scene)
 }
 
-/// A row's statistics, as the backward pass finds them: saved in the storage dtype.
-#[derive(Clone, Copy)]
-struct Saved {
-    mean: Approx,
-    rstd: Approx,
+fn group_model(scene: &Scene) -> Bounds {
+    let (shape, groups) = (&scene.call.first().shape, scene.call.int("num_groups") as usize);
+    let lanes = Lanes::new(&[shape[0] * groups, numel(&shape[1..]) / groups], &[1]);
+    Norm::new(lanes, groups, shape[1] / groups).model(scene)
 }
 
-impl Saved {
-    /// The sum of `g` times the normalised `x`. The errors of the statistics are the same in every
-    /// term, so they are applied to the sums, where terms have cancelled.
-    fn project(
-        self,
-        scene: &Scene,
-        count: usize,
-        g: impl Fn(usize) -> Approx,
-        x: impl Fn(usize) -> Approx,
-    ) -> (Approx, Approx) {
-        let plain = scene.arith.sum(count, &g);
-        let centred = scene.arith.sum(count, |j| g(j) * scene.arith.stored(x(j) - self.mean.value));
-        // Some kernels sum `g * x`, and subtract the mean's part afterwards.
-        let centred = centred.blurred(self.mean.value.abs() * plain.work);
-        (plain, self.rstd * (centred - self.mean.error() * plain.value))
-    }
+fn layer_model(scene: &Scene) -> Bounds {
+    let (outer, inner) = scene.call.first().shape.split_at(layer_rows(scene.call).axes);
+    let norm = Norm::new(Lanes::new(&[numel(outer), numel(inner)], &[1]), 1, numel(inner));
+    Norm { centres: scene.call.name != "rms_norm", ..norm }.model(scene)
 }
 
-impl Norm {
-    fn model(&self, scene: &Scene) -> Bounds {
-        let (x, arith, length) = (scene.input("input"), scene.arith, self.channels * self.inner);
-        let (weight, bias) = (scene.optional("weight"), scene.optional("bias"));
-        let lanes = Lanes::new(&[self.rows, length], &[1]);
-        let eps = Approx::constant(scene.call.float("eps"));
-        let statistics = lanes.map(|row| {
-            let moments = Moments::of(arith, length, |j| x.at(row * length + j));
-            (moments.mean, (moments.squares / length as f64 + eps).rsqrt().share())
-        });
-        let parameter = |of: &Option<Operand>, row: usize, j: usize| {
-            of.as_ref().map(|of| of.values[row % self.groups * self.channels + j / self.inner])
-        };
-        let bounds = Bounds::of(lanes.errors(|row, lane| {
-            let (mut mean, rstd) = statistics[row];
-            // Statistics may be stored between two kernels, as in PyTorch's on CUDA. That is sound
-            // while the mean is within a few deviations of zero.
-            mean.shared += mean.value.abs().min(4.0 / rstd.value);
-            let rstd = arith.stored(rstd);
-            lane.fill(|j| {
-                let y = (x.at(row * length + j) - mean) * rstd;
-                let y = parameter(&weight, row, j).map_or(y, |w| arith.stored(y) * w);
-                parameter(&bias, row, j).map_or(y, |b| y + b)
-            });
-        }));
-        let Some(g) = scene.upstream() else { return bounds };
-        let save = |&(mean, rstd)| Saved {
-            mean: arith.stored(mean).share(),
-            rstd: arith.stored(rstd).share(),
-        };
-        let saved: Vec<_> = statistics.iter().map(save).collect();
-        let grad = lanes.errors(|row, lane| {
-            let (x, saved) = (|j| x.at(row * length + j), saved[row]);
-            let pulled = |j| match parameter(&weight, row, j) {
-                Some(w) => g.at(row * length + j) * w,
-                None => g.at(row * length + j),
-            };
-            let (plain, projected) = saved.project(scene, length, pulled, x);
-            let (shift, tilt) = (plain / length as f64, projected / length as f64 * saved.rstd);
-            lane.fill(|j| saved.rstd * (pulled(j) - shift - (x(j) - saved.mean) * tilt));
-        });
-        self.parameters(scene, &x, &g, &saved, bounds.with("input", grad))
-    }
+/// `[N, C, ...]`, with `groups` times as many channels as are chosen.
+fn draw_image(draw: &mut Draw, groups: usize) -> Vec<usize> {
+    let levels = "[4, 5] | [] | [1] | [2] | [67] | [4099] | [1, 1] | [8, 8] | [9, 17] | [33, 15] \
+        | [64, 64] | [96, 96] | [259, 257] | [3, 4, 5] | [17, 16, 15]";
+    let plane = draw.choose("plane", levels).sizes(1);
+    let room = (40_000 / numel(&plane) / groups).max(1);
+    let channels = draw.count("channels", "2 | 1 | 3 | 8 | 17 | 33 | 65").min(room);
+    let batch = draw.count("batch", "2 | 1 | 0 | 3 | 9 | 300").min((room / channels).max(2));
+    [&[batch, groups * channels], &plane[..]].concat()
+}
 
-    /// Adds the gradients of the weight and the bias, which are sums over rows.
-    fn parameters(
-        &self,
-        scene: &Scene,
-        x: &Operand,
-        g: &Operand,
-        saved: &[Saved],
-        mut bounds: Bounds,
-    ) -> Bounds {
-        let of_g = Texture::of(&g.values, g.shape);
-        let of_both = Texture::product([of_g, Texture::of(&x.values, x.shape)]);
-        for (name, texture) in [("weight", of_both), ("bias", of_g)] {
-            if !scene.wants(name) {
-                continue;
-            }
-            let length = scene.whole.first().len() / scene.whole.tensor(name).len().max(1);
-            let (of_sizes, of_result) = texture.coefficients(length);
-            let total = |index: usize| {
-                let sum = Sum::of(self.rows / self.groups, |sample| {
-                    let row = sample * self.groups + index / self.channels;
-                    let first = (row * self.channels + index % self.channels) * self.inner;
-                    let (g, x) = (|j| g.at(first + j), |j| x.at(first + j));
-                    match name {
-                        "weight" => saved[row].project(scene, self.inner, g, x).1.independent(),
-                        _ => scene.arith.sum(self.inner, g).independent(),
-                    }
-                });
-                sum.total(scene.arith, texture.alike(), 0.0).blurred(of_sizes * sum.size).planes()
-            };
-            let (work, stored) =
-                (0..self.groups * self.channels).into_par_iter().map(total).unzip();
-            let mut errors = Errors::new(work, stored, length);
-            errors.traits.growth = of_result;
-            bounds = bounds.with(name, errors);
-        }
-        bounds
+fn draw_affine(draw: &mut Draw, names: &[&str], shape: &[usize]) {
+    for name in names {
+        draw.optional(name, shape);
     }
+    draw.attr("eps", "- | 0.1 | 1e-8");
+}
+
+fn probe_channels(draw: &mut Draw, is_batch: bool) {
+    let shape = draw_image(draw, 1);
+    draw.input("input", &shape).multiplied();
+    let statistics = draw.word("statistics", "measured | tracked | running");
+    match (is_batch, statistics == "running") {
+        (true, false) => draw.set("training", Attr::Bool(true)),
+        (false, true) => draw.set("use_input_stats", Attr::Bool(false)),
+        _ => {}
+    }
+    if statistics != "measured" {
+        draw.input("running_mean", &shape[1..2]);
+        draw.input("running_var", &shape[1..2]).data(Data::Within(0.0, 2.0));
+    }
+    if statistics == "tracked" {
+        draw.attr("momentum", "- | 0.7 | 1.0 | 0.0");
+    }
+    draw_affine(draw, &["weight", "bias"], &shape[1..2]);
+}
+
+fn probe_groups(draw: &mut Draw) {
+    let groups = draw.attr("num_groups", "2 | 1 | 3 | 32").sizes(1)[0];
+    let shape = draw_image(draw, groups);
+    draw.input("input", &shape).multiplied();
+    draw_affine(draw, &["weight", "bias"], &shape[1..2]);
+}
+
+fn probe_trailing(draw: &mut Draw, parameters: &[&str]) {
+    let length = draw.size("length", Size::Long);
+    let mut outer = draw.choose("rows", "[2] | [] | [1] | [0] | [2, 3] | [67] | [4099]").sizes(1);
+    if let Some(rows) = outer.last_mut() {
+        *rows = (40_000 / length.max(1)).max(1).min(*rows);
+    }
+    let normalized = match draw.count("normalized axes", "1 | 2 | 3") {
+        1 => vec![length],
+        2 => vec![3, length.div_ceil(3)],
+        _ => vec![2, length.div_ceil(4), 2],
+    };
+    draw.input("input", &[&outer[..], &normalized].concat()).multiplied();
+    draw.set("normalized_shape", Attr::of_sizes(&normalized));
+    draw_affine(draw, parameters, &normalized);
 }
