@@ -1,71 +1,75 @@
-"""PyTorch's own operators. Most need no adapter, as their parameters are opcheck's."""
+"""PyTorch's own pointwise functions, reductions and data movement."""
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
-from .errors import summary
 from .framework import Kernel
-from .parameters import Ints, axes, ints, pair
+from .parameters import Ints, axes, ints
 
-
-def _deform_conv2d(
-    input: Any, stride: Ints = 1, padding: Ints = 0, dilation: Ints = 1, **tensors: Any
-) -> Any:
-    try:
-        ops = importlib.import_module("torchvision.ops")
-    except (ImportError, RuntimeError) as error:  # The latter if built for another torch.
-        raise NotImplementedError(f"deform_conv2d needs torchvision: {summary(error)}") from None
-    return ops.deform_conv2d(
-        input, stride=pair(stride), padding=pair(padding), dilation=pair(dilation), **tensors
-    )
-
-
-def _layer_norm(input: Any, normalized_shape: Ints, **rest: Any) -> Any:
-    return F.layer_norm(input, ints(normalized_shape), **rest)
-
-
-def _logsumexp(input: Any, dim: Ints | None = None, keepdim: bool = False) -> Any:
-    return torch.logsumexp(input, axes(dim, input.ndim), keepdim)
-
-
-def _attention(query: Any, enable_gqa: bool = False, **rest: Any) -> Any:
-    if enable_gqa:
-        if torch.__version__ < "2.5":  # A TorchVersion, which compares as a version.
-            raise NotImplementedError("enable_gqa needs torch 2.5")
-        rest["enable_gqa"] = True
-    return F.scaled_dot_product_attention(query, **rest)
+# These need no adapter, as their parameters are opcheck's.
+_IN_FUNCTIONAL = """
+    celu elu gelu glu hardshrink hardsigmoid hardswish hardtanh leaky_relu log_softmax logsigmoid
+    mish normalize prelu relu relu6 selu silu softmax softplus softshrink softsign tanhshrink
+    threshold
+"""
+_IN_TORCH = """
+    abs acos acosh add argmax argmin asin asinh atan atan2 atanh cat ceil clamp cos cosh cumprod
+    cumsum div erf erfc exp exp2 expm1 floor floor_divide fmod gather index_select log log10 log1p
+    log2 logaddexp logcumsumexp maximum minimum mul neg norm pow reciprocal remainder rsqrt
+    scatter_add sigmoid sign sin sinh sort sqrt square sub tan tanh topk tril triu trunc
+"""
 
 
 def _reduction(function: Kernel) -> Kernel:
     """Adapt a function that takes `keepdim` only together with `dim`."""
-    return lambda input, dim=None, **rest: function(input, dim=dim, **rest)
+    return lambda input, dim=None, **rest: function(input, dim=axes(dim, input.ndim), **rest)
+
+
+def _spread(function: Kernel) -> Kernel:
+    """Adapt a function that takes either `unbiased` or `correction`, and neither as None."""
+
+    def kernel(
+        input: Any,
+        dim: Ints | None = None,
+        unbiased: bool | None = None,
+        keepdim: bool = False,
+        correction: float | None = None,
+    ) -> Any:
+        if unbiased is None:
+            return function(input, dim, correction=correction, keepdim=keepdim)
+        return function(input, dim, unbiased, keepdim)
+
+    return kernel
+
+
+def _prod(input: Any, dim: int | None = None, keepdim: bool = False, dtype: Any = None) -> Any:
+    if dim is None:
+        return torch.prod(input, dtype=dtype)
+    return torch.prod(input, dim, keepdim, dtype=dtype)
+
+
+def _round(input: Any, decimals: int = 0) -> Any:
+    return torch.round(input, decimals=decimals) if decimals else torch.round(input)
 
 
 OPS: dict[str, Kernel] = {
-    "avg_pool2d": F.avg_pool2d,
-    "conv2d": F.conv2d,
-    "cumsum": torch.cumsum,
-    "deform_conv2d": _deform_conv2d,
-    "gelu": F.gelu,
-    # F.group_norm would refuse a lone group of one element, which libtorch computes.
-    "group_norm": torch.group_norm,
-    "layer_norm": _layer_norm,
-    "log_softmax": F.log_softmax,
-    "logsumexp": _logsumexp,
-    "matmul": torch.matmul,
-    "max_pool2d": F.max_pool2d,
+    **{name: getattr(F, name) for name in _IN_FUNCTIONAL.split()},
+    **{name: getattr(torch, name) for name in _IN_TORCH.split()},
+    "amax": _reduction(torch.amax),
+    "amin": _reduction(torch.amin),
+    "flip": lambda input, dims: torch.flip(input, ints(dims)),
+    "logsumexp": _reduction(torch.logsumexp),
     "mean": _reduction(torch.mean),
-    "relu": F.relu,
-    "scaled_dot_product_attention": _attention,
-    "sigmoid": torch.sigmoid,
-    "softmax": F.softmax,
-    "softplus": F.softplus,
+    "permute": lambda input, dims: torch.permute(input, ints(dims)),
+    "prod": _prod,
+    "round": _round,
+    "std": _spread(torch.std),
     "sum": _reduction(torch.sum),
-    "tanh": torch.tanh,
-    "var": _reduction(torch.var),
+    "var": _spread(torch.var),
+    "vector_norm": lambda input, **rest: torch.linalg.vector_norm(input, **rest),  # noqa: PLW0108
+    "where": lambda condition, input, other: torch.where(condition, input, other),  # noqa: PLW0108
 }

@@ -2,6 +2,7 @@
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
+use super::NO_VERDICT;
 use crate::tensor::DType;
 use crate::tensor::dtype::{FloatFormat, pow2};
 
@@ -57,6 +58,9 @@ impl Approx {
     /// A value about which rounding allows no statement.
     pub const UNKNOWN: Self = Self { value: f64::NAN, work: f64::NAN, shared: 0.0, noise: 0.0 };
 
+    /// A final result on which sound kernels differ, even as to whether it is finite.
+    pub const WAIVED: Self = Self { work: NO_VERDICT, ..Self::UNKNOWN };
+
     #[inline(always)]
     pub fn exact(value: f64) -> Self {
         Self { value, ..Self::default() }
@@ -76,6 +80,23 @@ impl Approx {
     #[inline(always)]
     pub fn planes(self) -> (f64, f64) {
         (self.work, self.storage())
+    }
+
+    #[inline(always)]
+    pub fn is_exact(self) -> bool {
+        self.work == 0.0 && self.storage() == 0.0
+    }
+
+    /// This value, with the greater of its own errors and those of `other`.
+    #[inline(always)]
+    pub fn widest(self, other: Self) -> Self {
+        let greater = |a: f64, b: f64| if b > a || b.is_nan() { b } else { a };
+        Self {
+            value: self.value,
+            work: greater(self.work, other.work),
+            shared: greater(self.shared, other.shared),
+            noise: greater(self.noise, other.noise),
+        }
     }
 
     /// For a value that many elements use, such as a mean.
@@ -107,6 +128,12 @@ impl Approx {
         Self { work: self.work + size, ..self }
     }
 
+    /// For a result that may be below the normal range, and so come out as zero.
+    #[inline(always)]
+    pub fn flushed(self) -> Self {
+        self.blurred(UNDERFLOW)
+    }
+
     /// A function of this value, given its result and slope, and computed without error.
     #[inline(always)]
     pub fn through(self, value: f64, slope: f64) -> Self {
@@ -133,6 +160,34 @@ impl Approx {
     #[inline(always)]
     pub fn ln(self) -> Self {
         self.library(libm::log(self.value), 1.0 / self.value)
+    }
+
+    #[inline(always)]
+    pub fn exp_m1(self) -> Self {
+        let argument = if self.value.is_finite() { self.rounded(1.5) } else { self };
+        argument.library(libm::expm1(self.value), libm::exp(self.value))
+    }
+
+    #[inline(always)]
+    pub fn ln_1p(self) -> Self {
+        self.library(libm::log1p(self.value), 1.0 / (1.0 + self.value))
+    }
+
+    #[inline(always)]
+    pub fn abs(self) -> Self {
+        Self { value: self.value.abs(), ..self }
+    }
+
+    /// Often the exponential of a multiple of the logarithm.
+    pub fn pow(self, exponent: Self) -> Self {
+        let (base, power) = (self.value, exponent.value);
+        let y = libm::pow(base, power);
+        let result = self.library(y, power * libm::pow(base, power - 1.0));
+        let log = libm::log(base.abs());
+        if !(log * power).is_finite() {
+            return result;
+        }
+        (result + exponent.rounded(3.0).through(0.0, y * log)).flushed()
     }
 
     #[inline(always)]

@@ -11,7 +11,7 @@ use crate::tensor::{Tensor, numel, shape};
 
 /// A kernel may scatter this many terms into a gradient of the storage dtype, as PyTorch's pools
 /// do. Longer sums get no more room: they need a wider accumulator.
-const SCATTERED: usize = 64;
+pub const SCATTERED: usize = 64;
 
 #[derive(Debug, Clone, Default)]
 pub struct Linear {

@@ -5,13 +5,16 @@
 //! bound serves whatever precision a spec declares later.
 
 pub mod approx;
+pub mod elementwise;
 pub mod lanes;
 pub mod linear;
 pub mod plane;
 pub mod pointwise;
 pub mod precision;
+pub mod running;
 pub mod selection;
 pub mod sensitivity;
+pub mod steps;
 pub mod sum;
 pub mod texture;
 

@@ -119,6 +119,14 @@ impl Args {
         self.get(name).as_tensor().ok_or_else(|| self.mistyped(name, "a tensor"))
     }
 
+    pub fn tensors(&self, name: &str) -> Result<Vec<&Tensor>> {
+        let tensors = match self.get(name) {
+            Arg::List(items) => items.iter().map(Arg::as_tensor).collect(),
+            _ => None,
+        };
+        tensors.ok_or_else(|| self.mistyped(name, "a list of tensors"))
+    }
+
     pub fn bool(&self, name: &str) -> Result<bool> {
         match self.get(name) {
             Arg::Bool(flag) => Ok(*flag),

@@ -1,51 +1,252 @@
-//! Activations.
+//! Activations of one element.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use crate::bound::pointwise::{doubt, unary};
-use crate::bound::{Approx, Bounds, Errors, Model, Scene};
+use super::{cases, dtypes};
+use crate::bound::pointwise::{Corner, Pieces, unary};
+use crate::bound::{Approx, Bounds, Scene};
 use crate::judge::kinks::slopes_at;
+use crate::ops::check::{Invalid, invalid};
+use crate::ops::draw::Draw;
 use crate::ops::split::Rows;
-use crate::ops::{Op, same_shape};
+use crate::ops::{Call, Op, Output, same_shape};
+
+const SELU_ALPHA: f64 = 1.673_263_242_354_377_3;
+const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
+
+/// Beyond this a logistic gate is exactly 1 in float32, and its slope 0.
+const SATURATED: f64 = 20.0;
+
+/// Where gates saturate, and where exponentials leave the range of float16 and of float32.
+const EXPONENTIAL: &[f64] = &[5.0, -5.0, 11.0, -11.0, 20.0, -20.0, 45.0, -45.0, 89.0, -89.0, 100.0];
 
 pub fn ops() -> Vec<Op> {
-    let op = |name, signature, model: Model| {
-        Op::new(name, signature, same_shape, model).rows(Rows::elements)
+    let smooth = |name, signature, model| {
+        Op::new(name, signature, same_shape, model).rows(Rows::elements).probe(exponential)
     };
+    let bent = |name, signature, nan_as, probe| Op {
+        nan_as,
+        ..Op::new(name, signature, checked, |scene| Ok(piecewise(scene)))
+            .rows(Rows::elements)
+            .kinks(|query| slopes_at(query, &corners(query.call)))
+            .probe(probe)
+    };
+    let (plain, lowest) = ("input: Tensor", Some(f64::NEG_INFINITY));
     vec![
-        op("relu", "input: AnyTensor", |scene| Ok(relu(scene)))
-            .kinks(|query| slopes_at(query, &[(0.0, 0.0, 1.0)])),
-        op("sigmoid", "input: Tensor", |scene| {
-            Ok(unary(scene, Approx::sigmoid, |_, y, g| g * (y * (1.0 - y))))
+        bent("relu", "input: AnyTensor", lowest, |draw| around(draw, &[])),
+        bent("relu6", "input: AnyTensor", lowest, |draw| around(draw, &[6.0])),
+        bent("leaky_relu", "input: Tensor, negative_slope: float = 0.01", None, |draw| {
+            draw.attr("negative_slope", "- | 0.2 | 0.0 | -0.5 | 3.0");
+            around(draw, &[]);
         }),
-        op("tanh", "input: Tensor", |scene| {
-            Ok(unary(scene, Approx::tanh, |_, y, g| g * (1.0 - y * y)))
+        bent("elu", "input: Tensor, alpha: float = 1", None, |draw| {
+            draw.attr("alpha", "- | 0.3 | 2.0 | 0.0 | -1.0");
+            exponential(draw);
         }),
-        op("gelu", "input: Tensor, approximate: none | tanh = none", |scene| Ok(gelu(scene))),
-        op("softplus", "input: Tensor, beta: float = 1, threshold: float = 20", |scene| {
+        bent("selu", plain, None, exponential),
+        bent("celu", "input: Tensor, alpha: float = 1", None, |draw| {
+            draw.attr("alpha", "- | 0.3 | 2.0");
+            exponential(draw);
+        }),
+        bent(
+            "hardtanh",
+            "input: AnyTensor, min_val: float = -1, max_val: float = 1",
+            lowest,
+            |draw| {
+                draw.attr("min_val", "- | -2.5 | 0.0 | 0.3 | 1.0");
+                draw.attr("max_val", "- | 6.0 | 1.7");
+                around(draw, &[-2.5, 0.3, 1.7, 6.0]);
+            },
+        ),
+        bent("hardsigmoid", plain, lowest, |draw| around(draw, &[-3.0, 3.0, -2.5, 2.5])),
+        bent("hardswish", plain, None, |draw| around(draw, &[-3.0, 3.0, -1.5])),
+        bent("hardshrink", "input: Tensor, lambd: float = 0.5", Some(0.0), shrinking),
+        bent("softshrink", "input: Tensor, lambd: float = 0.5", Some(0.0), shrinking),
+        bent("threshold", "input: AnyTensor, threshold: float, value: float", lowest, |draw| {
+            draw.attr("threshold", "1.0 | 0.0 | -0.5 | 0.3");
+            draw.attr("value", "0.0 | 20.0 | -0.1");
+            around(draw, &[-0.5, 0.3]);
+        }),
+        smooth("gelu", "input: Tensor, approximate: none | tanh = none", |scene| Ok(gelu(scene)))
+            .probe(|draw| {
+                draw.attr("approximate", "- | tanh");
+                around(draw, &[-2.7, -3.5, 2.7, 5.0, -5.0, 11.0, -11.0, 45.0, -45.0, 300.0]);
+            }),
+        smooth("silu", plain, |scene| Ok(silu(scene))),
+        smooth("mish", plain, |scene| Ok(mish(scene))),
+        Op {
+            shape: super::unary::floating,
+            ..smooth("sigmoid", "input: AnyTensor", |scene| {
+                Ok(unary(scene, Approx::sigmoid, |_, y, g| g * (y * (1.0 - y))))
+            })
+        },
+        smooth("logsigmoid", plain, |scene| {
+            let k = scene.arith;
+            Ok(unary(scene, |x| -soft_ramp(-x), |x, _, g| g * k.stored((-x).sigmoid())))
+        }),
+        Op {
+            shape: super::unary::floating,
+            ..smooth("tanh", "input: AnyTensor", |scene| {
+                Ok(unary(scene, Approx::tanh, |_, y, g| g * (1.0 - y * y)))
+            })
+        },
+        smooth("softplus", "input: Tensor, beta: float = 1, threshold: float = 20", |scene| {
             Ok(softplus(scene))
+        })
+        .probe(|draw| {
+            draw.attr("beta", "- | 2.0 | 0.3 | -1.0");
+            draw.attr("threshold", "- | 1.0 | 5.0");
+            exponential(draw);
+        })
+        .kinks(|query| slopes_at(query, &corners(query.call))),
+        smooth("softsign", plain, |scene| Ok(softsign(scene))),
+        smooth("tanhshrink", plain, |scene| {
+            // PyTorch composes it as written, and so loses everything near zero.
+            let k = scene.arith;
+            let tanh = |x: Approx| k.stored(x.tanh());
+            let backward = |x, _, g: Approx| g - k.stored(g * (1.0 - tanh(x) * tanh(x)));
+            Ok(unary(scene, |x| x - tanh(x), backward))
         }),
     ]
 }
 
-fn relu(scene: &Scene) -> Bounds {
-    let mut bounds = Bounds::of(Errors::default());
-    let (x, reach) = (scene.input("input"), scene.arith.storage.unit.max(1e-3));
-    if x.errors.is_some() {
-        // Well below zero, an earlier step's error is clipped away with the value.
-        let passed = |x: Approx| {
-            if x.value > -reach * (x.work + x.storage()) { x } else { Approx::default() }
+fn around(draw: &mut Draw, landmarks: &[f64]) {
+    cases::pointwise(draw, landmarks, None);
+}
+
+fn exponential(draw: &mut Draw) {
+    around(draw, EXPONENTIAL);
+}
+
+fn shrinking(draw: &mut Draw) {
+    draw.attr("lambd", "- | 0.0 | 0.3 | 2.0");
+    around(draw, &[0.5, -0.5, 0.3, -0.3, 2.0, -2.0]);
+}
+
+fn checked(call: &Call) -> Result<Vec<Output>, Invalid> {
+    dtypes::numeric(call, &["input"])?;
+    let dtype = call.first().dtype;
+    for arg in call.args.iter().filter(|arg| arg.given) {
+        let (name, Some(value)) = (arg.name.as_str(), call.maybe_float(&arg.name)) else {
+            continue;
         };
-        bounds = Bounds::of(Errors::collect(x.values.len(), 1, |i| passed(x.at(i))).copied());
+        dtypes::in_range(call, &[name], dtype)?;
+        if value.is_nan() && name != "value" {
+            return Err(invalid(name, format!("`{name}` cannot be NaN"), "give a number"));
+        }
+        if !dtype.is_float() && value.fract() != 0.0 {
+            let problem = format!("{dtype} cannot hold {value}");
+            return Err(invalid(name, problem, "give a whole number, or use a floating dtype"));
+        }
     }
-    bounds.doubt = doubt(scene, &[0.0]);
-    let Some(g) = scene.upstream() else { return bounds };
-    let grad = Errors::collect(x.values.len(), 1, |i| match x.values[i] {
-        x if x.is_nan() => Approx::UNKNOWN,
-        x if x > 0.0 => g.at(i),
-        _ => Approx::default(),
-    });
-    bounds.with("input", grad.copied())
+    match call.name.as_str() {
+        "celu" if call.float("alpha") == 0.0 => {
+            Err(invalid("alpha", "celu divides by `alpha`, which is 0", "give another value"))
+        }
+        "softshrink" if !(0.0..f64::INFINITY).contains(&call.float("lambd")) => {
+            let problem = format!("`lambd` cannot be {}", call.get("lambd"));
+            Err(invalid("lambd", problem, "give a finite value of 0 or more"))
+        }
+        "hardtanh" if call.float("min_val") > call.float("max_val") => {
+            Err(invalid("min_val", "`min_val` is greater than `max_val`", "swap them"))
+        }
+        _ => same_shape(call),
+    }
+}
+
+fn corners(call: &Call) -> Vec<Corner> {
+    let rising = |lo: f64, hi: f64, slope: f64| vec![(lo, 0.0, slope), (hi, slope, 0.0)];
+    match call.name.as_str() {
+        "relu" => vec![(0.0, 0.0, 1.0)],
+        "relu6" => rising(0.0, 6.0, 1.0),
+        "hardtanh" => rising(call.float("min_val"), call.float("max_val"), 1.0),
+        "hardsigmoid" => rising(-3.0, 3.0, 1.0 / 6.0),
+        "hardswish" => vec![(-3.0, 0.0, -0.5), (3.0, 1.5, 1.0)],
+        "leaky_relu" => vec![(0.0, call.float("negative_slope"), 1.0)],
+        "elu" => vec![(0.0, call.float("alpha"), 1.0)],
+        "celu" => vec![(0.0, 1.0, 1.0)],
+        "selu" => vec![(0.0, SELU_ALPHA * SELU_SCALE, SELU_SCALE)],
+        "threshold" => vec![(call.float("threshold"), 0.0, 1.0)],
+        "softplus" => {
+            let threshold = call.float("threshold");
+            vec![(threshold / call.float("beta"), Approx::exact(threshold).sigmoid().value, 1.0)]
+        }
+        _ => vec![(-call.float("lambd"), 1.0, 0.0), (call.float("lambd"), 0.0, 1.0)],
+    }
+}
+
+fn piecewise(scene: &Scene) -> Bounds {
+    let (call, k, zero) = (scene.call, scene.arith, Approx::default());
+    let number = |name| k.scalar(call.float(name));
+    let pieces = |jumps, copies| Pieces { corners: corners(call), jumps, copies };
+    let gated = |open: bool, g: Approx| if open { g } else { zero };
+    let clamped = |lo: Approx, hi: Approx| {
+        pieces(false, (true, true)).model(
+            scene,
+            |x| k.smaller(k.larger(x, lo), hi),
+            |x, _, g| gated(x.value >= lo.value && x.value <= hi.value, g),
+        )
+    };
+    // The slope may be taken from the saved output, as `y + depth`.
+    let exponential = |scale: Approx, depth: Approx, rate: Approx| {
+        pieces(false, (false, false)).model(
+            scene,
+            |x| if x.value > 0.0 { scale * x } else { depth * (rate * x).exp_m1() },
+            |x, y, g| match x.value > 0.0 {
+                true => g * scale,
+                false => (g * rate * depth * (rate * x).exp()).widest(g * rate * (y + depth)),
+            },
+        )
+    };
+    let (one, sixth) = (Approx::exact(1.0), Approx::constant(1.0 / 6.0));
+    let ramp = |x: Approx| k.smaller(k.larger(x * sixth + 0.5, zero), one);
+    let ramp = |x: Approx| if x.value.abs() > 4.0 { gated(x.value > 0.0, one) } else { ramp(x) };
+    let (lambd, threshold) = (number("lambd"), call.float("threshold"));
+    let outside = |x: Approx| x.value.abs() > lambd.value || x.value.is_nan();
+    match call.name.as_str() {
+        "relu" => clamped(zero, Approx::exact(f64::INFINITY)),
+        "relu6" => clamped(zero, Approx::exact(6.0)),
+        "hardtanh" => clamped(number("min_val"), number("max_val")),
+        "leaky_relu" => {
+            let slope = number("negative_slope");
+            let leak = |x: Approx, value: Approx| match x.value > 0.0 {
+                true => value,
+                false => value * slope,
+            };
+            pieces(false, (false, false)).model(scene, |x| leak(x, x), |x, _, g| leak(x, g))
+        }
+        "elu" => exponential(one, number("alpha"), one),
+        "celu" => exponential(one, number("alpha"), 1.0 / Approx::constant(call.float("alpha"))),
+        "selu" => {
+            let scale = Approx::constant(SELU_SCALE);
+            exponential(scale, scale * Approx::constant(SELU_ALPHA), one)
+        }
+        "hardsigmoid" => pieces(false, (false, false))
+            .model(scene, ramp, |x, _, g| gated(x.value.abs() <= 3.0, g * k.scalar(1.0 / 6.0))),
+        "hardswish" => pieces(false, (false, false)).model(
+            scene,
+            |x| (x * ramp(x)).rounded(2.0),
+            |x, _, g| match x.value.abs() <= 3.0 {
+                true => g * (x / 3.0 + 0.5),
+                false => gated(x.value > 0.0, g).rounded(2.0),
+            },
+        ),
+        "threshold" => {
+            let passes = |x: Approx| x.value > threshold || x.value.is_nan();
+            let forward = |x| if passes(x) { x } else { number("value") };
+            pieces(true, (true, true)).model(scene, forward, |x, _, g| gated(passes(x), g))
+        }
+        "hardshrink" => pieces(true, (true, true)).model(
+            scene,
+            |x| gated(outside(x), x),
+            |x, _, g| gated(outside(x), g),
+        ),
+        _ => pieces(false, (false, true)).model(
+            scene,
+            |x| k.larger(x.abs() - lambd, zero),
+            |x, _, g| gated(outside(x), g),
+        ),
+    }
 }
 
 fn gelu(scene: &Scene) -> Bounds {
@@ -76,19 +277,63 @@ fn gelu(scene: &Scene) -> Bounds {
     )
 }
 
+/// `x`, but no further than where a gate saturates: its size then multiplies an exact zero.
+fn unsaturated(x: Approx) -> Approx {
+    if x.value > 2.0 * SATURATED { Approx::exact(2.0 * SATURATED) } else { x }
+}
+
+fn silu(scene: &Scene) -> Bounds {
+    let backward = |x, _, g: Approx| {
+        let (x, gate) = (unsaturated(x), unsaturated(x).sigmoid());
+        g * gate * (1.0 + x * (1.0 - gate))
+    };
+    unary(scene, |x| (x * x.sigmoid()).rounded(2.0), backward)
+}
+
+fn mish(scene: &Scene) -> Bounds {
+    let gate = |x| soft_ramp(unsaturated(x)).tanh();
+    let backward = |x, _, g: Approx| {
+        let x = unsaturated(x);
+        g * (gate(x) + x * x.sigmoid() * (1.0 - gate(x) * gate(x)))
+    };
+    unary(scene, |x| x * gate(x), backward)
+}
+
+/// `ln(1 + exp(z))`
+fn soft_ramp(z: Approx) -> Approx {
+    if z.value > 0.0 { z + (-z).exp().ln_1p() } else { z.exp().ln_1p() }
+}
+
 fn softplus(scene: &Scene) -> Bounds {
     let beta = Approx::constant(scene.call.float("beta"));
     let threshold = scene.call.float("threshold");
     // The function jumps at its threshold, so an input within rounding of it has two answers.
-    let branch = |x: Approx, linear: Approx, curved: &dyn Fn(Approx) -> Approx| match x * beta {
-        z if z.value != threshold && (z.value - threshold).abs() < 2e-7 * z.work => Approx::UNKNOWN,
-        z if z.value > threshold => linear,
-        z => curved(z),
+    let branch = |x: Approx, linear: Approx, curved: &dyn Fn(Approx) -> Approx| {
+        let z = x * beta;
+        let is_sharp = x.is_exact() && z.value == threshold;
+        match z.value > threshold {
+            _ if !is_sharp && (z.value - threshold).abs() < scene.arith.reach(z) => {
+                let (a, b) = (linear, curved(z));
+                scene.arith.jumped(a.widest(b), a.value - b.value)
+            }
+            true => linear,
+            false => curved(z),
+        }
     };
-    let curve = |z: Approx| {
-        let e = (if z.value > 0.0 { -z } else { z }).exp();
-        let tail = e.library(libm::log1p(e.value), 1.0 / (1.0 + e.value));
-        (if z.value > 0.0 { z + tail } else { tail }) / beta
+    let forward = |x: Approx| match x.value.is_finite() {
+        true => branch(x, x, &|z| soft_ramp(z) / beta),
+        false => soft_ramp(x * beta) / beta,
     };
-    unary(scene, |x| branch(x, x, &curve), |x, _, g| branch(x, g, &|z| g * z.sigmoid()))
+    unary(scene, forward, |x, _, g| branch(x, g, &|z| g * z.sigmoid()))
+}
+
+/// PyTorch composes it as `x / (|x| + 1)`, and its gradient is a difference of two quotients.
+fn softsign(scene: &Scene) -> Bounds {
+    let k = scene.arith;
+    let divided = |dividend, x: Approx| k.over(dividend, x.abs() + 1.0);
+    unary(
+        scene,
+        |x| divided(x, x),
+        |x, y, g| k.stored(divided(g, x)) - k.stored(g * k.stored(divided(y.abs(), x))),
+    )
 }

@@ -1,52 +1,81 @@
-//! Reductions and scans.
+//! Sums, means and variances.
 
+use super::cases::{self, Dims, PEAKS};
+use super::dtypes;
 use crate::bound::approx::SINGLE;
 use crate::bound::lanes::Lanes;
 use crate::bound::sum::Sum;
 use crate::bound::{Approx, Arith, Bounds, Errors, Model, Operand, Scene, texture};
-use crate::ops::check::{self, Invalid};
+use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::draw::{Data, Draw};
 use crate::ops::split::Rows;
-use crate::ops::{Call, Op, Output, single};
+use crate::ops::{Attr, Call, Op, Output};
 use crate::tensor::DType;
 
 pub fn ops() -> Vec<Op> {
     let op = |name, signature, model: Model| {
         Op::new(name, signature, reduced, model).rows(Rows::before_dim)
     };
+    let spread = |name, model| {
+        let signature = "input: Tensor, dim: int[] = none, unbiased: bool = none, \
+            keepdim: bool = false, correction: float = none";
+        Op { shape: spread_shape, ..op(name, signature, model).probe(probe_spread) }
+    };
+    let probe = |draw: &mut Draw| {
+        cases::Rows::reduced(draw, Dims::SeveralOrAll).input(draw, PEAKS, Data::Wild);
+        cases::widening(draw);
+    };
     vec![
-        op("sum", "input: AnyTensor, dim: int[] = none, keepdim: bool = false", |scene| {
-            Ok(sum(scene, false))
-        }),
-        op("mean", "input: Tensor, dim: int[] = none, keepdim: bool = false", |scene| {
-            Ok(sum(scene, true))
-        }),
         op(
-            "var",
-            "input: Tensor, dim: int[] = none, correction: float = 1, keepdim: bool = false",
-            |scene| Ok(variance(scene)),
-        ),
-        Op {
-            shape: scanned,
-            ..op("cumsum", "input: AnyTensor, dim: int", |scene| Ok(cumsum(scene)))
-        },
+            "sum",
+            "input: AnyTensor, dim: int[] = none, keepdim: bool = false, dtype: dtype = none",
+            |scene| Ok(sum(scene, false)),
+        )
+        .probe(probe),
+        op(
+            "mean",
+            "input: Tensor, dim: int[] = none, keepdim: bool = false, dtype: dtype = none",
+            |scene| Ok(sum(scene, true)),
+        )
+        .probe(probe),
+        spread("var", |scene| Ok(variance(scene, false))),
+        spread("std", |scene| Ok(variance(scene, true))),
+        Op::new("cumsum", "input: AnyTensor, dim: int, dtype: dtype = none", scanned, |scene| {
+            Ok(cumsum(scene))
+        })
+        .rows(Rows::before_dim)
+        .probe(|draw| {
+            cases::Rows::choose(draw, Dims::One).input(draw, PEAKS, Data::Wild);
+            cases::widening(draw);
+        }),
     ]
 }
 
 /// As in PyTorch, integers of every width add up in int64.
-fn widened(mut outputs: Vec<Output>) -> Vec<Output> {
-    if !outputs[0].dtype.is_float() {
-        outputs[0].dtype = DType::I64;
-    }
-    outputs
+fn total_dtype(call: &Call) -> Result<DType, Invalid> {
+    let own = call.first().dtype;
+    dtypes::requested(call, if own.is_float() { own } else { DType::I64 })
 }
 
 pub fn reduced(call: &Call) -> Result<Vec<Output>, Invalid> {
-    single(call, &check::reduced(call)?).map(widened)
+    Ok(dtypes::output(total_dtype(call)?, &check::reduced(call)?))
 }
 
 pub fn scanned(call: &Call) -> Result<Vec<Output>, Invalid> {
     check::axes(call, "dim")?;
-    single(call, &call.first().shape).map(widened)
+    Ok(dtypes::output(total_dtype(call)?, &call.first().shape))
+}
+
+/// For a reduction that has no value on no elements.
+pub fn nonempty(call: &Call) -> Result<(), Invalid> {
+    match check::axes(call, "dim")?.into_iter().find(|&axis| call.first().shape[axis] == 0) {
+        Some(axis) => Err(invalid(
+            "input",
+            format!("dimension {axis} is empty, and `{}` of nothing has no value", call.name),
+            "give it a size of 1 or more",
+        )),
+        None => Ok(()),
+    }
 }
 
 /// The lanes of the first input along the attribute `dim`.
@@ -55,6 +84,9 @@ pub fn lanes(call: &Call) -> Lanes {
 }
 
 fn sum(scene: &Scene, mean: bool) -> Bounds {
+    if scene.is_integral() {
+        return Bounds::default();
+    }
     let (x, lanes) = (scene.input("input"), lanes(scene.call));
     let scale = |total: Approx| if mean { total / lanes.length as f64 } else { total };
     let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, |lane| {
@@ -87,37 +119,95 @@ impl Moments {
     }
 }
 
-fn variance(scene: &Scene) -> Bounds {
+fn spread_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+    match call.maybe_float("correction") {
+        Some(_) if *call.get("unbiased") != Attr::None => {
+            Err(invalid("unbiased", "`correction` is set as well", "keep only one of the two"))
+        }
+        Some(correction) if !correction.is_finite() => {
+            let problem = format!("`correction` cannot be {}", call.get("correction"));
+            Err(invalid("correction", problem, "give a finite number, such as 0 or 1"))
+        }
+        _ => reduced(call),
+    }
+}
+
+fn probe_spread(draw: &mut Draw) {
+    cases::Rows::reduced(draw, Dims::SeveralOrAll).input(draw, PEAKS, Data::Wild).multiplied();
+    match draw.choose("correction", "- | 0 | 2 | 0.5 | false") {
+        unbiased @ Attr::Bool(_) => draw.set("unbiased", unbiased),
+        correction => draw.set("correction", correction),
+    }
+}
+
+/// The variance, or with `rooted` the standard deviation.
+fn variance(scene: &Scene, rooted: bool) -> Bounds {
     let (x, lanes, arith) = (scene.input("input"), lanes(scene.call), scene.arith);
-    let freedom = (lanes.length as f64 - scene.call.float("correction")).max(0.0);
+    let unbiased = *scene.call.get("unbiased") != Attr::Bool(false);
+    let correction = scene.call.maybe_float("correction").unwrap_or(unbiased.into());
+    let freedom = (lanes.length as f64 - correction).max(0.0);
     let moments =
         lanes.map(|lane| Moments::of(arith, lanes.length, |j| x.at(lanes.index(lane, j))));
-    let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, |lane| {
-        moments[lane].squares / freedom
-    }));
+    let result = |lane: usize| {
+        let squares = moments[lane].squares;
+        let variance = (squares / freedom).flushed();
+        match rooted {
+            // Rounding decides between 0 / 0 and an infinity.
+            _ if freedom == 0.0 && lanes.length > 1 && !arith.is_steady(squares.flushed()) => {
+                Approx::WAIVED
+            }
+            true => arith.root(variance, 2.0),
+            false => variance,
+        }
+    };
+    let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, result));
     let Some(g) = scene.upstream() else { return bounds };
     // The backward pass may be composed of stored steps, as PyTorch's is.
     let grad = lanes.errors(|index, lane| {
-        let (mean, pull) =
-            (arith.stored(moments[index].mean), arith.stored(2.0 * g.at(index) / freedom));
-        lane.fill(|j| pull * arith.stored(x.at(lanes.index(index, j)) - mean));
+        let (x, g) = (|j| x.at(lanes.index(index, j)), g.at(index));
+        if rooted && (0..lanes.length).all(|j| x(j).value == x(0).value) {
+            // The tip of a cone: no valid slope is steeper than this.
+            return lane.fill(|_| arith.jumped(Approx::default(), g.value / freedom.sqrt()));
+        }
+        let g =
+            if rooted { arith.stored(arith.over(g, 2.0 * arith.stored(result(index)))) } else { g };
+        let (mean, pull) = (arith.stored(moments[index].mean), arith.stored(2.0 * g / freedom));
+        lane.fill(|j| pull * arith.stored(x(j) - mean));
     });
     bounds.with("input", grad)
 }
 
+/// Hands `total` each position and the sum of the terms up to it, or from it on if `reversed`.
+pub fn running_sums(
+    arith: Arith,
+    (count, reversed): (usize, bool),
+    term: impl Fn(usize) -> Approx,
+    mut total: impl FnMut(usize, Approx),
+) {
+    let position = |j| if reversed { count - 1 - j } else { j };
+    let term = |j| term(position(j));
+    let (mut sum, mut texture) = (Sum::default(), (1.0, 1.0));
+    for j in 0..count {
+        // A stretch may round alike though the whole row does not, so each doubling is examined.
+        if j.is_power_of_two() {
+            let end = count.min(2 * j);
+            let peak = Sum::of(end, term).peak;
+            texture = texture::of_terms(end, peak, |j| term(j).value);
+        }
+        sum.add(term(j));
+        total(position(j), sum.total(arith, texture.0, texture.1));
+    }
+}
+
 fn cumsum(scene: &Scene) -> Bounds {
+    if scene.is_integral() {
+        return Bounds::default();
+    }
     let lanes = lanes(scene.call);
     let scan = |terms: &Operand, reversed: bool| {
         lanes.errors(|index, lane| {
-            let position = |j| if reversed { lanes.length - 1 - j } else { j };
-            let term = |j| terms.at(lanes.index(index, position(j)));
-            let peak = Sum::of(lanes.length, term).peak;
-            let (alike, bias) = texture::of_terms(lanes.length, peak, |j| term(j).value);
-            let mut sum = Sum::default();
-            for j in 0..lanes.length {
-                sum.add(term(j));
-                lane.set(position(j), sum.total(scene.arith, alike, bias));
-            }
+            let term = |j| terms.at(lanes.index(index, j));
+            running_sums(scene.arith, (lanes.length, reversed), term, |j, sum| lane.set(j, sum));
         })
     };
     let bounds = Bounds::of(scan(&scene.input("input"), false));

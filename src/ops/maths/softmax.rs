@@ -1,17 +1,32 @@
 //! Softmax and its relatives.
 
+use super::cases::{self, Dims, MASKS};
 use super::reduce::{lanes, reduced, scanned};
+use crate::bound::running::LogSum;
 use crate::bound::{Approx, Arith, Bounds, Errors, Scene};
 use crate::ops::Op;
+use crate::ops::draw::{Data, Draw};
 use crate::ops::split::Rows;
 
 pub fn ops() -> Vec<Op> {
-    let along = "input: Tensor, *, dim: int";
+    let along = "input: Tensor, *, dim: int, dtype: dtype = none";
     let over = "input: Tensor, dim: int[], keepdim: bool = false";
+    let probe = |draw: &mut Draw| {
+        cases::Rows::choose(draw, Dims::One).input(draw, MASKS, Data::Wild);
+        cases::widening(draw);
+    };
     let ops = [
-        Op::new("softmax", along, scanned, |scene| Ok(softmax(scene))),
-        Op::new("log_softmax", along, scanned, |scene| Ok(log_softmax(scene))),
-        Op::new("logsumexp", over, reduced, |scene| Ok(logsumexp(scene))),
+        Op::new("softmax", along, scanned, |scene| Ok(softmax(scene))).probe(probe),
+        Op::new("log_softmax", along, scanned, |scene| Ok(log_softmax(scene))).probe(probe),
+        Op::new("logsumexp", over, reduced, |scene| Ok(logsumexp(scene))).probe(|draw| {
+            cases::Rows::reduced(draw, Dims::Several).input(draw, MASKS, Data::Wild);
+        }),
+        Op::new("logcumsumexp", "input: Tensor, dim: int", scanned, |scene| {
+            Ok(logcumsumexp(scene))
+        })
+        .probe(|draw| {
+            cases::Rows::choose(draw, Dims::One).input(draw, MASKS, Data::Wild);
+        }),
     ];
     ops.map(|op| op.rows(Rows::before_dim)).into()
 }
@@ -42,6 +57,12 @@ impl Normaliser {
         (x - self.peak).blurred((x.value.abs() + self.peak.abs()).min(SCALED_FIRST))
     }
 
+    /// A row that is all -inf, or that holds +inf, has no distribution.
+    #[inline(always)]
+    fn unless_undefined(self, result: Approx) -> Approx {
+        if self.peak.is_infinite() { Approx::WAIVED } else { result }
+    }
+
     #[inline(always)]
     pub fn probability(self, x: Approx) -> Approx {
         self.shifted(x).exp() / self.total
@@ -52,7 +73,8 @@ fn softmax(scene: &Scene) -> Bounds {
     let (x, lanes, arith) = (scene.input("input"), lanes(scene.call), scene.arith);
     let rows = lanes.map(|row| Normaliser::of(arith, lanes.length, |j| x.at(lanes.index(row, j))));
     let y = |row: usize, j| rows[row].probability(x.at(lanes.index(row, j)));
-    let bounds = Bounds::of(lanes.errors(|row, lane| lane.fill(|j| y(row, j))));
+    let bounds =
+        Bounds::of(lanes.errors(|row, lane| lane.fill(|j| rows[row].unless_undefined(y(row, j)))));
     let Some(g) = scene.upstream() else { return bounds };
     let grad = lanes.errors(|row, lane| {
         let saved: Vec<_> = (0..lanes.length).map(|j| arith.stored(y(row, j))).collect();
@@ -67,12 +89,13 @@ fn log_softmax(scene: &Scene) -> Bounds {
     let (x, lanes, arith) = (scene.input("input"), lanes(scene.call), scene.arith);
     let rows = lanes.map(|row| Normaliser::of(arith, lanes.length, |j| x.at(lanes.index(row, j))));
     let y = |row: usize, j| rows[row].shifted(x.at(lanes.index(row, j))) - rows[row].total.ln();
-    let bounds = Bounds::of(lanes.errors(|row, lane| lane.fill(|j| y(row, j))));
+    let bounds =
+        Bounds::of(lanes.errors(|row, lane| lane.fill(|j| rows[row].unless_undefined(y(row, j)))));
     let Some(g) = scene.upstream() else { return bounds };
     let grad = lanes.errors(|row, lane| {
         let g = |j| g.at(lanes.index(row, j));
         let total = arith.sum(lanes.length, g);
-        lane.fill(|j| g(j) - arith.stored(y(row, j)).exp() * total);
+        lane.fill(|j| g(j) - arith.exp(y(row, j)) * total);
     });
     bounds.with("input", grad)
 }
@@ -83,8 +106,7 @@ fn logsumexp(scene: &Scene) -> Bounds {
     let results = lanes.map(|row| {
         let x = |j| x.at(lanes.index(row, j));
         let normaliser = Normaliser::of(arith, lanes.length, x);
-        let composed =
-            arith.sum(lanes.length, |j| arith.stored(arith.stored(normaliser.shifted(x(j))).exp()));
+        let composed = arith.sum(lanes.length, |j| arith.exp(normaliser.shifted(x(j))));
         let total = Approx { work: normaliser.total.work, ..composed };
         arith.stored(arith.stored(total).ln()) + normaliser.peak
     });
@@ -92,9 +114,36 @@ fn logsumexp(scene: &Scene) -> Bounds {
     let Some(g) = scene.upstream() else { return bounds };
     let grad = lanes.errors(|row, lane| {
         let saved = arith.stored(results[row]);
-        lane.fill(|j| {
-            g.at(row) * arith.stored(arith.stored(x.at(lanes.index(row, j)) - saved).exp())
-        });
+        lane.fill(|j| g.at(row) * arith.exp(x.at(lanes.index(row, j)) - saved));
+    });
+    bounds.with("input", grad)
+}
+
+fn logcumsumexp(scene: &Scene) -> Bounds {
+    let (x, lanes, arith) = (scene.input("input"), lanes(scene.call), scene.arith);
+    let results = |row: usize| -> Vec<Approx> {
+        let mut sum = LogSum::EMPTY;
+        let step = |j| {
+            sum.add(arith, x.at(lanes.index(row, j)));
+            sum.total(arith)
+        };
+        (0..lanes.length).map(step).collect()
+    };
+    let bounds = Bounds::of(lanes.errors(|row, lane| {
+        let results = results(row);
+        lane.fill(|j| results[j]);
+    }));
+    let Some(g) = scene.upstream() else { return bounds };
+    // PyTorch adds up the positive and the negative terms apart, each as stored logarithms.
+    let grad = lanes.errors(|row, lane| {
+        let (saved, mut sums) = (results(row), [LogSum::EMPTY; 2]);
+        for j in (0..lanes.length).rev() {
+            let (x, g) = (x.at(lanes.index(row, j)), g.at(lanes.index(row, j)));
+            let term = arith.stored(arith.stored(g.abs().ln()) - arith.stored(saved[j]));
+            sums[usize::from(g.value < 0.0)].add(arith, term);
+            let [gains, losses] = sums.map(|sum| arith.exp(arith.stored(sum.total(arith)) + x));
+            lane.set(j, if saved[j].value.is_finite() { gains - losses } else { Approx::UNKNOWN });
+        }
     });
     bounds.with("input", grad)
 }

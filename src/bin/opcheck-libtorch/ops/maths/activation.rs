@@ -1,25 +1,39 @@
-//! Activations, pointwise or along one axis.
+//! Activations.
+
+use std::ffi::CStr;
 
 use crate::args::Args;
 use crate::error::Result;
-use crate::ops::{Binding, one};
+use crate::ops::{Binding, Outputs, one};
 use crate::shim::call_with_scalars;
 
 pub const OPS: &[Binding] = &[
     ("relu", |a| one(a.input()?.f_relu())),
-    ("sigmoid", |a| one(a.input()?.f_sigmoid())),
-    ("tanh", |a| one(a.input()?.f_tanh())),
+    ("relu6", |a| one(a.input()?.f_relu6())),
+    ("leaky_relu", |a| with_scalars(a, c"aten::leaky_relu", &["negative_slope"])),
+    ("prelu", |a| one(a.input()?.f_prelu(a.tensor("weight")?))),
+    ("elu", |a| with_scalars(a, c"aten::elu", &["alpha"])),
+    ("selu", |a| one(a.input()?.f_selu())),
+    ("celu", |a| with_scalars(a, c"aten::celu", &["alpha"])),
     ("gelu", |a| one(a.input()?.f_gelu(a.str("approximate")?))),
-    ("softplus", |a| {
-        let scalars = [a.float("beta")?, a.float("threshold")?];
-        one(call_with_scalars(c"aten::softplus", a.input()?, &scalars))
-    }),
-    ("softmax", |a| one(a.input()?.f_softmax(softmax_dim(a)?, None))),
-    ("log_softmax", |a| one(a.input()?.f_log_softmax(softmax_dim(a)?, None))),
+    ("silu", |a| one(a.input()?.f_silu())),
+    ("mish", |a| one(a.input()?.f_mish())),
+    ("sigmoid", |a| one(a.input()?.f_sigmoid())),
+    ("logsigmoid", |a| one(a.input()?.f_log_sigmoid())),
+    ("tanh", |a| one(a.input()?.f_tanh())),
+    ("softplus", |a| with_scalars(a, c"aten::softplus", &["beta", "threshold"])),
+    ("softsign", |a| one(a.input()?.f_div(&a.input()?.f_abs()?.f_add_scalar(1)?))),
+    ("hardtanh", |a| with_scalars(a, c"aten::hardtanh", &["min_val", "max_val"])),
+    ("hardsigmoid", |a| one(a.input()?.f_hardsigmoid())),
+    ("hardswish", |a| one(a.input()?.f_hardswish())),
+    ("hardshrink", |a| with_scalars(a, c"aten::hardshrink", &["lambd"])),
+    ("softshrink", |a| with_scalars(a, c"aten::softshrink", &["lambd"])),
+    ("tanhshrink", |a| one(a.input()?.f_sub(&a.input()?.f_tanh()?))),
+    ("threshold", |a| with_scalars(a, c"aten::threshold", &["threshold", "value"])),
+    ("glu", |a| one(a.input()?.f_glu(a.int("dim")?))),
 ];
 
-/// Without a `dim`, `torch.nn.functional` picks one by the input's rank.
-fn softmax_dim(a: &Args) -> Result<i64> {
-    let implicit = if matches!(a.input()?.dim(), 0 | 1 | 3) { 0 } else { 1 };
-    Ok(a.maybe("dim", Args::int)?.unwrap_or(implicit))
+fn with_scalars(a: &Args, operator: &CStr, names: &[&str]) -> Outputs {
+    let scalars = names.iter().map(|name| a.float(name)).collect::<Result<Vec<_>>>()?;
+    one(call_with_scalars(operator, a.input()?, &scalars))
 }

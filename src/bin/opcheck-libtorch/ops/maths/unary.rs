@@ -1,0 +1,40 @@
+//! Mathematical functions of one element.
+
+use crate::ops::{Binding, one};
+
+pub const OPS: &[Binding] = &[
+    ("abs", |a| one(a.input()?.f_abs())),
+    ("neg", |a| one(a.input()?.f_neg())),
+    ("sign", |a| one(a.input()?.f_sign())),
+    ("exp", |a| one(a.input()?.f_exp())),
+    ("exp2", |a| one(a.input()?.f_exp2())),
+    ("expm1", |a| one(a.input()?.f_expm1())),
+    ("log", |a| one(a.input()?.f_log())),
+    ("log2", |a| one(a.input()?.f_log2())),
+    ("log10", |a| one(a.input()?.f_log10())),
+    ("log1p", |a| one(a.input()?.f_log1p())),
+    ("sqrt", |a| one(a.input()?.f_sqrt())),
+    ("rsqrt", |a| one(a.input()?.f_rsqrt())),
+    ("reciprocal", |a| one(a.input()?.f_reciprocal())),
+    ("square", |a| one(a.input()?.f_square())),
+    ("sin", |a| one(a.input()?.f_sin())),
+    ("cos", |a| one(a.input()?.f_cos())),
+    ("tan", |a| one(a.input()?.f_tan())),
+    ("asin", |a| one(a.input()?.f_asin())),
+    ("acos", |a| one(a.input()?.f_acos())),
+    ("atan", |a| one(a.input()?.f_atan())),
+    ("sinh", |a| one(a.input()?.f_sinh())),
+    ("cosh", |a| one(a.input()?.f_cosh())),
+    ("asinh", |a| one(a.input()?.f_asinh())),
+    ("acosh", |a| one(a.input()?.f_acosh())),
+    ("atanh", |a| one(a.input()?.f_atanh())),
+    ("erf", |a| one(a.input()?.f_erf())),
+    ("erfc", |a| one(a.input()?.f_erfc())),
+    ("floor", |a| one(a.input()?.f_floor())),
+    ("ceil", |a| one(a.input()?.f_ceil())),
+    ("trunc", |a| one(a.input()?.f_trunc())),
+    ("round", |a| match a.int("decimals")? {
+        0 => one(a.input()?.f_round()),
+        decimals => one(a.input()?.f_round_decimals(decimals)),
+    }),
+];
