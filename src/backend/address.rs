@@ -53,7 +53,12 @@ impl Address {
             return Err(format!("`{text}` names no device after its colon"));
         }
         let kernels = kernels.map(|kernels| Kernels::parse(kernels, folder)).transpose()?;
-        Ok(Self { label: text.into(), device: device.map(Into::into), kernels, ..Self::of(framework) })
+        Ok(Self {
+            label: text.into(),
+            device: device.map(Into::into),
+            kernels,
+            ..Self::of(framework)
+        })
     }
 
     /// What tells one reference from another in a golden's key. It holds on any machine.
@@ -76,7 +81,8 @@ impl Address {
     /// The folder that the user's files are recorded relative to.
     pub fn home(&self) -> PathBuf {
         let file = self.kernels.as_ref().and_then(|kernels| kernels.file.as_deref());
-        file.and_then(Path::parent).map_or_else(|| std::env::current_dir().unwrap_or_default(), Into::into)
+        file.and_then(Path::parent)
+            .map_or_else(|| std::env::current_dir().unwrap_or_default(), Into::into)
     }
 }
 

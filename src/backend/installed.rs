@@ -64,11 +64,16 @@ impl Installed {
     fn version_in(&self, python: &Path, package: &str) -> Option<String> {
         let look_up = || {
             let mut command = Command::new(python);
-            let output = command.args(["-c", VERSION_SCRIPT, package]).stdin(Stdio::null()).output();
+            let output =
+                command.args(["-c", VERSION_SCRIPT, package]).stdin(Stdio::null()).output();
             let output = output.ok().filter(|output| output.status.success())?;
             Some(String::from_utf8_lossy(&output.stdout).lines().last().unwrap_or_default().into())
         };
-        self.versions.borrow_mut().entry((python.into(), package.into())).or_insert_with(look_up).clone()
+        self.versions
+            .borrow_mut()
+            .entry((python.into(), package.into()))
+            .or_insert_with(look_up)
+            .clone()
     }
 }
 

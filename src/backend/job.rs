@@ -78,7 +78,8 @@ impl Feed<'_> {
             _ if has("strided") => strides = layout.strides(shape),
             _ => fallback = Some(layout.name()),
         }
-        let elements = strides.as_ref().map_or(numel(shape), |strides| layout::span(shape, strides));
+        let elements =
+            strides.as_ref().map_or(numel(shape), |strides| layout::span(shape, strides));
         let (name, shape, bytes) = (dtype.name().into(), shape.to_vec(), elements * dtype.size());
         let wire = protocol::Tensor { dtype: name, shape, strides, format, offset, bytes };
         Placed { dtype, wire, fallback, content: String::new(), storage: String::new() }
@@ -87,7 +88,11 @@ impl Feed<'_> {
 
 impl Job<'_> {
     /// Writes the tensors into `inputs`.
-    pub fn place(&self, ready: &Ready, inputs: &mut Shared) -> io::Result<IndexMap<String, Placed>> {
+    pub fn place(
+        &self,
+        ready: &Ready,
+        inputs: &mut Shared,
+    ) -> io::Result<IndexMap<String, Placed>> {
         let (mut all, mut end) = (IndexMap::new(), 0);
         for (name, feed) in &self.feeds {
             let placed = feed.plan(ready, end);
@@ -128,8 +133,14 @@ impl Job<'_> {
     }
 }
 
-fn step(call: &Call, args: &[Arg], order: Option<&[String]>, placed: &IndexMap<String, Placed>) -> Step {
-    let position = |arg: &Arg| order.and_then(|order| order.iter().position(|name| *name == arg.name));
+fn step(
+    call: &Call,
+    args: &[Arg],
+    order: Option<&[String]>,
+    placed: &IndexMap<String, Placed>,
+) -> Step {
+    let position =
+        |arg: &Arg| order.and_then(|order| order.iter().position(|name| *name == arg.name));
     let mut args: Vec<_> = args.iter().collect();
     args.sort_by_key(|arg| position(arg).unwrap_or(usize::MAX));
     let (given, defaults): (Vec<_>, Vec<_>) =
@@ -154,7 +165,9 @@ fn value(attr: &Attr, placed: &IndexMap<String, Placed>) -> Value {
         Attr::Float(x) => Value::Float(format!("{x:?}")),
         Attr::Str(text) => Value::Str(text.clone()),
         Attr::DType(dtype) => Value::Dtype(dtype.name().into()),
-        Attr::List(items) => Value::Sequence(items.iter().map(|item| value(item, placed)).collect()),
+        Attr::List(items) => {
+            Value::Sequence(items.iter().map(|item| value(item, placed)).collect())
+        }
         Attr::Tensor(meta) => {
             placed.get(&meta.name).map_or(Value::None, |placed| Value::Tensor(placed.wire.clone()))
         }

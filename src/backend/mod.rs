@@ -116,32 +116,41 @@ impl Backend {
     }
 
     fn worker(&mut self) -> Result<&mut Worker, Fault> {
-        let worker = self.worker.take().map_or_else(|| self.start(), Ok).map_err(|fault| Fault {
-            kind: FaultKind::Setup,
-            message: format!("{} will not start: {}", self.address.label, fault.message),
-            ..fault
-        })?;
+        let worker =
+            self.worker.take().map_or_else(|| self.start(), Ok).map_err(|fault| Fault {
+                kind: FaultKind::Setup,
+                message: format!("{} will not start: {}", self.address.label, fault.message),
+                ..fault
+            })?;
         Ok(self.worker.insert(worker))
     }
 
     fn start(&self) -> Result<Worker, Fault> {
         let refuse = |message: String| Fault::new(FaultKind::Setup, message);
         let program = self.program.as_ref().ok_or_else(|| {
-            refuse("this opcheck has no libtorch worker: run `cargo xtask build`, or use `torch`".into())
+            refuse(
+                "this opcheck has no libtorch worker: run `cargo xtask build`, or use `torch`"
+                    .into(),
+            )
         })?;
         let mut command = Command::new(program);
         // A framework's idle threads would spin, and starve the other worker and the judge.
         if std::env::var_os("OMP_WAIT_POLICY").is_none() {
             command.env("OMP_WAIT_POLICY", "passive");
         }
-        command.envs(&self.address.env).args(self.python().map(|_| ["-c", BOOTSTRAP]).iter().flatten());
+        command
+            .envs(&self.address.env)
+            .args(self.python().map(|_| ["-c", BOOTSTRAP]).iter().flatten());
         let (inputs, results) = (Shared::new()?, Shared::new()?);
         let memory = Memory { inputs: inputs.descriptor(), outputs: results.descriptor() };
-        let mut process = Process::spawn(command, [memory.inputs, memory.outputs], self.patience.echo)
-            .map_err(|error| {
-                let hint = if self.python().is_some() { "; choose one with --python" } else { "" };
-                refuse(format!("cannot run {}: {error}{hint}", program.display()))
-            })?;
+        let mut process =
+            Process::spawn(command, [memory.inputs, memory.outputs], self.patience.echo).map_err(
+                |error| {
+                    let hint =
+                        if self.python().is_some() { "; choose one with --python" } else { "" };
+                    refuse(format!("cannot run {}: {error}{hint}", program.display()))
+                },
+            )?;
         if self.python().is_some() {
             process.send(line(&BTreeMap::from_iter(MODULES.iter().copied())));
         }
@@ -155,7 +164,9 @@ impl Backend {
                 Ok(Reply::Error(refusal) | Reply::Unsupported(refusal)) => {
                     return Err(Fault::refused(FaultKind::Setup, refusal));
                 }
-                Ok(_) => return Err(refuse(format!("it does not speak protocol {}", protocol::VERSION))),
+                Ok(_) => {
+                    return Err(refuse(format!("it does not speak protocol {}", protocol::VERSION)));
+                }
                 // Shell profiles and site hooks print before the worker can stop them.
                 Err(_) => {}
             }
@@ -181,7 +192,9 @@ impl Backend {
         let worker = self.worker()?;
         let placed = job.place(&worker.ready, &mut worker.inputs)?;
         if job.judged {
-            worker.results.bytes_mut()[..worker.filled].par_chunks_mut(1 << 20).for_each(|run| run.fill(0xff));
+            worker.results.bytes_mut()[..worker.filled]
+                .par_chunks_mut(1 << 20)
+                .for_each(|run| run.fill(0xff));
         }
         let done = match worker.exchange(job.message(&placed), timeout) {
             Ok(done) => done?,
@@ -197,8 +210,13 @@ impl Backend {
 
 impl Worker {
     /// The outer error is one after which this worker is of no more use.
-    fn exchange(&mut self, call: protocol::Call, timeout: Duration) -> Result<Result<Done, Fault>, Fault> {
-        let broke = |why| Fault::new(FaultKind::Error, format!("the worker broke the protocol: {why}"));
+    fn exchange(
+        &mut self,
+        call: protocol::Call,
+        timeout: Duration,
+    ) -> Result<Result<Done, Fault>, Fault> {
+        let broke =
+            |why| Fault::new(FaultKind::Error, format!("the worker broke the protocol: {why}"));
         self.process.forget_stderr();
         self.process.send(line(&Request::Call(call)));
         let reply = self.process.receive(Instant::now(), timeout)?;
@@ -209,7 +227,9 @@ impl Worker {
                 Ok(Ok(done))
             }
             Reply::Unsupported(refusal) => Ok(Err(Fault::refused(FaultKind::Unsupported, refusal))),
-            Reply::Error(refusal) if refusal.fatal => Err(Fault::refused(FaultKind::Error, refusal)),
+            Reply::Error(refusal) if refusal.fatal => {
+                Err(Fault::refused(FaultKind::Error, refusal))
+            }
             Reply::Error(refusal) => Ok(Err(Fault::refused(FaultKind::Error, refusal))),
             Reply::Ready(_) => Err(broke("a second `ready`".into())),
         }

@@ -40,7 +40,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Process {
     /// The child keeps the descriptors in `inherited`. With `echo`, its stderr is copied to ours.
     pub fn spawn(mut command: Command, inherited: [RawFd; 2], echo: bool) -> io::Result<Self> {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0);
         // SAFETY: between fork and exec this makes only system calls, and allocates nothing. The
         // caller holds the descriptors open.
         unsafe {
@@ -65,7 +69,9 @@ impl Process {
 
         // Each pipe has a thread, so that a worker that neither reads nor writes cannot hold us.
         let (requests, outgoing) = mpsc::channel::<String>();
-        thread::spawn(move || outgoing.iter().try_for_each(|line| stdin.write_all(line.as_bytes())));
+        thread::spawn(move || {
+            outgoing.iter().try_for_each(|line| stdin.write_all(line.as_bytes()))
+        });
         let (incoming, replies) = mpsc::channel();
         thread::spawn(move || {
             let mut lines = BufReader::new(stdout).split(b'\n').map_while(Result::ok);

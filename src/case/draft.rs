@@ -124,9 +124,10 @@ impl Draft {
             let GradDraft { upstream, layout, may_mutate, trust_reference, .. } = grad;
             Grad { wrt, upstream, layout, may_mutate, self_check: !trust_reference }
         });
-        let inputs = self.inputs.iter().map(|(name, input)| {
-            Ok((name.clone(), self.input(&steps[0], name, input)?))
-        });
+        let inputs = self
+            .inputs
+            .iter()
+            .map(|(name, input)| Ok((name.clone(), self.input(&steps[0], name, input)?)));
         let case = Case {
             id: self.id.clone(),
             origin: self.origin.clone(),
@@ -189,7 +190,11 @@ impl Draft {
                     let positional = !self.op.attrs.contains_key(&name);
                     Arg { name, value, given: true, positional }
                 };
-                Ok(Call { name: name.clone(), op: None, args: given.into_iter().map(arg).collect() })
+                Ok(Call {
+                    name: name.clone(),
+                    op: None,
+                    args: given.into_iter().map(arg).collect(),
+                })
             }
         }
     }
@@ -205,7 +210,9 @@ impl Draft {
         });
         let (stream, broadcast) = (Stream::new(self.seed, name), layout.broadcast_axes(&shape));
         let source = Source { dtype, shape, recipe, stream, broadcast };
-        source.check().map_err(|problem| invalid(name, problem, "change the values or the dtype"))?;
+        source
+            .check()
+            .map_err(|problem| invalid(name, problem, "change the values or the dtype"))?;
         if let Some((op, extent)) = call.op.zip(source.extent()) {
             (op.domain)(call, name, extent)?;
         }
@@ -237,7 +244,8 @@ impl Draft {
                 && call.op.is_none_or(|op| (op.differentiable)(call))
                 && outputs.is_none_or(|outputs| outputs[0].dtype.is_float())
         };
-        let mut wrt: Vec<_> = call.tensors().filter(differentiable).map(|t| t.name.clone()).collect();
+        let mut wrt: Vec<_> =
+            call.tensors().filter(differentiable).map(|t| t.name.clone()).collect();
         if let Some(asked) = &grad.wrt {
             let names = |name: &str, input: &str| input == name || parameter(input) == name;
             if let Some(name) = asked.iter().find(|name| !wrt.iter().any(|i| names(name, i))) {

@@ -32,9 +32,7 @@ pub enum Command {
     /// Show the cases that specs expand to, and the size of their goldens
     List(SpecArgs),
     /// List the ops of the catalog, or print a starter spec for one
-    Ops {
-        name: Option<String>,
-    },
+    Ops { name: Option<String> },
     /// Compute goldens again
     RegenGolden(SpecArgs),
     /// Look after the golden store
@@ -188,12 +186,15 @@ fn dtype(text: &str) -> Result<DType, String> {
 }
 
 pub fn seconds(text: &str) -> Result<Duration, String> {
-    let number = text.strip_suffix('s').unwrap_or(text).parse().ok().filter(|&seconds: &f64| seconds > 0.0);
+    let number =
+        text.strip_suffix('s').unwrap_or(text).parse().ok().filter(|&seconds: &f64| seconds > 0.0);
     let duration = number.map(|seconds| Duration::from_secs_f64(seconds.min(1e9)));
     duration.ok_or_else(|| "give a number of seconds above 0".into())
 }
 
 fn shard(text: &str) -> Result<(usize, usize), String> {
     let parts = text.split_once('/').and_then(|(k, n)| k.parse().ok().zip(n.parse().ok()));
-    parts.filter(|&(k, n)| (1..=n).contains(&k)).ok_or_else(|| "write it as in 2/8, with K from 1 to N".into())
+    parts
+        .filter(|&(k, n)| (1..=n).contains(&k))
+        .ok_or_else(|| "write it as in 2/8, with K from 1 to N".into())
 }

@@ -42,14 +42,17 @@ struct Named {
 impl Config {
     /// From the working folder, or the nearest above it that has one.
     pub fn find() -> Result<Self, String> {
-        let here = env::current_dir().map_err(|error| format!("cannot find the working folder: {error}"))?;
+        let here = env::current_dir()
+            .map_err(|error| format!("cannot find the working folder: {error}"))?;
         let Some(up) = here.ancestors().position(|folder| folder.join(FILE).is_file()) else {
             return Ok(Self::default());
         };
         let folder = PathBuf::from("../".repeat(up));
         let path = folder.join(FILE);
-        let text = fs::read_to_string(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-        let config: Self = toml::from_str(&text).map_err(|error| format!("in {}: {error}", path.display()))?;
+        let text = fs::read_to_string(&path)
+            .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        let config: Self =
+            toml::from_str(&text).map_err(|error| format!("in {}: {error}", path.display()))?;
         Ok(Self { folder, ..config })
     }
 
@@ -72,7 +75,8 @@ impl Config {
                 }
             });
         };
-        let address = Address::parse(address, &self.folder).map_err(|error| format!("in {FILE}: {error}"))?;
+        let address =
+            Address::parse(address, &self.folder).map_err(|error| format!("in {FILE}: {error}"))?;
         let python = python.as_deref().map(|python| self.program(python));
         Ok(Address { label: text.into(), python, env: env.clone(), ..address })
     }

@@ -42,13 +42,17 @@ fn why(absent: Absent) -> String {
     match absent {
         Absent::Missing => "missing".into(),
         Absent::Damaged(why) => format!("damaged: {why}"),
-        Absent::Newer(version) => format!("unreadable: it has format {version}, from a later opcheck"),
+        Absent::Newer(version) => {
+            format!("unreadable: it has format {version}, from a later opcheck")
+        }
     }
 }
 
 pub fn regenerate(args: &SpecArgs) -> Result<Exit, Stop> {
     if args.place.frozen {
-        return Err("regen-golden cannot run with --frozen, which makes no goldens".to_owned().into());
+        return Err("regen-golden cannot run with --frozen, which makes no goldens"
+            .to_owned()
+            .into());
     }
     let Runner { installed, mut goldens, .. } = Setting::new(&args.place, None)?.runner;
     goldens.policy = Policy::Regenerate;
@@ -85,7 +89,10 @@ pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
     let (store, (keys, _)) = (&goldens.store, chosen(args, &goldens)?);
     let row = |key: &String| {
         let (made_by, case) = match store.manifest(key) {
-            Ok(manifest) => (format!("{} {}", manifest.producer.framework, manifest.producer.version), manifest.case),
+            Ok(manifest) => (
+                format!("{} {}", manifest.producer.framework, manifest.producer.version),
+                manifest.case,
+            ),
             Err(absent) => (String::new(), why(absent)),
         };
         vec![key[..12].to_owned(), bytes(store.size(key)), made_by, case]
@@ -93,9 +100,14 @@ pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
     let mut rows: Vec<_> = keys.iter().map(row).collect();
     rows.sort_by(|a, b| a[3].cmp(&b[3]));
     rows.insert(0, ["key", "size", "made by", "case"].map(String::from).to_vec());
-    let table = if keys.is_empty() { String::new() } else { aligned(rows, &[1]).join("\n") + "\n\n" };
+    let table =
+        if keys.is_empty() { String::new() } else { aligned(rows, &[1]).join("\n") + "\n\n" };
     let total = bytes(keys.iter().map(|key| store.size(key)).sum());
-    print(&format!("{table}{} in {} ({total})\n", count(keys.len(), "golden"), store.root.display()))?;
+    print(&format!(
+        "{table}{} in {} ({total})\n",
+        count(keys.len(), "golden"),
+        store.root.display()
+    ))?;
     Ok(Exit::Clean)
 }
 
@@ -105,7 +117,8 @@ pub fn verify(args: &SpecArgs) -> Result<Exit, Stop> {
     let (mut text, mut damaged, mut lacking) = (String::new(), 0, 0);
     for key in &keys {
         let manifest = store.manifest(key);
-        let name = manifest.as_ref().map_or(String::new(), |manifest| format!(" ({})", manifest.case));
+        let name =
+            manifest.as_ref().map_or(String::new(), |manifest| format!(" ({})", manifest.case));
         if let Err(absent) = manifest.and_then(|manifest| store.open(manifest)) {
             text += &wrapped(0, &format!("{}{name} is {}", &key[..12], why(absent)));
             damaged += 1;
@@ -115,7 +128,8 @@ pub fn verify(args: &SpecArgs) -> Result<Exit, Stop> {
         let lack = match store.manifest(&goldens.key(case)) {
             Err(Absent::Missing) => Some("missing".into()),
             Ok(manifest) if !args.place.frozen => {
-                staleness::of(&manifest, goldens.references.address(case), &installed).map(|why| format!("stale: {why}"))
+                staleness::of(&manifest, goldens.references.address(case), &installed)
+                    .map(|why| format!("stale: {why}"))
             }
             _ => None,
         };
@@ -123,7 +137,10 @@ pub fn verify(args: &SpecArgs) -> Result<Exit, Stop> {
         text.extend(lack.map(|lack| wrapped(0, &format!("the golden of {} is {lack}", case.id))));
     }
     text += &format!("{} checked, {damaged} damaged", count(keys.len(), "golden"));
-    text.extend((!cases.is_empty()).then(|| format!("; {lacking} of {} lack a current one", count(cases.len(), "case"))));
+    text.extend(
+        (!cases.is_empty())
+            .then(|| format!("; {lacking} of {} lack a current one", count(cases.len(), "case"))),
+    );
     let sound = damaged + lacking == 0;
     print(&(text + if sound { "\n" } else { "\n`opcheck regen-golden` makes them again\n" }))?;
     Ok(if sound { Exit::Clean } else { Exit::Failure })
@@ -131,7 +148,9 @@ pub fn verify(args: &SpecArgs) -> Result<Exit, Stop> {
 
 pub fn collect(args: &SpecArgs, dry_run: bool) -> Result<Exit, Stop> {
     if args.select.is_partial() {
-        return Err("gc keeps whole specs, so it takes no selection: name the specs to keep".to_owned().into());
+        return Err("gc keeps whole specs, so it takes no selection: name the specs to keep"
+            .to_owned()
+            .into());
     }
     let goldens = Setting::new(&args.place, None)?.runner.goldens;
     // Subfolders always count: forgetting `-r` must not cost the goldens that were dearest to make.
@@ -144,7 +163,10 @@ pub fn collect(args: &SpecArgs, dry_run: bool) -> Result<Exit, Stop> {
         if used.contains(&key) {
             kept += 1;
         } else if store.own_files(&key).is_empty() {
-            text += &format!("left {} alone: this opcheck cannot tell that it wrote it\n", store.folder(&key).display());
+            text += &format!(
+                "left {} alone: this opcheck cannot tell that it wrote it\n",
+                store.folder(&key).display()
+            );
         } else {
             (removed, freed) = (removed + 1, freed + store.size(&key));
             (!dry_run).then(|| store.remove(&key)).transpose().map_err(stuck)?;
@@ -153,7 +175,15 @@ pub fn collect(args: &SpecArgs, dry_run: bool) -> Result<Exit, Stop> {
     let drafts = store.abandoned().map_err(unreadable(store))?;
     drafts.iter().filter(|_| !dry_run).try_for_each(fs::remove_dir_all).map_err(stuck)?;
     let verb = if dry_run { "would remove" } else { "removed" };
-    let drafts = if drafts.is_empty() { String::new() } else { format!(" and {}", count(drafts.len(), "unfinished one")) };
-    print(&format!("{text}{verb} {} ({}){drafts}; {kept} in use\n", count(removed, "golden"), bytes(freed)))?;
+    let drafts = if drafts.is_empty() {
+        String::new()
+    } else {
+        format!(" and {}", count(drafts.len(), "unfinished one"))
+    };
+    print(&format!(
+        "{text}{verb} {} ({}){drafts}; {kept} in use\n",
+        count(removed, "golden"),
+        bytes(freed)
+    ))?;
     Ok(Exit::Clean)
 }

@@ -12,8 +12,11 @@ use crate::words::{bytes, count};
 
 pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
     let goldens = Setting::new(&args.place, None)?.runner.goldens;
-    let cases = args.select.apply(select::load(&args.or_default(), args.select.recursive)?, &goldens.store)?;
-    let mut rows = vec![["case", "op", "dtype", "golden", "stored", "tags"].map(String::from).to_vec()];
+    let cases = args
+        .select
+        .apply(select::load(&args.or_default(), args.select.recursive)?, &goldens.store)?;
+    let mut rows =
+        vec![["case", "op", "dtype", "golden", "stored", "tags"].map(String::from).to_vec()];
     let (mut keys, mut total, mut stored) = (HashSet::new(), 0, 0);
     for case in &cases {
         let key = goldens.key(case);
@@ -23,11 +26,22 @@ pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
             (total, stored) = (total + size.unwrap_or(0), stored + on_disk.unwrap_or(0));
         }
         let ops: Vec<_> = case.steps.iter().map(|step| step.name.as_str()).collect();
-        let (size, is_stored) = (size.map_or("?".into(), bytes), if on_disk.is_some() { "yes" } else { "no" });
-        rows.push(vec![case.id.clone(), ops.join("+"), case.dtype.to_string(), size, is_stored.into(), case.tags.join(",")]);
+        let (size, is_stored) =
+            (size.map_or("?".into(), bytes), if on_disk.is_some() { "yes" } else { "no" });
+        rows.push(vec![
+            case.id.clone(),
+            ops.join("+"),
+            case.dtype.to_string(),
+            size,
+            is_stored.into(),
+            case.tags.join(","),
+        ]);
     }
     let (cases, total, stored) = (count(cases.len(), "case"), bytes(total), bytes(stored));
-    print(&format!("{}\n\n{cases}; their goldens take about {total}, of which {stored} is stored\n", aligned(rows, &[3]).join("\n")))?;
+    print(&format!(
+        "{}\n\n{cases}; their goldens take about {total}, of which {stored} is stored\n",
+        aligned(rows, &[3]).join("\n")
+    ))?;
     Ok(Exit::Clean)
 }
 

@@ -40,7 +40,11 @@ impl From<Fault> for Stop {
 }
 
 fn complain(message: &str) {
-    eprint(&format!("{} {}\n", console::style("error:").for_stderr().red().bold(), printable(message.trim_end())));
+    eprint(&format!(
+        "{} {}\n",
+        console::style("error:").for_stderr().red().bold(),
+        printable(message.trim_end())
+    ));
 }
 
 /// Runs the command line of this process.

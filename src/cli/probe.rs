@@ -26,7 +26,8 @@ fn domains(args: &ProbeArgs) -> Result<Vec<Domain>, Stop> {
     for name in &args.ops {
         match name.as_str() {
             "all" => domains.extend(ops::all().iter().map(|op| Domain::of(op, dtypes.into()))),
-            _ if name.contains(['.', '/']) => domains.push(source::open(Path::new(name), &args.dtype, DTYPES).map_err(Stop::Shown)?),
+            _ if name.contains(['.', '/']) => domains
+                .push(source::open(Path::new(name), &args.dtype, DTYPES).map_err(Stop::Shown)?),
             _ => domains.push(Domain::of(super::ops::find(name)?, dtypes.into())),
         }
     }
@@ -35,7 +36,9 @@ fn domains(args: &ProbeArgs) -> Result<Vec<Domain>, Stop> {
 
 pub fn probe(args: &ProbeArgs) -> Result<Exit, Stop> {
     if args.place.frozen {
-        return Err("a probe makes its own goldens, so it cannot run with --frozen".to_owned().into());
+        return Err("a probe makes its own goldens, so it cannot run with --frozen"
+            .to_owned()
+            .into());
     }
     let (started, domains) = (Instant::now(), domains(args)?);
     let mut setting = Setting::with_timeout(&args.place, Some(&args.manner), TIMEOUT)?;
@@ -43,16 +46,27 @@ pub fn probe(args: &ProbeArgs) -> Result<Exit, Stop> {
     let (mut backend, by_default) = setting.candidate(args.backend.as_deref())?;
     let mut audience = setting::audience(&args.manner)?;
     let plain: Vec<_> = domains.iter().filter_map(|domain| domain.pick(&Picks::new(), 0)).collect();
-    let header = setting.runner.header(std::slice::from_mut(&mut backend), plain.iter().map(|drawn| &drawn.case))?;
+    let header = setting
+        .runner
+        .header(std::slice::from_mut(&mut backend), plain.iter().map(|drawn| &drawn.case))?;
     let header = Header { by_default, ..header };
     text::print(&format!("{}seed: {}\n\n", report::header(&header), args.seed))?;
 
-    let (bar, mut outcomes, mut accounts, mut blank) = (report::bar(domains.len()), Vec::new(), String::new(), Vec::new());
-    let (width, mut faults) = (domains.iter().map(|domain| domain.name.len()).max().unwrap_or(0), 0);
+    let (bar, mut outcomes, mut accounts, mut blank) =
+        (report::bar(domains.len()), Vec::new(), String::new(), Vec::new());
+    let (width, mut faults) =
+        (domains.iter().map(|domain| domain.name.len()).max().unwrap_or(0), 0);
     for domain in bar.wrap_iter(domains.iter()) {
         let clock = Instant::now();
-        let mut prober = Prober { runner: &mut setting.runner, backend: &mut backend, seed: args.seed, budget: args.budget };
-        let mut tick = |probed: &Probed| bar.set_message(format!("{}: {}", domain.name, count(probed.outcomes.len(), "case")));
+        let mut prober = Prober {
+            runner: &mut setting.runner,
+            backend: &mut backend,
+            seed: args.seed,
+            budget: args.budget,
+        };
+        let mut tick = |probed: &Probed| {
+            bar.set_message(format!("{}: {}", domain.name, count(probed.outcomes.len(), "case")))
+        };
         let mut probed = match prober.probe(domain, &mut tick)? {
             Ok(probed) => probed,
             Err(why) => {
@@ -60,8 +74,12 @@ pub fn probe(args: &ProbeArgs) -> Result<Exit, Stop> {
                 continue;
             }
         };
-        bar.suspend(|| text::print(&report::probed(&domain.name, width, &probed, clock.elapsed())))?;
-        if probed.outcomes.iter().all(|outcome| outcome.status.is_open()) && !args.ops.iter().any(|name| name == "all") {
+        bar.suspend(|| {
+            text::print(&report::probed(&domain.name, width, &probed, clock.elapsed()))
+        })?;
+        if probed.outcomes.iter().all(|outcome| outcome.status.is_open())
+            && !args.ops.iter().any(|name| name == "all")
+        {
             blank.push(format!("nothing was compared for {}", domain.name));
         }
         for finding in &mut probed.findings {
@@ -70,23 +88,44 @@ pub fn probe(args: &ProbeArgs) -> Result<Exit, Stop> {
             accounts += &report::finding(finding)?;
         }
         faults += probed.findings.len();
-        outcomes.extend(probed.findings.into_iter().map(|finding| finding.outcome).chain(probed.outcomes));
+        outcomes.extend(
+            probed.findings.into_iter().map(|finding| finding.outcome).chain(probed.outcomes),
+        );
     }
     drop(bar);
 
-    let mut summary = Summary::of(&outcomes, &setting.denied(&args.manner), true, started.elapsed().as_secs_f64());
+    let mut summary = Summary::of(
+        &outcomes,
+        &setting.denied(&args.manner),
+        true,
+        started.elapsed().as_secs_f64(),
+    );
     blank.into_iter().for_each(|reason| summary.raise(Exit::Trouble, reason));
     let run = Run { header, outcomes, summary };
     text::print(&(accounts + &report::probe_summary(&run, domains.len(), faults)))?;
     Ok(super::conclude(audience, &run))
 }
 
-fn save(finding: &mut Finding, folder: &Path, setting: &mut Setting, backend: &mut Backend) -> Result<(), String> {
+fn save(
+    finding: &mut Finding,
+    folder: &Path,
+    setting: &mut Setting,
+    backend: &mut Backend,
+) -> Result<(), String> {
     let Finding { drawn, outcome, repeat, .. } = finding;
-    let heading = format!("{} on {} {}.", outcome.op, outcome.backend, outcome.trigger.as_deref().unwrap_or_default());
+    let heading = format!(
+        "{} on {} {}.",
+        outcome.op,
+        outcome.backend,
+        outcome.trigger.as_deref().unwrap_or_default()
+    );
     let spec = repro::spec(folder, &outcome.id, &drawn.draft, &format!("To fail, {heading}"))?;
     outcome.rerun = Some(setting.rerun(&spec, None, *repeat));
     outcome.spec = Some(spec.to_string_lossy().into());
-    outcome.script = Some(repro::script(folder, &drawn.case, outcome, backend, &mut setting.runner)?.to_string_lossy().into());
+    outcome.script = Some(
+        repro::script(folder, &drawn.case, outcome, backend, &mut setting.runner)?
+            .to_string_lossy()
+            .into(),
+    );
     Ok(())
 }

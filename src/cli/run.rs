@@ -40,6 +40,11 @@ pub fn run(args: &RunArgs) -> Result<Exit, Stop> {
     }
 
     select::remember(&setting.runner.goldens.store, &outcomes);
-    let summary = Summary::of(&outcomes, &setting.denied(&args.manner), false, started.elapsed().as_secs_f64());
+    let summary = Summary::of(
+        &outcomes,
+        &setting.denied(&args.manner),
+        false,
+        started.elapsed().as_secs_f64(),
+    );
     Ok(super::conclude(audience, &Run { header, outcomes, summary }))
 }

@@ -30,13 +30,18 @@ impl Select {
     /// Whether any case may be left out.
     pub fn is_partial(&self) -> bool {
         let Self { filter, case, tag, skip_tag, last_failed, shard, recursive: _ } = self;
-        !(filter.is_empty() && case.is_empty() && tag.is_empty() && skip_tag.is_empty()) || *last_failed || shard.is_some()
+        !(filter.is_empty() && case.is_empty() && tag.is_empty() && skip_tag.is_empty())
+            || *last_failed
+            || shard.is_some()
     }
 
     pub fn apply(&self, mut cases: Vec<Case>, store: &Store) -> Result<Vec<Case>, String> {
         let ids = || cases.iter().map(|case| case.id.as_str());
         if let Some(id) = self.case.iter().find(|id| !ids().any(|known| known == *id)) {
-            let hint = words::nearest(id, ids()).map_or("`opcheck list` shows them".into(), |near| format!("did you mean `{near}`?"));
+            let hint = words::nearest(id, ids())
+                .map_or("`opcheck list` shows them".into(), |near| {
+                    format!("did you mean `{near}`?")
+                });
             return Err(format!("no case has the id `{id}`: {hint}"));
         }
         let (failed, all) = (last_failed(store), cases.len());
@@ -54,8 +59,14 @@ impl Select {
             cases.retain(|_| owners.next() == Some(index - 1));
         }
         match cases.is_empty() {
-            true if self.last_failed => Err("none of these cases failed when it was last run, so nothing was checked".into()),
-            true => Err(format!("the selection leaves none of {}, so nothing was checked", words::count(all, "case"))),
+            true if self.last_failed => {
+                Err("none of these cases failed when it was last run, so nothing was checked"
+                    .into())
+            }
+            true => Err(format!(
+                "the selection leaves none of {}, so nothing was checked",
+                words::count(all, "case")
+            )),
             false => Ok(cases),
         }
     }
@@ -63,7 +74,8 @@ impl Select {
 
 /// In bytes moved, with a floor for what any case costs.
 fn cost(case: &Case) -> u64 {
-    let inputs = case.inputs.values().map(|input| (input.source.len() * input.source.dtype.size()) as u64);
+    let inputs =
+        case.inputs.values().map(|input| (input.source.len() * input.source.dtype.size()) as u64);
     (1 << 20) + inputs.sum::<u64>() + golden::estimate(case).unwrap_or(0)
 }
 
@@ -81,7 +93,11 @@ pub fn shards(costs: &[(u64, &str)], count: usize) -> Vec<usize> {
 }
 
 fn last_failed(store: &Store) -> BTreeSet<String> {
-    fs::read_to_string(store.root.join(LAST_FAILED)).unwrap_or_default().lines().map(Into::into).collect()
+    fs::read_to_string(store.root.join(LAST_FAILED))
+        .unwrap_or_default()
+        .lines()
+        .map(Into::into)
+        .collect()
 }
 
 /// A case stays on the list until it has a better verdict. A read-only store keeps no list.
@@ -99,6 +115,9 @@ pub fn remember(store: &Store, outcomes: &[Outcome]) {
     if failed.is_empty() {
         let _ = fs::remove_file(path);
     } else if failed != before {
-        let _ = report::write(&path, failed.into_iter().map(|id| id + "\n").collect::<String>().as_bytes());
+        let _ = report::write(
+            &path,
+            failed.into_iter().map(|id| id + "\n").collect::<String>().as_bytes(),
+        );
     }
 }

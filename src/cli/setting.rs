@@ -27,21 +27,33 @@ impl Setting {
     }
 
     /// `timeout` holds unless the user has set one.
-    pub fn with_timeout(place: &Place, manner: Option<&Manner>, timeout: Duration) -> Result<Self, String> {
+    pub fn with_timeout(
+        place: &Place,
+        manner: Option<&Manner>,
+        timeout: Duration,
+    ) -> Result<Self, String> {
         let config = Config::find()?;
         let python = place.python.clone().filter(|python| !python.is_empty()).map(PathBuf::from);
         let installed = Installed::new(python.clone().or(config.python()));
         let configured = config.timeout.map(|seconds| args::seconds(&seconds.to_string()));
-        let configured = configured.transpose().map_err(|fix| format!("`timeout` in opcheck.toml: {fix}"))?;
-        let patience = Patience { timeout: place.timeout.or(configured).unwrap_or(timeout), echo: place.show_output };
+        let configured =
+            configured.transpose().map_err(|fix| format!("`timeout` in opcheck.toml: {fix}"))?;
+        let patience = Patience {
+            timeout: place.timeout.or(configured).unwrap_or(timeout),
+            echo: place.show_output,
+        };
         let reference = choose(&config, place.reference.as_deref(), config.reference.as_deref())?;
-        let references = References::new(reference.unwrap_or_else(|| pytorch(&installed)), patience);
-        let root = place.golden.clone().unwrap_or_else(|| config.folder.join(config.golden.as_deref().unwrap_or(Path::new("golden"))));
+        let references =
+            References::new(reference.unwrap_or_else(|| pytorch(&installed)), patience);
+        let root = place.golden.clone().unwrap_or_else(|| {
+            config.folder.join(config.golden.as_deref().unwrap_or(Path::new("golden")))
+        });
         if root.exists() && !root.is_dir() {
             return Err(format!("the golden store {} is not a folder", root.display()));
         }
         let policy = if place.frozen { Policy::Frozen } else { Policy::Cache };
-        let (forward_only, repeat) = manner.map_or((false, 1), |manner| (manner.forward_only, manner.repeat));
+        let (forward_only, repeat) =
+            manner.map_or((false, 1), |manner| (manner.forward_only, manner.repeat));
 
         let text = |path: &PathBuf| path.to_string_lossy().into_owned();
         let valued = [
@@ -50,8 +62,14 @@ impl Setting {
             ("--golden", place.golden.as_ref().map(text)),
             ("--timeout", place.timeout.map(|timeout| timeout.as_secs_f64().to_string())),
         ];
-        let mut flags: Vec<_> = valued.into_iter().filter_map(|(name, value)| Some(flag(name, &value?))).collect();
-        flags.extend([("--frozen", place.frozen), ("--forward-only", forward_only)].iter().filter(|f| f.1).map(|f| f.0.into()));
+        let mut flags: Vec<_> =
+            valued.into_iter().filter_map(|(name, value)| Some(flag(name, &value?))).collect();
+        flags.extend(
+            [("--frozen", place.frozen), ("--forward-only", forward_only)]
+                .iter()
+                .filter(|f| f.1)
+                .map(|f| f.0.into()),
+        );
 
         let options = Options { forward_only, repeat, time: false, explain: true };
         let goldens = Goldens { store: Store { root }, policy, references };
@@ -72,16 +90,28 @@ impl Setting {
 
     pub fn denied(&self, manner: &Manner) -> Vec<Denial> {
         let all = [Denial::Weak, Denial::Unsupported, Denial::LayoutFallback];
-        all.into_iter().filter(|denial| manner.deny.contains(denial) || self.config.deny.contains(denial)).collect()
+        all.into_iter()
+            .filter(|denial| manner.deny.contains(denial) || self.config.deny.contains(denial))
+            .collect()
     }
 
     /// The command that runs one spec file, or one case of it, as this run does.
     pub fn rerun(&self, spec: &Path, case: Option<&str>, repeat: u32) -> String {
         let spec = spec.to_string_lossy();
         let spec = quoted(&if spec.starts_with('-') { format!("./{spec}") } else { spec.into() });
-        let own = case.map(|id| flag("--case", id)).into_iter().chain((repeat > 1).then(|| format!("--repeat {repeat}")));
-        let program = std::env::args_os().next().map_or("opcheck".into(), |name| name.to_string_lossy().into_owned());
-        [quoted(&program), "run".into(), spec].into_iter().chain(self.flags.clone()).chain(own).collect::<Vec<_>>().join(" ")
+        let own = case
+            .map(|id| flag("--case", id))
+            .into_iter()
+            .chain((repeat > 1).then(|| format!("--repeat {repeat}")));
+        let program = std::env::args_os()
+            .next()
+            .map_or("opcheck".into(), |name| name.to_string_lossy().into_owned());
+        [quoted(&program), "run".into(), spec]
+            .into_iter()
+            .chain(self.flags.clone())
+            .chain(own)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 }
 
@@ -95,7 +125,11 @@ fn flag(name: &str, value: &str) -> String {
     format!("{name}{}{}", if value.starts_with('-') { "=" } else { " " }, quoted(value))
 }
 
-fn choose(config: &Config, typed: Option<&str>, configured: Option<&str>) -> Result<Option<Address>, String> {
+fn choose(
+    config: &Config,
+    typed: Option<&str>,
+    configured: Option<&str>,
+) -> Result<Option<Address>, String> {
     let typed = typed.map(|text| config.address(text, Path::new("")));
     typed.or_else(|| configured.map(|text| config.address(text, &config.folder))).transpose()
 }

@@ -4,7 +4,9 @@ use super::reference::{Reference, References, Seen};
 use super::{margin, selfcheck};
 use crate::backend::{Fault, FaultKind, Installed};
 use crate::bound::precision::inferred_steps;
-use crate::bound::{Arith, Bounds, Errors, NO_VERDICT, Results, Scene, Tensors, Traits, sensitivity};
+use crate::bound::{
+    Arith, Bounds, Errors, NO_VERDICT, Results, Scene, Tensors, Traits, sensitivity,
+};
 use crate::case::Case;
 use crate::ops::{Call, Invalid};
 use crate::tensor::{DType, Tensor};
@@ -48,8 +50,15 @@ impl Chain<'_> {
     }
 
     /// With `check`, the gradients are held against finite differences.
-    pub fn compute(&mut self, piece: &Call, inputs: Tensors, upstream: Option<Tensor>, check: bool) -> Result<Computed, Fault> {
-        let first = Step { call: piece.clone(), inputs: dropped(self.case, piece, inputs), errors: None };
+    pub fn compute(
+        &mut self,
+        piece: &Call,
+        inputs: Tensors,
+        upstream: Option<Tensor>,
+        check: bool,
+    ) -> Result<Computed, Fault> {
+        let first =
+            Step { call: piece.clone(), inputs: dropped(self.case, piece, inputs), errors: None };
         let mut computed = match self.whole.len() {
             1 => self.evaluate(0, &first, upstream.as_ref().map(|tensor| (tensor, None)), check)?,
             _ => self.through_steps(first, upstream, check)?,
@@ -60,12 +69,18 @@ impl Chain<'_> {
         Ok(computed)
     }
 
-    fn through_steps(&mut self, first: Step, upstream: Option<Tensor>, check: bool) -> Result<Computed, Fault> {
+    fn through_steps(
+        &mut self,
+        first: Step,
+        upstream: Option<Tensor>,
+        check: bool,
+    ) -> Result<Computed, Fault> {
         let (mut steps, mut all) = (vec![first], Computed::default());
         let mut taint: Option<Tensor> = None;
         for index in 0..self.whole.len() {
             let step = &steps[index];
-            let Computed { results, mut bounds, seen, .. } = self.evaluate(index, step, None, false)?;
+            let Computed { results, mut bounds, seen, .. } =
+                self.evaluate(index, step, None, false)?;
             taint = self.spread(index, step, taint, &results.outputs[0], &bounds.doubt)?;
             all.seen.forward_ms += seen.forward_ms;
             if index == 0 {
@@ -76,7 +91,8 @@ impl Chain<'_> {
             inherit(&mut bounds.outputs[0].traits, step.errors.as_ref());
             (all.results.outputs, all.bounds.outputs) = (results.outputs, bounds.outputs);
             if index + 1 < self.whole.len() {
-                let (output, errors) = (all.results.outputs.swap_remove(0), all.bounds.outputs.swap_remove(0));
+                let (output, errors) =
+                    (all.results.outputs.swap_remove(0), all.bounds.outputs.swap_remove(0));
                 let errors = self.handed_on(&output, errors);
                 steps.push(self.next(index + 1, output, errors)?);
             }
@@ -99,31 +115,46 @@ impl Chain<'_> {
             let mut one = self.evaluate(index, step, Some((&back.0, back.1.as_ref())), check)?;
             *all.seen.backward_ms.get_or_insert(0.0) += one.seen.backward_ms.unwrap_or(0.0);
             all.distrust = all.distrust.or(one.distrust);
-            one.bounds.grads.values_mut().for_each(|errors| inherit(&mut errors.traits, back.1.as_ref()));
+            one.bounds
+                .grads
+                .values_mut()
+                .for_each(|errors| inherit(&mut errors.traits, back.1.as_ref()));
             if index == 0 {
                 (all.results.grads, all.bounds.grads) = (one.results.grads, one.bounds.grads);
             } else if let Some((name, grad)) = one.results.grads.pop() {
-                let errors = self.handed_on(&grad, one.bounds.grads.swap_remove(&name).unwrap_or_default());
+                let errors =
+                    self.handed_on(&grad, one.bounds.grads.swap_remove(&name).unwrap_or_default());
                 back = (grad, errors);
             }
         }
         Ok(all)
     }
 
-    fn evaluate(&mut self, index: usize, step: &Step, upstream: Option<(&Tensor, Option<&Errors>)>, check: bool) -> Result<Computed, Fault> {
+    fn evaluate(
+        &mut self,
+        index: usize,
+        step: &Step,
+        upstream: Option<(&Tensor, Option<&Errors>)>,
+        check: bool,
+    ) -> Result<Computed, Fault> {
         let (case, whole) = (self.case, &self.whole[index]);
-        let (upstream, upstream_errors) = upstream.map_or((None, None), |(t, errors)| (Some(t), errors));
+        let (upstream, upstream_errors) =
+            upstream.map_or((None, None), |(t, errors)| (Some(t), errors));
         let mut reference = self.reference(index);
         let results = reference.run(&step.call, &step.inputs, upstream)?;
         check_shapes(&step.call, &results)?;
         let seen = reference.seen.clone();
         let check = check && whole.op.is_none_or(|op| (op.true_gradient)(whole));
         let distrust = match upstream.filter(|_| check) {
-            Some(upstream) => selfcheck::run(&mut reference, &step.call, &step.inputs, upstream, &results)?,
+            Some(upstream) => {
+                selfcheck::run(&mut reference, &step.call, &step.inputs, upstream, &results)?
+            }
             None => None,
         };
-        let declared = expected_shapes(&step.call)?.into_iter().flatten().map(|output| output.dtype);
-        let mut dtypes = declared.chain(whole.op.iter().flat_map(|_| whole.tensors()).map(|meta| meta.dtype));
+        let declared =
+            expected_shapes(&step.call)?.into_iter().flatten().map(|output| output.dtype);
+        let mut dtypes =
+            declared.chain(whole.op.iter().flat_map(|_| whole.tensors()).map(|meta| meta.dtype));
         let model = whole.op.map_or(sensitivity::model as _, |op| op.model);
         let bounds = model(&mut Scene {
             call: &step.call,
@@ -149,7 +180,14 @@ impl Chain<'_> {
     }
 
     /// A step's output with NaN wherever it depends on an element that lies near a kink.
-    fn spread(&mut self, index: usize, step: &Step, taint: Option<Tensor>, output: &Tensor, doubt: &[usize]) -> Result<Option<Tensor>, Fault> {
+    fn spread(
+        &mut self,
+        index: usize,
+        step: &Step,
+        taint: Option<Tensor>,
+        output: &Tensor,
+        doubt: &[usize],
+    ) -> Result<Option<Tensor>, Fault> {
         let spread = match taint {
             Some(taint) => {
                 let inputs = Tensors::from([(step.call.first().name.clone(), taint)]);
@@ -185,13 +223,19 @@ impl Chain<'_> {
         let waive = |errors: &mut Errors, marks: &Tensor, marked: &dyn Fn(f64) -> bool| {
             let marks = marks.values();
             errors.work.resize(marks.len(), 0.0);
-            errors.work.iter_mut().zip(&*marks).filter(|(_, x)| marked(**x)).for_each(|(e, _)| *e = NO_VERDICT);
+            errors
+                .work
+                .iter_mut()
+                .zip(&*marks)
+                .filter(|(_, x)| marked(**x))
+                .for_each(|(e, _)| *e = NO_VERDICT);
         };
         let Computed { results, bounds, .. } = computed;
         if let Some(stand_in) = piece.op.and_then(|op| op.nan_as).filter(|x| x.is_infinite()) {
             bounds.outputs.resize_with(results.outputs.len(), Errors::default);
             let alike = bounds.outputs.iter_mut().zip(&results.outputs);
-            for (errors, _) in alike.filter(|(_, tensor)| tensor.shape == results.outputs[0].shape) {
+            for (errors, _) in alike.filter(|(_, tensor)| tensor.shape == results.outputs[0].shape)
+            {
                 waive(errors, &results.outputs[0], &|y| y == stand_in);
             }
         }
@@ -222,20 +266,30 @@ fn inherit(traits: &mut Traits, earlier: Option<&Errors>) {
 }
 
 fn expected_shapes(call: &Call) -> Result<Option<Vec<crate::ops::Output>>, Fault> {
-    let refused = |Invalid { problem, .. }| Fault::new(FaultKind::Error, format!("{}: {problem}", call.name));
+    let refused =
+        |Invalid { problem, .. }| Fault::new(FaultKind::Error, format!("{}: {problem}", call.name));
     call.op.map(|op| (op.shape)(call)).transpose().map_err(refused)
 }
 
 fn check_shapes(call: &Call, results: &Results) -> Result<(), Fault> {
     let Some(expected) = expected_shapes(call)? else { return Ok(()) };
-    let describe = |shape: &[usize], dtype: DType| format!("{}{shape:?}", if dtype.is_float() { "" } else { "integers " });
-    let expected: Vec<_> = expected.iter().map(|output| describe(&output.shape, output.dtype)).collect();
-    let got: Vec<_> = results.outputs.iter().map(|tensor| describe(&tensor.shape, tensor.dtype)).collect();
+    let describe = |shape: &[usize], dtype: DType| {
+        format!("{}{shape:?}", if dtype.is_float() { "" } else { "integers " })
+    };
+    let expected: Vec<_> =
+        expected.iter().map(|output| describe(&output.shape, output.dtype)).collect();
+    let got: Vec<_> =
+        results.outputs.iter().map(|tensor| describe(&tensor.shape, tensor.dtype)).collect();
     match got == expected {
         true => Ok(()),
         false => Err(Fault::new(
             FaultKind::Error,
-            format!("it returned {}, where {} gives {}", got.join(" and "), call.name, expected.join(" and ")),
+            format!(
+                "it returned {}, where {} gives {}",
+                got.join(" and "),
+                call.name,
+                expected.join(" and ")
+            ),
         )),
     }
 }

@@ -50,7 +50,8 @@ impl Golden {
             Ok(array) => Ok((name, (array, blob))),
             Err(why) => Err(format!("{name} is unreadable: {why}")),
         };
-        let golden = Self { manifest, files: blobs.into_iter().map(parse).collect::<Result<_, _>>()? };
+        let golden =
+            Self { manifest, files: blobs.into_iter().map(parse).collect::<Result<_, _>>()? };
         match golden.manifest.tensors.iter().find(|tensor| golden.expected(tensor).is_none()) {
             Some(tensor) => Err(format!("the files of {} do not fit together", tensor.name)),
             None => Ok(golden),

@@ -41,7 +41,10 @@ fn text(case: &Case, default_reference: &Address) -> String {
     for (name, input) in inputs {
         let source = &input.source;
         let (dtype, shape, repeats) = (source.dtype, &source.shape, &source.broadcast);
-        lines.push(format!("input {name:?} {dtype} {shape:?} {} {repeats:?}", recipe(&source.recipe)));
+        lines.push(format!(
+            "input {name:?} {dtype} {shape:?} {} {repeats:?}",
+            recipe(&source.recipe)
+        ));
     }
     if let Some(grad) = &case.grad {
         let mut wrt = grad.wrt.clone();
@@ -55,7 +58,9 @@ fn text(case: &Case, default_reference: &Address) -> String {
         };
         let repeats = match &grad.layout.layout {
             Layout::Broadcast => "first".into(),
-            Layout::Strides(all) => format!("{:?}", (0..all.len()).filter(|&i| all[i] == 0).collect::<Vec<_>>()),
+            Layout::Strides(all) => {
+                format!("{:?}", (0..all.len()).filter(|&i| all[i] == 0).collect::<Vec<_>>())
+            }
             _ => "[]".into(),
         };
         lines.push(format!("grad {wrt:?} {upstream} {repeats}"));

@@ -45,14 +45,18 @@ impl Maker<'_> {
         let address = self.references.address(case).clone();
         let ready = self.references.backend(address.clone(), self.installed).ready()?.clone();
         let whole: Vec<_> = case.steps.iter().map(resolved).collect();
-        let mut chain = Chain { case, whole: &whole, references: self.references, installed: self.installed };
+        let mut chain =
+            Chain { case, whole: &whole, references: self.references, installed: self.installed };
         let pieces = cut(case, &whole);
-        crate::memory::require(FOOTPRINT.saturating_mul(footprint(case, &pieces))).map_err(Fault::from)?;
+        crate::memory::require(FOOTPRINT.saturating_mul(footprint(case, &pieces)))
+            .map_err(Fault::from)?;
         let outputs = match &case.outputs {
             Some(known) => known.clone(),
             None => discovered(case, &chain.outputs(&whole[0], inputs(case, &whole[0]))?),
         };
-        let unfit = |why| Fault::new(FaultKind::Error, format!("the upstream gradient does not fit: {why}"));
+        let unfit = |why| {
+            Fault::new(FaultKind::Error, format!("the upstream gradient does not fit: {why}"))
+        };
         let upstream = case.upstream(&outputs[0]).map_err(unfit)?.filter(|_| ready.gradients);
         let upstream = upstream.map(|input| input.source);
 
@@ -63,33 +67,48 @@ impl Maker<'_> {
         };
         let wrt = if upstream.is_some() { case.wrt() } else { &[] };
         let after = case.updated().into_iter().map(|name| of_input("after", name));
-        let tensors = outputs.iter().cloned().chain(after).chain(wrt.iter().map(|name| of_input("grad", name)));
+        let tensors = outputs
+            .iter()
+            .cloned()
+            .chain(after)
+            .chain(wrt.iter().map(|name| of_input("grad", name)));
         let mut writers = IndexMap::new();
         for tensor in tensors {
             let wide = self.wide.contains(&tensor.name);
             writers.insert(tensor.name.clone(), Writer::new(&sink, tensor, wide)?);
         }
         let shared = wrt.iter().filter(|name| !is_tiled(&whole[0], &pieces, name));
-        let running = |name| Running { values: vec![0.0; whole[0].tensor(name).len()], errors: None };
+        let running =
+            |name| Running { values: vec![0.0; whole[0].tensor(name).len()], errors: None };
         let mut shared: IndexMap<_, _> = shared.map(|name| (name, running(name))).collect();
 
         let (mut done, mut doubt) = (0, Vec::new());
         for (index, piece) in pieces.iter().enumerate() {
-            let shape = if pieces.len() == 1 { outputs[0].shape.clone() } else { output_shape(piece, &whole) };
+            let shape = if pieces.len() == 1 {
+                outputs[0].shape.clone()
+            } else {
+                output_shape(piece, &whole)
+            };
             let part = upstream.as_ref().map(|source| source.part(done, &shape).widened());
             let check = index == 0 && case.grad.as_ref().is_some_and(|grad| grad.self_check);
-            let Computed { results, mut bounds, seen, distrust } = chain.compute(piece, inputs(case, piece), part, check)?;
+            let Computed { results, mut bounds, seen, distrust } =
+                chain.compute(piece, inputs(case, piece), part, check)?;
             if case.outputs.is_none() && discovered(case, &results.outputs) != outputs {
-                return Err(Fault::new(FaultKind::Error, "its outputs change from call to call").into());
+                return Err(
+                    Fault::new(FaultKind::Error, "its outputs change from call to call").into()
+                );
             }
             doubt.extend(bounds.doubt.iter().map(|index| (done + index) as i64));
             done += numel(&shape);
             bounds.outputs.resize_with(outputs.len(), Errors::default);
-            for ((output, tensor), errors) in outputs.iter().zip(&results.outputs).zip(bounds.outputs) {
+            for ((output, tensor), errors) in
+                outputs.iter().zip(&results.outputs).zip(bounds.outputs)
+            {
                 writers[&output.name].push(tensor, errors)?;
             }
             for (name, tensor) in &results.after {
-                writers[&format!("after.{name}")].push(tensor, bounds.after.swap_remove(name).unwrap_or_default())?;
+                writers[&format!("after.{name}")]
+                    .push(tensor, bounds.after.swap_remove(name).unwrap_or_default())?;
             }
             for (name, tensor) in &results.grads {
                 let errors = bounds.grads.swap_remove(name).unwrap_or_default();
@@ -100,7 +119,8 @@ impl Maker<'_> {
             }
             let manifest = &mut sink.manifest;
             manifest.forward_ms += seen.forward_ms;
-            manifest.backward_ms = seen.backward_ms.map(|ms| ms + manifest.backward_ms.unwrap_or(0.0));
+            manifest.backward_ms =
+                seen.backward_ms.map(|ms| ms + manifest.backward_ms.unwrap_or(0.0));
             manifest.modules = staleness::relative(&address, seen.modules);
             manifest.distrust = manifest.distrust.take().or(distrust);
         }
@@ -110,11 +130,17 @@ impl Maker<'_> {
         }
         writers.into_values().try_for_each(|writer| writer.finish(&mut sink))?;
         if !doubt.is_empty() {
-            sink.manifest.doubt = Some(sink.put("upstream-zeros", DType::I64, &[doubt.len()], bytemuck::cast_slice(&doubt))?);
+            sink.manifest.doubt = Some(sink.put(
+                "upstream-zeros",
+                DType::I64,
+                &[doubt.len()],
+                bytemuck::cast_slice(&doubt),
+            )?);
         }
 
         let sources = case.inputs.iter().map(|(name, input)| (name.as_str(), &input.source));
-        let sources = sources.chain(upstream.as_ref().filter(|_| doubt.is_empty()).map(|source| (UPSTREAM, source)));
+        let sources = sources
+            .chain(upstream.as_ref().filter(|_| doubt.is_empty()).map(|source| (UPSTREAM, source)));
         let opcheck = env!("CARGO_PKG_VERSION").into();
         let manifest = Manifest {
             format: manifest::FORMAT.into(),
@@ -181,7 +207,8 @@ fn discovered(case: &Case, outputs: &[Tensor]) -> Vec<Output> {
 
 fn cut(case: &Case, steps: &[Call]) -> Vec<Call> {
     let call = &steps[0];
-    let (Some(op), Some(outputs), true) = (call.op, &case.outputs, case.updated().is_empty()) else {
+    let (Some(op), Some(outputs), true) = (call.op, &case.outputs, case.updated().is_empty())
+    else {
         return vec![call.clone()];
     };
     if let Some(pieces) = op.pieces.filter(|_| steps.len() == 1) {
@@ -189,7 +216,8 @@ fn cut(case: &Case, steps: &[Call]) -> Vec<Call> {
     }
     let rows = (op.rows)(call);
     let later = steps[1..].iter().filter_map(|step| Some((step.op?.rows)(step).axes));
-    let own = call.tensors().filter(|meta| rows.inputs.contains(&meta.name.as_str())).map(Meta::len);
+    let own =
+        call.tensors().filter(|meta| rows.inputs.contains(&meta.name.as_str())).map(Meta::len);
     let between = steps[1..].iter().map(|step| step.first().len());
     let largest = own.chain(between).chain([numel(&outputs[0].shape)]).max().unwrap_or(0);
     Rows { axes: later.fold(rows.axes, usize::min), ..rows }.cut(call, largest, PIECE)
@@ -203,7 +231,11 @@ fn footprint(case: &Case, pieces: &[Call]) -> usize {
 
 /// The shape of a piece's first output, after every step.
 fn output_shape(piece: &Call, whole: &[Call]) -> Vec<usize> {
-    let of = |call: &Call| call.op.and_then(|op| (op.shape)(call).ok()).map_or(Vec::new(), |mut all| all.swap_remove(0).shape);
+    let of = |call: &Call| {
+        call.op
+            .and_then(|op| (op.shape)(call).ok())
+            .map_or(Vec::new(), |mut all| all.swap_remove(0).shape)
+    };
     whole[1..].iter().fold(of(piece), |shape, step| {
         let mut step = step.clone();
         step.tensors_mut().for_each(|meta| meta.shape = shape.clone());
@@ -214,5 +246,6 @@ fn output_shape(piece: &Call, whole: &[Call]) -> Vec<usize> {
 /// Whether the pieces' parts of an input follow one another and make it up exactly.
 fn is_tiled(whole: &Call, pieces: &[Call], name: &str) -> bool {
     let mut parts = pieces.iter().map(|piece| piece.tensor(name));
-    parts.try_fold(0, |end, part| (part.start == end).then(|| end + part.len())) == Some(whole.tensor(name).len())
+    parts.try_fold(0, |end, part| (part.start == end).then(|| end + part.len()))
+        == Some(whole.tensor(name).len())
 }

@@ -53,9 +53,14 @@ fn margin(case: &Case) -> f64 {
 pub fn estimate(case: &Case) -> Option<u64> {
     let outputs = case.outputs.as_ref()?.iter().map(|output| (output.dtype, numel(&output.shape)));
     let names = case.wrt().iter().map(String::as_str).chain(case.updated());
-    let others = names.map(|name| &case.inputs[name].source).map(|source| (source.dtype, source.len()));
+    let others =
+        names.map(|name| &case.inputs[name].source).map(|source| (source.dtype, source.len()));
     let bytes = outputs.chain(others).map(|(dtype, len)| {
-        let bound = if dtype.is_float() { 4 * len.div_ceil(crate::bound::plane::block_size(len)) } else { 0 };
+        let bound = if dtype.is_float() {
+            4 * len.div_ceil(crate::bound::plane::block_size(len))
+        } else {
+            0
+        };
         (len * writer::storage(dtype, false).size() + bound) as u64
     });
     Some(bytes.sum())
@@ -101,7 +106,8 @@ impl Goldens {
             Policy::Regenerate | Policy::Memory => Err(Absent::Missing),
         };
         let stale = found.as_ref().ok().and_then(|manifest| match frozen {
-            true => staleness::changed_module(manifest, reference, false).map(|path| format!("{path} has changed")),
+            true => staleness::changed_module(manifest, reference, false)
+                .map(|path| format!("{path} has changed")),
             false => staleness::of(manifest, reference, installed),
         });
         let found = match &stale {
@@ -110,7 +116,9 @@ impl Goldens {
         };
         let stale = stale.map(|why| format!("the stored golden is stale ({why})"));
         let why = match found {
-            Ok(golden) => return Ok(Obtained { golden, cached: true, note: stale, unstored: None }),
+            Ok(golden) => {
+                return Ok(Obtained { golden, cached: true, note: stale, unstored: None });
+            }
             Err(Absent::Missing) => stale,
             Err(Absent::Damaged(why)) => Some(format!("the stored golden is damaged ({why})")),
             Err(Absent::Newer(version)) => {
@@ -119,18 +127,39 @@ impl Goldens {
             }
         };
         if frozen {
-            let why = why.unwrap_or_else(|| format!("{} has no golden for it", self.store.root.display()));
-            let message = format!("{why}, and --frozen makes none: run `opcheck regen-golden` where there is a reference");
+            let why = why
+                .unwrap_or_else(|| format!("{} has no golden for it", self.store.root.display()));
+            let message = format!(
+                "{why}, and --frozen makes none: run `opcheck regen-golden` where there is a reference"
+            );
             return Err(Fault::new(FaultKind::Absent, message));
         }
         let (golden, unstored) = self.make(case, &key, installed, keep)?;
-        Ok(Obtained { golden, cached: false, note: why.map(|why| format!("{why}, so it was recomputed")), unstored })
+        Ok(Obtained {
+            golden,
+            cached: false,
+            note: why.map(|why| format!("{why}, so it was recomputed")),
+            unstored,
+        })
     }
 
     /// A store that cannot be written costs a warning: the golden is then held in memory.
-    fn make(&mut self, case: &Case, key: &str, installed: &Installed, keep: bool) -> Result<(Golden, Option<String>), Fault> {
-        let mut maker = Maker { case, key, references: &mut self.references, installed, wide: Default::default() };
-        let complain = |error: io::Error| format!("cannot write to {}: {error}", self.store.root.display());
+    fn make(
+        &mut self,
+        case: &Case,
+        key: &str,
+        installed: &Installed,
+        keep: bool,
+    ) -> Result<(Golden, Option<String>), Fault> {
+        let mut maker = Maker {
+            case,
+            key,
+            references: &mut self.references,
+            installed,
+            wide: Default::default(),
+        };
+        let complain =
+            |error: io::Error| format!("cannot write to {}: {error}", self.store.root.display());
         let mut unstored = None;
         loop {
             let draft = (keep && unstored.is_none()).then(|| self.store.draft());
@@ -143,13 +172,21 @@ impl Goldens {
             }
             match maker.make(draft.as_ref().map(store::Draft::path)) {
                 Ok(golden) => {
-                    let committed = draft.map_or(Ok(()), |draft| self.store.commit(&draft, &golden.manifest));
+                    let committed =
+                        draft.map_or(Ok(()), |draft| self.store.commit(&draft, &golden.manifest));
                     return Ok((golden, committed.err().map(complain).or(unstored)));
                 }
                 Err(Trouble::Narrow(name)) if maker.wide.insert(name.clone()) => {}
-                Err(Trouble::Narrow(name)) => return Err(Fault::new(FaultKind::Error, format!("its {name} does not fit the op's dtype"))),
+                Err(Trouble::Narrow(name)) => {
+                    return Err(Fault::new(
+                        FaultKind::Error,
+                        format!("its {name} does not fit the op's dtype"),
+                    ));
+                }
                 Err(Trouble::Disk(error)) if draft.is_some() => unstored = Some(complain(error)),
-                Err(Trouble::Disk(error)) => return Err(Fault::new(FaultKind::Error, error.to_string())),
+                Err(Trouble::Disk(error)) => {
+                    return Err(Fault::new(FaultKind::Error, error.to_string()));
+                }
                 Err(Trouble::Reference(fault)) => return Err(fault),
             }
         }

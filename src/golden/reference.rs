@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 
-use crate::backend::{Address, Backend, Fault, FaultKind, Feed, Installed, Job, Patience, UPSTREAM};
+use crate::backend::{
+    Address, Backend, Fault, FaultKind, Feed, Installed, Job, Patience, UPSTREAM,
+};
 use crate::bound::{Results, Tensors};
 use crate::case::Case;
 use crate::ops::{Attr, Call};
@@ -33,14 +35,23 @@ impl References {
         self.started.entry(address).or_insert_with_key(new)
     }
 
-    pub fn step<'a>(&'a mut self, case: &'a Case, index: usize, installed: &Installed) -> Reference<'a> {
+    pub fn step<'a>(
+        &'a mut self,
+        case: &'a Case,
+        index: usize,
+        installed: &Installed,
+    ) -> Reference<'a> {
         let own = case.reference.as_ref().filter(|_| index == 0);
         let address = own.map_or(&self.default, |own| &own.address).clone();
         Reference {
             backend: self.backend(address, installed),
             dtype: own.map_or(DType::F64, |own| own.dtype),
             order: case.order.as_deref().filter(|_| index == 0),
-            wrt: if index == 0 { case.wrt().to_vec() } else { vec![case.steps[index].first().name.clone()] },
+            wrt: if index == 0 {
+                case.wrt().to_vec()
+            } else {
+                vec![case.steps[index].first().name.clone()]
+            },
             seen: Seen::default(),
         }
     }
@@ -64,15 +75,33 @@ pub struct Seen {
 
 impl Reference<'_> {
     /// Floating results come back as float64. With an upstream gradient, there are gradients.
-    pub fn run(&mut self, call: &Call, inputs: &Tensors, upstream: Option<&Tensor>) -> Result<Results, Fault> {
+    pub fn run(
+        &mut self,
+        call: &Call,
+        inputs: &Tensors,
+        upstream: Option<&Tensor>,
+    ) -> Result<Results, Fault> {
         let call = self.prepared(call);
-        let named = inputs.iter().map(|(name, t)| (name.as_str(), t)).chain(upstream.map(|t| (UPSTREAM, t)));
-        let narrow = |t: &Tensor| (t.dtype.is_float() && t.dtype != self.dtype).then(|| t.cast(self.dtype));
+        let named = inputs
+            .iter()
+            .map(|(name, t)| (name.as_str(), t))
+            .chain(upstream.map(|t| (UPSTREAM, t)));
+        let narrow =
+            |t: &Tensor| (t.dtype.is_float() && t.dtype != self.dtype).then(|| t.cast(self.dtype));
         let tensors: Vec<_> = named.map(|(name, tensor)| (name, tensor, narrow(tensor))).collect();
-        let feeds = tensors.iter().map(|(name, t, cast)| (*name, Feed::Tensor(cast.as_ref().unwrap_or(t))));
+        let feeds =
+            tensors.iter().map(|(name, t, cast)| (*name, Feed::Tensor(cast.as_ref().unwrap_or(t))));
         let wrt = if upstream.is_some() { &self.wrt[..] } else { &[] };
         let steps = std::slice::from_ref(&call);
-        let job = Job { steps, order: self.order, feeds: feeds.collect(), wrt, judged: false, timing: None, spell: false };
+        let job = Job {
+            steps,
+            order: self.order,
+            feeds: feeds.collect(),
+            wrt,
+            judged: false,
+            timing: None,
+            spell: false,
+        };
         let answer = self.backend.call(&job)?;
 
         let own = |view: View| match view.dtype.is_float() {
@@ -85,21 +114,32 @@ impl Reference<'_> {
             outputs.pop();
         }
         let outputs: Option<Vec<_>> = outputs.into_iter().map(|view| view.map(own)).collect();
-        let outputs = outputs.filter(|all| !all.is_empty()).ok_or_else(|| odd("None for an output".into()))?;
+        let outputs = outputs
+            .filter(|all| !all.is_empty())
+            .ok_or_else(|| odd("None for an output".into()))?;
         let mut grads = IndexMap::new();
         for (index, name) in wrt.iter().enumerate() {
             // An input that the result does not depend on has no gradient, which is one of zeros.
             let shape = &inputs[name].shape;
             let grad = answer.grad(index).map_or_else(|| Tensor::zeros(DType::F64, shape), own);
             if grad.shape != *shape {
-                return Err(odd(format!("the shape {:?} for grad.{name}, not {shape:?}", grad.shape)));
+                return Err(odd(format!(
+                    "the shape {:?} for grad.{name}, not {shape:?}",
+                    grad.shape
+                )));
             }
             grads.insert(name.clone(), grad);
         }
         let updated = call.op.map_or(&[][..], |op| (op.updates)(&call)).iter();
-        let after = updated.filter_map(|&name| Some((name.into(), answer.after(name)?.widened()))).collect();
+        let after = updated
+            .filter_map(|&name| Some((name.into(), answer.after(name)?.widened())))
+            .collect();
         let done = answer.done;
-        self.seen = Seen { forward_ms: done.forward_ms, backward_ms: done.backward_ms, modules: done.modules };
+        self.seen = Seen {
+            forward_ms: done.forward_ms,
+            backward_ms: done.backward_ms,
+            modules: done.modules,
+        };
         Ok(Results { outputs, grads, after })
     }
 

@@ -18,12 +18,19 @@ const QUICK_STEP: f64 = pow2(-24);
 const JITTER: f64 = pow2(-15);
 /// Pairs of steps, with the roundoff that each is meant for: the second is for a reference that
 /// casts to float32 inside.
-const STEPS: [([f64; 2], f64); 2] = [([pow2(-25), pow2(-27)], pow2(-53)), ([pow2(-8), pow2(-10)], pow2(-24))];
+const STEPS: [([f64; 2], f64); 2] =
+    [([pow2(-25), pow2(-27)], pow2(-53)), ([pow2(-8), pow2(-10)], pow2(-24))];
 /// The share of the derivative's usual size by which the two may differ.
 const AGREEMENT: f64 = 0.003;
 
 /// How the gradient disagrees, if it does.
-pub fn run(reference: &mut Reference, call: &Call, inputs: &Tensors, upstream: &Tensor, results: &Results) -> Result<Option<String>, Fault> {
+pub fn run(
+    reference: &mut Reference,
+    call: &Call,
+    inputs: &Tensors,
+    upstream: &Tensor,
+    results: &Results,
+) -> Result<Option<String>, Fault> {
     for (name, grad) in &results.grads {
         let mut test = Test { reference, call, inputs: inputs.clone(), name, upstream };
         match test.run(&results.outputs[0], grad) {
@@ -70,7 +77,8 @@ impl Test<'_, '_> {
         let x = x.map(|i, x| x * (1.0 - JITTER * jitter.fraction(i)));
         self.inputs[self.name] = x.clone();
         let results = self.reference.run(self.call, &self.inputs, Some(self.upstream))?;
-        let (claimed, noise) = (self.claimed(&x, &results.grads[self.name]), self.noise(&results.outputs[0]));
+        let (claimed, noise) =
+            (self.claimed(&x, &results.grads[self.name]), self.noise(&results.outputs[0]));
         let mut conviction = None;
         for (steps, roundoff) in STEPS {
             let mut central = |step: f64| {
@@ -88,7 +96,9 @@ impl Test<'_, '_> {
             match differ(claimed, measured, noise + 10.0 * (drift.size + drift.sum.abs())) {
                 true if converged => drop(conviction.get_or_insert((measured, claimed))),
                 // Fine steps that moved nothing may have been swallowed by a cast.
-                false if conviction.is_some_and(|(fine, _): (Total, _)| fine.size == 0.0) => conviction = None,
+                false if conviction.is_some_and(|(fine, _): (Total, _)| fine.size == 0.0) => {
+                    conviction = None
+                }
                 _ => {}
             }
         }

@@ -15,7 +15,10 @@ pub fn relative(reference: &Address, mut modules: Vec<Module>) -> Vec<Module> {
     let home = reference.home();
     for module in &mut modules {
         let path = Path::new(&module.path);
-        let within = home.ancestors().enumerate().find_map(|(up, base)| Some((up, path.strip_prefix(base).ok()?)));
+        let within = home
+            .ancestors()
+            .enumerate()
+            .find_map(|(up, base)| Some((up, path.strip_prefix(base).ok()?)));
         if let Some((up, rest)) = within {
             module.path = format!("{}{}", "../".repeat(up), rest.display());
         }
@@ -24,7 +27,11 @@ pub fn relative(reference: &Address, mut modules: Vec<Module>) -> Vec<Module> {
 }
 
 /// The first of the reference's files that is not as it was. With `strict`, one that is gone too.
-pub fn changed_module<'a>(manifest: &'a Manifest, reference: &Address, strict: bool) -> Option<&'a str> {
+pub fn changed_module<'a>(
+    manifest: &'a Manifest,
+    reference: &Address,
+    strict: bool,
+) -> Option<&'a str> {
     let home = reference.home();
     let changed = |module: &&Module| {
         fs::read(home.join(&module.path)).map_or(strict, |bytes| sha256(&bytes) != module.sha256)

@@ -75,15 +75,18 @@ impl Store {
 
     pub fn manifest(&self, key: &str) -> Result<Manifest, Absent> {
         let folder = self.folder(key);
-        let bytes = fs::read(folder.join(manifest::FILE)).map_err(|error| match folder.exists() {
-            true => Absent::Damaged(format!("cannot read {}: {error}", manifest::FILE)),
-            false => Absent::Missing,
-        })?;
+        let bytes =
+            fs::read(folder.join(manifest::FILE)).map_err(|error| match folder.exists() {
+                true => Absent::Damaged(format!("cannot read {}: {error}", manifest::FILE)),
+                false => Absent::Missing,
+            })?;
         let manifest = Manifest::parse(&bytes)?;
         if manifest.key != key {
             return Err(Absent::Damaged("it was made for another key".into()));
         }
-        match manifest.checksum_algorithm == CHECKSUM_ALGORITHM && manifest.files.keys().all(|f| is_plain(f)) {
+        match manifest.checksum_algorithm == CHECKSUM_ALGORITHM
+            && manifest.files.keys().all(|f| is_plain(f))
+        {
             true => Ok(manifest),
             false => Err(Absent::Damaged("its list of files cannot be checked".into())),
         }
@@ -141,8 +144,10 @@ impl Store {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             other => other?.collect::<io::Result<Vec<_>>>()?,
         };
-        let folders = entries.iter().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        let mut names: Vec<_> = folders.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        let folders =
+            entries.iter().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let mut names: Vec<_> =
+            folders.filter_map(|entry| entry.file_name().into_string().ok()).collect();
         names.sort();
         Ok(names)
     }
@@ -154,7 +159,8 @@ impl Store {
     /// Drafts whose writer is gone.
     pub fn abandoned(&self) -> io::Result<Vec<PathBuf>> {
         let drafts = self.names()?.into_iter().filter(|name| name.starts_with(DRAFT_PREFIX));
-        let unlocked = |path: &PathBuf| File::open(path).is_ok_and(|folder| folder.try_lock().is_ok());
+        let unlocked =
+            |path: &PathBuf| File::open(path).is_ok_and(|folder| folder.try_lock().is_ok());
         Ok(drafts.map(|name| self.root.join(name)).filter(unlocked).collect())
     }
 
@@ -164,11 +170,17 @@ impl Store {
         let folder = self.folder(key);
         let text = fs::read(folder.join(manifest::FILE)).unwrap_or_default();
         let text = String::from_utf8_lossy(&text);
-        if matches!(self.manifest(key), Err(Absent::Newer(_))) || !text.contains(CHECKSUM_ALGORITHM) {
+        if matches!(self.manifest(key), Err(Absent::Newer(_))) || !text.contains(CHECKSUM_ALGORITHM)
+        {
             return Vec::new();
         }
-        let names = fs::read_dir(&folder).into_iter().flatten().flatten().filter_map(|file| file.file_name().into_string().ok());
-        let named = names.filter(|name| name.ends_with(".npy") && text.contains(&format!("\"{name}\":")));
+        let names = fs::read_dir(&folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|file| file.file_name().into_string().ok());
+        let named =
+            names.filter(|name| name.ends_with(".npy") && text.contains(&format!("\"{name}\":")));
         named.chain([manifest::FILE.into()]).map(|name| folder.join(name)).collect()
     }
 

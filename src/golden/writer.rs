@@ -68,7 +68,13 @@ impl Sink<'_> {
     }
 
     /// Writes a whole file, and returns its name.
-    pub fn put(&mut self, stem: &str, dtype: DType, shape: &[usize], bytes: &[u8]) -> io::Result<String> {
+    pub fn put(
+        &mut self,
+        stem: &str,
+        dtype: DType,
+        shape: &[usize],
+        bytes: &[u8],
+    ) -> io::Result<String> {
         let mut stream = self.begin(stem, dtype, shape)?;
         stream.write(bytes)?;
         self.end(stream)
@@ -120,9 +126,13 @@ impl Writer {
         };
         if run.dtype == storage {
             self.stream.write(run.bytes())?;
-        } else if values.par_chunks(CHUNK).all(|chunk| chunk.iter().fold(true, |all, x| all & fits(x))) {
+        } else if values
+            .par_chunks(CHUNK)
+            .all(|chunk| chunk.iter().fold(true, |all, x| all & fits(x)))
+        {
             self.buffer.resize(values.len() * storage.size(), 0);
-            let chunks = values.par_chunks(CHUNK).zip(self.buffer.par_chunks_mut(CHUNK * storage.size()));
+            let chunks =
+                values.par_chunks(CHUNK).zip(self.buffer.par_chunks_mut(CHUNK * storage.size()));
             chunks.for_each(|(values, bytes)| storage.encode(values, bytes));
             self.stream.write(&self.buffer)?;
         } else {
@@ -152,12 +162,16 @@ impl Writer {
                 encoder.skip(values);
                 continue;
             }
-            plane.par_chunks_mut(CHUNK).zip(values.par_chunks(CHUNK)).for_each(|(errors, values)| {
-                for (error, value) in errors.iter_mut().zip(values).filter(|(e, _)| !e.is_finite()) {
-                    let waived = is_gradient || value.is_finite() || *error == NO_VERDICT;
-                    *error = if waived { f64::INFINITY } else { 0.0 };
-                }
-            });
+            plane.par_chunks_mut(CHUNK).zip(values.par_chunks(CHUNK)).for_each(
+                |(errors, values)| {
+                    for (error, value) in
+                        errors.iter_mut().zip(values).filter(|(e, _)| !e.is_finite())
+                    {
+                        let waived = is_gradient || value.is_finite() || *error == NO_VERDICT;
+                        *error = if waived { f64::INFINITY } else { 0.0 };
+                    }
+                },
+            );
             encoder.push(&plane, values);
         }
     }
@@ -176,7 +190,15 @@ impl Writer {
         let (work, stored) = (put(work, "work")?, put(stored, "stored")?);
         let coherence = self.signs.0.abs() / self.signs.1.max(1.0);
         let traits = self.traits.unwrap_or_default().finite();
-        sink.manifest.tensors.push(Described { name, dtype, file, work, stored, traits, coherence });
+        sink.manifest.tensors.push(Described {
+            name,
+            dtype,
+            file,
+            work,
+            stored,
+            traits,
+            coherence,
+        });
         Ok(())
     }
 }

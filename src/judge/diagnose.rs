@@ -37,13 +37,17 @@ impl Patient<'_> {
         let mut found = Vec::new();
         let kind = kind.map(|kind| kind.0);
         match (self.by_input(), kind) {
-            (Some(place), _) => found.push(format!("{} where the input is {place}", kind.unwrap_or("wrong"))),
+            (Some(place), _) => {
+                found.push(format!("{} where the input is {place}", kind.unwrap_or("wrong")))
+            }
             (None, Some(kind)) => found.push(format!("the wrong values are {kind}")),
             (None, None) => {}
         }
         let all: Vec<_> = everywhere.map(|i| (self.got.at(i), self.expected.at(i))).collect();
         let of_all = relation(&all).map(|how| format!("all values {how}"));
-        found.extend(of_all.or_else(|| Some(format!("the wrong values are the right ones {}", relation(&pairs)?))));
+        found.extend(of_all.or_else(|| {
+            Some(format!("the wrong values are the right ones {}", relation(&pairs)?))
+        }));
         if found.is_empty() && self.is_permutation() {
             found.push("the right values in the wrong places, as if strides were misread".into());
         } else if count > 0 && count < len {
@@ -58,7 +62,8 @@ impl Patient<'_> {
         let fewer = wrong.min(x.len() - wrong) as f64;
         let exact: [(&str, fn(f64) -> bool); 3] =
             [("NaN", f64::is_nan), ("infinite", f64::is_infinite), ("exactly 0", |x| x == 0.0)];
-        let special = exact.into_iter().find(|(_, is)| fewer > 0.0 && self.scan.wrong().all(|i| is(x.at(i))));
+        let special =
+            exact.into_iter().find(|(_, is)| fewer > 0.0 && self.scan.wrong().all(|i| is(x.at(i))));
         if let Some((name, is)) = special
             && (0..x.len()).any(|i| !is(x.at(i)))
         {
@@ -77,7 +82,8 @@ impl Patient<'_> {
                     false => {}
                 }
             }
-            (most_right < least_wrong && most_right.is_finite()).then(|| roundest(most_right, least_wrong))
+            (most_right < least_wrong && most_right.is_finite())
+                .then(|| roundest(most_right, least_wrong))
         };
         let above = threshold(|x| x).map(|limit| format!("above {}", short(limit, 4)));
         above
@@ -91,11 +97,13 @@ impl Patient<'_> {
             return false;
         }
         let (mut got, mut expected) = (self.got.to_values(), self.expected.to_values());
-        let distance = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max);
+        let distance =
+            |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max);
         let before = distance(&got, &expected);
         got.sort_by(f64::total_cmp);
         expected.sort_by(f64::total_cmp);
-        self.scan.wrong_special == 0 && distance(&got, &expected) < (8.0 * self.got.dtype.unit()).clamp(1e-4, 1e-2) * before
+        self.scan.wrong_special == 0
+            && distance(&got, &expected) < (8.0 * self.got.dtype.unit()).clamp(1e-4, 1e-2) * before
     }
 
     /// The ranges of each axis, or the border, that hold all the wrong elements.
@@ -111,7 +119,8 @@ impl Patient<'_> {
             }
             at[rank - 1] = index % width;
             marks[rank - 1][index % width] = true;
-            let inward = (rank.saturating_sub(2)..rank).map(|axis| at[axis].min(shape[axis] - 1 - at[axis]));
+            let inward =
+                (rank.saturating_sub(2)..rank).map(|axis| at[axis].min(shape[axis] - 1 - at[axis]));
             depth = depth.max(inward.min().unwrap_or(0) + 1);
         }
         let surprising = |share: f64| -(self.scan.mismatched as f64) * share.ln() > SURPRISE;
@@ -121,19 +130,36 @@ impl Patient<'_> {
             let inner = |size: usize| size.saturating_sub(2 * depth) as f64 / size as f64;
             let in_plane = marks.iter().enumerate().skip(rank - 2).filter_map(along).count();
             if in_plane == 0 && surprising(1.0 - inner(width) * inner(shape[rank - 2])) {
-                found.push(if depth == 1 { "only the border".into() } else { format!("only the border, {depth} deep") });
+                found.push(if depth == 1 {
+                    "only the border".into()
+                } else {
+                    format!("only the border, {depth} deep")
+                });
             }
         }
         let tail = self.got.len() - self.scan.wrong().next().unwrap_or(0);
-        if found.len() != 1 && tail == self.scan.mismatched && tail > 1 && !tail.is_multiple_of(width) {
-            found = vec![format!("only the last {} of {} elements", grouped(tail), grouped(self.got.len()))];
+        if found.len() != 1
+            && tail == self.scan.mismatched
+            && tail > 1
+            && !tail.is_multiple_of(width)
+        {
+            found = vec![format!(
+                "only the last {} of {} elements",
+                grouped(tail),
+                grouped(self.got.len())
+            )];
         }
         found
     }
 }
 
 /// Describes the marked positions of one axis.
-fn range(marks: &[bool], axis: usize, rank: usize, surprising: &dyn Fn(f64) -> bool) -> Option<String> {
+fn range(
+    marks: &[bool],
+    axis: usize,
+    rank: usize,
+    surprising: &dyn Fn(f64) -> bool,
+) -> Option<String> {
     let (one, many) = match (rank - axis, axis) {
         _ if rank == 1 => ("element".into(), "elements".into()),
         (1, _) => ("column".into(), "columns".into()),
@@ -147,7 +173,8 @@ fn range(marks: &[bool], axis: usize, rank: usize, surprising: &dyn Fn(f64) -> b
     let (span, period) = (last + 1 - first, marked.get(1).map_or(1, |second| second - first));
     let total = grouped(size);
     if period > 1 && marked.len() > 2 && marked.iter().all(|i| (i - first) % period == 0) {
-        return surprising(1.0 / period as f64).then(|| format!("only one {one} in every {period}, from {first} on"));
+        return surprising(1.0 / period as f64)
+            .then(|| format!("only one {one} in every {period}, from {first} on"));
     }
     surprising(span as f64 / size as f64).then(|| match (first, size - 1 - last) {
         (1, 0) => format!("every {one} after the first"),
@@ -175,8 +202,11 @@ fn relation(pairs: &[(f64, f64)]) -> Option<String> {
             let digits = 3.0 - (ratio - 1.0).abs().log10().clamp(-12.0, 0.0);
             Some(format!("× {}", short(ratio, digits as usize)))
         }
-        None => common(pairs.iter().map(|(got, expected)| got - expected).collect(), 0.0)
-            .map(|shift| format!("{} {}", if shift < 0.0 { '−' } else { '+' }, short(shift.abs(), 3))),
+        None => {
+            common(pairs.iter().map(|(got, expected)| got - expected).collect(), 0.0).map(|shift| {
+                format!("{} {}", if shift < 0.0 { '−' } else { '+' }, short(shift.abs(), 3))
+            })
+        }
     }
 }
 

@@ -18,13 +18,20 @@ pub fn declaration(trial: &Trial, scan: &Scan, replaced: &[(usize, f64)]) -> Opt
     let passes = |more: Precision| {
         let gauge = Gauge::new(Rule::Auto(more.or(declared)), &trial.expected);
         let scan = Scan::of(trial.got, &trial.expected, gauge, replaced);
-        let whole = whole::tests(&scan, &trial.expected).map_or(0.0, |t| t.shares.rms.0.max(t.shares.bias.0));
+        let whole = whole::tests(&scan, &trial.expected)
+            .map_or(0.0, |t| t.shares.rms.0.max(t.shares.bias.0));
         (scan.mismatched == 0 && whole <= 1.0).then_some(scan)
     };
     let format = dtype.float().filter(|_| scan.wrong_special == 0)?;
-    let lost = scan.worst.iter().any(|miss| miss.got == 0.0 && miss.expected.abs() < 2.0 * format.min_normal);
+    let lost = scan
+        .worst
+        .iter()
+        .any(|miss| miss.got == 0.0 && miss.expected.abs() < 2.0 * format.min_normal);
     if lost && passes(Precision { flush_to_zero: true, ..Precision::default() }).is_some() {
-        return Some("subnormal values come out as zero; if that is meant, declare `flush_to_zero: true`".into());
+        return Some(
+            "subnormal values come out as zero; if that is meant, declare `flush_to_zero: true`"
+                .into(),
+        );
     }
     let narrower: &[Format] = match dtype {
         DType::F64 => &[Format::Of(DType::F32)],
@@ -56,7 +63,8 @@ pub fn declaration(trial: &Trial, scan: &Scan, replaced: &[(usize, f64)]) -> Opt
 
 /// Names the convention by which some frameworks lose a NaN in this op.
 pub fn convention(trial: &Trial, scan: &Scan) -> Option<String> {
-    let call = trial.case.steps.iter().find(|call| call.op.is_some_and(|op| op.nan_as.is_some()))?;
+    let call =
+        trial.case.steps.iter().find(|call| call.op.is_some_and(|op| op.nan_as.is_some()))?;
     let dropped = |i: usize| trial.expected.values.at(i).is_nan();
     (scan.mismatched > 0 && !trial.case.terms.drops_nan && scan.wrong().all(dropped)).then(|| {
         format!(
@@ -69,24 +77,39 @@ pub fn convention(trial: &Trial, scan: &Scan) -> Option<String> {
 /// Why zeros or half the value would pass, and the remedy.
 pub fn weakness(trial: &Trial, scan: &Scan, zeros_pass: bool) -> String {
     let (case, name, largest) = (trial.case, trial.expected.name, scan.max(Max::Expected));
-    let upstream = case.grad.as_ref().filter(|_| name.starts_with("grad.")).map(|grad| &grad.upstream);
-    let what = if zeros_pass { "all zeros would pass" } else { "a result that is off by half would pass" };
+    let upstream =
+        case.grad.as_ref().filter(|_| name.starts_with("grad.")).map(|grad| &grad.upstream);
+    let what =
+        if zeros_pass { "all zeros would pass" } else { "a result that is off by half would pass" };
     let size = short(largest, 2);
     let cause = match (upstream, trial.rule) {
-        (Some(Upstream::Ones | Upstream::Mean), rule) if largest < 1e-9 || matches!(rule, Rule::Auto(_)) => {
-            format!("a constant upstream gradient cancels out here (the largest true value is {size}). Use `upstream: random`")
+        (Some(Upstream::Ones | Upstream::Mean), rule)
+            if largest < 1e-9 || matches!(rule, Rule::Auto(_)) =>
+        {
+            format!(
+                "a constant upstream gradient cancels out here (the largest true value is {size}). Use `upstream: random`"
+            )
         }
-        _ if largest == 0.0 => "every true value is 0. Choose inputs that give other results".into(),
+        _ if largest == 0.0 => {
+            "every true value is 0. Choose inputs that give other results".into()
+        }
         (Some(Upstream::Mean), _) => {
-            format!("`upstream: mean` shrinks it to {size} at most, which the tolerance swamps. Use `upstream: random`, or `tolerance: auto`")
+            format!(
+                "`upstream: mean` shrinks it to {size} at most, which the tolerance swamps. Use `upstream: random`, or `tolerance: auto`"
+            )
         }
         (_, Rule::Auto(declared)) if declared.unit() > 0.0 => {
-            "the declared precision can lose the whole result. Use shorter sums, or declare less".into()
+            "the declared precision can lose the whole result. Use shorter sums, or declare less"
+                .into()
         }
         (_, Rule::Auto(_)) => {
-            format!("rounding alone can be as large as the true values ({size} at most). Choose inputs that cancel less, or a wider dtype")
+            format!(
+                "rounding alone can be as large as the true values ({size} at most). Choose inputs that cancel less, or a wider dtype"
+            )
         }
-        _ => format!("the tolerance swamps the true values ({size} at most). Tighten it, or use `tolerance: auto`"),
+        _ => format!(
+            "the tolerance swamps the true values ({size} at most). Tighten it, or use `tolerance: auto`"
+        ),
     };
     format!("{what}: {cause}")
 }

@@ -52,20 +52,30 @@ impl Court<'_> {
     pub fn judge(&self, got: Option<View>, expected: Expected) -> Judged {
         let Expected { name, dtype, values, .. } = expected;
         let rule = self.case.terms.tolerances.of(name, dtype, self.case.terms.precision);
-        let broken = |defect, message| Judged { verdict: Verdict::broken(name, defect, message), weak: None, outliers: None };
+        let broken = |defect, message| Judged {
+            verdict: Verdict::broken(name, defect, message),
+            weak: None,
+            outliers: None,
+        };
         let mut judged = match got {
-            None if name.starts_with("grad.") => broken(Defect::Missing, "the kernel gave no gradient".into()),
-            None => broken(Defect::Missing, "the kernel did not return it".into()),
-            Some(got) if got.shape != values.shape => {
-                broken(Defect::Shape, format!("its shape is {:?}, and should be {:?}", got.shape, values.shape))
+            None if name.starts_with("grad.") => {
+                broken(Defect::Missing, "the kernel gave no gradient".into())
             }
-            Some(got) if got.dtype != dtype => broken(Defect::DType, format!("its dtype is {}, and should be {dtype}", got.dtype)),
+            None => broken(Defect::Missing, "the kernel did not return it".into()),
+            Some(got) if got.shape != values.shape => broken(
+                Defect::Shape,
+                format!("its shape is {:?}, and should be {:?}", got.shape, values.shape),
+            ),
+            Some(got) if got.dtype != dtype => {
+                broken(Defect::DType, format!("its dtype is {}, and should be {dtype}", got.dtype))
+            }
             Some(got) => self.weigh(&Trial { case: self.case, got, expected, rule }),
         };
         let exact = matches!(Gauge::new(rule, &expected), Gauge::Auto(formula) if formula.is_exact() || !dtype.is_float());
         let verdict = &mut judged.verdict;
         verdict.tolerance = if exact { "auto (exact)".into() } else { rule.label(dtype) };
-        (verdict.dtype, verdict.shape, verdict.elements) = (dtype.name().into(), values.shape.to_vec(), values.len());
+        (verdict.dtype, verdict.shape, verdict.elements) =
+            (dtype.name().into(), values.shape.to_vec(), values.len());
         judged
     }
 
@@ -74,27 +84,34 @@ impl Court<'_> {
         let gauge = Gauge::new(trial.rule, expected);
         let mut scan = Scan::of(*got, expected, gauge, &[]);
         let before = scan.mismatched;
-        let mut accepted = if before > 0 { self.at_kinks(trial, &scan) } else { Accepted::default() };
+        let mut accepted =
+            if before > 0 { self.at_kinks(trial, &scan) } else { Accepted::default() };
         if !accepted.values.is_empty() {
             accepted.values.sort_by_key(|value| value.0);
             scan = Scan::of(*got, expected, gauge, &accepted.values);
         }
 
         let whole = whole::tests(&scan, expected);
-        let too_many = |counts: [usize; 2], prec: f64| counts.iter().all(|&n| n as f64 > len as f64 * prec);
+        let too_many =
+            |counts: [usize; 2], prec: f64| counts.iter().all(|&n| n as f64 > len as f64 * prec);
         let (elementwise, catch_zeros, catch_half) = match gauge {
             Gauge::Ascend { prec, .. } => {
                 let [own, zeros, half] = scan.ascend.map(|counts| too_many(counts, prec));
                 (own || scan.wrong_nan > 0, zeros, half)
             }
             _ => {
-                let half = scan.sum(Sum::CatchHalf) > 0.0 || whole.as_ref().is_some_and(|tests| tests.catch_half);
+                let half = scan.sum(Sum::CatchHalf) > 0.0
+                    || whole.as_ref().is_some_and(|tests| tests.catch_half);
                 (scan.mismatched > 0, half || scan.sum(Sum::CatchZeros) > 0.0, half)
             }
         };
         let message = match &whole {
             _ if elementwise => {
-                let number = if scan.mismatched > 0 { scan.mismatched } else { scan.ascend[0][0].min(scan.ascend[0][1]) };
+                let number = if scan.mismatched > 0 {
+                    scan.mismatched
+                } else {
+                    scan.ascend[0][0].min(scan.ascend[0][1])
+                };
                 let verb = if number == 1 { "is" } else { "are" };
                 Some(format!("{} of {} {verb} wrong", grouped(number), count(len, "element")))
             }
@@ -116,13 +133,16 @@ impl Court<'_> {
         let (mut weak, mut outliers) = (None, None);
         if message.is_some() {
             let defect = if scan.wrong_special > 0 { Defect::Special } else { Defect::Values };
-            (verdict.status, verdict.defect, verdict.message) = (Standing::Fail, Some(defect), message);
+            (verdict.status, verdict.defect, verdict.message) =
+                (Standing::Fail, Some(defect), message);
             if self.explain {
                 verdict.diagnosis = self.diagnose(trial, &scan, accepted);
             }
         } else if len > 0 && scan.unjudged == len {
-            let why = "no element has a verdict: the result is undefined, or a sound kernel may overflow";
-            (verdict.message, weak) = (Some(why.into()), Some(format!("{why}. Choose milder inputs")));
+            let why =
+                "no element has a verdict: the result is undefined, or a sound kernel may overflow";
+            (verdict.message, weak) =
+                (Some(why.into()), Some(format!("{why}. Choose milder inputs")));
         } else {
             verdict.status = Standing::Pass;
             let decisive = catch_half || scan.right_special > 0 || len == 0;
@@ -138,17 +158,23 @@ impl Court<'_> {
 
     fn input(&self, name: &str) -> Option<Tensor> {
         let tensor = self.case.inputs.get(name)?.source.tensor();
-        golden::dropped(self.case, self.case.call(), Tensors::from([(name.into(), tensor)])).swap_remove(name)
+        golden::dropped(self.case, self.case.call(), Tensors::from([(name.into(), tensor)]))
+            .swap_remove(name)
     }
 
     /// A chain is kept off its kinks, so only a single op is asked.
     fn at_kinks(&self, trial: &Trial, scan: &Scan) -> Accepted {
         let (case, call) = (self.case, self.case.call());
-        let kinks = call.op.and_then(|op| op.kinks).filter(|_| case.steps.len() == 1 && !case.terms.strict_kinks);
+        let kinks = call
+            .op
+            .and_then(|op| op.kinks)
+            .filter(|_| case.steps.len() == 1 && !case.terms.strict_kinks);
         let Some(kinks) = kinks else { return Accepted::default() };
         // An op may read the kernel's other results, which must then be of the right size.
         let shapes = case.outputs.iter().flatten().map(|output| &output.shape);
-        let outputs = shapes.enumerate().map(|(i, shape)| self.outputs.get(i).copied().flatten().filter(|view| view.shape == shape));
+        let outputs = shapes.enumerate().map(|(i, shape)| {
+            self.outputs.get(i).copied().flatten().filter(|view| view.shape == shape)
+        });
         let fits = |(name, view): &(&str, View)| view.shape == case.inputs[*name].source.shape;
         kinks(&Query {
             call,
@@ -157,21 +183,34 @@ impl Court<'_> {
             wrong: &scan.wrong().collect::<Vec<_>>(),
             outputs: &outputs.collect::<Vec<_>>(),
             grads: &self.grads.iter().copied().filter(fits).collect::<Vec<_>>(),
-            make: &|name| name.map_or_else(|| self.upstream.map(Source::tensor), |name| self.input(name)),
+            make: &|name| {
+                name.map_or_else(|| self.upstream.map(Source::tensor), |name| self.input(name))
+            },
         })
     }
 
     fn diagnose(&self, trial: &Trial, scan: &Scan, accepted: Accepted) -> Vec<String> {
-        let name = trial.expected.name.strip_prefix("grad.").unwrap_or(&self.case.call().first().name);
-        let alike = self.case.inputs.get(name).filter(|input| input.source.shape == trial.got.shape);
+        let name =
+            trial.expected.name.strip_prefix("grad.").unwrap_or(&self.case.call().first().name);
+        let alike =
+            self.case.inputs.get(name).filter(|input| input.source.shape == trial.got.shape);
         let input = alike.map(|input| input.source.tensor());
-        let patient = diagnose::Patient { got: trial.got, expected: trial.expected.values, scan, input };
+        let patient =
+            diagnose::Patient { got: trial.got, expected: trial.expected.values, scan, input };
         let mut found = patient.patterns();
         // Rounding has no pattern, so a declaration is no excuse for errors that have one.
         let gross = scan.max(Max::Absolute) > 0.05 * scan.max(Max::Expected) && !found.is_empty();
-        let stalled = trial.expected.bound.coherence > 0.9 && trial.expected.bound.traits.length > 64;
-        let declaration = (!gross || stalled).then(|| explain::declaration(trial, scan, &accepted.values));
-        found.extend(accepted.note.into_iter().chain(explain::convention(trial, scan)).chain(declaration.flatten()));
+        let stalled =
+            trial.expected.bound.coherence > 0.9 && trial.expected.bound.traits.length > 64;
+        let declaration =
+            (!gross || stalled).then(|| explain::declaration(trial, scan, &accepted.values));
+        found.extend(
+            accepted
+                .note
+                .into_iter()
+                .chain(explain::convention(trial, scan))
+                .chain(declaration.flatten()),
+        );
         found
     }
 }

@@ -12,11 +12,17 @@ use crate::words::short;
 pub enum Rule {
     Auto(Precision),
     /// numpy's inequality.
-    Close { rtol: f64, atol: f64 },
+    Close {
+        rtol: f64,
+        atol: f64,
+    },
     /// `torch.testing.assert_close`'s table.
     Torch,
     /// torch_npu's `assertRtolEqual`.
-    Ascend { prec: f64, prec16: f64 },
+    Ascend {
+        prec: f64,
+        prec16: f64,
+    },
     Ulp(f64),
     Exact,
 }
@@ -50,7 +56,8 @@ impl Tolerances {
 
     /// The coarsest roundoff that is declared for any tensor, or 0.
     pub fn coarsest(&self, declared: Precision) -> f64 {
-        let own = self.0.values().map(|rule| if let Rule::Auto(own) = rule { own.unit() } else { 0.0 });
+        let own =
+            self.0.values().map(|rule| if let Rule::Auto(own) = rule { own.unit() } else { 0.0 });
         own.fold(declared.unit(), f64::max)
     }
 }
@@ -79,7 +86,10 @@ impl Rule {
             Self::Close { rtol, atol } => format!("rtol {} atol {}", Brief(rtol), Brief(atol)),
             Self::Torch => "torch".into(),
             Self::Ascend { prec, prec16 } => {
-                format!("ascend {}", Brief(if dtype.size() == 2 && dtype.is_float() { prec16 } else { prec }))
+                format!(
+                    "ascend {}",
+                    Brief(if dtype.size() == 2 && dtype.is_float() { prec16 } else { prec })
+                )
             }
             Self::Ulp(count) => format!("{count} ulp"),
             Self::Exact => "exact".into(),

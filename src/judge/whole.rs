@@ -46,6 +46,7 @@ fn distinct(expected: &Expected) -> f64 {
             *counts.entry(value.to_bits()).or_default() += 1.0;
         }
     }
-    let (all, pairs) = counts.values().fold((0.0, 0.0), |(all, pairs), n| (all + n, pairs + n * (n - 1.0)));
+    let (all, pairs) =
+        counts.values().fold((0.0, 0.0), |(all, pairs), n| (all + n, pairs + n * (n - 1.0)));
     (all * all / (pairs + all / stretch).max(1.0)).max(1.0)
 }

@@ -60,7 +60,9 @@ pub fn kinds(slot: &Slot, dtype: DType, finite: bool) -> Vec<&'static str> {
         (Data::Within(..), true) => vec!["uniform", "edges"],
         (Data::Within(..), false) => vec!["uniform", "constant"],
         (_, false) if dtype == DType::Bool => vec!["uniform", "constant", "all_zero"],
-        (Data::Wild, false) => vec!["uniform", "positive", "negative", "constant", "all_zero", "huge"],
+        (Data::Wild, false) => {
+            vec!["uniform", "positive", "negative", "constant", "all_zero", "huge"]
+        }
         (Data::Mild, false) => vec!["uniform", "positive"],
         (Data::Mild, true) => vec!["normal", "positive", "tied"],
         (Data::Wild, true) => KINDS.iter().filter(wild).map(|kind| kind.name).collect(),
@@ -124,14 +126,16 @@ impl Target<'_> {
     }
 
     fn floats(&self, kind: &str) -> Recipe {
-        let (normal, format) = (Recipe::Normal(0.0, 1.0), crate::bound::Arith::of(self.dtype).storage);
+        let (normal, format) =
+            (Recipe::Normal(0.0, 1.0), crate::bound::Arith::of(self.dtype).storage);
         let top = self.slot.limit.min(0.5 * format.max);
         let few = (2.0 / numel(&self.slot.shape).max(1) as f64).clamp(0.002, 0.3);
         let sprinkled = |special: f64| {
             // One is certain, and the rest are few, so that most results stay finite.
             let certain = self.stream().fraction(usize::MAX);
             self.each(normal.clone(), |x, chance, place| {
-                let here = (place.index as f64..(place.index + 1) as f64).contains(&(certain * place.len as f64));
+                let here = (place.index as f64..(place.index + 1) as f64)
+                    .contains(&(certain * place.len as f64));
                 if here || chance < 0.25 * few { special } else { x }
             })
         };
@@ -154,13 +158,20 @@ impl Target<'_> {
             "wide" => self.each(normal.clone(), |x, chance, _| {
                 (x * libm::exp2(24.0 * chance - 16.0)).clamp(-top, top)
             }),
-            "rising" => self.each(normal.clone(), |x, _, place| 0.25 * x + 16.0 * place.along - 8.0),
+            "rising" => {
+                self.each(normal.clone(), |x, _, place| 0.25 * x + 16.0 * place.along - 8.0)
+            }
             "tied" => self.each(normal.clone(), |x, _, _| (1.5 * x).round() + 0.0),
             "zeros" => self.each(normal.clone(), |x, chance, _| if chance < 0.5 { 0.0 } else { x }),
             "nan" => sprinkled(f64::NAN),
             "inf" => sprinkled(f64::INFINITY),
             "minus_inf" => sprinkled(f64::NEG_INFINITY),
-            "masked" => self.each(normal.clone(), |x, _, place| if place.along < 0.9 { f64::NEG_INFINITY } else { x }),
+            "masked" => {
+                self.each(
+                    normal.clone(),
+                    |x, _, place| if place.along < 0.9 { f64::NEG_INFINITY } else { x },
+                )
+            }
             "all_minus_inf" => self.each(normal.clone(), |_, _, _| f64::NEG_INFINITY),
             _ => normal,
         }
@@ -175,13 +186,21 @@ impl Target<'_> {
         let (full, mut distinct) = (&self.slot.shape, self.slot.shape.clone());
         self.repeats.iter().for_each(|&axis| distinct[axis] = 1);
         let stream = Stream::new(self.seed, &self.slot.name);
-        let base = Source { dtype: self.dtype, shape: distinct.clone(), recipe: base, stream, broadcast: Vec::new() };
+        let base = Source {
+            dtype: self.dtype,
+            shape: distinct.clone(),
+            recipe: base,
+            stream,
+            broadcast: Vec::new(),
+        };
         let (base, chances) = (base.tensor().view().to_values(), self.stream());
         let longest = (0..distinct.len()).max_by_key(|&axis| distinct[axis]);
-        let (size, stride) = longest.map_or((1, 1), |axis| (distinct[axis], shape::strides(&distinct)[axis]));
+        let (size, stride) =
+            longest.map_or((1, 1), |axis| (distinct[axis], shape::strides(&distinct)[axis]));
         let strides = shape::broadcast_strides(&distinct, full);
         let value = |at: usize| {
-            let index = if self.repeats.is_empty() { at } else { shape::locate(at, full, &strides) };
+            let index =
+                if self.repeats.is_empty() { at } else { shape::locate(at, full, &strides) };
             let along = (index / stride % size + 1) as f64 / size as f64;
             element(base[index], chances.fraction(index), Place { index, len: base.len(), along })
         };

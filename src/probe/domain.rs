@@ -1,7 +1,5 @@
 //! The space of cases that a probe explores, as named choices.
 
-use std::path::Path;
-
 use indexmap::IndexMap;
 
 use super::data::{self, Target};
@@ -23,7 +21,12 @@ pub const UPSTREAM: &str = "upstream";
 pub type Picks = IndexMap<String, Attr>;
 
 pub enum Subject {
-    Catalog { op: &'static Op, attrs: IndexMap<String, Attr>, terms: Terms, grad: Option<GradDraft> },
+    Catalog {
+        op: &'static Op,
+        attrs: IndexMap<String, Attr>,
+        terms: Terms,
+        grad: Option<GradDraft>,
+    },
     /// A spec that has inputs of its own.
     Spec(SpecSource),
 }
@@ -53,7 +56,9 @@ impl Choice {
 
     pub fn data(&self) -> Option<&'static data::Kind> {
         match &self.level {
-            Attr::Str(kind) if self.common && self.factor.name.ends_with(".data") => data::find(kind),
+            Attr::Str(kind) if self.common && self.factor.name.ends_with(".data") => {
+                data::find(kind)
+            }
             _ => None,
         }
     }
@@ -68,7 +73,10 @@ pub struct Drawn {
 
 impl Drawn {
     pub fn picks(&self) -> Picks {
-        self.choices.iter().map(|choice| (choice.factor.name.clone(), choice.level.clone())).collect()
+        self.choices
+            .iter()
+            .map(|choice| (choice.factor.name.clone(), choice.level.clone()))
+            .collect()
     }
 
     /// The elements in its inputs and outputs.
@@ -97,11 +105,16 @@ impl Chooser<'_> {
             let is_list = |level: &Attr| matches!(level, Attr::List(_));
             factor.levels = match pin {
                 // A list is a choice of levels, unless it can only be one level.
-                Attr::List(all) if all.iter().any(is_list) || !factor.levels.iter().any(is_list) => all.clone(),
+                Attr::List(all)
+                    if all.iter().any(is_list) || !factor.levels.iter().any(is_list) =>
+                {
+                    all.clone()
+                }
                 one => vec![one.clone()],
             };
         }
-        let mut choice = Choice { level: factor.levels[0].clone(), factor, pinned: pin.is_some(), common };
+        let mut choice =
+            Choice { level: factor.levels[0].clone(), factor, pinned: pin.is_some(), common };
         choice.level = (self.decide)(&choice, &self.choices);
         self.choices.push(choice.clone());
         choice.level
@@ -113,37 +126,43 @@ impl Chooser<'_> {
     }
 
     fn layout(&mut self, of: &str, shape: &[usize], may_repeat: bool) -> Requested {
-        let fits = |name: &&str| Requested::format(name).is_some_and(|format| format.fit(shape).is_ok());
+        let fits =
+            |name: &&str| Requested::format(name).is_some_and(|format| format.fit(shape).is_ok());
         let all = ["contiguous", "channels_last", "transposed", "sliced", "broadcast"];
-        let names: Vec<_> = all.into_iter().take(4 + usize::from(may_repeat)).filter(fits).collect();
+        let names: Vec<_> =
+            all.into_iter().take(4 + usize::from(may_repeat)).filter(fits).collect();
         Requested::format(&self.word(format!("{of}.format"), &names)).unwrap_or_default()
     }
 }
 
 impl Domain {
     pub fn of(op: &'static Op, dtypes: Vec<DType>) -> Self {
-        let subject = Subject::Catalog { op, attrs: IndexMap::new(), terms: Terms::default(), grad: Some(GradDraft::default()) };
+        let subject = Subject::Catalog {
+            op,
+            attrs: IndexMap::new(),
+            terms: Terms::default(),
+            grad: Some(GradDraft::default()),
+        };
         Self { name: op.name.into(), subject, dtypes, pins: IndexMap::new() }
-    }
-
-    pub fn spec(&self) -> Option<&Path> {
-        match &self.subject {
-            Subject::Spec(source) => Some(source.path()),
-            Subject::Catalog { .. } => None,
-        }
     }
 
     /// The case of these picks. One that a factor no longer offers gives way to its first level.
     pub fn pick(&self, picks: &Picks, seed: u64) -> Option<Drawn> {
         let mut decide = |choice: &Choice, _: &[Choice]| {
-            let offered = |level: &&Attr| choice.factor.levels.contains(level) || (choice.factor.is_size && !choice.pinned);
+            let offered = |level: &&Attr| {
+                choice.factor.levels.contains(level) || (choice.factor.is_size && !choice.pinned)
+            };
             picks.get(&choice.factor.name).filter(offered).unwrap_or(&choice.level).clone()
         };
         self.draw(seed, &mut decide).ok()
     }
 
     /// An error holds the choices of a case that the op refuses, or that is too big, and why.
-    pub fn draw<'a>(&'a self, seed: u64, decide: &'a mut Decide<'a>) -> Result<Drawn, (Vec<Choice>, String)> {
+    pub fn draw<'a>(
+        &'a self,
+        seed: u64,
+        decide: &'a mut Decide<'a>,
+    ) -> Result<Drawn, (Vec<Choice>, String)> {
         let mut chooser = Chooser { pins: &self.pins, decide, choices: Vec::new() };
         match self.build(seed, &mut chooser) {
             Ok((draft, case)) => Ok(Drawn { choices: chooser.choices, draft, case }),
@@ -153,7 +172,9 @@ impl Domain {
 
     fn build(&self, seed: u64, chooser: &mut Chooser) -> Result<(Draft, Case), String> {
         let names: Vec<_> = self.dtypes.iter().map(|dtype| dtype.name()).collect();
-        let dtype = (!names.is_empty()).then(|| DType::try_from(chooser.word(DTYPE.into(), &names))).transpose()?;
+        let dtype = (!names.is_empty())
+            .then(|| DType::try_from(chooser.word(DTYPE.into(), &names)))
+            .transpose()?;
         let (mut draft, slots) = match &self.subject {
             Subject::Spec(source) => source.draft(dtype, chooser)?,
             Subject::Catalog { op, attrs, terms, grad } => {
@@ -162,17 +183,34 @@ impl Domain {
                 (op.probe)(&mut draw);
                 draw.attrs.extend(attrs.clone());
                 let input = |slot: &Slot| {
-                    let dtype = slot.dtype.unwrap_or(InputDraft::usual_dtype(op.name, &slot.name, draw.dtype));
-                    let input = InputDraft { shape: slot.shape.clone(), dtype, recipe: None, layout: Requested::default() };
+                    let dtype = slot
+                        .dtype
+                        .unwrap_or(InputDraft::usual_dtype(op.name, &slot.name, draw.dtype));
+                    let input = InputDraft {
+                        shape: slot.shape.clone(),
+                        dtype,
+                        recipe: None,
+                        layout: Requested::default(),
+                    };
                     (slot.name.clone(), input)
                 };
                 let inputs = draw.inputs.iter().map(input).collect();
                 let op = StepDraft { name: op.name.into(), attrs: draw.attrs };
-                (Draft { inputs, terms: terms.clone(), grad: grad.clone(), ..Draft::new(op, draw.dtype) }, draw.inputs)
+                (
+                    Draft {
+                        inputs,
+                        terms: terms.clone(),
+                        grad: grad.clone(),
+                        ..Draft::new(op, draw.dtype)
+                    },
+                    draw.inputs,
+                )
             }
         };
         (draft.id, draft.seed) = (self.name.clone(), seed);
-        let elements = |shapes: &mut dyn Iterator<Item = &Vec<usize>>| shapes.fold(0_usize, |sum, s| sum.saturating_add(numel(s)));
+        let elements = |shapes: &mut dyn Iterator<Item = &Vec<usize>>| {
+            shapes.fold(0_usize, |sum, s| sum.saturating_add(numel(s)))
+        };
         let size = elements(&mut draft.inputs.values().map(|input| &input.shape));
         let limit = LARGEST.max(self.spec_size());
         if size > limit {
@@ -180,7 +218,9 @@ impl Domain {
         }
         // Data has no bearing on shapes, so the outputs are known before any is made.
         let outline = draft.outline().map_err(|invalid| invalid.problem)?;
-        if size + elements(&mut outline.outputs.iter().flatten().map(|output| &output.shape)) > limit {
+        if size + elements(&mut outline.outputs.iter().flatten().map(|output| &output.shape))
+            > limit
+        {
             return Err("the case is too big to probe".into());
         }
         let call = &outline.steps[0];
@@ -188,18 +228,34 @@ impl Domain {
         for slot in &slots {
             let input = &mut draft.inputs[&slot.name];
             if !input.layout.is_given() {
-                let literal = matches!(slot.data, Data::Values(_) | Data::Fixed(crate::tensor::Recipe::Data(_)));
-                input.layout = chooser.layout(&slot.name, &slot.shape, !literal && !updated.contains(&slot.name.as_str()));
+                let literal = matches!(
+                    slot.data,
+                    Data::Values(_) | Data::Fixed(crate::tensor::Recipe::Data(_))
+                );
+                input.layout = chooser.layout(
+                    &slot.name,
+                    &slot.shape,
+                    !literal && !updated.contains(&slot.name.as_str()),
+                );
             }
-            let kinds = data::kinds(slot, input.dtype, call.op.is_none() || outline.steps.len() > 1);
-            let kind = if kinds.is_empty() { String::new() } else { chooser.word(format!("{}.data", slot.name), &kinds) };
+            let kinds =
+                data::kinds(slot, input.dtype, call.op.is_none() || outline.steps.len() > 1);
+            let kind = if kinds.is_empty() {
+                String::new()
+            } else {
+                chooser.word(format!("{}.data", slot.name), &kinds)
+            };
             let repeats = input.layout.fit(&slot.shape)?.broadcast_axes(&slot.shape);
-            input.recipe = Target { slot, dtype: input.dtype, seed, repeats: &repeats }.recipe(&kind);
+            input.recipe =
+                Target { slot, dtype: input.dtype, seed, repeats: &repeats }.recipe(&kind);
         }
         if let Some(grad) = draft.grad.as_mut().filter(|_| !outline.wrt.is_empty()) {
             // Kernels branch on which gradients are needed, and on whether any is.
             let singles = outline.wrt.iter().filter(|_| outline.wrt.len() > 1).map(String::as_str);
-            let which = chooser.word(GRADIENTS.into(), &["all", "none"].into_iter().chain(singles).collect::<Vec<_>>());
+            let which = chooser.word(
+                GRADIENTS.into(),
+                &["all", "none"].into_iter().chain(singles).collect::<Vec<_>>(),
+            );
             match which.as_str() {
                 "all" => {}
                 "none" => grad.wrt = Some(Vec::new()),
@@ -207,7 +263,10 @@ impl Domain {
             }
             if which != "none" && !grad.layout.is_given() && grad.upstream == Upstream::Random {
                 // A custom op's output is taken to be like its first input. If not, the case is dropped.
-                let like = outline.outputs.as_ref().map_or(&call.first().shape, |outputs| &outputs[0].shape);
+                let like = outline
+                    .outputs
+                    .as_ref()
+                    .map_or(&call.first().shape, |outputs| &outputs[0].shape);
                 grad.layout = chooser.layout(UPSTREAM, like, true);
                 if chooser.word(format!("{UPSTREAM}.data"), &["normal", "positive"]) == "positive" {
                     grad.upstream = Upstream::Recipe(crate::tensor::Recipe::Range(0.0, 1.0));

@@ -58,11 +58,18 @@ enum Symptom {
 
 impl Symptom {
     fn of(outcome: &Outcome) -> Option<Self> {
-        let Some(tensor) = outcome.tensors.iter().find(|tensor| tensor.status == Standing::Fail) else {
-            let words = outcome.message.iter().flat_map(|text| text.chars()).filter(|c| c.is_alphabetic());
-            return outcome.status.is_failure().then(|| Self::Ended(outcome.status, words.take(40).collect()));
+        let Some(tensor) = outcome.tensors.iter().find(|tensor| tensor.status == Standing::Fail)
+        else {
+            let words =
+                outcome.message.iter().flat_map(|text| text.chars()).filter(|c| c.is_alphabetic());
+            return outcome
+                .status
+                .is_failure()
+                .then(|| Self::Ended(outcome.status, words.take(40).collect()));
         };
-        let defect = tensor.defect.map(|defect| if defect == Defect::Special { Defect::Values } else { defect });
+        let defect = tensor
+            .defect
+            .map(|defect| if defect == Defect::Special { Defect::Values } else { defect });
         Some(Self::Tensor(tensor.name.clone(), defect))
     }
 
@@ -81,8 +88,13 @@ pub struct Prober<'a> {
 
 impl Prober<'_> {
     /// `tick` hears of each case. An error without a fault is a domain that has no valid case.
-    pub fn probe(&mut self, domain: &Domain, tick: &mut dyn FnMut(&Probed)) -> Result<Result<Probed, String>, Fault> {
-        let (started, mut plan, mut probed) = (Instant::now(), Plan::new(domain, self.seed), Probed::default());
+    pub fn probe(
+        &mut self,
+        domain: &Domain,
+        tick: &mut dyn FnMut(&Probed),
+    ) -> Result<Result<Probed, String>, Fault> {
+        let (started, mut plan, mut probed) =
+            (Instant::now(), Plan::new(domain, self.seed), Probed::default());
         let (mut shrinks, mut deaths, mut shrinking) = (0, 0, Duration::ZERO);
         let mut hurried = false;
         while let Some(drawn) = plan.next() {
@@ -92,21 +104,34 @@ impl Prober<'_> {
             deaths += usize::from(matches!(outcome.status, Status::Crash | Status::Timeout));
             if outcome.status.is_failure() {
                 let clock = Instant::now();
-                self.account_for(domain, drawn, outcome.clone(), &mut probed.findings, &mut shrinks)?;
+                self.account_for(
+                    domain,
+                    drawn,
+                    outcome.clone(),
+                    &mut probed.findings,
+                    &mut shrinks,
+                )?;
                 shrinking += clock.elapsed();
             }
             probed.outcomes.push(outcome);
             tick(&probed);
 
             let (count, spent) = (probed.outcomes.len(), started.elapsed() - shrinking);
-            if self.budget.is_some_and(|budget| spent > budget / 8) && !std::mem::replace(&mut hurried, true) {
+            if self.budget.is_some_and(|budget| spent > budget / 8)
+                && !std::mem::replace(&mut hurried, true)
+            {
                 plan.skip_singles();
             }
             let end = match self.budget {
                 _ if deaths >= MOST_DEATHS => Some("the kernel kept crashing or hanging"),
-                _ if count >= 64 && probed.outcomes.iter().all(|outcome| outcome.status.is_open()) => Some("no case got a verdict"),
+                _ if count >= 64
+                    && probed.outcomes.iter().all(|outcome| outcome.status.is_open()) =>
+                {
+                    Some("no case got a verdict")
+                }
                 Some(budget) => (spent >= budget).then_some("the budget ran out"),
-                None => (count >= MOST_CASES || (count >= LEAST_CASES && plan.is_covered())).then_some("there are too many pairs; --budget goes on"),
+                None => (count >= MOST_CASES || (count >= LEAST_CASES && plan.is_covered()))
+                    .then_some("there are too many pairs; --budget goes on"),
             };
             if end.is_some() {
                 probed.cut_short = end.filter(|_| !plan.is_covered());
@@ -140,19 +165,35 @@ impl Prober<'_> {
 
     /// Puts a failure down to a known fault if it goes away without that fault's triggers.
     /// Whatever is left of it is a new one.
-    fn account_for(&mut self, domain: &Domain, mut drawn: Drawn, mut outcome: Outcome, findings: &mut Vec<Finding>, shrinks: &mut usize) -> Result<(), Fault> {
+    fn account_for(
+        &mut self,
+        domain: &Domain,
+        mut drawn: Drawn,
+        mut outcome: Outcome,
+        findings: &mut Vec<Finding>,
+        shrinks: &mut usize,
+    ) -> Result<(), Fault> {
         let Some(mut symptom) = Symptom::of(&outcome) else { return Ok(()) };
         for known in findings.iter_mut() {
-            if !known.symptom.is_akin(&symptom) || !known.needed.iter().all(|needed| has_alike(&drawn, needed)) {
+            if !known.symptom.is_akin(&symptom)
+                || !known.needed.iter().all(|needed| has_alike(&drawn, needed))
+            {
                 continue;
             }
-            if known.needed.is_empty() && known.symptom != symptom && !symptom_follows(&known.symptom, &symptom) {
+            if known.needed.is_empty()
+                && known.symptom != symptom
+                && !symptom_follows(&known.symptom, &symptom)
+            {
                 continue;
             }
             let mut picks = drawn.picks();
             known.needed.iter().for_each(|needed| drop(picks.swap_remove(&needed.factor.name)));
-            let without = domain.pick(&picks, drawn.draft.seed).filter(|_| !known.needed.is_empty() && *shrinks < MOST_SHRINKS);
-            let rest = without.map(|without| Ok::<_, Fault>((self.run(&without, 1, false)?, without))).transpose()?;
+            let without = domain
+                .pick(&picks, drawn.draft.seed)
+                .filter(|_| !known.needed.is_empty() && *shrinks < MOST_SHRINKS);
+            let rest = without
+                .map(|without| Ok::<_, Fault>((self.run(&without, 1, false)?, without)))
+                .transpose()?;
             match rest.and_then(|(outcome, drawn)| Some((Symptom::of(&outcome)?, outcome, drawn))) {
                 Some(rest) => (symptom, outcome, drawn) = rest,
                 None => {
@@ -169,7 +210,9 @@ impl Prober<'_> {
         let (repeat, tries) = match outcome.status {
             Status::Timeout => (1, 3),
             Status::Crash => (1, 24),
-            _ if self.run(&drawn, 2, false)?.repeat.is_some_and(|repeats| repeats.failed == 2) => (1, 200),
+            _ if self.run(&drawn, 2, false)?.repeat.is_some_and(|repeats| repeats.failed == 2) => {
+                (1, 200)
+            }
             _ => (PATIENCE, 60),
         };
         let mut test = |drawn: &Drawn| {
@@ -200,9 +243,15 @@ fn symptom_follows(first: &Symptom, later: &Symptom) -> bool {
 
 /// Whether two choices of one factor are likely to set off the same fault.
 fn is_alike(a: &Choice, b: &Choice) -> bool {
-    let is_empty = |choice: &Choice| choice.factor.is_size && choice.level == crate::ops::Attr::Int(0);
-    let special = |choice: &Choice| choice.data().map(|kind| kind.class).filter(|class| matches!(*class, "nan" | "inf"));
-    a.factor.name == b.factor.name && !b.is_plain() && is_empty(a) == is_empty(b) && special(a) == special(b)
+    let is_empty =
+        |choice: &Choice| choice.factor.is_size && choice.level == crate::ops::Attr::Int(0);
+    let special = |choice: &Choice| {
+        choice.data().map(|kind| kind.class).filter(|class| matches!(*class, "nan" | "inf"))
+    };
+    a.factor.name == b.factor.name
+        && !b.is_plain()
+        && is_empty(a) == is_empty(b)
+        && special(a) == special(b)
 }
 
 fn has_alike(drawn: &Drawn, needed: &Choice) -> bool {

@@ -32,7 +32,11 @@ impl Shrinker<'_> {
             }
         }
         let needed = self.unusual();
-        let sizes = self.drawn.choices.iter().filter(|choice| choice.factor.is_size && choice.is_plain() && !choice.pinned);
+        let sizes = self
+            .drawn
+            .choices
+            .iter()
+            .filter(|choice| choice.factor.is_size && choice.is_plain() && !choice.pinned);
         for name in sizes.map(|choice| choice.factor.name.clone()).collect::<Vec<_>>() {
             // The last thing to go, since a result of one element shows no pattern.
             let _ = self.drawn.size() > 16 && self.try_level(&name, Attr::Int(1))?;
@@ -47,7 +51,10 @@ impl Shrinker<'_> {
     fn reset_each(&mut self) -> Result<(), Fault> {
         // All the layouts and data at once, which most failures do not need.
         let mut picks = self.drawn.picks();
-        self.unusual().iter().filter(|choice| choice.common).for_each(|choice| drop(picks.swap_remove(&choice.factor.name)));
+        self.unusual()
+            .iter()
+            .filter(|choice| choice.common)
+            .for_each(|choice| drop(picks.swap_remove(&choice.factor.name)));
         self.attempt(&picks)?;
         for choice in self.unusual().into_iter().rev() {
             self.try_level(&choice.factor.name, choice.factor.levels[0].clone())?;
@@ -58,9 +65,12 @@ impl Shrinker<'_> {
     /// Moves a choice to the mildest level at which the kernel still fails.
     fn soften(&mut self, choice: &Choice) -> Result<(), Fault> {
         let (name, levels) = (&choice.factor.name, &choice.factor.levels);
-        if let (Attr::Int(size), Attr::Int(plain), true) = (&choice.level, &levels[0], choice.factor.is_size && !choice.pinned) {
+        if let (Attr::Int(size), Attr::Int(plain), true) =
+            (&choice.level, &levels[0], choice.factor.is_size && !choice.pinned)
+        {
             let (mut passes, mut fails) = (*plain.min(size), *size);
-            let mut listed: Vec<_> = levels.iter().flat_map(|level| level.sizes(1)).map(|size| size as i64).collect();
+            let mut listed: Vec<_> =
+                levels.iter().flat_map(|level| level.sizes(1)).map(|size| size as i64).collect();
             listed.sort_unstable();
             for size in listed.into_iter().filter(|listed| (plain + 1..*size).contains(listed)) {
                 if self.try_level(name, Attr::Int(size))? {
@@ -71,11 +81,17 @@ impl Shrinker<'_> {
             }
             while fails - passes > 1 {
                 let middle = passes.midpoint(fails);
-                *(if self.try_level(name, Attr::Int(middle))? { &mut fails } else { &mut passes }) = middle;
+                *(if self.try_level(name, Attr::Int(middle))? {
+                    &mut fails
+                } else {
+                    &mut passes
+                }) = middle;
             }
             return Ok(());
         }
-        let class = |level: &Attr| Choice { level: level.clone(), ..choice.clone() }.data().map(|kind| kind.class);
+        let class = |level: &Attr| {
+            Choice { level: level.clone(), ..choice.clone() }.data().map(|kind| kind.class)
+        };
         let milder = levels.iter().skip(1).take_while(|level| **level != choice.level);
         for level in milder.filter(|level| class(level) == class(&choice.level)) {
             if self.try_level(name, level.clone())? {
@@ -93,7 +109,9 @@ impl Shrinker<'_> {
 
     fn attempt(&mut self, picks: &Picks) -> Result<bool, Fault> {
         let drawn = self.domain.pick(picks, self.drawn.draft.seed);
-        let Some(drawn) = drawn.filter(|drawn| self.tries > 0 && drawn.picks() != self.drawn.picks()) else {
+        let Some(drawn) =
+            drawn.filter(|drawn| self.tries > 0 && drawn.picks() != self.drawn.picks())
+        else {
             return Ok(false);
         };
         self.tries -= 1;
@@ -107,7 +125,9 @@ impl Shrinker<'_> {
 pub fn trigger(needed: &[Choice]) -> String {
     let phrase = |choice: &Choice| {
         let (name, level) = (choice.factor.name.as_str(), &choice.level);
-        let subject = |of: &str| if of == UPSTREAM { "the upstream gradient".into() } else { format!("`{of}`") };
+        let subject = |of: &str| {
+            if of == UPSTREAM { "the upstream gradient".into() } else { format!("`{of}`") }
+        };
         match (name.rsplit_once('.').filter(|_| choice.common), choice.data(), level) {
             (Some((of, _)), Some(kind), _) => format!("{} in {}", kind.phrase, subject(of)),
             (Some((of, _)), None, _) => format!("{} to be {level}", subject(of)),
@@ -116,7 +136,11 @@ pub fn trigger(needed: &[Choice]) -> String {
                 "none" => "no gradient to be asked for".into(),
                 only => format!("only the gradient of `{only}` to be asked for"),
             },
-            (.., Attr::Int(size)) if choice.factor.is_size && !choice.pinned && *size as usize > choice.factor.levels[0].sizes(1)[0] => {
+            (.., Attr::Int(size))
+                if choice.factor.is_size
+                    && !choice.pinned
+                    && *size as usize > choice.factor.levels[0].sizes(1)[0] =>
+            {
                 format!("{name} as large as {size}")
             }
             (.., Attr::Bool(true)) => name.into(),

@@ -20,7 +20,17 @@ impl Reporter for Console {
             Event::Started { header: parties, .. } => print(&header(parties)),
             Event::Finished(run) => {
                 let outcomes = &run.outcomes;
-                print(&["\n".into(), table(outcomes), warnings(outcomes), open(outcomes), failures(outcomes), summary(run)].concat())
+                print(
+                    &[
+                        "\n".into(),
+                        table(outcomes),
+                        warnings(outcomes),
+                        open(outcomes),
+                        failures(outcomes),
+                        summary(run),
+                    ]
+                    .concat(),
+                )
             }
             _ => Ok(()),
         }
@@ -29,7 +39,8 @@ impl Reporter for Console {
 
 impl Party {
     pub fn describe(&self) -> String {
-        let version = self.version.as_ref().map(|version| format!(" {version}")).unwrap_or_default();
+        let version =
+            self.version.as_ref().map(|version| format!(" {version}")).unwrap_or_default();
         let mut text = match self.name == self.framework {
             true => format!("{}{version}", self.name),
             false => format!("{} with {}{version}", self.name, self.framework),
@@ -41,8 +52,15 @@ impl Party {
 }
 
 pub fn header(header: &Header) -> String {
-    let line = |role: &'static str| move |party: &Party| wrapped(0, &format!("{role}: {}", party.describe()));
-    header.candidates.iter().map(line("candidate")).chain(header.references.iter().map(line("reference"))).collect()
+    let line = |role: &'static str| {
+        move |party: &Party| wrapped(0, &format!("{role}: {}", party.describe()))
+    };
+    header
+        .candidates
+        .iter()
+        .map(line("candidate"))
+        .chain(header.references.iter().map(line("reference")))
+        .collect()
 }
 
 fn some(ids: &[&str]) -> String {
@@ -55,15 +73,23 @@ fn some(ids: &[&str]) -> String {
 fn warnings(outcomes: &[Outcome]) -> String {
     let mut groups = IndexMap::<_, Vec<&str>>::new();
     for outcome in outcomes {
-        let shown = outcome.warnings.iter().filter(|w| !matches!(w.kind, WarningKind::ForwardOnly | WarningKind::LayoutFallback));
+        let shown = outcome
+            .warnings
+            .iter()
+            .filter(|w| !matches!(w.kind, WarningKind::ForwardOnly | WarningKind::LayoutFallback));
         for warning in shown {
-            groups.entry((warning.kind.to_string(), &warning.tensor, &warning.message)).or_default().push(&outcome.id);
+            groups
+                .entry((warning.kind.to_string(), &warning.tensor, &warning.message))
+                .or_default()
+                .push(&outcome.id);
         }
     }
     let mut text = String::new();
     for ((kind, tensor, message), ids) in groups {
         let of = tensor.as_ref().map(|tensor| format!("{tensor} of ")).unwrap_or_default();
-        text += &style(wrapped(0, &format!("warning ({kind}): {of}{}", some(&ids)))).yellow().to_string();
+        text += &style(wrapped(0, &format!("warning ({kind}): {of}{}", some(&ids))))
+            .yellow()
+            .to_string();
         text += &wrapped(2, message);
     }
     if text.is_empty() { text } else { format!("\n{text}") }
@@ -92,16 +118,25 @@ fn failures(outcomes: &[Outcome]) -> String {
 }
 
 fn summary(run @ Run { outcomes, summary, .. }: &Run) -> String {
-    let counts = summary.counts.iter().map(|(status, number)| coloured(*status, format!("{number} {status}")).to_string());
-    let mut text = format!("\n{}: {}", count(outcomes.len(), "case"), counts.collect::<Vec<_>>().join(", "));
+    let counts = summary
+        .counts
+        .iter()
+        .map(|(status, number)| coloured(*status, format!("{number} {status}")).to_string());
+    let mut text =
+        format!("\n{}: {}", count(outcomes.len(), "case"), counts.collect::<Vec<_>>().join(", "));
     for (kind, label) in [(WarningKind::Weak, "weak"), (WarningKind::ForwardOnly, "forward only")] {
-        if let hits @ 1.. = outcomes.iter().filter(|outcome| outcome.warnings.iter().any(|w| w.kind == kind)).count() {
+        if let hits @ 1.. = outcomes
+            .iter()
+            .filter(|outcome| outcome.warnings.iter().any(|w| w.kind == kind))
+            .count()
+        {
             text += &format!("; {hits} {label}");
         }
     }
     let cached = outcomes.iter().filter(|outcome| outcome.cached).count();
     let computed = outcomes.iter().filter(|outcome| outcome.golden.is_some()).count() - cached;
-    text += &format!(" ({:.1} s; goldens: {cached} cached, {computed} computed)\n", summary.seconds);
+    text +=
+        &format!(" ({:.1} s; goldens: {cached} cached, {computed} computed)\n", summary.seconds);
     text + &closing(run)
 }
 
@@ -109,7 +144,9 @@ fn summary(run @ Run { outcomes, summary, .. }: &Run) -> String {
 pub fn closing(Run { header, summary, .. }: &Run) -> String {
     let mut text = String::new();
     let tone = if summary.exit == Exit::Failure { Status::Fail } else { Status::Unchecked };
-    text.extend(summary.reasons.iter().map(|reason| coloured(tone, wrapped(0, reason)).to_string()));
+    text.extend(
+        summary.reasons.iter().map(|reason| coloured(tone, wrapped(0, reason)).to_string()),
+    );
     if header.by_default {
         text += "No backend was given, so this checked PyTorch's own CPU kernels. Name yours with -b.\n";
     }

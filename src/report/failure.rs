@@ -11,13 +11,22 @@ pub fn failure(outcome: &Outcome) -> String {
     let mut text: String = outcome.message.iter().map(|message| wrapped(2, message)).collect();
     text.extend(outcome.detail.iter().map(|detail| indented(4, detail)));
     for tensor in outcome.tensors.iter().filter(|tensor| tensor.status == Standing::Fail) {
-        text += &wrapped(2, &format!("{}: {}", tensor.name, tensor.message.as_deref().unwrap_or_default()));
+        text += &wrapped(
+            2,
+            &format!("{}: {}", tensor.name, tensor.message.as_deref().unwrap_or_default()),
+        );
         text.extend(tensor.diagnosis.iter().map(|finding| wrapped(4, &format!("- {finding}"))));
         text += &worst(tensor);
     }
-    if let Some(repeat) = outcome.repeat.filter(|repeat| (1..repeat.runs).contains(&repeat.failed)) {
+    if let Some(repeat) = outcome.repeat.filter(|repeat| (1..repeat.runs).contains(&repeat.failed))
+    {
         let (failed, runs) = (repeat.failed, repeat.runs);
-        text += &wrapped(2, &format!("{failed} of {runs} runs failed, which suggests a race or uninitialised memory"));
+        text += &wrapped(
+            2,
+            &format!(
+                "{failed} of {runs} runs failed, which suggests a race or uninitialised memory"
+            ),
+        );
     }
     text.extend(outcome.rerun.iter().map(|command| indented(2, &format!("rerun: {command}"))));
     text.extend(outcome.script.iter().map(|path| indented(2, &format!("script: {path}"))));
@@ -34,8 +43,16 @@ fn worst(tensor: &Verdict) -> String {
         _ => 17,
     };
     let row = |Element { index, got, expected, tolerance }: &Element| {
-        vec![format!("{index:?}"), short(got.0, digits), short(expected.0, digits), short(tolerance.0, 2)]
+        vec![
+            format!("{index:?}"),
+            short(got.0, digits),
+            short(expected.0, digits),
+            short(tolerance.0, 2),
+        ]
     };
     let heading = ["index", "got", "expected", "tolerance"].map(String::from).to_vec();
-    indented(4, &aligned([heading].into_iter().chain(tensor.worst.iter().map(row)), &[1, 2, 3]).join("\n"))
+    indented(
+        4,
+        &aligned([heading].into_iter().chain(tensor.worst.iter().map(row)), &[1, 2, 3]).join("\n"),
+    )
 }

@@ -17,6 +17,12 @@ struct Report<'a> {
 }
 
 pub fn render(Run { header, outcomes, summary }: &Run) -> Result<String, String> {
-    let report = Report { version: VERSION, opcheck: env!("CARGO_PKG_VERSION"), header, summary, cases: outcomes };
+    let report = Report {
+        version: VERSION,
+        opcheck: env!("CARGO_PKG_VERSION"),
+        header,
+        summary,
+        cases: outcomes,
+    };
     serde_json::to_string_pretty(&report).map(|text| text + "\n").map_err(|error| error.to_string())
 }

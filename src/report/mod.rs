@@ -33,8 +33,11 @@ impl File {
     /// Refuses now what could not be written when the run is over.
     pub fn new(path: &Path) -> Result<Self, String> {
         let extension = path.extension().unwrap_or_default();
-        let Some(&(_, render)) = FORMATS.iter().find(|format| extension.eq_ignore_ascii_case(format.0)) else {
-            let known = crate::words::list(FORMATS.iter().map(|format| format!(".{}", format.0)), "or");
+        let Some(&(_, render)) =
+            FORMATS.iter().find(|format| extension.eq_ignore_ascii_case(format.0))
+        else {
+            let known =
+                crate::words::list(FORMATS.iter().map(|format| format!(".{}", format.0)), "or");
             return Err(format!("the name of the report {} must end in {known}", path.display()));
         };
         check_writable(path)?;
@@ -52,15 +55,21 @@ impl Reporter for File {
 }
 
 fn beside(path: &Path) -> std::io::Result<tempfile::NamedTempFile> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder =
+        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
-    tempfile::Builder::new().prefix(".opcheck-").permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)
+    tempfile::Builder::new()
+        .prefix(".opcheck-")
+        .permissions(PermissionsExt::from_mode(0o666))
+        .tempfile_in(folder)
 }
 
 pub fn check_writable(path: &Path) -> Result<(), String> {
     match path.is_dir() {
         true => Err(format!("cannot write {}: it is a folder", path.display())),
-        false => beside(path).map(drop).map_err(|error| format!("cannot write {}: {error}", path.display())),
+        false => beside(path)
+            .map(drop)
+            .map_err(|error| format!("cannot write {}: {error}", path.display())),
     }
 }
 
@@ -75,5 +84,6 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<(), String> {
         draft.write_all(bytes)?;
         draft.persist(&target).map(drop).map_err(|error| error.error)
     };
-    crate::interrupt::deferred(replace).map_err(|error| format!("cannot write {}: {error}", path.display()))
+    crate::interrupt::deferred(replace)
+        .map_err(|error| format!("cannot write {}: {error}", path.display()))
 }

@@ -10,7 +10,8 @@ use crate::words::printable;
 pub fn bar(steps: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed} {wide_msg}");
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
-    let bar = ProgressBar::new(steps as u64).with_style(style).with_finish(ProgressFinish::AndClear);
+    let bar =
+        ProgressBar::new(steps as u64).with_style(style).with_finish(ProgressFinish::AndClear);
     if !bar.is_hidden() {
         bar.enable_steady_tick(std::time::Duration::from_millis(500));
     }
@@ -29,7 +30,11 @@ impl Reporter for Progress {
                 bar.inc(1);
                 if bar.is_hidden() {
                     let (done, all) = (bar.position(), bar.length().unwrap_or(0));
-                    text::eprint(&format!("[{done}/{all}] {} {}\n", outcome.status, printable(&outcome.id)));
+                    text::eprint(&format!(
+                        "[{done}/{all}] {} {}\n",
+                        outcome.status,
+                        printable(&outcome.id)
+                    ));
                 }
             }
             _ => self.0 = None,

@@ -7,13 +7,16 @@ use crate::judge::{Standing, Verdict};
 use crate::run::{Outcome, Repeats, Status, Times, WarningKind};
 use crate::words::{count, figure, printable};
 
-const HEADINGS: [&str; 6] = ["case and tensor", "max abs", "max rel", "tolerance", "used", "result"];
+const HEADINGS: [&str; 6] =
+    ["case and tensor", "max abs", "max rel", "tolerance", "used", "result"];
 const GOLDEN: usize = "computed".len();
 
 pub fn table(outcomes: &[Outcome]) -> String {
     let statuses = outcomes.iter().map(|outcome| outcome.status.to_string().len());
     let margin = statuses.fold("status".len(), usize::max) + 2;
-    let rows = outcomes.iter().flat_map(|outcome| outcome.tensors.iter().map(|tensor| row(outcome, tensor)));
+    let rows = outcomes
+        .iter()
+        .flat_map(|outcome| outcome.tensors.iter().map(|tensor| row(outcome, tensor)));
     let lines = aligned([HEADINGS.map(String::from).to_vec()].into_iter().chain(rows), &[1, 2, 4]);
     let ids = outcomes.iter().map(|outcome| measure_text_width(&outcome.id));
     let body = lines.iter().map(|line| measure_text_width(line)).chain(ids).max().unwrap_or(0);
@@ -23,7 +26,10 @@ pub fn table(outcomes: &[Outcome]) -> String {
     let heading = format!("{:margin$}{:body$}  golden", "status", lines.next().unwrap_or_default());
     let mut text = format!("{}\n", style(heading).bold());
     for outcome in outcomes {
-        let golden = outcome.golden.as_ref().map_or("", |_| if outcome.cached { "cached" } else { "computed" });
+        let golden = outcome
+            .golden
+            .as_ref()
+            .map_or("", |_| if outcome.cached { "cached" } else { "computed" });
         let id = printable(&outcome.id);
         let mut label = coloured(outcome.status, format!("{:margin$}", outcome.status)).to_string();
         for (index, part) in textwrap::wrap(&id, body).iter().enumerate() {
@@ -33,15 +39,23 @@ pub fn table(outcomes: &[Outcome]) -> String {
         }
         for (tensor, line) in outcome.tensors.iter().zip(lines.by_ref()) {
             let failed = tensor.status == Standing::Fail;
-            text += &format!("{:margin$}{}\n", "", if failed { coloured(Status::Fail, line) } else { style(line) });
+            text += &format!(
+                "{:margin$}{}\n",
+                "",
+                if failed { coloured(Status::Fail, line) } else { style(line) }
+            );
         }
-        text.extend(notes(outcome).iter().map(|note| style(wrapped(margin + 2, note)).dim().to_string()));
+        text.extend(
+            notes(outcome).iter().map(|note| style(wrapped(margin + 2, note)).dim().to_string()),
+        );
     }
     text
 }
 
 fn row(outcome: &Outcome, tensor: &Verdict) -> Vec<String> {
-    let warns = |kind| outcome.warnings.iter().any(|w| w.kind == kind && w.tensor.as_ref() == Some(&tensor.name));
+    let warns = |kind| {
+        outcome.warnings.iter().any(|w| w.kind == kind && w.tensor.as_ref() == Some(&tensor.name))
+    };
     let result = match tensor.status {
         Standing::Fail => "FAIL",
         Standing::Unchecked => "unchecked",
@@ -49,7 +63,9 @@ fn row(outcome: &Outcome, tensor: &Verdict) -> Vec<String> {
         Standing::Pass if warns(WarningKind::Outliers) => "outliers",
         Standing::Pass => "ok",
     };
-    let known = |x: f64| if x.is_nan() || tensor.status == Standing::Unchecked { "-".into() } else { figure(x) };
+    let known = |x: f64| {
+        if x.is_nan() || tensor.status == Standing::Unchecked { "-".into() } else { figure(x) }
+    };
     vec![
         format!("  {}", truncate_str(&tensor.name, 18, "…")),
         known(tensor.max_abs.0),
@@ -63,25 +79,46 @@ fn row(outcome: &Outcome, tensor: &Verdict) -> Vec<String> {
 /// What the rows alone would not own up to.
 fn notes(outcome: &Outcome) -> Vec<String> {
     let mut notes = Vec::new();
-    notes.extend(outcome.message.clone().filter(|_| !outcome.status.is_failure() && !outcome.status.is_open()));
+    notes.extend(
+        outcome
+            .message
+            .clone()
+            .filter(|_| !outcome.status.is_failure() && !outcome.status.is_open()),
+    );
     for warning in &outcome.warnings {
         match (warning.kind, &warning.tensor) {
-            (WarningKind::ForwardOnly, _) => notes.push(format!("forward only: {}", warning.message)),
-            (WarningKind::LayoutFallback, Some(tensor)) => notes.push(format!("layout fallback for {tensor}: {}", warning.message)),
+            (WarningKind::ForwardOnly, _) => {
+                notes.push(format!("forward only: {}", warning.message))
+            }
+            (WarningKind::LayoutFallback, Some(tensor)) => {
+                notes.push(format!("layout fallback for {tensor}: {}", warning.message))
+            }
             _ => {}
         }
     }
     for tensor in outcome.tensors.iter().filter(|tensor| tensor.status != Standing::Unchecked) {
         if tensor.unjudged > 0 {
-            notes.push(format!("{}: no verdict on {} of {}", tensor.name, tensor.unjudged, count(tensor.elements, "element")));
+            notes.push(format!(
+                "{}: no verdict on {} of {}",
+                tensor.name,
+                tensor.unjudged,
+                count(tensor.elements, "element")
+            ));
         }
         if tensor.at_kinks > 0 {
-            notes.push(format!("{}: another valid choice at {}", tensor.name, count(tensor.at_kinks, "kink")));
+            notes.push(format!(
+                "{}: another valid choice at {}",
+                tensor.name,
+                count(tensor.at_kinks, "kink")
+            ));
         }
     }
     if let Some(Repeats { runs, failed, identical }) = outcome.repeat {
         let failed = if failed > 0 { format!(", {failed} failed") } else { String::new() };
-        notes.push(format!("{runs} runs{failed}, {}bit-identical", if identical { "" } else { "not " }));
+        notes.push(format!(
+            "{runs} runs{failed}, {}bit-identical",
+            if identical { "" } else { "not " }
+        ));
     }
     if outcome.time.warmed_up {
         let (own, other) = (outcome.time.candidate, outcome.time.reference);

@@ -14,7 +14,9 @@ pub const WIDTH: usize = 100;
 pub fn print(text: &str) -> Result<(), String> {
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(format!("cannot print: {error}")),
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(format!("cannot print: {error}"))
+        }
         _ => Ok(()),
     }
 }
@@ -28,7 +30,8 @@ pub fn wrapped(indent: usize, text: &str) -> String {
     let (first, later) = (" ".repeat(indent), " ".repeat(indent + 2));
     let options = textwrap::Options::new(WIDTH).initial_indent(&first).subsequent_indent(&later);
     let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation).break_words(false);
-    textwrap::fill(&printable(text), options.word_separator(textwrap::WordSeparator::AsciiSpace)) + "\n"
+    textwrap::fill(&printable(text), options.word_separator(textwrap::WordSeparator::AsciiSpace))
+        + "\n"
 }
 
 pub fn indented(indent: usize, text: &str) -> String {
@@ -39,7 +42,9 @@ pub fn indented(indent: usize, text: &str) -> String {
 pub fn aligned(rows: impl IntoIterator<Item = Vec<String>>, right: &[usize]) -> Vec<String> {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
-    table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| printable(cell).replace(['\n', '\t'], " ")).collect::<Vec<_>>()));
+    table.add_rows(rows.into_iter().map(|row| {
+        row.iter().map(|cell| printable(cell).replace(['\n', '\t'], " ")).collect::<Vec<_>>()
+    }));
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((0, 2));
         if right.contains(&index) {

@@ -17,10 +17,16 @@ const INLINE: usize = 256;
 
 /// A file name for a case. Ids that would come out alike are told apart by a hash.
 fn stem(id: &str) -> String {
-    let plain: String = id.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).take(100).collect();
+    let plain: String = id
+        .chars()
+        .map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' })
+        .take(100)
+        .collect();
     // A script that is named after a module, such as `torch`, would import itself.
     match id.split_once('/') {
-        Some((op, fault)) if format!("{op}_{fault}") == plain && fault.starts_with("fault-") => plain,
+        Some((op, fault)) if format!("{op}_{fault}") == plain && fault.starts_with("fault-") => {
+            plain
+        }
         _ => format!("{}-{:.6}", plain.trim_matches(['_', '-']), sha256(id.as_bytes())),
     }
 }
@@ -64,7 +70,11 @@ fn listed(items: &[String], indent: usize) -> String {
     let line = items.join(", ");
     match line.len() + indent < 60 {
         true => format!("[{line}]"),
-        false => format!("[\n{}\n{:indent$}]", textwrap::indent(&textwrap::fill(&line, 92 - indent), &" ".repeat(indent + 4)), ""),
+        false => format!(
+            "[\n{}\n{:indent$}]",
+            textwrap::indent(&textwrap::fill(&line, 92 - indent), &" ".repeat(indent + 4)),
+            ""
+        ),
     }
 }
 

@@ -14,8 +14,19 @@ use crate::ops::{Arg, Attr, Call};
 use crate::run::{Outcome, Runner};
 use crate::tensor::{Layout, View};
 
-/// The ops that `torch.nn.functional` lacks, among the families that it otherwise has.
-const BARE: &[&str] = &["matmul", "mm", "bmm", "addmm", "baddbmm", "logsumexp", "sigmoid", "tanh"];
+/// The families whose ops are in `torch.nn.functional`, and the ops that are an exception to theirs.
+const FUNCTIONAL: &[&str] = &[
+    "convolutions",
+    "pools",
+    "norms",
+    "attention",
+    "resampling",
+    "embedding",
+    "losses",
+    "softmaxes",
+    "activations",
+];
+const EXCEPTIONS: &[&str] = &["linear", "normalize", "logsumexp", "logcumsumexp", "group_norm"];
 
 const TORCH: &str = "
 def tensor(name, dtype, strides=None, truth=False):
@@ -30,17 +41,43 @@ def tensor(name, dtype, strides=None, truth=False):
     return storage.to(DEVICE).as_strided(plain.shape, strides)
 ";
 
-pub fn script(folder: &Path, case: &Case, outcome: &Outcome, backend: &mut Backend, runner: &mut Runner) -> Result<PathBuf, String> {
-    let forward = !outcome.tensors.is_empty() && outcome.tensors.iter().all(|tensor| !tensor.name.starts_with("grad.") && tensor.name != "after.upstream");
-    let gradients = !forward && !runner.options.forward_only && backend.ready().is_ok_and(|ready| ready.gradients);
+pub fn script(
+    folder: &Path,
+    case: &Case,
+    outcome: &Outcome,
+    backend: &mut Backend,
+    runner: &mut Runner,
+) -> Result<PathBuf, String> {
+    let forward = !outcome.tensors.is_empty()
+        && outcome
+            .tensors
+            .iter()
+            .all(|tensor| !tensor.name.starts_with("grad.") && tensor.name != "after.upstream");
+    let gradients = !forward
+        && !runner.options.forward_only
+        && backend.ready().is_ok_and(|ready| ready.gradients);
     let case = &Case { grad: case.grad.clone().filter(|_| gradients), ..case.clone() };
-    let golden = runner.goldens.obtain(case, &runner.installed).map_err(|fault| fault.message)?.golden;
+    let golden =
+        runner.goldens.obtain(case, &runner.installed).map_err(|fault| fault.message)?.golden;
     let has_torch = backend.python().is_none_or(|python| {
-        runner.installed.version(&Address { python: Some(python.clone()), ..Address::of("torch") }).is_some()
+        runner
+            .installed
+            .version(&Address { python: Some(python.clone()), ..Address::of("torch") })
+            .is_some()
     });
-    let by_torch = has_torch && runner.goldens.references.address(case).identity() == "torch" && !case.terms.drops_nan;
+    let by_torch = has_torch
+        && runner.goldens.references.address(case).identity() == "torch"
+        && !case.terms.drops_nan;
     let upstream = golden.first_output().and_then(|output| case.upstream(&output).ok().flatten());
-    let mut script = Script { folder, case, outcome, golden: &golden, upstream, by_torch, address: backend.address.clone() };
+    let mut script = Script {
+        folder,
+        case,
+        outcome,
+        golden: &golden,
+        upstream,
+        by_torch,
+        address: backend.address.clone(),
+    };
     let text = script.text(backend)?;
     super::write(folder, &outcome.id, "py", &text)
 }
@@ -63,12 +100,24 @@ impl Script<'_> {
 
     fn text(&mut self, backend: &mut Backend) -> Result<String, String> {
         let ready = backend.ready().map_err(|fault| fault.message)?.clone();
-        let what = self.failed().map(|tensor| format!("{}: {}", tensor.name, tensor.message.as_deref().unwrap_or_default()));
-        let what: Vec<_> = what.chain(self.outcome.message.clone()).chain(self.outcome.trigger.iter().map(|t| format!("It {t}"))).collect();
+        let what = self.failed().map(|tensor| {
+            format!("{}: {}", tensor.name, tensor.message.as_deref().unwrap_or_default())
+        });
+        let what: Vec<_> = what
+            .chain(self.outcome.message.clone())
+            .chain(self.outcome.trigger.iter().map(|t| format!("It {t}")))
+            .collect();
         let (op, name) = (&self.case.call().name, &self.address.label);
-        let mut text = comment(&format!("{op} on {name} ({} {}, {}). {}.", ready.framework, ready.version, ready.device, what.join(". ")));
+        let mut text = comment(&format!(
+            "{op} on {name} ({} {}, {}). {}.",
+            ready.framework,
+            ready.version,
+            ready.device,
+            what.join(". ")
+        ));
         let is_torch = self.address.package() == "torch";
-        let body = [self.data()?, if is_torch || self.by_torch { self.in_torch() } else { String::new() }];
+        let body =
+            [self.data()?, if is_torch || self.by_torch { self.in_torch() } else { String::new() }];
         let body = body.concat() + &self.elsewhere(backend)? + &self.checks()?;
 
         let imports = [
@@ -91,17 +140,32 @@ impl Script<'_> {
     /// Loads the user's function.
     fn kernel(&self) -> String {
         let device = string(self.address.device.as_deref().unwrap_or("cpu"));
-        let mut text = if self.address.package() == "torch" || self.by_torch { format!("DEVICE = {device}\n") } else { String::new() };
+        let mut text = if self.address.package() == "torch" || self.by_torch {
+            format!("DEVICE = {device}\n")
+        } else {
+            String::new()
+        };
         if let Some(kernels) = &self.address.kernels {
             let function = string(kernels.function.as_ref().unwrap_or(&self.case.call().name));
-            text += &format!("sys.path.insert(0, {})\n", string(&self.address.home().to_string_lossy()));
+            text += &format!(
+                "sys.path.insert(0, {})\n",
+                string(&self.address.home().to_string_lossy())
+            );
             text += &match &kernels.file {
                 Some(file) if file.extension().is_some_and(|end| end == "py") => {
-                    format!("kernel = runpy.run_path({})[{function}]\n", string(&file.to_string_lossy()))
+                    format!(
+                        "kernel = runpy.run_path({})[{function}]\n",
+                        string(&file.to_string_lossy())
+                    )
                 }
                 file => {
-                    let name = file.as_ref().and_then(|file| file.file_name()?.to_str()?.split('.').next());
-                    format!("kernel = getattr(importlib.import_module({}), {function})\n", string(name.unwrap_or(&kernels.place)))
+                    let name = file
+                        .as_ref()
+                        .and_then(|file| file.file_name()?.to_str()?.split('.').next());
+                    format!(
+                        "kernel = getattr(importlib.import_module({}), {function})\n",
+                        string(name.unwrap_or(&kernels.place))
+                    )
                 }
             };
         }
@@ -110,8 +174,16 @@ impl Script<'_> {
 
     fn array(&self, name: &str, view: View) -> Result<String, String> {
         Ok(match view.len() > INLINE {
-            true => format!("np.load(Path(__file__).with_name({}))", string(&save(self.folder, &self.outcome.id, name, view)?)),
-            false => format!("np.array({}, \"{}\").reshape({:?})", listed(&literals(view), 4), in_numpy(view.dtype), view.shape),
+            true => format!(
+                "np.load(Path(__file__).with_name({}))",
+                string(&save(self.folder, &self.outcome.id, name, view)?)
+            ),
+            false => format!(
+                "np.array({}, \"{}\").reshape({:?})",
+                listed(&literals(view), 4),
+                in_numpy(view.dtype),
+                view.shape
+            ),
         })
     }
 
@@ -125,7 +197,11 @@ impl Script<'_> {
         for (name, input) in self.tensors() {
             let mut tensor = input.source.tensor();
             let size = tensor.dtype.size();
-            self.golden.doubt().iter().filter(|_| name == "upstream").for_each(|i| tensor.bytes_mut()[i * size..][..size].fill(0));
+            self.golden
+                .doubt()
+                .iter()
+                .filter(|_| name == "upstream")
+                .for_each(|i| tensor.bytes_mut()[i * size..][..size].fill(0));
             text += &format!("    {}: {},\n", string(name), self.array(name, tensor.view())?);
         }
         Ok(text + "}\n\n")
@@ -133,34 +209,56 @@ impl Script<'_> {
 
     /// The body of a function that calls the op and gathers its results by name.
     fn gather(&self, call: &str, gradients: &str) -> String {
-        let outputs: Vec<_> = self.golden.tensors().map(|tensor| tensor.name).filter(|name| !name.contains('.')).map(string).collect();
-        let mut text = format!("    y = {call}\n    y = y if isinstance(y, (tuple, list)) else [y]\n");
+        let outputs: Vec<_> = self
+            .golden
+            .tensors()
+            .map(|tensor| tensor.name)
+            .filter(|name| !name.contains('.'))
+            .map(string)
+            .collect();
+        let mut text =
+            format!("    y = {call}\n    y = y if isinstance(y, (tuple, list)) else [y]\n");
         text += &format!("    results = dict(zip([{}], y))\n", outputs.join(", "));
         if self.upstream.is_some() {
-            text += &format!("    if y[0].shape == t[\"upstream\"].shape:\n        grads = {gradients}\n");
-            text += "        results |= {f\"grad.{name}\": grad for name, grad in zip(wrt, grads)}\n";
+            text += &format!(
+                "    if y[0].shape == t[\"upstream\"].shape:\n        grads = {gradients}\n"
+            );
+            text +=
+                "        results |= {f\"grad.{name}\": grad for name, grad in zip(wrt, grads)}\n";
         }
         text + "    return results | {f\"after.{name}\": value for name, value in t.items()}\n\n"
     }
 
     fn wrt(&self) -> String {
-        let names = self.case.wrt().iter().filter(|_| self.upstream.is_some()).map(|name| string(name));
+        let names =
+            self.case.wrt().iter().filter(|_| self.upstream.is_some()).map(|name| string(name));
         format!("    wrt = [{}]\n", names.collect::<Vec<_>>().join(", "))
     }
 
     fn in_torch(&self) -> String {
         let mut text = format!("{TORCH}\n\ndef in_torch(truth):\n    t = {{\n");
         for (name, Input { source, layout }) in self.tensors() {
-            let strides = layout.strides(&source.shape).map_or("None".into(), |strides| format!("{strides:?}"));
-            text += &format!("        {0}: tensor({0}, torch.{1}, {strides}, truth),\n", string(name), source.dtype);
+            let strides = layout
+                .strides(&source.shape)
+                .map_or("None".into(), |strides| format!("{strides:?}"));
+            text += &format!(
+                "        {0}: tensor({0}, torch.{1}, {strides}, truth),\n",
+                string(name),
+                source.dtype
+            );
         }
-        text += &format!("    }}\n{}    leaves = [t[name].requires_grad_() for name in wrt]\n", self.wrt());
-        let own = self.chain(self.address.kernels.is_some() && self.address.package() == "torch", false);
+        text += &format!(
+            "    }}\n{}    leaves = [t[name].requires_grad_() for name in wrt]\n",
+            self.wrt()
+        );
+        let own =
+            self.chain(self.address.kernels.is_some() && self.address.package() == "torch", false);
         let call = match self.chain(false, true) {
             truth if self.by_torch && truth != own => format!("{truth} if truth else {own}"),
             _ => own,
         };
-        text + &self.gather(&call, "torch.autograd.grad(y[0], leaves, t[\"upstream\"], allow_unused=True)")
+        text + &self
+            .gather(&call, "torch.autograd.grad(y[0], leaves, t[\"upstream\"], allow_unused=True)")
     }
 
     /// The op and its `then`, as the user's function or as PyTorch's.
@@ -168,16 +266,32 @@ impl Script<'_> {
         let mut first = self.case.call().clone();
         if let Some(op) = first.op.filter(|_| resolved) {
             (op.resolve)(&mut first);
-            first.args.iter_mut().zip(&self.case.call().args).for_each(|(arg, before)| arg.given |= arg.value != before.value);
+            first
+                .args
+                .iter_mut()
+                .zip(&self.case.call().args)
+                .for_each(|(arg, before)| arg.given |= arg.value != before.value);
         }
         let order = self.case.order.as_deref().filter(|_| by_user);
         let function = if by_user { "kernel".into() } else { pytorch(&first) };
-        let start = format!("{function}({})", arguments(&first.args, order, self.address.package(), resolved).join(", "));
+        let start = format!(
+            "{function}({})",
+            arguments(&first.args, order, self.address.package(), resolved).join(", ")
+        );
         let later = self.case.steps.windows(2).filter(|_| !(by_user && self.case.terms.fused));
         later.fold(start, |inner, pair| {
-            let several = pair[0].op.and_then(|op| (op.shape)(&pair[0]).ok()).is_some_and(|outputs| outputs.len() > 1);
+            let several = pair[0]
+                .op
+                .and_then(|op| (op.shape)(&pair[0]).ok())
+                .is_some_and(|outputs| outputs.len() > 1);
             let inner = if several { inner + "[0]" } else { inner };
-            format!("{}({})", pytorch(&pair[1]), [vec![inner], arguments(&pair[1].args[1..], None, "torch", resolved)].concat().join(", "))
+            format!(
+                "{}({})",
+                pytorch(&pair[1]),
+                [vec![inner], arguments(&pair[1].args[1..], None, "torch", resolved)]
+                    .concat()
+                    .join(", ")
+            )
         })
     }
 
@@ -189,10 +303,19 @@ impl Script<'_> {
             let (name, dtype) = (string(name), source.dtype);
             text += &match (framework, layout.strides(&source.shape)) {
                 ("tinygrad", _) => {
-                    let device = self.address.device.as_ref().map_or(String::new(), |device| format!(", device={}", string(device)));
-                    format!("        {name}: Tensor(data[{name}].astype(\"{}\"){device}).cast(dtypes.{dtype}).realize(),\n", in_numpy(dtype))
+                    let device = self
+                        .address
+                        .device
+                        .as_ref()
+                        .map_or(String::new(), |device| format!(", device={}", string(device)));
+                    format!(
+                        "        {name}: Tensor(data[{name}].astype(\"{}\"){device}).cast(dtypes.{dtype}).realize(),\n",
+                        in_numpy(dtype)
+                    )
                 }
-                (_, Some(strides)) => format!("        {name}: strided(data[{name}], {strides:?}),\n"),
+                (_, Some(strides)) => {
+                    format!("        {name}: strided(data[{name}], {strides:?}),\n")
+                }
                 _ => format!("        {name}: data[{name}].copy(),\n"),
             };
         }
@@ -200,15 +323,34 @@ impl Script<'_> {
         let call = match (framework, &self.address.kernels) {
             ("torch", _) => return Ok(String::new()),
             (_, Some(_)) if case.steps.len() == 1 || case.terms.fused => self.chain(true, false),
-            (_, Some(_)) => return Err(format!("no script for {}: only `torch` can apply `then` outside opcheck", case.id)),
+            (_, Some(_)) => {
+                return Err(format!(
+                    "no script for {}: only `torch` can apply `then` outside opcheck",
+                    case.id
+                ));
+            }
             (_, None) => {
-                let feeds = case.inputs.iter().map(|(name, input)| (name.as_str(), Feed::Source(&input.source, &Layout::Contiguous, &[])));
-                let job = Job { steps: &case.steps, order: None, feeds: feeds.collect(), wrt: &[], judged: false, timing: None, spell: true };
+                let feeds = case.inputs.iter().map(|(name, input)| {
+                    (name.as_str(), Feed::Source(&input.source, &Layout::Contiguous, &[]))
+                });
+                let job = Job {
+                    steps: &case.steps,
+                    order: None,
+                    feeds: feeds.collect(),
+                    wrt: &[],
+                    judged: false,
+                    timing: None,
+                    spell: true,
+                };
                 let source = backend.call(&job).map_err(|fault| fault.message)?.done.source;
-                source.filter(|source| !source.is_empty()).ok_or(format!("no script for {}: {framework} cannot spell its call", case.id))?
+                source.filter(|source| !source.is_empty()).ok_or(format!(
+                    "no script for {}: {framework} cannot spell its call",
+                    case.id
+                ))?
             }
         };
-        text += &self.gather(&call, "y[0].gradient(*(t[name] for name in wrt), gradient=t[\"upstream\"])");
+        text += &self
+            .gather(&call, "y[0].gradient(*(t[name] for name in wrt), gradient=t[\"upstream\"])");
         let helper = "
 def strided(array, strides):
     storage = np.zeros(1 + np.dot(array.shape, strides), array.dtype)
@@ -223,37 +365,71 @@ def strided(array, strides):
     fn checks(&self) -> Result<String, String> {
         let (run, plain) = match self.address.package() {
             "torch" => ("in_torch(truth=False)", "{}.detach().cpu().double().numpy()"),
-            "tinygrad" => ("candidate()", "{}.cast(dtypes.float64 if {}.dtype.itemsize > 4 else dtypes.float32).numpy()"),
+            "tinygrad" => (
+                "candidate()",
+                "{}.cast(dtypes.float64 if {}.dtype.itemsize > 4 else dtypes.float32).numpy()",
+            ),
             _ => ("candidate()", "np.asarray({}, \"float64\")"),
         };
         let mut text = format!("    results = {run}\n");
         if self.failed().next().is_none() {
-            text += &format!("    for got in results.values():\n        {}\n", plain.replace("{}", "got"));
+            text += &format!(
+                "    for got in results.values():\n        {}\n",
+                plain.replace("{}", "got")
+            );
         }
         for tensor in self.failed() {
             let name = string(&tensor.name);
-            let Some(expected) = self.golden.tensors().find(|expected| expected.name == tensor.name) else {
+            let Some(expected) =
+                self.golden.tensors().find(|expected| expected.name == tensor.name)
+            else {
                 text += &match tensor.name.strip_prefix("after.") {
-                    Some(input) => format!("    got = {}\n    assert np.array_equal(got, data[{}], equal_nan=True), \"an input was changed\"\n", plain.replace("{}", &format!("results[{name}]")), string(input)),
-                    None => format!("    sys.exit({})\n", string(tensor.message.as_deref().unwrap_or_default())),
+                    Some(input) => format!(
+                        "    got = {}\n    assert np.array_equal(got, data[{}], equal_nan=True), \"an input was changed\"\n",
+                        plain.replace("{}", &format!("results[{name}]")),
+                        string(input)
+                    ),
+                    None => format!(
+                        "    sys.exit({})\n",
+                        string(tensor.message.as_deref().unwrap_or_default())
+                    ),
                 };
                 continue;
             };
             text += &format!("    got = results.get({name})\n");
             let shape = expected.values.shape;
             text += &match tensor.defect {
-                Some(Defect::Missing) => format!("    assert got is not None, {}\n", string(&format!("{} is missing", tensor.name))),
-                Some(Defect::Shape) => format!("    assert list(got.shape) == {shape:?}, f\"the shape is {{list(got.shape)}}, not {shape:?}\"\n"),
+                Some(Defect::Missing) => format!(
+                    "    assert got is not None, {}\n",
+                    string(&format!("{} is missing", tensor.name))
+                ),
+                Some(Defect::Shape) => format!(
+                    "    assert list(got.shape) == {shape:?}, f\"the shape is {{list(got.shape)}}, not {shape:?}\"\n"
+                ),
                 Some(Defect::DType) => {
-                    let same = if self.address.package() == "tinygrad" { "got.dtype == dtypes.{}" } else { "str(got.dtype).split(\".\")[-1] == \"{}\"" };
-                    format!("    assert {}, f\"the dtype is {{got.dtype}}, not {}\"\n", same.replace("{}", expected.dtype.name()), expected.dtype)
+                    let same = if self.address.package() == "tinygrad" {
+                        "got.dtype == dtypes.{}"
+                    } else {
+                        "str(got.dtype).split(\".\")[-1] == \"{}\""
+                    };
+                    format!(
+                        "    assert {}, f\"the dtype is {{got.dtype}}, not {}\"\n",
+                        same.replace("{}", expected.dtype.name()),
+                        expected.dtype
+                    )
                 }
                 _ => {
                     let want = match self.by_torch {
                         true => format!("in_torch(truth=True)[{name}].detach().double().numpy()"),
-                        false => self.array(&format!("expected.{}", tensor.name), expected.values)?,
+                        false => {
+                            self.array(&format!("expected.{}", tensor.name), expected.values)?
+                        }
                     };
-                    format!("    got = {}\n    want = {want}\n{}", plain.replace("{}", "got"), comparison(tensor))
+                    format!(
+                        "    got = {}\n    want = {want}\n{}",
+                        plain.replace("{}", "got"),
+                        comparison(tensor)
+                    )
                 }
             };
         }
@@ -274,10 +450,15 @@ fn comparison(tensor: &Verdict) -> String {
             false => "abs(np.nanmean((got - want) * np.sign(want))) * 2",
         };
         let limit = if measure.starts_with("abs") { tensor.rms.0 } else { limit };
-        return format!("    error = {measure}\n    assert error <= {limit:.3e}, f\"{name} errs by {{error:.3g}} overall, more than rounding explains\"\n");
+        return format!(
+            "    error = {measure}\n    assert error <= {limit:.3e}, f\"{name} errs by {{error:.3g}} overall, more than rounding explains\"\n"
+        );
     };
     let index: String = worst.index.iter().map(|at| format!("{at}, ")).collect();
-    let index = format!("({})", if worst.index.len() > 1 { index.trim_end_matches(", ") } else { index.trim_end() });
+    let index = format!(
+        "({})",
+        if worst.index.len() > 1 { index.trim_end_matches(", ") } else { index.trim_end() }
+    );
     format!(
         "    got, want = got[{index}], want[{index}]\n    right = np.isclose(got, want, rtol=0, atol={:e}, equal_nan=True)\n    assert right, f\"{name}{:?} is {{got}}, and should be {{want}}\"\n",
         worst.tolerance.0 as f32, worst.index
@@ -286,7 +467,8 @@ fn comparison(tensor: &Verdict) -> String {
 
 /// PyTorch's own function for an op of the catalog.
 fn pytorch(call: &Call) -> String {
-    let functional = call.op.is_some_and(|op| op.functional) && !BARE.contains(&call.name.as_str());
+    let functional =
+        call.op.is_some_and(|op| FUNCTIONAL.contains(&op.family) != EXCEPTIONS.contains(&op.name));
     match call.name.as_str() {
         "deform_conv2d" => "torchvision.ops.deform_conv2d".into(),
         "vector_norm" => "torch.linalg.vector_norm".into(),
@@ -300,11 +482,21 @@ fn arguments(args: &[Arg], order: Option<&[String]>, framework: &str, truth: boo
             Attr::None => "None".into(),
             Attr::Bool(flag) => if *flag { "True" } else { "False" }.into(),
             Attr::Str(text) => string(text),
-            Attr::DType(dtype) if truth => format!("torch.{}", if dtype.is_float() { "float64" } else { dtype.name() }),
-            Attr::DType(dtype) => format!("{}.{dtype}", match framework { "tinygrad" => "dtypes", "numpy" => "np", other => other }),
+            Attr::DType(dtype) if truth => {
+                format!("torch.{}", if dtype.is_float() { "float64" } else { dtype.name() })
+            }
+            Attr::DType(dtype) => format!(
+                "{}.{dtype}",
+                match framework {
+                    "tinygrad" => "dtypes",
+                    "numpy" => "np",
+                    other => other,
+                }
+            ),
             Attr::Tensor(meta) => format!("t[{}]", string(&meta.name)),
             Attr::List(items) => {
-                let items: Vec<_> = items.iter().map(|item| value(item, framework, truth)).collect();
+                let items: Vec<_> =
+                    items.iter().map(|item| value(item, framework, truth)).collect();
                 format!("({}{})", items.join(", "), if items.len() == 1 { "," } else { "" })
             }
             number => number.to_string(),
@@ -314,11 +506,13 @@ fn arguments(args: &[Arg], order: Option<&[String]>, framework: &str, truth: boo
         Some(order) => order.iter().position(|name| *name == arg.name),
         None => arg.positional.then_some(0),
     };
-    let mut given: Vec<_> = args.iter().filter(|arg| arg.given || position(arg).is_some()).collect();
+    let mut given: Vec<_> =
+        args.iter().filter(|arg| arg.given || position(arg).is_some()).collect();
     given.sort_by_key(|arg| position(arg).unwrap_or(usize::MAX));
     let spell = |arg: &Arg| {
         let value = value(&arg.value, framework, truth);
-        let is_name = arg.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') && !["lambda", "in", "from", "is"].contains(&arg.name.as_str());
+        let is_name = arg.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            && !["lambda", "in", "from", "is"].contains(&arg.name.as_str());
         match position(arg) {
             Some(_) => value,
             None if is_name => format!("{}={value}", arg.name),

@@ -13,7 +13,9 @@ use crate::tensor::layout::Requested;
 use crate::tensor::{Layout, Recipe, View};
 
 pub fn spec(folder: &Path, id: &str, draft: &Draft, heading: &str) -> Result<PathBuf, String> {
-    let text = text(draft, &mut |name, view| (view.len() > INLINE).then(|| save(folder, id, name, view)).transpose())?;
+    let text = text(draft, &mut |name, view| {
+        (view.len() > INLINE).then(|| save(folder, id, name, view)).transpose()
+    })?;
     super::write(folder, id, "yaml", &(comment(heading) + &text))
 }
 
@@ -23,18 +25,26 @@ type Save<'a> = dyn FnMut(&str, View) -> Result<Option<String>, String> + 'a;
 pub fn text(draft: &Draft, save: &mut Save) -> Result<String, String> {
     let mut lines = vec![format!("op: {}", word(&draft.op.name))];
     if !draft.then.is_empty() {
-        let steps = draft.then.iter().map(|step| format!("{{op: {}, attrs: {}}}", step.name, attrs(&step.attrs)));
+        let steps = draft
+            .then
+            .iter()
+            .map(|step| format!("{{op: {}, attrs: {}}}", step.name, attrs(&step.attrs)));
         lines.push(format!("then: [{}]", steps.collect::<Vec<_>>().join(", ")));
     }
     if let Some(reference) = &draft.reference {
         let address = &reference.address;
         let mut name = address.label.clone();
-        if let Some((kernels, file)) = address.kernels.as_ref().and_then(|kernels| Some((kernels, kernels.file.as_ref()?))) {
-            name = name.replacen(&format!("@{}", kernels.place), &format!("@{}", file.display()), 1);
+        if let Some((kernels, file)) =
+            address.kernels.as_ref().and_then(|kernels| Some((kernels, kernels.file.as_ref()?)))
+        {
+            name =
+                name.replacen(&format!("@{}", kernels.place), &format!("@{}", file.display()), 1);
         }
         lines.push(format!("reference: {{use: {}, dtype: {}}}", word(&name), reference.dtype));
     }
-    lines.extend(draft.order.iter().map(|order| format!("args: [{}]", order.iter().map(|name| word(name)).collect::<Vec<_>>().join(", "))));
+    lines.extend(draft.order.iter().map(|order| {
+        format!("args: [{}]", order.iter().map(|name| word(name)).collect::<Vec<_>>().join(", "))
+    }));
     lines.push(format!("dtype: {}", draft.dtype));
     lines.extend((draft.seed != 0).then(|| format!("seed: {}", draft.seed)));
     lines.push("inputs:".into());
@@ -48,11 +58,16 @@ pub fn text(draft: &Draft, save: &mut Save) -> Result<String, String> {
             }
         }
     }
-    lines.extend((!draft.op.attrs.is_empty()).then(|| format!("attrs: {}", attrs(&draft.op.attrs))));
+    lines
+        .extend((!draft.op.attrs.is_empty()).then(|| format!("attrs: {}", attrs(&draft.op.attrs))));
     lines.extend(grad(draft.grad.as_ref()).map(|grad| format!("grad: {grad}")));
     let terms = &draft.terms;
     lines.extend(declarations(terms.precision));
-    let flags = [(terms.strict_kinks, "kinks: pytorch"), (terms.drops_nan, "nan: drop"), (terms.fused, "fused: true")];
+    let flags = [
+        (terms.strict_kinks, "kinks: pytorch"),
+        (terms.drops_nan, "nan: drop"),
+        (terms.fused, "fused: true"),
+    ];
     lines.extend(flags.iter().filter(|flag| flag.0).map(|flag| flag.1.into()));
     for (index, (name, own)) in terms.tolerances.iter().enumerate() {
         lines.extend((index == 0).then(|| "tolerance:".into()));
@@ -109,7 +124,9 @@ fn grad(grad: Option<&GradDraft>) -> Option<String> {
         Upstream::Values(values) => Some(format!("{{values: {values:?}}}")),
     };
     let fields = [
-        grad.wrt.as_ref().map(|wrt| format!("wrt: [{}]", wrt.iter().map(|name| word(name)).collect::<Vec<_>>().join(", "))),
+        grad.wrt.as_ref().map(|wrt| {
+            format!("wrt: [{}]", wrt.iter().map(|name| word(name)).collect::<Vec<_>>().join(", "))
+        }),
         upstream.map(|upstream| format!("upstream: {upstream}")),
         layout(&grad.layout),
         grad.may_mutate.then(|| "mutate: allow".into()),
@@ -123,7 +140,9 @@ fn attrs(attrs: &IndexMap<String, Attr>) -> String {
     fn value(attr: &Attr) -> String {
         match attr {
             Attr::Str(text) => word(text),
-            Attr::List(items) => format!("[{}]", items.iter().map(value).collect::<Vec<_>>().join(", ")),
+            Attr::List(items) => {
+                format!("[{}]", items.iter().map(value).collect::<Vec<_>>().join(", "))
+            }
             other => other.to_string(),
         }
     }
@@ -131,7 +150,9 @@ fn attrs(attrs: &IndexMap<String, Attr>) -> String {
     format!("{{{}}}", fields.collect::<Vec<_>>().join(", "))
 }
 
-fn declarations(Precision { accumulate, compute, flush_to_zero, reduction }: Precision) -> Vec<String> {
+fn declarations(
+    Precision { accumulate, compute, flush_to_zero, reduction }: Precision,
+) -> Vec<String> {
     let fields = [
         accumulate.map(|format| format!("accumulate: {format}")),
         compute.map(|format| format!("compute: {format}")),
@@ -143,10 +164,14 @@ fn declarations(Precision { accumulate, compute, flush_to_zero, reduction }: Pre
 
 fn rule(rule: Rule) -> String {
     match rule {
-        Rule::Auto(own) => format!("{{{}}}", [vec!["rule: auto".into()], declarations(own)].concat().join(", ")),
+        Rule::Auto(own) => {
+            format!("{{{}}}", [vec!["rule: auto".into()], declarations(own)].concat().join(", "))
+        }
         Rule::Close { rtol, atol } => format!("{{rtol: {rtol:?}, atol: {atol:?}}}"),
         Rule::Torch => "torch".into(),
-        Rule::Ascend { prec, prec16 } => format!("{{rule: ascend, prec: {prec:?}, prec16: {prec16:?}}}"),
+        Rule::Ascend { prec, prec16 } => {
+            format!("{{rule: ascend, prec: {prec:?}, prec16: {prec16:?}}}")
+        }
         Rule::Ulp(count) => format!("{{ulp: {count}}}"),
         Rule::Exact => "exact".into(),
     }

@@ -25,20 +25,44 @@ impl Attempt<'_> {
         if self.upstream.is_some() { self.case.wrt() } else { &[] }
     }
 
-    pub fn call<'b>(&self, backend: &'b mut Backend, timing: Option<Timing>) -> Result<Answer<'b>, Fault> {
+    pub fn call<'b>(
+        &self,
+        backend: &'b mut Backend,
+        timing: Option<Timing>,
+    ) -> Result<Answer<'b>, Fault> {
         let case = self.case;
-        let inputs = case.inputs.iter().map(|(name, input)| (name.as_str(), Feed::Source(&input.source, &input.layout, &[])));
-        let upstream = self.upstream.iter().map(|input| (UPSTREAM, Feed::Source(&input.source, &input.layout, &self.doubt)));
+        let inputs = case
+            .inputs
+            .iter()
+            .map(|(name, input)| (name.as_str(), Feed::Source(&input.source, &input.layout, &[])));
+        let upstream = self
+            .upstream
+            .iter()
+            .map(|input| (UPSTREAM, Feed::Source(&input.source, &input.layout, &self.doubt)));
         let feeds: IndexMap<_, _> = inputs.chain(upstream).collect();
         let fused = case.terms.fused && backend.address.kernels.is_some();
         let steps = if fused { &case.steps[..1] } else { &case.steps[..] };
         let order = case.order.as_deref();
-        let answer = backend.call(&Job { steps, order, feeds, wrt: self.wrt(), judged: true, timing, spell: false })?;
+        let answer = backend.call(&Job {
+            steps,
+            order,
+            feeds,
+            wrt: self.wrt(),
+            judged: true,
+            timing,
+            spell: false,
+        })?;
         let recorded = &self.golden.manifest.inputs;
-        match answer.placed.iter().find(|(name, placed)| recorded.get(*name).is_some_and(|sum| *sum != placed.content)) {
+        match answer
+            .placed
+            .iter()
+            .find(|(name, placed)| recorded.get(*name).is_some_and(|sum| *sum != placed.content))
+        {
             Some((name, _)) => Err(Fault::new(
                 FaultKind::Absent,
-                format!("`{name}` comes out differently here than where the golden was made: run `opcheck regen-golden`"),
+                format!(
+                    "`{name}` comes out differently here than where the golden was made: run `opcheck regen-golden`"
+                ),
             )),
             None => Ok(answer),
         }
@@ -47,10 +71,15 @@ impl Attempt<'_> {
     /// Fills in the outcome's status, tensors, warnings and the candidate's times.
     pub fn judge(&self, answer: &Answer, outcome: &mut Outcome) {
         let (case, outputs) = (self.case, answer.outputs());
-        let grads = self.wrt().iter().enumerate().filter_map(|(i, name)| Some((name.as_str(), answer.grad(i)?)));
+        let grads = self
+            .wrt()
+            .iter()
+            .enumerate()
+            .filter_map(|(i, name)| Some((name.as_str(), answer.grad(i)?)));
         let grads: Vec<_> = grads.collect();
         let upstream = self.upstream.as_ref().map(|input| &input.source);
-        let court = Court { case, outputs: &outputs, grads: &grads, upstream, explain: self.explain };
+        let court =
+            Court { case, outputs: &outputs, grads: &grads, upstream, explain: self.explain };
         let distrust = self.golden.manifest.distrust.as_ref().filter(|_| upstream.is_some());
         let mut expected_outputs = 0;
         for expected in self.golden.tensors() {
@@ -58,8 +87,16 @@ impl Attempt<'_> {
             let got = match expected.name.split_once('.') {
                 Some(("grad", _)) if upstream.is_none() => continue,
                 Some(("grad", _)) if distrust.is_some() => {
-                    let unjudged = Verdict::broken(expected.name, Defect::Values, "the reference is not to be trusted here".into());
-                    outcome.tensors.push(Verdict { status: Standing::Unchecked, defect: None, ..unjudged });
+                    let unjudged = Verdict::broken(
+                        expected.name,
+                        Defect::Values,
+                        "the reference is not to be trusted here".into(),
+                    );
+                    outcome.tensors.push(Verdict {
+                        status: Standing::Unchecked,
+                        defect: None,
+                        ..unjudged
+                    });
                     continue;
                 }
                 Some(("grad", name)) => grads.iter().find(|grad| grad.0 == name).map(|grad| grad.1),
@@ -70,19 +107,31 @@ impl Attempt<'_> {
                 }
             };
             // No gradient is taken through an output of the wrong shape, and that is one fault.
-            let misshapen = outcome.tensors.first().is_some_and(|first| first.defect == Some(Defect::Shape));
+            let misshapen =
+                outcome.tensors.first().is_some_and(|first| first.defect == Some(Defect::Shape));
             if got.is_none() && misshapen {
                 continue;
             }
             let judged = court.judge(got, expected);
-            for (kind, message) in [(WarningKind::Weak, judged.weak), (WarningKind::Outliers, judged.outliers)] {
-                message.into_iter().for_each(|message| outcome.warn(kind, Some(expected.name), message));
+            for (kind, message) in
+                [(WarningKind::Weak, judged.weak), (WarningKind::Outliers, judged.outliers)]
+            {
+                message
+                    .into_iter()
+                    .for_each(|message| outcome.warn(kind, Some(expected.name), message));
             }
             outcome.tensors.push(judged.verdict);
         }
         for index in (expected_outputs..outputs.len()).filter(|&index| outputs[index].is_some()) {
-            let message = format!("the kernel returned {} outputs, and should return {expected_outputs}", outputs.len());
-            outcome.tensors.push(Verdict::broken(&format!("output{index}"), Defect::Shape, message));
+            let message = format!(
+                "the kernel returned {} outputs, and should return {expected_outputs}",
+                outputs.len()
+            );
+            outcome.tensors.push(Verdict::broken(
+                &format!("output{index}"),
+                Defect::Shape,
+                message,
+            ));
         }
         self.check_contract(answer, outcome);
 
@@ -91,9 +140,15 @@ impl Attempt<'_> {
             _ if any(Standing::Fail) => (Status::Fail, None),
             Some(why) => (Status::Unchecked, Some(why.clone())),
             None if any(Standing::Pass) => (Status::Pass, None),
-            None => (Status::Unchecked, outcome.tensors.first().and_then(|tensor| tensor.message.clone())),
+            None => (
+                Status::Unchecked,
+                outcome.tensors.first().and_then(|tensor| tensor.message.clone()),
+            ),
         };
-        outcome.time.candidate = Some(Times { forward_ms: answer.done.forward_ms, backward_ms: answer.done.backward_ms });
+        outcome.time.candidate = Some(Times {
+            forward_ms: answer.done.forward_ms,
+            backward_ms: answer.done.backward_ms,
+        });
     }
 
     /// Inputs must be as they were, and a layout that the kernel never saw must be owned up to.
@@ -103,7 +158,9 @@ impl Attempt<'_> {
             let is_upstream = name == UPSTREAM;
             let short = if is_upstream { "upstream" } else { name };
             if let Some(layout) = placed.fallback {
-                let message = format!("this backend has no {layout} layout, so the kernel got a contiguous tensor");
+                let message = format!(
+                    "this backend has no {layout} layout, so the kernel got a contiguous tensor"
+                );
                 outcome.warn(WarningKind::LayoutFallback, Some(short), message);
             }
             let allowed = match is_upstream {
@@ -115,7 +172,11 @@ impl Attempt<'_> {
                     true => "the kernel changed the upstream gradient; if that is meant, declare `grad: {mutate: allow}`".into(),
                     false => format!("the kernel changed its input `{name}`"),
                 };
-                outcome.tensors.push(Verdict::broken(&format!("after.{short}"), Defect::Changed, message));
+                outcome.tensors.push(Verdict::broken(
+                    &format!("after.{short}"),
+                    Defect::Changed,
+                    message,
+                ));
             }
         }
     }
@@ -123,7 +184,11 @@ impl Attempt<'_> {
     /// What two calls have in common if their results are the same to the bit.
     pub fn fingerprint(&self, answer: &Answer) -> Vec<String> {
         let grads = (0..self.wrt().len()).map(|index| answer.grad(index));
-        let results = answer.outputs().into_iter().chain(grads).map(|view| checksum(view.map_or(&[], |view| view.bytes)));
+        let results = answer
+            .outputs()
+            .into_iter()
+            .chain(grads)
+            .map(|view| checksum(view.map_or(&[], |view| view.bytes)));
         let after = self.case.updated().into_iter().filter_map(|name| answer.after(name));
         results.chain(after.map(|tensor| checksum(tensor.bytes()))).collect()
     }

@@ -30,6 +30,7 @@ pub struct Audience {
 
 impl Audience {
     pub fn tell(&mut self, event: &Event) {
-        self.errors.extend(self.reporters.iter_mut().filter_map(|reporter| reporter.hear(event).err()));
+        self.errors
+            .extend(self.reporters.iter_mut().filter_map(|reporter| reporter.hear(event).err()));
     }
 }

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::backend::{Fault, FaultKind};
 use crate::judge::Verdict;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Pass,
@@ -135,7 +137,11 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn warn(&mut self, kind: WarningKind, tensor: Option<&str>, message: impl Into<String>) {
-        self.warnings.push(Warning { kind, tensor: tensor.map(Into::into), message: message.into() });
+        self.warnings.push(Warning {
+            kind,
+            tensor: tensor.map(Into::into),
+            message: message.into(),
+        });
     }
 
     /// Ends the case on a fault of the candidate's.

@@ -66,17 +66,25 @@ impl Summary {
             });
         }
         for denial in denied {
-            let warns = |outcome: &Outcome, kind| outcome.warnings.iter().any(|warning| warning.kind == kind);
+            let warns = |outcome: &Outcome, kind| {
+                outcome.warnings.iter().any(|warning| warning.kind == kind)
+            };
             let hits = outcomes.iter().filter(|outcome| match denial {
                 Denial::Weak => warns(outcome, WarningKind::Weak),
                 Denial::LayoutFallback => warns(outcome, WarningKind::LayoutFallback),
                 Denial::Unsupported => outcome.status == Status::Unsupported,
             });
             if let (hits @ 1.., Some(name)) = (hits.count(), denial.to_possible_value()) {
-                summary.raise(Exit::Failure, format!("--deny {} refuses {}", name.get_name(), count(hits, "case")));
+                summary.raise(
+                    Exit::Failure,
+                    format!("--deny {} refuses {}", name.get_name(), count(hits, "case")),
+                );
             }
         }
-        let compared = outcomes.iter().flat_map(|outcome| &outcome.tensors).any(|tensor| tensor.status != Standing::Unchecked);
+        let compared = outcomes
+            .iter()
+            .flat_map(|outcome| &outcome.tensors)
+            .any(|tensor| tensor.status != Standing::Unchecked);
         if !compared && summary.exit != Exit::Failure {
             summary.raise(Exit::Trouble, "nothing was compared".into());
         }

@@ -25,8 +25,9 @@ impl Reader<'_> {
 
     /// A run of operands that these two operators join.
     fn level(&mut self, operators: [char; 2]) -> Option<Number> {
-        let operand =
-            |this: &mut Self| if operators[0] == '+' { this.level(['*', '/']) } else { this.atom() };
+        let operand = |this: &mut Self| {
+            if operators[0] == '+' { this.level(['*', '/']) } else { this.atom() }
+        };
         let mut value = operand(self)?;
         while let Some(operator) = self.take(&operators) {
             let other = operand(self)?;

@@ -53,21 +53,32 @@ pub fn combinations<'a>(spec: &'a Node, used: &'a Used) -> Result<Vec<Combinatio
             values.insert(name, level);
             values
         };
-        all = all.iter().flat_map(|values| levels.iter().map(|level| extend(values, level))).collect();
+        all = all
+            .iter()
+            .flat_map(|values| levels.iter().map(|level| extend(values, level)))
+            .collect();
     }
     admit(spec, all, used)
 }
 
 /// Those of `all` that the spec does not exclude, of which there must be one.
-pub fn admit<'a>(spec: &Node, mut all: Vec<Values<'a>>, used: &'a Used) -> Result<Vec<Combination<'a>>> {
+pub fn admit<'a>(
+    spec: &Node,
+    mut all: Vec<Values<'a>>,
+    used: &'a Used,
+) -> Result<Vec<Combination<'a>>> {
     let names: Vec<_> = all[0].keys().copied().collect();
     let within = spec.get("matrix").and_then(|matrix| matrix.get("exclude"));
     for exclude in within.into_iter().chain(spec.get("exclude")) {
         for rule in exclude.list()? {
             rule.keys(&names)?;
             let fields = Some(rule.map()?).filter(|fields| !fields.is_empty());
-            let fields = fields.ok_or_else(|| rule.problem("this names no value", "write it as in `{batch: 8}`"))?;
-            all.retain(|values| !fields.iter().all(|(name, entry)| covers(&entry.node, values[name.as_str()])));
+            let fields = fields.ok_or_else(|| {
+                rule.problem("this names no value", "write it as in `{batch: 8}`")
+            })?;
+            all.retain(|values| {
+                !fields.iter().all(|(name, entry)| covers(&entry.node, values[name.as_str()]))
+            });
         }
         if all.is_empty() {
             return Err(exclude.problem("this excludes every combination", "exclude less"));
@@ -77,7 +88,9 @@ pub fn admit<'a>(spec: &Node, mut all: Vec<Values<'a>>, used: &'a Used) -> Resul
 }
 
 pub fn mentions(text: &str, name: &str) -> bool {
-    MENTION.captures_iter(text).any(|mention| mention.get(1).is_some_and(|own| own.as_str() == name))
+    MENTION
+        .captures_iter(text)
+        .any(|mention| mention.get(1).is_some_and(|own| own.as_str() == name))
 }
 
 /// Whether `value` is what an exclusion names. Of a map, it may name only some fields.
@@ -96,9 +109,8 @@ impl Combination<'_> {
     pub fn suffix(&self) -> String {
         let mut values: Vec<_> = self.values.iter().collect();
         values.sort_by_key(|(name, _)| **name);
-        let spell = |(name, node): (&&str, &&Node)| {
-            format!("{name}={}", self.substitute(node).spelling())
-        };
+        let spell =
+            |(name, node): (&&str, &&Node)| format!("{name}={}", self.substitute(node).spelling());
         let parts: Vec<_> = values.into_iter().map(spell).collect();
         if parts.is_empty() { String::new() } else { format!("[{}]", parts.join(",")) }
     }
@@ -139,7 +151,9 @@ impl Combination<'_> {
             let (value, rest) = self.look_up(node, name.as_str(), &mention[2], depth)?;
             match (rest, &value.value) {
                 ("", _) if whole.as_str() == text.trim() && !textual => return Ok(value.value),
-                ("", Value::Map(_) | Value::Null) if whole.as_str() == text => return Ok(value.value),
+                ("", Value::Map(_) | Value::Null) if whole.as_str() == text => {
+                    return Ok(value.value);
+                }
                 (_, Value::Broken(problem)) => return Err((**problem).clone()),
                 _ if textual => expanded += &(value.spelling() + rest),
                 ("", _) => expanded += &value.spelling(),
@@ -157,7 +171,13 @@ impl Combination<'_> {
     }
 
     /// The value of `$name.a.b`, and the end of the path that it has no part for.
-    fn look_up<'p>(&self, at: &Node, name: &str, path: &'p str, depth: usize) -> Result<(Node, &'p str)> {
+    fn look_up<'p>(
+        &self,
+        at: &Node,
+        name: &str,
+        path: &'p str,
+        depth: usize,
+    ) -> Result<(Node, &'p str)> {
         let Some(value) = self.values.get(name) else {
             let fix = match self.values.is_empty() {
                 true => format!("list its values under `matrix`, as in `{name}: [1, 2]`"),

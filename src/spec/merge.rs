@@ -35,7 +35,8 @@ fn at<'a>(path: &mut Vec<&'a str>, base: &Node, over: &'a Node) -> Node {
     }
     for (key, entry) in entries {
         path.push(key);
-        let node = merged.get(key).map_or(entry.node.clone(), |old| at(path, &old.node, &entry.node));
+        let node =
+            merged.get(key).map_or(entry.node.clone(), |old| at(path, &old.node, &entry.node));
         path.pop();
         merged.insert(key.clone(), Entry { node, ..*entry });
     }

@@ -106,10 +106,15 @@ impl File<'_> {
         for (index, template) in templates.iter().enumerate() {
             for values in template.combinations(&used)? {
                 let (id, place) = template.id(&values, path, several.then_some(index + 1))?;
-                match claim(owners, &id, path, place).and_then(|()| read::case(&template.spec(&values), &id, path)) {
+                match claim(owners, &id, path, place)
+                    .and_then(|()| read::case(&template.spec(&values), &id, path))
+                {
                     Ok(case) => self.cases.push(case),
                     Err(problem) => {
-                        self.complain(Problem { case: (several || template.has("matrix")).then_some(id), ..problem });
+                        self.complain(Problem {
+                            case: (several || template.has("matrix")).then_some(id),
+                            ..problem
+                        });
                     }
                 }
             }
@@ -120,10 +125,16 @@ impl File<'_> {
         let mut warnings = Vec::new();
         for level in templates.iter().map(|template| &template.own).chain([root]) {
             read::check_tensor_names(level, &self.cases)?;
-            for (name, entry) in level.get("matrix").map(Node::entries).transpose()?.into_iter().flatten() {
+            for (name, entry) in
+                level.get("matrix").map(Node::entries).transpose()?.into_iter().flatten()
+            {
                 if name != "exclude" && !used.borrow().contains(name) {
                     let message = format!("nothing uses `${name}`, so its cases are all alike");
-                    let problem = Problem::new(entry.key, message, format!("write `${name}` where its value belongs"));
+                    let problem = Problem::new(
+                        entry.key,
+                        message,
+                        format!("write `${name}` where its value belongs"),
+                    );
                     warnings.push(problem.render(path, text, Severity::Warning));
                 }
             }
@@ -132,7 +143,12 @@ impl File<'_> {
     }
 }
 
-fn claim(owners: &mut HashMap<String, PathBuf>, id: &str, path: &Path, at: Span) -> node::Result<()> {
+fn claim(
+    owners: &mut HashMap<String, PathBuf>,
+    id: &str,
+    path: &Path,
+    at: Span,
+) -> node::Result<()> {
     if id.chars().any(char::is_control) {
         return Err(Problem::new(at, "a case's id cannot hold control characters", "rename it"));
     }

@@ -76,7 +76,8 @@ impl Node {
                 items.iter().map(nested).collect::<Vec<_>>().join("x")
             }
             Value::Map(map) => {
-                let field = |(key, entry): (&String, &Entry)| format!("{key}={}", entry.node.spelling());
+                let field =
+                    |(key, entry): (&String, &Entry)| format!("{key}={}", entry.node.spelling());
                 let mut fields: Vec<_> = map.iter().map(field).collect();
                 fields.sort();
                 format!("{{{}}}", fields.join(","))
@@ -128,8 +129,10 @@ impl Node {
     pub fn one_of(&self, rivals: &[&'static str]) -> Result<Option<(&'static str, &Node)>> {
         let mut given = rivals.iter().filter_map(|&key| Some((key, self.get(key)?)));
         match (given.next(), given.next()) {
-            (Some((first, _)), Some((second, node))) => Err(node
-                .problem(format!("`{first}` and `{second}` exclude each other"), "keep one of them")),
+            (Some((first, _)), Some((second, node))) => Err(node.problem(
+                format!("`{first}` and `{second}` exclude each other"),
+                "keep one of them",
+            )),
             (only, _) => Ok(only),
         }
     }
@@ -149,7 +152,9 @@ impl Node {
     /// Any scalar, as text.
     pub fn text(&self) -> Result<String> {
         match self.value {
-            Value::Bool(_) | Value::Int(_) | Value::Float(..) | Value::Str(_) => Ok(self.spelling()),
+            Value::Bool(_) | Value::Int(_) | Value::Float(..) | Value::Str(_) => {
+                Ok(self.spelling())
+            }
             _ => Err(self.not("a name")),
         }
     }

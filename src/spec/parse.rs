@@ -64,7 +64,12 @@ pub fn parse(text: &str) -> Result<Node> {
                     Event::SequenceStart(..) => Value::List(Vec::new()),
                     _ => Value::Map(Map::new()),
                 };
-                open.push(Open { node: Node { value, span }, anchor, key: None, inherited: Map::new() });
+                open.push(Open {
+                    node: Node { value, span },
+                    anchor,
+                    key: None,
+                    inherited: Map::new(),
+                });
                 continue;
             }
             Event::SequenceEnd | Event::MappingEnd => match open.pop() {

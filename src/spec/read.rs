@@ -15,8 +15,25 @@ use crate::words;
 
 /// The keys of a case. The top level also has `cases` and `probe`.
 pub const KEYS: &[&str] = &[
-    "name", "op", "then", "fused", "dtype", "seed", "inputs", "attrs", "matrix", "exclude", "grad",
-    "tolerance", "tags", "reference", "args", "accumulate", "compute", "flush_to_zero", "kinks",
+    "name",
+    "op",
+    "then",
+    "fused",
+    "dtype",
+    "seed",
+    "inputs",
+    "attrs",
+    "matrix",
+    "exclude",
+    "grad",
+    "tolerance",
+    "tags",
+    "reference",
+    "args",
+    "accumulate",
+    "compute",
+    "flush_to_zero",
+    "kinks",
     "nan",
 ];
 
@@ -27,7 +44,8 @@ pub fn case(spec: &Node, id: &str, path: &Path) -> Result<Case> {
 pub fn draft(spec: &Node, path: &Path) -> Result<Draft> {
     let folder = path.parent().unwrap_or(Path::new(""));
     let required = |key: &str, example: &str| {
-        let missing = || spec.problem(format!("`{key}` is missing"), format!("add `{key}: {example}`"));
+        let missing =
+            || spec.problem(format!("`{key}` is missing"), format!("add `{key}: {example}`"));
         spec.get(key).ok_or_else(missing)
     };
     let op = StepDraft { name: required("op", "relu")?.text()?, attrs: attrs(spec)? };
@@ -40,7 +58,9 @@ pub fn draft(spec: &Node, path: &Path) -> Result<Draft> {
         seed: spec.read("seed", Node::natural)?.unwrap_or(0),
         inputs: inputs(required("inputs", "{input: {shape: [2, 3]}}")?, &op.name, dtype, folder)?,
         op,
-        then: spec.read("then", |then| then.items().iter().map(step).collect())?.unwrap_or_default(),
+        then: spec
+            .read("then", |then| then.items().iter().map(step).collect())?
+            .unwrap_or_default(),
         order: spec.read("args", Node::texts)?,
         grad: spec.read("grad", |node| grad(node, folder))?.unwrap_or(Some(GradDraft::default())),
         reference: spec.read("reference", |node| reference(node, folder))?,
@@ -68,7 +88,8 @@ fn locate(spec: &Node, Invalid { at, problem, fix }: Invalid) -> Problem {
         let mut found = None;
         let mut node = from?;
         for part in at.split('.') {
-            let item = || Some(node.items().get(part.parse::<usize>().ok()?)?).map(|n| (n.span.start, n));
+            let item =
+                || Some(node.items().get(part.parse::<usize>().ok()?)?).map(|n| (n.span.start, n));
             let keyed = node.entry(part).map(|entry| (entry.key.start, &entry.node));
             let Some((start, inner)) = keyed.or_else(item) else { break };
             let end = inner.span.end.max(start);
@@ -81,7 +102,12 @@ fn locate(spec: &Node, Invalid { at, problem, fix }: Invalid) -> Problem {
     Problem::new(span.unwrap_or(spec.span), problem, fix)
 }
 
-fn inputs(node: &Node, op: &str, dtype: DType, folder: &Path) -> Result<IndexMap<String, InputDraft>> {
+fn inputs(
+    node: &Node,
+    op: &str,
+    dtype: DType,
+    folder: &Path,
+) -> Result<IndexMap<String, InputDraft>> {
     let mut inputs = IndexMap::new();
     for (name, entry) in node.entries()? {
         if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || c == '_') {
@@ -159,7 +185,9 @@ fn reference(node: &Node, folder: &Path) -> Result<Reference> {
     let address = Address::parse(&name.text()?, folder)
         .map_err(|message| name.problem(message, "write it as `torch@ref.py:function`"))?;
     let floating = |node: &Node| {
-        Some(tensor::dtype(node)?).filter(|d| d.is_float()).ok_or_else(|| node.not("a floating dtype"))
+        Some(tensor::dtype(node)?)
+            .filter(|d| d.is_float())
+            .ok_or_else(|| node.not("a floating dtype"))
     };
     Ok(Reference { address, dtype: node.read("dtype", floating)?.unwrap_or(DType::F64) })
 }
@@ -174,14 +202,19 @@ pub fn check_tensor_names(spec: &Node, cases: &[Case]) -> Result<()> {
         // A rule may outlive a gradient that one case turns off, but not name a stranger.
         let params = case.call().args.iter().map(|arg| &arg.name).chain(case.inputs.keys());
         known.extend(params.map(|name| format!("grad.{name}")));
-        known.extend(case.tensor_names().unwrap_or_else(|| (1..64).map(|i| format!("output{i}")).collect()));
-        known.extend(case.call().op.and_then(|op| op.param("return_indices")).map(|_| "indices".into()));
+        known.extend(
+            case.tensor_names().unwrap_or_else(|| (1..64).map(|i| format!("output{i}")).collect()),
+        );
+        known.extend(
+            case.call().op.and_then(|op| op.param("return_indices")).map(|_| "indices".into()),
+        );
     }
     known.sort();
     known.dedup();
     match rules.entries()?.find(|(name, _)| !known.contains(name)) {
         Some((name, entry)) => {
-            let mut judged: Vec<_> = cases.iter().filter_map(Case::tensor_names).flatten().collect();
+            let mut judged: Vec<_> =
+                cases.iter().filter_map(Case::tensor_names).flatten().collect();
             judged.extend(["output".into(), "grad".into()]);
             judged.sort();
             judged.dedup();

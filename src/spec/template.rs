@@ -46,7 +46,11 @@ impl Template {
         let template = |entry: &Node| {
             entry.keys(read::KEYS)?;
             let top = only(root, |key| key != "cases" && !is_matrix(key));
-            Ok(Self { top, own: entry.clone(), matrix: merge(&only(root, is_matrix), &only(entry, is_matrix)) })
+            Ok(Self {
+                top,
+                own: entry.clone(),
+                matrix: merge(&only(root, is_matrix), &only(entry, is_matrix)),
+            })
         };
         entries.iter().map(template).collect()
     }
@@ -73,8 +77,12 @@ impl Template {
 
     /// Whether a matrix value stands in the shape of an input.
     pub fn sizes_something(&self, name: &str) -> bool {
-        let inputs = [&self.top, &self.own].into_iter().filter_map(|level| level.get("inputs")?.map().ok()).flatten();
-        let shapes = inputs.flat_map(|(_, entry)| entry.node.items()).filter_map(|input| input.get("shape"));
+        let inputs = [&self.top, &self.own]
+            .into_iter()
+            .filter_map(|level| level.get("inputs")?.map().ok())
+            .flatten();
+        let shapes =
+            inputs.flat_map(|(_, entry)| entry.node.items()).filter_map(|input| input.get("shape"));
         shapes.flat_map(Node::items).any(|size| matrix::mentions(&size.spelling(), name))
     }
 
@@ -83,14 +91,26 @@ impl Template {
     }
 
     /// An error if the matrix excludes these values.
-    pub fn combination<'a>(&self, values: IndexMap<&'a str, &'a Node>, used: &'a Used) -> Result<Combination<'a>> {
+    pub fn combination<'a>(
+        &self,
+        values: IndexMap<&'a str, &'a Node>,
+        used: &'a Used,
+    ) -> Result<Combination<'a>> {
         matrix::admit(&self.matrix, vec![values], used).map(|mut one| one.swap_remove(0))
     }
 
     /// The id of a case, and the place to point at if it is taken. `number` stands in for a name.
-    pub fn id(&self, values: &Combination, path: &Path, number: Option<usize>) -> Result<(String, super::problem::Span)> {
-        let name = |level: &Node| values.substitute(&only(level, |key| key == "name")).read("name", Node::text);
-        let stem = name(&self.top)?.unwrap_or(path.file_stem().unwrap_or_default().to_string_lossy().into());
+    pub fn id(
+        &self,
+        values: &Combination,
+        path: &Path,
+        number: Option<usize>,
+    ) -> Result<(String, super::problem::Span)> {
+        let name = |level: &Node| {
+            values.substitute(&only(level, |key| key == "name")).read("name", Node::text)
+        };
+        let stem = name(&self.top)?
+            .unwrap_or(path.file_stem().unwrap_or_default().to_string_lossy().into());
         let own = name(&self.own)?.or(number.map(|number| number.to_string()));
         let place = self.own.get("name").or(self.top.get("name")).unwrap_or(&self.own).span;
         Ok((own.map_or(stem.clone(), |own| format!("{stem}/{own}")) + &values.suffix(), place))

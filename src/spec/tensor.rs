@@ -75,22 +75,25 @@ pub fn input(node: &Node, usual: DType, folder: &Path) -> Result<Option<InputDra
             shape
         }
         (Some(shape), _) | (None, Some((_, shape))) => shape,
-        (None, None) => return Err(node.problem("this input has no `shape`", "add one, as in `shape: [2, 3]`")),
+        (None, None) => {
+            return Err(node.problem("this input has no `shape`", "add one, as in `shape: [2, 3]`"));
+        }
     };
     Ok(Some(InputDraft { shape, dtype, recipe, layout: layout(node)? }))
 }
 
 pub fn upstream(node: &Node, folder: &Path) -> Result<Upstream> {
     if node.map().is_err() {
-        let words = [("random", Upstream::Random), ("ones", Upstream::Ones), ("mean", Upstream::Mean)];
+        let words =
+            [("random", Upstream::Random), ("ones", Upstream::Ones), ("mean", Upstream::Mean)];
         return node.word(&words);
     }
     node.keys(RECIPES)?;
     Ok(match node.one_of(RECIPES)? {
         None => Upstream::Random,
-        Some(("values", values)) => {
-            Upstream::Values(leaves(values)?.1.into_iter().map(Node::number).collect::<Result<_>>()?)
-        }
+        Some(("values", values)) => Upstream::Values(
+            leaves(values)?.1.into_iter().map(Node::number).collect::<Result<_>>()?,
+        ),
         Some(("file", file)) => Upstream::Values(load(file, folder)?.values().into_owned()),
         Some((key, pair)) => Upstream::Recipe(random(key, pair)?),
     })
@@ -124,13 +127,16 @@ fn leaves(node: &Node) -> Result<(Vec<usize>, Vec<&Node>)> {
 
 fn literal(leaves: &[&Node], dtype: DType) -> Result<Recipe> {
     let Some((least, most)) = dtype.limits() else {
-        let number = |leaf: &&Node| match leaf.number()? {
-            x if x.is_finite() && !dtype.round(x).is_finite() => {
-                Err(leaf.problem(format!("{dtype} cannot hold this"), "use a smaller value, or `inf`"))
-            }
-            x => Ok(x),
-        };
-        return Ok(Recipe::of_values(dtype, &leaves.iter().map(number).collect::<Result<Vec<_>>>()?));
+        let number =
+            |leaf: &&Node| match leaf.number()? {
+                x if x.is_finite() && !dtype.round(x).is_finite() => Err(leaf
+                    .problem(format!("{dtype} cannot hold this"), "use a smaller value, or `inf`")),
+                x => Ok(x),
+            };
+        return Ok(Recipe::of_values(
+            dtype,
+            &leaves.iter().map(number).collect::<Result<Vec<_>>>()?,
+        ));
     };
     let mut bytes = Vec::new();
     for leaf in leaves {

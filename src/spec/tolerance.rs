@@ -7,7 +7,15 @@ use crate::judge::{Rule, Tolerances};
 /// The name under which a rule holds for every tensor that has none of its own.
 pub const ALL: &str = Tolerances::ALL;
 const RULE_KEYS: &[&str] = &[
-    "rule", "rtol", "atol", "ulp", "prec", "prec16", "reduction", "accumulate", "compute",
+    "rule",
+    "rtol",
+    "atol",
+    "ulp",
+    "prec",
+    "prec16",
+    "reduction",
+    "accumulate",
+    "compute",
     "flush_to_zero",
 ];
 
@@ -25,7 +33,8 @@ pub fn tolerances(node: &Node) -> Result<Tolerances> {
             if let Some(meant) = crate::words::nearest(name, RULE_KEYS.iter().copied())
                 && entry.node.number().is_ok()
             {
-                let (message, fix) = (format!("unknown key `{name}`"), format!("did you mean `{meant}`?"));
+                let (message, fix) =
+                    (format!("unknown key `{name}`"), format!("did you mean `{meant}`?"));
                 return Err(super::Problem::new(entry.key, message, fix));
             }
             tolerances.set(name, rule(&entry.node)?);
@@ -70,7 +79,9 @@ fn rule(node: &Node) -> Result<Rule> {
         Kind::Ulp => &["ulp"],
     };
     let mut entries = node.entries().into_iter().flatten();
-    if let Some((key, entry)) = entries.find(|(key, _)| *key != "rule" && !own.contains(&key.as_str())) {
+    if let Some((key, entry)) =
+        entries.find(|(key, _)| *key != "rule" && !own.contains(&key.as_str()))
+    {
         let message = format!("`{key}` belongs to another rule");
         return Err(super::Problem::new(entry.key, message, "give each tensor one rule"));
     }
@@ -79,7 +90,9 @@ fn rule(node: &Node) -> Result<Rule> {
         Kind::Auto => Rule::Auto(precision(node)?),
         Kind::Exact => Rule::Exact,
         Kind::Torch => Rule::Torch,
-        Kind::Ascend => Rule::Ascend { prec: number("prec", 1e-4)?, prec16: number("prec16", 1e-3)? },
+        Kind::Ascend => {
+            Rule::Ascend { prec: number("prec", 1e-4)?, prec16: number("prec16", 1e-3)? }
+        }
         Kind::Close => Rule::Close { rtol: number("rtol", 0.0)?, atol: number("atol", 0.0)? },
         Kind::Ulp => Rule::Ulp(number("ulp", 0.0)?),
     })

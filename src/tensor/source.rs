@@ -76,8 +76,9 @@ impl Source {
     pub fn extent(&self) -> Option<(f64, f64)> {
         match self.recipe {
             _ if self.len() == 0 => None,
-            Recipe::Range(lo, hi) => generate::representable(self.dtype, lo, hi)
-                .or(Some((lo.ceil(), hi.ceil() - 1.0))),
+            Recipe::Range(lo, hi) => {
+                generate::representable(self.dtype, lo, hi).or(Some((lo.ceil(), hi.ceil() - 1.0)))
+            }
             Recipe::Normal(mean, std) => Some((mean - 7.0 * std, mean + 7.0 * std)),
             Recipe::Constant(value) => Some((value, value)),
             Recipe::Data(ref bytes) => {

@@ -20,6 +20,7 @@ Commands:
   build           Build opcheck and its libtorch worker into target/release
   run ARGS...     Build, then `opcheck run ARGS...`
   test [ARGS...]  Run the tests; ARGS go to `cargo test`
+  zoo [NAME...]   Score `opcheck probe` on the zoo's kernels; `--quick` for a part of them
   lint            Run rustfmt, clippy, ruff and mypy
 
 Every command does the setup if it is due. The packages take about 6 GB under $OPCHECK_CACHE,
@@ -38,6 +39,7 @@ fn main() -> ExitCode {
         ("build", []) => tasks::build(),
         ("run", args) => tasks::run(args),
         ("test", args) => tasks::test(args),
+        ("zoo", args) => tasks::zoo(args),
         ("lint", []) => tasks::lint(),
         ("" | "help" | "-h" | "--help", _) => help(),
         ("setup" | "build" | "lint", [flag]) if flag == "-h" || flag == "--help" => help(),

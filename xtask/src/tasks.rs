@@ -31,6 +31,12 @@ pub fn test(args: &[OsString]) -> Result<ExitCode> {
     hand_over(test.args(args).env("OPCHECK_TEST_PYTHON", venv.program("python")))
 }
 
+pub fn zoo(args: &[OsString]) -> Result<ExitCode> {
+    build()?;
+    let mut score = Command::new(Venv::provide()?.program("python"));
+    hand_over(score.arg(cargo::workspace().join("zoo/score.py")).arg(cargo::opcheck()?).args(args))
+}
+
 /// Runs every check, even after one has failed.
 pub fn lint() -> Result<ExitCode> {
     let venv = prepare()?;

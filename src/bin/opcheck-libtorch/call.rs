@@ -37,6 +37,7 @@ impl Worker {
         }
         reader.write_back()?;
         Ok(Done {
+            source: None,
             outputs,
             grads,
             forward_ms: times.forward,
