@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use regex::Regex;
 
-use crate::run::Denial;
+use crate::run::{Denial, Level};
 use crate::tensor::DType;
 use crate::words;
 
@@ -29,6 +29,12 @@ pub enum Command {
     Run(RunArgs),
     /// Check ops with no spec, on generated edge cases
     Probe(ProbeArgs),
+    /// Run backends or devices side by side, on the same inputs
+    Compare(CompareArgs),
+    /// Join the JSON reports of shards or backends
+    Merge(MergeArgs),
+    /// Print the JSON Schema of a format
+    Schema { of: Schema },
     /// Show the cases that specs expand to, and the size of their goldens
     List(SpecArgs),
     /// List the ops of the catalog, or print a starter spec for one
@@ -58,24 +64,89 @@ pub enum GoldenCommand {
 
 #[derive(Args)]
 pub struct RunArgs {
-    /// Spec files, or folders of them
-    #[arg(required = true, value_name = "PATH")]
-    pub paths: Vec<PathBuf>,
     /// The candidate: FRAMEWORK[:DEVICE][@FILE_OR_MODULE[:FUNCTION]], or a name in opcheck.toml
     #[arg(short, long)]
     pub backend: Option<String>,
+    /// Time candidate and reference: the median of 5 runs after 2, with the device synchronised
+    #[arg(long, help_heading = "How")]
+    pub time: bool,
+    #[command(flatten)]
+    pub specs: Specs,
+}
+
+#[derive(Args)]
+pub struct CompareArgs {
+    /// A backend; give two or more. The others are held against the first
+    #[arg(short, long, required = true)]
+    pub backend: Vec<String>,
+    /// Fail unless each backend meets this level of the dual benchmark, with the first as its peer
+    #[arg(long, value_name = "LEVEL", ignore_case = true)]
+    pub dual: Option<Level>,
+    #[command(flatten)]
+    pub specs: Specs,
+}
+
+/// What `run` and `compare` share.
+#[derive(Args)]
+pub struct Specs {
+    /// Spec files, or folders of them
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
     #[command(flatten)]
     pub select: Select,
     #[command(flatten)]
     pub place: Place,
     #[command(flatten)]
     pub manner: Manner,
-    /// Time candidate and reference: the median of 5 runs after 2, with the device synchronised
-    #[arg(long, help_heading = "How")]
-    pub time: bool,
+    #[command(flatten)]
+    pub gating: Gating,
     /// Write a stand-alone Python script for each failing case into this folder
     #[arg(long, value_name = "DIR", help_heading = "Output")]
     pub repro: Option<PathBuf>,
+    /// Save each failing case's inputs, results and golden into this folder, as .npy files
+    #[arg(long, value_name = "DIR", help_heading = "Output")]
+    pub dump: Option<PathBuf>,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Gate")]
+pub struct Gating {
+    /// Apply the skips, expected failures and tolerances in this file
+    #[arg(long, value_name = "FILE")]
+    pub expect: Vec<PathBuf>,
+    /// Add the cases that do not pass to this file of expectations
+    #[arg(long, value_name = "FILE")]
+    pub write_expect: Option<PathBuf>,
+    /// Fail if any error has grown beyond noise since this baseline
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
+    /// Record each tensor's error in this baseline
+    #[arg(long, value_name = "FILE")]
+    pub save_baseline: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct MergeArgs {
+    /// JSON reports
+    #[arg(required = true, value_name = "REPORT")]
+    pub reports: Vec<PathBuf>,
+    /// Fail if any error has grown beyond noise since this baseline
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
+    /// Record each tensor's error in this baseline
+    #[arg(long, value_name = "FILE")]
+    pub save_baseline: Option<PathBuf>,
+    /// Exit 1 on these as well
+    #[arg(long, value_delimiter = ',', value_name = "KIND,…")]
+    pub deny: Vec<Denial>,
+    /// Write a report: .json, .xml (JUnit), .md or .html
+    #[arg(long, value_name = "FILE")]
+    pub report: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Schema {
+    Report,
 }
 
 #[derive(Args)]
@@ -176,7 +247,7 @@ pub struct Manner {
     /// Exit 1 on these as well
     #[arg(long, value_delimiter = ',', value_name = "KIND,…")]
     pub deny: Vec<Denial>,
-    /// Write a report, in the format that its extension names
+    /// Write a report: .json, .xml (JUnit), .md or .html
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub report: Vec<PathBuf>,
 }

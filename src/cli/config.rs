@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use clap::ValueEnum;
 use serde::Deserialize;
 
 use crate::backend::Address;
@@ -24,7 +25,7 @@ pub struct Config {
     pub golden: Option<PathBuf>,
     pub timeout: Option<f64>,
     #[serde(default)]
-    pub deny: Vec<Denial>,
+    deny: Vec<Denial>,
     #[serde(default)]
     backends: BTreeMap<String, Named>,
 }
@@ -54,6 +55,12 @@ impl Config {
         let config: Self =
             toml::from_str(&text).map_err(|error| format!("in {}: {error}", path.display()))?;
         Ok(Self { folder, ..config })
+    }
+
+    /// What the file and the flag deny between them.
+    pub fn denied(&self, typed: &[Denial]) -> Vec<Denial> {
+        let all = Denial::value_variants().iter().copied();
+        all.filter(|denial| typed.contains(denial) || self.deny.contains(denial)).collect()
     }
 
     /// A bare name such as `python3.12` is looked up on `PATH`.

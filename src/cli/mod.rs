@@ -4,19 +4,21 @@ mod args;
 mod config;
 mod golden;
 mod list;
+mod merge;
 mod ops;
 mod probe;
 mod run;
 mod select;
+mod session;
 mod setting;
 
 use std::process::ExitCode;
 
-use args::{Cli, Command, GoldenCommand};
+use args::{Cli, Command, GoldenCommand, Schema};
 use clap::Parser;
 
 use crate::backend::Fault;
-use crate::report::text::{eprint, indented};
+use crate::report::text::{eprint, indented, print};
 use crate::run::{Audience, Event, Exit, Run};
 use crate::words::printable;
 
@@ -58,6 +60,11 @@ pub fn main() -> ExitCode {
     let result = match &command {
         Command::Run(args) => run::run(args),
         Command::Probe(args) => probe::probe(args),
+        Command::Compare(args) => run::compare(args),
+        Command::Merge(args) => merge::merge(args),
+        Command::Schema { of: Schema::Report } => {
+            print(&crate::report::schema()).map(|()| Exit::Clean).map_err(Stop::from)
+        }
         Command::List(args) => list::list(args),
         Command::Ops { name } => ops::ops(name.as_deref()),
         Command::RegenGolden(args) => golden::regenerate(args),

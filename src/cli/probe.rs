@@ -43,13 +43,13 @@ pub fn probe(args: &ProbeArgs) -> Result<Exit, Stop> {
     let (started, domains) = (Instant::now(), domains(args)?);
     let mut setting = Setting::with_timeout(&args.place, Some(&args.manner), TIMEOUT)?;
     setting.runner.goldens.policy = Policy::Memory;
+    setting.runner.options.pictures = args.manner.report.iter().any(|path| report::is_page(path));
     let (mut backend, by_default) = setting.candidate(args.backend.as_deref())?;
-    let mut audience = setting::audience(&args.manner)?;
+    let mut audience = setting::audience(&args.manner.report)?;
     let plain: Vec<_> = domains.iter().filter_map(|domain| domain.pick(&Picks::new(), 0)).collect();
-    let header = setting
-        .runner
-        .header(std::slice::from_mut(&mut backend), plain.iter().map(|drawn| &drawn.case))?;
-    let header = Header { by_default, ..header };
+    let header =
+        setting.runner.header([&mut backend].into_iter(), plain.iter().map(|drawn| &drawn.case))?;
+    let header = Header { by_default, seed: Some(args.seed), ..header };
     text::print(&format!("{}seed: {}\n\n", report::header(&header), args.seed))?;
 
     let (bar, mut outcomes, mut accounts, mut blank) =
@@ -83,7 +83,7 @@ pub fn probe(args: &ProbeArgs) -> Result<Exit, Stop> {
             blank.push(format!("nothing was compared for {}", domain.name));
         }
         for finding in &mut probed.findings {
-            let saved = save(finding, &args.repro, &mut setting, &mut backend);
+            let saved = save(finding, args, &mut setting, &mut backend);
             audience.errors.extend(saved.err());
             accounts += &report::finding(finding)?;
         }
@@ -96,23 +96,23 @@ pub fn probe(args: &ProbeArgs) -> Result<Exit, Stop> {
 
     let mut summary = Summary::of(
         &outcomes,
-        &setting.denied(&args.manner),
+        &setting.config.denied(&args.manner.deny),
         true,
         started.elapsed().as_secs_f64(),
     );
     blank.into_iter().for_each(|reason| summary.raise(Exit::Trouble, reason));
-    let run = Run { header, outcomes, summary };
+    let run = Run { header, outcomes, summary, gate: None, comparisons: Vec::new() };
     text::print(&(accounts + &report::probe_summary(&run, domains.len(), faults)))?;
     Ok(super::conclude(audience, &run))
 }
 
 fn save(
     finding: &mut Finding,
-    folder: &Path,
+    args: &ProbeArgs,
     setting: &mut Setting,
     backend: &mut Backend,
 ) -> Result<(), String> {
-    let Finding { drawn, outcome, repeat, .. } = finding;
+    let (Finding { drawn, outcome, repeat, .. }, folder) = (finding, &args.repro);
     let heading = format!(
         "{} on {} {}.",
         outcome.op,
@@ -120,7 +120,7 @@ fn save(
         outcome.trigger.as_deref().unwrap_or_default()
     );
     let spec = repro::spec(folder, &outcome.id, &drawn.draft, &format!("To fail, {heading}"))?;
-    outcome.rerun = Some(setting.rerun(&spec, None, *repeat));
+    outcome.rerun = Some(setting.rerun(&spec, None, args.backend.as_deref(), *repeat, &[]));
     outcome.spec = Some(spec.to_string_lossy().into());
     outcome.script = Some(
         repro::script(folder, &drawn.case, outcome, backend, &mut setting.runner)?

@@ -9,7 +9,7 @@ use super::args::Select;
 use crate::case::Case;
 use crate::golden::{self, Store};
 use crate::report::{self, text};
-use crate::run::{Outcome, Status};
+use crate::run::{Outcome, Scope, Shard, Status};
 use crate::spec;
 use crate::words;
 
@@ -29,13 +29,25 @@ pub fn load(paths: &[PathBuf], recursive: bool) -> Result<Vec<Case>, Stop> {
 impl Select {
     /// Whether any case may be left out.
     pub fn is_partial(&self) -> bool {
-        let Self { filter, case, tag, skip_tag, last_failed, shard, recursive: _ } = self;
-        !(filter.is_empty() && case.is_empty() && tag.is_empty() && skip_tag.is_empty())
-            || *last_failed
-            || shard.is_some()
+        self.is_filtered() || self.shard.is_some()
     }
 
-    pub fn apply(&self, mut cases: Vec<Case>, store: &Store) -> Result<Vec<Case>, String> {
+    pub fn is_filtered(&self) -> bool {
+        let Self { filter, case, tag, skip_tag, last_failed, .. } = self;
+        *last_failed
+            || !(filter.is_empty() && case.is_empty() && tag.is_empty() && skip_tag.is_empty())
+    }
+
+    pub fn apply(&self, cases: Vec<Case>, store: &Store) -> Result<Vec<Case>, String> {
+        Ok(self.scoped(cases, store)?.0)
+    }
+
+    /// The selected cases, and what a gate has to know of the selection.
+    pub fn scoped(
+        &self,
+        mut cases: Vec<Case>,
+        store: &Store,
+    ) -> Result<(Vec<Case>, Scope), String> {
         let ids = || cases.iter().map(|case| case.id.as_str());
         if let Some(id) = self.case.iter().find(|id| !ids().any(|known| known == *id)) {
             let hint = words::nearest(id, ids())
@@ -53,12 +65,16 @@ impl Select {
                 && !tagged(&self.skip_tag)
                 && (!self.last_failed || failed.contains(&case.id))
         });
+        let mut scope =
+            Scope { filtered: self.is_filtered(), recursive: self.recursive, ..Scope::default() };
+        let any = !cases.is_empty();
         if let Some((index, count)) = self.shard {
+            scope.shard = Some(Shard::new(index, count, cases.iter().map(|case| case.id.as_str())));
             let costs: Vec<_> = cases.iter().map(|case| (cost(case), case.id.as_str())).collect();
             let mut owners = shards(&costs, count).into_iter();
             cases.retain(|_| owners.next() == Some(index - 1));
         }
-        match cases.is_empty() {
+        match !any {
             true if self.last_failed => {
                 Err("none of these cases failed when it was last run, so nothing was checked"
                     .into())
@@ -67,7 +83,7 @@ impl Select {
                 "the selection leaves none of {}, so nothing was checked",
                 words::count(all, "case")
             )),
-            false => Ok(cases),
+            false => Ok((cases, scope)),
         }
     }
 }

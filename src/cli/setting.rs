@@ -8,7 +8,7 @@ use super::config::Config;
 use crate::backend::{Address, Backend, Installed, Patience};
 use crate::golden::{Goldens, Policy, References, Store};
 use crate::report;
-use crate::run::{Audience, Denial, Options, Runner};
+use crate::run::{Audience, Options, Runner};
 use crate::words::quoted;
 
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -71,14 +71,20 @@ impl Setting {
                 .map(|f| f.0.into()),
         );
 
-        let options = Options { forward_only, repeat, time: false, explain: true };
+        let options = Options {
+            forward_only,
+            repeat,
+            time: false,
+            time_reference: true,
+            explain: true,
+            pictures: false,
+        };
         let goldens = Goldens { store: Store { root }, policy, references };
         Ok(Self { config, runner: Runner { installed, goldens, options }, patience, flags })
     }
 
     /// The candidate, and whether it is PyTorch only because none was named.
-    pub fn candidate(&mut self, named: Option<&str>) -> Result<(Backend, bool), String> {
-        self.flags.splice(..0, named.map(|name| flag("-b", name)));
+    pub fn candidate(&self, named: Option<&str>) -> Result<(Backend, bool), String> {
         let address = choose(&self.config, named, self.config.backend.as_deref())?;
         let by_default = address.is_none();
         Ok((self.backend(address.unwrap_or_else(|| pytorch(&self.runner.installed))), by_default))
@@ -88,15 +94,15 @@ impl Setting {
         Backend::new(address, &self.runner.installed, self.patience)
     }
 
-    pub fn denied(&self, manner: &Manner) -> Vec<Denial> {
-        let all = [Denial::Weak, Denial::Unsupported, Denial::LayoutFallback];
-        all.into_iter()
-            .filter(|denial| manner.deny.contains(denial) || self.config.deny.contains(denial))
-            .collect()
-    }
-
     /// The command that runs one spec file, or one case of it, as this run does.
-    pub fn rerun(&self, spec: &Path, case: Option<&str>, repeat: u32) -> String {
+    pub fn rerun(
+        &self,
+        spec: &Path,
+        case: Option<&str>,
+        backend: Option<&str>,
+        repeat: u32,
+        expect: &[PathBuf],
+    ) -> String {
         let spec = spec.to_string_lossy();
         let spec = quoted(&if spec.starts_with('-') { format!("./{spec}") } else { spec.into() });
         let own = case
@@ -108,7 +114,9 @@ impl Setting {
             .map_or("opcheck".into(), |name| name.to_string_lossy().into_owned());
         [quoted(&program), "run".into(), spec]
             .into_iter()
+            .chain(backend.map(|name| flag("-b", name)))
             .chain(self.flags.clone())
+            .chain(expect.iter().map(|path| flag("--expect", &path.to_string_lossy())))
             .chain(own)
             .collect::<Vec<_>>()
             .join(" ")
@@ -116,12 +124,12 @@ impl Setting {
 }
 
 /// An audience of the reports that were asked for.
-pub fn audience(manner: &Manner) -> Result<Audience, String> {
-    let files = manner.report.iter().map(|path| Ok(Box::new(report::File::new(path)?) as _));
+pub fn audience(reports: &[PathBuf]) -> Result<Audience, String> {
+    let files = reports.iter().map(|path| Ok(Box::new(report::File::new(path)?) as _));
     Ok(Audience { reporters: files.collect::<Result<_, String>>()?, errors: Vec::new() })
 }
 
-fn flag(name: &str, value: &str) -> String {
+pub fn flag(name: &str, value: &str) -> String {
     format!("{name}{}{}", if value.starts_with('-') { "=" } else { " " }, quoted(value))
 }
 

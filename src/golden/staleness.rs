@@ -14,14 +14,7 @@ use crate::protocol::Module;
 pub fn relative(reference: &Address, mut modules: Vec<Module>) -> Vec<Module> {
     let home = reference.home();
     for module in &mut modules {
-        let path = Path::new(&module.path);
-        let within = home
-            .ancestors()
-            .enumerate()
-            .find_map(|(up, base)| Some((up, path.strip_prefix(base).ok()?)));
-        if let Some((up, rest)) = within {
-            module.path = format!("{}{}", "../".repeat(up), rest.display());
-        }
+        module.path = crate::paths::relative(Path::new(&module.path), &home);
     }
     modules
 }

@@ -1,8 +1,10 @@
 //! The verdict on one tensor.
 
+mod block;
 mod diagnose;
 mod explain;
 pub mod kinks;
+mod picture;
 mod rule;
 mod scan;
 mod verdict;
@@ -30,6 +32,7 @@ pub struct Court<'a> {
     pub upstream: Option<&'a Source>,
     /// Look for the pattern and the cause of a failure.
     pub explain: bool,
+    pub pictures: bool,
 }
 
 /// One tensor, whose shape and dtype are right.
@@ -135,6 +138,8 @@ impl Court<'_> {
             let defect = if scan.wrong_special > 0 { Defect::Special } else { Defect::Values };
             (verdict.status, verdict.defect, verdict.message) =
                 (Standing::Fail, Some(defect), message);
+            verdict.picture =
+                self.pictures.then(|| picture::draw(*got, expected, gauge, &accepted.values));
             if self.explain {
                 verdict.diagnosis = self.diagnose(trial, &scan, accepted);
             }
@@ -233,6 +238,7 @@ fn figures(trial: &Trial, scan: &Scan) -> Verdict {
         mean_rel: or_infinite(scan.sum(Sum::Relative) / compared),
         rms: or_infinite((scan.sum(Sum::SquaredError) / compared).sqrt()),
         scale: Figure((scan.sum(Sum::SquaredExpected) / compared).sqrt()),
+        independent: Figure(whole::independent(trial, scan, compared)),
         used: or_infinite(scan.max(Max::Used)),
         worst: scan.worst.iter().map(element).collect(),
         ..Verdict::default()

@@ -38,6 +38,15 @@ impl Tolerances {
         self.0.insert(name.into(), rule);
     }
 
+    /// Lays other rules over these. One for all tensors replaces them all.
+    pub fn overlay(&mut self, other: &Self) {
+        let replaced = |name: &str| {
+            other.0.keys().any(|new| new == Self::ALL || name.starts_with(&format!("{new}.")))
+        };
+        self.0.retain(|name, _| !replaced(name));
+        self.0.extend(other.0.clone());
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&String, &Rule)> {
         self.0.iter()
     }

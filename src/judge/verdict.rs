@@ -1,10 +1,23 @@
 //! What the judge says of one tensor. These types are part of the JSON report.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::picture::Picture;
 
 /// A number that JSON spells as a string when it is not finite.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Figure(pub f64);
+
+impl JsonSchema for Figure {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Figure".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"anyOf": [{"type": "number"}, {"enum": ["inf", "-inf", "nan"]}]})
+    }
+}
 
 impl Serialize for Figure {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -23,7 +36,7 @@ impl<'de> Deserialize<'de> for Figure {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Standing {
     Pass,
@@ -33,7 +46,7 @@ pub enum Standing {
     Unchecked,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Verdict {
     pub name: String,
     pub status: Standing,
@@ -52,6 +65,8 @@ pub struct Verdict {
     /// The root mean square of the errors, and that of the expected values.
     pub rms: Figure,
     pub scale: Figure,
+    /// About how many independent errors are behind `rms`.
+    pub independent: Figure,
     /// The largest share of its tolerance that an element took.
     pub used: Figure,
     /// The shares of the two whole-tensor allowances, under `auto`.
@@ -65,6 +80,8 @@ pub struct Verdict {
     /// Patterns in the errors, and what would explain them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub diagnosis: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub picture: Option<Picture>,
     #[serde(skip)]
     pub defect: Option<Defect>,
 }
@@ -81,13 +98,13 @@ pub enum Defect {
     Values,
 }
 
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Whole {
     pub rms: Figure,
     pub bias: Figure,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Element {
     pub index: Vec<usize>,
     pub got: Figure,

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::scan::{Scan, Sum};
+use super::Trial;
+use super::scan::{Max, Scan, Sum};
 use super::verdict::{Figure, Whole};
 use crate::golden::Expected;
 use crate::tensor::generate::Stream;
@@ -31,6 +32,21 @@ pub fn tests(scan: &Scan, expected: &Expected) -> Option<Tests> {
         outward: lean > 0.0,
         catch_half: rms(Sum::HalfSquares) > 1.0,
     })
+}
+
+/// How many independent errors the RMS error rests on. A few large ones can outweigh the rest,
+/// and where a reduction is spread back over its row, as in a norm, the row shares its error.
+pub fn independent(trial: &Trial, scan: &Scan, compared: f64) -> f64 {
+    let (len, traits) = (trial.got.len(), trial.expected.bound.traits);
+    let spread = trial.case.inputs.values().any(|input| input.source.shape == trial.got.shape);
+    let row = traits.length.max(1);
+    let rows =
+        if spread && !traits.independent && len.is_multiple_of(row) { len / row } else { len };
+    let by_weight = 3.0 * scan.sum(Sum::SquaredError).powi(2) / scan.sum(Sum::Fourth);
+    let repeated = scan.sum(Sum::SquaredError) > 0.0
+        && scan.max(Max::Absolute).powi(2) * compared < 1.5 * scan.sum(Sum::SquaredError);
+    // Errors that are all of one size are one error, many times over.
+    if repeated { 1.0 } else { compared.min(rows as f64).min(by_weight) }
 }
 
 /// How many independent errors the tensor has at most: equal results are likely to have equal

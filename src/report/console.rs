@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use super::failure::failure;
 use super::table::table;
 use super::text::{coloured, print, wrapped};
+use super::{gate, sides};
 use crate::run::{Event, Exit, Header, Outcome, Party, Reporter, Run, Status, WarningKind};
 use crate::words::{count, printable};
 
@@ -19,22 +20,26 @@ impl Reporter for Console {
         match event {
             Event::Started { header: parties, .. } => print(&header(parties)),
             Event::Finished(run) => {
-                let outcomes = &run.outcomes;
-                print(
-                    &[
-                        "\n".into(),
-                        table(outcomes),
-                        warnings(outcomes),
-                        open(outcomes),
-                        failures(outcomes),
-                        summary(run),
-                    ]
-                    .concat(),
-                )
+                let table =
+                    if run.backends().len() > 1 { sides::table(run) } else { table(&run.outcomes) };
+                print(&format!("\n{table}{}", ending(run)))
             }
             _ => Ok(()),
         }
     }
+}
+
+/// Everything that follows the table.
+pub fn ending(run: &Run) -> String {
+    let (outcomes, several) = (&run.outcomes, run.backends().len() > 1);
+    let gate = run.gate.as_ref().map(|own| gate::gate(own, several)).unwrap_or_default();
+    [warnings(outcomes), open(outcomes, several), gate, failures(outcomes, several), summary(run)]
+        .concat()
+}
+
+/// Names the backend, where there are several.
+fn on(outcome: &Outcome, several: bool) -> String {
+    if several { format!(" on {}", printable(&outcome.backend)) } else { String::new() }
 }
 
 impl Party {
@@ -52,14 +57,20 @@ impl Party {
 }
 
 pub fn header(header: &Header) -> String {
-    let line = |role: &'static str| {
-        move |party: &Party| wrapped(0, &format!("{role}: {}", party.describe()))
+    let several = header.candidates.iter().any(|party| party.name != header.candidates[0].name);
+    let candidate = |(index, party): (usize, &Party)| {
+        let letter = if several { format!(" {}", sides::letter(index)) } else { String::new() };
+        format!("candidate{letter}: {}", party.describe())
     };
+    let references =
+        header.references.iter().map(|party| format!("reference: {}", party.describe()));
     header
         .candidates
         .iter()
-        .map(line("candidate"))
-        .chain(header.references.iter().map(line("reference")))
+        .enumerate()
+        .map(candidate)
+        .chain(references)
+        .map(|line| wrapped(0, &line))
         .collect()
 }
 
@@ -73,10 +84,12 @@ fn some(ids: &[&str]) -> String {
 fn warnings(outcomes: &[Outcome]) -> String {
     let mut groups = IndexMap::<_, Vec<&str>>::new();
     for outcome in outcomes {
-        let shown = outcome
-            .warnings
-            .iter()
-            .filter(|w| !matches!(w.kind, WarningKind::ForwardOnly | WarningKind::LayoutFallback));
+        let shown = outcome.warnings.iter().filter(|w| {
+            !matches!(
+                w.kind,
+                WarningKind::ForwardOnly | WarningKind::LayoutFallback | WarningKind::Tolerance
+            )
+        });
         for warning in shown {
             groups
                 .entry((warning.kind.to_string(), &warning.tensor, &warning.message))
@@ -96,23 +109,39 @@ fn warnings(outcomes: &[Outcome]) -> String {
 }
 
 /// The cases without a verdict, gathered by their reason.
-fn open(outcomes: &[Outcome]) -> String {
+fn open(outcomes: &[Outcome], several: bool) -> String {
     let mut groups = IndexMap::<_, Vec<&Outcome>>::new();
     for outcome in outcomes.iter().filter(|outcome| outcome.status.is_open()) {
-        groups.entry((outcome.status, &outcome.message)).or_default().push(outcome);
+        groups
+            .entry((outcome.status, (&outcome.backend, &outcome.message)))
+            .or_default()
+            .push(outcome);
     }
     let describe = |((status, _), group): ((Status, _), Vec<&Outcome>)| {
         let ids: Vec<_> = group.iter().map(|outcome| outcome.id.as_str()).collect();
-        let heading = wrapped(0, &format!("{} {}", status.to_string().to_uppercase(), some(&ids)));
+        let heading = wrapped(
+            0,
+            &format!(
+                "{} {}{}",
+                status.to_string().to_uppercase(),
+                some(&ids),
+                on(group[0], several)
+            ),
+        );
         format!("\n{}{}", coloured(status, heading), failure(group[0]))
     };
     groups.into_iter().map(describe).collect()
 }
 
-fn failures(outcomes: &[Outcome]) -> String {
+fn failures(outcomes: &[Outcome], several: bool) -> String {
     let describe = |outcome: &Outcome| {
         let status = coloured(outcome.status, outcome.status.to_string().to_uppercase());
-        format!("\n{status} {}\n{}", printable(&outcome.id), failure(outcome))
+        format!(
+            "\n{status} {}{}\n{}",
+            printable(&outcome.id),
+            on(outcome, several),
+            failure(outcome)
+        )
     };
     outcomes.iter().filter(|outcome| outcome.status.is_failure()).map(describe).collect()
 }
@@ -142,7 +171,8 @@ fn summary(run @ Run { outcomes, summary, .. }: &Run) -> String {
 
 /// What else decided the exit status, and what was checked if nobody said.
 pub fn closing(Run { header, summary, .. }: &Run) -> String {
-    let mut text = String::new();
+    let mut text: String =
+        summary.notes.iter().map(|note| wrapped(0, &format!("note: {note}"))).collect();
     let tone = if summary.exit == Exit::Failure { Status::Fail } else { Status::Unchecked };
     text.extend(
         summary.reasons.iter().map(|reason| coloured(tone, wrapped(0, reason)).to_string()),

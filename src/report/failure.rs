@@ -2,13 +2,36 @@
 
 use super::text::{aligned, indented, wrapped};
 use crate::judge::{Element, Standing, Verdict};
-use crate::run::Outcome;
+use crate::run::{Outcome, Status};
 use crate::tensor::DType;
 use crate::words::short;
 
+/// What went wrong, in one line.
+pub fn gist(outcome: &Outcome) -> String {
+    let failed = outcome.tensors.iter().filter(|tensor| tensor.status == Standing::Fail);
+    let failed = failed.map(|tensor| {
+        format!("{}: {}", tensor.name, tensor.message.as_deref().unwrap_or_default())
+    });
+    unexpected(outcome)
+        .into_iter()
+        .chain(outcome.message.clone())
+        .chain(failed)
+        .collect::<Vec<_>>()
+        .join("; ")
+}
+
+fn unexpected(outcome: &Outcome) -> Option<String> {
+    let reason = outcome.reason.as_ref().filter(|_| outcome.status == Status::Xpass)?;
+    Some(format!("it passes, but is expected to fail ({reason}): remove the expectation"))
+}
+
 /// Everything but its heading, indented by two.
 pub fn failure(outcome: &Outcome) -> String {
-    let mut text: String = outcome.message.iter().map(|message| wrapped(2, message)).collect();
+    let mut text: String = unexpected(outcome)
+        .iter()
+        .chain(&outcome.message)
+        .map(|message| wrapped(2, message))
+        .collect();
     text.extend(outcome.detail.iter().map(|detail| indented(4, detail)));
     for tensor in outcome.tensors.iter().filter(|tensor| tensor.status == Standing::Fail) {
         text += &wrapped(
@@ -30,6 +53,7 @@ pub fn failure(outcome: &Outcome) -> String {
     }
     text.extend(outcome.rerun.iter().map(|command| indented(2, &format!("rerun: {command}"))));
     text.extend(outcome.script.iter().map(|path| indented(2, &format!("script: {path}"))));
+    text.extend(outcome.dump.iter().map(|path| indented(2, &format!("tensors: {path}"))));
     text
 }
 

@@ -1,28 +1,74 @@
 //! The JSON report.
 
-use serde::Serialize;
+use std::borrow::Cow;
+use std::fs;
+use std::path::Path;
 
-use crate::run::{Header, Outcome, Run, Summary};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-const VERSION: u32 = 1;
+use crate::gate::Gate;
+use crate::run::{Comparison, Header, Outcome, Run, Summary};
 
-#[derive(Serialize)]
-struct Report<'a> {
-    version: u32,
-    opcheck: &'a str,
+const VERSION: u64 = 1;
+
+/// The report of an opcheck run. Later releases may add keys, and keep these.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Report<'a> {
+    version: u64,
+    /// The version of opcheck that wrote it.
+    opcheck: String,
     #[serde(flatten)]
-    header: &'a Header,
-    summary: &'a Summary,
-    cases: &'a [Outcome],
+    header: Cow<'a, Header>,
+    summary: Cow<'a, Summary>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    gate: Option<Gate>,
+    cases: Cow<'a, [Outcome]>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    comparisons: Cow<'a, [Comparison]>,
 }
 
-pub fn render(Run { header, outcomes, summary }: &Run) -> Result<String, String> {
-    let report = Report {
-        version: VERSION,
-        opcheck: env!("CARGO_PKG_VERSION"),
-        header,
-        summary,
-        cases: outcomes,
-    };
-    serde_json::to_string_pretty(&report).map(|text| text + "\n").map_err(|error| error.to_string())
+impl<'a> Report<'a> {
+    pub fn of(run: &'a Run) -> Self {
+        Self {
+            version: VERSION,
+            opcheck: env!("CARGO_PKG_VERSION").into(),
+            header: Cow::Borrowed(&run.header),
+            summary: Cow::Borrowed(&run.summary),
+            gate: run.gate.clone(),
+            cases: Cow::Borrowed(&run.outcomes),
+            comparisons: Cow::Borrowed(&run.comparisons),
+        }
+    }
+}
+
+pub fn render(run: &Run) -> Result<String, String> {
+    serde_json::to_string_pretty(&Report::of(run))
+        .map(|text| text + "\n")
+        .map_err(|error| error.to_string())
+}
+
+pub fn schema() -> String {
+    format!("{:#}\n", schemars::schema_for!(Report).as_value())
+}
+
+pub fn read(path: &Path) -> Result<Run, String> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u64,
+    }
+    let refuse = |why: String| format!("cannot read the report {}: {why}", path.display());
+    let bytes = fs::read(path).map_err(|error| refuse(error.to_string()))?;
+    if let Ok(Versioned { version: version @ 2.. }) = serde_json::from_slice(&bytes) {
+        return Err(refuse(format!("it has version {version}, from a later opcheck")));
+    }
+    let Report { header, summary, gate, cases, comparisons, .. } =
+        serde_json::from_slice(&bytes).map_err(|error| refuse(error.to_string()))?;
+    Ok(Run {
+        header: header.into_owned(),
+        outcomes: cases.into_owned(),
+        summary: summary.into_owned(),
+        gate,
+        comparisons: comparisons.into_owned(),
+    })
 }

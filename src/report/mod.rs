@@ -2,9 +2,14 @@
 
 mod console;
 mod failure;
+mod gate;
+mod html;
 mod json;
+mod junit;
+mod markdown;
 mod probe;
 mod progress;
+mod sides;
 mod table;
 pub mod text;
 
@@ -14,6 +19,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 pub use console::{Console, header};
+pub use json::{read, schema};
 pub use probe::{finding, probe_summary, probed};
 pub use progress::{Progress, bar};
 
@@ -21,7 +27,17 @@ use crate::run::{Event, Reporter, Run};
 
 type Render = fn(&Run) -> Result<String, String>;
 
-const FORMATS: &[(&str, Render)] = &[("json", json::render)];
+const FORMATS: &[(&str, Render)] = &[
+    ("json", json::render),
+    ("xml", junit::render),
+    ("md", markdown::render),
+    ("html", html::render),
+];
+
+/// Whether this report shows pictures of the failures.
+pub fn is_page(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("html"))
+}
 
 /// A report in the format that its name's extension says.
 pub struct File {

@@ -38,7 +38,7 @@ pub fn table(outcomes: &[Outcome]) -> String {
             (label, text) = (" ".repeat(margin), text + "\n");
         }
         for (tensor, line) in outcome.tensors.iter().zip(lines.by_ref()) {
-            let failed = tensor.status == Standing::Fail;
+            let failed = tensor.status == Standing::Fail && outcome.status.is_failure();
             text += &format!(
                 "{:margin$}{}\n",
                 "",
@@ -46,7 +46,10 @@ pub fn table(outcomes: &[Outcome]) -> String {
             );
         }
         text.extend(
-            notes(outcome).iter().map(|note| style(wrapped(margin + 2, note)).dim().to_string()),
+            [notes(outcome), times(outcome)]
+                .concat()
+                .iter()
+                .map(|note| style(wrapped(margin + 2, note)).dim().to_string()),
         );
     }
     text
@@ -77,14 +80,9 @@ fn row(outcome: &Outcome, tensor: &Verdict) -> Vec<String> {
 }
 
 /// What the rows alone would not own up to.
-fn notes(outcome: &Outcome) -> Vec<String> {
+pub fn notes(outcome: &Outcome) -> Vec<String> {
     let mut notes = Vec::new();
-    notes.extend(
-        outcome
-            .message
-            .clone()
-            .filter(|_| !outcome.status.is_failure() && !outcome.status.is_open()),
-    );
+    notes.extend(outcome.reason.clone());
     for warning in &outcome.warnings {
         match (warning.kind, &warning.tensor) {
             (WarningKind::ForwardOnly, _) => {
@@ -92,6 +90,9 @@ fn notes(outcome: &Outcome) -> Vec<String> {
             }
             (WarningKind::LayoutFallback, Some(tensor)) => {
                 notes.push(format!("layout fallback for {tensor}: {}", warning.message))
+            }
+            (WarningKind::Tolerance, _) => {
+                notes.push(format!("tolerance replaced: {}", warning.message))
             }
             _ => {}
         }
@@ -120,6 +121,11 @@ fn notes(outcome: &Outcome) -> Vec<String> {
             if identical { "" } else { "not " }
         ));
     }
+    notes
+}
+
+fn times(outcome: &Outcome) -> Vec<String> {
+    let mut notes = Vec::new();
     if outcome.time.warmed_up {
         let (own, other) = (outcome.time.candidate, outcome.time.reference);
         let pass = |name: &str, of: fn(Times) -> Option<f64>| {

@@ -1,10 +1,12 @@
 //! A failing case as files to take away: a spec, and a script that needs no opcheck.
 
+mod dump;
 mod script;
 mod spec;
 
 use std::path::{Path, PathBuf};
 
+pub use dump::dump;
 pub use script::script;
 pub use spec::{spec, text as spec_text};
 
@@ -16,7 +18,7 @@ use crate::tensor::{DType, View, npy};
 const INLINE: usize = 256;
 
 /// A file name for a case. Ids that would come out alike are told apart by a hash.
-fn stem(id: &str) -> String {
+pub fn stem(id: &str) -> String {
     let plain: String = id
         .chars()
         .map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' })
@@ -38,13 +40,18 @@ fn in_numpy(dtype: DType) -> DType {
 
 /// Saves a tensor beside the case's other files, and returns the file's name.
 fn save(folder: &Path, id: &str, name: &str, view: View) -> Result<String, String> {
-    let (file, dtype) = (format!("{}.{name}.npy", stem(id)), in_numpy(view.dtype));
+    let file = format!("{}.{name}.npy", stem(id));
+    report::write(&folder.join(&file), &encoded(view)?).map(|()| file)
+}
+
+fn encoded(view: View) -> Result<Vec<u8>, String> {
+    let dtype = in_numpy(view.dtype);
     let mut bytes = npy::header(dtype, view.shape).map_err(|error| error.to_string())?;
     match dtype == view.dtype {
         true => bytes.extend(view.bytes),
         false => bytes.extend(view.to_tensor().cast(dtype).bytes()),
     }
-    report::write(&folder.join(&file), &bytes).map(|()| file)
+    Ok(bytes)
 }
 
 fn write(folder: &Path, id: &str, extension: &str, text: &str) -> Result<PathBuf, String> {

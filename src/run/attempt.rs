@@ -9,6 +9,7 @@ use crate::digest::checksum;
 use crate::golden::Golden;
 use crate::judge::{Court, Defect, Standing, Verdict};
 use crate::protocol::Timing;
+use crate::tensor::{Tensor, View};
 
 /// A case and its golden, ready for any number of calls.
 pub struct Attempt<'a> {
@@ -18,6 +19,7 @@ pub struct Attempt<'a> {
     pub upstream: Option<Input>,
     pub doubt: Vec<usize>,
     pub explain: bool,
+    pub pictures: bool,
 }
 
 impl Attempt<'_> {
@@ -78,8 +80,14 @@ impl Attempt<'_> {
             .filter_map(|(i, name)| Some((name.as_str(), answer.grad(i)?)));
         let grads: Vec<_> = grads.collect();
         let upstream = self.upstream.as_ref().map(|input| &input.source);
-        let court =
-            Court { case, outputs: &outputs, grads: &grads, upstream, explain: self.explain };
+        let court = Court {
+            case,
+            outputs: &outputs,
+            grads: &grads,
+            upstream,
+            explain: self.explain,
+            pictures: self.pictures,
+        };
         let distrust = self.golden.manifest.distrust.as_ref().filter(|_| upstream.is_some());
         let mut expected_outputs = 0;
         for expected in self.golden.tensors() {
@@ -179,6 +187,26 @@ impl Attempt<'_> {
                 ));
             }
         }
+    }
+
+    /// A copy of what the kernel gave for one of the golden's tensors.
+    pub fn result(&self, answer: &Answer, tensor: &str) -> Option<Tensor> {
+        let view = match tensor.split_once('.') {
+            Some(("grad", name)) => answer.grad(self.wrt().iter().position(|own| own == name)?),
+            Some((_, name)) => return answer.after(name),
+            None => {
+                *answer.outputs().get(self.golden.tensors().position(|own| own.name == tensor)?)?
+            }
+        };
+        view.map(View::to_tensor)
+    }
+
+    /// As the kernel gets it.
+    pub fn upstream_tensor(&self) -> Option<Tensor> {
+        let mut tensor = self.upstream.as_ref()?.source.tensor();
+        let size = tensor.dtype.size();
+        self.doubt.iter().for_each(|index| tensor.bytes_mut()[index * size..][..size].fill(0));
+        Some(tensor)
     }
 
     /// What two calls have in common if their results are the same to the bit.

@@ -1,6 +1,9 @@
 //! What the runner tells its reporters.
 
-use super::{Header, Outcome, Summary};
+use std::collections::BTreeSet;
+
+use super::{Comparison, Header, Outcome, Party, Summary};
+use crate::gate::Gate;
 
 pub enum Event<'a> {
     Started { header: &'a Header, cases: usize },
@@ -14,6 +17,24 @@ pub struct Run {
     pub header: Header,
     pub outcomes: Vec<Outcome>,
     pub summary: Summary,
+    pub gate: Option<Gate>,
+    pub comparisons: Vec<Comparison>,
+}
+
+impl Run {
+    /// Each candidate once, though merged shards may have run it on several devices.
+    pub fn backends(&self) -> Vec<&Party> {
+        let mut names = BTreeSet::new();
+        self.header.candidates.iter().filter(|party| names.insert(&party.name)).collect()
+    }
+
+    /// A probe's seed, or the first few among those of the cases.
+    pub fn seeds(&self) -> String {
+        let own = || self.outcomes.iter().map(|outcome| outcome.seed).collect();
+        let seeds: BTreeSet<_> = self.header.seed.map_or_else(own, |seed| [seed].into());
+        let shown: Vec<_> = seeds.iter().take(8).map(u64::to_string).collect();
+        shown.join(", ") + if seeds.len() > shown.len() { ", …" } else { "" }
+    }
 }
 
 pub trait Reporter {

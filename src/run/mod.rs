@@ -1,16 +1,22 @@
 //! The runner: for each case a golden, a call of the candidate, and a verdict.
 
 mod attempt;
+mod compare;
 mod events;
+mod header;
 mod outcome;
 mod summary;
 
-use attempt::Attempt;
+pub use attempt::Attempt;
+pub use compare::{Comparison, Level, Pair, Panel};
 pub use events::{Audience, Event, Reporter, Run};
-pub use outcome::{Header, Outcome, Party, Repeats, Status, Times, WarningKind};
+pub use header::{Header, Party, Scope, Shard};
+pub use outcome::{Outcome, Repeats, Status, Times, WarningKind};
 pub use summary::{Denial, Exit, Summary};
 
-use crate::backend::{Address, Backend, Fault, FaultKind, Installed};
+use std::borrow::Cow;
+
+use crate::backend::{Address, Answer, Backend, Fault, FaultKind, Installed};
 use crate::case::Case;
 use crate::golden::{Goldens, Obtained, Policy};
 use crate::protocol::Timing;
@@ -23,9 +29,16 @@ pub struct Options {
     /// How many times each case is run and judged.
     pub repeat: u32,
     pub time: bool,
+    /// With `time`, time the reference as well.
+    pub time_reference: bool,
+    /// Draw where the errors of a failure are.
+    pub pictures: bool,
     /// Look for the pattern and the cause of each failure.
     pub explain: bool,
 }
+
+/// Sees a call's results while they are there: those of the first run, and of the first to fail.
+pub type Watch<'a> = dyn FnMut(&Attempt, Option<&Answer>, &Outcome) + 'a;
 
 pub struct Runner {
     pub installed: Installed,
@@ -37,7 +50,7 @@ impl Runner {
     /// Starts the candidates, but no reference: a run from the store needs none.
     pub fn header<'a>(
         &self,
-        candidates: &mut [Backend],
+        candidates: impl Iterator<Item = &'a mut Backend>,
         cases: impl Iterator<Item = &'a Case>,
     ) -> Result<Header, Fault> {
         let mut header = Header::default();
@@ -50,6 +63,7 @@ impl Runner {
                 version,
                 device,
                 notes: ready.notes,
+                lacks: Vec::new(),
             });
         }
         let mut references = Vec::<&Address>::new();
@@ -67,31 +81,27 @@ impl Runner {
             version: (!frozen).then(|| self.installed.version(address)).flatten(),
             device: address.device.clone(),
             notes: frozen.then(|| "frozen goldens".into()).into_iter().collect(),
+            lacks: Vec::new(),
         };
         Ok(Header { references: references.into_iter().map(party).collect(), ..header })
     }
 
     /// An error is one that no other case could get past either.
     pub fn check(&mut self, case: &Case, backend: &mut Backend) -> Result<Outcome, Fault> {
-        let mut outcome = Self::blank(case, &backend.address);
-        match self.golden(case, backend.ready()?.gradients, &mut outcome)? {
-            Some((case, obtained)) => self.against(&case, &obtained, backend, outcome),
-            None => Ok(outcome),
-        }
+        self.check_watched(case, backend, &mut |_, _, _| {})
     }
 
-    /// After such an error, kept in `halt`, the remaining cases are `unchecked` at no cost.
-    pub fn check_unless(
+    pub fn check_watched(
         &mut self,
-        halt: &mut Option<Fault>,
         case: &Case,
         backend: &mut Backend,
-    ) -> Outcome {
-        halt.clone().map_or_else(|| self.check(case, backend), Err).unwrap_or_else(|fault| {
-            let mut outcome = Self::blank(case, &backend.address);
-            outcome.end(halt.insert(fault).clone());
-            outcome
-        })
+        watch: &mut Watch,
+    ) -> Result<Outcome, Fault> {
+        let mut outcome = Self::blank(case, &backend.address);
+        match self.golden(case, backend.ready()?.gradients, &mut outcome)? {
+            Some(obtained) => self.against(case, &obtained, backend, outcome, watch),
+            None => Ok(outcome),
+        }
     }
 
     pub fn blank(case: &Case, candidate: &Address) -> Outcome {
@@ -107,24 +117,23 @@ impl Runner {
         }
     }
 
-    /// The golden and the case that it is for, or else the reason in `outcome`.
+    /// The golden, or else the reason in `outcome`.
     fn golden(
         &mut self,
         case: &Case,
         gradients: bool,
         outcome: &mut Outcome,
-    ) -> Result<Option<(Case, Obtained)>, Fault> {
+    ) -> Result<Option<Obtained>, Fault> {
         // The whole case's golden serves a forward-only run too, and is the one a frozen store has.
-        let mut case = case.clone();
+        let mut case = Cow::Borrowed(case);
         let stored = |goldens: &Goldens, case: &Case| {
             goldens.policy != Policy::Memory && goldens.store.folder(&goldens.key(case)).exists()
         };
-        let whole = case.clone();
         if (self.options.forward_only || !gradients) && !stored(&self.goldens, &case) {
-            case.grad = None;
+            case.to_mut().grad = None;
         }
         match self.goldens.obtain(&case, &self.installed) {
-            Ok(obtained) => Ok(Some((whole, obtained))),
+            Ok(obtained) => Ok(Some(obtained)),
             Err(fault) if fault.kind == FaultKind::Setup => Err(fault),
             Err(fault) => {
                 let message = match fault.kind {
@@ -143,6 +152,7 @@ impl Runner {
         obtained: &Obtained,
         backend: &mut Backend,
         mut outcome: Outcome,
+        watch: &mut Watch,
     ) -> Result<Outcome, Fault> {
         let Obtained { golden, cached, note, unstored } = obtained;
         let manifest = &golden.manifest;
@@ -175,11 +185,13 @@ impl Runner {
             upstream,
             doubt: golden.doubt(),
             explain: self.options.explain,
+            pictures: self.options.explain && self.options.pictures,
         };
-        let mut outcome = self.repeat(&attempt, backend, outcome)?;
+        let mut outcome = self.repeat(&attempt, backend, outcome, watch)?;
         if self.options.time && outcome.time.candidate.is_some() {
             outcome.time.warmed_up = true;
-            outcome.time.reference = self.time_reference(&attempt).or(outcome.time.reference);
+            let timed = self.options.time_reference.then(|| self.time_reference(&attempt));
+            outcome.time.reference = timed.flatten().or(outcome.time.reference);
         }
         Ok(outcome)
     }
@@ -190,34 +202,36 @@ impl Runner {
         attempt: &Attempt,
         backend: &mut Backend,
         blank: Outcome,
+        watch: &mut Watch,
     ) -> Result<Outcome, Fault> {
         let (mut shown, mut first_print): (Option<Outcome>, _) = (None, None);
         let mut repeats = Repeats { runs: 0, failed: 0, identical: true };
         while repeats.runs < self.options.repeat {
             let mut outcome = blank.clone();
-            match attempt.call(backend, (self.options.time && repeats.runs == 0).then_some(TIMING))
-            {
-                Ok(answer) => {
-                    attempt.judge(&answer, &mut outcome);
-                    if self.options.repeat > 1 {
-                        let print = attempt.fingerprint(&answer);
-                        repeats.identical &=
-                            *first_print.get_or_insert_with(|| print.clone()) == print;
-                    }
-                }
+            let timing = (self.options.time && repeats.runs == 0).then_some(TIMING);
+            let answer = match attempt.call(backend, timing) {
+                Ok(answer) => Some(answer),
                 Err(fault) if fault.kind == FaultKind::Setup => return Err(fault),
-                Err(fault) => outcome.end(fault),
-            }
-            let (failed, answered) =
-                (outcome.status.is_failure(), outcome.time.candidate.is_some());
+                Err(fault) => {
+                    outcome.end(fault);
+                    None
+                }
+            };
+            answer.iter().for_each(|answer| attempt.judge(answer, &mut outcome));
+            let print = answer
+                .as_ref()
+                .filter(|_| self.options.repeat > 1)
+                .map(|answer| attempt.fingerprint(answer));
+            let (failed, answered) = (outcome.status.is_failure(), answer.is_some());
             (repeats.runs, repeats.failed) = (repeats.runs + 1, repeats.failed + u32::from(failed));
-            repeats.identical &= answered;
+            repeats.identical &= *first_print.get_or_insert_with(|| print.clone()) == print;
             if shown
                 .as_ref()
                 .is_none_or(|shown| !shown.status.is_failure() && (failed || !answered))
             {
                 outcome.time.candidate =
                     shown.and_then(|first| first.time.candidate).or(outcome.time.candidate);
+                watch(attempt, answer.as_ref(), &outcome);
                 shown = Some(outcome);
             }
             if !answered {

@@ -2,13 +2,25 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::{Fault, FaultKind};
 use crate::judge::Verdict;
 
 #[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
@@ -48,7 +60,7 @@ impl fmt::Display for Status {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum WarningKind {
     /// The check could not have failed.
@@ -61,6 +73,8 @@ pub enum WarningKind {
     ForwardOnly,
     /// The golden was damaged or stale, or could not be stored.
     Golden,
+    /// An expectation has replaced the spec's tolerance.
+    Tolerance,
 }
 
 impl fmt::Display for WarningKind {
@@ -69,7 +83,7 @@ impl fmt::Display for WarningKind {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Warning {
     pub kind: WarningKind,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -77,13 +91,13 @@ pub struct Warning {
     pub message: String,
 }
 
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Times {
     pub forward_ms: f64,
     pub backward_ms: Option<f64>,
 }
 
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Timings {
     pub candidate: Option<Times>,
     pub reference: Option<Times>,
@@ -91,14 +105,14 @@ pub struct Timings {
     pub warmed_up: bool,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct Repeats {
     pub runs: u32,
     pub failed: u32,
     pub identical: bool,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Outcome {
     pub id: String,
     pub op: String,
@@ -119,6 +133,9 @@ pub struct Outcome {
     /// A traceback, or the end of the worker's stderr.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
+    /// Why it is skipped, or expected to fail.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     pub warnings: Vec<Warning>,
     pub tensors: Vec<Verdict>,
     pub time: Timings,
@@ -130,6 +147,9 @@ pub struct Outcome {
     /// The stand-alone script that shows the failure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub script: Option<String>,
+    /// The folder that holds its tensors.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dump: Option<String>,
     /// Of a probe's finding: what it takes to make the kernel fail.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trigger: Option<String>,
@@ -144,6 +164,16 @@ impl Outcome {
         });
     }
 
+    /// Anything but a pass is then as expected.
+    pub fn expect_failure(&mut self, reason: String) {
+        if self.status != Status::Pass {
+            let was = self.message.as_ref().map_or(String::new(), |message| format!(": {message}"));
+            self.message = Some(format!("{}{was}", self.status));
+        }
+        self.status = if self.status == Status::Pass { Status::Xpass } else { Status::Xfail };
+        self.reason = Some(reason);
+    }
+
     /// Ends the case on a fault of the candidate's.
     pub fn end(&mut self, Fault { kind, message, detail }: Fault) {
         self.status = match kind {
@@ -155,23 +185,4 @@ impl Outcome {
         };
         (self.message, self.detail) = (Some(message), Some(detail).filter(|text| !text.is_empty()));
     }
-}
-
-/// A backend, as a run's header names it.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Party {
-    pub name: String,
-    pub framework: String,
-    pub version: Option<String>,
-    pub device: Option<String>,
-    /// Settings that bear on precision.
-    pub notes: Vec<String>,
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Header {
-    pub candidates: Vec<Party>,
-    pub references: Vec<Party>,
-    /// No backend was named, so the candidate is PyTorch's own CPU kernels.
-    pub by_default: bool,
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use clap::ValueEnum;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Status, WarningKind};
@@ -44,13 +45,16 @@ impl From<u8> for Exit {
     }
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     pub counts: BTreeMap<Status, usize>,
     pub seconds: f64,
+    #[schemars(with = "u8")]
     pub exit: Exit,
     /// What decided the exit status, beyond the statuses of the cases.
     pub reasons: Vec<String>,
+    /// Remarks that have no bearing on it.
+    pub notes: Vec<String>,
 }
 
 impl Summary {

@@ -43,11 +43,18 @@ impl Document {
         let bytes = fs::read(path).map_err(|error| unreadable(error.to_string()))?;
         let text = String::from_utf8(bytes)
             .map_err(|_| unreadable("it is not UTF-8 text; save it as UTF-8".into()))?;
-        let text = text.trim_start_matches('\u{feff}').to_owned();
+        Self::parse(path, text.trim_start_matches('\u{feff}').to_owned())
+    }
+
+    pub fn parse(path: &Path, text: String) -> Result<Self, String> {
         match parse::parse(&text) {
             Ok(root) => Ok(Self { path: path.into(), text, root }),
             Err(problem) => Err(problem.render(path, &text, Severity::Error)),
         }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     pub fn error(&self, problem: &Problem) -> String {

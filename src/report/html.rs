@@ -1,0 +1,19 @@
+//! The HTML report: one file that holds the JSON report and a script to show it.
+
+use super::json::Report;
+use crate::run::Run;
+
+const PAGE: &str = include_str!("html/page.html");
+const STYLE: &str = include_str!("html/style.css");
+const SCRIPT: &str = include_str!("html/script.js");
+
+pub fn render(run: &Run) -> Result<String, String> {
+    // With no `<` in it, the data cannot end its element. It goes in last, so is never searched.
+    let data = serde_json::to_string(&Report::of(run))
+        .map_err(|error| error.to_string())?
+        .replace('<', "\\u003c");
+    Ok(PAGE
+        .replacen("/*STYLE*/", STYLE, 1)
+        .replacen("/*SCRIPT*/", SCRIPT, 1)
+        .replacen("/*DATA*/", &data, 1))
+}
