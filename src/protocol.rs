@@ -58,6 +58,9 @@ pub struct Ready {
     /// Settings that bear on precision, such as `TF32 off`, for the header of a run.
     #[serde(default)]
     pub notes: Vec<String>,
+    /// The dtypes that the device does not have, for expectations that depend on them.
+    #[serde(default)]
+    pub lacks: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -83,6 +83,14 @@ class Framework(ABC):
     def store(self, tensor: Any, destination: memoryview) -> None:
         """Write the elements of a tensor that has some, in row-major order."""
 
+    def lacks(self, dtype: str) -> bool:
+        """Say whether the device is without the dtype of that name."""
+        try:
+            self.dtype(dtype)
+        except NotImplementedError:
+            return True
+        return False
+
     def geometry(self, tensor: Any) -> object:
         """Return what, apart from the elements, a kernel must leave alone in an argument."""
         return tuple(tensor.shape)

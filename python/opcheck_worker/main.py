@@ -77,6 +77,7 @@ def _start(hello: Message) -> tuple[Executor, Message]:
         "gradients": library.gradients,
         "layouts": library.layouts,
         "notes": library.notes(),
+        "lacks": [dtype for dtype in framework.ITEM_SIZES if library.lacks(dtype)],
     }
 
 

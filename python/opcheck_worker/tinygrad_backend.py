@@ -59,6 +59,10 @@ class Tinygrad(Framework):
             raise NotImplementedError(f"tinygrad needs clang {clang.BFLOAT16_VERSION} for bfloat16")
         return _DTYPES[name]
 
+    def lacks(self, dtype: str) -> bool:
+        native = Device[self.device].renderer.supported_dtypes()
+        return super().lacks(dtype) or _DTYPES[dtype] not in native
+
     def load(self, stored: Stored, *, differentiate: bool) -> Loaded:
         dtype = self.dtype(stored.dtype)
         bits = view(stored, f"u{ITEM_SIZES[stored.dtype]}")
