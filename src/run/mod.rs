@@ -63,7 +63,7 @@ impl Runner {
                 version,
                 device,
                 notes: ready.notes,
-                lacks: Vec::new(),
+                lacks: ready.lacks,
             });
         }
         let mut references = Vec::<&Address>::new();
