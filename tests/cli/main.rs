@@ -1,3 +1,15 @@
 //! Tests that drive the real binary against real backends.
 
+mod auto;
+mod backends;
+mod catalog;
+mod compare;
+mod expect;
+mod gate;
+mod goldens;
+mod output;
+mod probe;
+mod reports;
+mod rules;
+mod specs;
 mod support;

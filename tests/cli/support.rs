@@ -56,14 +56,16 @@ impl Scratch {
     /// The names in a folder, sorted. None if there is no such folder.
     pub fn list(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(folder)).into_iter().flatten();
-        let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
         names
     }
 
     /// `line` is split as a shell would split it, and `%/` stands for the repository.
     pub fn command(&self, line: &str) -> Command {
-        let words = shlex::split(line).unwrap().into_iter().map(|word| word.replace("%/", &repo("")));
+        let words =
+            shlex::split(line).unwrap().into_iter().map(|word| word.replace("%/", &repo("")));
         let mut command = self.program(Path::new(env!("CARGO_BIN_EXE_opcheck")));
         command.args(words);
         command
@@ -84,7 +86,8 @@ impl Scratch {
     pub fn report(&self, line: &str) -> Ran {
         let _ = fs::remove_file(self.path(".report.json"));
         let ran = self.run(&format!("{line} --report .report.json"));
-        let json = fs::read(self.path(".report.json")).map(|bytes| serde_json::from_slice(&bytes).unwrap());
+        let json = fs::read(self.path(".report.json"))
+            .map(|bytes| serde_json::from_slice(&bytes).unwrap());
         Ran { json: json.unwrap_or_default(), ..ran }
     }
 
@@ -122,18 +125,25 @@ impl Ran {
     }
 
     pub fn cases(&self) -> &[Value] {
-        self.json["cases"].as_array().unwrap_or_else(|| panic!("no report:\n{}\n{}", self.out, self.err))
+        self.json["cases"]
+            .as_array()
+            .unwrap_or_else(|| panic!("no report:\n{}\n{}", self.out, self.err))
     }
 
     #[track_caller]
     pub fn case(&self, id: &str) -> &Value {
-        self.cases().iter().find(|case| case["id"] == id).unwrap_or_else(|| panic!("no case {id} in:\n{}", self.out))
+        self.cases()
+            .iter()
+            .find(|case| case["id"] == id)
+            .unwrap_or_else(|| panic!("no case {id} in:\n{}", self.out))
     }
 
     #[track_caller]
     pub fn tensor(&self, id: &str, name: &str) -> &Value {
         let mut tensors = self.case(id)["tensors"].as_array().unwrap().iter();
-        tensors.find(|tensor| tensor["name"] == name).unwrap_or_else(|| panic!("{id} has no {name}:\n{}", self.out))
+        tensors
+            .find(|tensor| tensor["name"] == name)
+            .unwrap_or_else(|| panic!("{id} has no {name}:\n{}", self.out))
     }
 
     /// Asserts the status of each of these cases.

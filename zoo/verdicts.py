@@ -1,0 +1,136 @@
+"""Check `opcheck run`'s verdicts on the zoo, with no tolerance written.
+
+Every faulty kernel has to fail on its witness. Every sound kernel has to pass on all the
+witnesses of its op, and on the cases of `seeds.yaml`.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from evidence import Witness, pytorch
+from witnesses import WITNESSES
+
+HERE = Path(__file__).parent
+ZOO = json.loads((HERE / "zoo.json").read_text())
+POSITIONAL = {
+    "max_pool2d": "input kernel_size",
+    "avg_pool2d": "input kernel_size",
+    "conv2d": "input weight",
+    "deform_conv2d": "input offset weight",
+    "group_norm": "input num_groups",
+    "layer_norm": "input normalized_shape",
+    "matmul": "input other",
+    "scaled_dot_product_attention": "query key value",
+}
+
+Entry = dict[str, Any]
+
+
+def saved(folder: Path, name: str, tensor: torch.Tensor) -> dict[str, str]:
+    np.save(folder / f"{name}.npy", tensor.contiguous().numpy())
+    return {"file": f"{name}.npy"}
+
+
+def spec(folder: Path, fault: Entry, witness: Witness) -> Path:
+    """Write a witness as a spec, with a case for each dtype in which the label holds."""
+    name, op = fault["name"], fault["op"]
+    given = dict(zip(POSITIONAL.get(op, "input dim").split(), witness.args, strict=False))
+    given |= witness.kwargs
+    tensors = {key: value for key, value in given.items() if isinstance(value, torch.Tensor)}
+    upstream = witness.upstream(*pytorch(op)(*witness.args, **witness.kwargs).shape or [()])
+    text = {
+        "op": op,
+        "dtype": "$dtype",
+        "matrix": {"dtype": fault["dtypes"]},
+        "inputs": {
+            key: saved(folder, f"{name}.{key}", value) | {"strides": value.stride()}
+            for key, value in tensors.items()
+        },
+        "attrs": {key: value for key, value in given.items() if key not in tensors},
+        "grad": {"upstream": saved(folder, name, upstream), "strides": upstream.stride()},
+    }
+    path = folder / f"{name}.json"
+    path.write_text(json.dumps(text))
+    return path
+
+
+def teams(sound: bool) -> Iterator[list[Entry]]:
+    """Group kernels so that no op is in a group twice, and one worker can serve a whole group."""
+    waiting = [entry for entry in ZOO if entry["sound"] == sound]
+    while waiting:
+        team = list({entry["op"]: entry for entry in waiting}.values())
+        waiting = [entry for entry in waiting if entry not in team]
+        yield team
+
+
+def run(opcheck: str, folder: Path, team: list[Entry], arguments: list[Any]) -> list[Entry]:
+    """Return the cases of these kernels' ops."""
+    lines = [f"import sys\nsys.path.insert(0, {str(HERE)!r})"]
+    for entry in team:
+        file, function = entry["kernel"].split(":")
+        lines.append(f"from {Path(file).stem} import {function} as {entry['op']}")
+    (folder / "team.py").write_text("\n".join(lines))
+    command = [opcheck, "run", *arguments, "-b", "torch@team.py", "--python", sys.executable]
+    command += ["--report", "out/report.json"]
+    ran = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    if not (folder / "out/report.json").exists():
+        sys.exit(ran.stderr)
+    cases = json.loads((folder / "out/report.json").read_text())["cases"]
+    (folder / "out/report.json").unlink()
+    return [case for case in cases if any(entry["op"] == case["op"] for entry in team)]
+
+
+def share(tensor: Entry) -> float:
+    return max(map(float, [tensor["used"], *tensor.get("whole", {}).values()]))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("opcheck")
+    parser.add_argument("--seeds", type=int, default=20)
+    options = parser.parse_args()
+    opcheck, mistakes = str(Path(options.opcheck).resolve()), 0
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        faults = [entry for entry in ZOO if not entry["sound"]]
+        specs = {fault["name"]: spec(folder, fault, WITNESSES[fault["name"]]) for fault in faults}
+        for team in teams(sound=False):
+            calls = max(WITNESSES[entry["name"]].calls for entry in team)
+            own = [specs[entry["name"]] for entry in team]
+            cases = run(opcheck, folder, team, [*own, f"--repeat={calls}"])
+            for entry in team:
+                mine = [case for case in cases if case["op"] == entry["op"]]
+                passed = [case["dtype"] for case in mine if case["status"] != "fail"]
+                mistakes += len(passed) == len(mine)
+                if passed:
+                    verdict = "MISSED" if len(passed) == len(mine) else "caught"
+                    print(f"{verdict} {entry['name']}, but not in {', '.join(passed)}")
+
+        seeds = (HERE / "seeds.yaml").read_text()
+        seeds = seeds.replace("seed: [0]", f"seed: {list(range(options.seeds))}")
+        (folder / "seeds.yaml").write_text(seeds)
+        largest, count = (0.0, ""), 0
+        for team in teams(sound=True):
+            kernels = {entry["op"]: entry["name"] for entry in team}
+            for case in run(opcheck, folder, team, [*specs.values(), "seeds.yaml"]):
+                label, count = f"{kernels[case['op']]} on {case['id']}", count + 1
+                if case["status"] != "pass":
+                    mistakes += 1
+                    print(f"FLAGGED {label}: {case['status']} {case.get('message', '')}")
+                elif case["id"].startswith("seeds/"):
+                    largest = max(largest, *((share(tensor), label) for tensor in case["tensors"]))
+    print(f"{len(faults)} faulty kernels, and {count} cases of sound ones: {mistakes} mistakes")
+    print(f"largest share used over {options.seeds} seeds: {largest[0]:.0%}, by {largest[1]}")
+    return 1 if mistakes else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
