@@ -14,6 +14,8 @@ mod norm;
 mod pad;
 mod pool;
 mod regions;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use super::check::{self, Invalid, invalid};

@@ -193,6 +193,9 @@ impl Norm {
             let (work, stored) =
                 (0..self.groups * self.channels).into_par_iter().map(total).unzip();
             let mut errors = Errors::new(work, stored, length);
+            // In mixed precision, intermediates are narrower than this gradient.
+            let narrower = scene.arith.storage.unit / scene.call.tensor(name).dtype.unit();
+            errors.stored.iter_mut().for_each(|error| *error *= narrower);
             errors.traits.growth = of_result;
             bounds = bounds.with(name, errors);
         }
