@@ -5,13 +5,16 @@
 //! bound serves whatever precision a spec declares later.
 
 pub mod approx;
+pub mod elementwise;
 pub mod lanes;
 pub mod linear;
 pub mod plane;
 pub mod pointwise;
 pub mod precision;
+pub mod running;
 pub mod selection;
 pub mod sensitivity;
+pub mod steps;
 pub mod sum;
 pub mod texture;
 
@@ -177,6 +180,13 @@ pub struct Traits {
 }
 
 impl Traits {
+    /// With numbers that JSON can hold.
+    pub fn finite(self) -> Self {
+        let finite = |x: f64| if x.is_nan() { 0.0 } else { x.min(f64::MAX) };
+        let (growth, floor) = (finite(self.growth), finite(self.floor));
+        Self { growth, floor, operands: self.operands.map(finite), ..self }
+    }
+
     /// Traits that hold for two pieces of one tensor.
     pub fn join(self, other: Self) -> Self {
         Self {
