@@ -165,7 +165,10 @@ impl Backend {
                     return Err(Fault::refused(FaultKind::Setup, refusal));
                 }
                 Ok(_) => {
-                    return Err(refuse(format!("it does not speak protocol {}", protocol::VERSION)));
+                    return Err(refuse(format!(
+                        "it does not speak protocol {}",
+                        protocol::VERSION
+                    )));
                 }
                 // Shell profiles and site hooks print before the worker can stop them.
                 Err(_) => {}

@@ -26,8 +26,9 @@ pub struct Linear {
     pub overlap: Option<usize>,
     /// Attributes that scale the terms, and may be negative.
     pub scales: &'static [&'static str],
-    /// Inputs whose gradient may be a sum of partial sums that were stored.
-    pub staged: Vec<&'static str>,
+    /// Results that a kernel may add up, in the storage dtype, out of so many partial sums: the
+    /// gradient of the named input, or the `output`.
+    pub staged: Vec<(&'static str, usize)>,
 }
 
 impl Linear {
@@ -57,6 +58,40 @@ impl Linear {
         call
     }
 
+    /// The sizes of the scales that are not 1.
+    fn gains(&self, call: &Call) -> impl Iterator<Item = f64> {
+        self.scales
+            .iter()
+            .filter_map(|name| call.maybe_float(name))
+            .map(f64::abs)
+            .filter(|&x| x != 1.0)
+    }
+
+    /// The storage errors of a result that is staged. A scale may be applied after that.
+    fn staging(
+        &self,
+        scene: &Scene,
+        name: &str,
+        sizes: &Tensor,
+        surviving: f64,
+        alike: f64,
+    ) -> Vec<f64> {
+        let Some(&(_, parts)) = self.staged.iter().find(|staged| staged.0 == name) else {
+            return Vec::new();
+        };
+        let (parts, storage) = (parts.min(SCATTERED), scene.arith.storage);
+        let factor = 0.5 * growth(parts, alike).max(1.0) * surviving;
+        let gains = self.gains(scene.call).filter(|&gain| gain > 0.0);
+        let (least, most) = gains.fold((1.0, 1.0), |(a, b), gain| (gain.min(a), gain.max(b)));
+        let error = |&size: &f64| match size {
+            _ if size == 0.0 || !size.is_finite() => 0.0,
+            // A partial sum may overflow where the whole does not.
+            _ if size * surviving > least * storage.max => f64::NAN,
+            _ => factor * size + parts as f64 * most * storage.min_normal,
+        };
+        sizes.values().iter().map(error).collect()
+    }
+
     /// The texture of the terms behind the output, or behind the gradient of an input.
     pub fn texture(&self, scene: &Scene, of: Option<&str>) -> Texture {
         let is_addend = of.is_some() && self.addend.as_ref().map(|addend| addend.0) == of;
@@ -77,15 +112,19 @@ impl Linear {
 
     /// `sizes` holds the summed sizes of the terms.
     pub fn bounds(&self, scene: &Scene, sizes: &Results) -> Bounds {
-        let errors = |sizes: &Tensor, length: usize, texture: Texture| {
+        let errors = |name: &str, sizes: &Tensor, length: usize, texture: Texture| {
             let (of_sizes, of_result) = texture.coefficients(length);
+            // A scale is rounded once for all elements, and so is each product with it.
+            let of_sizes = of_sizes + 2.0 * self.gains(scene.call).count() as f64;
+            let stored =
+                self.staging(scene, name, sizes, texture.surviving(length), texture.alike());
             let work = |&size: &f64| match size {
                 // Infinities and NaNs come out the same in any order, but an overflow does not.
                 _ if !size.is_finite() => 0.0,
                 _ if size > scene.arith.working.max => f64::NAN,
                 _ => of_sizes * size,
             };
-            let mut errors = Errors::new(sizes.values().iter().map(work).collect(), vec![], length);
+            let mut errors = Errors::new(sizes.values().iter().map(work).collect(), stored, length);
             errors.traits.growth = of_result;
             let root = (length.max(1) as f64).sqrt();
             errors.traits.independent = texture.bias(length) * root < 1.0;
@@ -93,7 +132,8 @@ impl Linear {
             errors.traits.operands = Some(4.0 * texture.surviving(length) / of_sizes);
             errors
         };
-        let mut output = errors(&sizes.outputs[0], self.length, self.texture(scene, None));
+        let mut output =
+            errors("output", &sizes.outputs[0], self.length, self.texture(scene, None));
         if let Some((name, spread)) = &self.addend
             && let Some(addend) = scene.optional(name)
         {
@@ -108,20 +148,31 @@ impl Linear {
                     0.0 => 0.0,
                     beta => beta * addend.values[shape::locate(i, &result.shape, &strides)],
                 };
-                let error = (0.5 + of_sum) * (y - added).abs() + of_addend * added.abs();
-                if y.is_finite() { error } else { 0.0 }
+                let (sum, added) = ((y - added).abs(), added.abs());
+                let unscaled = sum / alpha.map_or(1.0, |alpha| alpha.abs().min(1.0));
+                match y.is_finite() {
+                    true if unscaled > scene.arith.storage.max
+                        && alpha.is_some_and(|x| x != 1.0) =>
+                    {
+                        f64::NAN
+                    }
+                    true => (0.5 + of_sum) * sum + of_addend * added,
+                    false => 0.0,
+                }
             });
-            output.stored = sums.values().into_owned();
+            output.stored.resize(sums.len(), 0.0);
+            output.stored.iter_mut().zip(&*sums.values()).for_each(|(error, more)| *error += more);
         }
         let mut bounds = Bounds::of(output);
         for (name, sizes) in &sizes.grads {
             let (length, texture) =
                 (self.gradient_length(scene, name), self.texture(scene, Some(name)));
-            let mut grad = errors(sizes, length, texture);
+            let mut grad = errors(name, sizes, length, texture);
             if self.overlap.is_some() {
-                grad.stored = scattered(sizes, length, texture);
-            } else if self.staged.contains(&name.as_str()) {
-                grad.stored = scaled(sizes, texture.surviving(length));
+                // Each term is a quotient, which is stored too, perhaps once for each axis.
+                grad.stored = scattered(sizes, length + 2, texture);
+                let underflow = length.min(SCATTERED) as f64 * scene.arith.storage.min_normal;
+                grad.stored.iter_mut().filter(|error| **error > 0.0).for_each(|e| *e += underflow);
             }
             bounds.grads.insert(name.clone(), grad);
         }
@@ -171,10 +222,7 @@ impl Linear {
 
 /// The storage errors of adding `count` terms of these summed sizes into a stored tensor.
 pub fn scattered(sizes: &Tensor, count: usize, texture: Texture) -> Vec<f64> {
-    scaled(sizes, 0.5 * growth(count.min(SCATTERED), texture.alike()))
-}
-
-fn scaled(sizes: &Tensor, factor: f64) -> Vec<f64> {
+    let factor = 0.5 * growth(count.min(SCATTERED), texture.alike());
     sizes.values().iter().map(|&size| if size.is_finite() { factor * size } else { 0.0 }).collect()
 }
 

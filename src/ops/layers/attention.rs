@@ -1,5 +1,7 @@
 //! Scaled dot-product attention.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 
 use super::number;
@@ -13,7 +15,7 @@ use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output, single};
 use crate::tensor::generate::Stream;
 use crate::tensor::shape::{broadcast, broadcast_strides, locate};
-use crate::tensor::{DType, Recipe, numel};
+use crate::tensor::{DType, numel};
 
 pub fn ops() -> Vec<Op> {
     let signature = "query: Tensor, key: Tensor, value: Tensor, attn_mask: AnyTensor = none, \
@@ -132,9 +134,10 @@ impl<'a> Heads<'a> {
         Self { starts: starts.collect(), steps, texture, operand }
     }
 
-    fn is_finite(&self, head: usize) -> bool {
-        let (rows, columns) = matrix(self.operand.shape);
-        self.operand.values[self.starts[head]..][..rows * columns].iter().all(|x| x.is_finite())
+    fn is_finite(&self, head: usize, rows: Range<usize>) -> bool {
+        let (values, columns) =
+            (&self.operand.values[self.starts[head]..], matrix(self.operand.shape).1);
+        values[rows.start * columns..rows.end * columns].iter().all(|x| x.is_finite())
     }
 
     #[inline(always)]
@@ -233,8 +236,12 @@ fn model(scene: &Scene) -> Bounds {
         let stored_p = |i: usize, j: usize| arith.stored(p[i * keys + j]);
         let out: Vec<Approx> = product(&stored_p, queries, keys, &v, head);
         // Whether a value that is masked, or has no weight, spreads its NaN depends on the tiling.
-        let is_waived = ![&q, &k, &v].iter().all(|input| input.is_finite(head));
-        output.work.extend(out.iter().map(|y| if is_waived { NO_VERDICT } else { y.work }));
+        let is_clean = k.is_finite(head, 0..keys) && v.is_finite(head, 0..keys);
+        for (i, row) in out.chunks(width.max(1)).enumerate() {
+            let is_clean = is_clean && q.is_finite(head, i..i + 1);
+            output.work.extend(row.iter().map(|y| if is_clean { y.work } else { NO_VERDICT }));
+        }
+        let is_waived = !is_clean || !q.is_finite(head, 0..queries);
         output.stored.extend(out.iter().map(|y| y.storage()));
         let Some(g) = &upstream else { continue };
 
@@ -293,17 +300,21 @@ fn probe(draw: &mut Draw) {
     if own.last() != theirs.last() {
         draw.set("enable_gqa", Attr::Bool(true));
     }
-    // Scores are products, so ordinary keys already make them as large as is sound.
-    draw.input("query", &[own, &[queries, size]].concat()).limit(1e2);
-    draw.input("key", &[theirs, &[keys, size]].concat());
-    let values = if draw.flag("positive values") {
-        Data::Fixed(Recipe::Range(0.5, 1.5))
-    } else {
-        Data::Mild
-    };
-    draw.input("value", &[theirs, &[keys, width]].concat()).data(values);
+    // Scores are products, so one large factor makes them as large as is sound.
+    let wild = draw.word("harsh input", "query | key | value");
+    let inputs = [
+        ("query", own, [queries, size]),
+        ("key", theirs, [keys, size]),
+        ("value", theirs, [keys, width]),
+    ];
+    for (name, heads, matrix) in inputs {
+        let data = if name == wild { Data::Wild } else { Data::Mild };
+        draw.input(name, &[heads, &matrix].concat()).data(data).limit(1e2);
+    }
     draw.attr("scale", "- | 1.0 | 0.05");
-    draw_mask(draw, own, [queries, keys]);
+    if queries > 0 {
+        draw_mask(draw, own, [queries, keys]);
+    }
 }
 
 fn draw_mask(draw: &mut Draw, heads: &[usize], [queries, keys]: [usize; 2]) {

@@ -142,14 +142,24 @@ pub fn linear(call: &Call) -> Linear {
     }
 }
 
+/// As im2col does it, the result named `spread` is added up tap by tap, and the gradients of the
+/// parameters sample by sample.
+fn staged(scene: &Scene, spread: &'static str) -> Vec<(&'static str, usize)> {
+    let (input, count) = (scene.whole.first(), spatial(scene.call));
+    let samples = numel(&input.shape[..input.rank() - count - 1]);
+    let taps = numel(&scene.call.tensor("weight").shape[2..]);
+    let parts = [(spread, taps), ("weight", samples), ("bias", samples)];
+    parts.into_iter().filter(|&(_, parts)| parts > 1).collect()
+}
+
 fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
-    linear(scene.call).model(scene)
+    Linear { staged: staged(scene, "input"), ..linear(scene.call) }.model(scene)
 }
 
 fn transposed_model(scene: &mut Scene) -> Result<Bounds, Fault> {
     let weight = &scene.call.tensor("weight").shape;
     let length = weight[0] / scene.call.int("groups") as usize * numel(&weight[2..]);
-    Linear { length, ..linear(scene.call) }.model(scene)
+    Linear { length, staged: staged(scene, "output"), ..linear(scene.call) }.model(scene)
 }
 
 /// The tensors of a probe case, before the attributes that decide whether the kernel fits.
@@ -168,7 +178,7 @@ impl Layer {
         let plane = draw.plane("plane", rank);
         let levels = "2 | 1 | 3 | [1, 3, 2] | [2, 1, 4] | [1, 5, 5] | [1, 2, 7]";
         let kernel = window::per_axis(draw, "kernel", levels, rank).sizes(rank);
-        let mut room = (budget / numel(&plane) / numel(&kernel)).min(100_000 / numel(&plane));
+        let mut room = (budget / numel(&plane) / numel(&kernel)).min(30_000 / numel(&plane));
         let mut fit = |wanted: usize| {
             let size = wanted.min(room).max(1);
             room /= size;
@@ -196,7 +206,7 @@ pub const PADDINGS: (&str, &str) = ("padding", "- | 1 | 3 | [1, 0, 2] | [0, 2, 1
 pub const DILATIONS: (&str, &str) = ("dilation", "- | 2 | [2, 1, 3]");
 
 fn probe(draw: &mut Draw, rank: usize) {
-    let mut layer = Layer::draw(draw, rank, 2_000_000);
+    let mut layer = Layer::draw(draw, rank, 500_000);
     let levels = format!("{} | same | valid", PADDINGS.1);
     let padding = window::draw_sizes(draw, ("padding", &levels), rank, 0);
     if draw.attrs.get("padding") != Some(&Attr::Str("same".into())) {
@@ -209,7 +219,7 @@ fn probe(draw: &mut Draw, rank: usize) {
 }
 
 fn transposed_probe(draw: &mut Draw, rank: usize) {
-    let mut layer = Layer::draw(draw, rank, 1_000_000);
+    let mut layer = Layer::draw(draw, rank, 300_000);
     let stride = window::draw_sizes(draw, STRIDES, rank, 1);
     let padding = window::draw_sizes(draw, PADDINGS, rank, 0);
     let dilation = window::draw_sizes(draw, DILATIONS, rank, 1);

@@ -6,7 +6,7 @@ use super::window::{self, Window};
 use super::{checked, conv};
 use crate::backend::Fault;
 use crate::bound::linear::map_floats;
-use crate::bound::{Arith, Bounds, Errors, Scene};
+use crate::bound::{Arith, Bounds, Errors, NO_VERDICT, Scene};
 use crate::judge::kinks::{Accepted, Query};
 use crate::ops::check::{self, Invalid, invalid};
 use crate::ops::draw::{Data, Draw};
@@ -100,7 +100,36 @@ fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
         widen(errors, &sizes.grads[name], Some(name));
     }
     linear.inherit(scene, &mut bounds)?;
+    waive(scene, &window, &sizes.outputs[0], &mut bounds);
     Ok(bounds)
+}
+
+/// Takes the verdict off what depends on the side of a pixel that a sample is seen on.
+fn waive(scene: &Scene, window: &Window, sizes: &Tensor, bounds: &mut Bounds) {
+    let (geometry, offsets) = (Geometry::new(scene.call, window), scene.input("offset").values);
+    let is_on_pixel = |index: usize| {
+        let (sample, axis) = geometry.sample(index, &offsets);
+        let at = sample.at[axis];
+        (at - at.round()).abs() <= reach(scene.arith, at, offsets[index])
+    };
+    // A chain is not asked about its kinks.
+    if let Some(grad) = bounds.grads.get_mut("offset").filter(|_| scene.margin.is_some()) {
+        let kinks = grad.work.par_iter_mut().enumerate().filter(|(index, _)| is_on_pixel(*index));
+        kinks.for_each(|(_, error)| *error = NO_VERDICT);
+    }
+    // A kernel may skip a corner of no weight, and may blend by differences, which turn an
+    // infinity into NaN.
+    let x = scene.input("input").values;
+    let has_nan = x.iter().any(|x| x.is_nan());
+    if x.iter().any(|x| x.is_infinite()) || (has_nan && (0..offsets.len()).any(is_on_pixel)) {
+        let reached = bounds.outputs[0].work.iter_mut().zip(sizes.values().into_owned());
+        reached.filter(|(_, size)| !size.is_finite()).for_each(|(error, _)| *error = NO_VERDICT);
+    }
+}
+
+/// How far rounding may move a coordinate that has this offset in it.
+fn reach(arith: Arith, at: f64, offset: f64) -> f64 {
+    4.0 * arith.working.unit * (at.abs() + offset.abs() + 1.0)
 }
 
 /// One sampling position: an element of `offset`, less the choice between its two coordinates.
@@ -242,7 +271,7 @@ fn kinks(query: &Query) -> Accepted {
     let accept = |&index: &usize| {
         let (sample, axis) = geometry.sample(index, &offsets);
         let edge = sample.at[axis].round();
-        let reach = 4.0 * arith.working.unit * (edge.abs() + offsets[index].abs() + 1.0);
+        let reach = reach(arith, edge, offsets[index]);
         if (sample.at[axis] - edge).abs() > reach {
             return None;
         }
@@ -278,7 +307,7 @@ fn kinks(query: &Query) -> Accepted {
 }
 
 fn probe(draw: &mut Draw) {
-    let mut layer = conv::Layer::draw(draw, 2, 200_000);
+    let mut layer = conv::Layer::draw(draw, 2, 60_000);
     let stride = window::draw_sizes(draw, conv::STRIDES, 2, 1);
     let padding = window::draw_sizes(draw, conv::PADDINGS, 2, 0);
     let dilation = window::draw_sizes(draw, conv::DILATIONS, 2, 1);

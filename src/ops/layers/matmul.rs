@@ -146,13 +146,18 @@ fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
     };
     if scene.call.name == "matmul" {
         // An operand that is broadcast gets a gradient per matrix, and then their sum.
+        // That sum has a wide accumulator, so any number of matrices costs as much as three.
         let [own, other] = [a, b].map(|tensor| &tensor.shape[..tensor.rank().saturating_sub(2)]);
         let matrices = broadcast(own, other).map_or(1, |batch| numel(&batch));
         let repeated = names.iter().zip([own, other]).filter(|(_, own)| numel(own) < matrices);
-        linear.staged = repeated.map(|(&name, _)| name).collect();
+        linear.staged = repeated.map(|(&name, _)| (name, 3)).collect();
     }
-    if scene.call.maybe_float("beta").is_some_and(|beta| beta != 1.0) {
-        linear.staged.push("input");
+    let is_scaled = |name| scene.call.maybe_float(name).is_some_and(|scale| scale != 1.0);
+    if is_scaled("beta") {
+        linear.staged.push(("input", 3));
+    }
+    if is_scaled("alpha") {
+        linear.staged.extend(names.map(|name| (name, 1)));
     }
     linear.model(scene)
 }

@@ -1,7 +1,7 @@
 //! Properties that hold for every layer.
 
 use super::FAMILIES;
-use crate::case::draft::{Draft, InputDraft, StepDraft};
+use crate::case::{Draft, InputDraft, StepDraft};
 use crate::ops::draw::{Draw, Factor};
 use crate::ops::{Attr, Op};
 use crate::tensor::DType;
@@ -35,20 +35,8 @@ fn drawn(op: &Op, seed: u64) -> Draft {
             InputDraft { shape: slot.shape, dtype, recipe: None, layout: Default::default() },
         )
     });
-    Draft {
-        id: op.name.into(),
-        origin: None,
-        tags: Vec::new(),
-        dtype: DType::F32,
-        seed,
-        op: StepDraft { name: op.name.into(), attrs: draw.attrs },
-        then: Vec::new(),
-        order: None,
-        inputs: inputs.collect(),
-        grad: None,
-        reference: None,
-        terms: Default::default(),
-    }
+    let step = StepDraft { name: op.name.into(), attrs: draw.attrs };
+    Draft { inputs: inputs.collect(), ..Draft::new(step, DType::F32) }
 }
 
 /// A refused case is dropped in silence, and with it the pairs of choices that it was to cover.

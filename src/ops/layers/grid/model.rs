@@ -31,6 +31,10 @@ fn pixels(corners: &[Corner]) -> impl Iterator<Item = (usize, Approx)> {
     corners.iter().filter_map(|&(pixel, weight)| Some((pixel?, weight)))
 }
 
+fn is_on_pixel(at: Approx) -> bool {
+    (at.value - at.value.round()).abs() <= filter::reach(at)
+}
+
 /// The size of a blend of the plane that begins at `start`. Each step of it may be stored.
 fn blend(scene: &Scene, x: &Operand, start: usize, corners: &[Corner]) -> Approx {
     let term = |(pixel, weight)| {
@@ -55,6 +59,8 @@ pub fn model(scene: &Scene) -> Bounds {
         };
         match sampler.filter {
             Some(_) => filter::verdict(blend(scene, &x, start, corners)),
+            // A chain is not asked about its kinks.
+            None if corners.len() > 1 && scene.margin.is_some() => WAIVED,
             None => pixels(corners).next().map_or(Approx::default(), |(at, _)| x.at(start + at)),
         }
     });
@@ -67,6 +73,9 @@ pub fn model(scene: &Scene) -> Bounds {
     let slope = |index: usize| {
         let (point, axis) = (index / rank, rank - 1 - index % rank);
         let Some(at) = locate(point) else { return Approx::UNKNOWN };
+        if scene.margin.is_some() && is_on_pixel(at[axis]) {
+            return Approx::UNKNOWN;
+        }
         let corners = sampler.corners(&at, Some(axis));
         scene.arith.sum(sampler.channels, |channel| {
             let (start, output) = sampler.place(point, channel);
@@ -150,10 +159,7 @@ fn slopes(
     let rank = sampler.plane.len();
     let (point, axis) = (index / rank, rank - 1 - index % rank);
     let mut at = sampler.locate(grid, point)?;
-    let (edge, reach) = (at[axis].value.round(), filter::reach(at[axis]));
-    if (at[axis].value - edge).abs() > reach {
-        return None;
-    }
+    let edge = Some(at[axis]).filter(|&at| is_on_pixel(at))?.value.round();
     let blur = at.iter().map(|&at| filter::reach(at)).sum::<f64>();
     let [left, right] = [-0.25, 0.25].map(|side| {
         at[axis].value = edge + side;

@@ -61,7 +61,10 @@ impl Axis {
         let scaled = (output as f64 + half) * self.step(align_corners);
         let at = Approx::exact(scaled - half).blurred(COORDINATE * scaled);
         let inside = |position: i64| position.clamp(0, self.input as i64 - 1) as usize;
-        filter.taps(at).map(|tap| (inside(tap.position), tap.weight)).collect()
+        // One weight may be what is left of 1 once the others are stored.
+        let weight =
+            |weight: Approx| Approx { noise: 0.5 * f64::from(weight.value != 0.0), ..weight };
+        filter.taps(at).map(|tap| (inside(tap.position), weight(tap.weight))).collect()
     }
 
     /// A filter that widens with the step, and is cut off and normalised at the edges.

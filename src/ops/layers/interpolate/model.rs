@@ -17,7 +17,10 @@ type Matrix = Vec<Vec<Tap>>;
 pub fn blend(scene: &Scene, axes: &[Axis]) -> Bounds {
     let (call, x) = (scene.call, scene.input("input"));
     let (antialias, align) = (call.flag("antialias"), call.flag("align_corners"));
-    if axes.iter().any(|axis| axis.is_disputed(align)) {
+    // PyTorch's antialiasing gets an output of one column wrong, so it is no reference there.
+    let is_column =
+        antialias && axes[1].output == 1 && axes[0].output != axes[0].input && axes[0].output > 1;
+    if is_column || axes.iter().any(|axis| axis.is_disputed(align)) {
         let waived = |count| Errors::collect(count, 1, |_| WAIVED);
         return Bounds::of(waived(scene.results.outputs[0].len()))
             .with("input", waived(x.values.len()));

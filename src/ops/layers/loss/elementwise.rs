@@ -154,13 +154,22 @@ fn indexed_model(scene: &Scene, term: impl Fn(usize, Approx, Approx) -> Term + S
     let losses: Vec<_> = (0..count).into_par_iter().with_min_len(4096).map(loss).collect();
     let bounds = Bounds::of(reduction.output(&losses, 1));
     let Some(pull) = reduction.pull(scene) else { return bounds };
+    let upstream = scene.upstream().map(|g| g.values).unwrap_or_default();
+    let divides_by_target = scene.call.name == "kl_div" && !scene.call.flag("log_target");
     let wanted = ["input", "target"].into_iter().enumerate().filter(|(_, name)| scene.wants(name));
     wanted.fold(bounds, |bounds, (which, name)| {
         let grad = Errors::collect(count, 1, |i| match (x.at(i), t.at(i)) {
             (x, t) if (x.value - t.value).is_finite() => {
-                let (slope, pull) = (arith.stored(term(i, x, t).slopes[which]), pull(i));
-                // A small product may be stored before the weight, or the slope, enlarges it.
-                weigh(i, slope * pull) + slope * arith.stored(weigh(i, pull)).error()
+                let slope = arith.stored(term(i, x, t).slopes[which]);
+                let grad = weigh(i, arith.stored(slope * pull(i)));
+                // Any product may underflow before the other factors enlarge it.
+                let weight = weight.as_ref().map_or(0.0, |weight| weight(i).value);
+                let mut factors = [slope.value, weight, upstream[i % upstream.len()], 0.0];
+                if divides_by_target && name == "target" {
+                    factors[3] = 1.0 / t.value;
+                }
+                let gain: f64 = factors.iter().map(|factor| factor.abs().max(1.0)).product();
+                Approx { noise: grad.noise + gain * arith.storage.min_normal, ..grad }
             }
             _ => Approx::UNKNOWN,
         });
@@ -254,15 +263,10 @@ fn kl(arith: Arith, x: Approx, t: Approx) -> Term {
         return Term { loss, slopes: [Approx::default(), Approx::UNKNOWN] };
     }
     let log = arith.stored(t.ln());
+    // The slope of `t * ln(t)` has the term `t / t`.
+    let one = arith.stored(arith.stored(t) / t);
     let loss = arith.stored(t * log) - arith.stored(t * x);
-    Term {
-        loss,
-        slopes: [
-            -t,
-            arith.stored(log + 1.0).rounded(4.0) - arith.stored(x)
-                + arith.stored(Approx::exact(1.0)).error(),
-        ],
-    }
+    Term { loss, slopes: [-t, arith.stored(log + one) - arith.stored(x)] }
 }
 
 fn log_divergence(arith: Arith, x: Approx, t: Approx) -> Term {

@@ -193,7 +193,7 @@ fn group_model(scene: &Scene) -> Bounds {
 fn layer_model(scene: &Scene) -> Bounds {
     let (outer, inner) = scene.call.first().shape.split_at(layer_rows(scene.call).axes);
     let norm = Norm::new(Lanes::new(&[numel(outer), numel(inner)], &[1]), 1, numel(inner));
-    Norm { centres: scene.call.name != "rms_norm", ..norm }.model(scene)
+    Norm { centres: scene.call.name != "rms_norm", staged: true, ..norm }.model(scene)
 }
 
 /// `[N, C, ...]`, with `groups` times as many channels as are chosen.
@@ -215,7 +215,9 @@ fn draw_affine(draw: &mut Draw, names: &[&str], shape: &[usize]) {
 }
 
 fn probe_channels(draw: &mut Draw, is_batch: bool) {
-    let shape = draw_image(draw, 1);
+    let mut shape = draw_image(draw, 1);
+    // PyTorch's instance norm has no backward pass for an empty batch.
+    shape[0] = shape[0].max(usize::from(!is_batch));
     draw.input("input", &shape).multiplied();
     let statistics = draw.word("statistics", "measured | tracked | running");
     match (is_batch, statistics == "running") {

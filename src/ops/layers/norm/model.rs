@@ -3,7 +3,8 @@
 use rayon::prelude::*;
 
 use crate::bound::lanes::Lanes;
-use crate::bound::sum::Sum;
+use crate::bound::linear::SCATTERED;
+use crate::bound::sum::{Sum, growth};
 use crate::bound::texture::Texture;
 use crate::bound::{Approx, Bounds, Errors, Operand, Scene};
 use crate::ops::layers::WAIVED;
@@ -21,7 +22,7 @@ pub struct Norm {
     pub measures: bool,
     /// Whether running statistics are updated.
     pub tracks: bool,
-    /// Whether each sample's part of a parameter's gradient may be stored before they are summed.
+    /// Whether a parameter's gradient may be added up row by row in the storage dtype.
     pub staged: bool,
 }
 
@@ -85,9 +86,15 @@ impl Norm {
                 }
                 None => (Approx::default(), arith.sum(length, |j| x(j) * x(j)) / length as f64),
             };
+            // Statistics may be stored between two kernels, and the variance taken about such a mean.
+            // A variance that overflows on the way is a fault, though.
+            let offset =
+                if self.measures { arith.storage.unit * mean.value * mean.value } else { 0.0 };
+            let stored = variance.value.abs() + eps.value + arith.storage.min_normal;
+            let widened = Approx { shared: variance.shared + offset + stored, ..variance + eps };
             let is_waived =
                 !variance.value.is_finite() && (0..length).all(|j| !x(j).value.is_nan());
-            Statistics { mean, variance, rstd: (variance + eps).rsqrt().share(), is_waived }
+            Statistics { mean, variance, rstd: widened.rsqrt().share(), is_waived }
         })
     }
 
@@ -99,11 +106,8 @@ impl Norm {
             of.as_ref().map(|of| of.values[row % self.groups * self.channels + j / inner])
         };
         let mut bounds = Bounds::of(rows.errors(|row, lane| {
-            let Statistics { mut mean, rstd, is_waived, .. } = statistics[row];
-            // Statistics may be stored between two kernels, as in PyTorch's on CUDA. That is sound
-            // while the mean is within a few deviations of zero.
-            mean.shared += mean.value.abs().min(4.0 / rstd.value);
-            let rstd = arith.stored(rstd);
+            let Statistics { mean, rstd, is_waived, .. } = statistics[row];
+            let (mean, rstd) = (arith.stored(mean), arith.stored(rstd));
             lane.fill(|j| {
                 let y = (x.at(rows.index(row, j)) - mean) * rstd;
                 let y = parameter(&weight, row, j).map_or(y, |w| arith.stored(y) * w);
@@ -128,10 +132,19 @@ impl Norm {
             if !self.measures {
                 return lane.fill(|j| saved.rstd * pulled(j));
             }
+            // Differentiating the reciprocal root cubes it, which may underflow.
+            if saved.rstd.value.powi(3) < arith.working.min_normal {
+                return lane.fill(|_| Approx::UNKNOWN);
+            }
             let (plain, projected) = saved.project(scene, count, pulled, x);
             let shift = if self.centres { plain / count as f64 } else { Approx::default() };
             let tilt = projected / count as f64 * saved.rstd;
-            lane.fill(|j| saved.rstd * (pulled(j) - shift - (x(j) - saved.mean) * tilt));
+            // PyTorch composes this of stored steps where the layouts differ.
+            let (shift, tilt) = (arith.stored(shift), arith.stored(tilt));
+            lane.fill(|j| {
+                let along = arith.stored(arith.stored(x(j) - saved.mean) * tilt);
+                saved.rstd * (arith.stored(pulled(j) - along) - shift)
+            });
         });
         self.parameters(scene, &x, &g, &saved, bounds.with("input", grad))
     }
@@ -177,8 +190,14 @@ impl Norm {
             }
             let length = scene.whole.first().len() / scene.whole.tensor(name).len().max(1);
             let (of_sizes, of_result) = texture.coefficients(length);
+            let samples = self.rows.count / self.groups;
+            let storing = if self.staged {
+                0.5 * growth(samples.min(SCATTERED), texture.alike())
+            } else {
+                0.0
+            };
             let total = |index: usize| {
-                let sum = Sum::of(self.rows.count / self.groups, |sample| {
+                let sum = Sum::of(samples, |sample| {
                     let row = sample * self.groups + index / self.channels;
                     let at = |j| self.rows.index(row, index % self.channels * inner + j);
                     let (g, x) = (|j| g.at(at(j)), |j| x.at(at(j)));
@@ -188,7 +207,10 @@ impl Norm {
                     };
                     if self.staged { scene.arith.stored(part) } else { part }.independent()
                 });
-                sum.total(scene.arith, texture.alike(), 0.0).blurred(of_sizes * sum.size).planes()
+                let total =
+                    sum.total(scene.arith, texture.alike(), 0.0).blurred(of_sizes * sum.size);
+                let partial = sum.peak.max(sum.size / (samples as f64).sqrt());
+                (total.work, total.storage() + storing * partial)
             };
             let (work, stored) =
                 (0..self.groups * self.channels).into_par_iter().map(total).unzip();
