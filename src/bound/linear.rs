@@ -36,22 +36,27 @@ impl Linear {
         if !scene.results.outputs[0].dtype.is_float() {
             return Ok(Bounds::default());
         }
-        let size = |tensor: &Tensor| tensor.map(|_, x| x.abs());
-        let upstream = scene.upstream.map(size);
-        let (call, inputs) = (self.unsigned(scene.call), map_floats(scene.inputs, size));
-        let sizes = (scene.rerun)(&call, &inputs, upstream.as_ref())?;
+        let sizes = self.powers(scene, 1)?;
         let mut bounds = self.bounds(scene, &sizes);
+        self.stage(scene, &sizes, &mut bounds)?;
         self.inherit(scene, &mut bounds)?;
         Ok(bounds)
     }
 
-    /// The call with the signs taken off its scales.
-    fn unsigned(&self, call: &Call) -> Call {
+    /// For every element of every result, the sum of this power of its terms' sizes.
+    fn powers(&self, scene: &mut Scene, power: i32) -> Result<Results, Fault> {
+        let raise = |tensor: &Tensor| tensor.map(|_, x| x.abs().powi(power));
+        let (inputs, upstream) = (map_floats(scene.inputs, raise), scene.upstream.map(raise));
+        (scene.rerun)(&self.unsigned(scene.call, power), &inputs, upstream.as_ref())
+    }
+
+    /// The call with this power of the size of each scale.
+    fn unsigned(&self, call: &Call, power: i32) -> Call {
         let mut call = call.clone();
         for name in self.scales {
             match *call.get(name) {
-                Attr::Int(n) => call.set(name, Attr::Int(n.saturating_abs())),
-                Attr::Float(x) => call.set(name, Attr::Float(x.abs())),
+                Attr::Int(n) => call.set(name, Attr::Int(n.saturating_abs().saturating_pow(power as u32))),
+                Attr::Float(x) => call.set(name, Attr::Float(x.abs().powi(power))),
                 _ => {}
             }
         }
@@ -67,29 +72,37 @@ impl Linear {
             .filter(|&x| x != 1.0)
     }
 
-    /// The storage errors of a result that is staged. A scale may be applied after that.
-    fn staging(
-        &self,
-        scene: &Scene,
-        name: &str,
-        sizes: &Tensor,
-        surviving: f64,
-        alike: f64,
-    ) -> Vec<f64> {
-        let Some(&(_, parts)) = self.staged.iter().find(|staged| staged.0 == name) else {
-            return Vec::new();
-        };
-        let (parts, storage) = (parts.min(SCATTERED), scene.arith.storage);
-        let factor = 0.5 * growth(parts, alike).max(1.0) * surviving;
+    /// Adds the storage errors of the results that are staged. A scale may be applied after that.
+    fn stage(&self, scene: &mut Scene, sizes: &Results, bounds: &mut Bounds) -> Result<(), Fault> {
+        let storage = scene.arith.storage;
+        let staged = self.staged.iter().filter(|(name, _)| *name == "output" || scene.wants(name));
+        let staged: Vec<_> = staged.collect();
+        if staged.is_empty() || storage.unit <= scene.arith.working.unit {
+            return Ok(());
+        }
+        let squares = self.powers(scene, 2)?;
         let gains = self.gains(scene.call).filter(|&gain| gain > 0.0);
         let (least, most) = gains.fold((1.0, 1.0), |(a, b), gain| (gain.min(a), gain.max(b)));
-        let error = |&size: &f64| match size {
-            _ if size == 0.0 || !size.is_finite() => 0.0,
-            // A partial sum may overflow where the whole does not.
-            _ if size * surviving > least * storage.max => f64::NAN,
-            _ => factor * size + parts as f64 * most * storage.min_normal,
-        };
-        sizes.values().iter().map(error).collect()
+        for &(name, parts) in staged {
+            let of = Some(name).filter(|&name| name != "output");
+            let [sizes, squares] =
+                [sizes, &squares].map(|all| of.map_or(&all.outputs[0], |of| &all.grads[of]).values());
+            let (texture, parts) = (self.texture(scene, of), parts.min(SCATTERED));
+            let factor = 0.5 * growth(parts, texture.alike()).max(1.0);
+            let errors = of.map_or(&mut bounds.outputs[0], |of| &mut bounds.grads[of]);
+            errors.stored.resize(sizes.len(), 0.0);
+            for ((error, &size), square) in errors.stored.iter_mut().zip(&*sizes).zip(&*squares) {
+                // Partial sums of terms with random signs stay near the root of their squares.
+                let partial = size.min(SPREAD * square.sqrt() + texture.coherence() * size);
+                *error += match size {
+                    _ if size == 0.0 || !size.is_finite() => 0.0,
+                    // A partial sum may overflow where the whole does not.
+                    _ if size.min(3.0 * partial) > least * storage.max => f64::NAN,
+                    _ => factor * partial + parts as f64 * most * storage.min_normal,
+                };
+            }
+        }
+        Ok(())
     }
 
     /// The texture of the terms behind the output, or behind the gradient of an input.
@@ -112,19 +125,18 @@ impl Linear {
 
     /// `sizes` holds the summed sizes of the terms.
     pub fn bounds(&self, scene: &Scene, sizes: &Results) -> Bounds {
-        let errors = |name: &str, sizes: &Tensor, length: usize, texture: Texture| {
+        let errors = |sizes: &Tensor, length: usize, texture: Texture| {
             let (of_sizes, of_result) = texture.coefficients(length);
             // A scale is rounded once for all elements, and so is each product with it.
             let of_sizes = of_sizes + 2.0 * self.gains(scene.call).count() as f64;
-            let stored =
-                self.staging(scene, name, sizes, texture.surviving(length), texture.alike());
+            
             let work = |&size: &f64| match size {
                 // Infinities and NaNs come out the same in any order, but an overflow does not.
                 _ if !size.is_finite() => 0.0,
                 _ if size > scene.arith.working.max => f64::NAN,
                 _ => of_sizes * size,
             };
-            let mut errors = Errors::new(sizes.values().iter().map(work).collect(), stored, length);
+            let mut errors = Errors::new(sizes.values().iter().map(work).collect(), vec![], length);
             errors.traits.growth = of_result;
             let root = (length.max(1) as f64).sqrt();
             errors.traits.independent = texture.bias(length) * root < 1.0;
@@ -133,7 +145,7 @@ impl Linear {
             errors
         };
         let mut output =
-            errors("output", &sizes.outputs[0], self.length, self.texture(scene, None));
+            errors(&sizes.outputs[0], self.length, self.texture(scene, None));
         if let Some((name, spread)) = &self.addend
             && let Some(addend) = scene.optional(name)
         {
@@ -160,14 +172,13 @@ impl Linear {
                     false => 0.0,
                 }
             });
-            output.stored.resize(sums.len(), 0.0);
-            output.stored.iter_mut().zip(&*sums.values()).for_each(|(error, more)| *error += more);
+            output.stored = sums.values().into_owned();
         }
         let mut bounds = Bounds::of(output);
         for (name, sizes) in &sizes.grads {
             let (length, texture) =
                 (self.gradient_length(scene, name), self.texture(scene, Some(name)));
-            let mut grad = errors(name, sizes, length, texture);
+            let mut grad = errors(sizes, length, texture);
             if self.overlap.is_some() {
                 // Each term is a quotient, which is stored too, perhaps once for each axis.
                 grad.stored = scattered(sizes, length + 2, texture);
@@ -197,8 +208,8 @@ impl Linear {
                 inputs[0] = plane(&scene.inputs[0], scene.input_errors);
             }
             let upstream = scene.upstream.map(|tensor| plane(tensor, scene.upstream_errors));
-            let passed = (scene.rerun)(&self.unsigned(scene.call), &inputs, upstream.as_ref())?;
-            let add = |errors: &mut Errors, passed: &Tensor, texture: Texture| {
+            let passed = (scene.rerun)(&self.unsigned(scene.call, if squared { 2 } else { 1 }), &inputs, upstream.as_ref())?;
+ let add = |errors: &mut Errors, passed: &Tensor, texture: Texture| {
                 let root = (errors.traits.length as f64).sqrt();
                 let spread = (SPREAD + texture.alike() * root).min(root).max(1.0);
                 let plane = if squared { &mut errors.stored } else { &mut errors.work };

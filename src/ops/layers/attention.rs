@@ -283,8 +283,8 @@ fn probe(draw: &mut Draw) {
             0 => queries.clamp(1, 129),
             keys => keys,
         };
-    queries = queries.min((20_000 / keys).max(2));
-    let room = (100_000 / (queries * keys).max(1)).max(4);
+    queries = queries.min((10_000 / keys).max(2));
+    let room = (50_000 / (queries * keys).max(1)).max(4);
     let size = draw.count("head size", "4 | 1 | 3 | 8 | 17 | 32 | 64 | 80 | 128").min(room);
     let width = if draw.flag("other value size") { size / 2 + 3 } else { size };
     let levels = "plain | one | unbatched | no_heads | grouped | one_group | shared";

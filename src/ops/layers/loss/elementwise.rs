@@ -272,7 +272,10 @@ fn kl(arith: Arith, x: Approx, t: Approx) -> Term {
 fn log_divergence(arith: Arith, x: Approx, t: Approx) -> Term {
     let (p, excess) = (arith.stored(t.exp()), arith.stored(t - x));
     let loss = if t.value.is_infinite() { WAIVED } else { p * excess };
-    Term { loss, slopes: [-p, arith.stored(p * excess) + arith.stored(p)] }
+    // The excess meets the upstream gradient before the probability shrinks it.
+    let may_overflow = 8.0 * excess.value.abs() > arith.storage.max;
+    let by_target = arith.stored(p * excess) + arith.stored(p);
+    Term { loss, slopes: [-p, if may_overflow { Approx::UNKNOWN } else { by_target }] }
 }
 
 /// Gives the shape of the input.

@@ -91,7 +91,8 @@ impl Norm {
             let offset =
                 if self.measures { arith.storage.unit * mean.value * mean.value } else { 0.0 };
             let stored = variance.value.abs() + eps.value + arith.storage.min_normal;
-            let widened = Approx { shared: variance.shared + offset + stored, ..variance + eps };
+ let variance = Approx { shared: variance.shared + offset, ..variance };
+            let widened = Approx { shared: variance.shared + stored, ..variance + eps };
             let is_waived =
                 !variance.value.is_finite() && (0..length).all(|j| !x(j).value.is_nan());
             Statistics { mean, variance, rstd: widened.rsqrt().share(), is_waived }
@@ -118,9 +119,11 @@ impl Norm {
             self.track(scene, &statistics, &mut bounds);
         }
         let Some(g) = scene.upstream() else { return bounds };
-        let save = |row: &Statistics| Saved {
-            mean: if self.measures { arith.stored(row.mean).share() } else { row.mean },
-            rstd: arith.stored(row.rstd).share(),
+        let save = |row: &Statistics| {
+            let mut mean = if self.measures { arith.stored(row.mean).share() } else { row.mean };
+            // Stored differences from one mean round alike, as if the mean itself were off.
+            mean.shared += if self.centres { 0.5 / row.rstd.value } else { 0.0 };
+            Saved { mean, rstd: arith.stored(row.rstd).share() }
         };
         let saved: Vec<_> = statistics.iter().map(save).collect();
         let grad = rows.errors(|row, lane| {
