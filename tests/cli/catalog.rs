@@ -51,6 +51,7 @@ attrs: {training: true}
 #[test]
 fn the_zoo_gets_the_right_verdict_on_every_witness_and_over_20_seeds() {
     let ran = Scratch::new().python(&[&repo("zoo/verdicts.py"), env!("CARGO_BIN_EXE_opcheck")]);
+    println!("{}", ran.out);
     ran.exits(0).says("44 faulty kernels").says("0 mistakes");
 }
 
