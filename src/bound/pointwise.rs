@@ -11,6 +11,8 @@ pub struct Pieces {
     pub corners: Vec<Corner>,
     /// Whether it is discontinuous at its corners.
     pub jumps: bool,
+    /// Whether IEEE 754 defines it at the infinities, so that a NaN there has to be matched.
+    pub is_standard: bool,
     /// Whether the output, and the gradient, are exact but for the errors that they are given.
     pub copies: (bool, bool),
 }
@@ -48,7 +50,7 @@ impl Pieces {
             let mut corners = self.corners.iter().map(|corner| corner.0);
             match x.value.is_infinite() {
                 // The formula gives NaN where the limit may well exist.
-                true if y.value.is_nan() => Approx::WAIVED,
+                true if y.value.is_nan() && !self.is_standard => Approx::WAIVED,
                 true if !self.copies.0 => finite(y),
                 _ if self.jumps => {
                     let near = |at: f64| (x.value - at).abs() < arith.reach(x);

@@ -12,6 +12,8 @@ pub struct Product {
     zeros: usize,
     /// The errors of the zeros.
     zero: Approx,
+    has_nan: bool,
+    has_infinity: bool,
     rise: Swing,
     fall: Swing,
 }
@@ -42,7 +44,8 @@ impl Swing {
 impl Product {
     pub fn new() -> Self {
         let (zero, level) = (Approx::default(), Swing::default());
-        Self { rest: Approx::exact(1.0), zeros: 0, zero, rise: level, fall: level }
+        let rest = Approx::exact(1.0);
+        Self { rest, zeros: 0, zero, has_nan: false, has_infinity: false, rise: level, fall: level }
     }
 
     pub fn multiply(&mut self, factor: Approx) {
@@ -52,6 +55,8 @@ impl Product {
             self.zero = self.zero.widest(factor);
             return;
         }
+        self.has_nan |= size.is_nan();
+        self.has_infinity |= size.is_infinite();
         self.rest.value *= factor.value;
         self.rest.work += 1.0 + factor.work / size;
         self.rest.shared += factor.storage() / size;
@@ -66,7 +71,7 @@ impl Product {
         let overflows = self.rise.extent() > libm::log(arith.working.max);
         let underflows = self.fall.extent() > -libm::log(arith.working.min_normal);
         let value = self.rest.value;
-        if overflows || (underflows && value.is_infinite()) {
+        if !self.has_nan && (overflows || (underflows && self.has_infinity)) {
             return Approx::WAIVED;
         }
         if self.zeros > 0 {

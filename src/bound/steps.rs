@@ -35,6 +35,13 @@ impl Arith {
         }
     }
 
+    /// A sum after a trip through the storage dtype. It must not overflow on the way, because a
+    /// kernel need not store it at all.
+    #[inline(always)]
+    pub fn stored_total(self, total: Approx) -> Approx {
+        Approx { noise: total.noise + total.value.abs(), ..total }
+    }
+
     /// `x`, where a kernel may land on the other side of a step of this height.
     #[inline(always)]
     pub fn jumped(self, x: Approx, height: f64) -> Approx {
@@ -57,7 +64,8 @@ impl Arith {
     #[inline(always)]
     pub fn over(self, dividend: Approx, divisor: Approx) -> Approx {
         let divisor = self.stored(divisor);
-        if divisor.storage() == f64::INFINITY && divisor.work.is_finite() {
+        let largest = divisor.value.abs() + self.reach(divisor);
+        if largest > self.storage.max && divisor.work.is_finite() {
             let quotient = dividend / divisor.value;
             let lost = quotient.value.abs() / self.storage.unit;
             return Approx { shared: quotient.shared + lost, ..quotient };

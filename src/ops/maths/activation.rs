@@ -178,7 +178,8 @@ fn corners(call: &Call) -> Vec<Corner> {
 fn piecewise(scene: &Scene) -> Bounds {
     let (call, k, zero) = (scene.call, scene.arith, Approx::default());
     let number = |name| k.scalar(call.float(name));
-    let pieces = |jumps, copies| Pieces { corners: corners(call), jumps, copies };
+    let pieces =
+        |jumps, copies| Pieces { corners: corners(call), jumps, copies, ..Pieces::default() };
     let gated = |open: bool, g: Approx| if open { g } else { zero };
     let clamped = |lo: Approx, hi: Approx| {
         pieces(false, (true, true)).model(
@@ -201,6 +202,11 @@ fn piecewise(scene: &Scene) -> Bounds {
     let (one, sixth) = (Approx::exact(1.0), Approx::constant(1.0 / 6.0));
     let ramp = |x: Approx| k.smaller(k.larger(x * sixth + 0.5, zero), one);
     let ramp = |x: Approx| if x.value.abs() > 4.0 { gated(x.value > 0.0, one) } else { ramp(x) };
+    // A kernel may compare the rounded ramp, rather than `x`, with its ends.
+    let near_ends = |x: Approx, g: Approx, gradient: Approx| match (x.value.abs() - 3.0).abs() {
+        gap if gap > 0.0 && gap < 24.0 * k.working.unit => k.jumped(gradient, 0.5 * g.value),
+        _ => gradient,
+    };
     let (lambd, threshold) = (number("lambd"), call.float("threshold"));
     let outside = |x: Approx| x.value.abs() > lambd.value || x.value.is_nan();
     match call.name.as_str() {
@@ -221,14 +227,15 @@ fn piecewise(scene: &Scene) -> Bounds {
             let scale = Approx::constant(SELU_SCALE);
             exponential(scale, scale * Approx::constant(SELU_ALPHA), one)
         }
-        "hardsigmoid" => pieces(false, (false, false))
-            .model(scene, ramp, |x, _, g| gated(x.value.abs() <= 3.0, g * k.scalar(1.0 / 6.0))),
+        "hardsigmoid" => pieces(false, (false, false)).model(scene, ramp, |x, _, g| {
+            near_ends(x, g, gated(x.value.abs() <= 3.0, g * k.scalar(1.0 / 6.0)))
+        }),
         "hardswish" => pieces(false, (false, false)).model(
             scene,
             |x| (x * ramp(x)).rounded(2.0),
             |x, _, g| match x.value.abs() <= 3.0 {
-                true => g * (x / 3.0 + 0.5),
-                false => gated(x.value > 0.0, g).rounded(2.0),
+                true => near_ends(x, g, g * (x / 3.0 + 0.5)),
+                false => near_ends(x, g, gated(x.value > 0.0, g).rounded(2.0)),
             },
         ),
         "threshold" => {
@@ -271,6 +278,7 @@ fn gelu(scene: &Scene) -> Bounds {
         scene,
         |x| if saturated(x) { x * step(x) } else { 0.5 * x * (1.0 + gate(x).0) },
         |x, _, g| match gate(x) {
+            _ if by_tanh && x.value * x.value > scene.arith.working.max => Approx::UNKNOWN,
             _ if saturated(x) => g * step(x),
             (odd, slope) => g * (0.5 * (1.0 + odd) + x * slope),
         },

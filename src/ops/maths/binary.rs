@@ -25,6 +25,8 @@ pub fn ops() -> Vec<Op> {
             _ => Some(Recipe::Range(1.0, 8.0)),
         },
         domain: nonzero_divisor,
+        // A finite difference across a step says nothing of the gradient, which is zero.
+        true_gradient: |call| call.text("rounding_mode").is_empty(),
         ..op(name, signature, model).probe(probe_division)
     };
     let plain = "input: AnyTensor, other: AnyTensor | int | float";

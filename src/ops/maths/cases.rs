@@ -8,9 +8,6 @@ use crate::tensor::{DType, numel, shape};
 /// Other axes give way to a long one, so that a tensor has about this many elements at most.
 const ELEMENTS: usize = 150_000;
 
-/// Values that are spelt out go into a spec, so there are at most about this many.
-const SPELT: usize = 5000;
-
 /// `size`, or less if that is too much beside an axis of this length.
 pub fn beside(length: usize, size: usize) -> usize {
     size.min((ELEMENTS / length.max(1)).max(2))
@@ -83,7 +80,8 @@ pub struct Rows {
 impl Rows {
     /// Chooses a shape, and sets `dim`.
     pub fn choose(draw: &mut Draw, dims: Dims) -> Self {
-        let mut forms = "last | vector | first | middle | channels | many | scalar".to_owned();
+        let mut forms =
+            "last | vector | first | middle | channels | many | scalar | past_16_bits".to_owned();
         if matches!(dims, Dims::OneOrAll | Dims::SeveralOrAll) {
             forms += " | all";
         }
@@ -93,6 +91,7 @@ impl Rows {
         let form = draw.word("along", &forms);
         let length = match form.as_str() {
             "scalar" => 1,
+            "past_16_bits" => 65_539,
             "many" => draw.count("short length", "2 | 1 | 5"),
             _ => draw.size("length", Size::Long),
         };
@@ -100,7 +99,7 @@ impl Rows {
         let inner = |draw: &mut Draw| beside(length, draw.count("inner", "3 | 1 | 17 | 65"));
         let (shape, axis, dim): (_, _, &[i64]) = match form.as_str() {
             "scalar" => (vec![], 0, &[0]),
-            "vector" => (vec![length], 0, &[0]),
+            "vector" | "past_16_bits" => (vec![length], 0, &[0]),
             "first" => (vec![length, inner(draw)], 0, &[0]),
             "middle" => (vec![2, length, inner(draw)], 1, &[-2]),
             "channels" => (vec![beside(6 * length, 3) - 1, length, 2, 2], 1, &[1]),
@@ -134,7 +133,7 @@ impl Rows {
     /// Adds the input, with one of these patterns along its rows or else with `data`.
     pub fn input<'a>(&self, draw: &'a mut Draw, patterns: &str, data: Data) -> &'a mut Slot {
         let count = numel(&self.shape);
-        let pattern = match draw.dtype.is_float() && (2..=SPELT).contains(&count) {
+        let pattern = match draw.dtype.is_float() && count > 1 {
             true => draw.word("pattern", &format!("none | {patterns}")),
             false => "none".into(),
         };
@@ -152,11 +151,11 @@ impl Rows {
 }
 
 /// Where the extremes of a row lie.
-pub const PEAKS: &str = "peak_last | peak_first | rising | falling";
+pub const PEAKS: &str = "high_last | low_last | high_first | falling";
 
 /// The masks of attention, and peaks.
-pub const MASKS: &str = "masked_start | masked_end | masked_some | masked_all | masked_finitely \
-    | peak_last | peak_first | rising";
+pub const MASKS: &str =
+    "masked_start | masked_end | masked_some | masked_finitely | high_last | high_first";
 
 /// Factors whose product stays in range.
 pub const FACTORS: &str = "near_one | one_zero | some_zeros";
@@ -168,14 +167,13 @@ fn element(pattern: &str, at: usize, length: usize, noise: f64, dtype: DType) ->
     let near_one = libm::exp(noise / (length as f64).sqrt());
     let signed = if (noise * 1e3).fract().abs() < 0.3 { -near_one } else { near_one };
     match pattern {
-        "peak_last" if last => 20.0_f64.copysign(noise + 0.5),
-        "peak_first" if at == 0 => 20.0_f64.copysign(noise + 0.5),
-        "rising" => 40.0 * progress + noise,
+        "high_last" if last => 20.0 + noise,
+        "low_last" if last => -20.0 + noise,
+        "high_first" if at == 0 => 20.0 + noise,
         "falling" => -40.0 * progress + noise,
         "masked_start" => masked(progress < 0.75 && !last),
         "masked_end" => masked(progress > 0.25),
         "masked_some" => masked((noise * 1e3).fract().abs() < 0.5 && !last),
-        "masked_all" => masked(true),
         "masked_finitely" if progress < 0.75 && !last => {
             -dtype.float().map_or(0.0, |format| format.max.min(1e9))
         }

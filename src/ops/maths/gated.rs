@@ -59,6 +59,7 @@ fn prelu(scene: &Scene) -> Bounds {
     };
     let backward = |operand, [x, weight]: [Approx; 2], g: Approx| match (operand, x.value > 0.0) {
         _ if x.value.is_nan() => Approx::UNKNOWN,
+        (1, _) if x.value.is_infinite() => Approx::UNKNOWN,
         (0, true) => g,
         (0, false) => g * weight,
         _ => g * k.smaller(x, zero),

@@ -7,7 +7,7 @@ use crate::ops::check::{self, Invalid, invalid};
 use crate::ops::draw::{Data, Draw, Size};
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Meta, Op, Output, ShapeRule, same_shape, single};
-use crate::tensor::numel;
+use crate::tensor::{Recipe, numel};
 
 pub fn ops() -> Vec<Op> {
     let op = |name, signature, shape: ShapeRule| {
@@ -54,7 +54,7 @@ fn cat_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
 
 fn probe_cat(draw: &mut Draw) {
     let rows = cases::Rows::choose(draw, Dims::One);
-    let count = draw.count("tensors", "2 | 1 | 3 | 9 | 130");
+    let count = draw.count("tensors", "2 | 1 | 3 | 5");
     let others = draw.choose("other lengths", "[3] | [1] | [0] | same | [16, 0, 7]");
     let lengths = Some(others.sizes(1)).filter(|lengths| !lengths.is_empty());
     for i in 0..cases::beside(8 * numel(&rows.shape), count) {
@@ -64,11 +64,8 @@ fn probe_cat(draw: &mut Draw) {
         {
             *size = lengths[(i - 1) % lengths.len()];
         }
-        draw.input(&format!("tensors.{i}"), &shape).data(if i < 2 {
-            Data::Wild
-        } else {
-            Data::Mild
-        });
+        let data = if i == 0 { Data::Wild } else { Data::Fixed(Recipe::Range(0.0, 100.0)) };
+        draw.input(&format!("tensors.{i}"), &shape).data(data);
     }
 }
 

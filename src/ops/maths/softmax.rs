@@ -93,7 +93,9 @@ fn softmax(scene: &Scene) -> Bounds {
 fn log_softmax(scene: &Scene) -> Bounds {
     let (x, lanes, arith) = (scene.input("input"), lanes(scene.call), scene.arith);
     let rows = lanes.map(|row| Normaliser::of(arith, lanes.length, |j| x.at(lanes.index(row, j))));
-    let y = |row: usize, j| rows[row].shifted(x.at(lanes.index(row, j))) - rows[row].total.ln();
+    // PyTorch keeps a row's sum, and then its logarithm, in the storage dtype.
+    let logs = lanes.map(|row| arith.stored(arith.stored_total(rows[row].total).ln()));
+    let y = |row: usize, j| rows[row].shifted(x.at(lanes.index(row, j))) - logs[row];
     let bounds =
         Bounds::of(lanes.errors(|row, lane| lane.fill(|j| rows[row].unless_undefined(y(row, j)))));
     let Some(g) = scene.upstream() else { return bounds };
@@ -113,7 +115,7 @@ fn logsumexp(scene: &Scene) -> Bounds {
         let normaliser = Normaliser::of(arith, lanes.length, x);
         let composed = arith.sum(lanes.length, |j| arith.exp(normaliser.shifted(x(j))));
         let total = Approx { work: normaliser.total.work, ..composed };
-        arith.stored(arith.stored(total).ln()) + normaliser.peak
+        arith.stored(arith.stored_total(total).ln()) + normaliser.peak
     });
     let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, |row| results[row]));
     let Some(g) = scene.upstream() else { return bounds };

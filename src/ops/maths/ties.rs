@@ -2,8 +2,11 @@
 
 use std::array;
 
+use petgraph::unionfind::UnionFind;
+
+use crate::bound::Arith;
 use crate::bound::elementwise::Elementwise;
-use crate::judge::kinks::{Accepted, Query, Share, share_among_ties};
+use crate::judge::kinks::{Accepted, Query};
 use crate::tensor::{DType, Tensor, View};
 
 pub const NOT_A_SPLIT: &str =
@@ -94,35 +97,59 @@ pub fn between_operands(
         return accepted;
     }
 
-    // Both gradients are laid end to end, in the coarser of their dtypes.
-    let dtype = if first.dtype.unit() > second.dtype.unit() { first.dtype } else { second.dtype };
-    let mut both = Tensor::zeros(dtype, &[first.len() + second.len()]);
-    dtype.encode(&[first.to_values(), second.to_values()].concat(), both.bytes_mut());
+    // Ties link elements of the two gradients into groups, and each group's total is known.
     let (read, starts) = (reader(query, operands), [0, first.len()]);
-    let mut undefined = vec![false; both.len()];
-    let share = |output: usize| {
-        let values = read(output);
-        let members = (0..2).filter(|&k| !wins(values[1 - k], values[k]));
-        let members: Vec<_> = members.map(|k| starts[k] + operands.source(k, output)).collect();
-        if values.iter().any(|x| x.is_nan()) {
-            members.iter().for_each(|&member| undefined[member] = true);
+    let got = [first.to_values(), second.to_values()].concat();
+    let mut groups = UnionFind::new(got.len());
+    let mut balances: Vec<_> =
+        got.iter().map(|&got| Balance { excess: got, ..Balance::default() }).collect();
+    for output in 0..operands.len() {
+        let [a, b] = read(output);
+        let members = [0, 1].map(|k| starts[k] + operands.source(k, output));
+        let g = upstream.view().at(output);
+        if a.is_nan() || b.is_nan() {
+            members.iter().for_each(|&member| balances[member].size = f64::INFINITY);
+        } else if a == b {
+            groups.union(members[0], members[1]);
         }
-        Share { amount: upstream.view().at(output), members }
-    };
-    let shares: Vec<_> = (0..operands.len()).map(share).collect();
-    let mut wrong: Vec<_> = accepted.values.iter().map(|value| starts[operand] + value.0).collect();
-    // A NaN has no gradient to account for, and broadcasting may link it to any tie.
-    if shares.iter().any(|share| {
-        share.members.iter().any(|&member| undefined[member])
-            && share.members.iter().any(|&member| !undefined[member])
-    }) {
-        return accepted;
+        let winner = members[usize::from(wins(b, a))];
+        balances[winner].add(Balance { excess: -g, size: g.abs(), terms: 1.0 });
     }
-    wrong.retain(|&member| !undefined[member]);
-    let joint = share_among_ties(&Query { got: both.view(), ..*query }, &shares, &wrong);
-    let shared = |index: usize| joint.values.binary_search_by_key(&index, |value| value.0).is_ok();
-    accepted.values.retain(|value| shared(starts[operand] + value.0));
-    Accepted { note: joint.note, ..accepted }
+    let mut totals = vec![Balance::default(); got.len()];
+    for (member, balance) in balances.into_iter().enumerate() {
+        totals[groups.find_mut(member)].add(balance);
+    }
+    let before = accepted.values.len();
+    accepted.values.retain(|&(index, _)| {
+        let total = totals[groups.find_mut(starts[operand] + index)];
+        total.is_even(first.dtype) || total.is_even(second.dtype)
+    });
+    accepted.note = (accepted.values.len() < before).then(|| NOT_A_SPLIT.into());
+    accepted
+}
+
+/// Gradients, less the upstream values that they should add up to.
+#[derive(Clone, Copy, Default)]
+struct Balance {
+    excess: f64,
+    /// The summed sizes of those upstream values. Infinite where a NaN leaves nothing to expect.
+    size: f64,
+    terms: f64,
+}
+
+impl Balance {
+    fn add(&mut self, other: Self) {
+        self.excess += other.excess;
+        self.size += other.size;
+        self.terms += other.terms;
+    }
+
+    fn is_even(self, dtype: DType) -> bool {
+        let Arith { storage, working } = Arith::of(dtype);
+        let unit = 4.0 * storage.unit + self.terms * working.unit;
+        let slack = unit * self.size + 2.0 * self.terms * storage.spacing(0.0);
+        self.size.is_infinite() || self.excess.abs() <= slack
+    }
 }
 
 #[cfg(test)]

@@ -92,21 +92,31 @@ pub fn ops() -> Vec<Op> {
             .rows(Rows::elements)
             .probe(|draw| cases::pointwise(draw, &[], None))
     };
-    let stepped = |name, model| exact(name, model).probe(halves);
+    // A finite difference across a step says nothing of the gradient, which is zero.
+    let stepped = |name, model| Op { true_gradient: |_| false, ..exact(name, model).probe(halves) };
     let mut ops = vec![
         exact("abs", |scene| Ok(abs(scene))).kinks(|query| slopes_at(query, &[(0.0, -1.0, 1.0)])),
         exact("neg", |scene| Ok(copying().model(scene, |x| -x, |_, _, g| -g))),
-        Op { shape: same_shape, ..exact("sign", |scene| Ok(sign(scene))) },
+        Op {
+            shape: same_shape,
+            true_gradient: |_| false,
+            ..exact("sign", |scene| Ok(sign(scene)))
+        },
         Op { shape: squared, ..exact("square", |scene| Ok(square(scene))) },
         stepped("floor", |scene| Ok(staircase(scene, f64::floor))),
         stepped("ceil", |scene| Ok(staircase(scene, f64::ceil))),
         stepped("trunc", |scene| Ok(staircase(scene, f64::trunc))),
-        Op::new("round", "input: AnyTensor, decimals: int = 0", rounded, |scene| Ok(round(scene)))
+        Op {
+            true_gradient: |_| false,
+            ..Op::new("round", "input: AnyTensor, decimals: int = 0", rounded, |scene| {
+                Ok(round(scene))
+            })
             .rows(Rows::elements)
             .probe(|draw| {
                 draw.attr("decimals", "- | 1 | 3 | -1");
                 halves(draw);
-            }),
+            })
+        },
     ];
     ops.extend(SMOOTH.iter().map(|&(name, domain, ..)| {
         Op {
@@ -171,7 +181,8 @@ fn rounded(call: &Call) -> Result<Vec<Output>, Invalid> {
 
 fn smooth(scene: &Scene) -> Bounds {
     let (&(_, _, value, gradient), k) = (function(scene.call), scene.arith);
-    unary(scene, value, |x, y, g| gradient(k, [x, y, g]))
+    let pieces = Pieces { is_standard: true, ..Pieces::default() };
+    pieces.model(scene, value, |x, y, g| gradient(k, [x, y, g]))
 }
 
 fn exp2(x: Approx) -> Approx {
