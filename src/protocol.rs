@@ -12,6 +12,7 @@ pub const VERSION: u32 = 1;
 pub enum Request {
     Hello(Hello),
     Call(Call),
+    Infer(Inference),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -36,6 +37,9 @@ pub struct Hello {
     /// The function to call for every op. Without it, each op calls the function of its name.
     pub function: Option<String>,
     pub memory: Memory,
+    /// The requests will be `infer`, and not `call`.
+    #[serde(default)]
+    pub models: bool,
 }
 
 /// Two inherited file descriptors. The runner grows `inputs`, and the worker grows `outputs`.
@@ -61,6 +65,25 @@ pub struct Ready {
     /// The dtypes that the device does not have, for expectations that depend on them.
     #[serde(default)]
     pub lacks: Vec<String>,
+    /// Whether it takes `infer` requests.
+    #[serde(default)]
+    pub models: bool,
+}
+
+/// One run of an ONNX model.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Inference {
+    /// The serialized model, as uint8. Without it, the one that was sent last runs again.
+    pub model: Option<Tensor>,
+    /// The model's file, if it keeps tensors in others beside it.
+    pub path: Option<String>,
+    pub inputs: Vec<Named>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Named {
+    pub name: String,
+    pub value: Value,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -155,6 +178,9 @@ pub struct Done {
     /// A Python expression for the call, in which the tensor `name` is `t["name"]`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
+    /// The imports and definitions that `source` needs.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub prelude: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -7,10 +7,9 @@ from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from time import perf_counter
 from typing import Any
 
-from . import errors, results, spelling
+from . import errors, results
 from .arguments import Arguments
 from .channel import Message
 from .framework import Framework, Kernel
@@ -64,8 +63,7 @@ class Executor:
     def _spell(self, call: Message) -> Message:
         arguments = Arguments(self._framework, self._inputs, timed=False)
         steps = [self._bind_builtin(step, arguments) for step in (call["op"], *call["then"])]
-        source = spelling.spell(self._framework.is_tensor, steps)
-        return {"outputs": [], "forward_ms": 0.0, "source": source}
+        return {"outputs": [], "forward_ms": 0.0, **self._framework.spell(steps)}
 
     def _judged_run(self, call: Message) -> Message:
         run = self._run(call, self._inputs, timed=False)
@@ -131,8 +129,7 @@ class Executor:
         return _Run(arguments, outputs, grads, forward_ms, backward_ms)
 
     def _clock(self) -> float:
-        self._framework.synchronize()
-        return perf_counter() * 1e3
+        return self._framework.clock() * 1e3
 
     def _forward(self, kernel: Kernel, chain: list[Kernel]) -> list[Any]:
         outputs = results.as_outputs(self._framework, kernel())

@@ -8,9 +8,13 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from time import perf_counter
 from types import MappingProxyType
 from typing import Any
 
+from . import spelling
+from .channel import Message
 from .errors import WorkerError
 
 Kernel = Callable[..., Any]
@@ -106,6 +110,15 @@ class Framework(ABC):
     def synchronize(self) -> None:
         """Wait for the device. Raises if an earlier failure has left it unusable."""
 
+    def clock(self) -> float:
+        """Tell the time in seconds, once the device is idle."""
+        self.synchronize()
+        return perf_counter()
+
+    def spell(self, steps: list[partial[Any]]) -> Message:
+        """Write some of `ops`, bound to their arguments, as the `source` of a reply."""
+        return {"source": spelling.spell(self.is_tensor, steps)}
+
     def poison(self, input_bytes: int) -> None:
         """Remove earlier results from any memory that the library keeps for reuse."""
 
@@ -118,15 +131,20 @@ class Framework(ABC):
         return []
 
 
-def start(name: str, device: str | None) -> Framework:
-    if name not in _BACKENDS:
-        raise WorkerError(f"unknown framework `{name}`; there are {', '.join(_BACKENDS)}")
+def require(name: str) -> None:
+    """Explain the absence of a package, or of numpy."""
     for package in (name, "numpy"):
         if importlib.util.find_spec(package) is None:
             raise WorkerError(
                 f"{package} is not installed in {sys.executable}; "
                 "install it there, or choose another interpreter with --python"
             )
+
+
+def start(name: str, device: str | None) -> Framework:
+    if name not in _BACKENDS:
+        raise WorkerError(f"unknown framework `{name}`; there are {', '.join(_BACKENDS)}")
+    require(name)
     module, cls = _BACKENDS[name]
     framework: Framework = getattr(importlib.import_module(f".{module}", __package__), cls)(device)
     return framework

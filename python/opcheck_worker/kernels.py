@@ -28,18 +28,18 @@ class UserKernels:
         self._sources = Sources(entry=name)
         sys.path.insert(0, str(Path(file).parent if file else Path.cwd()))
         sys.argv = [self._origin]
-        self._module = self._import(name, file)
+        self.module = self._import(name, file)
 
         # A module that the framework had already imported has not been seen.
-        path = getattr(self._module, "__file__", None)
+        path = getattr(self.module, "__file__", None)
         if path and os.path.abspath(path) not in self._sources.hashes and Path(path).is_file():
             self._sources.record(path)
-        if function and not callable(getattr(self._module, function, None)):
+        if function and not callable(getattr(self.module, function, None)):
             raise WorkerError(f"{self._origin} has no function `{function}`; {self._available()}")
 
     def function(self, op: str) -> Kernel:
         name = self._function or op
-        found: Kernel | None = getattr(self._module, name, None)
+        found: Kernel | None = getattr(self.module, name, None)
         if not callable(found):
             raise NotImplementedError(f"{self._origin} has no function `{name}`")
         return found
@@ -60,10 +60,10 @@ class UserKernels:
     def _available(self) -> str:
         public = {
             name: value
-            for name, value in vars(self._module).items()
+            for name, value in vars(self.module).items()
             if callable(value) and not isinstance(value, type) and not name.startswith("_")
         }
-        home = self._module.__name__
+        home = self.module.__name__
         own = [name for name, value in public.items() if getattr(value, "__module__", "") == home]
         names = sorted(own or public)
         if not names:

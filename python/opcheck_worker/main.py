@@ -9,12 +9,14 @@ import sys
 import traceback
 from typing import TYPE_CHECKING
 
-from . import errors, framework
+from . import errors, framework, onnx_start
 from .channel import Channel, Message
 from .kernels import UserKernels
 
 if TYPE_CHECKING:
     from .executor import Executor
+    from .onnx_executor import ModelExecutor
+    from .onnx_runtime import Runtime
 
 PROTOCOL = 1
 
@@ -55,27 +57,43 @@ def _serve(channel: Channel) -> int:
     return 0
 
 
-def _start(hello: Message) -> tuple[Executor, Message]:
+def _start(hello: Message) -> tuple[Executor | ModelExecutor, Message]:
     if hello.get("protocol") != PROTOCOL:
         raise errors.WorkerError(f"expected protocol {PROTOCOL}, got {hello.get('protocol')}")
+    return _start_for_models(hello) if hello.get("models") else _start_for_calls(hello)
+
+
+def _start_for_models(hello: Message) -> tuple[ModelExecutor, Message]:
+    runtime = onnx_start.runtime(hello)
+    # Not at the top: it imports numpy, whose absence has been explained by now.
+    from .onnx_executor import ModelExecutor  # noqa: PLC0415
+
+    abilities = {"gradients": False, "models": True}
+    return ModelExecutor(runtime, hello["memory"]), _ready(hello, runtime) | abilities
+
+
+def _start_for_calls(hello: Message) -> tuple[Executor, Message]:
     name = hello["framework"]
-    library = framework.start(name, hello.get("device"))
-    # Not at the top: it imports numpy, whose absence `start` explains.
+    lowers = name in onnx_start.GRAPH_ONLY
+    library = onnx_start.lowering(hello) if lowers else framework.start(name, hello.get("device"))
     from .executor import Executor  # noqa: PLC0415
 
     user = None
-    if hello.get("file") or hello.get("module"):
+    if not lowers and (hello.get("file") or hello.get("module")):
         user = UserKernels(hello.get("file"), hello.get("module"), hello.get("function"))
     elif not library.ops:
         raise errors.WorkerError(f"{name} has no operators of its own; use {name}@FILE:FUNCTION")
-    return Executor(library, user, hello["memory"]), {
+    abilities = {"gradients": library.gradients, "layouts": library.layouts}
+    return Executor(library, user, hello["memory"]), _ready(hello, library) | abilities
+
+
+def _ready(hello: Message, library: framework.Framework | Runtime) -> Message:
+    return {
         "type": "ready",
         "protocol": PROTOCOL,
-        "framework": name,
+        "framework": hello["framework"],
         "version": library.version,
         "device": library.device,
-        "gradients": library.gradients,
-        "layouts": library.layouts,
         "notes": library.notes(),
         "lacks": [dtype for dtype in framework.ITEM_SIZES if library.lacks(dtype)],
     }

@@ -5,7 +5,7 @@ use std::path::{self, Path, PathBuf};
 
 use crate::words;
 
-const FRAMEWORKS: &[&str] = &["libtorch", "torch", "tinygrad", "numpy"];
+const FRAMEWORKS: &[&str] = &["libtorch", "torch", "tinygrad", "numpy", "onnxruntime", "onnx"];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Address {
@@ -71,6 +71,11 @@ impl Address {
                 format!("{framework}@{}:{function}", place.trim_start_matches("./"))
             }
         }
+    }
+
+    /// The user's functions for ops. The class that `onnx@` names runs graphs instead.
+    pub fn functions(&self) -> Option<&Kernels> {
+        self.kernels.as_ref().filter(|_| self.framework != "onnx")
     }
 
     /// The Python package whose version is this backend's.

@@ -10,7 +10,7 @@ use crate::ops::{Arg, Attr, Call};
 use crate::protocol::{self, Argument, Ready, Step, Timing, Value};
 use crate::tensor::{DType, Layout, Source, Tensor, layout, numel};
 
-const ALIGNMENT: usize = 64;
+pub const ALIGNMENT: usize = 64;
 
 /// The name under which the upstream gradient is placed and reported.
 pub const UPSTREAM: &str = "<upstream>";

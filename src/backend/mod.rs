@@ -4,6 +4,7 @@ mod address;
 mod answer;
 pub mod installed;
 mod job;
+mod model;
 mod process;
 mod shared;
 
@@ -16,7 +17,7 @@ use std::time::{Duration, Instant};
 pub use address::Address;
 pub use answer::Answer;
 pub use installed::Installed;
-pub use job::{Feed, Job, UPSTREAM};
+pub use job::{ALIGNMENT, Feed, Job, UPSTREAM};
 use process::Process;
 use rayon::prelude::*;
 use shared::Shared;
@@ -56,6 +57,11 @@ impl Fault {
         Self { kind, message: message.into(), detail: String::new() }
     }
 
+    /// A reply that makes no sense.
+    pub fn breach(why: String) -> Self {
+        Self::new(FaultKind::Error, format!("the worker broke the protocol: {why}"))
+    }
+
     fn refused(kind: FaultKind, Refusal { message, detail, .. }: Refusal) -> Self {
         Self { kind, message, detail }
     }
@@ -84,6 +90,8 @@ pub struct Backend {
     /// The libtorch worker, or a Python interpreter.
     program: Option<PathBuf>,
     patience: Patience,
+    /// Whether it is to run ONNX models, rather than ops.
+    models: bool,
     worker: Option<Worker>,
 }
 
@@ -102,7 +110,7 @@ impl Backend {
             "libtorch" => installed.libtorch(),
             _ => Some(installed.python(&address)),
         };
-        Self { address, program, patience, worker: None }
+        Self { address, program, patience, models: false, worker: None }
     }
 
     /// What the worker says of itself.
@@ -158,6 +166,10 @@ impl Backend {
         let (started, timeout) = (Instant::now(), self.patience.timeout.max(LEAST_FOR_STARTING));
         loop {
             match serde_json::from_str(&process.receive(started, timeout)?) {
+                Ok(Reply::Ready(ready)) if self.models && !ready.models => {
+                    let fix = "use onnxruntime, tinygrad or onnx@FILE.py:Class";
+                    return Err(refuse(format!("it runs no ONNX models; {fix}")));
+                }
                 Ok(Reply::Ready(ready)) if ready.protocol == protocol::VERSION => {
                     return Ok(Worker { process, ready, inputs, results, filled: 0 });
                 }
@@ -183,6 +195,7 @@ impl Backend {
             module: kernels.filter(|k| k.file.is_none()).map(|k| k.place.clone()),
             function: kernels.and_then(|k| k.function.clone()),
             memory,
+            models: self.models,
         }
     }
 
@@ -192,38 +205,49 @@ impl Backend {
         let worker = self.worker()?;
         let placed = job.place(&worker.ready, &mut worker.inputs)?;
         if job.judged {
-            worker.results.bytes_mut()[..worker.filled]
-                .par_chunks_mut(1 << 20)
-                .for_each(|run| run.fill(0xff));
+            worker.poison();
         }
-        let done = match worker.exchange(job.message(&placed), timeout) {
-            Ok(done) => done?,
-            Err(fault) => {
-                self.worker = None;
-                return Err(fault);
-            }
-        };
-        let worker = self.worker()?;
+        let request = Request::Call(job.message(&placed));
+        let (done, worker) = self.exchange(&request, timeout, answer::extent)?;
         Ok(Answer { done, placed, inputs: worker.inputs.bytes(), results: worker.results.bytes() })
+    }
+
+    fn exchange(
+        &mut self,
+        request: &Request,
+        timeout: Duration,
+        extent: Extent,
+    ) -> Result<(Done, &Worker), Fault> {
+        let reply = self.worker()?.exchange(request, timeout, extent);
+        let done = reply.inspect_err(|_| self.worker = None)??;
+        Ok((done, self.worker()?))
     }
 }
 
+/// Given the size of the outputs file: the end of the last result, or what is wrong with one.
+type Extent = fn(&Done, usize) -> Result<usize, String>;
+
 impl Worker {
+    /// Spoils the last results, so that they cannot pass for the next.
+    fn poison(&mut self) {
+        let stale = &mut self.results.bytes_mut()[..self.filled];
+        stale.par_chunks_mut(1 << 20).for_each(|run| run.fill(0xff));
+    }
+
     /// The outer error is one after which this worker is of no more use.
     fn exchange(
         &mut self,
-        call: protocol::Call,
+        request: &Request,
         timeout: Duration,
+        extent: Extent,
     ) -> Result<Result<Done, Fault>, Fault> {
-        let broke =
-            |why| Fault::new(FaultKind::Error, format!("the worker broke the protocol: {why}"));
         self.process.forget_stderr();
-        self.process.send(line(&Request::Call(call)));
+        self.process.send(line(request));
         let reply = self.process.receive(Instant::now(), timeout)?;
-        match serde_json::from_str(&reply).map_err(|error| broke(error.to_string()))? {
+        match serde_json::from_str(&reply).map_err(|error| Fault::breach(error.to_string()))? {
             Reply::Done(done) => {
                 self.results.follow()?;
-                self.filled = answer::extent(&done, self.results.bytes().len()).map_err(broke)?;
+                self.filled = extent(&done, self.results.bytes().len()).map_err(Fault::breach)?;
                 Ok(Ok(done))
             }
             Reply::Unsupported(refusal) => Ok(Err(Fault::refused(FaultKind::Unsupported, refusal))),
@@ -231,7 +255,7 @@ impl Worker {
                 Err(Fault::refused(FaultKind::Error, refusal))
             }
             Reply::Error(refusal) => Ok(Err(Fault::refused(FaultKind::Error, refusal))),
-            Reply::Ready(_) => Err(broke("a second `ready`".into())),
+            Reply::Ready(_) => Err(Fault::breach("a second `ready`".into())),
         }
     }
 }

@@ -145,7 +145,7 @@ impl Script<'_> {
         } else {
             String::new()
         };
-        if let Some(kernels) = &self.address.kernels {
+        if let Some(kernels) = self.address.functions() {
             let function = string(kernels.function.as_ref().unwrap_or(&self.case.call().name));
             text += &format!(
                 "sys.path.insert(0, {})\n",
@@ -320,7 +320,7 @@ impl Script<'_> {
             };
         }
         text += &format!("    }}\n{}", self.wrt());
-        let call = match (framework, &self.address.kernels) {
+        let call = match (framework, self.address.functions()) {
             ("torch", _) => return Ok(String::new()),
             (_, Some(_)) if case.steps.len() == 1 || case.terms.fused => self.chain(true, false),
             (_, Some(_)) => {
@@ -342,8 +342,9 @@ impl Script<'_> {
                     timing: None,
                     spell: true,
                 };
-                let source = backend.call(&job).map_err(|fault| fault.message)?.done.source;
-                source.filter(|source| !source.is_empty()).ok_or(format!(
+                let done = backend.call(&job).map_err(|fault| fault.message)?.done;
+                text.insert_str(0, &done.prelude);
+                done.source.filter(|source| !source.is_empty()).ok_or(format!(
                     "no script for {}: {framework} cannot spell its call",
                     case.id
                 ))?

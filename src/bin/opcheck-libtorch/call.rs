@@ -38,6 +38,7 @@ impl Worker {
         reader.write_back()?;
         Ok(Done {
             source: None,
+            prelude: String::new(),
             outputs,
             grads,
             forward_ms: times.forward,

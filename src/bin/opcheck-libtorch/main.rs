@@ -79,7 +79,8 @@ fn start(hello: &Hello) -> Result<(Worker, Ready)> {
         gradients: true,
         layouts: vec!["strided".into()],
         notes: if device.is_cuda() { vec!["TF32 off".into()] } else { Vec::new() },
-        lacks: if device == tch::Device::Mps { vec!["float64".into()] } else { Vec::new() },
+        lacks: Vec::new(),
+        models: false,
     };
     Ok((Worker::new(device, &hello.memory)?, ready))
 }
