@@ -12,6 +12,7 @@ mod golden;
 mod interrupt;
 mod judge;
 mod memory;
+mod onnx;
 mod ops;
 mod paths;
 mod probe;

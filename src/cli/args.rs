@@ -31,6 +31,9 @@ pub enum Command {
     Probe(ProbeArgs),
     /// Run backends or devices side by side, on the same inputs
     Compare(CompareArgs),
+    /// Check an ONNX runtime on ONNX's own test cases, or on a folder of others
+    #[command(after_help = STATUSES)]
+    Onnx(super::onnx::OnnxArgs),
     /// Join the JSON reports of shards or backends
     Merge(MergeArgs),
     /// Print the JSON Schema of a format

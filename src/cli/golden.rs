@@ -6,9 +6,10 @@ use std::{fs, io};
 use super::args::SpecArgs;
 use super::setting::Setting;
 use super::{Stop, select};
-use crate::backend::FaultKind;
+use crate::backend::{Address, FaultKind};
 use crate::case::Case;
 use crate::golden::{Absent, Goldens, Policy, Store, staleness};
+use crate::onnx::Suite;
 use crate::report::text::{aligned, indented, print, wrapped};
 use crate::run::{Exit, Runner};
 use crate::words::{bytes, count};
@@ -38,7 +39,13 @@ fn chosen(args: &SpecArgs, goldens: &Goldens) -> Result<(Vec<String>, Vec<Case>)
     Ok((all, cases))
 }
 
-fn why(absent: Absent) -> String {
+/// The exported ONNX suites, unless the command is about certain specs.
+fn suites(args: &SpecArgs, store: &Store) -> Vec<Suite> {
+    let is_whole = args.paths.is_empty() && !args.select.is_partial();
+    if is_whole { Suite::stored(store) } else { Vec::new() }
+}
+
+pub fn why(absent: Absent) -> String {
     match absent {
         Absent::Missing => "missing".into(),
         Absent::Damaged(why) => format!("damaged: {why}"),
@@ -108,6 +115,10 @@ pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
         count(keys.len(), "golden"),
         store.root.display()
     ))?;
+    for suite in suites(args, store) {
+        let cases = suite.count().map_or_else(why, |cases| count(cases, "ONNX case"));
+        print(&format!("{}: {cases} ({})\n", suite.name(), bytes(suite.size())))?;
+    }
     Ok(Exit::Clean)
 }
 
@@ -143,7 +154,18 @@ pub fn verify(args: &SpecArgs) -> Result<Exit, Stop> {
     );
     let sound = damaged + lacking == 0;
     print(&(text + if sound { "\n" } else { "\n`opcheck regen-golden` makes them again\n" }))?;
-    Ok(if sound { Exit::Clean } else { Exit::Failure })
+    let mut exit = if sound { Exit::Clean } else { Exit::Failure };
+    for suite in suites(args, store) {
+        let state =
+            suite.open().map(|cases| format!("{} checked", count(cases.len(), "ONNX case")));
+        exit = if state.is_ok() { exit } else { Exit::Failure };
+        let state = state.unwrap_or_else(|absent| match absent {
+            Absent::Newer(_) => why(absent),
+            _ => format!("{}. `opcheck onnx --list` exports it again", why(absent)),
+        });
+        print(&wrapped(0, &format!("{}: {state}", suite.name())))?;
+    }
+    Ok(exit)
 }
 
 pub fn collect(args: &SpecArgs, dry_run: bool) -> Result<Exit, Stop> {
@@ -152,7 +174,7 @@ pub fn collect(args: &SpecArgs, dry_run: bool) -> Result<Exit, Stop> {
             .to_owned()
             .into());
     }
-    let goldens = Setting::new(&args.place, None)?.runner.goldens;
+    let Runner { installed, goldens, .. } = Setting::new(&args.place, None)?.runner;
     // Subfolders always count: forgetting `-r` must not cost the goldens that were dearest to make.
     let cases = select::load(&args.or_default(), true)?;
     let used: HashSet<_> = cases.iter().flat_map(|case| keys(&goldens, case)).collect();
@@ -172,9 +194,16 @@ pub fn collect(args: &SpecArgs, dry_run: bool) -> Result<Exit, Stop> {
             (!dry_run).then(|| store.remove(&key)).transpose().map_err(stuck)?;
         }
     }
+    // `opcheck onnx` takes the cases of the installed release, or else the latest that are stored.
+    let verb = if dry_run { "would remove" } else { "removed" };
+    for suite in Suite::stored(store).iter().rev().skip(1).filter(|suite| suite.is_own()) {
+        if installed.version(&Address::of("onnx")).as_ref() != Some(&suite.release) {
+            text += &format!("{verb} {} ({})\n", suite.name(), bytes(suite.size()));
+            (!dry_run).then(|| suite.remove(store)).transpose().map_err(stuck)?;
+        }
+    }
     let drafts = store.abandoned().map_err(unreadable(store))?;
     drafts.iter().filter(|_| !dry_run).try_for_each(fs::remove_dir_all).map_err(stuck)?;
-    let verb = if dry_run { "would remove" } else { "removed" };
     let drafts = if drafts.is_empty() {
         String::new()
     } else {

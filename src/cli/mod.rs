@@ -5,6 +5,7 @@ mod config;
 mod golden;
 mod list;
 mod merge;
+mod onnx;
 mod ops;
 mod probe;
 mod run;
@@ -65,6 +66,7 @@ pub fn main() -> ExitCode {
         Command::Schema { of: Schema::Report } => {
             print(&crate::report::schema()).map(|()| Exit::Clean).map_err(Stop::from)
         }
+        Command::Onnx(args) => onnx::onnx(args),
         Command::List(args) => list::list(args),
         Command::Ops { name } => ops::ops(name.as_deref()),
         Command::RegenGolden(args) => golden::regenerate(args),

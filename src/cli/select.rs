@@ -26,6 +26,36 @@ pub fn load(paths: &[PathBuf], recursive: bool) -> Result<Vec<Case>, Stop> {
     }
 }
 
+/// What selection needs to know of a case.
+pub trait Item {
+    /// The command that shows the ids.
+    const LISTING: &str;
+
+    fn id(&self) -> &str;
+    fn tags(&self) -> &[String];
+    /// In any unit, so that shards can be of about equal cost.
+    fn cost(&self) -> u64;
+}
+
+impl Item for Case {
+    const LISTING: &str = "opcheck list";
+
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn tags(&self) -> &[String] {
+        &self.tags
+    }
+
+    /// In bytes moved, with a floor for what any case costs.
+    fn cost(&self) -> u64 {
+        let inputs = self.inputs.values().map(|input| &input.source);
+        let inputs = inputs.map(|source| (source.len() * source.dtype.size()) as u64);
+        (1 << 20) + inputs.sum::<u64>() + golden::estimate(self).unwrap_or(0)
+    }
+}
+
 impl Select {
     /// Whether any case may be left out.
     pub fn is_partial(&self) -> bool {
@@ -43,34 +73,34 @@ impl Select {
     }
 
     /// The selected cases, and what a gate has to know of the selection.
-    pub fn scoped(
+    pub fn scoped<T: Item>(
         &self,
-        mut cases: Vec<Case>,
+        mut cases: Vec<T>,
         store: &Store,
-    ) -> Result<(Vec<Case>, Scope), String> {
-        let ids = || cases.iter().map(|case| case.id.as_str());
+    ) -> Result<(Vec<T>, Scope), String> {
+        let ids = || cases.iter().map(T::id);
         if let Some(id) = self.case.iter().find(|id| !ids().any(|known| known == *id)) {
             let hint = words::nearest(id, ids())
-                .map_or("`opcheck list` shows them".into(), |near| {
+                .map_or(format!("`{}` shows them", T::LISTING), |near| {
                     format!("did you mean `{near}`?")
                 });
             return Err(format!("no case has the id `{id}`: {hint}"));
         }
         let (failed, all) = (last_failed(store), cases.len());
         cases.retain(|case| {
-            let tagged = |tags: &[String]| tags.iter().any(|tag| case.tags.contains(tag));
-            (self.filter.is_empty() || self.filter.iter().any(|filter| filter.is_match(&case.id)))
-                && (self.case.is_empty() || self.case.contains(&case.id))
+            let tagged = |tags: &[String]| tags.iter().any(|tag| case.tags().contains(tag));
+            (self.filter.is_empty() || self.filter.iter().any(|filter| filter.is_match(case.id())))
+                && (self.case.is_empty() || self.case.iter().any(|id| id == case.id()))
                 && (self.tag.is_empty() || tagged(&self.tag))
                 && !tagged(&self.skip_tag)
-                && (!self.last_failed || failed.contains(&case.id))
+                && (!self.last_failed || failed.contains(case.id()))
         });
         let mut scope =
             Scope { filtered: self.is_filtered(), recursive: self.recursive, ..Scope::default() };
         let any = !cases.is_empty();
         if let Some((index, count)) = self.shard {
-            scope.shard = Some(Shard::new(index, count, cases.iter().map(|case| case.id.as_str())));
-            let costs: Vec<_> = cases.iter().map(|case| (cost(case), case.id.as_str())).collect();
+            scope.shard = Some(Shard::new(index, count, cases.iter().map(T::id)));
+            let costs: Vec<_> = cases.iter().map(|case| (case.cost(), case.id())).collect();
             let mut owners = shards(&costs, count).into_iter();
             cases.retain(|_| owners.next() == Some(index - 1));
         }
@@ -86,13 +116,6 @@ impl Select {
             false => Ok((cases, scope)),
         }
     }
-}
-
-/// In bytes moved, with a floor for what any case costs.
-fn cost(case: &Case) -> u64 {
-    let inputs =
-        case.inputs.values().map(|input| (input.source.len() * input.source.dtype.size()) as u64);
-    (1 << 20) + inputs.sum::<u64>() + golden::estimate(case).unwrap_or(0)
 }
 
 /// Each item's shard. The dearest go first, each to the shard with the least so far, so the

@@ -109,10 +109,7 @@ impl Setting {
             .map(|id| flag("--case", id))
             .into_iter()
             .chain((repeat > 1).then(|| format!("--repeat {repeat}")));
-        let program = std::env::args_os()
-            .next()
-            .map_or("opcheck".into(), |name| name.to_string_lossy().into_owned());
-        [quoted(&program), "run".into(), spec]
+        [program(), "run".into(), spec]
             .into_iter()
             .chain(backend.map(|name| flag("-b", name)))
             .chain(self.flags.clone())
@@ -127,6 +124,11 @@ impl Setting {
 pub fn audience(reports: &[PathBuf]) -> Result<Audience, String> {
     let files = reports.iter().map(|path| Ok(Box::new(report::File::new(path)?) as _));
     Ok(Audience { reporters: files.collect::<Result<_, String>>()?, errors: Vec::new() })
+}
+
+/// This program, as a command line begins with it.
+pub fn program() -> String {
+    std::env::args_os().next().map_or("opcheck".into(), |name| quoted(&name.to_string_lossy()))
 }
 
 pub fn flag(name: &str, value: &str) -> String {

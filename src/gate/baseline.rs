@@ -217,7 +217,7 @@ impl Baseline {
                 Change::of(ChangeKind::Vanished, backend, id, "the specs no longer have it")
             };
             gate.changes.extend(vanished.iter().map(gone));
-            for outcome in outcomes.iter().filter(|outcome| outcome.backend == backend) {
+            for outcome in outcomes.iter().filter(|own| own.backend == backend && !own.left_out) {
                 let entry = entries.and_then(|entries| entries.get(&outcome.id));
                 gate.not_run -= usize::from(entry.is_some());
                 gate.hold(entry, outcome, scope);
@@ -235,7 +235,7 @@ impl Baseline {
             let vanished = self.vanished(backend, outcomes, scope);
             let entries = self.backends.entry(backend.into()).or_default();
             vanished.iter().for_each(|id| drop(entries.remove(id)));
-            for outcome in outcomes.iter().filter(|outcome| outcome.backend == backend) {
+            for outcome in outcomes.iter().filter(|own| own.backend == backend && !own.left_out) {
                 if matches!(outcome.status, Status::Unsupported | Status::Skip | Status::Xfail) {
                     entries.remove(&outcome.id);
                 } else if outcome.status == Status::Pass {

@@ -3,6 +3,7 @@
 mod block;
 mod diagnose;
 mod explain;
+mod given;
 pub mod kinks;
 mod picture;
 mod rule;
@@ -10,6 +11,7 @@ mod scan;
 mod verdict;
 mod whole;
 
+pub use given::given;
 use kinks::{Accepted, Query};
 pub use rule::{Rule, Tolerances};
 use scan::{Gauge, Max, Scan, Sum};
@@ -130,7 +132,8 @@ impl Court<'_> {
             _ => None,
         };
 
-        let mut verdict = figures(trial, &scan);
+        let spread = trial.case.inputs.values().any(|input| input.source.shape == got.shape);
+        let mut verdict = figures(*got, expected, &scan, spread);
         verdict.at_kinks = before.saturating_sub(scan.mismatched);
         verdict.whole = whole.map(|tests| tests.shares);
         let (mut weak, mut outliers) = (None, None);
@@ -220,17 +223,18 @@ impl Court<'_> {
     }
 }
 
-fn figures(trial: &Trial, scan: &Scan) -> Verdict {
-    let compared = (trial.got.len() - scan.unjudged - scan.right_special).max(1) as f64;
+/// With `spread`, the tensor has the shape of an input.
+fn figures(got: View, expected: &Expected, scan: &Scan, spread: bool) -> Verdict {
+    let compared = (got.len() - scan.unjudged - scan.right_special).max(1) as f64;
     let or_infinite = |x: f64| Figure(if scan.wrong_special > 0 { f64::INFINITY } else { x });
     let element = |miss: &scan::Miss| Element {
-        index: shape::coordinates(miss.index, trial.got.shape),
+        index: shape::coordinates(miss.index, got.shape),
         got: Figure(miss.got),
         expected: Figure(miss.expected),
         tolerance: Figure(miss.tolerance),
     };
     Verdict {
-        name: trial.expected.name.into(),
+        name: expected.name.into(),
         mismatched: scan.mismatched,
         unjudged: scan.unjudged,
         max_abs: or_infinite(scan.max(Max::Absolute)),
@@ -238,7 +242,7 @@ fn figures(trial: &Trial, scan: &Scan) -> Verdict {
         mean_rel: or_infinite(scan.sum(Sum::Relative) / compared),
         rms: or_infinite((scan.sum(Sum::SquaredError) / compared).sqrt()),
         scale: Figure((scan.sum(Sum::SquaredExpected) / compared).sqrt()),
-        independent: Figure(whole::independent(trial, scan, compared)),
+        independent: Figure(whole::independent(expected, scan, compared, spread)),
         used: or_infinite(scan.max(Max::Used)),
         worst: scan.worst.iter().map(element).collect(),
         ..Verdict::default()

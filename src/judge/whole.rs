@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use super::Trial;
 use super::scan::{Max, Scan, Sum};
 use super::verdict::{Figure, Whole};
 use crate::golden::Expected;
@@ -36,9 +35,8 @@ pub fn tests(scan: &Scan, expected: &Expected) -> Option<Tests> {
 
 /// How many independent errors the RMS error rests on. A few large ones can outweigh the rest,
 /// and where a reduction is spread back over its row, as in a norm, the row shares its error.
-pub fn independent(trial: &Trial, scan: &Scan, compared: f64) -> f64 {
-    let (len, traits) = (trial.got.len(), trial.expected.bound.traits);
-    let spread = trial.case.inputs.values().any(|input| input.source.shape == trial.got.shape);
+pub fn independent(expected: &Expected, scan: &Scan, compared: f64, spread: bool) -> f64 {
+    let (len, traits) = (expected.values.len(), expected.bound.traits);
     let row = traits.length.max(1);
     let rows =
         if spread && !traits.independent && len.is_multiple_of(row) { len / row } else { len };

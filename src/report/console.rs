@@ -6,7 +6,8 @@ use indexmap::IndexMap;
 use super::failure::failure;
 use super::table::table;
 use super::text::{coloured, print, wrapped};
-use super::{gate, sides};
+use super::{coverage, gate, sides};
+use crate::onnx;
 use crate::run::{Event, Exit, Header, Outcome, Party, Reporter, Run, Status, WarningKind};
 use crate::words::{count, printable};
 
@@ -20,8 +21,11 @@ impl Reporter for Console {
         match event {
             Event::Started { header: parties, .. } => print(&header(parties)),
             Event::Finished(run) => {
-                let table =
-                    if run.backends().len() > 1 { sides::table(run) } else { table(&run.outcomes) };
+                let table = match &onnx::coverage(&run.outcomes)[..] {
+                    _ if run.backends().len() > 1 => sides::table(run),
+                    [] => table(&run.outcomes),
+                    operators => coverage::table(operators),
+                };
                 print(&format!("\n{table}{}", ending(run)))
             }
             _ => Ok(()),

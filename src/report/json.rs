@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::gate::Gate;
+use crate::onnx::{self, Operator};
 use crate::run::{Comparison, Header, Outcome, Run, Summary};
 
 const VERSION: u64 = 1;
@@ -26,6 +27,9 @@ pub struct Report<'a> {
     cases: Cow<'a, [Outcome]>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     comparisons: Cow<'a, [Comparison]>,
+    /// Of ONNX cases: what they showed of each operator.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    coverage: Vec<Operator>,
 }
 
 impl<'a> Report<'a> {
@@ -38,6 +42,7 @@ impl<'a> Report<'a> {
             gate: run.gate.clone(),
             cases: Cow::Borrowed(&run.outcomes),
             comparisons: Cow::Borrowed(&run.comparisons),
+            coverage: onnx::coverage(&run.outcomes),
         }
     }
 }

@@ -1,8 +1,10 @@
 //! The Markdown report, for a job summary.
 
+use super::coverage;
 use super::failure::failure;
 use super::text::share;
 use crate::judge::{Standing, Verdict};
+use crate::onnx;
 use crate::run::{Exit, Outcome, Run, Status};
 use crate::words::{count, figure, printable};
 
@@ -139,6 +141,16 @@ pub fn render(run: &Run) -> Result<String, String> {
             "\n### Side by side\n{}",
             table(&["case", "tensor", "pair", "difference", "closest", "dual benchmark"], rows)
         );
+    }
+    let operators = onnx::coverage(outcomes);
+    if !operators.is_empty() {
+        let rows = operators.iter().map(|operator| {
+            [coverage::row(operator), vec![operator.backend.clone(), coverage::seen(operator)]]
+                .concat()
+        });
+        let headings = [&coverage::HEADINGS[..], &["backend", "dtypes and attributes"]].concat();
+        let (tally, rows) = (coverage::tally(&operators), table(&headings, rows));
+        text += &format!("\n### Coverage\n\n{tally}.\n{rows}");
     }
     let mut sorted: Vec<_> = outcomes.iter().collect();
     sorted.sort_by_key(|outcome| {

@@ -1,6 +1,7 @@
 //! Reporters: each listens to a run's events, and none knows of another.
 
 mod console;
+mod coverage;
 mod failure;
 mod gate;
 mod html;

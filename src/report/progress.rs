@@ -28,7 +28,7 @@ impl Reporter for Progress {
             (Event::CaseStarted(id), Some(bar)) => bar.set_message(printable(id)),
             (Event::CaseFinished(outcome), Some(bar)) => {
                 bar.inc(1);
-                if bar.is_hidden() {
+                if bar.is_hidden() && !outcome.left_out {
                     let (done, all) = (bar.position(), bar.length().unwrap_or(0));
                     text::eprint(&format!(
                         "[{done}/{all}] {} {}\n",

@@ -42,7 +42,7 @@ impl Attempt<'_> {
             .iter()
             .map(|input| (UPSTREAM, Feed::Source(&input.source, &input.layout, &self.doubt)));
         let feeds: IndexMap<_, _> = inputs.chain(upstream).collect();
-        let fused = case.terms.fused && backend.address.kernels.is_some();
+        let fused = case.terms.fused && backend.address.functions().is_some();
         let steps = if fused { &case.steps[..1] } else { &case.steps[..] };
         let order = case.order.as_deref();
         let answer = backend.call(&Job {

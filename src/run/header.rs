@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::backend::{Backend, Fault};
 use crate::digest::sha256;
 use crate::paths::settled;
+use crate::protocol::Ready;
 
 /// A backend, as a run's header names it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -52,6 +54,15 @@ pub struct Shard {
     pub count: usize,
     /// A hash of the ids that were shared out.
     pub of: String,
+}
+
+impl Party {
+    /// Starts the backend, if it is not running.
+    pub fn of(backend: &mut Backend) -> Result<Self, Fault> {
+        let Ready { framework, version, device, notes, lacks, .. } = backend.ready()?.clone();
+        let name = backend.address.label.clone();
+        Ok(Self { name, framework, version: Some(version), device: Some(device), notes, lacks })
+    }
 }
 
 impl Shard {

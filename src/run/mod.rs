@@ -55,16 +55,7 @@ impl Runner {
     ) -> Result<Header, Fault> {
         let mut header = Header::default();
         for backend in candidates {
-            let (name, ready) = (backend.address.label.clone(), backend.ready()?.clone());
-            let (version, device) = (Some(ready.version), Some(ready.device));
-            header.candidates.push(Party {
-                name,
-                framework: ready.framework,
-                version,
-                device,
-                notes: ready.notes,
-                lacks: ready.lacks,
-            });
+            header.candidates.push(Party::of(backend)?);
         }
         let mut references = Vec::<&Address>::new();
         let mut cases = cases.peekable();

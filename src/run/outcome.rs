@@ -1,5 +1,6 @@
 //! What became of a case, and of a run. These types are the JSON report.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -7,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::{Fault, FaultKind};
 use crate::judge::Verdict;
+use crate::onnx::Use;
 
 #[derive(
     Debug,
@@ -153,6 +155,12 @@ pub struct Outcome {
     /// Of a probe's finding: what it takes to make the kernel fail.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trigger: Option<String>,
+    /// Of an ONNX case: the operators that it tests.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub operators: BTreeMap<String, Use>,
+    /// It is skipped by `--include` or `--exclude`, so the gate takes it as not selected.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_out: bool,
 }
 
 impl Outcome {
@@ -172,6 +180,17 @@ impl Outcome {
         }
         self.status = if self.status == Status::Pass { Status::Xpass } else { Status::Xfail };
         self.reason = Some(reason);
+    }
+
+    /// The status that it had before [`Self::expect_failure`].
+    pub fn own_status(&self) -> Status {
+        let message = self.message.as_deref().unwrap_or_default();
+        let word = message.split(':').next().unwrap_or_default();
+        match self.status {
+            Status::Xpass => Status::Pass,
+            Status::Xfail => serde_json::from_value(word.into()).unwrap_or(Status::Fail),
+            status => status,
+        }
     }
 
     /// Ends the case on a fault of the candidate's.

@@ -1,0 +1,43 @@
+//! The verdict on a tensor whose expected values come with the case, and so have no bound.
+
+use super::diagnose::Patient;
+use super::scan::{Gauge, Max, Scan, Sum};
+use super::{Defect, Judged, Rule, Standing, figures};
+use crate::bound::precision::Bound;
+use crate::golden::Expected;
+use crate::tensor::View;
+use crate::words::{count, grouped, short};
+
+/// The two tensors have the same dtype and shape.
+pub fn given(name: &str, got: View, values: View, rule: Rule) -> Judged {
+    let (dtype, len) = (values.dtype, values.len());
+    let expected = Expected { name, dtype, values, bound: Bound::default() };
+    let gauge = Gauge::new(rule, &expected);
+    let scan = Scan::of(got, &expected, gauge, &[]);
+    let wrong = match gauge {
+        Gauge::Ascend { prec, .. } if scan.wrong_nan == 0 => {
+            let fewer = scan.ascend[0][0].min(scan.ascend[0][1]);
+            if fewer as f64 > len as f64 * prec { fewer } else { 0 }
+        }
+        _ => scan.mismatched,
+    };
+    let mut verdict = figures(got, &expected, &scan, false);
+    (verdict.dtype, verdict.shape, verdict.elements, verdict.tolerance) =
+        (dtype.name().into(), values.shape.into(), len, rule.label(dtype));
+    verdict.status = if wrong > 0 { Standing::Fail } else { Standing::Pass };
+    if wrong > 0 {
+        let verb = if wrong == 1 { "is" } else { "are" };
+        verdict.message =
+            Some(format!("{} of {} {verb} wrong", grouped(wrong), count(len, "element")));
+        verdict.defect =
+            Some(if scan.wrong_special > 0 { Defect::Special } else { Defect::Values });
+        verdict.diagnosis = Patient { got, expected: values, scan: &scan, input: None }.patterns();
+    }
+    let largest = scan.max(Max::Expected);
+    let swamped = largest > 0.0 && scan.sum(Sum::CatchZeros) == 0.0 && scan.right_special == 0;
+    let weak = (swamped && wrong == 0).then(|| {
+        let size = short(largest, 2);
+        format!("all zeros would pass: the tolerance swamps the true values ({size} at most)")
+    });
+    Judged { verdict, weak, outliers: None }
+}
