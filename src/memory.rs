@@ -1,4 +1,4 @@
-//! Refuses work that cannot fit in memory, which would otherwise end in the kernel's OOM killer.
+//! Memory: keeping the pages that we have, and refusing work that would end in the OOM killer.
 
 use std::{fs, io};
 
@@ -6,6 +6,26 @@ use crate::words;
 
 /// Smaller needs are not worth a look.
 const SMALL: usize = 1 << 28;
+
+/// glibc serves blocks up to the first size from its heap, and keeps the second when it is free.
+/// A golden's slices then reuse their pages, which costs a tenth of what fresh ones do.
+const HEAP: [(&str, i32); 2] =
+    [("MALLOC_MMAP_THRESHOLD_", 32 << 20), ("MALLOC_TRIM_THRESHOLD_", 512 << 20)];
+
+/// Has this process keep its pages.
+pub fn reuse_pages() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `mallopt` takes two integers, and is called before any other thread starts.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, HEAP[0].1);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, HEAP[1].1);
+    }
+}
+
+/// The variables that have another process keep its pages.
+pub fn reusing_environment() -> impl Iterator<Item = (String, String)> {
+    HEAP.into_iter().map(|(name, size)| (name.into(), size.to_string()))
+}
 
 pub fn require(bytes: usize) -> io::Result<()> {
     match (bytes > SMALL).then(available).flatten() {

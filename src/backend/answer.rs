@@ -1,5 +1,7 @@
 //! A worker's results, checked against the files that they are said to lie in.
 
+use std::time::Duration;
+
 use indexmap::IndexMap;
 
 use super::job::Placed;
@@ -11,6 +13,9 @@ use crate::tensor::{DType, Tensor, View, numel, shape};
 pub struct Answer<'a> {
     pub done: Done,
     pub placed: IndexMap<String, Placed>,
+    /// The time that it took to make the inputs, and then to get the reply.
+    pub placing: Duration,
+    pub calling: Duration,
     pub(super) inputs: &'a [u8],
     pub(super) results: &'a [u8],
 }

@@ -206,13 +206,22 @@ impl Backend {
         let runs = job.timing.map_or(1, |timing| timing.warmup + timing.runs);
         let timeout = self.patience.timeout.saturating_mul(runs);
         let worker = self.worker()?;
+        let started = Instant::now();
         let placed = job.place(&worker.ready, &mut worker.inputs)?;
         if job.judged {
             worker.poison();
         }
+        let placing = started.elapsed();
         let request = Request::Call(job.message(&placed));
         let (done, worker) = self.exchange(&request, timeout, answer::extent)?;
-        Ok(Answer { done, placed, inputs: worker.inputs.bytes(), results: worker.results.bytes() })
+        Ok(Answer {
+            done,
+            placed,
+            placing,
+            calling: started.elapsed() - placing,
+            inputs: worker.inputs.bytes(),
+            results: worker.results.bytes(),
+        })
     }
 
     fn exchange(

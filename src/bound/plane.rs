@@ -4,9 +4,12 @@
 //! error is at most `slope * |expected| + offset`. A code is the exponent and top five mantissa
 //! bits of a float64, rounded up. Small tensors have blocks of one element.
 
+use multiversion::multiversion;
 use rayon::prelude::*;
 
 const BLOCK: usize = 16;
+/// Blocks per unit of parallel work.
+const RUN: usize = 1024;
 const SMALL: usize = 4096;
 const SHIFT: u32 = 47;
 
@@ -42,10 +45,18 @@ impl Encoder {
         let head = ((self.block - self.pending.0.len()) % self.block).min(errors.len());
         let tail = errors.len() - (errors.len() - head) % self.block;
         self.hold(&errors[..head], &expected[..head]);
-        let blocks =
-            errors[head..tail].par_chunks(self.block).zip(expected[head..].par_chunks(self.block));
-        self.codes
-            .par_extend(blocks.with_min_len(1024).map(|(errors, expected)| fit(errors, expected)));
+        let (run, block, known) = (RUN * self.block, self.block, self.codes.len());
+        self.codes.resize(known + (tail - head) / block, [0, 0]);
+        let runs = errors[head..tail].par_chunks(run).zip(expected[head..tail].par_chunks(run));
+        runs.zip(self.codes[known..].par_chunks_mut(RUN)).for_each(
+            |((errors, expected), codes)| match block {
+                BLOCK => fit_all(errors.as_chunks().0, expected.as_chunks().0, codes),
+                _ => codes
+                    .iter_mut()
+                    .zip(errors)
+                    .for_each(|(code, &error)| *code = [0, encode(error)]),
+            },
+        );
         self.hold(&errors[tail..], &expected[tail..]);
     }
 
@@ -68,7 +79,9 @@ impl Encoder {
 
     fn flush(&mut self) {
         let (errors, expected) = std::mem::take(&mut self.pending);
-        self.codes.extend((!errors.is_empty()).then(|| fit(&errors, &expected)));
+        // Repeating an element leaves the lines as they are.
+        let padded = |part: &[f64]| std::array::from_fn(|i| part[i % part.len()]);
+        self.codes.extend((!errors.is_empty()).then(|| fit(&padded(&errors), &padded(&expected))));
     }
 
     /// The codes, unless every error is zero.
@@ -78,30 +91,45 @@ impl Encoder {
     }
 }
 
-/// The tightest of three lines: flat, through the origin, or with the slope of the largest element.
-fn fit(errors: &[f64], expected: &[f64]) -> [u16; 2] {
-    let larger = |a: f64, b: f64| if b > a { b } else { a };
-    let points = || errors.iter().zip(expected).map(|(&error, &value)| (error, size(value)));
-    let (mut flat, mut steepest, mut largest, mut slope) = (0.0, 0.0, 0.0, 0.0);
-    for (error, size) in points() {
-        flat = larger(flat, error);
-        steepest = larger(steepest, error / size);
-        if size > largest {
-            (largest, slope) = (size, error / size);
-        }
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512bw+avx512vl", "x86_64+avx2"))]
+fn fit_all(errors: &[[f64; BLOCK]], expected: &[[f64; BLOCK]], codes: &mut [[u16; 2]]) {
+    for ((errors, expected), code) in errors.iter().zip(expected).zip(codes) {
+        *code = fit(errors, expected);
     }
-    if errors.len() == 1 || flat == 0.0 || flat == f64::INFINITY {
+}
+
+/// Joins a block's terms by halves, which vectorises.
+#[inline(always)]
+fn halve(term: impl Fn(usize) -> f64, join: impl Fn(f64, f64) -> f64) -> f64 {
+    let mut terms = [0.0; BLOCK];
+    (0..BLOCK).for_each(|i| terms[i] = term(i));
+    (0..8).for_each(|i| terms[i] = join(terms[i], terms[i + 8]));
+    (0..4).for_each(|i| terms[i] = join(terms[i], terms[i + 4]));
+    join(join(terms[0], terms[2]), join(terms[1], terms[3]))
+}
+
+/// The tightest of three lines: flat, through the origin, or with the slope of the largest element.
+#[inline(always)]
+fn fit(errors: &[f64; BLOCK], expected: &[f64; BLOCK]) -> [u16; 2] {
+    let larger = |a: f64, b: f64| if b > a { b } else { a };
+    let flat = halve(|i| errors[i], larger);
+    if flat == 0.0 || flat == f64::INFINITY {
         return [0, encode(flat)];
     }
-    let offset = points().fold(0.0, |offset, (error, size)| larger(offset, error - slope * size));
-    let lines = [(0.0, flat), (slope, offset), (steepest, 0.0)];
-    let mut waste = [0.0; 3];
-    for (error, size) in points() {
-        let weight = 1.0 / (error + flat * 1e-100);
-        for (waste, (slope, offset)) in waste.iter_mut().zip(lines) {
-            *waste += (slope * size + offset) * weight;
-        }
+    let (mut sizes, mut slopes, mut weights) = ([0.0; BLOCK], [0.0; BLOCK], [0.0; BLOCK]);
+    for i in 0..BLOCK {
+        sizes[i] = size(expected[i]);
+        slopes[i] = larger(0.0, errors[i] / sizes[i]);
+        weights[i] = 1.0 / (errors[i] + flat * 1e-100);
     }
+    let largest = halve(|i| sizes[i], larger);
+    let slope =
+        halve(|i| if sizes[i] == largest && largest > 0.0 { slopes[i] } else { 0.0 }, larger);
+    let offset = halve(|i| larger(0.0, errors[i] - slope * sizes[i]), larger);
+    let lines = [(0.0, flat), (slope, offset), (halve(|i| slopes[i], larger), 0.0)];
+    let (by_size, plain) =
+        (halve(|i| sizes[i] * weights[i], |a, b| a + b), halve(|i| weights[i], |a, b| a + b));
+    let waste = lines.map(|(slope, offset)| slope * by_size + offset * plain);
     let best = (1..3).fold(0, |best, line| if waste[line] < waste[best] { line } else { best });
     [encode(lines[best].0), encode(lines[best].1)]
 }

@@ -57,6 +57,7 @@ pub fn main() -> ExitCode {
         console::set_colors_enabled(false);
         console::set_colors_enabled_stderr(false);
     }
+    crate::memory::reuse_pages();
     crate::interrupt::install();
     let result = match &command {
         Command::Run(args) => run::run(args),

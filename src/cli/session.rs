@@ -19,6 +19,8 @@ use crate::words::count;
 
 pub struct Session {
     started: Instant,
+    /// The seconds before the first case.
+    starting: f64,
     pub audience: Audience,
     denied: Vec<Denial>,
     pub expectations: Expectations,
@@ -74,6 +76,7 @@ impl Session {
         gating.save_baseline.as_deref().map(Baseline::open_or_new).transpose()?;
         Ok(Self {
             started: Instant::now(),
+            starting: 0.0,
             audience,
             denied,
             expectations,
@@ -99,7 +102,7 @@ impl Session {
         if let Some(baseline) = self.baseline.as_ref().filter(|_| self.save_baseline.is_none()) {
             header.candidates.iter().try_for_each(|party| baseline.require(&party.name))?;
         }
-        self.header = header;
+        (self.header, self.starting) = (header, self.started.elapsed().as_secs_f64());
         self.audience.tell(&Event::Started { header: &self.header, cases });
         Ok(())
     }
@@ -146,14 +149,11 @@ impl Session {
         &self.outcomes[self.outcomes.len() - 1]
     }
 
-    pub fn outcomes(&self) -> &[Outcome] {
-        &self.outcomes
-    }
-
     pub fn finish(mut self) -> Exit {
         self.store.iter().for_each(|store| select::remember(store, &self.outcomes));
         let seconds = self.seconds.unwrap_or(self.started.elapsed().as_secs_f64());
         let mut summary = Summary::of(&self.outcomes, &self.denied, false, seconds);
+        summary.start_seconds = self.starting;
         summary.notes = self.expectations.idle(&self.header.candidates);
         if let missed @ 1.. =
             self.comparisons.iter().filter(|comparison| comparison.misses_level()).count()

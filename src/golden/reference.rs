@@ -30,7 +30,14 @@ impl References {
         case.reference.as_ref().map_or(&self.default, |own| &own.address)
     }
 
-    pub fn backend(&mut self, address: Address, installed: &Installed) -> &mut Backend {
+    /// The worker that makes goldens.
+    pub fn backend(&mut self, mut address: Address, installed: &Installed) -> &mut Backend {
+        address.env = crate::memory::reusing_environment().chain(address.env).collect();
+        self.untuned(address, installed)
+    }
+
+    /// A worker that is set up as a candidate's is, so that their times compare.
+    pub fn untuned(&mut self, address: Address, installed: &Installed) -> &mut Backend {
         let new = |address: &Address| Backend::new(address.clone(), installed, self.patience);
         self.started.entry(address).or_insert_with_key(new)
     }

@@ -69,7 +69,7 @@ impl Test<'_, '_> {
         let claimed = self.claimed(&x, grad);
         let moved = self.forward(&x, QUICK_STEP)?;
         let measured = total(self.slopes(&moved, output, QUICK_STEP).into_iter());
-        if !differ(claimed, measured, self.noise(output) * pow2(-53) / QUICK_STEP) {
+        if !differ(claimed, measured, self.noise(output, &[]) * pow2(-53) / QUICK_STEP) {
             return Ok(None);
         }
 
@@ -77,16 +77,22 @@ impl Test<'_, '_> {
         let x = x.map(|i, x| x * (1.0 - JITTER * jitter.fraction(i)));
         self.inputs[self.name] = x.clone();
         let results = self.reference.run(self.call, &self.inputs, Some(self.upstream))?;
-        let (claimed, noise) =
-            (self.claimed(&x, &results.grads[self.name]), self.noise(&results.outputs[0]));
-        let mut conviction = None;
+        let (output, claimed) = (&results.outputs[0], self.claimed(&x, &results.grads[self.name]));
+        // Terms as large as the input may cancel on the way to an output that is tiny.
+        let (noise, mut conviction) = (self.noise(output, &x.values()), None);
         for (steps, roundoff) in STEPS {
             let mut central = |step: f64| {
                 let (ahead, behind) = (self.forward(&x, step)?, self.forward(&x, -step)?);
-                Ok::<_, Fault>(self.slopes(&ahead, &behind, 2.0 * step))
+                Ok::<_, Fault>((
+                    self.slopes(&ahead, &behind, 2.0 * step),
+                    self.slopes(&ahead, output, step),
+                ))
             };
-            let (coarse, fine) = (central(steps[0])?, central(steps[1])?);
-            let drift = total(coarse.iter().zip(&fine).map(|(a, b)| a - b));
+            let ((coarse, _), (fine, one_sided)) = (central(steps[0])?, central(steps[1])?);
+            // Across a crowd of ties, central differences agree at any step, but the sides do not.
+            let from_fine = |other: &[f64]| total(other.iter().zip(&fine).map(|(a, b)| a - b));
+            let (by_step, by_side) = (from_fine(&coarse), from_fine(&one_sided));
+            let drift = if by_side.size > by_step.size { by_side } else { by_step };
             let measured = total(fine.into_iter());
             let noise = noise * roundoff / steps[1];
             if !differ(claimed, measured, noise) && roundoff < pow2(-24) {
@@ -136,8 +142,11 @@ impl Test<'_, '_> {
     }
 
     /// What rounding the output does to the weighted sum, per unit of roundoff.
-    fn noise(&self, output: &Tensor) -> f64 {
-        16.0 * total(output.values().iter().zip(&*self.upstream.values()).map(|(y, g)| y * g)).size
+    fn noise(&self, output: &Tensor, inputs: &[f64]) -> f64 {
+        let upstream = self.upstream.values();
+        let typical = total(upstream.iter().copied()).size / (upstream.len().max(1) as f64).sqrt();
+        let own = total(output.values().iter().zip(&*upstream).map(|(y, g)| y * g)).size;
+        16.0 * own + typical * total(inputs.iter().copied()).size
     }
 }
 

@@ -142,7 +142,17 @@ impl Writer {
         for x in values.iter().step_by(stride | 1).filter(|x| x.abs() > 0.0) {
             self.signs = (self.signs.0 + x.signum(), self.signs.1 + 1.0);
         }
-        self.push_bound(&values, errors);
+        // The bound is fitted to the values as they will be read, which may have underflowed.
+        let is_lost = |x: &f64| *x != 0.0 && x.abs() < f32::MIN_POSITIVE.into();
+        match storage == DType::F32
+            && values
+                .par_chunks(CHUNK)
+                .any(|chunk| chunk.iter().fold(false, |any, x| any | is_lost(x)))
+        {
+            true => self
+                .push_bound(&values.iter().map(|&x| storage.round(x)).collect::<Vec<_>>(), errors),
+            false => self.push_bound(&values, errors),
+        }
         Ok(())
     }
 

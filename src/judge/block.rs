@@ -12,13 +12,15 @@ use crate::tensor::dtype::FloatFormat;
 use crate::tensor::{CHUNK, DType, View};
 
 const BLOCK: usize = 512;
-const LANES: usize = 8;
+/// Too many to unroll, so the compiler vectorises the loop over them.
+const LANES: usize = 64;
 /// The root mean square of one rounding is below this share of the `rounding` term.
 const TYPICAL_ROUNDING: f64 = 0.4;
 
 /// A run of elements. Those past its end, and those that are already settled, are all zeros.
 struct Block {
     start: usize,
+    count: usize,
     got: [f64; BLOCK],
     expected: [f64; BLOCK],
     tolerance: [f64; BLOCK],
@@ -96,7 +98,7 @@ fn count(condition: bool) -> f64 {
 impl Block {
     fn new() -> Self {
         let zeros = [0.0; BLOCK];
-        Self { start: 0, got: zeros, expected: zeros, tolerance: zeros, model: zeros }
+        Self { start: 0, count: 0, got: zeros, expected: zeros, tolerance: zeros, model: zeros }
     }
 
     #[inline(always)]
@@ -128,6 +130,7 @@ impl Block {
             self.expected[index - start] = value;
         }
         self.set_tolerances(gauge, dtype);
+        self.count = count;
         (count..BLOCK).for_each(|i| self.clear(i));
         if dtype.size() == 8 && !dtype.is_float() && expected.values.dtype == dtype {
             self.tell_large_integers_apart(got, expected.values, count);
@@ -225,8 +228,8 @@ impl Block {
     /// Returns whether any element is out of tolerance.
     #[inline(always)]
     fn tally(&self, sums: &mut [[f64; LANES]; SUMS], maxima: &mut [[f64; LANES]; 5]) -> bool {
-        let (mut s, mut m, mut over) = (*sums, *maxima, [0.0; LANES]);
-        for base in (0..BLOCK).step_by(LANES) {
+        let (s, m, mut over) = (sums, maxima, false);
+        for base in (0..BLOCK).step_by(LANES).take(self.count.div_ceil(LANES)) {
             for lane in 0..LANES {
                 let (size, tolerance) =
                     (self.expected[base + lane].abs(), self.tolerance[base + lane]);
@@ -243,11 +246,10 @@ impl Block {
                 m[Max::Used as usize][lane] =
                     larger(m[Max::Used as usize][lane], error / tolerance);
                 m[Max::Expected as usize][lane] = larger(m[Max::Expected as usize][lane], size);
-                over[lane] += count(error > tolerance);
+                over |= error > tolerance;
             }
         }
-        (*sums, *maxima) = (s, m);
-        over != [0.0; LANES]
+        over
     }
 
     fn record(&self, scan: &mut Scan, bits: &mut [u64]) {
@@ -270,8 +272,8 @@ impl Block {
         sums: &mut [[f64; LANES]; SUMS],
         maxima: &mut [[f64; LANES]; 5],
     ) {
-        let (mut s, mut m) = (*sums, *maxima);
-        for base in (0..BLOCK).step_by(LANES) {
+        let (s, m) = (sums, maxima);
+        for base in (0..BLOCK).step_by(LANES).take(self.count.div_ceil(LANES)) {
             for lane in 0..LANES {
                 let (got, expected, model) =
                     (self.got[base + lane], self.expected[base + lane], self.model[base + lane]);
@@ -294,7 +296,6 @@ impl Block {
                 m[Max::Spike as usize][lane] = larger(m[Max::Spike as usize][lane], share);
             }
         }
-        (*sums, *maxima) = (s, m);
     }
 
     #[inline(always)]

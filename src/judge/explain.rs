@@ -13,7 +13,12 @@ const SPIKE: f64 = 40.0;
 const LEAST_USED: f64 = 0.005;
 
 /// The mildest declaration under which the tensor would pass.
-pub fn declaration(trial: &Trial, scan: &Scan, replaced: &[(usize, f64)]) -> Option<String> {
+pub fn declaration(
+    trial: &Trial,
+    scan: &Scan,
+    replaced: &[(usize, f64)],
+    may_be_rounding: bool,
+) -> Option<String> {
     let (Rule::Auto(declared), dtype) = (trial.rule, trial.expected.dtype) else { return None };
     let passes = |more: Precision| {
         let gauge = Gauge::new(Rule::Auto(more.or(declared)), &trial.expected);
@@ -34,6 +39,7 @@ pub fn declaration(trial: &Trial, scan: &Scan, replaced: &[(usize, f64)]) -> Opt
         );
     }
     let narrower: &[Format] = match dtype {
+        _ if !may_be_rounding => &[],
         DType::F64 => &[Format::Of(DType::F32)],
         DType::F32 => &[Format::Tf32, Format::Of(DType::BF16)],
         _ => &[Format::Of(dtype)],

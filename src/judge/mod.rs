@@ -210,14 +210,9 @@ impl Court<'_> {
         let gross = scan.max(Max::Absolute) > 0.05 * scan.max(Max::Expected) && !found.is_empty();
         let stalled =
             trial.expected.bound.coherence > 0.9 && trial.expected.bound.traits.length > 64;
-        let declaration =
-            (!gross || stalled).then(|| explain::declaration(trial, scan, &accepted.values));
+        let declaration = explain::declaration(trial, scan, &accepted.values, !gross || stalled);
         found.extend(
-            accepted
-                .note
-                .into_iter()
-                .chain(explain::convention(trial, scan))
-                .chain(declaration.flatten()),
+            accepted.note.into_iter().chain(explain::convention(trial, scan)).chain(declaration),
         );
         found
     }

@@ -22,9 +22,7 @@ pub struct Factor {
 /// The sizes worth trying on an axis, by its role.
 #[derive(Debug, Clone, Copy)]
 pub enum Size {
-    /// An axis that kernels loop over plainly. Never 0.
-    Few,
-    /// The same, but it may be empty.
+    /// An axis that kernels loop over plainly. It may be empty.
     Batch,
     /// An axis that kernels vectorise or tile. Never 0.
     Width,
@@ -35,7 +33,6 @@ pub enum Size {
 impl Size {
     pub fn levels(self) -> &'static [i64] {
         match self {
-            Self::Few => &[2, 1, 3, 5],
             Self::Batch => &[2, 1, 0, 3, 9],
             Self::Width => &[4, 1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 127, 129, 257],
             Self::Long => &[

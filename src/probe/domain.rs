@@ -36,7 +36,9 @@ pub struct Domain {
     pub subject: Subject,
     pub dtypes: Vec<DType>,
     /// Factors whose levels a spec has replaced.
-    pub pins: IndexMap<String, Attr>,
+    pub pins: IndexMap<String, Vec<Attr>>,
+    /// The pinned sizes. A case in which one of them has no say would break the pin.
+    pub sized: Vec<String>,
 }
 
 /// A factor that a case met, and the level that it took.
@@ -90,7 +92,7 @@ impl Drawn {
 pub type Decide<'a> = dyn FnMut(&Choice, &[Choice]) -> Attr + 'a;
 
 pub struct Chooser<'a> {
-    pins: &'a IndexMap<String, Attr>,
+    pins: &'a IndexMap<String, Vec<Attr>>,
     decide: &'a mut Decide<'a>,
     pub choices: Vec<Choice>,
 }
@@ -101,18 +103,7 @@ impl Chooser<'_> {
             return known.level.clone();
         }
         let pin = self.pins.get(&factor.name);
-        if let Some(pin) = pin {
-            let is_list = |level: &Attr| matches!(level, Attr::List(_));
-            factor.levels = match pin {
-                // A list is a choice of levels, unless it can only be one level.
-                Attr::List(all)
-                    if all.iter().any(is_list) || !factor.levels.iter().any(is_list) =>
-                {
-                    all.clone()
-                }
-                one => vec![one.clone()],
-            };
-        }
+        factor.levels = pin.cloned().unwrap_or(factor.levels);
         let mut choice =
             Choice { level: factor.levels[0].clone(), factor, pinned: pin.is_some(), common };
         choice.level = (self.decide)(&choice, &self.choices);
@@ -143,7 +134,7 @@ impl Domain {
             terms: Terms::default(),
             grad: Some(GradDraft::default()),
         };
-        Self { name: op.name.into(), subject, dtypes, pins: IndexMap::new() }
+        Self { name: op.name.into(), subject, dtypes, pins: IndexMap::new(), sized: Vec::new() }
     }
 
     /// The case of these picks. One that a factor no longer offers gives way to its first level.
@@ -207,6 +198,11 @@ impl Domain {
                 )
             }
         };
+        let is_met =
+            |name: &&String| chooser.choices.iter().any(|choice| choice.factor.name == **name);
+        if let Some(name) = self.sized.iter().find(|name| !is_met(name)) {
+            return Err(format!("the case has no `{name}`"));
+        }
         (draft.id, draft.seed) = (self.name.clone(), seed);
         let elements = |shapes: &mut dyn Iterator<Item = &Vec<usize>>| {
             shapes.fold(0_usize, |sum, s| sum.saturating_add(numel(s)))

@@ -163,6 +163,11 @@ impl Prober<'_> {
         Ok(Outcome { golden: None, ..outcome })
     }
 
+    fn fails_twice(&mut self, drawn: &Drawn) -> Result<bool, Fault> {
+        Ok(self.run(drawn, 1, false)?.status.is_failure()
+            && self.run(drawn, 1, false)?.status.is_failure())
+    }
+
     /// Puts a failure down to a known fault if it goes away without that fault's triggers.
     /// Whatever is left of it is a new one.
     fn account_for(
@@ -210,9 +215,7 @@ impl Prober<'_> {
         let (repeat, tries) = match outcome.status {
             Status::Timeout => (1, 3),
             Status::Crash => (1, 24),
-            _ if self.run(&drawn, 2, false)?.repeat.is_some_and(|repeats| repeats.failed == 2) => {
-                (1, 200)
-            }
+            _ if self.fails_twice(&drawn)? => (1, 200),
             _ => (PATIENCE, 60),
         };
         let mut test = |drawn: &Drawn| {

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 
-use super::domain::{Chooser, Domain, Subject};
+use super::domain::{Choice, Chooser, Domain, Subject};
 use super::plan;
 use crate::case::{Draft, GradDraft};
 use crate::ops::draw::{Data, Factor, Size, Slot};
@@ -35,6 +35,7 @@ const PINNING: &[&str] = &[
 ];
 /// Nothing says how large a custom op's inputs may be before a sound kernel overflows.
 const LIMIT: f64 = 100.0;
+const LARGEST_PIN: i64 = 1 << 19;
 
 pub struct SpecSource {
     document: Document,
@@ -55,14 +56,6 @@ fn domain(document: Document, dtypes: &[DType], usual: &[DType]) -> node::Result
     let name = root.get("name").and_then(|name| name.text().ok()).unwrap_or(stem);
     let pinned = root.get("probe").map(Node::entries).transpose()?.into_iter().flatten();
     let pinned: Vec<_> = pinned.collect();
-    let pin = |node: &Node| match read::attr(node)? {
-        Attr::List(levels) if levels.is_empty() => Err(node.not("a value, or a list of them")),
-        pin => Ok(pin),
-    };
-    let mut pins: IndexMap<_, _> = pinned
-        .iter()
-        .map(|(name, entry)| Ok(((*name).clone(), pin(&entry.node)?)))
-        .collect::<node::Result<_>>()?;
     let (subject, own) = if root.get("inputs").is_some() || root.get("cases").is_some() {
         let first = Template::all(&root)?.swap_remove(0);
         let used = RefCell::default();
@@ -79,9 +72,15 @@ fn domain(document: Document, dtypes: &[DType], usual: &[DType]) -> node::Result
             .ok_or_else(|| at.problem(format!("there is no op `{text}`"), choices()))?;
         let mut attrs = IndexMap::new();
         for (name, entry) in root.get("attrs").map(Node::map).transpose()?.into_iter().flatten() {
-            let value = read::attr(&entry.node)?;
-            pins.entry(name.clone()).or_insert(Attr::List(vec![value.clone()]));
-            attrs.insert(name.clone(), value);
+            if op.param(name).is_none() {
+                let fix = words::choices(name, op.params.iter().map(|param| param.name));
+                return Err(Problem::new(
+                    entry.key,
+                    format!("{} has no parameter `{name}`", op.name),
+                    fix,
+                ));
+            }
+            attrs.insert(name.clone(), read::attr(&entry.node)?);
         }
         let grad = root
             .read("grad", |node| read::grad(node, Path::new("")))?
@@ -90,30 +89,62 @@ fn domain(document: Document, dtypes: &[DType], usual: &[DType]) -> node::Result
         (Subject::Catalog { op, attrs, terms: read::terms(&root)?, grad }, own)
     };
     let dtypes = if dtypes.is_empty() { own.unwrap_or(usual.to_vec()) } else { dtypes.to_vec() };
-    let mut domain = Domain { name, subject, dtypes, pins: IndexMap::new() };
+    let mut domain = Domain { name, subject, dtypes, pins: IndexMap::new(), sized: Vec::new() };
     let factors = plan::survey(&domain);
     for (name, entry) in pinned {
-        let Some(choice) = factors.get(name) else {
+        let Some(Choice { factor, .. }) = factors.get(name) else {
             let fix = words::choices(name, factors.keys().map(String::as_str));
             return Err(Problem::new(entry.key, format!("this probe has no choice `{name}`"), fix));
         };
-        for item in
-            entry.node.items().iter().filter(|_| choice.common && name != super::domain::DTYPE)
-        {
-            let (word, known) = (
-                item.text()?,
-                choice.factor.levels.iter().map(Attr::to_string).collect::<Vec<_>>(),
-            );
-            if !known.contains(&word) {
-                return Err(item.problem(
-                    format!("`{name}` cannot be `{word}`"),
-                    words::choices(&word, known.iter().map(String::as_str)),
-                ));
-            }
+        // A list is a choice of levels, unless it can only be one level.
+        let is_one = factor.levels.iter().any(|level| matches!(level, Attr::List(_)))
+            && entry.node.items().iter().all(|item| item.list().is_err());
+        let items = if is_one { std::slice::from_ref(&entry.node) } else { entry.node.items() };
+        let level = |item: &Node| {
+            let known: Vec<_> = factor.levels.iter().map(Attr::to_string).collect();
+            let level = read::attr(item)?;
+            let fix = words::choices(&level.to_string(), known.iter().map(String::as_str));
+            let refusal = item.problem(format!("`{name}` cannot be `{level}`"), fix);
+            is_like(&level, &factor.levels).then_some(level).ok_or(refusal)
+        };
+        let levels = items.iter().map(level).collect::<node::Result<Vec<_>>>()?;
+        if levels.is_empty() {
+            return Err(entry
+                .node
+                .problem(format!("`{name}` has no values"), "give it at least one"));
+        }
+        domain.pins.insert(name.clone(), levels);
+    }
+    // An attribute is set whatever is drawn, but the shapes that go with it need it drawn too.
+    if let Subject::Catalog { attrs, .. } = &domain.subject {
+        for (name, value) in attrs {
+            let Some(Choice { factor, .. }) = factors.get(name) else { continue };
+            let level = if is_like(value, &factor.levels) { value } else { &factor.levels[0] };
+            domain.pins.entry(name.clone()).or_insert(vec![level.clone()]);
         }
     }
-    domain.pins = pins;
+    domain.sized =
+        domain.pins.keys().filter(|name| factors[*name].factor.is_size).cloned().collect();
     Ok(domain)
+}
+
+/// Whether an op's probe can take this level in the place of its own.
+fn is_like(level: &Attr, own: &[Attr]) -> bool {
+    let ints = || own.iter().filter_map(|own| if let Attr::Int(n) = own { Some(*n) } else { None });
+    own.contains(level)
+        || match level {
+            Attr::Int(n) => ints().any(|own| own <= *n) && *n <= LARGEST_PIN,
+            Attr::Float(x) => x.is_finite() && own.iter().any(|own| matches!(own, Attr::Float(_))),
+            Attr::List(items) => {
+                let lists = own
+                    .iter()
+                    .filter_map(|own| if let Attr::List(all) = own { Some(all) } else { None });
+                let alike: Vec<_> =
+                    lists.filter(|own| own.len() == items.len()).flatten().cloned().collect();
+                !items.is_empty() && items.iter().all(|item| is_like(item, &alike))
+            }
+            _ => false,
+        }
 }
 
 impl SpecSource {

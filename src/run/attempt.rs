@@ -1,5 +1,7 @@
 //! One call of the candidate on one case, and the verdicts on what it did.
 
+use std::time::Instant;
+
 use indexmap::IndexMap;
 
 use super::{Outcome, Status, Times, WarningKind};
@@ -72,7 +74,7 @@ impl Attempt<'_> {
 
     /// Fills in the outcome's status, tensors, warnings and the candidate's times.
     pub fn judge(&self, answer: &Answer, outcome: &mut Outcome) {
-        let (case, outputs) = (self.case, answer.outputs());
+        let (started, case, outputs) = (Instant::now(), self.case, answer.outputs());
         let grads = self
             .wrt()
             .iter()
@@ -153,6 +155,13 @@ impl Attempt<'_> {
                 outcome.tensors.first().and_then(|tensor| tensor.message.clone()),
             ),
         };
+        let (phases, kernel) = (
+            &mut outcome.time.phases,
+            answer.done.forward_ms + answer.done.backward_ms.unwrap_or(0.0),
+        );
+        phases.inputs_ms = 1e3 * answer.placing.as_secs_f64();
+        phases.worker_ms = 1e3 * answer.calling.as_secs_f64() - kernel;
+        phases.judge_ms = 1e3 * started.elapsed().as_secs_f64();
         outcome.time.candidate = Some(Times {
             forward_ms: answer.done.forward_ms,
             backward_ms: answer.done.backward_ms,

@@ -15,6 +15,7 @@ pub use outcome::{Outcome, Repeats, Status, Times, WarningKind};
 pub use summary::{Denial, Exit, Summary};
 
 use std::borrow::Cow;
+use std::time::Instant;
 
 use crate::backend::{Address, Answer, Backend, Fault, FaultKind, Installed};
 use crate::case::Case;
@@ -123,7 +124,9 @@ impl Runner {
         if (self.options.forward_only || !gradients) && !stored(&self.goldens, &case) {
             case.to_mut().grad = None;
         }
-        match self.goldens.obtain(&case, &self.installed) {
+        let (started, obtained) = (Instant::now(), self.goldens.obtain(&case, &self.installed));
+        outcome.time.phases.golden_ms = 1e3 * started.elapsed().as_secs_f64();
+        match obtained {
             Ok(obtained) => Ok(Some(obtained)),
             Err(fault) if fault.kind == FaultKind::Setup => Err(fault),
             Err(fault) => {
@@ -237,7 +240,7 @@ impl Runner {
     fn time_reference(&mut self, attempt: &Attempt) -> Option<Times> {
         let address = self.goldens.references.address(attempt.case).clone();
         let backend = (self.goldens.policy != Policy::Frozen)
-            .then(|| self.goldens.references.backend(address, &self.installed))?;
+            .then(|| self.goldens.references.untuned(address, &self.installed))?;
         let mut unfused = attempt.case.clone();
         unfused.terms.fused = false;
         let attempt = Attempt {

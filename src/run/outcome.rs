@@ -105,6 +105,19 @@ pub struct Timings {
     pub reference: Option<Times>,
     /// Whether these are medians after a warm-up, rather than single runs.
     pub warmed_up: bool,
+    pub phases: Phases,
+}
+
+/// Where opcheck's own time went.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Phases {
+    /// Verifying the golden, or making it.
+    pub golden_ms: f64,
+    /// Generating the inputs, with their checksums.
+    pub inputs_ms: f64,
+    /// The call, less the kernel: mapping inputs and copying results out.
+    pub worker_ms: f64,
+    pub judge_ms: f64,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]

@@ -49,6 +49,8 @@ impl From<u8> for Exit {
 pub struct Summary {
     pub counts: BTreeMap<Status, usize>,
     pub seconds: f64,
+    /// The part of it that reading specs and starting the candidates took.
+    pub start_seconds: f64,
     #[schemars(with = "u8")]
     pub exit: Exit,
     /// What decided the exit status, beyond the statuses of the cases.

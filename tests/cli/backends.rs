@@ -124,7 +124,7 @@ fn a_users_function_is_called_as_pytorchs_would_be() {
     let scratch = Scratch::with(&[("s.yaml", spec), ("k.py", own)]);
     scratch.run("run s.yaml -b torch@torch.nn.functional:group_norm").exits(0);
     scratch.run("run s.yaml -b tinygrad:CPU@k.py:f").exits(0).says("grad.bias");
-    scratch.write("k.py", &own.replace("+ bias", "+ bias.detach() * 0.5 + 0.5 * bias"));
+    scratch.write("k.py", &own.replace("bias[", "((bias.detach() + bias) / 2)["));
     let ran = scratch.report("run s.yaml -b tinygrad:CPU@k.py:f").exits(1).says("× 0.5");
     assert_eq!(ran.tensor("s", "output")["status"], "pass");
 }

@@ -21,6 +21,7 @@ Commands:
   run ARGS...     Build, then `opcheck run ARGS...`
   test [ARGS...]  Run the tests; ARGS go to `cargo test`
   zoo [NAME...]   Score `opcheck probe` on the zoo's kernels; `--quick` for a part of them
+  bench [PART...] Measure opcheck against a hand-written check; `--help` lists the parts
   lint            Run rustfmt, clippy, ruff and mypy
 
 Every command does the setup if it is due. The packages take about 6 GB under $OPCHECK_CACHE,
@@ -39,7 +40,8 @@ fn main() -> ExitCode {
         ("build", []) => tasks::build(),
         ("run", args) => tasks::run(args),
         ("test", args) => tasks::test(args),
-        ("zoo", args) => tasks::zoo(args),
+        ("zoo", args) => tasks::script("zoo/score.py", args),
+        ("bench", args) => tasks::script("bench/bench.py", args),
         ("lint", []) => tasks::lint(),
         ("" | "help" | "-h" | "--help", _) => help(),
         ("setup" | "build" | "lint", [flag]) if flag == "-h" || flag == "--help" => help(),

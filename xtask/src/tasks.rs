@@ -31,10 +31,11 @@ pub fn test(args: &[OsString]) -> Result<ExitCode> {
     hand_over(test.args(args).env("OPCHECK_TEST_PYTHON", venv.program("python")))
 }
 
-pub fn zoo(args: &[OsString]) -> Result<ExitCode> {
+/// Runs one of the project's Python scripts on a fresh build.
+pub fn script(path: &str, args: &[OsString]) -> Result<ExitCode> {
     build()?;
-    let mut score = Command::new(Venv::provide()?.program("python"));
-    hand_over(score.arg(cargo::workspace().join("zoo/score.py")).arg(cargo::opcheck()?).args(args))
+    let mut python = Command::new(Venv::provide()?.program("python"));
+    hand_over(python.arg(cargo::workspace().join(path)).arg(cargo::opcheck()?).args(args))
 }
 
 /// Runs every check, even after one has failed.
