@@ -2,7 +2,7 @@
 
 It has a bug that inputs in [0, 1) never show. `fixed` is the same kernel without it.
 
-    opcheck run specs/maxpool.yaml -b torch@examples/max_pool.py:max_pool --filter 'sizes|negative'
+    opcheck run specs/maxpool.yaml -b torch@examples/max_pool.py:max_pool --filter '3x3|negative'
     opcheck probe examples/max_pool.yaml -b torch@examples/max_pool.py:max_pool
 """
 

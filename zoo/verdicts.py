@@ -45,7 +45,7 @@ def spec(folder: Path, fault: Entry, witness: Witness) -> Path:
     given = dict(zip(POSITIONAL.get(op, "input dim").split(), witness.args, strict=False))
     given |= witness.kwargs
     tensors = {key: value for key, value in given.items() if isinstance(value, torch.Tensor)}
-    upstream = witness.upstream(*pytorch(op)(*witness.args, **witness.kwargs).shape or [()])
+    upstream = witness.upstream(*pytorch(op)(*witness.args, **witness.kwargs).shape)
     text = {
         "op": op,
         "dtype": "$dtype",
