@@ -55,7 +55,9 @@ impl Linear {
         let mut call = call.clone();
         for name in self.scales {
             match *call.get(name) {
-                Attr::Int(n) => call.set(name, Attr::Int(n.saturating_abs().saturating_pow(power as u32))),
+                Attr::Int(n) => {
+                    call.set(name, Attr::Int(n.saturating_abs().saturating_pow(power as u32)))
+                }
                 Attr::Float(x) => call.set(name, Attr::Float(x.abs().powi(power))),
                 _ => {}
             }
@@ -85,8 +87,8 @@ impl Linear {
         let (least, most) = gains.fold((1.0, 1.0), |(a, b), gain| (gain.min(a), gain.max(b)));
         for &(name, parts) in staged {
             let of = Some(name).filter(|&name| name != "output");
-            let [sizes, squares] =
-                [sizes, &squares].map(|all| of.map_or(&all.outputs[0], |of| &all.grads[of]).values());
+            let [sizes, squares] = [sizes, &squares]
+                .map(|all| of.map_or(&all.outputs[0], |of| &all.grads[of]).values());
             let (texture, parts) = (self.texture(scene, of), parts.min(SCATTERED));
             let factor = 0.5 * growth(parts, texture.alike()).max(1.0);
             let errors = of.map_or(&mut bounds.outputs[0], |of| &mut bounds.grads[of]);
@@ -127,9 +129,10 @@ impl Linear {
     pub fn bounds(&self, scene: &Scene, sizes: &Results) -> Bounds {
         let errors = |sizes: &Tensor, length: usize, texture: Texture| {
             let (of_sizes, of_result) = texture.coefficients(length);
-            // A scale is rounded once for all elements, and so is each product with it.
-            let of_sizes = of_sizes + 2.0 * self.gains(scene.call).count() as f64;
-            
+            // A scale, or the reciprocal of an average's count, is rounded alike for all elements.
+            let scales = self.gains(scene.call).count() + usize::from(self.overlap.is_some());
+            let of_sizes = of_sizes + 2.0 * scales as f64;
+
             let work = |&size: &f64| match size {
                 // Infinities and NaNs come out the same in any order, but an overflow does not.
                 _ if !size.is_finite() => 0.0,
@@ -144,8 +147,7 @@ impl Linear {
             errors.traits.operands = Some(4.0 * texture.surviving(length) / of_sizes);
             errors
         };
-        let mut output =
-            errors(&sizes.outputs[0], self.length, self.texture(scene, None));
+        let mut output = errors(&sizes.outputs[0], self.length, self.texture(scene, None));
         if let Some((name, spread)) = &self.addend
             && let Some(addend) = scene.optional(name)
         {
@@ -208,8 +210,12 @@ impl Linear {
                 inputs[0] = plane(&scene.inputs[0], scene.input_errors);
             }
             let upstream = scene.upstream.map(|tensor| plane(tensor, scene.upstream_errors));
-            let passed = (scene.rerun)(&self.unsigned(scene.call, if squared { 2 } else { 1 }), &inputs, upstream.as_ref())?;
- let add = |errors: &mut Errors, passed: &Tensor, texture: Texture| {
+            let passed = (scene.rerun)(
+                &self.unsigned(scene.call, if squared { 2 } else { 1 }),
+                &inputs,
+                upstream.as_ref(),
+            )?;
+            let add = |errors: &mut Errors, passed: &Tensor, texture: Texture| {
                 let root = (errors.traits.length as f64).sqrt();
                 let spread = (SPREAD + texture.alike() * root).min(root).max(1.0);
                 let plane = if squared { &mut errors.stored } else { &mut errors.work };

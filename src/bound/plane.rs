@@ -81,7 +81,9 @@ impl Encoder {
 /// The tightest of three lines: flat, through the origin, or with the slope of the largest element.
 fn fit(errors: &[f64], expected: &[f64]) -> [u16; 2] {
     let larger = |a: f64, b: f64| if b > a { b } else { a };
-    let points = || errors.iter().zip(expected).map(|(&error, &value)| (error, size(value)));
+    // A value that float32 cannot hold may be stored as zero, so no slope can rest on it.
+    let held = |value: f64| if size(value) < f32::MIN_POSITIVE.into() { 0.0 } else { size(value) };
+    let points = || errors.iter().zip(expected).map(|(&error, &value)| (error, held(value)));
     let (mut flat, mut steepest, mut largest, mut slope) = (0.0, 0.0, 0.0, 0.0);
     for (error, size) in points() {
         flat = larger(flat, error);

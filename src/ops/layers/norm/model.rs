@@ -91,7 +91,7 @@ impl Norm {
             let offset =
                 if self.measures { arith.storage.unit * mean.value * mean.value } else { 0.0 };
             let stored = variance.value.abs() + eps.value + arith.storage.min_normal;
- let variance = Approx { shared: variance.shared + offset, ..variance };
+            let variance = Approx { shared: variance.shared + offset, ..variance };
             let widened = Approx { shared: variance.shared + stored, ..variance + eps };
             let is_waived =
                 !variance.value.is_finite() && (0..length).all(|j| !x(j).value.is_nan());
