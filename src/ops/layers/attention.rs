@@ -17,6 +17,9 @@ use crate::tensor::generate::Stream;
 use crate::tensor::shape::{broadcast, broadcast_strides, locate};
 use crate::tensor::{DType, numel};
 
+/// Unfused kernels store their scores. Past this size, that costs more digits than is sound.
+const STORED_SCORE: f64 = 8.0;
+
 pub fn ops() -> Vec<Op> {
     let signature = "query: Tensor, key: Tensor, value: Tensor, attn_mask: AnyTensor = none, \
         dropout_p: float = 0, is_causal: bool = false, scale: float = none, enable_gqa: bool = false";
@@ -200,7 +203,8 @@ fn model(scene: &Scene) -> Bounds {
             return Approx::exact(f64::NEG_INFINITY);
         }
         let score = over_size(&Sum::of(size, |d| q.at(head, i, d) * k.at(head, j, d))) * scale;
-        bias.filter(|_| !boolean).map_or(score, |bias| score + bias)
+        let score = bias.filter(|_| !boolean).map_or(score, |bias| score + bias);
+        Approx { noise: score.noise + score.value.abs().min(STORED_SCORE), ..score }
     };
     // Rows of `weights` times a head's matrix, as a row-major matrix.
     let product =
@@ -252,7 +256,9 @@ fn model(scene: &Scene) -> Bounds {
             let (p, over_width, v) = (&p, &over_width, &v);
             (0..keys).map(move |j| {
                 let pull = over_width(&Sum::of(width, |d| g.at(head, i, d) * v.at(head, j, d)));
-                arith.stored(arith.stored(p[i * keys + j]) * (pull - mean).independent())
+                arith.stored(
+                    arith.stored(p[i * keys + j]) * (arith.stored(pull) - mean).independent(),
+                )
             })
         };
         let ds: Vec<_> = (0..queries).into_par_iter().flat_map_iter(score_gradients).collect();

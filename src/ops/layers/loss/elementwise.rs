@@ -251,7 +251,7 @@ fn with_logits(scene: &Scene) -> Bounds {
         let softplus = stored(tail + (-x.value).max(0.0));
         let wanted = positive.map_or(t, |p| stored(p * t));
         let by_input = stored(stored(gain + wanted.error()) * stored(x.sigmoid())) - wanted;
-        let by_target = positive.map_or(-x, |p| stored(p * softplus) - stored(softplus + x));
+        let by_target = stored(positive.map_or(softplus, |p| p * softplus)) - stored(softplus + x);
         let loss = stored(stored(1.0 - t) * x) + stored(gain * softplus);
         Term { loss, slopes: [by_input, by_target] }
     })
