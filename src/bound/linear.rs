@@ -129,8 +129,9 @@ impl Linear {
     pub fn bounds(&self, scene: &Scene, sizes: &Results) -> Bounds {
         let errors = |sizes: &Tensor, length: usize, texture: Texture| {
             let (of_sizes, of_result) = texture.coefficients(length);
-            // A scale is rounded once for all elements, and so is each product with it.
-            let of_sizes = of_sizes + 2.0 * self.gains(scene.call).count() as f64;
+            // A scale, or the reciprocal of an average's count, is rounded alike for all elements.
+            let scales = self.gains(scene.call).count() + usize::from(self.overlap.is_some());
+            let of_sizes = of_sizes + 2.0 * scales as f64;
 
             let work = |&size: &f64| match size {
                 // Infinities and NaNs come out the same in any order, but an overflow does not.
