@@ -20,7 +20,9 @@ class Case:
     attrs: dict[str, Any] = field(default_factory=dict)
 
     def spec(self) -> dict[str, Any]:
-        inputs = {name: {"shape": s, "range": [lo, hi]} for name, (s, lo, hi) in self.inputs.items()}
+        inputs = {
+            name: {"shape": s, "range": [lo, hi]} for name, (s, lo, hi) in self.inputs.items()
+        }
         return {"op": self.op, "dtype": self.dtype, "inputs": inputs, "attrs": self.attrs}
 
     def results(self) -> int:

@@ -126,7 +126,9 @@ def main() -> int:
                     mistakes += 1
                     print(f"FLAGGED {label}: {case['status']} {case.get('message', '')}")
                 elif case["id"].startswith("seeds/"):
-                    largest = max(largest, *((share(tensor), label) for tensor in case["tensors"]))
+                    # Another valid choice at a kink may lie anywhere within the tolerance.
+                    plain = [tensor for tensor in case["tensors"] if not tensor["at_kinks"]]
+                    largest = max([largest, *((share(tensor), label) for tensor in plain)])
     print(f"{len(faults)} faulty kernels, and {count} cases of sound ones: {mistakes} mistakes")
     print(f"largest share used over {options.seeds} seeds: {largest[0]:.0%}, by {largest[1]}")
     return 1 if mistakes else 0

@@ -114,6 +114,7 @@ impl Chain<'_> {
         for (index, step) in steps.iter().enumerate().rev() {
             let mut one = self.evaluate(index, step, Some((&back.0, back.1.as_ref())), check)?;
             *all.seen.backward_ms.get_or_insert(0.0) += one.seen.backward_ms.unwrap_or(0.0);
+            all.seen.unused = one.seen.unused;
             all.distrust = all.distrust.or(one.distrust);
             one.bounds
                 .grads

@@ -122,6 +122,7 @@ impl Maker<'_> {
             manifest.backward_ms =
                 seen.backward_ms.map(|ms| ms + manifest.backward_ms.unwrap_or(0.0));
             manifest.modules = staleness::relative(&address, seen.modules);
+            manifest.unused = seen.unused;
             manifest.distrust = manifest.distrust.take().or(distrust);
         }
         for (name, Running { values, errors }) in shared {

@@ -36,6 +36,8 @@ pub struct Manifest {
     pub doubt: Option<String>,
     /// The checksum of each file.
     pub files: BTreeMap<String, String>,
+    /// The inputs that the reference gave no gradient for. A kernel may give none, or zeros.
+    pub unused: Vec<String>,
     pub forward_ms: f64,
     pub backward_ms: Option<f64>,
     /// Why the gradients cannot be trusted, if they cannot.

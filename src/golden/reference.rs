@@ -78,6 +78,8 @@ pub struct Seen {
     pub forward_ms: f64,
     pub backward_ms: Option<f64>,
     pub modules: Vec<Module>,
+    /// The inputs that it gave no gradient for.
+    pub unused: Vec<String>,
 }
 
 impl Reference<'_> {
@@ -141,11 +143,14 @@ impl Reference<'_> {
         let after = updated
             .filter_map(|&name| Some((name.into(), answer.after(name)?.widened())))
             .collect();
+        let unused = wrt.iter().enumerate().filter(|(index, _)| answer.grad(*index).is_none());
+        let unused = unused.map(|(_, name)| name.clone()).collect();
         let done = answer.done;
         self.seen = Seen {
             forward_ms: done.forward_ms,
             backward_ms: done.backward_ms,
             modules: done.modules,
+            unused,
         };
         Ok(Results { outputs, grads, after })
     }

@@ -25,7 +25,7 @@ pub fn survey(domain: &Domain) -> IndexMap<String, Choice> {
     for round in 0..SURVEY {
         let mut decide = |choice: &Choice, _: &[Choice]| match round == 0
             || choice.factor.is_size
-            || choice.common
+            || (choice.common && choice.factor.name != DTYPE)
         {
             true => choice.level.clone(),
             false => choice.factor.levels[dice.below(choice.factor.levels.len())].clone(),

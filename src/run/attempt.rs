@@ -119,7 +119,11 @@ impl Attempt<'_> {
             // No gradient is taken through an output of the wrong shape, and that is one fault.
             let misshapen =
                 outcome.tensors.first().is_some_and(|first| first.defect == Some(Defect::Shape));
-            if got.is_none() && misshapen {
+            let has_none = expected.name.strip_prefix("grad.").is_some_and(|name| {
+                expected.values.len() == 0
+                    || self.golden.manifest.unused.iter().any(|own| own == name)
+            });
+            if got.is_none() && (misshapen || has_none) {
                 continue;
             }
             let judged = court.judge(got, expected);
