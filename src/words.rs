@@ -52,7 +52,7 @@ pub fn short(x: f64, digits: usize) -> String {
 
 /// The known name that `word` is most likely a misspelling of.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let plain = |text: &str| text.to_lowercase().replace(['_', '-'], "");
+    let plain = |text: &str| text.to_lowercase().replace(['_', '-', ' '], "");
     let word = plain(word);
     let score = |name: &str| {
         let name = plain(name);

@@ -38,8 +38,7 @@ pub fn parse(text: &str) -> Result<Node> {
         let (event, marks) = event.map_err(|error| {
             let start = byte(error.marker().index());
             let message = format!("this is not valid YAML or JSON: {}", error.info());
-            let fix = "check the brackets, quotes and indentation here and just before";
-            Problem::new(Span { start, end: start }, message, fix)
+            Problem::new(Span { start, end: start }, message, likely_fix(text))
         })?;
         let span = Span { start: byte(marks.start.index()), end: byte(marks.end.index()) };
         let (node, anchor) = match event {
@@ -92,6 +91,20 @@ pub fn parse(text: &str) -> Result<Node> {
         }
     }
     Ok(root.unwrap_or(Node { value: Value::Null, span: Span::default() }))
+}
+
+/// The parser stops some way after the slips that editors and chat windows bring in.
+fn likely_fix(text: &str) -> &'static str {
+    match text {
+        _ if text.lines().any(|line| line.starts_with("```")) => {
+            "remove the Markdown fence (```) around it"
+        }
+        _ if text.contains('\u{a0}') => {
+            "the file has no-break spaces (U+00A0): replace them with plain ones"
+        }
+        _ if text.contains("\n\t") => "indent with spaces, not tabs",
+        _ => "check the brackets, quotes and indentation here and just before",
+    }
 }
 
 impl Open {

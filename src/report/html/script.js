@@ -32,8 +32,8 @@ function pickable(element, action) {
 
 const number = (x) => (typeof x === "string" ? { inf: Infinity, "-inf": -Infinity }[x] ?? NaN : x);
 const tone = (status) => (status === "pass" ? "good" : FAILURES.includes(status) ? "bad" : "open");
-const grade = (share) => (Number.isFinite(share) ? STEPS.filter((step) => share > step).length : 9);
 const shareOf = (t) => Math.max(number(t.used), number(t.whole?.rms ?? 0), number(t.whole?.bias ?? 0));
+const grade = (t) => (Number.isFinite(number(t.max_abs)) ? STEPS.filter((step) => shareOf(t) > step).length : 9);
 
 function figure(value, digits = 3) {
   const x = number(value);
@@ -122,7 +122,7 @@ const entries = report.cases.map((item, index) => {
   const rank = (t) => (Number.isNaN(shareOf(t)) ? Infinity : shareOf(t));
   const worst = judged.reduce((a, b) => (a === null || rank(b) > rank(a) ? b : a), null);
   const notes = [...new Set(item.warnings.map((w) => w.kind)), item.trigger, item.reason ?? item.message].filter(Boolean).join("; ");
-  const grades = judged.filter((t) => !Number.isNaN(shareOf(t))).map((t) => grade(shareOf(t)));
+  const grades = judged.filter((t) => !Number.isNaN(shareOf(t))).map(grade);
   return { item, index, worst, notes, grades, used: worst ? Math.min(rank(worst), Number.MAX_VALUE) : -1,
     severity: { bad: 0, open: 1, good: 2 }[tone(item.status)], text: `${item.id} ${item.op} ${notes}`.toLowerCase() };
 });
