@@ -4,5 +4,5 @@ op: layer_norm
 dtype: float16
 inputs:
   input: {shape: [2, 64], normal: [0, 300]}
-attrs: {normalized_shape: 64}
+attrs: {normalized_shape: [64]}
 grad: false
