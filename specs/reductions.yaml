@@ -17,6 +17,7 @@ cases:
     dtype: float16
     inputs:
       input: {shape: [20000], range: [0, 1]}
+  - {name: widened, dtype: float16, attrs: {dim: 1, dtype: float32}}
   - name: offset                # A one-pass variance would cancel.
     op: var
     inputs:

@@ -81,6 +81,14 @@ def _mean(input: Any, dim: Ints | None = None, keepdim: bool = False, dtype: Any
     return _cast(input, dtype).mean(axes(dim, input.ndim), keepdim)
 
 
+def _logsumexp(input: Any, dim: Ints, keepdim: bool = False) -> Any:
+    named = axes(dim, input.ndim)
+    if len(named) == 1:
+        return input.logsumexp(named[0], keepdim)
+    _lacks("logsumexp", "way to drop several dimensions", keepdim, True)
+    return input.logsumexp(named, keepdim)
+
+
 def _scan(method: Kernel) -> Kernel:
     return lambda input, dim, dtype=None: method(_cast(input, _total_dtype(input, dtype)), dim)
 
@@ -147,7 +155,7 @@ OPS: dict[str, Kernel] = {
     "flip": lambda input, dims: input.flip(ints(dims)),
     "floor_divide": lambda input, other: input // other,
     "index_select": _index_select,
-    "logsumexp": _reduction(Tensor.logsumexp),
+    "logsumexp": _logsumexp,
     "mean": _mean,
     "normalize": _normalize,
     "permute": lambda input, dims: input.permute(ints(dims)),

@@ -103,7 +103,7 @@ impl<const N: usize> Elementwise<N> {
                     arith.sum(length, |j| terms[j])
                 }
             });
-            grad.traits.rounds = !copies || lanes.length > 1;
+            grad.traits.rounds = !copies || lanes.length > 1 || scene.narrows(name);
             bounds.grads.insert(name.into(), grad);
         }
         bounds

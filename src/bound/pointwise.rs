@@ -109,4 +109,10 @@ impl Scene<'_> {
     pub fn is_integral(&self) -> bool {
         !self.results.outputs[0].dtype.is_float()
     }
+
+    /// Whether this input has a narrower dtype than the output, so that its gradient is rounded.
+    pub fn narrows(&self, name: &str) -> bool {
+        let outputs = self.whole.op.and_then(|op| (op.shape)(self.whole).ok());
+        outputs.is_some_and(|outputs| outputs[0].dtype != self.whole.tensor(name).dtype)
+    }
 }

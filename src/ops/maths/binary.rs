@@ -4,7 +4,7 @@ use super::{cases, dtypes};
 use crate::bound::elementwise::Elementwise;
 use crate::bound::pointwise::finite;
 use crate::bound::{Approx, Arith, Bounds, Model, Scene};
-use crate::ops::check::{Invalid, invalid};
+use crate::ops::check::{self, Invalid, invalid};
 use crate::ops::draw::{Data, Draw};
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output, any_shape};
@@ -122,6 +122,10 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     let name = call.name.as_str();
     if name == "sub" || (dtype == DType::Bool && !matches!(name, "add" | "mul")) {
         dtypes::numeric(call, &PAIR)?;
+    }
+    // PyTorch takes part of these gradients in each operand's own dtype, so no one bound fits.
+    if matches!(name, "atan2" | "pow") && call.tensors().all(|tensor| tensor.dtype.is_float()) {
+        check::same_dtype(call, &["other", "exponent"])?;
     }
     dtypes::in_range(call, &["exponent", "alpha"], dtype)?;
     if dtype.is_float() {
@@ -337,6 +341,9 @@ fn logaddexp(scene: &Scene) -> Bounds {
     let backward = |operand: usize, pair: [Approx; 2], g: Approx| {
         let (own, rival) = (pair[operand], pair[1 - operand]);
         let direct = match rival.value - own.value {
+            _ if (own.value + rival.value).is_nan() || rival.value == f64::INFINITY => {
+                Approx::UNKNOWN
+            }
             gap if gap > 700.0 => Approx::default(),
             _ => k.over(g, 1.0 + k.exp(rival - own)),
         };

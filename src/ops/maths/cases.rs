@@ -184,9 +184,9 @@ fn element(pattern: &str, at: usize, length: usize, noise: f64, dtype: DType) ->
     }
 }
 
-/// Sets the attribute `dtype` or leaves it out, where there is a wider one to ask for.
+/// Sets the attribute `dtype` to float32, or leaves it out.
 pub fn widening(draw: &mut Draw) {
-    if draw.dtype.is_float() && draw.dtype.size() < 4 && draw.flag("widened") {
+    if draw.dtype.is_float() && draw.dtype.size() <= 4 && draw.flag("widened") {
         draw.set("dtype", Attr::DType(DType::F32));
     }
 }

@@ -2,7 +2,8 @@
 
 use super::cases::{self, Dims};
 use super::dtypes;
-use crate::bound::selection;
+use crate::backend::Fault;
+use crate::bound::{Bounds, Scene, selection};
 use crate::ops::check::{self, Invalid, invalid};
 use crate::ops::draw::{Data, Draw, Size};
 use crate::ops::split::Rows;
@@ -19,7 +20,7 @@ pub fn ops() -> Vec<Op> {
             .probe(probe_triangle)
     };
     vec![
-        op("cat", "tensors: AnyTensor[], dim: int = 0", cat_shape).probe(probe_cat),
+        Op::new("cat", "tensors: AnyTensor[], dim: int = 0", cat_shape, cat).probe(probe_cat),
         op("flip", "input: AnyTensor, dims: int[]", flip_shape).probe(probe_flip),
         op("permute", "input: AnyTensor, dims: int[]", permute_shape).probe(probe_permute),
         triangle("tril"),
@@ -50,6 +51,14 @@ fn cat_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
         shape[axis] = shape[axis].saturating_add(expected[axis]);
     }
     Ok(dtypes::output(dtype, &shape))
+}
+
+fn cat(scene: &mut Scene) -> Result<Bounds, Fault> {
+    let mut bounds = selection::model(scene, 1)?;
+    for name in scene.results.grads.keys().filter(|name| scene.narrows(name)) {
+        bounds.grads.entry(name.clone()).or_default().traits.rounds = true;
+    }
+    Ok(bounds)
 }
 
 fn probe_cat(draw: &mut Draw) {

@@ -95,7 +95,7 @@ fn sum(scene: &Scene, mean: bool) -> Bounds {
     let Some(g) = scene.upstream() else { return bounds };
     let mut grad = lanes.errors(|index, lane| lane.fill(|_| scale(g.at(index))));
     grad.traits.length = 1;
-    bounds.with("input", if mean { grad } else { grad.copied() })
+    bounds.with("input", if mean || scene.narrows("input") { grad } else { grad.copied() })
 }
 
 /// A mean, and the sum of squared deviations from it, by two passes or by Welford's updates.
@@ -165,7 +165,7 @@ fn variance(scene: &Scene, rooted: bool) -> Bounds {
     // The backward pass may be composed of stored steps, as PyTorch's is.
     let grad = lanes.errors(|index, lane| {
         let (x, g) = (|j| x.at(lanes.index(index, j)), g.at(index));
-        if rooted && (0..lanes.length).all(|j| x(j).value == x(0).value) {
+        if rooted && (0..lanes.length).all(|j| x(j).value - x(0).value == 0.0) {
             // The tip of a cone: no valid slope is steeper than this.
             return lane.fill(|_| arith.jumped(Approx::default(), g.value / freedom.sqrt()));
         }

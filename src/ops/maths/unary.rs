@@ -54,7 +54,7 @@ const SMOOTH: &[Function] = &[
     }),
     ("reciprocal", Positive, |x| (1.0 / x).flushed(), |k, [_, y, g]| g * k.stored(y * y)),
     ("sin", Everywhere, sin, |k, [x, _, g]| g * k.stored(cos(x))),
-    ("cos", Everywhere, cos, |k, [x, _, g]| g * k.stored(sin(x))),
+    ("cos", Everywhere, cos, |k, [x, _, g]| g * k.stored(sin(x.blurred(PI)))),
     ("tan", Everywhere, |x| sin(x) / cos(x), |k, [_, y, g]| g * k.stored(1.0 + k.stored(y * y))),
     (
         "asin",
