@@ -3,7 +3,7 @@
 op: index_select
 dtype: bfloat16
 inputs:
-  input: {shape: [1, 2]}
+  input: {shape: [2, 1, 2]}
   index: {shape: [1000], range: [0, 1]}
-attrs: {dim: 0}
+attrs: {dim: 1}
 grad: {upstream: ones}

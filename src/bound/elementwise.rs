@@ -97,7 +97,7 @@ impl<const N: usize> Elementwise<N> {
             // Autograd stores the terms in a tensor of the output's shape, and then adds them up.
             let mut grad = Errors::collect(lanes.count, lanes.length, |lane| match lanes.length {
                 1 => term(lane, 0),
-                length if copies => arith.sum(length, |j| term(lane, j)),
+                length if copies => arith.reduction(length, |j| term(lane, j)),
                 length => {
                     let terms: Vec<_> = (0..length).map(|j| arith.stored(term(lane, j))).collect();
                     arith.sum(length, |j| terms[j])

@@ -8,6 +8,9 @@ use super::texture;
 /// with `SAFETY`.
 pub const SPREAD: f64 = 2.0;
 
+/// A longer sum may be split between threads, whose totals pass through a stored tensor.
+const SPLIT: usize = 1 << 15;
+
 /// The rounding of `count` additions, relative to the largest partial sum.
 ///
 /// Varied terms round up as often as down, so the error grows with the root of the count. The share
@@ -74,5 +77,15 @@ impl Arith {
         let sum = Sum::of(count, &term);
         let (alike, bias) = texture::of_terms(count, sum.peak, |i| term(i).value);
         sum.total(self, alike, bias)
+    }
+
+    /// The same for a sum that is a whole kernel, which may store one round of partial totals.
+    pub fn reduction(self, count: usize, term: impl Fn(usize) -> Approx) -> Approx {
+        let total = self.sum(count, &term);
+        if count <= SPLIT {
+            return total;
+        }
+        let scatter = (0..count).map(|i| term(i).value.powi(2)).sum::<f64>().sqrt();
+        Approx { shared: total.shared + Sum::of(count, &term).peak.max(scatter), ..total }
     }
 }

@@ -268,7 +268,11 @@ fn gelu(scene: &Scene) -> Bounds {
         } else {
             let z = x * constant(FRAC_1_SQRT_2);
             let bell = (-(z * z)).exp() * constant(FRAC_2_SQRT_PI);
-            (z.library(libm::erf(z.value), bell.value), bell * constant(0.5 * FRAC_1_SQRT_2))
+            // Only its absolute error matters here, so kernels use a short polynomial.
+            (
+                z.library(libm::erf(z.value), bell.value).blurred(4.0),
+                bell * constant(0.5 * FRAC_1_SQRT_2),
+            )
         }
     };
     // Beyond this the gate is exactly 0 or 1 in any format.

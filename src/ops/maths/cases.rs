@@ -80,10 +80,13 @@ pub struct Rows {
 impl Rows {
     /// Chooses a shape, and sets `dim`.
     pub fn choose(draw: &mut Draw, dims: Dims) -> Self {
-        let mut forms =
-            "last | vector | first | middle | channels | many | scalar | past_16_bits".to_owned();
+        let mut forms = "last | vector | first | middle | channels | many | scalar".to_owned();
         if matches!(dims, Dims::OneOrAll | Dims::SeveralOrAll) {
             forms += " | all";
+        }
+        // Ops that give an index take these forms.
+        if dims == Dims::OneOrAll {
+            forms += " | past_16_bits";
         }
         if matches!(dims, Dims::Several | Dims::SeveralOrAll) {
             forms += " | planes | apart";

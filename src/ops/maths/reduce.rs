@@ -90,7 +90,7 @@ fn sum(scene: &Scene, mean: bool) -> Bounds {
     let (x, lanes) = (scene.input("input"), lanes(scene.call));
     let scale = |total: Approx| if mean { total / lanes.length as f64 } else { total };
     let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, |lane| {
-        scale(scene.arith.sum(lanes.length, |j| x.at(lanes.index(lane, j))))
+        scale(scene.arith.reduction(lanes.length, |j| x.at(lanes.index(lane, j))))
     }));
     let Some(g) = scene.upstream() else { return bounds };
     let mut grad = lanes.errors(|index, lane| lane.fill(|_| scale(g.at(index))));
@@ -204,9 +204,12 @@ fn cumsum(scene: &Scene) -> Bounds {
         return Bounds::default();
     }
     let lanes = lanes(scene.call);
+    // PyTorch converts the upstream gradient to the input's dtype before it adds it up.
+    let narrows = scene.narrows("input");
     let scan = |terms: &Operand, reversed: bool| {
         lanes.errors(|index, lane| {
             let term = |j| terms.at(lanes.index(index, j));
+            let term = |j| if reversed && narrows { scene.arith.stored(term(j)) } else { term(j) };
             running_sums(scene.arith, (lanes.length, reversed), term, |j, sum| lane.set(j, sum));
         })
     };
