@@ -90,12 +90,12 @@ fn sum(scene: &Scene, mean: bool) -> Bounds {
     let (x, lanes) = (scene.input("input"), lanes(scene.call));
     let scale = |total: Approx| if mean { total / lanes.length as f64 } else { total };
     let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, |lane| {
-        scale(scene.arith.sum(lanes.length, |j| x.at(lanes.index(lane, j))))
+        scale(scene.arith.reduction(lanes.length, |j| x.at(lanes.index(lane, j))))
     }));
     let Some(g) = scene.upstream() else { return bounds };
     let mut grad = lanes.errors(|index, lane| lane.fill(|_| scale(g.at(index))));
     grad.traits.length = 1;
-    bounds.with("input", if mean { grad } else { grad.copied() })
+    bounds.with("input", if mean || scene.narrows("input") { grad } else { grad.copied() })
 }
 
 /// A mean, and the sum of squared deviations from it, by two passes or by Welford's updates.
@@ -165,7 +165,7 @@ fn variance(scene: &Scene, rooted: bool) -> Bounds {
     // The backward pass may be composed of stored steps, as PyTorch's is.
     let grad = lanes.errors(|index, lane| {
         let (x, g) = (|j| x.at(lanes.index(index, j)), g.at(index));
-        if rooted && (0..lanes.length).all(|j| x(j).value == x(0).value) {
+        if rooted && (0..lanes.length).all(|j| x(j).value - x(0).value == 0.0) {
             // The tip of a cone: no valid slope is steeper than this.
             return lane.fill(|_| arith.jumped(Approx::default(), g.value / freedom.sqrt()));
         }
@@ -204,9 +204,12 @@ fn cumsum(scene: &Scene) -> Bounds {
         return Bounds::default();
     }
     let lanes = lanes(scene.call);
+    // PyTorch converts the upstream gradient to the input's dtype before it adds it up.
+    let narrows = scene.narrows("input");
     let scan = |terms: &Operand, reversed: bool| {
         lanes.errors(|index, lane| {
             let term = |j| terms.at(lanes.index(index, j));
+            let term = |j| if reversed && narrows { scene.arith.stored(term(j)) } else { term(j) };
             running_sums(scene.arith, (lanes.length, reversed), term, |j, sum| lane.set(j, sum));
         })
     };
