@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -131,7 +131,7 @@ class Executor:
     def _clock(self) -> float:
         return self._framework.clock() * 1e3
 
-    def _forward(self, kernel: Kernel, chain: list[Kernel]) -> list[Any]:
+    def _forward(self, kernel: Kernel, chain: Sequence[Kernel]) -> list[Any]:
         outputs = results.as_outputs(self._framework, kernel())
         for step in chain:
             if not outputs or outputs[0] is None:

@@ -25,10 +25,6 @@ def execute(model, feeds):
 class BackendClass(Runtime):
     def __init__(self, device: str | None, hello: Message) -> None:
         self._origin = hello.get("file") or hello.get("module")
-        if not self._origin:
-            raise WorkerError(
-                "name a class with ONNX's Backend interface, as in onnx@FILE.py:Class"
-            )
         self._hello = hello
         self.version, self.device = str(onnx.__version__), (device or "CPU").upper()
         user = UserKernels(hello.get("file"), hello.get("module"), hello.get("function"))

@@ -161,7 +161,9 @@ def _batch_norm(
     lacks("BatchNormalization", update_in_place=training and running_mean is not None)
     channels = input.shape[1:2]
     affine = _affine(input, channels, weight, bias)
-    variance, mean = _affine(input, channels, running_var, running_mean)
+    # Training updates these, so a runtime that merges equal constants must find no twin of them.
+    mean = running_mean or input.constant(np.full(channels, 2))
+    variance = running_var or input.constant(np.full(channels, 3))
     inputs, mode = (input, *affine, mean, variance), training or None
     return ops(3 if mode else 1, "BatchNormalization", *inputs, epsilon=eps, training_mode=mode)[0]
 

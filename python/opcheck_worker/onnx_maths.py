@@ -17,6 +17,7 @@ _UNARY = """
     Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Exp Floor HardSwish Log Mish Neg Reciprocal
     Relu Sigmoid Sign Sin Sinh Softsign Sqrt Tan Tanh
 """
+_FLOORED_MOD = 28
 
 
 def lacks(name: str, **asked: object) -> None:
@@ -71,7 +72,8 @@ def _div(input: Value, other: Any, rounding_mode: str | None = None) -> Value:
 
 
 def _remainder(input: Value, other: Any) -> Value:
-    lacks("Mod", floored_form_for_floats=input.is_float)
+    if input.is_float and input.opset < _FLOORED_MOD:
+        raise NotImplementedError(f"ONNX's Mod floors no floats in opset {input.opset}")
     return op("Mod", input, operand(input, other))
 
 
@@ -145,7 +147,8 @@ def _reduction(name: str, *, widens: bool = False) -> Kernel:
 
 
 def _norm(input: Value, ord: float | str = 2, **rest: Any) -> Value:
-    lacks("reductions", such_norm=ord not in (1, 2, "fro"))
+    if ord not in (1, 2, "fro"):
+        raise NotImplementedError("ONNX has only the L1 and L2 norms")
     result: Value = _reduction("ReduceL1" if ord == 1 else "ReduceL2")(input, **rest)
     return result
 

@@ -24,15 +24,21 @@ _FATAL_ONLY = 4
 
 # How it says that it lacks an op, a type or an opset, each with the gist of that.
 _LACKS = {
-    r"Could not find an implementation for (\S+) node": r"no kernel for \1 with these types",
-    r"Failed to find kernel for (\S+)": r"no kernel for \1 with these types",
+    r"Could not find an implementation for (\S+) node": r"no kernel for \1, or none for these types",
+    r"Failed to find kernel for (\S+)": r"no kernel for \1, or none for these types",
     r"(\S+?)\(-?\d+\) is not a registered function/op": r"no operator \1",
     r"Opset (\d+) is under development.* domain (\S+) is till": r"no opset \1 of \2",
     r"Unsupported model IR version: (\d+)": r"no IR version \1",
     r"tensor type (\d+) is not supported": r"no element type \1",
+    r"(\w+) data type is not supported with (\w+)": r"no such \2 for \1",
     r"fallback to CPU EP has been explicitly disabled": "only a CPU kernel for some of this graph",
     r": NOT_IMPLEMENTED : (.*)": r"no implementation: \1",
 }
+# A status code, the folder of a source file, and the C++ signature that follows a line number.
+_NOISE = re.compile(
+    r"^\[ONNXRuntimeError\] : \d+ : |Name:'' Status Message: |/onnxruntime_src/\S*/"
+    r"|(?<=\d) [^()]*onnxruntime::[^()]*\([^()]*\)(::<lambda\(\)>| const| \[with [^]]*\])*"
+)
 # Its types that numpy lacks, as a session names them.
 _FOREIGN = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
 _BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
@@ -111,7 +117,7 @@ def _refusals() -> Iterator[None]:
             if found := re.search(pattern, text):
                 raise NotImplementedError(f"onnxruntime has {found.expand(gist)}") from None
         # The traceback would be the same two frames of its Python wrapper every time.
-        raise WorkerError(re.sub(r"^\[ONNXRuntimeError\] : \d+ : ", "", text)) from None
+        raise WorkerError(_NOISE.sub("", text)) from None
 
 
 def _run(session: Any, feeds: dict[str, Any]) -> list[Any]:

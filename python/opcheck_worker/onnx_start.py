@@ -12,6 +12,12 @@ from .errors import WorkerError
 from .framework import Framework
 from .onnx_runtime import Runtime
 
+# The module of each runtime's class, and that class.
+_RUNTIMES = {
+    "onnx": ("onnx_class", "BackendClass"),
+    "onnxruntime": ("onnx_ort", "OnnxRuntime"),
+    "tinygrad": ("onnx_tinygrad", "TinygradRuntime"),
+}
 #: These have no operators but ONNX's.
 GRAPH_ONLY = ("onnx", "onnxruntime")
 
@@ -42,20 +48,15 @@ def _split(device: str | None) -> tuple[str | None, int | None]:
 
 def _runtime(hello: Message, device: str | None) -> Runtime:
     name = hello["framework"]
-    started: Runtime
-    if name == "onnx":
-        framework.require(name)
-        started = _import("onnx_class").BackendClass(device, hello)
-    elif name not in ("onnxruntime", "tinygrad"):
+    if name not in _RUNTIMES:
         raise WorkerError("it runs no ONNX models; use onnxruntime, tinygrad or onnx@FILE.py:Class")
-    elif hello.get("file") or hello.get("module"):
-        raise WorkerError("your own ONNX backend is named as in onnx@FILE.py:Class")
-    elif name == "tinygrad":
-        framework.require(name)
-        started = _import("onnx_tinygrad").TinygradRuntime(device)
-    else:
-        framework.require(name)
-        started = _import("onnx_ort").OnnxRuntime(device)
+    is_users = bool(hello.get("file") or hello.get("module"))
+    if is_users != (name == "onnx"):
+        raise WorkerError("name your own ONNX backend as in onnx@FILE.py:Class")
+    framework.require(name)
+    module, cls = _RUNTIMES[name]
+    arguments = (device, hello) if is_users else (device,)
+    started: Runtime = getattr(_import(module), cls)(*arguments)
     return started
 
 

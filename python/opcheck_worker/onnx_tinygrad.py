@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -10,7 +11,6 @@ from typing import Any
 
 import numpy as np
 from tinygrad import Tensor
-from tinygrad.nn.onnx import OnnxRunner
 
 from .framework import ITEM_SIZES
 from .onnx_runtime import Loaded, Runtime
@@ -25,13 +25,15 @@ class TinygradRuntime(Runtime):
     def __init__(self, device: str | None) -> None:
         self._library = Tinygrad(device)
         self.version, self.device = self._library.version, self._library.device
+        # Importing it makes tensors, so the device and its compiler have to be chosen first.
+        self._runner = importlib.import_module("tinygrad.nn.onnx").OnnxRunner
 
     def lacks(self, dtype: str) -> bool:
         return self._library.lacks(dtype)
 
     def load(self, model: bytes, path: str | None) -> Loaded:
         with _refusals():
-            return partial(self._run, OnnxRunner(path or Tensor(model, device="PYTHON")))
+            return partial(self._run, self._runner(path or Tensor(model, device="PYTHON")))
 
     def _run(self, runner: Any, feeds: dict[str, Any]) -> list[Any]:
         with _refusals():

@@ -36,9 +36,10 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     if is_native(name):
         return np.dtype(object if name == "string" else name)
     try:
-        return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+        scalar: type[np.generic] = getattr(importlib.import_module("ml_dtypes"), name)
     except (ImportError, AttributeError):
         raise NotImplementedError(f"{name} needs a recent release of ml_dtypes") from None
+    return np.dtype(scalar)
 
 
 @functools.cache
