@@ -12,6 +12,9 @@ use crate::run::{Outcome, Status, Times};
 use crate::tensor::DType;
 use crate::words::count;
 
+/// A graph with weights and this many nodes is a network, rather than a test of an op or two.
+const NETWORK: usize = 10;
+
 fn malformed(why: String) -> Fault {
     Fault::new(FaultKind::Error, format!("the case is malformed: {why}"))
 }
@@ -32,7 +35,7 @@ pub fn attempt(
         let why = format!("`{}` is not a tensor, nor a sequence or optional of them", end.name);
         return Err(Fault::new(FaultKind::Absent, format!("{why}, so opcheck cannot read it")));
     }
-    let network = graph.nodes.len() > 1 && !graph.initializers.is_empty();
+    let network = graph.nodes.len() >= NETWORK && !graph.initializers.is_empty();
     let comparison = Comparison { tolerance: case.tolerance().map_err(malformed)?, rule, network };
     let sets = case.data_sets().map_err(malformed)?;
     for (index, folder) in sets.iter().enumerate() {
