@@ -26,8 +26,9 @@ pub struct Linear {
     pub overlap: Option<usize>,
     /// Attributes that scale the terms, and may be negative.
     pub scales: &'static [&'static str],
-    /// Inputs whose gradient may be a sum of partial sums that were stored.
-    pub staged: Vec<&'static str>,
+    /// Results that a kernel may add up, in the storage dtype, out of so many partial sums: the
+    /// gradient of the named input, or the `output`.
+    pub staged: Vec<(&'static str, usize)>,
 }
 
 impl Linear {
@@ -35,26 +36,73 @@ impl Linear {
         if !scene.results.outputs[0].dtype.is_float() {
             return Ok(Bounds::default());
         }
-        let size = |tensor: &Tensor| tensor.map(|_, x| x.abs());
-        let upstream = scene.upstream.map(size);
-        let (call, inputs) = (self.unsigned(scene.call), map_floats(scene.inputs, size));
-        let sizes = (scene.rerun)(&call, &inputs, upstream.as_ref())?;
+        let sizes = self.powers(scene, 1)?;
         let mut bounds = self.bounds(scene, &sizes);
+        self.stage(scene, &sizes, &mut bounds)?;
         self.inherit(scene, &mut bounds)?;
         Ok(bounds)
     }
 
-    /// The call with the signs taken off its scales.
-    fn unsigned(&self, call: &Call) -> Call {
+    /// For every element of every result, the sum of this power of its terms' sizes.
+    fn powers(&self, scene: &mut Scene, power: i32) -> Result<Results, Fault> {
+        let raise = |tensor: &Tensor| tensor.map(|_, x| x.abs().powi(power));
+        let (inputs, upstream) = (map_floats(scene.inputs, raise), scene.upstream.map(raise));
+        (scene.rerun)(&self.unsigned(scene.call, power), &inputs, upstream.as_ref())
+    }
+
+    /// The call with this power of the size of each scale.
+    fn unsigned(&self, call: &Call, power: i32) -> Call {
         let mut call = call.clone();
         for name in self.scales {
             match *call.get(name) {
-                Attr::Int(n) => call.set(name, Attr::Int(n.saturating_abs())),
-                Attr::Float(x) => call.set(name, Attr::Float(x.abs())),
+                Attr::Int(n) => call.set(name, Attr::Int(n.saturating_abs().saturating_pow(power as u32))),
+                Attr::Float(x) => call.set(name, Attr::Float(x.abs().powi(power))),
                 _ => {}
             }
         }
         call
+    }
+
+    /// The sizes of the scales that are not 1.
+    fn gains(&self, call: &Call) -> impl Iterator<Item = f64> {
+        self.scales
+            .iter()
+            .filter_map(|name| call.maybe_float(name))
+            .map(f64::abs)
+            .filter(|&x| x != 1.0)
+    }
+
+    /// Adds the storage errors of the results that are staged. A scale may be applied after that.
+    fn stage(&self, scene: &mut Scene, sizes: &Results, bounds: &mut Bounds) -> Result<(), Fault> {
+        let storage = scene.arith.storage;
+        let staged = self.staged.iter().filter(|(name, _)| *name == "output" || scene.wants(name));
+        let staged: Vec<_> = staged.collect();
+        if staged.is_empty() || storage.unit <= scene.arith.working.unit {
+            return Ok(());
+        }
+        let squares = self.powers(scene, 2)?;
+        let gains = self.gains(scene.call).filter(|&gain| gain > 0.0);
+        let (least, most) = gains.fold((1.0, 1.0), |(a, b), gain| (gain.min(a), gain.max(b)));
+        for &(name, parts) in staged {
+            let of = Some(name).filter(|&name| name != "output");
+            let [sizes, squares] =
+                [sizes, &squares].map(|all| of.map_or(&all.outputs[0], |of| &all.grads[of]).values());
+            let (texture, parts) = (self.texture(scene, of), parts.min(SCATTERED));
+            let factor = 0.5 * growth(parts, texture.alike()).max(1.0);
+            let errors = of.map_or(&mut bounds.outputs[0], |of| &mut bounds.grads[of]);
+            errors.stored.resize(sizes.len(), 0.0);
+            for ((error, &size), square) in errors.stored.iter_mut().zip(&*sizes).zip(&*squares) {
+                // Partial sums of terms with random signs stay near the root of their squares.
+                let partial = size.min(SPREAD * square.sqrt() + texture.coherence() * size);
+                *error += match size {
+                    _ if size == 0.0 || !size.is_finite() => 0.0,
+                    // A partial sum may overflow where the whole does not.
+                    _ if size.min(3.0 * partial) > least * storage.max => f64::NAN,
+                    _ => factor * partial + parts as f64 * most * storage.min_normal,
+                };
+            }
+        }
+        Ok(())
     }
 
     /// The texture of the terms behind the output, or behind the gradient of an input.
@@ -79,6 +127,9 @@ impl Linear {
     pub fn bounds(&self, scene: &Scene, sizes: &Results) -> Bounds {
         let errors = |sizes: &Tensor, length: usize, texture: Texture| {
             let (of_sizes, of_result) = texture.coefficients(length);
+            // A scale is rounded once for all elements, and so is each product with it.
+            let of_sizes = of_sizes + 2.0 * self.gains(scene.call).count() as f64;
+            
             let work = |&size: &f64| match size {
                 // Infinities and NaNs come out the same in any order, but an overflow does not.
                 _ if !size.is_finite() => 0.0,
@@ -93,7 +144,8 @@ impl Linear {
             errors.traits.operands = Some(4.0 * texture.surviving(length) / of_sizes);
             errors
         };
-        let mut output = errors(&sizes.outputs[0], self.length, self.texture(scene, None));
+        let mut output =
+            errors(&sizes.outputs[0], self.length, self.texture(scene, None));
         if let Some((name, spread)) = &self.addend
             && let Some(addend) = scene.optional(name)
         {
@@ -108,8 +160,17 @@ impl Linear {
                     0.0 => 0.0,
                     beta => beta * addend.values[shape::locate(i, &result.shape, &strides)],
                 };
-                let error = (0.5 + of_sum) * (y - added).abs() + of_addend * added.abs();
-                if y.is_finite() { error } else { 0.0 }
+                let (sum, added) = ((y - added).abs(), added.abs());
+                let unscaled = sum / alpha.map_or(1.0, |alpha| alpha.abs().min(1.0));
+                match y.is_finite() {
+                    true if unscaled > scene.arith.storage.max
+                        && alpha.is_some_and(|x| x != 1.0) =>
+                    {
+                        f64::NAN
+                    }
+                    true => (0.5 + of_sum) * sum + of_addend * added,
+                    false => 0.0,
+                }
             });
             output.stored = sums.values().into_owned();
         }
@@ -119,9 +180,10 @@ impl Linear {
                 (self.gradient_length(scene, name), self.texture(scene, Some(name)));
             let mut grad = errors(sizes, length, texture);
             if self.overlap.is_some() {
-                grad.stored = scattered(sizes, length, texture);
-            } else if self.staged.contains(&name.as_str()) {
-                grad.stored = scaled(sizes, texture.surviving(length));
+                // Each term is a quotient, which is stored too, perhaps once for each axis.
+                grad.stored = scattered(sizes, length + 2, texture);
+                let underflow = length.min(SCATTERED) as f64 * scene.arith.storage.min_normal;
+                grad.stored.iter_mut().filter(|error| **error > 0.0).for_each(|e| *e += underflow);
             }
             bounds.grads.insert(name.clone(), grad);
         }
@@ -146,8 +208,8 @@ impl Linear {
                 inputs[0] = plane(&scene.inputs[0], scene.input_errors);
             }
             let upstream = scene.upstream.map(|tensor| plane(tensor, scene.upstream_errors));
-            let passed = (scene.rerun)(&self.unsigned(scene.call), &inputs, upstream.as_ref())?;
-            let add = |errors: &mut Errors, passed: &Tensor, texture: Texture| {
+            let passed = (scene.rerun)(&self.unsigned(scene.call, if squared { 2 } else { 1 }), &inputs, upstream.as_ref())?;
+ let add = |errors: &mut Errors, passed: &Tensor, texture: Texture| {
                 let root = (errors.traits.length as f64).sqrt();
                 let spread = (SPREAD + texture.alike() * root).min(root).max(1.0);
                 let plane = if squared { &mut errors.stored } else { &mut errors.work };
@@ -171,10 +233,7 @@ impl Linear {
 
 /// The storage errors of adding `count` terms of these summed sizes into a stored tensor.
 pub fn scattered(sizes: &Tensor, count: usize, texture: Texture) -> Vec<f64> {
-    scaled(sizes, 0.5 * growth(count.min(SCATTERED), texture.alike()))
-}
-
-fn scaled(sizes: &Tensor, factor: f64) -> Vec<f64> {
+    let factor = 0.5 * growth(count.min(SCATTERED), texture.alike());
     sizes.values().iter().map(|&size| if size.is_finite() { factor * size } else { 0.0 }).collect()
 }
 

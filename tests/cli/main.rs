@@ -1,4 +1,16 @@
 //! Tests that drive the real binary against real backends.
 
+mod auto;
+mod backends;
+mod catalog;
+mod compare;
+mod expect;
+mod gate;
+mod goldens;
 mod onnx;
+mod output;
+mod probe;
+mod reports;
+mod rules;
+mod specs;
 mod support;
