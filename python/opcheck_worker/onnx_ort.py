@@ -84,6 +84,13 @@ class OnnxRuntime(Runtime):
         self.device = found[0] + (f":{index}" if index else "")
         # What it would log of a failure is in the exception too.
         ort.set_default_logger_severity(_FATAL_ONLY)
+        self._shares_threads = False
+
+    def share_threads(self) -> None:
+        # Starting and joining a pool takes most of the time of a small model.
+        if hasattr(ort, "set_global_thread_pool_sizes"):
+            ort.set_global_thread_pool_sizes(0, 1)
+            self._shares_threads = True
 
     def notes(self) -> list[str]:
         return ["TF32 off"] if "use_tf32" in self._settings else []
@@ -93,6 +100,8 @@ class OnnxRuntime(Runtime):
 
     def load(self, model: bytes, path: str | None) -> Loaded:
         options = ort.SessionOptions()
+        if self._shares_threads:
+            options.use_per_session_threads = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if self._provider != _CPU:
             # Otherwise the CPU would earn this provider's passes.

@@ -21,6 +21,9 @@ class Runtime(ABC):
         This and the result raise NotImplementedError for an op, type or opset that is lacking.
         """
 
+    def share_threads(self) -> None:
+        """Keep threads from one model to the next, since no other worker needs the cores."""
+
     def lacks(self, dtype: str) -> bool:
         """Say whether the device is without the dtype of that name."""
         return False

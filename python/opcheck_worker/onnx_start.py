@@ -26,7 +26,9 @@ def runtime(hello: Message) -> Runtime:
     """Start a runtime for whole models."""
     if _split(hello.get("device"))[1] is not None:
         raise WorkerError("a model names its own opset, so leave `opset=` out")
-    return _runtime(hello, hello.get("device"))
+    started = _runtime(hello, hello.get("device"))
+    started.share_threads()
+    return started
 
 
 def lowering(hello: Message) -> Framework:
