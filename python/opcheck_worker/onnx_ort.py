@@ -24,8 +24,9 @@ _FATAL_ONLY = 4
 
 # How it says that it lacks an op, a type or an opset, each with the gist of that.
 _LACKS = {
-    r"Could not find an implementation for (\S+) node": r"no kernel for \1, or none for these types",
-    r"Failed to find kernel for (\S+)": r"no kernel for \1, or none for these types",
+    r"(?:not find an implementation|Failed to find kernel) for (\S+)": (
+        r"no kernel for \1, or none for these types"
+    ),
     r"(\S+?)\(-?\d+\) is not a registered function/op": r"no operator \1",
     r"Opset (\d+) is under development.* domain (\S+) is till": r"no opset \1 of \2",
     r"Unsupported model IR version: (\d+)": r"no IR version \1",

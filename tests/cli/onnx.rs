@@ -79,7 +79,10 @@ fn a_refusal_or_a_crash_costs_one_case_and_its_operator_is_not_green() {
         ("words", "pass"),
     ]);
     let relu = operator(&ran, "Relu");
-    assert_eq!((&relu["passed"], &relu["failed"], &relu["green"]), (&json!(1), &json!(1), &json!(false)));
+    assert_eq!(
+        (&relu["passed"], &relu["failed"], &relu["green"]),
+        (&json!(1), &json!(1), &json!(false))
+    );
     ran.says("fail Relu 1 1 0 0 !21 !float16 float32").says("4 of 7 operators pass every case");
 }
 
@@ -100,7 +103,10 @@ fn a_malformed_case_is_its_own_clear_error() {
         ("outside", "which is not a file of its folder"),
     ] {
         let case = ran.case(id);
-        assert!(case["status"] == "error" && case["message"].as_str().unwrap().contains(words), "{case}");
+        assert!(
+            case["status"] == "error" && case["message"].as_str().unwrap().contains(words),
+            "{case}"
+        );
     }
     for (line, words) in [
         ("onnx bad", "name a backend with -b"),
@@ -119,7 +125,8 @@ fn patterns_expectations_shards_and_the_gate_apply() {
     let scratch = written("sound");
     let run = |more: &str| scratch.report(&format!("onnx cases -b onnxruntime {more}"));
     run("--save-baseline base.json").exits(0);
-    let ran = run("--include elu --include 'split_cpu$' --exclude half --baseline base.json").exits(0);
+    let ran =
+        run("--include elu --include 'split_cpu$' --exclude half --baseline base.json").exits(0);
     assert_eq!(with_status(&ran, "pass"), ["elu", "relu", "split"]);
     assert_eq!(with_status(&ran, "skip").len(), 5);
     assert_eq!(operator(&ran, "Relu")["green"], false);
@@ -166,9 +173,15 @@ fn the_official_cases_are_exported_once_and_then_need_no_onnx() {
     assert!(!ran.has("exporting"));
     let expected = "--expect %/expectations/onnx-tinygrad.yaml";
     let ran = scratch
-        .report(&format!("onnx -b tinygrad {expected} --include 'test_(relu|det_2d|cast_FLOAT_to_BFLOAT16)_cpu'"))
+        .report(&format!(
+            "onnx -b tinygrad {expected} --include 'test_(relu|det_2d|cast_FLOAT_to_BFLOAT16)_cpu'"
+        ))
         .exits(0)
-        .statuses(&[("test_relu", "pass"), ("test_det_2d", "xfail"), ("test_cast_FLOAT_to_BFLOAT16", "pass")]);
+        .statuses(&[
+            ("test_relu", "pass"),
+            ("test_det_2d", "xfail"),
+            ("test_cast_FLOAT_to_BFLOAT16", "pass"),
+        ]);
     assert_eq!(operator(&ran, "Det")["unsupported"], 1);
     assert!(!ran.has("matches no case"));
 
@@ -210,7 +223,8 @@ fn specs_run_on_onnx_runtimes_at_a_chosen_opset() {
 fn a_probe_finds_onnxruntimes_one_pass_variance_and_writes_a_script_that_shows_it() {
     let scratch = Scratch::new();
     let ran = scratch.report("probe group_norm -b onnxruntime --dtype float32").exits(1);
-    let is_large_mean = |case: &&Value| case["trigger"].as_str().is_some_and(|t| t.contains("a mean of"));
+    let is_large_mean =
+        |case: &&Value| case["trigger"].as_str().is_some_and(|t| t.contains("a mean of"));
     let script = ran.cases().iter().find(is_large_mean).unwrap()["script"].as_str().unwrap();
     scratch.python(&[script]).exits(1).says("AssertionError: output[");
 }
