@@ -7,6 +7,7 @@ mod compare;
 mod expect;
 mod gate;
 mod goldens;
+mod onnx;
 mod output;
 mod probe;
 mod reports;
