@@ -48,7 +48,8 @@ def _trailing_norm(name: str) -> Kernel:
 
 def _attention(query: Any, enable_gqa: bool = False, **rest: Any) -> Any:
     if enable_gqa:
-        if torch.__version__ < "2.5":  # A TorchVersion, which compares as a version.
+        # Not by TorchVersion, which in old releases needs pkg_resources.
+        if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 5):
             raise NotImplementedError("enable_gqa needs torch 2.5")
         rest["enable_gqa"] = True
     return F.scaled_dot_product_attention(query, **rest)

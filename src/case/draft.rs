@@ -15,6 +15,8 @@ use crate::words::{self, list};
 
 /// No machine holds a tensor of more elements, and sizes derived from it cannot overflow.
 const LARGEST: usize = 1 << 36;
+/// Parameters for which a spec may give one integer, though PyTorch's function needs a list.
+const LISTS: &[&str] = &["normalized_shape", "dims"];
 
 #[derive(Debug, Clone)]
 pub struct Draft {
@@ -303,6 +305,10 @@ fn bind(op: &'static Op, given: IndexMap<String, Attr>) -> Result<Call, Invalid>
                 let fix = format!("add `{name}` under `{place}`: {}", wanted());
                 return Err(invalid(place, format!("{} needs `{name}`", op.name), fix));
             }
+        };
+        let value = match value {
+            Attr::Int(_) if LISTS.contains(&name) => Attr::List(vec![value]),
+            other => other,
         };
         let Param { positional, .. } = *param;
         Ok(Arg { name: name.into(), value, given: given.is_some() || positional, positional })

@@ -1,5 +1,6 @@
 //! A failing case as files to take away: a spec, and a script that needs no opcheck.
 
+mod calls;
 mod dump;
 mod script;
 mod spec;

@@ -5,28 +5,17 @@
 
 use std::path::{Path, PathBuf};
 
+use super::calls::chain;
 use super::{INLINE, comment, in_numpy, listed, literals, save, string};
 use crate::backend::{Address, Backend, Feed, Job};
 use crate::case::{Case, Input};
 use crate::golden::Golden;
 use crate::judge::{Defect, Standing, Verdict};
-use crate::ops::{Arg, Attr, Call};
 use crate::run::{Outcome, Runner};
 use crate::tensor::{Layout, View};
 
-/// The families whose ops are in `torch.nn.functional`, and the ops that are an exception to theirs.
-const FUNCTIONAL: &[&str] = &[
-    "convolutions",
-    "pools",
-    "norms",
-    "attention",
-    "resampling",
-    "embedding",
-    "losses",
-    "softmaxes",
-    "activations",
-];
-const EXCEPTIONS: &[&str] = &["linear", "normalize", "logsumexp", "logcumsumexp", "group_norm"];
+/// tinygrad's CPU device compiles with `clang`, which may go by a versioned name alone.
+const CLANG: &str = "\nos.environ.setdefault(\"CC\", shutil.which(\"clang-19\") or \"clang\")\n";
 
 const TORCH: &str = "
 def tensor(name, dtype, strides=None, truth=False):
@@ -122,7 +111,9 @@ impl Script<'_> {
 
         let imports = [
             ("import importlib\n", "importlib."),
+            ("import os\n", "Tensor("),
             ("import runpy\n", "runpy."),
+            ("import shutil\n", "Tensor("),
             ("import sys\n", "sys."),
             ("from math import inf, nan\n", ""),
             ("from pathlib import Path\n", "Path("),
@@ -131,6 +122,7 @@ impl Script<'_> {
             ("import torch.nn.functional as F\n", "F."),
             ("import torchvision\n", "torchvision."),
             ("from tinygrad import Tensor, dtypes\n", "Tensor("),
+            (CLANG, "Tensor("),
         ];
         let body = self.kernel() + &body;
         text.extend(imports.iter().filter(|import| body.contains(import.1)).map(|import| import.0));
@@ -251,48 +243,18 @@ impl Script<'_> {
             "    }}\n{}    leaves = [t[name].requires_grad_() for name in wrt]\n",
             self.wrt()
         );
-        let own =
-            self.chain(self.address.kernels.is_some() && self.address.package() == "torch", false);
-        let call = match self.chain(false, true) {
+        let own = chain(
+            self.case,
+            self.address.package(),
+            self.address.kernels.is_some() && self.address.package() == "torch",
+            false,
+        );
+        let call = match chain(self.case, self.address.package(), false, true) {
             truth if self.by_torch && truth != own => format!("{truth} if truth else {own}"),
             _ => own,
         };
         text + &self
             .gather(&call, "torch.autograd.grad(y[0], leaves, t[\"upstream\"], allow_unused=True)")
-    }
-
-    /// The op and its `then`, as the user's function or as PyTorch's.
-    fn chain(&self, by_user: bool, resolved: bool) -> String {
-        let mut first = self.case.call().clone();
-        if let Some(op) = first.op.filter(|_| resolved) {
-            (op.resolve)(&mut first);
-            first
-                .args
-                .iter_mut()
-                .zip(&self.case.call().args)
-                .for_each(|(arg, before)| arg.given |= arg.value != before.value);
-        }
-        let order = self.case.order.as_deref().filter(|_| by_user);
-        let function = if by_user { "kernel".into() } else { pytorch(&first) };
-        let start = format!(
-            "{function}({})",
-            arguments(&first.args, order, self.address.package(), resolved).join(", ")
-        );
-        let later = self.case.steps.windows(2).filter(|_| !(by_user && self.case.terms.fused));
-        later.fold(start, |inner, pair| {
-            let several = pair[0]
-                .op
-                .and_then(|op| (op.shape)(&pair[0]).ok())
-                .is_some_and(|outputs| outputs.len() > 1);
-            let inner = if several { inner + "[0]" } else { inner };
-            format!(
-                "{}({})",
-                pytorch(&pair[1]),
-                [vec![inner], arguments(&pair[1].args[1..], None, "torch", resolved)]
-                    .concat()
-                    .join(", ")
-            )
-        })
     }
 
     /// The candidate, where it is not PyTorch.
@@ -322,7 +284,9 @@ impl Script<'_> {
         text += &format!("    }}\n{}", self.wrt());
         let call = match (framework, self.address.functions()) {
             ("torch", _) => return Ok(String::new()),
-            (_, Some(_)) if case.steps.len() == 1 || case.terms.fused => self.chain(true, false),
+            (_, Some(_)) if case.steps.len() == 1 || case.terms.fused => {
+                chain(self.case, self.address.package(), true, false)
+            }
             (_, Some(_)) => {
                 return Err(format!(
                     "no script for {}: only `torch` can apply `then` outside opcheck",
@@ -464,61 +428,4 @@ fn comparison(tensor: &Verdict) -> String {
         "    got, want = got[{index}], want[{index}]\n    right = np.isclose(got, want, rtol=0, atol={:e}, equal_nan=True)\n    assert right, f\"{name}{:?} is {{got}}, and should be {{want}}\"\n",
         worst.tolerance.0 as f32, worst.index
     )
-}
-
-/// PyTorch's own function for an op of the catalog.
-fn pytorch(call: &Call) -> String {
-    let functional =
-        call.op.is_some_and(|op| FUNCTIONAL.contains(&op.family) != EXCEPTIONS.contains(&op.name));
-    match call.name.as_str() {
-        "deform_conv2d" => "torchvision.ops.deform_conv2d".into(),
-        "vector_norm" => "torch.linalg.vector_norm".into(),
-        name => format!("{}.{name}", if functional { "F" } else { "torch" }),
-    }
-}
-
-fn arguments(args: &[Arg], order: Option<&[String]>, framework: &str, truth: bool) -> Vec<String> {
-    fn value(attr: &Attr, framework: &str, truth: bool) -> String {
-        match attr {
-            Attr::None => "None".into(),
-            Attr::Bool(flag) => if *flag { "True" } else { "False" }.into(),
-            Attr::Str(text) => string(text),
-            Attr::DType(dtype) if truth => {
-                format!("torch.{}", if dtype.is_float() { "float64" } else { dtype.name() })
-            }
-            Attr::DType(dtype) => format!(
-                "{}.{dtype}",
-                match framework {
-                    "tinygrad" => "dtypes",
-                    "numpy" => "np",
-                    other => other,
-                }
-            ),
-            Attr::Tensor(meta) => format!("t[{}]", string(&meta.name)),
-            Attr::List(items) => {
-                let items: Vec<_> =
-                    items.iter().map(|item| value(item, framework, truth)).collect();
-                format!("({}{})", items.join(", "), if items.len() == 1 { "," } else { "" })
-            }
-            number => number.to_string(),
-        }
-    }
-    let position = |arg: &Arg| match order {
-        Some(order) => order.iter().position(|name| *name == arg.name),
-        None => arg.positional.then_some(0),
-    };
-    let mut given: Vec<_> =
-        args.iter().filter(|arg| arg.given || position(arg).is_some()).collect();
-    given.sort_by_key(|arg| position(arg).unwrap_or(usize::MAX));
-    let spell = |arg: &Arg| {
-        let value = value(&arg.value, framework, truth);
-        let is_name = arg.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-            && !["lambda", "in", "from", "is"].contains(&arg.name.as_str());
-        match position(arg) {
-            Some(_) => value,
-            None if is_name => format!("{}={value}", arg.name),
-            None => format!("**{{{}: {value}}}", string(&arg.name)),
-        }
-    };
-    given.into_iter().map(spell).collect()
 }
