@@ -63,7 +63,8 @@ def phases(report: Any) -> dict[str, float]:
 
 def describe(label: str, measured: Measured, report: Any) -> str:
     parts = ", ".join(f"{name} {seconds:.2f}" for name, seconds in phases(report).items())
-    return f"  {label}: {measured.seconds:.1f} s, {measured.peak_bytes / 1e9:.2f} GB ({parts})"
+    times = f"{measured.seconds:.1f} s, {measured.cpu_seconds:.1f} s of CPU"
+    return f"  {label}: {times}, {measured.peak_bytes / 1e9:.2f} GB ({parts})"
 
 
 def read_bandwidth() -> float:

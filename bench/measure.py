@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from pathlib import Path
 @dataclass
 class Measured:
     seconds: float
+    cpu_seconds: float
     # Anonymous and shared memory. Mapped files are left out: the kernel drops them at will.
     peak_bytes: int
     output: str
@@ -40,10 +42,15 @@ def _memory(pid: int) -> int:
     return total
 
 
+def _cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def measure(command: list[str], folder: Path, status: int = 0) -> Measured:
     """Run a command that has to exit with `status`. Its memory is sampled every 20 ms."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        started, peak = time.perf_counter(), 0
+        started, spent, peak = time.perf_counter(), _cpu_seconds(), 0
         process = subprocess.Popen(command, cwd=folder, stdout=out, stderr=err)
         while process.poll() is None:
             peak = max(peak, _memory(process.pid))
@@ -54,4 +61,4 @@ def measure(command: list[str], folder: Path, status: int = 0) -> Measured:
         if process.returncode != status:
             ends = f"{out.read()[-4000:]}\n{err.read()[-2000:]}"
             sys.exit(f"{' '.join(command)} exited with {process.returncode}:\n{ends}")
-        return Measured(seconds, peak, out.read())
+        return Measured(seconds, _cpu_seconds() - spent, peak, out.read())
