@@ -63,13 +63,13 @@ def _total_dtype(input: Any, dtype: Any) -> Any:
     return dtypes.int64 if dtype is None and not input.is_floating_point() else dtype
 
 
-def _reduction(method: Kernel) -> Kernel:
-    return lambda input, dim=None, **rest: method(input, axes(dim, input.ndim), **rest)
+def _reduction(name: str) -> Kernel:
+    return lambda input, dim=None, **rest: getattr(input, name)(axes(dim, input.ndim), **rest)
 
 
-def _total(method: Kernel) -> Kernel:
-    return lambda input, dim=None, keepdim=False, dtype=None: method(
-        input, axes(dim, input.ndim), keepdim, _total_dtype(input, dtype)
+def _total(name: str) -> Kernel:
+    return lambda input, dim=None, keepdim=False, dtype=None: getattr(input, name)(
+        axes(dim, input.ndim), keepdim, _total_dtype(input, dtype)
     )
 
 
@@ -89,11 +89,13 @@ def _logsumexp(input: Any, dim: Ints, keepdim: bool = False) -> Any:
     return input.logsumexp(named, keepdim)
 
 
-def _scan(method: Kernel) -> Kernel:
-    return lambda input, dim, dtype=None: method(_cast(input, _total_dtype(input, dtype)), dim)
+def _scan(name: str) -> Kernel:
+    return lambda input, dim, dtype=None: getattr(_cast(input, _total_dtype(input, dtype)), name)(
+        dim
+    )
 
 
-def _spread(method: Kernel) -> Kernel:
+def _spread(name: str) -> Kernel:
     def kernel(
         input: Any,
         dim: Ints | None = None,
@@ -102,16 +104,16 @@ def _spread(method: Kernel) -> Kernel:
         correction: float | None = None,
     ) -> Any:
         lost = int(unbiased is not False) if correction is None else correction
-        return method(input, axes(dim, input.ndim), keepdim, lost)
+        return getattr(input, name)(axes(dim, input.ndim), keepdim, lost)
 
     return kernel
 
 
-def _position(method: Kernel) -> Kernel:
+def _position(name: str) -> Kernel:
     def kernel(input: Any, dim: int | None = None, keepdim: bool = False) -> Any:
         if dim is None:
-            _lacks(method.__name__, "keepdim without a dim", keepdim, False)
-        return method(input, dim, keepdim).cast(dtypes.int64)
+            _lacks(name, "keepdim without a dim", keepdim, False)
+        return getattr(input, name)(dim, keepdim).cast(dtypes.int64)
 
     return kernel
 
@@ -144,13 +146,13 @@ OPS: dict[str, Kernel] = {
         for name in names.split()
     },
     "add": _unscaled("add"),
-    "amax": _reduction(Tensor.max),
-    "amin": _reduction(Tensor.min),
-    "argmax": _position(Tensor.argmax),
-    "argmin": _position(Tensor.argmin),
+    "amax": _reduction("max"),
+    "amin": _reduction("min"),
+    "argmax": _position("argmax"),
+    "argmin": _position("argmin"),
     "cat": lambda tensors, dim=0: Tensor.cat(*tensors, dim=dim),
-    "cumprod": _scan(Tensor.cumprod),
-    "cumsum": _scan(Tensor.cumsum),
+    "cumprod": _scan("cumprod"),
+    "cumsum": _scan("cumsum"),
     "div": lambda input, other, rounding_mode=None: input.div(other, rounding_mode=rounding_mode),
     "flip": lambda input, dims: input.flip(ints(dims)),
     "floor_divide": lambda input, other: input // other,
@@ -159,16 +161,16 @@ OPS: dict[str, Kernel] = {
     "mean": _mean,
     "normalize": _normalize,
     "permute": lambda input, dims: input.permute(ints(dims)),
-    "prod": _total(Tensor.prod),
+    "prod": _total("prod"),
     "remainder": _method("mod", ["other"]),
     "round": _round,
     "scatter_add": lambda input, dim, index, src: input.scatter_reduce(dim, index, src, "sum"),
     "softplus": _softplus,
     "sort": _sort,
-    "std": _spread(Tensor.std),
+    "std": _spread("std"),
     "sub": _unscaled("sub"),
-    "sum": _total(Tensor.sum),
+    "sum": _total("sum"),
     "topk": _topk,
-    "var": _spread(Tensor.var),
+    "var": _spread("var"),
     "where": lambda condition, input, other: condition.where(input, other),
 }

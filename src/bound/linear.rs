@@ -3,7 +3,7 @@
 //! Run on the sizes of its inputs, such an op gives the summed sizes of the terms behind every
 //! element of its output and of each gradient. So one more run of the reference bounds them all.
 
-use super::sum::{SPREAD, growth};
+use super::sum::{SPLIT, SPREAD, growth};
 use super::texture::Texture;
 use super::{Bounds, Errors, Results, Scene, Tensors};
 use crate::backend::Fault;
@@ -77,15 +77,20 @@ impl Linear {
     /// Adds the storage errors of the results that are staged. A scale may be applied after that.
     fn stage(&self, scene: &mut Scene, sizes: &Results, bounds: &mut Bounds) -> Result<(), Fault> {
         let storage = scene.arith.storage;
-        let staged = self.staged.iter().filter(|(name, _)| *name == "output" || scene.wants(name));
-        let staged: Vec<_> = staged.collect();
+        // An addend's gradient is a plain sum, and a long one may be split as any other is.
+        let addend = self.addend.iter().map(|addend| (addend.0, 2));
+        let split = addend
+            .filter(|(name, _)| scene.wants(name) && self.gradient_length(scene, name) > SPLIT);
+        let staged =
+            self.staged.iter().copied().filter(|(name, _)| *name == "output" || scene.wants(name));
+        let staged: Vec<_> = staged.chain(split).collect();
         if staged.is_empty() || storage.unit <= scene.arith.working.unit {
             return Ok(());
         }
         let squares = self.powers(scene, 2)?;
         let gains = self.gains(scene.call).filter(|&gain| gain > 0.0);
         let (least, most) = gains.fold((1.0, 1.0), |(a, b), gain| (gain.min(a), gain.max(b)));
-        for &(name, parts) in staged {
+        for (name, parts) in staged {
             let of = Some(name).filter(|&name| name != "output");
             let [sizes, squares] = [sizes, &squares]
                 .map(|all| of.map_or(&all.outputs[0], |of| &all.grads[of]).values());

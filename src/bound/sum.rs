@@ -9,7 +9,7 @@ use super::texture;
 pub const SPREAD: f64 = 2.0;
 
 /// A longer sum may be split between threads, whose totals pass through a stored tensor.
-const SPLIT: usize = 1 << 15;
+pub const SPLIT: usize = 1 << 15;
 
 /// The rounding of `count` additions, relative to the largest partial sum.
 ///

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::scan::{Max, Scan, Sum};
+use super::scan::{Scan, Sum};
 use super::verdict::{Figure, Whole};
 use crate::golden::Expected;
 use crate::tensor::generate::Stream;
@@ -41,10 +41,7 @@ pub fn independent(expected: &Expected, scan: &Scan, compared: f64, spread: bool
     let rows =
         if spread && !traits.independent && len.is_multiple_of(row) { len / row } else { len };
     let by_weight = 3.0 * scan.sum(Sum::SquaredError).powi(2) / scan.sum(Sum::Fourth);
-    let repeated = scan.sum(Sum::SquaredError) > 0.0
-        && scan.max(Max::Absolute).powi(2) * compared < 1.5 * scan.sum(Sum::SquaredError);
-    // Errors that are all of one size are one error, many times over.
-    if repeated { 1.0 } else { compared.min(rows as f64).min(by_weight) }
+    compared.min(rows as f64).min(by_weight).min(distinct(expected))
 }
 
 /// How many independent errors the tensor has at most: equal results are likely to have equal

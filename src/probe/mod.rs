@@ -26,6 +26,8 @@ const MOST_SHRINKS: usize = 12;
 const MOST_DEATHS: usize = 4;
 /// The runs in which a failure that comes and goes is expected to show.
 const PATIENCE: u32 = 32;
+/// Under a budget, each shrink may take as long again, or else this.
+const LEAST_FOR_SHRINKING: Duration = Duration::from_secs(15);
 
 /// One fault, as its minimal case.
 pub struct Finding {
@@ -218,11 +220,12 @@ impl Prober<'_> {
             _ if self.fails_twice(&drawn)? => (1, 200),
             _ => (PATIENCE, 60),
         };
+        let deadline = self.budget.map(|budget| Instant::now() + budget.max(LEAST_FOR_SHRINKING));
         let mut test = |drawn: &Drawn| {
             let outcome = self.run(drawn, repeat, false)?;
             Ok((Symptom::of(&outcome).as_ref() == Some(&symptom)).then_some(outcome))
         };
-        let mut shrinker = Shrinker { domain, test: &mut test, tries, drawn, outcome };
+        let mut shrinker = Shrinker { domain, test: &mut test, tries, deadline, drawn, outcome };
         let needed = shrinker.shrink()?;
         let Shrinker { drawn, outcome, .. } = shrinker;
         let same = |known: &&mut Finding| {

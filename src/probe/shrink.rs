@@ -1,5 +1,7 @@
 //! Reduces a failing case to a minimal one, and says what it takes to make the kernel fail.
 
+use std::time::Instant;
+
 use super::domain::{Choice, DTYPE, Domain, Drawn, GRADIENTS, Picks, UPSTREAM};
 use crate::backend::Fault;
 use crate::ops::Attr;
@@ -14,6 +16,8 @@ pub struct Shrinker<'a> {
     pub test: &'a mut Test<'a>,
     /// The cases that may still be run.
     pub tries: usize,
+    /// When to settle for what there is, in a probe that has a budget.
+    pub deadline: Option<Instant>,
     pub drawn: Drawn,
     pub outcome: Outcome,
 }
@@ -108,6 +112,9 @@ impl Shrinker<'_> {
     }
 
     fn attempt(&mut self, picks: &Picks) -> Result<bool, Fault> {
+        if self.deadline.is_some_and(|deadline| Instant::now() > deadline) {
+            self.tries = 0;
+        }
         let drawn = self.domain.pick(picks, self.drawn.draft.seed);
         let Some(drawn) =
             drawn.filter(|drawn| self.tries > 0 && drawn.picks() != self.drawn.picks())
