@@ -66,7 +66,7 @@ fn every_element_type_is_read_carried_and_judged() {
     assert_eq!(with_status(&ran, "pass").len(), 27);
     let ran = scratch.report("onnx types -b onnx@made.py:Reversed").exits(1);
     assert_eq!(with_status(&ran, "fail").len(), 27);
-    assert_eq!(ran.tensor("INT2", "y")["worst"][0]["got"], -1.0);
+    assert_eq!(ran.tensor("INT2", "y")["worst"][0]["got"], -2.0);
 }
 
 #[test]
