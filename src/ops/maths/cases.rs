@@ -80,10 +80,13 @@ pub struct Rows {
 impl Rows {
     /// Chooses a shape, and sets `dim`.
     pub fn choose(draw: &mut Draw, dims: Dims) -> Self {
-        let mut forms =
-            "last | vector | first | middle | channels | many | scalar | past_16_bits".to_owned();
+        let mut forms = "last | vector | first | middle | channels | many | scalar".to_owned();
         if matches!(dims, Dims::OneOrAll | Dims::SeveralOrAll) {
             forms += " | all";
+        }
+        // Ops that give an index take these forms.
+        if dims == Dims::OneOrAll {
+            forms += " | past_16_bits";
         }
         if matches!(dims, Dims::Several | Dims::SeveralOrAll) {
             forms += " | planes | apart";
@@ -184,9 +187,9 @@ fn element(pattern: &str, at: usize, length: usize, noise: f64, dtype: DType) ->
     }
 }
 
-/// Sets the attribute `dtype` or leaves it out, where there is a wider one to ask for.
+/// Sets the attribute `dtype` to float32, or leaves it out.
 pub fn widening(draw: &mut Draw) {
-    if draw.dtype.is_float() && draw.dtype.size() < 4 && draw.flag("widened") {
+    if draw.dtype.is_float() && draw.dtype.size() <= 4 && draw.flag("widened") {
         draw.set("dtype", Attr::DType(DType::F32));
     }
 }
