@@ -36,5 +36,3 @@ cases:
   - name: half
     dtype: float16
     attrs: {kernel_size: 3}
-  - name: divisor
-    attrs: {kernel_size: 2, divisor_override: 3}

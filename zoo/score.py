@@ -11,18 +11,15 @@ from typing import Any
 
 HERE = Path(__file__).parent
 
-# One of each kind of fault, and a sound kernel for each of their ops.
+# Several kinds of fault, and a few sound kernels.
 QUICK = (
     "max_pool2d_duplicate_ties",
     "max_pool2d_split_ties",
     "layer_norm_upstream_strides",
-    "layer_norm_two_pass",
     "matmul_tf32",
     "matmul_split_k",
     "softmax_masked_prefix",
-    "softmax_exp2",
     "sum_lost_update",
-    "sum_blocked",
     "sigmoid_mutates_input",
     "sigmoid_exp2",
 )

@@ -15,6 +15,8 @@ class _Recorder:
     def __init__(self, is_tensor: Callable[[object], bool]) -> None:
         self.is_tensor = is_tensor
         self.latest = ""
+        # Updates in place, which the result's own expression does not mention.
+        self.effects: list[str] = []
 
     def wrap(self, value: Any, text: str) -> Any:
         """Follow whatever may lead to a tensor. Sizes and the like are spelt as their values."""
@@ -40,6 +42,8 @@ class _Spelt:
         recorder, function, text = self.spelt
         spelt = [*map(repr, args), *(f"{name}={value!r}" for name, value in kwargs.items())]
         recorder.latest = call = f"{text}({', '.join(spelt)})"
+        if text.endswith(".assign"):
+            recorder.effects.append(call)
         plain = {name: _plain(value) for name, value in kwargs.items()}
         return recorder.wrap(function(*_plain(args), **plain), call)
 
@@ -92,5 +96,6 @@ def spell(is_tensor: Callable[[object], bool], steps: list[partial[Any]]) -> str
             keywords = {name: named(name, value) for name, value in step.keywords.items()}
             result = step.func(*given[:1], **keywords)
             given = result if isinstance(result, tuple) else (result,)
-        return repr(result)
+        effects = "".join(f"{effect}, " for effect in recorder.effects)
+        return f"({effects}{result!r})[-1]" if effects else repr(result)
     return recorder.latest

@@ -85,6 +85,16 @@ impl Regions {
 
     pub fn max_model(&self, scene: &mut Scene) -> Result<Bounds, Fault> {
         let mut bounds = selection::model(scene, self.overlap())?;
+        if scene.wants("input") {
+            // A maximum that is NaN has no derivative, so nothing says where its gradient goes.
+            let (peaks, mut members) = (scene.results.outputs[0].values(), Vec::new());
+            for output in (0..peaks.len()).filter(|&output| peaks[output].is_nan()) {
+                let work = &mut bounds.grads.entry("input".into()).or_default().work;
+                work.resize(scene.call.first().len(), 0.0);
+                self.members(output, &mut members);
+                members.iter().for_each(|&member| work[member] = f64::NAN);
+            }
+        }
         if let Some(reach) = scene.reach() {
             let (x, peaks) = (scene.input("input"), scene.results.outputs[0].values());
             let contested = |members: &mut Vec<usize>, output: usize| {
