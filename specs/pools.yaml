@@ -1,4 +1,4 @@
-# The pools other than max_pool2d and avg_pool2d, which have specs of their own.
+# The pools, beyond what maxpool.yaml and avgpool.yaml hold.
 op: max_pool1d
 inputs:
   input: {shape: [2, 3, 34]}
@@ -32,3 +32,6 @@ cases:
     attrs: {output_size: [2, 9, 3]}
     matrix:
       op: [adaptive_max_pool3d, adaptive_avg_pool3d]
+  - name: divisor
+    op: avg_pool2d
+    attrs: {kernel_size: 2, divisor_override: 3}
