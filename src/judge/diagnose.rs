@@ -9,6 +9,9 @@ const SAMPLE: usize = 4096;
 const SURPRISE: f64 = 4.0;
 const LARGEST_SORTED: usize = 1 << 20;
 
+/// A kind of value, by its name and its test.
+type Kind = (&'static str, fn(f64) -> bool);
+
 pub struct Patient<'a> {
     pub got: View<'a>,
     pub expected: View<'a>,
@@ -26,7 +29,7 @@ impl Patient<'_> {
             _ => self.scan.wrong().step_by(count / SAMPLE + 1).collect(),
         };
         let pairs: Vec<_> = sample.iter().map(|&i| (self.got.at(i), self.expected.at(i))).collect();
-        let kinds: [(&str, fn(f64) -> bool); 3] =
+        let kinds: [Kind; 3] =
             [("zeros", |x| x == 0.0), ("NaN", f64::is_nan), ("infinite", f64::is_infinite)];
         let kind = kinds.into_iter().find(|(_, is)| pairs.iter().all(|pair| is(pair.0)));
         if let Some((name, is)) = kind
@@ -60,7 +63,7 @@ impl Patient<'_> {
     fn by_input(&self) -> Option<String> {
         let (x, wrong) = (self.input.as_ref()?.view(), self.scan.mismatched);
         let fewer = wrong.min(x.len() - wrong) as f64;
-        let exact: [(&str, fn(f64) -> bool); 3] =
+        let exact: [Kind; 3] =
             [("NaN", f64::is_nan), ("infinite", f64::is_infinite), ("exactly 0", |x| x == 0.0)];
         let special =
             exact.into_iter().find(|(_, is)| fewer > 0.0 && self.scan.wrong().all(|i| is(x.at(i))));

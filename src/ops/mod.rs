@@ -31,6 +31,8 @@ pub struct Output {
 /// Checks the arguments, and gives the outputs. Only the first output is differentiated.
 pub type ShapeRule = fn(&Call) -> Result<Vec<Output>, Invalid>;
 
+pub type DomainRule = fn(&Call, &str, (f64, f64)) -> Result<(), Invalid>;
+
 #[derive(Debug)]
 pub struct Op {
     pub name: &'static str,
@@ -51,7 +53,7 @@ pub struct Op {
     pub recipe: fn(&Call, &str) -> Option<Recipe>,
     /// Refuses the values that a spec gives an input, such as an index that is out of range.
     /// It gets the input's name, and the least and greatest value that it may hold.
-    pub domain: fn(&Call, &str, (f64, f64)) -> Result<(), Invalid>,
+    pub domain: DomainRule,
     /// Fills in defaults that depend on the dtype, before the reference widens it.
     pub resolve: fn(&mut Call),
     /// The inputs that the op updates in place. Each is judged as `after.<input>`.

@@ -51,9 +51,8 @@ pub fn find(name: &str) -> Option<&'static Kind> {
 /// The kinds that suit a slot, plainest first. `finite` leaves out NaN and the infinities.
 pub fn kinds(slot: &Slot, dtype: DType, finite: bool) -> Vec<&'static str> {
     let wild = |kind: &&Kind| {
-        !matches!(kind.name, "uniform" | "edges")
-            && !(finite && matches!(kind.class, "nan" | "inf"))
-            && peak(kind.name) <= slot.limit
+        let allowed = !finite || !matches!(kind.class, "nan" | "inf");
+        allowed && !matches!(kind.name, "uniform" | "edges") && peak(kind.name) <= slot.limit
     };
     match (&slot.data, dtype.is_float()) {
         (Data::Fixed(_) | Data::Values(_), _) => Vec::new(),

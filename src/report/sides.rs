@@ -10,6 +10,9 @@ use crate::judge::Standing;
 use crate::run::{Comparison, Outcome, Pair, Run, Status, Times};
 use crate::words::{figure, printable, short};
 
+/// A row's label, and its time.
+type Pass = (&'static str, fn(Times) -> Option<f64>);
+
 impl Pair {
     pub fn difference(&self) -> String {
         if self.identical { "bit-identical".into() } else { figure(self.max_abs.0) }
@@ -89,7 +92,7 @@ pub fn table(run: &Run) -> String {
             }
             rows.push(row);
         }
-        let passes: [(&str, fn(Times) -> Option<f64>); 2] =
+        let passes: [Pass; 2] =
             [("forward", |t| Some(t.forward_ms)), ("backward", |t| t.backward_ms)];
         for (label, of) in passes {
             let row = across(label, &|outcome| Some(duration(of(outcome.time.candidate?)?)));

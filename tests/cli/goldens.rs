@@ -97,7 +97,8 @@ fn any_damage_is_noticed_and_repaired() {
     let scratch = Scratch::with(&[("s.yaml", POOL)]);
     scratch.run("run s.yaml").exits(0);
     let entry = format!("golden/{}", scratch.list("golden")[0]);
-    let harms: [fn(Vec<u8>) -> Option<Vec<u8>>; 3] = [
+    type Harm = fn(Vec<u8>) -> Option<Vec<u8>>;
+    let harms: [Harm; 3] = [
         |bytes| Some(bytes[..bytes.len() / 2].to_vec()),
         |mut bytes| {
             let at = bytes.len() - 9;
