@@ -31,7 +31,7 @@ fn keys_have_known_answers() {
     scratch.write("b.yaml", chain);
     scratch.run("regen-golden .").exits(0);
     let keys: Vec<_> = scratch.list("golden").iter().map(|key| key[..16].to_owned()).collect();
-    assert_eq!(keys, ["031f8b5de0b183fc", "9694986e051bebf0", "d963d683ae866218"]);
+    assert_eq!(keys, ["031f8b5de0b183fc", "d963d683ae866218", "f3944cf406dfb867"]);
 }
 
 #[test]

@@ -86,9 +86,10 @@ impl Regions {
     pub fn max_model(&self, scene: &mut Scene) -> Result<Bounds, Fault> {
         let mut bounds = selection::model(scene, self.overlap())?;
         if scene.wants("input") {
-            // A maximum that is NaN has no derivative, so nothing says where its gradient goes.
+            // A maximum that is NaN, or that ties with padding at -inf, has no derivative.
+            let is_void = |peak: f64| peak.is_nan() || peak == f64::NEG_INFINITY;
             let (peaks, mut members) = (scene.results.outputs[0].values(), Vec::new());
-            for output in (0..peaks.len()).filter(|&output| peaks[output].is_nan()) {
+            for output in (0..peaks.len()).filter(|&output| is_void(peaks[output])) {
                 let work = &mut bounds.grads.entry("input".into()).or_default().work;
                 work.resize(scene.call.first().len(), 0.0);
                 self.members(output, &mut members);
