@@ -35,12 +35,15 @@ class Bench:
     def __init__(self, opcheck: str, folder: Path) -> None:
         self.opcheck, self.folder = opcheck, folder
 
-    def run(self, spec: Any, backend: str = "torch", status: int = 0) -> tuple[Measured, Any]:
+    def run(
+        self, spec: Any, backend: str = "torch", status: int | None = 0
+    ) -> tuple[Measured, Any]:
         """Run a spec, or the specs at a path. Return the measures and the report."""
         if not isinstance(spec, Path):
             (self.folder / "spec.json").write_text(json.dumps(spec))
         command = [self.opcheck, "run", str(spec if isinstance(spec, Path) else "spec.json")]
         command += ["-b", backend, "--python", sys.executable, "--report", "report.json"]
+        command += ["--golden", "golden"]
         measured = measure(command, self.folder, status)
         return measured, json.loads((self.folder / "report.json").read_text())
 
@@ -114,7 +117,14 @@ def machine(bench: Bench) -> None:
 
 def large(bench: Bench) -> None:
     for path in sorted((HERE.parent / "specs/large").glob("*.yaml")):
-        print(describe(f"{path.stem}, cold", *bench.run(path)), f"{bench.stored() / 1e9:.1f} GB")
+        measured, report = bench.run(path, status=None)
+        print(describe(f"{path.stem}, cold", measured, report))
+        print(
+            f"    {report['summary']['counts']}, {bench.stored() / 1e9:.1f} GB stored", flush=True
+        )
+        for case in report["cases"]:
+            for tensor in (own for own in case["tensors"] if own["status"] == "fail"):
+                print(f"    {case['id']} {tensor['name']}: {tensor['message']},", tensor["max_abs"])
         bench.forget()
 
 

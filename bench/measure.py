@@ -47,8 +47,8 @@ def _cpu_seconds() -> float:
     return times.children_user + times.children_system
 
 
-def measure(command: list[str], folder: Path, status: int = 0) -> Measured:
-    """Run a command that has to exit with `status`. Its memory is sampled every 20 ms."""
+def measure(command: list[str], folder: Path, status: int | None = 0) -> Measured:
+    """Run a command that has to exit with `status`, if any. Memory is sampled every 20 ms."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         started, spent, peak = time.perf_counter(), _cpu_seconds(), 0
         process = subprocess.Popen(command, cwd=folder, stdout=out, stderr=err)
@@ -58,7 +58,7 @@ def measure(command: list[str], folder: Path, status: int = 0) -> Measured:
         seconds = time.perf_counter() - started
         out.seek(0)
         err.seek(0)
-        if process.returncode != status:
+        if status not in (None, process.returncode):
             ends = f"{out.read()[-4000:]}\n{err.read()[-2000:]}"
             sys.exit(f"{' '.join(command)} exited with {process.returncode}:\n{ends}")
         return Measured(seconds, _cpu_seconds() - spent, peak, out.read())
