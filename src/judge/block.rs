@@ -12,7 +12,6 @@ use crate::tensor::dtype::FloatFormat;
 use crate::tensor::{CHUNK, DType, View};
 
 const BLOCK: usize = 512;
-/// Too many to unroll, so the compiler vectorises the loop over them.
 const LANES: usize = 64;
 /// The root mean square of one rounding is below this share of the `rounding` term.
 const TYPICAL_ROUNDING: f64 = 0.4;
