@@ -332,7 +332,7 @@ def strided(array, strides):
             "torch" => ("in_torch(truth=False)", "{}.detach().cpu().double().numpy()"),
             "tinygrad" => (
                 "candidate()",
-                "{}.cast(dtypes.float64 if {}.dtype.itemsize > 4 else dtypes.float32).numpy()",
+                "{}.realize().cast(dtypes.float64 if {}.dtype.itemsize > 4 else dtypes.float32).numpy()",
             ),
             _ => ("candidate()", "np.asarray({}, \"float64\")"),
         };
