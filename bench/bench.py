@@ -22,6 +22,8 @@ from workloads import WORKLOADS, group_norm
 HERE = Path(__file__).resolve().parent
 PHASES = ("golden", "inputs", "worker", "judge")
 
+IDLE = {"op": "relu", "inputs": {"input": {"shape": [1]}}}
+
 # Wrong in one element past the reach of a 32-bit index.
 ONE_WRONG = """
 def relu(x):
@@ -92,7 +94,9 @@ def side_by_side(name: str, bench: Bench) -> None:
     bench.forget()
     their_cold, their_warm = measure(by_hand, bench.folder), measure(by_hand, bench.folder)
     theirs, ours = json.loads(their_warm.output), phases(report)
-    outside = warm.seconds - ours["start"] - ours["kernel"]
+    # opcheck readies memory while its worker starts, so only an idle start counts as import.
+    importing = min(ours["start"], phases(bench.run(IDLE)[1])["start"])
+    outside = warm.seconds - importing - ours["kernel"]
     their_outside = theirs["checking"] - theirs["kernel"]
     results, own = sum(case.results() for case in cases), max(case.own_bytes() for case in cases)
     judged = sum(case.own_bytes() / 2 for case in cases) + stored
@@ -110,7 +114,7 @@ def side_by_side(name: str, bench: Bench) -> None:
 
 
 def machine(bench: Bench) -> None:
-    idle, _ = bench.run({"op": "relu", "inputs": {"input": {"shape": [1]}}})
+    idle, _ = bench.run(IDLE)
     print(f"  read bandwidth: {read_bandwidth() / 1e9:.1f} GB/s")
     print(f"  opcheck and two idle workers: {idle.peak_bytes / 1e9:.2f} GB")
 

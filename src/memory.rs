@@ -39,7 +39,7 @@ pub fn require(bytes: usize) -> io::Result<()> {
 }
 
 /// Known on Linux alone.
-fn available() -> Option<u64> {
+pub fn available() -> Option<u64> {
     let text = fs::read_to_string("/proc/meminfo").ok()?;
     let field = |name: &str| {
         let line = text.lines().find_map(|line| line.strip_prefix(name))?;

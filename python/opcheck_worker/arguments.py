@@ -14,7 +14,10 @@ from .memory import SharedFile, page_in
 class Arguments:
     """The values of one run of a call."""
 
-    def __init__(self, framework: Framework, inputs: SharedFile, *, timed: bool) -> None:
+    def __init__(
+        self, framework: Framework, inputs: SharedFile, *, timed: bool, writable: bool = False
+    ) -> None:
+        self._writable = writable
         self._framework = framework
         self._inputs = inputs
         self._timed = timed
@@ -67,6 +70,8 @@ class Arguments:
             page_in(stored.data)
         self.bytes += len(stored.data)
         loaded = self._framework.load(stored, differentiate=differentiate)
+        if differentiate and self._writable:
+            loaded.tensor = self._framework.writable(loaded.tensor)
         self._loaded[name] = (loaded, self._framework.geometry(loaded.tensor))
         return loaded.tensor
 

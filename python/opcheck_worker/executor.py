@@ -68,7 +68,8 @@ class Executor:
     def _judged_run(self, call: Message) -> Message:
         run = self._run(call, self._inputs, timed=False)
         values = results.export(self._framework, run.outputs + run.grads, self._outputs)
-        self._heap.remember(value["tensor"]["bytes"] for value in values if value != "none")
+        if self._user:
+            self._heap.remember(value["tensor"]["bytes"] for value in values if value != "none")
         own = {argument["name"] for argument in call["op"]["args"]}
         changed = run.arguments.settle()
         return {
@@ -96,7 +97,8 @@ class Executor:
     def _run(self, call: Message, inputs: SharedFile, *, timed: bool) -> _Run:
         framework = self._framework
         wrt = call.get("wrt", [])
-        arguments = Arguments(framework, inputs, timed=timed)
+        # Only a user's function may change an argument that autograd tracks.
+        arguments = Arguments(framework, inputs, timed=timed, writable=bool(self._user))
         bind = self._bind_user if self._user else self._bind_builtin
         kernel = bind(call["op"], arguments, wrt)
         chain = [

@@ -95,6 +95,10 @@ class Framework(ABC):
             return True
         return False
 
+    def writable(self, leaf: Any) -> Any:
+        """Return a tensor that is being differentiated in a form that a kernel may change."""
+        return leaf
+
     def geometry(self, tensor: Any) -> object:
         """Return what, apart from the elements, a kernel must leave alone in an argument."""
         return tuple(tensor.shape)

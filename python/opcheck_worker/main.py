@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import os
 import signal
 import sys
@@ -43,11 +44,15 @@ def _serve(channel: Channel) -> int:
     hello = channel.receive()
     if hello is None:
         return 0
+    # A framework's import makes a million objects that live for good, and need no collecting.
+    gc.disable()
     try:
         executor, ready = _start(hello)
     except Exception as error:  # noqa: BLE001
         channel.send(errors.failure(error))
         return 1
+    gc.freeze()
+    gc.enable()
     channel.send(ready)
     while (call := channel.receive()) is not None:
         reply = executor.answer(call)

@@ -71,13 +71,15 @@ class Torch(Framework):
         else:
             loaded = self._view(stored, torch.frombuffer(stored.data, dtype=dtype))
         if differentiate:
-            _warm_up_autograd()
+            _engine()
             loaded.leaf = loaded.tensor.requires_grad_()
-            loaded.tensor = _Alias.apply(loaded.leaf)
         return loaded
 
+    def writable(self, leaf: Any) -> Any:
+        return _Alias.apply(leaf)
+
     def _view(self, stored: Stored, host: Any) -> Loaded:
-        storage = host.to(self._device)
+        storage = host if self._kind == "cpu" else host.to(self._device)
         plain = tensor = storage.as_strided(stored.shape, stored.strides).detach()
         if storage is host:
             return Loaded(tensor)
@@ -103,7 +105,7 @@ class Torch(Framework):
         if tensor.layout != torch.strided or tensor.is_meta:
             kind = "meta" if tensor.is_meta else tensor.layout
             raise WorkerError(f"the kernel returned a {kind} tensor, not a dense one")
-        torch.frombuffer(destination, dtype=tensor.dtype).view(tensor.shape).copy_(tensor.detach())
+        torch.frombuffer(destination, dtype=tensor.dtype).view_as(tensor).copy_(tensor.detach())
 
     def geometry(self, tensor: Any) -> object:
         # The address too, since assigning to `.data` changes an argument but not its memory.
@@ -115,7 +117,9 @@ class Torch(Framework):
             return [None] * len(leaves)
         outputs = [output for output, _ in pairs]
         upstream = [gradient.to(output.device, output.dtype) for output, gradient in pairs]
-        return list(torch.autograd.grad(outputs, leaves, upstream, allow_unused=True))
+        if not _engine() or torch.overrides.has_torch_function(outputs):
+            return list(torch.autograd.grad(outputs, leaves, upstream, allow_unused=True))
+        return list(_run_backward(outputs, leaves, upstream))
 
     def synchronize(self) -> None:
         if self._kind != "cpu":
@@ -142,11 +146,24 @@ class Torch(Framework):
         return isinstance(error, RuntimeError) and bool(_MISSING_KERNEL.search(str(error)))
 
 
+def _run_backward(outputs: list[Any], leaves: list[Any], upstream: list[Any]) -> Any:
+    """Do as `autograd.grad`, without the check of shapes for which it imports sympy (a second)."""
+    engine = torch.autograd.Variable._execution_engine  # noqa: SLF001
+    run = getattr(torch.autograd.graph, "_engine_run_backward", engine.run_backward)
+    retain, create, allow_unused = False, False, True
+    arguments = (tuple(outputs), tuple(upstream), retain, create, tuple(leaves), allow_unused)
+    return run(*arguments, accumulate_grad=False)
+
+
 @functools.cache
-def _warm_up_autograd() -> None:
-    """Keep the slow imports that the first backward pass makes out of a kernel's time."""
+def _engine() -> bool:
+    """Run a first backward pass, outside any kernel's time. Say whether `_run_backward` works."""
     leaf = torch.zeros(1, device="cpu", requires_grad=True)
-    torch.autograd.grad(leaf, leaf, leaf.detach())
+    try:
+        return bool(_run_backward([leaf * 2], [leaf], [torch.ones(1, device="cpu")])[0] == 2)
+    except (AttributeError, TypeError, RuntimeError):
+        torch.autograd.grad(leaf, leaf, leaf.detach())
+        return False
 
 
 def _import_npu() -> Any:

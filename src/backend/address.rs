@@ -78,6 +78,11 @@ impl Address {
         self.kernels.as_ref().filter(|_| self.framework != "onnx")
     }
 
+    /// False for the frameworks that are known to give none.
+    pub fn has_gradients(&self) -> bool {
+        !matches!(self.framework.as_str(), "numpy" | "onnxruntime")
+    }
+
     /// The Python package whose version is this backend's.
     pub fn package(&self) -> &str {
         if self.framework == "libtorch" { "torch" } else { &self.framework }

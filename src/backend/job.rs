@@ -3,9 +3,10 @@
 use std::io;
 
 use indexmap::IndexMap;
+use rayon::prelude::*;
 
 use super::shared::Shared;
-use crate::digest::checksum;
+use crate::digest::{checksum, fill_and_checksum};
 use crate::ops::{Arg, Attr, Call};
 use crate::protocol::{self, Argument, Ready, Step, Timing, Value};
 use crate::tensor::{DType, Layout, Source, Tensor, layout, numel};
@@ -56,15 +57,26 @@ impl Feed<'_> {
         }
     }
 
-    fn fill(&self, bytes: &mut [u8]) {
+    /// Writes the row-major elements. With `summed`, returns their checksum.
+    fn fill(&self, bytes: &mut [u8], summed: bool) -> String {
         match self {
-            Self::Tensor(tensor) => bytes.copy_from_slice(tensor.bytes()),
+            Self::Tensor(tensor) => {
+                let runs = bytes.par_chunks_mut(1 << 20).zip(tensor.bytes().par_chunks(1 << 20));
+                runs.for_each(|(to, from)| to.copy_from_slice(from));
+            }
+            Self::Source(source, _, []) if summed && source.broadcast.is_empty() => {
+                let size = source.dtype.size();
+                return fill_and_checksum(bytes, |offset, run| {
+                    source.fill_plain(offset / size, run)
+                });
+            }
             Self::Source(source, _, zeros) => {
                 source.fill(0, bytes);
                 let size = source.dtype.size();
                 zeros.iter().for_each(|index| bytes[index * size..][..size].fill(0));
             }
         }
+        if summed { checksum(bytes) } else { String::new() }
     }
 
     fn plan(&self, ready: &Ready, offset: usize) -> Placed {
@@ -99,19 +111,16 @@ impl Job<'_> {
             end = (end + placed.wire.bytes).next_multiple_of(ALIGNMENT);
             all.insert((*name).to_owned(), placed);
         }
-        crate::memory::require(end.saturating_sub(inputs.bytes().len()))?;
         inputs.grow(end.max(ALIGNMENT))?;
-        let sum = |bytes: &[u8]| if self.judged { checksum(bytes) } else { String::new() };
         for (feed, placed) in self.feeds.values().zip(all.values_mut()) {
             let storage = &mut inputs.bytes_mut()[placed.wire.offset..][..placed.wire.bytes];
             if let Some(strides) = &placed.wire.strides {
                 let mut plain = Tensor::zeros(placed.dtype, &placed.wire.shape);
-                feed.fill(plain.bytes_mut());
+                placed.content = feed.fill(plain.bytes_mut(), self.judged);
                 layout::scatter(plain.view(), strides, storage);
-                (placed.content, placed.storage) = (sum(plain.bytes()), sum(storage));
+                placed.storage = if self.judged { checksum(storage) } else { String::new() };
             } else {
-                feed.fill(storage);
-                placed.content = sum(storage);
+                placed.content = feed.fill(storage, self.judged);
                 placed.storage = placed.content.clone();
             }
         }

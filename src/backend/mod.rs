@@ -18,7 +18,7 @@ pub use address::Address;
 pub use answer::Answer;
 pub use installed::Installed;
 pub use job::{ALIGNMENT, Feed, Job, UPSTREAM};
-use process::Process;
+use process::{Deadline, Process};
 use rayon::prelude::*;
 use shared::Shared;
 
@@ -82,6 +82,8 @@ pub struct Patience {
     pub timeout: Duration,
     /// Copy what workers print to our stderr.
     pub echo: bool,
+    /// The worker's share of the cores, unless the user has set one.
+    pub threads: Option<usize>,
 }
 
 /// A backend starts its worker when first asked, and again after a crash.
@@ -92,6 +94,8 @@ pub struct Backend {
     patience: Patience,
     /// Whether it is to run ONNX models, rather than ops.
     models: bool,
+    /// The bytes of the inputs and of the results that are to come.
+    room: [usize; 2],
     worker: Option<Worker>,
 }
 
@@ -110,7 +114,13 @@ impl Backend {
             "libtorch" => installed.libtorch(),
             _ => Some(installed.python(&address)),
         };
-        Self { address, program, patience, models: false, worker: None }
+        Self { address, program, patience, models: false, room: [0; 2], worker: None }
+    }
+
+    /// Announces the bytes of the next call's inputs and results. A worker that has yet to start
+    /// gets its memory while it imports its framework.
+    pub fn expect(&mut self, room: [usize; 2]) {
+        self.room = room;
     }
 
     /// What the worker says of itself.
@@ -143,29 +153,32 @@ impl Backend {
         })?;
         let mut command = Command::new(program);
         // A framework's idle threads would spin, and starve the other worker and the judge.
-        if std::env::var_os("OMP_WAIT_POLICY").is_none() {
-            command.env("OMP_WAIT_POLICY", "passive");
-        }
+        let threads = self.patience.threads.map(|count| ("OMP_NUM_THREADS", count.to_string()));
+        let usual = [("OMP_WAIT_POLICY", "passive".into())].into_iter().chain(threads);
+        command.envs(usual.filter(|(name, _)| std::env::var_os(name).is_none()));
         command
             .envs(&self.address.env)
             .args(self.python().map(|_| ["-c", BOOTSTRAP]).iter().flatten());
-        let (inputs, results) = (Shared::new()?, Shared::new()?);
+        let (mut inputs, mut results) = (Shared::new()?, Shared::new()?);
         let memory = Memory { inputs: inputs.descriptor(), outputs: results.descriptor() };
         let mut process =
-            Process::spawn(command, [memory.inputs, memory.outputs], self.patience.echo).map_err(
-                |error| {
+            Process::spawn(command, vec![memory.inputs, memory.outputs], self.patience.echo)
+                .map_err(|error| {
                     let hint =
                         if self.python().is_some() { "; choose one with --python" } else { "" };
                     refuse(format!("cannot run {}: {error}{hint}", program.display()))
-                },
-            )?;
+                })?;
+        let deadline = Deadline::after(self.patience.timeout.max(LEAST_FOR_STARTING));
         if self.python().is_some() {
-            process.send(line(&BTreeMap::from_iter(MODULES.iter().copied())));
+            process.send(&line(&BTreeMap::from_iter(MODULES.iter().copied())), deadline)?;
         }
-        process.send(line(&Request::Hello(self.hello(memory))));
-        let (started, timeout) = (Instant::now(), self.patience.timeout.max(LEAST_FOR_STARTING));
+        process.send(&line(&Request::Hello(self.hello(memory))), deadline)?;
+        // If there is too little, the case that needs it says so.
+        if crate::memory::require(self.room[0].saturating_add(self.room[1])).is_ok() {
+            let _ = inputs.grow(self.room[0]).and_then(|()| results.grow(self.room[1]));
+        }
         loop {
-            match serde_json::from_str(&process.receive(started, timeout)?) {
+            match serde_json::from_slice(&process.receive_line(deadline)?) {
                 Ok(Reply::Ready(ready)) if self.models && !ready.models => {
                     let fix = "use onnxruntime, tinygrad or onnx@FILE.py:Class";
                     return Err(refuse(format!("it runs no ONNX models; {fix}")));
@@ -205,8 +218,10 @@ impl Backend {
     pub fn call(&mut self, job: &Job) -> Result<Answer<'_>, Fault> {
         let runs = job.timing.map_or(1, |timing| timing.warmup + timing.runs);
         let timeout = self.patience.timeout.saturating_mul(runs);
+        let room = self.room[1];
         let worker = self.worker()?;
         let started = Instant::now();
+        worker.results.grow(room)?;
         let placed = job.place(&worker.ready, &mut worker.inputs)?;
         if job.judged {
             worker.poison();
@@ -254,9 +269,10 @@ impl Worker {
         extent: Extent,
     ) -> Result<Result<Done, Fault>, Fault> {
         self.process.forget_stderr();
-        self.process.send(line(request));
-        let reply = self.process.receive(Instant::now(), timeout)?;
-        match serde_json::from_str(&reply).map_err(|error| Fault::breach(error.to_string()))? {
+        let deadline = Deadline::after(timeout);
+        self.process.send(&line(request), deadline)?;
+        let reply = self.process.receive_line(deadline)?;
+        match serde_json::from_slice(&reply).map_err(|error| Fault::breach(error.to_string()))? {
             Reply::Done(done) => {
                 self.results.follow()?;
                 self.filled = extent(&done, self.results.bytes().len()).map_err(Fault::breach)?;
@@ -272,6 +288,8 @@ impl Worker {
     }
 }
 
-fn line(message: &impl serde::Serialize) -> String {
-    serde_json::to_string(message).expect("messages hold only what JSON can")
+fn line(message: &impl serde::Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(message).expect("messages hold only what JSON can");
+    line.push(b'\n');
+    line
 }

@@ -21,7 +21,6 @@ impl Backend {
     pub fn infer(&mut self, request: Inference, inputs: &[u8]) -> Result<Inferred<'_>, Fault> {
         let timeout = self.patience.timeout;
         let worker = self.worker()?;
-        crate::memory::require(inputs.len().saturating_sub(worker.inputs.bytes().len()))?;
         worker.inputs.grow(inputs.len().max(ALIGNMENT))?;
         worker.inputs.bytes_mut()[..inputs.len()].copy_from_slice(inputs);
         worker.poison();

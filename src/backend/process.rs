@@ -1,16 +1,16 @@
-//! A worker's process: lines in, lines out, a deadline, and the end of its stderr.
+//! A worker's process: bytes in, bytes out, a deadline, and the end of its stderr.
 
 use std::collections::VecDeque;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{FdFlags, fcntl_setfd, ioctl_fionbio};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::{Fault, FaultKind};
@@ -20,14 +20,33 @@ use crate::words;
 const KEPT_BYTES: usize = 8192;
 const SHOWN_LINES: usize = 30;
 /// How often to look for a death that a grandchild's copy of the pipe would hide.
-const PULSE: Duration = Duration::from_millis(100);
+const PULSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// How long a dying worker gets for its last words.
 const GRACE: Duration = Duration::from_millis(300);
 
+/// A longer line is no message.
+const LONGEST_LINE: usize = 1 << 24;
+
+#[derive(Clone, Copy)]
+pub struct Deadline {
+    started: Instant,
+    timeout: Duration,
+}
+
+impl Deadline {
+    pub fn after(timeout: Duration) -> Self {
+        Self { started: Instant::now(), timeout }
+    }
+}
+
+/// Neither pipe blocks, so a worker that does not read or write cannot hold us. After any error,
+/// the process is gone.
 pub struct Process {
     child: Child,
-    requests: Sender<String>,
-    replies: Mutex<Receiver<String>>,
+    requests: Option<ChildStdin>,
+    replies: ChildStdout,
+    /// What has been read, and not yet asked for.
+    pending: Vec<u8>,
     stderr: Arc<Mutex<VecDeque<u8>>>,
     drain: JoinHandle<()>,
     _guard: Guard,
@@ -39,7 +58,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Process {
     /// The child keeps the descriptors in `inherited`. With `echo`, its stderr is copied to ours.
-    pub fn spawn(mut command: Command, inherited: [RawFd; 2], echo: bool) -> io::Result<Self> {
+    pub fn spawn(mut command: Command, inherited: Vec<RawFd>, echo: bool) -> io::Result<Self> {
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -51,7 +70,7 @@ impl Process {
             command.pre_exec(move || {
                 #[cfg(target_os = "linux")]
                 rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-                for fd in inherited {
+                for &fd in &inherited {
                     fcntl_setfd(BorrowedFd::borrow_raw(fd), FdFlags::empty())?;
                 }
                 Ok(())
@@ -63,20 +82,11 @@ impl Process {
             Ok::<_, io::Error>((child, group))
         })?;
         let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let (Some(mut stdin), Some(stdout), Some(mut pipe)) = pipes else {
+        let (Some(requests), Some(replies), Some(mut pipe)) = pipes else {
             return Err(io::Error::other("the worker has no pipes"));
         };
-
-        // Each pipe has a thread, so that a worker that neither reads nor writes cannot hold us.
-        let (requests, outgoing) = mpsc::channel::<String>();
-        thread::spawn(move || {
-            outgoing.iter().try_for_each(|line| stdin.write_all(line.as_bytes()))
-        });
-        let (incoming, replies) = mpsc::channel();
-        thread::spawn(move || {
-            let mut lines = BufReader::new(stdout).split(b'\n').map_while(Result::ok);
-            lines.try_for_each(|line| incoming.send(String::from_utf8_lossy(&line).into_owned()))
-        });
+        ioctl_fionbio(&requests, true)?;
+        ioctl_fionbio(&replies, true)?;
         let stderr = Arc::new(Mutex::new(VecDeque::new()));
         let kept = Arc::clone(&stderr);
         let drain = thread::spawn(move || {
@@ -91,34 +101,78 @@ impl Process {
                 kept.drain(..excess);
             }
         });
-        Ok(Self { child, requests, replies: Mutex::new(replies), stderr, drain, _guard })
+        let (requests, pending) = (Some(requests), Vec::new());
+        Ok(Self { child, requests, replies, pending, stderr, drain, _guard })
     }
 
-    /// A worker that has died shows when its reply is awaited.
-    pub fn send(&self, line: String) {
-        let _ = self.requests.send(line + "\n");
+    /// A worker that has died shows when its reply is awaited, so that its last words are heard.
+    pub fn send(&mut self, mut bytes: &[u8], deadline: Deadline) -> Result<(), Fault> {
+        while let Some(requests) = self.requests.as_mut().filter(|_| !bytes.is_empty()) {
+            match requests.write(bytes) {
+                Ok(count) => bytes = &bytes[count..],
+                Err(error) if is_passing(&error) => {
+                    // It may be waiting for us to read, before it reads on.
+                    if !(self.wait(true, deadline)? && self.gather()?) {
+                        break;
+                    }
+                }
+                Err(_) => break,
+            }
+        }
+        Ok(())
     }
 
     pub fn forget_stderr(&self) {
         lock(&self.stderr).clear();
     }
 
-    /// After an error, the process is gone.
-    pub fn receive(&mut self, started: Instant, timeout: Duration) -> Result<String, Fault> {
+    pub fn receive_line(&mut self, deadline: Deadline) -> Result<Vec<u8>, Fault> {
+        let mut searched = 0;
         loop {
-            let wait = timeout.saturating_sub(started.elapsed()).min(PULSE);
-            let received = lock(&self.replies).recv_timeout(wait);
-            match received {
-                Ok(line) => return Ok(line),
-                Err(RecvTimeoutError::Timeout) if self.status().is_none() => {
-                    if started.elapsed() >= timeout {
-                        return Err(self.give_up(timeout));
-                    }
-                }
-                Err(_) => {
-                    let last = lock(&self.replies).recv_timeout(PULSE);
-                    return last.map_err(|_| self.inquest());
-                }
+            if let Some(end) = self.pending[searched..].iter().position(|&byte| byte == b'\n') {
+                let rest = self.pending.split_off(searched + end + 1);
+                return Ok(std::mem::replace(&mut self.pending, rest));
+            }
+            searched = self.pending.len();
+            self.await_more(deadline)?;
+        }
+    }
+
+    fn await_more(&mut self, deadline: Deadline) -> Result<(), Fault> {
+        let before = self.pending.len();
+        let alive = self.wait(false, deadline)?;
+        match (self.gather()? && alive) || self.pending.len() > before {
+            true => Ok(()),
+            false => Err(self.inquest()),
+        }
+    }
+
+    /// Reads what has come. Returns whether more may.
+    fn gather(&mut self) -> Result<bool, Fault> {
+        if self.pending.len() > LONGEST_LINE {
+            self.kill();
+            return Err(Fault::breach(format!("a line of over {} MiB", LONGEST_LINE >> 20)));
+        }
+        let mut buffer = [0; 1 << 16];
+        let read = self.replies.read(&mut buffer);
+        self.pending.extend(&buffer[..*read.as_ref().unwrap_or(&0)]);
+        Ok(read.map_or_else(|error| is_passing(&error), |count| count > 0))
+    }
+
+    /// Until there is something to read, or with `writing` room to write. False if it has died.
+    fn wait(&mut self, writing: bool, deadline: Deadline) -> Result<bool, Fault> {
+        loop {
+            if deadline.started.elapsed() >= deadline.timeout {
+                return Err(self.give_up(deadline.timeout));
+            }
+            let room = self.requests.iter().filter(|_| writing);
+            let mut pipes: Vec<_> = room.map(|pipe| PollFd::new(pipe, PollFlags::OUT)).collect();
+            pipes.push(PollFd::new(&self.replies, PollFlags::IN));
+            if poll(&mut pipes, Some(&PULSE)).is_ok_and(|ready| ready > 0) {
+                return Ok(true);
+            }
+            if self.status().is_some() {
+                return Ok(false);
             }
         }
     }
@@ -163,11 +217,15 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // Dropping the sender closes the worker's stdin, at which it exits by itself.
-        self.requests = mpsc::channel().0;
+        // At the end of its stdin, a worker exits by itself.
+        self.requests = None;
         wait_for(GRACE, || self.status().is_some());
         self.kill();
     }
+}
+
+fn is_passing(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
 }
 
 fn wait_for(limit: Duration, mut done: impl FnMut() -> bool) {

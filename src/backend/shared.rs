@@ -5,6 +5,9 @@ use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 
 use memmap2::MmapMut;
+use rayon::prelude::*;
+
+const HUGE_PAGE: usize = 2 << 20;
 
 pub struct Shared {
     file: File,
@@ -29,10 +32,20 @@ impl Shared {
         self.file.as_raw_fd()
     }
 
-    /// Makes the file at least this long.
+    /// Makes the file at least this long, with pages that are ready for use.
     pub fn grow(&mut self, len: usize) -> io::Result<()> {
         if len > self.bytes().len() {
+            self.follow()?;
+        }
+        let before = self.bytes().len();
+        if len > before {
+            crate::memory::require(len - before)?;
+            let len = if len > HUGE_PAGE { len.next_multiple_of(HUGE_PAGE) } else { len };
             self.file.set_len(len as u64)?;
+            #[cfg(target_os = "linux")]
+            (before.div_ceil(HUGE_PAGE)..len / HUGE_PAGE)
+                .into_par_iter()
+                .try_for_each(|page| huge_page(&self.file, page * HUGE_PAGE));
             self.follow()?;
         }
         Ok(())
@@ -56,5 +69,27 @@ impl Shared {
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         self.map.as_deref_mut().unwrap_or_default()
+    }
+}
+
+/// Backs an empty stretch of `file` with one huge page. Small ones would each cost a fault in both
+/// processes, which is most of a large case's time. `None` where the kernel cannot (before 6.1).
+#[cfg(target_os = "linux")]
+fn huge_page(file: &File, offset: usize) -> Option<()> {
+    use std::os::unix::fs::FileExt;
+
+    use rustix::mm::{MapFlags, ProtFlags, mmap};
+    const MADV_COLLAPSE: i32 = 25;
+
+    // Only a stretch that has a page, and is mapped at an aligned address, can be collapsed.
+    file.write_all_at(&[0], offset as u64).ok()?;
+    let mut room = MmapMut::map_anon(2 * HUGE_PAGE).ok()?;
+    let skip = room.as_ptr().align_offset(HUGE_PAGE);
+    let (place, flags) = (room[skip..].as_mut_ptr().cast(), MapFlags::SHARED | MapFlags::FIXED);
+    // SAFETY: the new mapping replaces a part of `room`, which nothing reads and which unmaps it.
+    unsafe {
+        mmap(place, HUGE_PAGE, ProtFlags::READ | ProtFlags::WRITE, flags, file, offset as u64)
+            .ok()?;
+        (libc::madvise(place, HUGE_PAGE, MADV_COLLAPSE) == 0).then_some(())
     }
 }

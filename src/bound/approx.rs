@@ -45,11 +45,9 @@ impl Arith {
     #[inline(always)]
     pub fn stored(self, x: Approx) -> Approx {
         let size = x.value.abs();
-        let cost = match size {
-            0.0 | f64::INFINITY => 0.0,
-            _ if size > self.storage.max => f64::INFINITY,
-            _ => size + self.storage.min_normal,
-        };
+        let cost =
+            if size > self.storage.max { f64::INFINITY } else { size + self.storage.min_normal };
+        let cost = if (size == 0.0) | (size == f64::INFINITY) { 0.0 } else { cost };
         Approx { noise: x.noise + cost, ..x }
     }
 }

@@ -1,8 +1,11 @@
 //! A tensor seen as independent lanes along some of its axes, for reductions and scans.
 
+use std::borrow::Cow;
+use std::ops::Range;
+
 use rayon::prelude::*;
 
-use super::{Approx, Errors};
+use super::{Approx, Errors, Operand};
 use crate::tensor::{numel, shape};
 
 pub struct Lanes {
@@ -30,9 +33,72 @@ impl Lane<'_> {
             (*work, *stored) = element(position).planes();
         }
     }
+
+    /// Fills `part` with a function of the elements of two lanes. Where those are exact, as they
+    /// are outside a chain, it runs on vectors.
+    #[inline(always)]
+    pub fn combine(
+        &mut self,
+        part: Range<usize>,
+        [a, b]: [&Elements; 2],
+        element: impl Fn(Approx, Approx) -> Approx,
+    ) {
+        if !(a.are_exact() && b.are_exact()) {
+            return part.for_each(|j| self.set(j, element(a.at(j), b.at(j))));
+        }
+        let (work, stored) = (&mut self.work[part.clone()], &mut self.stored[part.clone()]);
+        on_vectors(&a.values[part.clone()], &b.values[part], work, stored, element);
+    }
+}
+
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+fn on_vectors<F: Fn(Approx, Approx) -> Approx>(
+    a: &[f64],
+    b: &[f64],
+    work: &mut [f64],
+    stored: &mut [f64],
+    element: F,
+) {
+    for (((work, stored), &a), &b) in work.iter_mut().zip(stored).zip(a).zip(b) {
+        (*work, *stored) = element(Approx::exact(a), Approx::exact(b)).planes();
+    }
+}
+
+/// The elements of one lane of an operand, side by side.
+pub struct Elements<'a> {
+    pub values: Cow<'a, [f64]>,
+    /// The two planes of the errors that they already carry.
+    errors: Option<[Vec<f64>; 2]>,
+}
+
+impl Elements<'_> {
+    pub fn are_exact(&self) -> bool {
+        self.errors.is_none()
+    }
+
+    #[inline(always)]
+    pub fn at(&self, position: usize) -> Approx {
+        let (work, noise) = self
+            .errors
+            .as_ref()
+            .map_or((0.0, 0.0), |[work, stored]| (work[position], stored[position]));
+        Approx { value: self.values[position], work, shared: 0.0, noise }
+    }
 }
 
 impl Lanes {
+    pub fn read<'a>(&self, of: &'a Operand, lane: usize) -> Elements<'a> {
+        let gather = |from: &[f64]| {
+            let at = |position| from.get(self.index(lane, position)).copied().unwrap_or(0.0);
+            (0..self.length).map(at).collect::<Vec<_>>()
+        };
+        let values = match self.permuted {
+            None => Cow::Borrowed(&of.values[lane * self.length..][..self.length]),
+            Some(_) => Cow::Owned(gather(&of.values)),
+        };
+        Elements { values, errors: of.errors.map(|own| [gather(&own.work), gather(&own.stored)]) }
+    }
+
     /// `axes` must be sorted.
     pub fn new(sizes: &[usize], axes: &[usize]) -> Self {
         let others = (0..sizes.len()).filter(|axis| !axes.contains(axis));

@@ -37,7 +37,9 @@ impl Sum {
     #[inline(always)]
     pub fn of(count: usize, term: impl Fn(usize) -> Approx) -> Self {
         let mut sum = Self::default();
-        (0..count).for_each(|i| sum.add(term(i)));
+        for i in 0..count {
+            sum.add(term(i));
+        }
         sum
     }
 
@@ -74,8 +76,16 @@ impl Arith {
     /// The sum of `count` terms, with the bias that these very terms have.
     #[inline(always)]
     pub fn sum(self, count: usize, term: impl Fn(usize) -> Approx) -> Approx {
-        let sum = Sum::of(count, &term);
-        let (alike, bias) = texture::of_terms(count, sum.peak, |i| term(i).value);
+        let mut sum = Sum::default();
+        for i in 0..count {
+            sum.add(term(i));
+        }
+        let (alike, bias) = texture::of_terms(
+            count,
+            sum.peak,
+            #[inline(always)]
+            |i| term(i).value,
+        );
         sum.total(self, alike, bias)
     }
 

@@ -35,13 +35,16 @@ fn lockstep(deviation: f64, step: f64) -> f64 {
 }
 
 /// The mean error, in half steps, of rounding those of the values that are below one step.
+#[inline(always)]
 fn absorbed(count: usize, step: f64, value: impl Fn(usize) -> f64) -> f64 {
-    let error = |x: f64| match x.abs() {
-        size if size <= 0.5 * step => -x,
-        size if size < step => step.copysign(x) - x,
-        _ => 0.0,
-    };
-    let lost = (0..count).map(|i| error(value(i))).sum::<f64>().abs();
+    let mut lost = 0.0_f64;
+    for i in 0..count {
+        let x = value(i);
+        if x.abs() < step {
+            lost += if x.abs() <= 0.5 * step { -x } else { step.copysign(x) - x };
+        }
+    }
+    let lost = lost.abs();
     if lost == 0.0 { 0.0 } else { 2.0 * lost / (step * count as f64) }
 }
 

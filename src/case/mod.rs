@@ -127,6 +127,17 @@ impl Case {
         Ok(Some(Input { source, layout }))
     }
 
+    /// About the bytes that go into a call and that come out of it, as far as they are known.
+    pub fn bytes(&self, gradients: bool) -> [usize; 2] {
+        let of_input = |input: &Input| input.source.len() * input.source.dtype.size();
+        let outputs = self.outputs.iter().flatten();
+        let outputs: Vec<_> = outputs.map(|own| numel(&own.shape) * own.dtype.size()).collect();
+        let wrt = if gradients { self.wrt() } else { &[] };
+        let upstream = outputs.first().filter(|_| !wrt.is_empty()).copied();
+        let grads = wrt.iter().map(|name| of_input(&self.inputs[name]));
+        [self.inputs.values().map(of_input).chain(upstream).sum(), grads.chain(outputs).sum()]
+    }
+
     /// The names of the tensors that are judged, if they are known before the reference has run.
     pub fn tensor_names(&self) -> Option<Vec<String>> {
         let outputs = self.outputs.as_ref()?.iter().map(|output| output.name.clone());

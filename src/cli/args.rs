@@ -73,6 +73,9 @@ pub struct RunArgs {
     /// Time candidate and reference: the median of 5 runs after 2, with the device synchronised
     #[arg(long, help_heading = "How")]
     pub time: bool,
+    /// Check N cases at a time, each on a worker with its share of the cores
+    #[arg(short, long, value_name = "N", default_value_t = 1, conflicts_with = "time", help_heading = "How", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub jobs: u16,
     #[command(flatten)]
     pub specs: Specs,
 }

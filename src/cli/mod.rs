@@ -3,6 +3,7 @@
 mod args;
 mod config;
 mod golden;
+mod jobs;
 mod list;
 mod merge;
 mod onnx;

@@ -7,20 +7,32 @@ use std::time::Instant;
 use super::args::{CompareArgs, RunArgs, Specs};
 use super::session::{Session, Subject};
 use super::setting::{self, Setting};
-use super::{Stop, select};
-use crate::backend::{Backend, Fault};
+use super::{Stop, jobs, select};
+use crate::backend::{Backend, Fault, FaultKind};
 use crate::case::Case;
 use crate::judge::Tolerances;
 use crate::report::{Console, Progress};
 use crate::repro;
 use crate::run::{Exit, Header, Level, Outcome, Panel, Runner, Scope, Status};
+use crate::tensor::DType;
 
 pub fn run(args: &RunArgs) -> Result<Exit, Stop> {
-    let mut setting = Setting::new(&args.specs.place, Some(&args.specs.manner))?;
-    setting.runner.options.time = args.time;
-    let (backend, by_default) = setting.candidate(args.backend.as_deref())?;
-    let seat = Seat { backend, flag: args.backend.clone() };
-    Sitting { specs: &args.specs, setting, seats: vec![seat], by_default, dual: None }.sit()
+    let jobs = usize::from(args.jobs);
+    let sitting = |_| {
+        let mut setting = Setting::new(&args.specs.place, Some(&args.specs.manner))?;
+        setting.runner.options.time = args.time;
+        setting.share_cores((jobs > 1).then(|| jobs::threads(jobs)));
+        let (backend, by_default) = setting.candidate(args.backend.as_deref())?;
+        let seats = vec![Seat { backend, flag: args.backend.clone() }];
+        Ok(Sitting::new(&args.specs, setting, seats, by_default))
+    };
+    let mut sittings = (0..jobs).map(sitting).collect::<Result<Vec<_>, String>>()?;
+    let (mut session, cases) = sittings[0].open()?;
+    match jobs {
+        1 => sittings[0].in_turn(&mut session, &cases, None),
+        _ => in_parallel(sittings, &mut session, &cases),
+    }
+    Ok(session.finish())
 }
 
 pub fn compare(args: &CompareArgs) -> Result<Exit, Stop> {
@@ -40,7 +52,46 @@ pub fn compare(args: &CompareArgs) -> Result<Exit, Stop> {
         }
         seats.push(Seat { backend, flag: Some(name.clone()) });
     }
-    Sitting { specs: &args.specs, setting, seats, by_default: false, dual: args.dual }.sit()
+    let mut sitting = Sitting::new(&args.specs, setting, seats, false);
+    let (mut session, cases) = sitting.open()?;
+    sitting.in_turn(&mut session, &cases, args.dual);
+    Ok(session.finish())
+}
+
+/// The session hears of the cases in order, whichever is done first.
+fn in_parallel(sittings: Vec<Sitting>, session: &mut Session, cases: &[Case]) {
+    let address = sittings[0].seats[0].backend.address.clone();
+    let dtypes: Vec<_> = cases.iter().map(dtypes).collect();
+    let subject = |index: usize| {
+        let (case, dtypes) = (&cases[index], &dtypes[index]);
+        Subject { blank: Runner::blank(case, &address), name: &case.id, dtypes }
+    };
+    let plans: Vec<_> = (0..cases.len()).map(|index| session.plan(&subject(index))).collect();
+    let sizes: Vec<_> = cases.iter().map(|case| case.bytes(true).iter().sum()).collect();
+    let halted = std::sync::OnceLock::<Fault>::new();
+    let work = |sitting: &mut Sitting, index: usize| {
+        let (plan, mut errors) = (&plans[index], Vec::new());
+        let result = match halted.get() {
+            _ if plan.skips() => Ok(Outcome::default()),
+            Some(fault) => Err(fault.clone()),
+            None => {
+                sitting.check(&overridden(&cases[index], &plan.overrides), 0, None, &mut errors)
+            }
+        };
+        (result.inspect_err(|fault| drop(halted.set(fault.clone()))), errors)
+    };
+    jobs::share(sittings, &sizes, work, |result_of| {
+        for index in 0..cases.len() {
+            let lost = || (Err(Fault::new(FaultKind::Setup, "a job ended early")), Vec::new());
+            let (result, mut errors) = result_of(index).unwrap_or_else(lost);
+            session.case(subject(index), |_| result);
+            session.audience.errors.append(&mut errors);
+        }
+    });
+}
+
+fn dtypes(case: &Case) -> Vec<DType> {
+    case.inputs.values().map(|input| input.source.dtype).chain([case.dtype]).collect()
 }
 
 struct Seat {
@@ -54,13 +105,17 @@ struct Sitting<'a> {
     setting: Setting,
     seats: Vec<Seat>,
     by_default: bool,
-    dual: Option<Level>,
 }
 
-impl Sitting<'_> {
-    fn sit(mut self) -> Result<Exit, Stop> {
-        self.setting.runner.options.pictures =
-            self.specs.manner.report.iter().any(|path| crate::report::is_page(path));
+impl<'a> Sitting<'a> {
+    fn new(specs: &'a Specs, mut setting: Setting, seats: Vec<Seat>, by_default: bool) -> Self {
+        setting.runner.options.pictures =
+            specs.manner.report.iter().any(|path| crate::report::is_page(path));
+        Self { specs, setting, seats, by_default }
+    }
+
+    /// Reads the specs, and starts the candidates.
+    fn open(&mut self) -> Result<(Session, Vec<Case>), Stop> {
         let (started, Specs { paths, select, manner, gating, .. }) = (Instant::now(), self.specs);
         let all = select::load(paths, select.recursive)?;
         let mut audience = setting::audience(&manner.report)?;
@@ -87,10 +142,12 @@ impl Sitting<'_> {
             Header { by_default: self.by_default, scope, ..header },
             cases.len() * self.seats.len(),
         )?;
-        for case in &cases {
-            let mut panel = (self.seats.len() > 1).then(Panel::default);
-            let dtypes: Vec<_> =
-                case.inputs.values().map(|input| input.source.dtype).chain([case.dtype]).collect();
+        Ok((session, cases))
+    }
+
+    fn in_turn(&mut self, session: &mut Session, cases: &[Case], dual: Option<Level>) {
+        for case in cases {
+            let (mut panel, dtypes) = ((self.seats.len() > 1).then(Panel::default), dtypes(case));
             for index in 0..self.seats.len() {
                 let blank = Runner::blank(case, &self.seats[index].backend.address);
                 let mut errors = Vec::new();
@@ -101,10 +158,9 @@ impl Sitting<'_> {
                 session.audience.errors.append(&mut errors);
             }
             session.comparisons.extend(panel.into_iter().flat_map(|panel| {
-                panel.comparisons(&case.id, &self.seats[0].backend.address.label, self.dual)
+                panel.comparisons(&case.id, &self.seats[0].backend.address.label, dual)
             }));
         }
-        Ok(session.finish())
     }
 
     /// A file that could not be written goes into `errors`.

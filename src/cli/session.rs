@@ -49,6 +49,18 @@ pub struct Subject<'a> {
     pub dtypes: &'a [DType],
 }
 
+pub struct Plan {
+    pub overrides: Vec<Tolerances>,
+    reasons: Vec<String>,
+    status: Option<(Status, String)>,
+}
+
+impl Plan {
+    pub fn skips(&self) -> bool {
+        matches!(self.status, Some((Status::Skip, _)))
+    }
+}
+
 impl Session {
     /// Reads every file now, so that a mistake in one costs no run.
     pub fn new(
@@ -107,6 +119,15 @@ impl Session {
         Ok(())
     }
 
+    /// What the expectations say of a case.
+    pub fn plan(&mut self, subject: &Subject) -> Plan {
+        let party = self.header.candidates.iter().find(|party| party.name == subject.blank.backend);
+        let expected = party.map(|party| self.expectations.of(subject.name, subject.dtypes, party));
+        let expected = expected.unwrap_or_default();
+        let (overrides, reasons) = expected.tolerances.into_iter().unzip();
+        Plan { overrides, reasons, status: expected.status }
+    }
+
     /// Runs one case, unless it is to be skipped. `check` gets the tolerances to lay over the
     /// case's own, and its error ends the run: that case and the rest are `unchecked`.
     pub fn case(
@@ -114,20 +135,16 @@ impl Session {
         subject: Subject,
         check: impl FnOnce(&[Tolerances]) -> Result<Outcome, Fault>,
     ) -> &Outcome {
-        let Subject { mut blank, name, dtypes } = subject;
+        let plan = self.plan(&subject);
+        let Subject { mut blank, name, .. } = subject;
         self.audience.tell(&Event::CaseStarted(&blank.id));
-        let party = self.header.candidates.iter().find(|party| party.name == blank.backend);
-        let expected =
-            party.map(|party| self.expectations.of(name, dtypes, party)).unwrap_or_default();
-        let (overrides, reasons): (Vec<_>, Vec<_>) = expected.tolerances.into_iter().unzip();
-        let outcome = match expected.status {
+        let outcome = match plan.status {
             Some((Status::Skip, reason)) => {
                 Outcome { status: Status::Skip, reason: Some(reason), ..blank }
             }
-            xfail => match self.halt.clone().map_or_else(|| check(&overrides), Err) {
+            xfail => match self.halt.clone().map_or_else(|| check(&plan.overrides), Err) {
                 Ok(mut outcome) => {
-                    reasons
-                        .iter()
+                    (plan.reasons.iter())
                         .for_each(|reason| outcome.warn(WarningKind::Tolerance, None, reason));
                     xfail.into_iter().for_each(|(_, reason)| outcome.expect_failure(reason));
                     outcome

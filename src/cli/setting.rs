@@ -41,6 +41,7 @@ impl Setting {
         let patience = Patience {
             timeout: place.timeout.or(configured).unwrap_or(timeout),
             echo: place.show_output,
+            threads: None,
         };
         let reference = choose(&config, place.reference.as_deref(), config.reference.as_deref())?;
         let references =
@@ -81,6 +82,12 @@ impl Setting {
         };
         let goldens = Goldens { store: Store { root }, policy, references };
         Ok(Self { config, runner: Runner { installed, goldens, options }, patience, flags })
+    }
+
+    /// Limits the threads of every worker.
+    pub fn share_cores(&mut self, threads: Option<usize>) {
+        self.patience.threads = threads;
+        self.runner.goldens.references.patience = self.patience;
     }
 
     /// The candidate, and whether it is PyTorch only because none was named.

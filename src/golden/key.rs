@@ -10,9 +10,6 @@ use crate::digest::sha256;
 use crate::ops::{Attr, Call};
 use crate::tensor::{DType, Layout, Recipe};
 
-/// References that give no gradients, whatever a case asks for.
-const FORWARD_ONLY: &[&str] = &["numpy", "onnxruntime"];
-
 pub fn of(case: &Case, default_reference: &Address) -> String {
     sha256(text(case, default_reference).as_bytes())
 }
@@ -49,8 +46,7 @@ fn text(case: &Case, default_reference: &Address) -> String {
             recipe(&source.recipe)
         ));
     }
-    if let Some(grad) = case.grad.as_ref().filter(|_| !FORWARD_ONLY.contains(&reference.package()))
-    {
+    if let Some(grad) = case.grad.as_ref().filter(|_| reference.has_gradients()) {
         let mut wrt = grad.wrt.clone();
         wrt.sort();
         let upstream = match &grad.upstream {

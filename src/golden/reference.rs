@@ -17,7 +17,7 @@ use crate::tensor::{DType, Tensor, View};
 pub struct References {
     pub default: Address,
     started: HashMap<Address, Backend>,
-    patience: Patience,
+    pub patience: Patience,
 }
 
 impl References {

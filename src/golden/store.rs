@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use memmap2::Mmap;
@@ -17,6 +17,8 @@ use crate::digest::{CHECKSUM_ALGORITHM, checksum};
 use crate::interrupt::{self, Guard, Litter};
 
 const DRAFT_PREFIX: &str = ".opcheck-draft-";
+/// A shorter file is quicker read.
+const WORTH_MAPPING: usize = 1 << 17;
 
 #[derive(Debug, Clone)]
 pub struct Store {
@@ -63,9 +65,15 @@ pub fn is_entry(folder: &Path) -> bool {
 }
 
 pub fn map(path: &Path) -> io::Result<Blob> {
+    let mut file = File::open(path)?;
+    let len = file.metadata()?.len() as usize;
+    if len < WORTH_MAPPING {
+        let mut bytes = vec![0; len];
+        return file.read_exact(&mut bytes).map(|()| Blob::Held(bytes));
+    }
     // SAFETY: the store never writes to a file once it is in an entry. It only renames and
     // unlinks, which a mapping survives.
-    Ok(Blob::Mapped(unsafe { Mmap::map(&File::open(path)?)? }))
+    Ok(Blob::Mapped(unsafe { Mmap::map(&file)? }))
 }
 
 impl Store {

@@ -1,25 +1,17 @@
 //! The arithmetic of a scan, a block of elements at a time.
-//!
-//! Sums run in fixed lanes over fixed chunks, so they are the same on any CPU and thread count.
 
 use multiversion::multiversion;
 
-use super::scan::{Gauge, Max, Miss, SUMS, Scan, Sum};
+use super::scan::{Gauge, Miss, Scan};
+use super::tally::{self, BLOCK, Tally, larger};
 use crate::bound::Arith;
-use crate::bound::precision::Formula;
 use crate::golden::Expected;
 use crate::tensor::dtype::FloatFormat;
 use crate::tensor::{CHUNK, DType, View};
 
-const BLOCK: usize = 512;
-const LANES: usize = 64;
-/// The root mean square of one rounding is below this share of the `rounding` term.
-const TYPICAL_ROUNDING: f64 = 0.4;
-
 /// A run of elements. Those past its end, and those that are already settled, are all zeros.
 struct Block {
     start: usize,
-    count: usize,
     got: [f64; BLOCK],
     expected: [f64; BLOCK],
     tolerance: [f64; BLOCK],
@@ -37,27 +29,29 @@ pub fn chunk(
     bits: &mut [u64],
 ) -> Scan {
     let (mut scan, mut block, dtype) = (Scan::default(), Block::new(), expected.dtype);
-    let (mut sums, mut maxima) = ([[0.0; LANES]; SUMS], [[0.0; LANES]; 5]);
-    let format = Arith::of(dtype).storage;
+    let (mut tally, format) = (Tally::new(), Arith::of(dtype).storage);
     for start in (first..got.len().min(first + CHUNK)).step_by(BLOCK) {
         block.load(start, got, expected, gauge, replaced);
-        let each = block.got.iter().zip(&block.expected).zip(&block.tolerance);
-        if !each.fold(true, |all, ((a, b), c)| all & (a - b).is_finite() & c.is_finite()) {
+        if block.has_specials() {
             block.settle_specials(gauge, format, &mut scan, bits);
         }
-        if block.tally(&mut sums, &mut maxima) {
+        if tally::elements(&mut tally, &block.got, &block.expected, &block.tolerance) {
             block.record(&mut scan, bits);
         }
         match gauge {
-            Gauge::Auto(formula) if dtype.is_float() && !formula.is_exact() => {
-                block.tally_whole(&formula, format, &mut sums, &mut maxima)
-            }
+            Gauge::Auto(formula) if dtype.is_float() && !formula.is_exact() => tally::whole(
+                &mut tally,
+                &block.got,
+                &block.expected,
+                &block.model,
+                &formula,
+                format,
+            ),
             Gauge::Ascend { prec, least } => block.tally_ascend(prec, least, &mut scan.ascend),
             _ => {}
         }
     }
-    scan.sums = sums.map(|lanes| lanes.iter().sum());
-    scan.maxima = maxima.map(|lanes| lanes.into_iter().fold(0.0, f64::max));
+    (scan.sums, scan.maxima) = tally.totals();
     scan
 }
 
@@ -83,21 +77,10 @@ pub fn shares(
     }
 }
 
-/// `b` if it is larger, so that a NaN from 0 / 0 is passed over.
-#[inline(always)]
-fn larger(a: f64, b: f64) -> f64 {
-    if b > a { b } else { a }
-}
-
-#[inline(always)]
-fn count(condition: bool) -> f64 {
-    if condition { 1.0 } else { 0.0 }
-}
-
 impl Block {
     fn new() -> Self {
         let zeros = [0.0; BLOCK];
-        Self { start: 0, count: 0, got: zeros, expected: zeros, tolerance: zeros, model: zeros }
+        Self { start: 0, got: zeros, expected: zeros, tolerance: zeros, model: zeros }
     }
 
     #[inline(always)]
@@ -129,11 +112,20 @@ impl Block {
             self.expected[index - start] = value;
         }
         self.set_tolerances(gauge, dtype);
-        self.count = count;
         (count..BLOCK).for_each(|i| self.clear(i));
         if dtype.size() == 8 && !dtype.is_float() && expected.values.dtype == dtype {
             self.tell_large_integers_apart(got, expected.values, count);
         }
+    }
+
+    #[inline(always)]
+    fn has_specials(&self) -> bool {
+        // Zero times a finite number is a zero, and times any other is NaN.
+        let mut bits = 0;
+        for i in 0..BLOCK {
+            bits |= (0.0 * (self.got[i] - self.expected[i]) + 0.0 * self.tolerance[i]).to_bits();
+        }
+        bits << 1 != 0
     }
 
     #[inline(always)]
@@ -224,75 +216,12 @@ impl Block {
         }
     }
 
-    /// Returns whether any element is out of tolerance.
-    #[inline(always)]
-    fn tally(&self, sums: &mut [[f64; LANES]; SUMS], maxima: &mut [[f64; LANES]; 5]) -> bool {
-        let (s, m, mut over) = (sums, maxima, false);
-        for base in (0..BLOCK).step_by(LANES).take(self.count.div_ceil(LANES)) {
-            for lane in 0..LANES {
-                let (size, tolerance) =
-                    (self.expected[base + lane].abs(), self.tolerance[base + lane]);
-                let error = (self.got[base + lane] - self.expected[base + lane]).abs();
-                let relative = if size > 0.0 { error / size } else { 0.0 };
-                s[Sum::SquaredError as usize][lane] += error * error;
-                s[Sum::Fourth as usize][lane] += (error * error) * (error * error);
-                s[Sum::SquaredExpected as usize][lane] += size * size;
-                s[Sum::Relative as usize][lane] += relative;
-                s[Sum::CatchZeros as usize][lane] += count(size > tolerance);
-                s[Sum::CatchHalf as usize][lane] += count(0.5 * size > tolerance);
-                m[Max::Absolute as usize][lane] = larger(m[Max::Absolute as usize][lane], error);
-                m[Max::Relative as usize][lane] = larger(m[Max::Relative as usize][lane], relative);
-                m[Max::Used as usize][lane] =
-                    larger(m[Max::Used as usize][lane], error / tolerance);
-                m[Max::Expected as usize][lane] = larger(m[Max::Expected as usize][lane], size);
-                over |= error > tolerance;
-            }
-        }
-        over
-    }
-
     fn record(&self, scan: &mut Scan, bits: &mut [u64]) {
         for i in 0..BLOCK {
             let (got, expected, tolerance) = (self.got[i], self.expected[i], self.tolerance[i]);
             if (got - expected).abs() > tolerance {
                 let used = (got - expected).abs() / tolerance;
                 scan.miss(bits, Miss { index: self.start + i, got, expected, tolerance, used });
-            }
-        }
-    }
-
-    /// An element leans by as much as it lies outside the results that a typical error, followed
-    /// by a correct rounding, can give. So rounding alone never leans, whatever the data.
-    #[inline(always)]
-    fn tally_whole(
-        &self,
-        formula: &Formula,
-        format: FloatFormat,
-        sums: &mut [[f64; LANES]; SUMS],
-        maxima: &mut [[f64; LANES]; 5],
-    ) {
-        let (s, m) = (sums, maxima);
-        for base in (0..BLOCK).step_by(LANES).take(self.count.div_ceil(LANES)) {
-            for lane in 0..LANES {
-                let (got, expected, model) =
-                    (self.got[base + lane], self.expected[base + lane], self.model[base + lane]);
-                let systematic = formula.systematic * model + formula.underflow;
-                let (low, high) =
-                    (format.round(expected - systematic), format.round(expected + systematic));
-                let typical = TYPICAL_ROUNDING * formula.rounding * expected.abs()
-                    + formula.typical * model
-                    + formula.underflow;
-                let allowance = larger(typical, larger(expected - low, high - expected));
-                let counts = (expected != 0.0 || model > 0.0) && allowance > 1e-300;
-                let weight = if counts { 1.0 / allowance } else { 0.0 };
-                let outside = larger(0.0, got - high) - larger(0.0, low - got);
-                let (share, half) = ((got - expected).abs() * weight, 0.5 * expected * weight);
-                s[Sum::Counted as usize][lane] += count(counts);
-                s[Sum::Squares as usize][lane] += share * share;
-                s[Sum::Lean as usize][lane] +=
-                    if expected < 0.0 { -outside } else { outside } * weight;
-                s[Sum::HalfSquares as usize][lane] += half * half;
-                m[Max::Spike as usize][lane] = larger(m[Max::Spike as usize][lane], share);
             }
         }
     }

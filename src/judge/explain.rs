@@ -23,7 +23,7 @@ pub fn declaration(
     let passes = |more: Precision| {
         let gauge = Gauge::new(Rule::Auto(more.or(declared)), &trial.expected);
         let scan = Scan::of(trial.got, &trial.expected, gauge, replaced);
-        let whole = whole::tests(&scan, &trial.expected)
+        let whole = whole::tests(&scan, whole::distinct(&trial.expected))
             .map_or(0.0, |t| t.shares.rms.0.max(t.shares.bias.0));
         (scan.mismatched == 0 && whole <= 1.0).then_some(scan)
     };

@@ -2,7 +2,7 @@
 
 use super::diagnose::Patient;
 use super::scan::{Gauge, Max, Scan, Sum};
-use super::{Defect, Judged, Rule, Standing, figures};
+use super::{Defect, Judged, Rule, Standing, figures, whole};
 use crate::bound::precision::Bound;
 use crate::golden::Expected;
 use crate::tensor::View;
@@ -21,7 +21,7 @@ pub fn given(name: &str, got: View, values: View, rule: Rule) -> Judged {
         }
         _ => scan.mismatched,
     };
-    let mut verdict = figures(got, &expected, &scan, false);
+    let mut verdict = figures(got, &expected, &scan, false, whole::distinct(&expected));
     (verdict.dtype, verdict.shape, verdict.elements, verdict.tolerance) =
         (dtype.name().into(), values.shape.into(), len, rule.label(dtype));
     verdict.status = if wrong > 0 { Standing::Fail } else { Standing::Pass };

@@ -8,6 +8,7 @@ pub mod kinks;
 mod picture;
 mod rule;
 mod scan;
+mod tally;
 mod verdict;
 mod whole;
 
@@ -96,7 +97,8 @@ impl Court<'_> {
             scan = Scan::of(*got, expected, gauge, &accepted.values);
         }
 
-        let whole = whole::tests(&scan, expected);
+        let distinct = whole::distinct(expected);
+        let whole = whole::tests(&scan, distinct);
         let too_many =
             |counts: [usize; 2], prec: f64| counts.iter().all(|&n| n as f64 > len as f64 * prec);
         let (elementwise, catch_zeros, catch_half) = match gauge {
@@ -133,7 +135,7 @@ impl Court<'_> {
         };
 
         let spread = trial.case.inputs.values().any(|input| input.source.shape == got.shape);
-        let mut verdict = figures(*got, expected, &scan, spread);
+        let mut verdict = figures(*got, expected, &scan, spread, distinct);
         verdict.at_kinks = before.saturating_sub(scan.mismatched);
         verdict.whole = whole.map(|tests| tests.shares);
         let (mut weak, mut outliers) = (None, None);
@@ -219,7 +221,7 @@ impl Court<'_> {
 }
 
 /// With `spread`, the tensor has the shape of an input.
-fn figures(got: View, expected: &Expected, scan: &Scan, spread: bool) -> Verdict {
+fn figures(got: View, expected: &Expected, scan: &Scan, spread: bool, distinct: f64) -> Verdict {
     let compared = (got.len() - scan.unjudged - scan.right_special).max(1) as f64;
     let or_infinite = |x: f64| Figure(if scan.wrong_special > 0 { f64::INFINITY } else { x });
     let element = |miss: &scan::Miss| Element {
@@ -237,7 +239,7 @@ fn figures(got: View, expected: &Expected, scan: &Scan, spread: bool) -> Verdict
         mean_rel: or_infinite(scan.sum(Sum::Relative) / compared),
         rms: or_infinite((scan.sum(Sum::SquaredError) / compared).sqrt()),
         scale: Figure((scan.sum(Sum::SquaredExpected) / compared).sqrt()),
-        independent: Figure(whole::independent(expected, scan, compared, spread)),
+        independent: Figure(whole::independent(expected, scan, compared, spread).min(distinct)),
         used: or_infinite(scan.max(Max::Used)),
         worst: scan.worst.iter().map(element).collect(),
         ..Verdict::default()

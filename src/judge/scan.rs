@@ -62,7 +62,7 @@ pub enum Sum {
     SquaredError,
     SquaredExpected,
     Relative,
-    /// Elements at which zeros would fail, and those at which half the value would.
+    /// Not zero if zeros would fail somewhere, and if half the value would.
     CatchZeros,
     CatchHalf,
     /// Elements in the whole-tensor tests. The rest are in units of each element's allowance.

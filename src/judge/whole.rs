@@ -1,7 +1,5 @@
 //! The whole-tensor tests of `auto`, for errors that are too small to see in any one element.
 
-use std::collections::HashMap;
-
 use super::scan::{Scan, Sum};
 use super::verdict::{Figure, Whole};
 use crate::golden::Expected;
@@ -21,9 +19,9 @@ pub struct Tests {
     pub catch_half: bool,
 }
 
-pub fn tests(scan: &Scan, expected: &Expected) -> Option<Tests> {
+pub fn tests(scan: &Scan, distinct: f64) -> Option<Tests> {
     let count = Some(scan.sum(Sum::Counted)).filter(|&count| count > 0.0)?;
-    let chance = CHANCE / distinct(expected).min(count).sqrt();
+    let chance = CHANCE / distinct.min(count).sqrt();
     let rms = |squares: Sum| (scan.sum(squares) / count).sqrt() / (1.0 + chance);
     let lean = scan.sum(Sum::Lean) / count / (LEAN + chance);
     Some(Tests {
@@ -41,23 +39,26 @@ pub fn independent(expected: &Expected, scan: &Scan, compared: f64, spread: bool
     let rows =
         if spread && !traits.independent && len.is_multiple_of(row) { len / row } else { len };
     let by_weight = 3.0 * scan.sum(Sum::SquaredError).powi(2) / scan.sum(Sum::Fourth);
-    compared.min(rows as f64).min(by_weight).min(distinct(expected))
+    compared.min(rows as f64).min(by_weight)
 }
 
 /// How many independent errors the tensor has at most: equal results are likely to have equal
 /// errors. It is the inverse of the chance that two elements are equal in the tensor's dtype.
-fn distinct(expected: &Expected) -> f64 {
+pub fn distinct(expected: &Expected) -> f64 {
     let (len, stream) = (expected.values.len(), Stream::new(0, "sample"));
     let stretch = len as f64 / len.min(SAMPLE) as f64;
-    let mut counts = HashMap::<u64, f64>::new();
-    for i in 0..len.min(SAMPLE) {
-        let index = ((i as f64 + stream.fraction(i)) * stretch) as usize;
-        let value = expected.dtype.round(expected.values.at(index.min(len - 1))).abs();
-        if value > 0.0 && value.is_finite() {
-            *counts.entry(value.to_bits()).or_default() += 1.0;
-        }
+    let mut sample = vec![0.0; len.min(SAMPLE)];
+    match len <= SAMPLE {
+        true => expected.values.read(0, &mut sample),
+        false => sample.iter_mut().enumerate().for_each(|(i, value)| {
+            let index = ((i as f64 + stream.fraction(i)) * stretch) as usize;
+            *value = expected.values.at(index.min(len - 1));
+        }),
     }
-    let (all, pairs) =
-        counts.values().fold((0.0, 0.0), |(all, pairs), n| (all + n, pairs + n * (n - 1.0)));
+    let sizes = sample.into_iter().map(|value| expected.dtype.round(value).abs());
+    let mut sizes: Vec<_> = sizes.filter(|x| *x > 0.0 && x.is_finite()).map(f64::to_bits).collect();
+    sizes.sort_unstable();
+    let pairs = sizes.chunk_by(u64::eq).map(|run| (run.len() * (run.len() - 1)) as f64);
+    let (all, pairs) = (sizes.len() as f64, pairs.sum::<f64>());
     (all * all / (pairs + all / stretch).max(1.0)).max(1.0)
 }

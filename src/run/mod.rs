@@ -55,11 +55,13 @@ impl Runner {
         cases: impl Iterator<Item = &'a Case>,
     ) -> Result<Header, Fault> {
         let mut header = Header::default();
+        let mut cases = cases.peekable();
         for backend in candidates {
+            let gradients = !self.options.forward_only && backend.address.has_gradients();
+            backend.expect(cases.peek().map_or([0; 2], |first| first.bytes(gradients)));
             header.candidates.push(Party::of(backend)?);
         }
         let mut references = Vec::<&Address>::new();
-        let mut cases = cases.peekable();
         let default = cases.peek().is_none().then_some(&self.goldens.references.default);
         for address in cases.map(|case| self.goldens.references.address(case)).chain(default) {
             if !references.contains(&address) {
@@ -173,6 +175,7 @@ impl Runner {
         }
         let output = golden.first_output().filter(|_| lacking.is_none());
         let upstream = output.and_then(|output| case.upstream(&output).ok().flatten());
+        backend.expect(case.bytes(upstream.is_some()));
         let attempt = Attempt {
             case,
             golden,

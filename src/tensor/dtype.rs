@@ -28,6 +28,9 @@ pub enum DType {
 
 use DType::*;
 
+/// The halves that are widened at a time.
+const RUN: usize = 128;
+
 /// Each type's name, then its aliases.
 const NAMES: &[(DType, &[&str])] = &[
     (F64, &["float64", "f64", "fp64", "double"]),
@@ -72,13 +75,17 @@ impl FloatFormat {
     /// Rounds to nearest, ties to even, in one step. A detour through `f32` would round twice.
     #[inline(always)]
     pub fn round(self, x: f64) -> f64 {
-        if self.unit < pow2(-52) {
-            return x;
-        }
+        if self.unit < pow2(-52) { x } else { self.round_narrow(x) }
+    }
+
+    /// The same for a format narrower than float64, without a branch.
+    #[inline(always)]
+    pub fn round_narrow(self, x: f64) -> f64 {
+        let size = if x.abs() > pow2(200) { pow2(200) } else { x.abs() };
         // Adding a number whose last place is the spacing makes the hardware do the rounding.
-        let shift = self.spacing(x) * (1.5 * pow2(52));
-        let rounded = if x.abs() < pow2(200) { ((x + shift) - shift).copysign(x) } else { x };
-        if rounded.abs() > self.max { f64::INFINITY.copysign(x) } else { rounded }
+        let shift = self.spacing(size) * (1.5 * pow2(52));
+        let rounded = (size + shift) - shift;
+        if rounded > self.max { f64::INFINITY } else { rounded }.copysign(x)
     }
 }
 
@@ -169,7 +176,13 @@ fn decode(dtype: DType, bytes: &[u8], out: &mut [f64]) {
         F64 => each!(f64, |x| x),
         F32 => each!(f32, f64::from),
         F16 => match bytemuck::try_cast_slice::<u8, f16>(bytes) {
-            Ok(halves) => halves.convert_to_f64_slice(out),
+            Ok(halves) => {
+                for (halves, out) in halves.chunks(RUN).zip(out.chunks_mut(RUN)) {
+                    let singles = &mut [0.0; RUN][..halves.len()];
+                    halves.convert_to_f32_slice(singles);
+                    out.iter_mut().zip(singles).for_each(|(value, x)| *value = f64::from(*x));
+                }
+            }
             Err(_) => each!(f16, f64::from),
         },
         BF16 => each!(u16, |bits| f64::from(f32::from_bits(u32::from(bits) << 16))),

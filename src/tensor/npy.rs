@@ -42,6 +42,9 @@ impl Array {
         if !file.starts_with(b"\x93NUMPY") {
             return Err("it is not a .npy file".into());
         }
+        if let Some(array) = Self::plain(file) {
+            return Ok(array);
+        }
         let mut rest = file;
         let header = NpyHeader::from_reader(&mut rest)
             .map_err(|error| format!("its header is damaged: {error}"))?;
@@ -71,6 +74,30 @@ impl Array {
             offset: file.len() - rest.len(),
             fortran: header.order() == Order::Fortran,
             big_endian: element.endianness() == Endianness::Big,
+        })
+    }
+
+    /// The commonest files of a golden. The general parser would take longer than a small case.
+    fn plain(file: &[u8]) -> Option<Self> {
+        let (length, rest) = file.strip_prefix(b"\x93NUMPY\x01\x00")?.split_first_chunk()?;
+        let (text, data) = rest.split_at_checked(u16::from_le_bytes(*length).into())?;
+        let text = str::from_utf8(text).ok()?.strip_prefix("{'descr': '<")?;
+        let (element, text) = text.split_once("', 'fortran_order': False, 'shape': (")?;
+        let sizes = text.trim_end().strip_suffix("), }")?.split(',').map(str::trim);
+        let sizes = sizes.filter(|size| !size.is_empty()).map(|size| size.parse().ok());
+        let shape: Vec<usize> = sizes.collect::<Option<_>>()?;
+        let dtype = match element {
+            "f4" => DType::F32,
+            "u2" => DType::U16,
+            _ => return None,
+        };
+        let offset = file.len() - data.len();
+        (numel(&shape).checked_mul(dtype.size()) == Some(data.len())).then_some(Self {
+            dtype,
+            shape,
+            offset,
+            fortran: false,
+            big_endian: false,
         })
     }
 

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::generate::{self, Stream};
 use super::{CHUNK, DType, Tensor, View, numel, shape};
-use crate::digest::Checksum;
+use crate::digest::{Checksum, checksum_of_runs};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Recipe {
@@ -91,6 +91,11 @@ impl Source {
 
     /// The checksum of the row-major elements, made without holding them all.
     pub fn checksum(&self) -> String {
+        if self.broadcast.is_empty() {
+            let size = self.dtype.size();
+            let fill = |offset, run: &mut [u8]| self.fill_plain(offset / size, run);
+            return checksum_of_runs(self.len() * size, fill);
+        }
         let (mut sum, step) = (Checksum::default(), 1 << 22);
         let mut bytes = vec![0; self.len().min(step) * self.dtype.size()];
         for start in (0..self.len()).step_by(step) {
@@ -118,7 +123,8 @@ impl Source {
         });
     }
 
-    fn fill_plain(&self, start: usize, out: &mut [u8]) {
+    /// [`Self::fill`] on this thread alone, for a tensor with no broadcast axis.
+    pub fn fill_plain(&self, start: usize, out: &mut [u8]) {
         let (stream, dtype, size) = (self.stream, self.dtype, self.dtype.size());
         match self.recipe {
             Recipe::Range(lo, hi) => generate::uniform(stream, dtype, (lo, hi), start, out),
@@ -207,7 +213,7 @@ mod tests {
         assert!(neighbours.abs() < 0.004, "neighbours correlate: {neighbours}");
     }
 
-    /// The figure in `docs/goldens.md`: `cargo xtask test throughput -- --ignored --nocapture`.
+    /// The figure in `docs/performance.md`: `cargo xtask test throughput -- --ignored --nocapture`.
     #[test]
     #[ignore = "a measurement, which depends on the machine"]
     fn throughput() {

@@ -106,10 +106,22 @@ pub struct Moments {
 
 impl Moments {
     #[inline(always)]
+    #[expect(clippy::redundant_closure, reason = "a reference to `x` would not be inlined")]
     pub fn of(arith: Arith, count: usize, x: impl Fn(usize) -> Approx) -> Self {
-        let mean = (arith.sum(count, &x) / count as f64).share();
-        let deviation = |j| x(j) - mean.value;
-        let squares = arith.sum(count, |j| deviation(j) * deviation(j));
+        let mean = (arith.sum(
+            count,
+            #[inline(always)]
+            |j| x(j),
+        ) / count as f64)
+            .share();
+        let squares = arith.sum(
+            count,
+            #[inline(always)]
+            |j| {
+                let deviation = x(j) - mean.value;
+                deviation * deviation
+            },
+        );
         // An error in the mean enters the sum of squares only squared, since deviations cancel.
         // A running mean's error drifts, so there they cancel only as far as their partial sums do.
         let deviations = Sum::of(count, |j| Approx::exact(x(j).value - mean.value));

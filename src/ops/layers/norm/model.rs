@@ -1,12 +1,15 @@
 //! The error model that all normalisations share.
 
+use std::iter::repeat_n;
+use std::ops::Range;
+
 use rayon::prelude::*;
 
-use crate::bound::lanes::Lanes;
+use crate::bound::lanes::{Elements, Lanes};
 use crate::bound::linear::SCATTERED;
 use crate::bound::sum::{Sum, growth};
 use crate::bound::texture::Texture;
-use crate::bound::{Approx, Bounds, Errors, Operand, Scene};
+use crate::bound::{Approx, Arith, Bounds, Errors, Operand, Scene};
 use crate::ops::layers::WAIVED;
 use crate::ops::maths::reduce::Moments;
 
@@ -41,18 +44,36 @@ struct Saved {
     rstd: Approx,
 }
 
+/// Lets a closure that is bound to a name carry an attribute.
+fn hot<F: Fn(usize) -> Approx>(closure: F) -> F {
+    closure
+}
+
 impl Saved {
     /// The sum of `g` times the normalised `x`. The errors of the statistics are the same in every
     /// term, so they are applied to the sums, where terms have cancelled.
     fn project(
         self,
-        scene: &Scene,
-        count: usize,
-        g: impl Fn(usize) -> Approx,
-        x: impl Fn(usize) -> Approx,
+        arith: Arith,
+        part: Range<usize>,
+        g: &Elements,
+        x: &Elements,
+        weights: Option<&[f64]>,
     ) -> (Approx, Approx) {
-        let plain = scene.arith.sum(count, &g);
-        let centred = scene.arith.sum(count, |j| g(j) * scene.arith.stored(x(j) - self.mean.value));
+        let (first, count) = (part.start, part.len());
+        let pulled = hot(
+            #[inline(always)]
+            |j| match weights {
+                Some(weights) => g.at(first + j) * weights[j],
+                None => g.at(first + j),
+            },
+        );
+        let plain = arith.sum(count, pulled);
+        let centred = arith.sum(
+            count,
+            #[inline(always)]
+            |j| pulled(j) * arith.stored(x.at(first + j) - self.mean.value),
+        );
         // Some kernels sum `g * x`, and subtract the mean's part afterwards.
         let centred = centred.blurred(self.mean.value.abs() * plain.work);
         (plain, self.rstd * (centred - self.mean.error() * plain.value))
@@ -69,12 +90,32 @@ impl Norm {
         self.rows.length / self.channels.max(1)
     }
 
+    /// The parts of a row, each with its values of these parameters. With none, it is one part.
+    fn parts<'a, const N: usize>(
+        &'a self,
+        row: usize,
+        of: [&'a Option<Operand>; N],
+    ) -> impl Iterator<Item = (Range<usize>, [Option<f64>; N])> {
+        let (count, size) = match of.iter().any(|parameter| parameter.is_some()) {
+            true => (self.channels, self.inner()),
+            false => (1, self.rows.length),
+        };
+        (0..count).map(move |channel| {
+            let index = row % self.groups * self.channels + channel;
+            (channel * size..(channel + 1) * size, of.map(|of| Some(of.as_ref()?.values[index])))
+        })
+    }
+
     fn statistics(&self, scene: &Scene, x: &Operand) -> Vec<Statistics> {
         let (arith, length) = (scene.arith, self.rows.length);
         let eps = Approx::constant(scene.call.float("eps"));
         let running = (!self.measures).then(|| super::RUNNING.map(|name| scene.input(name)));
         self.rows.map(|row| {
-            let x = |j| x.at(self.rows.index(row, j));
+            let x = self.rows.read(x, row);
+            let x = hot(
+                #[inline(always)]
+                |j| x.at(j),
+            );
             let (mean, variance) = match &running {
                 // A kernel may fold these into one scale and one shift, which then cancel.
                 Some([mean, variance]) => {
@@ -102,18 +143,26 @@ impl Norm {
     pub fn model(&self, scene: &Scene) -> Bounds {
         let (x, arith, rows) = (scene.input("input"), scene.arith, &self.rows);
         let (weight, bias) = (scene.optional("weight"), scene.optional("bias"));
-        let (statistics, inner, count) = (self.statistics(scene, &x), self.inner(), rows.length);
-        let parameter = |of: &Option<Operand>, row: usize, j: usize| {
-            of.as_ref().map(|of| of.values[row % self.groups * self.channels + j / inner])
-        };
+        let (statistics, count) = (self.statistics(scene, &x), rows.length);
         let mut bounds = Bounds::of(rows.errors(|row, lane| {
             let Statistics { mean, rstd, is_waived, .. } = statistics[row];
-            let (mean, rstd) = (arith.stored(mean), arith.stored(rstd));
-            lane.fill(|j| {
-                let y = (x.at(rows.index(row, j)) - mean) * rstd;
-                let y = parameter(&weight, row, j).map_or(y, |w| arith.stored(y) * w);
-                if is_waived { WAIVED } else { parameter(&bias, row, j).map_or(y, |b| y + b) }
-            });
+            if is_waived {
+                return lane.fill(|_| WAIVED);
+            }
+            let (x, mean, rstd) = (rows.read(&x, row), arith.stored(mean), arith.stored(rstd));
+            for (part, [weight, bias]) in self.parts(row, [&weight, &bias]) {
+                lane.combine(
+                    part,
+                    [&x, &x],
+                    #[inline(always)]
+                    move |x, _| {
+                        let y = (x - mean) * rstd;
+                        let y =
+                            if let Some(weight) = weight { arith.stored(y) * weight } else { y };
+                        if let Some(bias) = bias { y + bias } else { y }
+                    },
+                );
+            }
         }));
         if self.tracks && count > 0 {
             self.track(scene, &statistics, &mut bounds);
@@ -127,27 +176,37 @@ impl Norm {
         };
         let saved: Vec<_> = statistics.iter().map(save).collect();
         let grad = rows.errors(|row, lane| {
-            let (x, saved) = (|j| x.at(rows.index(row, j)), saved[row]);
-            let pulled = |j| match parameter(&weight, row, j) {
-                Some(w) => g.at(rows.index(row, j)) * w,
-                None => g.at(rows.index(row, j)),
-            };
+            let (x, g, saved) = (rows.read(&x, row), rows.read(&g, row), saved[row]);
+            let parts = || self.parts(row, [&weight]);
             if !self.measures {
-                return lane.fill(|j| saved.rstd * pulled(j));
+                return parts().for_each(|(part, [weight])| {
+                    lane.combine(part, [&g, &g], |g, _| saved.rstd * weight.map_or(g, |w| g * w))
+                });
             }
             // Differentiating the reciprocal root cubes it, which may underflow.
             if saved.rstd.value.powi(3) < arith.working.min_normal {
                 return lane.fill(|_| Approx::UNKNOWN);
             }
-            let (plain, projected) = saved.project(scene, count, pulled, x);
+            let spread = parts().filter_map(|(part, [weight])| Some(repeat_n(weight?, part.len())));
+            let weights: Vec<_> = spread.flatten().collect();
+            let weights = weight.as_ref().map(|_| &weights[..]);
+            let (plain, projected) = saved.project(arith, 0..count, &g, &x, weights);
             let shift = if self.centres { plain / count as f64 } else { Approx::default() };
             let tilt = projected / count as f64 * saved.rstd;
             // PyTorch composes this of stored steps where the layouts differ.
             let (shift, tilt) = (arith.stored(shift), arith.stored(tilt));
-            lane.fill(|j| {
-                let along = arith.stored(arith.stored(x(j) - saved.mean) * tilt);
-                saved.rstd * (arith.stored(pulled(j) - along) - shift)
-            });
+            for (part, [weight]) in parts() {
+                lane.combine(
+                    part,
+                    [&x, &g],
+                    #[inline(always)]
+                    move |x, g| {
+                        let pulled = if let Some(weight) = weight { g * weight } else { g };
+                        let along = arith.stored(arith.stored(x - saved.mean) * tilt);
+                        saved.rstd * (arith.stored(pulled - along) - shift)
+                    },
+                );
+            }
         });
         self.parameters(scene, &x, &g, &saved, bounds.with("input", grad))
     }
@@ -185,7 +244,11 @@ impl Norm {
         saved: &[Saved],
         mut bounds: Bounds,
     ) -> Bounds {
+        if !scene.wants("weight") && !scene.wants("bias") {
+            return bounds;
+        }
         let (of_g, inner) = (Texture::of(&g.values, g.shape), self.inner());
+        let rows = self.rows.map(|row| [self.rows.read(g, row), self.rows.read(x, row)]);
         let of_both = Texture::product([of_g, Texture::of(&x.values, x.shape)]);
         for (name, texture) in [("weight", of_both), ("bias", of_g)] {
             if !scene.wants(name) {
@@ -202,11 +265,12 @@ impl Norm {
             let total = |index: usize| {
                 let sum = Sum::of(samples, |sample| {
                     let row = sample * self.groups + index / self.channels;
-                    let at = |j| self.rows.index(row, index % self.channels * inner + j);
-                    let (g, x) = (|j| g.at(at(j)), |j| x.at(at(j)));
+                    let ([g, x], first) = (&rows[row], index % self.channels * inner);
                     let part = match name {
-                        "weight" => saved[row].project(scene, inner, g, x).1,
-                        _ => scene.arith.sum(inner, g),
+                        "weight" => {
+                            saved[row].project(scene.arith, first..first + inner, g, x, None).1
+                        }
+                        _ => scene.arith.sum(inner, |j| g.at(first + j)),
                     };
                     if self.staged { scene.arith.stored(part) } else { part }.independent()
                 });
