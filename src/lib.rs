@@ -4,6 +4,7 @@
 
 mod backend;
 mod bound;
+mod capture;
 mod case;
 mod cli;
 mod digest;

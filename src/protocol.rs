@@ -36,10 +36,21 @@ pub struct Hello {
     pub module: Option<String>,
     /// The function to call for every op. Without it, each op calls the function of its name.
     pub function: Option<String>,
+    /// A context manager to hold around every forward and backward pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<Callable>,
     pub memory: Memory,
     /// The requests will be `infer`, and not `call`.
     #[serde(default)]
     pub models: bool,
+}
+
+/// A name in one of the user's files or modules.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Callable {
+    pub file: Option<String>,
+    pub module: Option<String>,
+    pub function: Option<String>,
 }
 
 /// Two inherited file descriptors. The runner grows `inputs`, and the worker grows `outputs`.
@@ -105,6 +116,22 @@ pub struct Call {
     /// Compute nothing, and reply with the `source` of the call if the worker can spell it.
     #[serde(default)]
     pub spell: bool,
+    /// The op's results in order, where the spec names them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<Wanted>,
+    /// The arguments that hold results after the call. With any, the op need return nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub in_place: Vec<String>,
+    /// With this seed, the function is a spec's `prepare`, and the reply names its results.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prepare: Option<u64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Wanted {
+    pub name: String,
+    /// It may be anything, and is best replied as `none`.
+    pub ignored: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -161,9 +188,12 @@ pub struct Timing {
     pub runs: u32,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Done {
     pub outputs: Vec<Value>,
+    /// In reply to `prepare`: the input that each output replaces.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<String>,
     /// In the order of `wrt`; `none` where the kernel gave no gradient.
     #[serde(default)]
     pub grads: Vec<Value>,

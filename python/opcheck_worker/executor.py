@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from . import errors, results
+from . import errors, prepare, results
 from .arguments import Arguments
 from .channel import Message
 from .framework import Framework, Kernel
@@ -29,7 +29,16 @@ class _Run:
 
 
 class Executor:
-    def __init__(self, framework: Framework, user: UserKernels | None, memory: Message) -> None:
+    def __init__(
+        self,
+        framework: Framework,
+        user: UserKernels | None,
+        context: UserKernels | None,
+        memory: Message,
+    ) -> None:
+        self._context = context
+        #: Whether any code but the framework's own is under test.
+        self._foreign = bool(user or context)
         self._framework = framework
         self._user = user
         self._inputs = SharedFile(memory["inputs"])
@@ -39,23 +48,34 @@ class Executor:
     def answer(self, call: Message) -> Message:
         """Reply to a call. No tensor outlives this, unless the kernel kept it."""
         try:
-            reply = self._spell(call) if call.get("spell") else self._judged_run(call)
-            if call.get("timing"):
-                reply.update(self._time(call, call["timing"]["warmup"], call["timing"]["runs"]))
+            reply = self._serve(call)
         except SystemExit:
             raise
         except BaseException as error:  # noqa: BLE001
             return self._refusal(error)
         if not call.get("wrt"):
             reply["backward_ms"] = None
-        return {"type": "done", **reply, "modules": self._user.modules() if self._user else []}
+        modules = [one for own in (self._user, self._context) if own for one in own.modules()]
+        return {"type": "done", **reply, "modules": modules}
+
+    def _serve(self, call: Message) -> Message:
+        if call.get("spell"):
+            return self._spell(call)
+        if "prepare" in call and self._user:
+            function = self._user.function(call["op"]["name"])
+            arguments = Arguments(self._framework, self._inputs, timed=False)
+            return prepare.run(function, call, self._framework, arguments, self._outputs)
+        if not call.get("timing"):
+            return self._judged_run(call)
+        before = self._inputs.snapshot() if call.get("in_place") else b""
+        return self._judged_run(call) | self._time(call, before, **call["timing"])
 
     def _refusal(self, error: BaseException) -> Message:
         try:
             self._framework.synchronize()
         except RuntimeError:
             return {**errors.failure(error), "fatal": True}
-        builtin_refusal = self._user is None and self._framework.is_refusal(error)
+        builtin_refusal = not self._foreign and self._framework.is_refusal(error)
         if builtin_refusal or isinstance(error, NotImplementedError):
             return errors.unsupported(error)
         return errors.failure(error)
@@ -68,7 +88,7 @@ class Executor:
     def _judged_run(self, call: Message) -> Message:
         run = self._run(call, self._inputs, timed=False)
         values = results.export(self._framework, run.outputs + run.grads, self._outputs)
-        if self._user:
+        if self._foreign:
             self._heap.remember(value["tensor"]["bytes"] for value in values if value != "none")
         own = {argument["name"] for argument in call["op"]["args"]}
         changed = run.arguments.settle()
@@ -80,14 +100,18 @@ class Executor:
             "changed": [name for name in changed if name in own or name.split(".")[0] in own],
         }
 
-    def _time(self, call: Message, warmup: int, runs: int) -> Message:
-        """Measure further runs. The judged one has served as the first of the warm-up."""
+    def _time(self, call: Message, before: bytes, warmup: int, runs: int) -> Message:
+        """Measure further runs, each from the inputs `before`, if the kernel changes them.
+
+        The judged run has served as the first of the warm-up.
+        """
         if runs == 0:
             return {}
         # The runner must find the inputs as one run of an in-place kernel leaves them.
         inputs = self._inputs.scratch()
         times = []
         for _ in range(max(warmup - 1, 0) + runs):
+            inputs.region(0, len(before))[:] = before
             run = self._run(call, inputs, timed=True)
             times.append((run.forward_ms, run.backward_ms))
             del run
@@ -111,12 +135,12 @@ class Executor:
         ]
         leaves = [arguments.leaf(name) for name in wrt]
 
-        poison = bool(call.get("poison") and self._user and not timed)
+        poison = bool(call.get("poison") and self._foreign and not timed)
         if poison:
             framework.poison(arguments.bytes)
-        with self._heap.poisoned() if poison else nullcontext():
+        with self._enter(), self._heap.poisoned() if poison else nullcontext():
             started = self._clock()
-            outputs = self._forward(kernel, chain)
+            outputs = self._forward(kernel, chain, call)
             called = self._clock()
             # A lazy library forgets how a tensor was made once it is computed, so the
             # gradients are set up first, and each side is charged for its own two parts.
@@ -130,11 +154,19 @@ class Executor:
         backward_ms = (differentiated - called) + (finished - realized)
         return _Run(arguments, outputs, grads, forward_ms, backward_ms)
 
+    def _enter(self) -> Any:
+        return self._context.function("")() if self._context else nullcontext()
+
     def _clock(self) -> float:
         return self._framework.clock() * 1e3
 
-    def _forward(self, kernel: Kernel, chain: Sequence[Kernel]) -> list[Any]:
-        outputs = results.as_outputs(self._framework, kernel())
+    def _forward(self, kernel: Kernel, chain: Sequence[Kernel], call: Message) -> list[Any]:
+        result = kernel()
+        if result is None and call.get("in_place"):
+            result = []
+        elif call.get("outputs"):
+            result = results.as_declared(result, call["outputs"])
+        outputs = results.as_outputs(self._framework, result)
         for step in chain:
             if not outputs or outputs[0] is None:
                 raise errors.WorkerError("the kernel returned no tensor to apply `then` to")

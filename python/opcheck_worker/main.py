@@ -69,6 +69,8 @@ def _start(hello: Message) -> tuple[Executor | ModelExecutor, Message]:
 
 
 def _start_for_models(hello: Message) -> tuple[ModelExecutor, Message]:
+    if hello.get("context"):
+        raise errors.WorkerError("a `context` is held around ops, and not around ONNX models")
     runtime = onnx_start.runtime(hello)
     # Not at the top: it imports numpy, whose absence has been explained by now.
     from .onnx_executor import ModelExecutor  # noqa: PLC0415
@@ -88,8 +90,11 @@ def _start_for_calls(hello: Message) -> tuple[Executor, Message]:
         user = UserKernels(hello.get("file"), hello.get("module"), hello.get("function"))
     elif not library.ops:
         raise errors.WorkerError(f"{name} has no operators of its own; use {name}@FILE:FUNCTION")
-    abilities = {"gradients": library.gradients, "layouts": library.layouts}
-    return Executor(library, user, hello["memory"]), _ready(hello, library) | abilities
+    context = UserKernels(**hello["context"]) if hello.get("context") else None
+    ready = _ready(hello, library) | {"gradients": library.gradients, "layouts": library.layouts}
+    if context:
+        ready["notes"].append(f"within {hello['context']['function']}")
+    return Executor(library, user, context, hello["memory"]), ready
 
 
 def _ready(hello: Message, library: framework.Framework | Runtime) -> Message:

@@ -43,6 +43,9 @@ class SharedFile:
             os.ftruncate(self._fd, end)
         return offsets
 
+    def snapshot(self) -> bytes:
+        return bytes(self.region(0, os.fstat(self._fd).st_size))
+
     def scratch(self) -> SharedFile:
         """Return a copy-on-write twin, whose changes the runner never sees."""
         return SharedFile(self._fd, mmap.ACCESS_COPY)

@@ -3,11 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
+from .channel import Message
 from .errors import WorkerError
 from .framework import ITEM_SIZES, Framework
 from .memory import SharedFile
+
+
+def as_declared(result: object, wanted: list[Message]) -> object:
+    """Order a dict by the names that the spec gives the outputs, and drop the ignored ones."""
+    if isinstance(result, Mapping):
+        if strangers := [key for key in result if all(key != own["name"] for own in wanted)]:
+            raise WorkerError(f"the kernel returned `{strangers[0]}`, which `outputs` lacks")
+        result = [result.get(own["name"]) for own in wanted]
+    items = list(result) if isinstance(result, (tuple, list)) else [result]
+    ignored = {index for index, own in enumerate(wanted) if own["ignored"]}
+    return [None if index in ignored else item for index, item in enumerate(items)]
 
 
 def as_outputs(framework: Framework, result: object) -> list[Any]:

@@ -17,6 +17,8 @@ pub struct Address {
     /// This backend's own interpreter and environment variables.
     pub python: Option<PathBuf>,
     pub env: BTreeMap<String, String>,
+    /// A Python context manager, held around forward and backward.
+    pub context: Option<Kernels>,
 }
 
 /// The user's own functions.
@@ -63,14 +65,20 @@ impl Address {
 
     /// What tells one reference from another in a golden's key. It holds on any machine.
     pub fn identity(&self) -> String {
-        let framework = self.package();
-        match &self.kernels {
-            None => framework.into(),
-            Some(Kernels { place, function, .. }) => {
-                let function = function.as_deref().unwrap_or_default();
-                format!("{framework}@{}:{function}", place.trim_start_matches("./"))
-            }
-        }
+        let spell = |Kernels { place, function, .. }: &Kernels| {
+            format!(
+                "{}:{}",
+                place.trim_start_matches("./"),
+                function.as_deref().unwrap_or_default()
+            )
+        };
+        let kernels = self.kernels.iter().map(|kernels| format!("@{}", spell(kernels)));
+        let context = self.context.iter().map(|context| format!(" in {}", spell(context)));
+        self.package().to_owned() + &kernels.chain(context).collect::<String>()
+    }
+
+    pub fn is_python(&self) -> bool {
+        self.framework != "libtorch"
     }
 
     /// The user's functions for ops. The class that `onnx@` names runs graphs instead.
@@ -90,14 +98,25 @@ impl Address {
 
     /// The folder that the user's files are recorded relative to.
     pub fn home(&self) -> PathBuf {
-        let file = self.kernels.as_ref().and_then(|kernels| kernels.file.as_deref());
-        file.and_then(Path::parent)
-            .map_or_else(|| std::env::current_dir().unwrap_or_default(), Into::into)
+        self.kernels.as_ref().map_or_else(here, Kernels::home)
+    }
+
+    /// Whether a stand-alone Python script can make its calls.
+    pub fn has_scripts(&self) -> bool {
+        true
     }
 }
 
+fn here() -> PathBuf {
+    std::env::current_dir().unwrap_or_default()
+}
+
 impl Kernels {
-    fn parse(text: &str, folder: &Path) -> Result<Self, String> {
+    pub fn home(&self) -> PathBuf {
+        self.file.as_deref().and_then(Path::parent).map_or_else(here, Into::into)
+    }
+
+    pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
         let (place, function) = match text.rsplit_once(':') {
             Some((place, function)) if is_identifier(function) => (place, Some(function.into())),
             _ => (text, None),

@@ -11,17 +11,19 @@ use super::Address;
 /// The libtorch that tch binds, and that `cargo xtask` installs.
 const LIBTORCH_VERSION: &str = "2.15.0";
 
-/// Prints a package's version without importing it, which for torch takes seconds.
+/// Prints the version of a distribution or module without importing it, which for torch takes seconds.
 const VERSION_SCRIPT: &str = "
 import sys
 sys.path[:] = [entry for entry in sys.path if entry]
 import importlib.metadata, importlib.util
-if importlib.util.find_spec(sys.argv[1]) is None:
-    sys.exit(1)
+name = sys.argv[1]
 try:
-    print(importlib.metadata.version(sys.argv[1]))
+    print(importlib.metadata.version(name))
 except importlib.metadata.PackageNotFoundError:
-    pass
+    if importlib.util.find_spec(name) is None:
+        sys.exit(1)
+    owners = getattr(importlib.metadata, 'packages_distributions', dict)().get(name, [])
+    print('+'.join(sorted(set(map(importlib.metadata.version, owners)))))
 ";
 
 #[derive(Debug, Default)]
@@ -61,7 +63,8 @@ impl Installed {
         }
     }
 
-    fn version_in(&self, python: &Path, package: &str) -> Option<String> {
+    /// Empty for a module that belongs to no distribution.
+    pub fn version_in(&self, python: &Path, package: &str) -> Option<String> {
         let look_up = || {
             let mut command = Command::new(python);
             let output =

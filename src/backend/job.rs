@@ -6,15 +6,22 @@ use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use super::shared::Shared;
+use crate::case::Custom;
 use crate::digest::{checksum, fill_and_checksum};
 use crate::ops::{Arg, Attr, Call};
-use crate::protocol::{self, Argument, Ready, Step, Timing, Value};
+use crate::protocol::{self, Argument, Ready, Step, Timing, Value, Wanted};
 use crate::tensor::{DType, Layout, Source, Tensor, layout, numel};
 
 pub const ALIGNMENT: usize = 64;
 
-/// The name under which the upstream gradient is placed and reported.
-pub const UPSTREAM: &str = "<upstream>";
+/// The name under which the upstream gradient of an output is placed and recorded.
+pub fn upstream_name(position: usize) -> String {
+    if position == 0 { "<upstream>".into() } else { format!("<upstream{position}>") }
+}
+
+fn upstream_position(name: &str) -> Option<usize> {
+    Some(name.strip_prefix("<upstream")?.strip_suffix('>')?.parse().unwrap_or(0))
+}
 
 #[derive(Clone, Copy)]
 pub enum Feed<'a> {
@@ -23,12 +30,14 @@ pub enum Feed<'a> {
     Source(&'a Source, &'a Layout, &'a [usize]),
 }
 
+#[derive(Default)]
 pub struct Job<'a> {
     /// The op, then the framework's own ops that follow it.
     pub steps: &'a [Call],
     /// The op's positional arguments, if they are not the usual ones.
     pub order: Option<&'a [String]>,
-    /// The op's tensors by name, and the one named [`UPSTREAM`].
+    pub custom: Option<&'a Custom>,
+    /// The op's tensors by name, and those that [`upstream_name`] names.
     pub feeds: IndexMap<&'a str, Feed<'a>>,
     pub wrt: &'a [String],
     /// Poison memory beforehand, and note checksums so that changes to the inputs show.
@@ -36,6 +45,8 @@ pub struct Job<'a> {
     pub timing: Option<Timing>,
     /// Ask how the framework spells the call, rather than for its results.
     pub spell: bool,
+    /// Call the function as a spec's `prepare`, with this seed.
+    pub prepare: Option<u64>,
 }
 
 /// Where a tensor lies in the inputs file.
@@ -128,16 +139,28 @@ impl Job<'_> {
     }
 
     pub fn message(&self, placed: &IndexMap<String, Placed>) -> protocol::Call {
-        let upstream = placed.get(UPSTREAM).map(|placed| Value::Tensor(placed.wire.clone()));
+        let mut upstream = Vec::new();
+        for (name, placed) in placed {
+            if let Some(position) = upstream_position(name) {
+                upstream.resize(upstream.len().max(position + 1), Value::None);
+                upstream[position] = Value::Tensor(placed.wire.clone());
+            }
+        }
+        let declared = self.custom.iter().flat_map(|custom| &custom.outputs);
         let later = |call: &Call| step(call, &call.args[1..], None, placed);
         protocol::Call {
             op: step(&self.steps[0], &self.steps[0].args, self.order, placed),
             then: self.steps[1..].iter().map(later).collect(),
             wrt: self.wrt.to_vec(),
-            upstream: upstream.into_iter().collect(),
+            upstream,
             poison: self.judged,
             timing: self.timing,
             spell: self.spell,
+            outputs: declared
+                .map(|own| Wanted { name: own.name.clone(), ignored: own.ignored })
+                .collect(),
+            in_place: self.custom.into_iter().flat_map(Custom::in_place).map(Into::into).collect(),
+            prepare: self.prepare,
         }
     }
 }

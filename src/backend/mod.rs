@@ -14,15 +14,15 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-pub use address::Address;
+pub use address::{Address, Kernels};
 pub use answer::Answer;
 pub use installed::Installed;
-pub use job::{ALIGNMENT, Feed, Job, UPSTREAM};
+pub use job::{ALIGNMENT, Feed, Job, upstream_name};
 use process::{Deadline, Process};
 use rayon::prelude::*;
 use shared::Shared;
 
-use crate::protocol::{self, Done, Hello, Memory, Ready, Refusal, Reply, Request};
+use crate::protocol::{self, Callable, Done, Hello, Memory, Ready, Refusal, Reply, Request};
 
 const BOOTSTRAP: &str = include_str!("../../python/bootstrap.py");
 const MODULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/modules.rs"));
@@ -202,14 +202,22 @@ impl Backend {
     }
 
     fn hello(&self, memory: Memory) -> Hello {
-        let kernels = self.address.kernels.as_ref();
+        let callable = |kernels: &Kernels| Callable {
+            file: kernels.file.as_ref().map(|file| file.to_string_lossy().into()),
+            module: kernels.file.is_none().then(|| kernels.place.clone()),
+            function: kernels.function.clone(),
+        };
+        let own = self.address.kernels.as_ref().map(callable);
+        let (file, module, function) =
+            own.map_or((None, None, None), |own| (own.file, own.module, own.function));
         Hello {
             protocol: protocol::VERSION,
             framework: self.address.framework.clone(),
             device: self.address.device.clone(),
-            file: kernels.and_then(|k| k.file.as_ref()).map(|file| file.to_string_lossy().into()),
-            module: kernels.filter(|k| k.file.is_none()).map(|k| k.place.clone()),
-            function: kernels.and_then(|k| k.function.clone()),
+            file,
+            module,
+            function,
+            context: self.address.context.as_ref().map(callable),
             memory,
             models: self.models,
         }

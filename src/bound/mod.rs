@@ -14,6 +14,7 @@ pub mod precision;
 pub mod running;
 pub mod selection;
 pub mod sensitivity;
+pub mod steadiness;
 pub mod steps;
 pub mod sum;
 pub mod texture;
@@ -28,10 +29,10 @@ pub use approx::{Approx, Arith};
 
 use crate::backend::Fault;
 use crate::ops::Call;
-use crate::tensor::Tensor;
+use crate::tensor::{DType, Tensor};
 
 /// Raised whenever a model changes, which makes stored goldens stale.
-pub const REVISION: u32 = 1;
+pub const REVISION: u32 = 2;
 
 /// The models count to first order, for one textbook algorithm. This factor covers the others.
 pub const SAFETY: f64 = 2.0;
@@ -73,6 +74,8 @@ pub struct Scene<'a> {
     pub results: &'a Results,
     /// In a chain with gradients, the working roundoff that decides [`Bounds::doubt`].
     pub margin: Option<f64>,
+    /// The dtype that the reference computes in.
+    pub rounds_to: DType,
     pub rerun: &'a mut Rerun<'a>,
 }
 

@@ -4,29 +4,38 @@
 //! That is what a rounding of each term would do to it.
 
 use super::texture::{self, Texture};
-use super::{Bounds, Errors, Results, Scene};
+use super::{Bounds, Errors, Results, Scene, Tensors};
 use crate::backend::Fault;
-use crate::tensor::Tensor;
 use crate::tensor::dtype::pow2;
 use crate::tensor::generate::Stream;
+use crate::tensor::{DType, Tensor, numel};
 
 const DRAWS: u64 = 3;
-const FINE: f64 = pow2(-30);
-/// For a reference that casts to float32 inside, and so would swallow the fine shake.
-const COARSE: f64 = pow2(-12);
+pub const FINE: f64 = pow2(-30);
+/// For a reference that rounds to float32, and so would swallow the fine shake.
+const COARSE: f64 = pow2(-14);
+/// For one that runs in 16 bits.
+const ROUGH: f64 = pow2(-5);
 
 /// Three draws fall short of an element's true sensitivity by this factor about once in 100,000.
 const BAD_LUCK: f64 = 32.0;
 
 fn tensors(results: &Results) -> impl Iterator<Item = &Tensor> {
-    results.outputs.iter().chain(results.grads.values())
+    results.outputs.iter().chain(results.after.values()).chain(results.grads.values())
 }
 
 pub fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
-    let mut sensitivities = shake(scene, FINE)?;
-    if tensors(scene.results).zip(&sensitivities).any(|(tensor, s)| swallowed(tensor, s)) {
+    let step = match scene.rounds_to {
+        DType::F64 => FINE,
+        DType::F32 => COARSE,
+        _ => ROUGH,
+    };
+    let mut sensitivities = shake(scene, step)?;
+    if step == FINE && tensors(scene.results).zip(&sensitivities).any(|(t, s)| swallowed(t, s)) {
         sensitivities = shake(scene, COARSE)?;
     }
+    let involved = scene.inputs.values().chain(&scene.results.outputs);
+    let shapes: Vec<_> = involved.map(|tensor| &tensor.shape[..]).collect();
     let floats = scene.inputs.values().chain(scene.upstream).filter(|t| t.dtype.is_float());
     let textures: Vec<_> = floats.map(|t| Texture::of(&t.values(), &t.shape)).collect();
     let outputs = scene.results.outputs.len();
@@ -35,35 +44,54 @@ pub fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
             if !tensor.dtype.is_float() {
                 return Errors::default();
             }
-            let length = reduction_length(scene, tensor);
-            let mut errors = bound(tensor, &s, length, i >= outputs);
+            let length = reduction_length(&shapes, &tensor.shape);
+            let mut errors = bound(tensor, &s, length, i >= outputs + scene.results.after.len());
             let bias = textures.iter().map(|texture| texture.bias(length)).fold(0.0, f64::max);
             errors.traits.growth = 0.5 * bias * length as f64;
             errors
         });
     let outputs = errors.by_ref().take(outputs).collect();
+    let after = scene.results.after.keys().cloned().zip(errors.by_ref()).collect();
     let grads = scene.results.grads.keys().cloned().zip(errors).collect();
-    Ok(Bounds { outputs, grads, ..Bounds::default() })
+    Ok(Bounds { outputs, after, grads, ..Bounds::default() })
+}
+
+/// Values that a spec gives cannot be shaken. Each is taken to be as sensitive as they are large
+/// on average.
+pub fn of_literal(result: &Tensor, inputs: &[&[usize]]) -> Errors {
+    if !result.dtype.is_float() {
+        return Errors::default();
+    }
+    let sizes = result.values().iter().map(|&y| super::plane::size(y)).sum::<f64>();
+    let sensitivity = vec![sizes / result.len() as f64; result.len()];
+    bound(result, &sensitivity, reduction_length(inputs, &result.shape), false)
+}
+
+fn shaken(tensor: &Tensor, stream: Stream, step: f64, errors: Option<&Errors>) -> Tensor {
+    let inherited = |i: usize| errors.and_then(|e| e.stored.get(i)).copied().unwrap_or(0.0);
+    // Amounts vary as well as signs, so that two equal terms cannot cancel exactly.
+    let amount = |i| stream.signed(i) + 0.5_f64.copysign(stream.signed(i));
+    let shake = |i, x: f64| x + step * amount(i) * x.abs().max(inherited(i));
+    match tensor.dtype.is_float() {
+        true => tensor.map(|i, x| if x.is_finite() { shake(i, x) } else { x }),
+        false => tensor.clone(),
+    }
+}
+
+pub fn shaken_inputs(scene: &Scene, draw: u64, step: f64) -> Tensors {
+    let one = |(name, tensor): (&String, _)| {
+        (name.clone(), shaken(tensor, Stream::new(draw, name), step, None))
+    };
+    scene.inputs.iter().map(one).collect()
 }
 
 /// For each result, the root mean square of its movement over the draws, per unit of `step`.
 fn shake(scene: &mut Scene, step: f64) -> Result<Vec<Vec<f64>>, Fault> {
     let mut squares: Vec<_> = tensors(scene.results).map(|t| vec![0.0; t.len()]).collect();
     for draw in 0..DRAWS {
-        let shaken = |name: &str, tensor: &Tensor, errors: Option<&Errors>| {
-            let stream = Stream::new(draw, name);
-            let inherited = |i: usize| errors.and_then(|e| e.stored.get(i)).copied().unwrap_or(0.0);
-            // Amounts vary as well as signs, so that two equal terms cannot cancel exactly.
-            let amount = |i| stream.signed(i) + 0.5_f64.copysign(stream.signed(i));
-            let shake = |i, x: f64| x + step * amount(i) * x.abs().max(inherited(i));
-            match tensor.dtype.is_float() {
-                true => tensor.map(|i, x| if x.is_finite() { shake(i, x) } else { x }),
-                false => tensor.clone(),
-            }
-        };
-        let inputs = scene.inputs.iter().map(|(name, t)| (name.clone(), shaken(name, t, None)));
-        let upstream = scene.upstream.map(|t| shaken("", t, scene.upstream_errors));
-        let moved = (scene.rerun)(scene.call, &inputs.collect(), upstream.as_ref())?;
+        let (inputs, stream) = (shaken_inputs(scene, draw, step), Stream::new(draw, ""));
+        let upstream = scene.upstream.map(|t| shaken(t, stream, step, scene.upstream_errors));
+        let moved = (scene.rerun)(scene.call, &inputs, upstream.as_ref())?;
         for ((sums, base), moved) in
             squares.iter_mut().zip(tensors(scene.results)).zip(tensors(&moved))
         {
@@ -87,13 +115,22 @@ fn swallowed(tensor: &Tensor, sensitivity: &[f64]) -> bool {
     tensor.dtype.is_float() && 2 * still > all
 }
 
-/// A length that no reduction behind `result` is likely to exceed: the longest axis of an input,
-/// or the number of elements of the largest tensor per element of the result.
-fn reduction_length(scene: &Scene, result: &Tensor) -> usize {
-    let involved = || scene.inputs.values().chain(&scene.results.outputs);
-    let longest = involved().flat_map(|tensor| &tensor.shape).copied().max().unwrap_or(1);
-    let largest = involved().map(Tensor::len).max().unwrap_or(1);
-    longest.max(largest / result.len().max(1)).max(1)
+/// A length that no reduction behind `result` is likely to exceed. It is the largest of: the
+/// longest axis of a tensor; the elements of the largest tensor per element of the result; and the
+/// smallest product of several axes that one tensor has and the result lacks, as in a convolution.
+fn reduction_length(shapes: &[&[usize]], result: &[usize]) -> usize {
+    let longest = shapes.iter().copied().flatten().copied().max().unwrap_or(1);
+    let largest = shapes.iter().map(|shape| numel(shape)).max().unwrap_or(1);
+    let contracted = |shape: &&[usize]| {
+        let mut left = shape.to_vec();
+        for size in result.iter().chain(&[1; 8]) {
+            let at = left.iter().position(|own| own == size);
+            at.map(|at| left.remove(at));
+        }
+        (left.len() > 1).then(|| numel(&left))
+    };
+    let joint = shapes.iter().filter_map(contracted).min().unwrap_or(1);
+    longest.max(largest / numel(result).max(1)).max(joint).max(1)
 }
 
 fn bound(result: &Tensor, sensitivity: &[f64], length: usize, is_gradient: bool) -> Errors {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use indexmap::IndexMap;
 
-use super::{Case, Grad, Input, Reference, Terms, Upstream};
+use super::{Case, Custom, Grad, Input, Mutation, Reference, Terms, Upstream};
 use crate::ops::check::invalid;
 use crate::ops::signature::{Elements, Kind, Param};
 use crate::ops::{self, Arg, Attr, Call, Invalid, Meta, Op, Output};
@@ -32,6 +32,7 @@ pub struct Draft {
     pub inputs: IndexMap<String, InputDraft>,
     pub grad: Option<GradDraft>,
     pub reference: Option<Reference>,
+    pub custom: Custom,
     pub terms: Terms,
 }
 
@@ -97,12 +98,18 @@ impl Draft {
             inputs: IndexMap::new(),
             grad: Some(GradDraft::default()),
             reference: None,
+            custom: Custom::default(),
             terms: Terms::default(),
         }
     }
 
     pub fn outline(&self) -> Result<Outline, Invalid> {
         let call = self.call()?;
+        if self.custom.raises.is_some() {
+            // The arguments are meant to be wrong, so the op's own rules do not apply.
+            let steps = vec![Call { op: None, ..call }];
+            return Ok(Outline { steps, outputs: None, wrt: Vec::new() });
+        }
         let mut outputs = call.op.map(|op| (op.shape)(&call)).transpose()?;
         let mut steps = vec![call];
         for (index, step) in self.then.iter().enumerate() {
@@ -121,7 +128,8 @@ impl Draft {
 
     /// A complaint's `at` is a parameter, or a path such as `then.0`, `grad.wrt` or `args`.
     pub fn finish(&self) -> Result<Case, Invalid> {
-        let Outline { steps, outputs, wrt } = self.outline()?;
+        let Outline { steps, mut outputs, wrt } = self.outline()?;
+        let custom = self.checked_custom(&steps[0], &mut outputs)?;
         let grad = self.grad.clone().filter(|_| !wrt.is_empty()).map(|grad| {
             let GradDraft { upstream, layout, may_mutate, trust_reference, .. } = grad;
             Grad { wrt, upstream, layout, may_mutate, self_check: !trust_reference }
@@ -142,11 +150,12 @@ impl Draft {
             steps,
             outputs,
             reference: self.reference.clone(),
+            custom,
             terms: self.terms.clone(),
         };
         if let Some(outputs) = &case.outputs {
             let fix = "the upstream gradient has the shape of the output";
-            case.upstream(&outputs[0]).map_err(|problem| invalid("grad", problem, fix))?;
+            case.flows(outputs).map_err(|problem| invalid("grad", problem, fix))?;
         }
         Ok(case)
     }
@@ -177,10 +186,11 @@ impl Draft {
 
     fn call(&self) -> Result<Call, Invalid> {
         let (name, given) = (&self.op.name, self.given()?);
-        let known = |op: &Op| given.keys().all(|name| op.param(name).is_some());
+        let plain = self.custom.outputs.is_empty() && self.custom.in_place().next().is_none();
+        let known = |op: &Op| plain && given.keys().all(|name| op.param(name).is_some());
         match ops::find(name) {
             Some(op) if self.reference.is_none() || known(op) => bind(op, given),
-            None if self.reference.is_none() => {
+            None if self.reference.is_none() && !self.custom.is_self_contained() => {
                 let fix = match words::nearest(name, ops::all().iter().map(|op| op.name)) {
                     Some(near) => format!("did you mean `{near}`?"),
                     None => "`opcheck ops` lists the ops; any other needs a `reference`".into(),
@@ -215,7 +225,9 @@ impl Draft {
         source
             .check()
             .map_err(|problem| invalid(name, problem, "change the values or the dtype"))?;
-        if let Some((op, extent)) = call.op.zip(source.extent()) {
+        // What `prepare` makes is held against the op's domain when it has been made.
+        let op = call.op.filter(|_| self.custom.prepare.is_none());
+        if let Some((op, extent)) = op.zip(source.extent()) {
             (op.domain)(call, name, extent)?;
         }
         Ok(Input { source, layout })
@@ -238,10 +250,20 @@ impl Draft {
 
     fn wrt(&self, call: &Call, outputs: Option<&[Output]>) -> Result<Vec<String>, Invalid> {
         let Some(grad) = &self.grad else { return Ok(Vec::new()) };
+        let declared = &self.custom.outputs;
+        let has_flow = match call.op {
+            Some(_) => {
+                declared.iter().all(|own| own.name != "output" || (own.grad && !own.ignored))
+            }
+            None if self.reference.is_none() => false,
+            None => declared.is_empty() || declared.iter().any(|own| own.grad && !own.ignored),
+        };
         let differentiable = |meta: &&Meta| {
             let elements = call.op.and_then(|op| op.param(parameter(&meta.name))?.elements());
             meta.dtype.is_float()
                 && meta.dtype.size() > 1
+                && has_flow
+                && self.custom.mutations.get(&meta.name) != Some(&Mutation::Out)
                 && matches!(elements, None | Some(Elements::Floating | Elements::Any))
                 && call.op.is_none_or(|op| (op.differentiable)(call))
                 && outputs.is_none_or(|outputs| outputs[0].dtype.is_float())

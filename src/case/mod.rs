@@ -1,20 +1,23 @@
 //! A validated case. Specs and the prober both end here, and nothing downstream knows which.
 
+mod custom;
 mod draft;
+mod upstream;
 
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
 
+pub use custom::{Custom, Declared, Mutation};
 pub use draft::{Draft, GradDraft, InputDraft, StepDraft};
+pub use upstream::{Flow, Upstream};
 
 use crate::backend::Address;
 use crate::bound::precision::Precision;
 use crate::judge::Tolerances;
 use crate::ops::{Call, Output};
-use crate::tensor::generate::Stream;
 use crate::tensor::layout::Requested;
-use crate::tensor::{DType, Layout, Recipe, Source, numel};
+use crate::tensor::{DType, Layout, Source, numel};
 
 #[derive(Debug, Clone)]
 pub struct Case {
@@ -33,6 +36,7 @@ pub struct Case {
     pub outputs: Option<Vec<Output>>,
     pub grad: Option<Grad>,
     pub reference: Option<Reference>,
+    pub custom: Custom,
     pub terms: Terms,
 }
 
@@ -53,24 +57,14 @@ pub struct Grad {
     pub self_check: bool,
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
-pub enum Upstream {
-    #[default]
-    Random,
-    Ones,
-    /// As if the loss were the mean of the output.
-    Mean,
-    Recipe(Recipe),
-    /// Row-major, and not yet rounded to the output's dtype.
-    Values(Vec<f64>),
-}
-
 /// A spec's own reference.
 #[derive(Debug, Clone)]
 pub struct Reference {
     pub address: Address,
     /// The dtype that it runs in.
     pub dtype: DType,
+    /// The Python packages whose versions its results depend on.
+    pub depends: Vec<String>,
 }
 
 /// What the kernel is held to.
@@ -98,33 +92,13 @@ impl Case {
     /// The inputs that the op updates in place.
     pub fn updated(&self) -> Vec<&str> {
         let names = self.call().op.map_or(&[][..], |op| (op.updates)(self.call()));
-        names.iter().copied().filter(|name| self.inputs.contains_key(*name)).collect()
+        let own = names.iter().copied().filter(|name| self.inputs.contains_key(*name));
+        own.chain(self.custom.in_place().filter(|name| !names.contains(name))).collect()
     }
 
-    /// The gradient that is sent back through `output`, or why the spec's does not fit it.
-    pub fn upstream(&self, output: &Output) -> Result<Option<Input>, String> {
-        let Some(grad) = self.grad.as_ref().filter(|_| output.dtype.is_float()) else {
-            return Ok(None);
-        };
-        let (dtype, shape) = (output.dtype, output.shape.clone());
-        let layout = grad.layout.fit(&shape)?.clone();
-        let recipe = match &grad.upstream {
-            Upstream::Random => Recipe::Normal(0.0, 1.0),
-            Upstream::Ones => Recipe::Constant(1.0),
-            Upstream::Mean => Recipe::Constant(1.0 / numel(&shape).max(1) as f64),
-            Upstream::Recipe(recipe) => recipe.clone(),
-            Upstream::Values(values) if values.len() == numel(&shape) => {
-                Recipe::of_values(dtype, values)
-            }
-            Upstream::Values(values) => {
-                return Err(format!("{} values cannot fill the shape {shape:?}", values.len()));
-            }
-        };
-        let (stream, broadcast) =
-            (Stream::new(self.seed, "<upstream>"), layout.broadcast_axes(&shape));
-        let source = Source { dtype, shape, recipe, stream, broadcast };
-        source.check()?;
-        Ok(Some(Input { source, layout }))
+    /// False where the spec itself says what the kernel has to do.
+    pub fn has_reference(&self) -> bool {
+        self.custom.raises.is_none() && (self.reference.is_some() || self.call().op.is_some())
     }
 
     /// About the bytes that go into a call and that come out of it, as far as they are known.
@@ -140,9 +114,13 @@ impl Case {
 
     /// The names of the tensors that are judged, if they are known before the reference has run.
     pub fn tensor_names(&self) -> Option<Vec<String>> {
-        let outputs = self.outputs.as_ref()?.iter().map(|output| output.name.clone());
+        let declared = self.custom.outputs.iter().filter(|own| !own.ignored);
+        let outputs: Vec<_> = match self.custom.outputs.is_empty() {
+            true => self.outputs.as_ref()?.iter().map(|output| output.name.clone()).collect(),
+            false => declared.map(|own| own.name.clone()).collect(),
+        };
         let after = self.updated().into_iter().map(|name| format!("after.{name}"));
         let grads = self.wrt().iter().map(|name| format!("grad.{name}"));
-        Some(outputs.chain(after).chain(grads).collect())
+        Some(outputs.into_iter().chain(after).chain(grads).collect())
     }
 }

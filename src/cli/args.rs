@@ -34,6 +34,8 @@ pub enum Command {
     /// Check an ONNX runtime on ONNX's own test cases, or on a folder of others
     #[command(after_help = STATUSES)]
     Onnx(super::onnx::OnnxArgs),
+    /// Record the ops that a PyTorch program or an ONNX model uses, as specs
+    Capture(super::capture::CaptureArgs),
     /// Join the JSON reports of shards or backends
     Merge(MergeArgs),
     /// Print the JSON Schema of a format

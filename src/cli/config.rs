@@ -7,7 +7,7 @@ use std::{env, fs};
 use clap::ValueEnum;
 use serde::Deserialize;
 
-use crate::backend::Address;
+use crate::backend::{Address, Kernels};
 use crate::run::Denial;
 use crate::words;
 
@@ -38,6 +38,7 @@ struct Named {
     python: Option<PathBuf>,
     #[serde(default)]
     env: BTreeMap<String, String>,
+    context: Option<String>,
 }
 
 impl Config {
@@ -74,7 +75,7 @@ impl Config {
 
     /// A name from this file, or an address whose files are relative to `folder`.
     pub fn address(&self, text: &str, folder: &Path) -> Result<Address, String> {
-        let Some(Named { address, python, env }) = self.backends.get(text) else {
+        let Some(Named { address, python, env, context }) = self.backends.get(text) else {
             return Address::parse(text, folder).map_err(|error| {
                 match words::nearest(text, self.backends.keys().map(String::as_str)) {
                     Some(near) => format!("there is no backend `{text}`: did you mean `{near}`?"),
@@ -85,6 +86,14 @@ impl Config {
         let address =
             Address::parse(address, &self.folder).map_err(|error| format!("in {FILE}: {error}"))?;
         let python = python.as_deref().map(|python| self.program(python));
-        Ok(Address { label: text.into(), python, env: env.clone(), ..address })
+        let read = |context: &String| match Kernels::parse(context, &self.folder)? {
+            _ if !address.is_python() => Err(format!("{} runs no Python", address.framework)),
+            Kernels { function: None, .. } => Err("write it as MODULE:NAME or FILE.py:NAME".into()),
+            named => Ok(named),
+        };
+        let context = context.as_ref().map(read).transpose();
+        let context =
+            context.map_err(|why: String| format!("the context of `{text}` in {FILE}: {why}"))?;
+        Ok(Address { label: text.into(), python, env: env.clone(), context, ..address })
     }
 }

@@ -139,7 +139,7 @@ pub fn verify(args: &SpecArgs) -> Result<Exit, Stop> {
         let lack = match store.manifest(&goldens.key(case)) {
             Err(Absent::Missing) => Some("missing".into()),
             Ok(manifest) if !args.place.frozen => {
-                staleness::of(&manifest, goldens.references.address(case), &installed)
+                staleness::of(&manifest, case, goldens.references.address(case), &installed)
                     .map(|why| format!("stale: {why}"))
             }
             _ => None,

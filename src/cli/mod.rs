@@ -1,6 +1,7 @@
 //! The commands.
 
 mod args;
+mod capture;
 mod config;
 mod golden;
 mod jobs;
@@ -69,6 +70,7 @@ pub fn main() -> ExitCode {
             print(&crate::report::schema()).map(|()| Exit::Clean).map_err(Stop::from)
         }
         Command::Onnx(args) => onnx::onnx(args),
+        Command::Capture(args) => capture::capture(args),
         Command::List(args) => list::list(args),
         Command::Ops { name } => ops::ops(name.as_deref()),
         Command::RegenGolden(args) => golden::regenerate(args),

@@ -122,10 +122,7 @@ fn save(
     let spec = repro::spec(folder, &outcome.id, &drawn.draft, &format!("To fail, {heading}"))?;
     outcome.rerun = Some(setting.rerun(&spec, None, args.backend.as_deref(), *repeat, &[]));
     outcome.spec = Some(spec.to_string_lossy().into());
-    outcome.script = Some(
-        repro::script(folder, &drawn.case, outcome, backend, &mut setting.runner)?
-            .to_string_lossy()
-            .into(),
-    );
+    let script = repro::script(folder, &drawn.case, outcome, backend, &mut setting.runner)?;
+    outcome.script = script.map(|path| path.to_string_lossy().into());
     Ok(())
 }

@@ -200,8 +200,8 @@ impl<'a> Sitting<'a> {
         }
         if outcome.status.is_failure() {
             let runner = &mut self.setting.runner;
-            let script =
-                scripts.map(|folder| repro::script(&folder, case, &outcome, backend, runner));
+            let script = scripts
+                .and_then(|to| repro::script(&to, case, &outcome, backend, runner).transpose());
             let mut name = |written: Option<Result<PathBuf, String>>| {
                 written?
                     .map_err(|error| errors.push(error))

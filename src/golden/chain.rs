@@ -1,20 +1,21 @@
 //! Computes one piece of a case, with its bound: each step forward, then each step backward.
 
 use super::reference::{Reference, References, Seen};
-use super::{margin, selfcheck};
+use super::{margin, outputs, selfcheck};
 use crate::backend::{Fault, FaultKind, Installed};
 use crate::bound::precision::inferred_steps;
 use crate::bound::{
-    Arith, Bounds, Errors, NO_VERDICT, Results, Scene, Tensors, Traits, sensitivity,
+    Arith, Bounds, Errors, NO_VERDICT, Results, Scene, Tensors, Traits, sensitivity, steadiness,
 };
-use crate::case::Case;
-use crate::ops::{Call, Invalid};
+use crate::case::{Case, Flow};
+use crate::ops::{Call, Invalid, Output};
 use crate::tensor::{DType, Tensor};
 
 pub struct Chain<'a> {
     pub case: &'a Case,
     /// The case's steps, with their defaults resolved.
     pub whole: &'a [Call],
+    pub flows: &'a [Flow],
     pub references: &'a mut References,
     pub installed: &'a Installed,
 }
@@ -36,17 +37,23 @@ struct Step {
 
 impl Chain<'_> {
     fn reference(&mut self, index: usize) -> Reference<'_> {
-        self.references.step(self.case, index, self.installed)
+        let mut reference = self.references.step(self.case, index, self.installed);
+        reference.flows = self.flows;
+        reference
     }
 
-    /// The outputs alone.
-    pub fn outputs(&mut self, piece: &Call, inputs: Tensors) -> Result<Vec<Tensor>, Fault> {
-        let mut outputs = self.reference(0).run(piece, &inputs, None)?.outputs;
+    /// The outputs of a custom op.
+    pub fn discover(&mut self, inputs: Tensors) -> Result<Vec<Output>, Fault> {
+        let (call, is_alone) = (&self.whole[0], self.whole.len() == 1);
+        let mut reference = self.reference(0);
+        let mut results = reference.run(call, &inputs, None)?.outputs;
+        let told = (is_alone && call.names_dtype()).then(|| reference.told(call, &inputs));
         for index in 1..self.whole.len() {
-            let step = self.next(index, outputs.swap_remove(0), None)?;
-            outputs = self.reference(index).run(&step.call, &step.inputs, None)?.outputs;
+            let nothing = || Fault::new(FaultKind::Error, "it returned nothing to apply `then` to");
+            let step = self.next(index, results.into_iter().next().ok_or_else(nothing)?, None)?;
+            results = self.reference(index).run(&step.call, &step.inputs, None)?.outputs;
         }
-        Ok(outputs)
+        outputs::discovered(self.case, &results, &told.unwrap_or_default())
     }
 
     /// With `check`, the gradients are held against finite differences.
@@ -85,6 +92,7 @@ impl Chain<'_> {
             all.seen.forward_ms += seen.forward_ms;
             if index == 0 {
                 (all.results.after, all.seen.modules) = (results.after, seen.modules);
+                all.seen.rounds_to = seen.rounds_to;
                 all.bounds.after = std::mem::take(&mut bounds.after);
             }
             bounds.outputs.resize_with(results.outputs.len(), Errors::default);
@@ -144,7 +152,7 @@ impl Chain<'_> {
         let mut reference = self.reference(index);
         let results = reference.run(&step.call, &step.inputs, upstream)?;
         check_shapes(&step.call, &results)?;
-        let seen = reference.seen.clone();
+        let mut seen = reference.seen.clone();
         let check = check && whole.op.is_none_or(|op| (op.true_gradient)(whole));
         let distrust = match upstream.filter(|_| check) {
             Some(upstream) => {
@@ -157,7 +165,8 @@ impl Chain<'_> {
         let mut dtypes =
             declared.chain(whole.op.iter().flat_map(|_| whole.tensors()).map(|meta| meta.dtype));
         let model = whole.op.map_or(sensitivity::model as _, |op| op.model);
-        let bounds = model(&mut Scene {
+        let own = case.reference.as_ref().filter(|_| index == 0);
+        let mut scene = Scene {
             call: &step.call,
             whole,
             arith: Arith::of(dtypes.find(|dtype| dtype.is_float()).unwrap_or(case.dtype)),
@@ -167,8 +176,15 @@ impl Chain<'_> {
             upstream_errors,
             results: &results,
             margin: (case.steps.len() > 1).then(|| margin(case)),
+            rounds_to: own.map_or(DType::F64, |own| own.dtype),
             rerun: &mut |call, inputs, upstream| reference.run(call, inputs, upstream),
-        })?;
+        };
+        let bounds =
+            match own.is_some_and(|own| own.address.kernels.is_some() || own.dtype != DType::F64) {
+                true => steadiness::examined(&mut scene, model)?,
+                false => model(&mut scene)?,
+            };
+        seen.rounds_to = Some(scene.rounds_to).filter(|&dtype| dtype != DType::F64);
         Ok(Computed { results, bounds, seen, distrust })
     }
 
@@ -266,7 +282,7 @@ fn inherit(traits: &mut Traits, earlier: Option<&Errors>) {
     }
 }
 
-fn expected_shapes(call: &Call) -> Result<Option<Vec<crate::ops::Output>>, Fault> {
+fn expected_shapes(call: &Call) -> Result<Option<Vec<Output>>, Fault> {
     let refused =
         |Invalid { problem, .. }| Fault::new(FaultKind::Error, format!("{}: {problem}", call.name));
     call.op.map(|op| (op.shape)(call)).transpose().map_err(refused)

@@ -1,5 +1,6 @@
 //! A golden that is ready to judge against.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Deref;
 
@@ -8,6 +9,7 @@ use memmap2::Mmap;
 use super::manifest::{Described, Manifest};
 use crate::bound::plane::Plane;
 use crate::bound::precision::Bound;
+use crate::case::Case;
 use crate::ops::Output;
 use crate::tensor::npy::Array;
 use crate::tensor::{DType, View};
@@ -42,6 +44,8 @@ pub struct Expected<'a> {
     pub dtype: DType,
     pub values: View<'a>,
     pub bound: Bound<'a>,
+    /// The error that the `peer` rule allows a multiple of.
+    pub peer: Option<f64>,
 }
 
 impl Golden {
@@ -63,7 +67,7 @@ impl Golden {
     }
 
     fn expected<'a>(&'a self, described: &'a Described) -> Option<Expected<'a>> {
-        let Described { name, dtype, file, work, stored, traits, coherence } = described;
+        let Described { name, dtype, file, work, stored, traits, coherence, peer } = described;
         let values = self.view(file)?;
         let plane = |file: &Option<String>| match file {
             Some(file) => Plane::new(self.view(file)?.bytes, values.len()).map(Some),
@@ -71,7 +75,7 @@ impl Golden {
         };
         let (work, stored) = (plane(work)?, plane(stored)?);
         let bound = Bound { traits: *traits, work, stored, coherence: *coherence };
-        Some(Expected { name, dtype: *dtype, values, bound })
+        Some(Expected { name, dtype: *dtype, values, bound, peer: *peer })
     }
 
     /// The outputs in order, then the updated inputs, then the gradients.
@@ -79,9 +83,26 @@ impl Golden {
         self.manifest.tensors.iter().filter_map(|described| self.expected(described))
     }
 
-    pub fn first_output(&self) -> Option<Output> {
-        let Expected { name, dtype, values, .. } = self.tensors().next()?;
-        Some(Output { name: name.into(), dtype, shape: values.shape.to_vec() })
+    /// Those that are judged.
+    pub fn outputs(&self) -> Vec<Output> {
+        let outputs = self.tensors().filter(|own| !own.name.contains('.'));
+        let output = |own: Expected| Output {
+            name: own.name.into(),
+            dtype: own.dtype,
+            shape: own.values.shape.to_vec(),
+        };
+        outputs.map(output).collect()
+    }
+
+    /// The case with the inputs that its `prepare` made.
+    pub fn prepared<'a>(&self, case: &'a Case) -> Cow<'a, Case> {
+        let mut case = Cow::Borrowed(case);
+        for (name, file) in &self.manifest.prepared {
+            self.view(file)
+                .into_iter()
+                .for_each(|view| super::prepare::put(case.to_mut(), name, view));
+        }
+        case
     }
 
     /// Where the upstream gradient is zeroed.

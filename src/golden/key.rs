@@ -5,7 +5,7 @@
 use std::fmt::Write;
 
 use crate::backend::Address;
-use crate::case::{Case, Upstream};
+use crate::case::{Case, Declared, Upstream};
 use crate::digest::sha256;
 use crate::ops::{Attr, Call};
 use crate::tensor::{DType, Layout, Recipe};
@@ -17,7 +17,9 @@ pub fn of(case: &Case, default_reference: &Address) -> String {
 fn text(case: &Case, default_reference: &Address) -> String {
     let mut lines = vec!["opcheck golden 1".to_owned(), format!("dtype {}", case.dtype)];
     let reference = case.reference.as_ref().map_or(default_reference, |own| &own.address);
-    lines.push(format!("reference {:?}", reference.identity()));
+    if case.has_reference() {
+        lines.push(format!("reference {:?}", reference.identity()));
+    }
     if let Some(own) = case.reference.as_ref().filter(|own| own.dtype != DType::F64) {
         lines.push(format!("reference dtype {}", own.dtype));
     }
@@ -67,7 +69,29 @@ fn text(case: &Case, default_reference: &Address) -> String {
         lines.extend((!grad.self_check).then(|| "no self-check".into()));
     }
     lines.extend(case.terms.drops_nan.then(|| "nan drop".into()));
+    lines.extend(custom(case));
     lines.join("\n")
+}
+
+fn custom(case: &Case) -> Vec<String> {
+    let (custom, mut lines) = (&case.custom, Vec::new());
+    for Declared { name, ignored, dtype, grad, values } in &custom.outputs {
+        let dtype = dtype.map_or("", DType::name);
+        let given = values
+            .as_ref()
+            .map(|own| format!("{} {:?} {}", own.dtype, own.shape, sha256(own.bytes())));
+        lines.push(format!(
+            "output {name:?} {ignored} {dtype} {grad} {}",
+            given.unwrap_or_default()
+        ));
+    }
+    let mut in_place: Vec<_> = custom.in_place().collect();
+    in_place.sort_unstable();
+    lines.extend(in_place.into_iter().map(|name| format!("in place {name:?}")));
+    lines.extend(custom.prepare.as_ref().map(|own| format!("prepare {:?}", own.identity())));
+    let flags = [(custom.raises.is_some(), "raises"), (case.terms.tolerances.need_peer(), "peer")];
+    lines.extend(flags.iter().filter(|flag| flag.0).map(|flag| flag.1.into()));
+    lines
 }
 
 fn step(call: &Call) -> String {

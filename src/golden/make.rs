@@ -9,10 +9,10 @@ use super::chain::{Chain, Computed};
 use super::manifest::{self, Manifest, Producer};
 use super::reference::References;
 use super::writer::{Sink, Writer};
-use super::{Golden, Trouble, staleness};
-use crate::backend::{Fault, FaultKind, Installed, UPSTREAM};
+use super::{Golden, Trouble, outputs, peer, prepare, staleness};
+use crate::backend::{Fault, FaultKind, Installed};
 use crate::bound::{self, Errors, Tensors};
-use crate::case::Case;
+use crate::case::{Case, Flow, Mutation};
 use crate::digest::CHECKSUM_ALGORITHM;
 use crate::ops::split::Rows;
 use crate::ops::{Call, Meta, Output};
@@ -41,41 +41,73 @@ struct Running {
 impl Maker<'_> {
     /// Writes the files into `folder`, or holds them in memory.
     pub fn make(&mut self, folder: Option<&Path>) -> Result<Golden, Trouble> {
-        let case = self.case;
+        let manifest = Manifest {
+            format: manifest::FORMAT.into(),
+            version: manifest::VERSION,
+            key: self.key.into(),
+            case: self.case.id.clone(),
+            op: self.case.call().name.clone(),
+            bound_revision: bound::REVISION,
+            checksum_algorithm: CHECKSUM_ALGORITHM.into(),
+            ..Manifest::default()
+        };
+        let mut sink = Sink { folder, manifest, blobs: Default::default() };
+        let case = &*prepare::run(self.case, self.references, self.installed, &mut sink)?;
+        if case.has_reference() {
+            self.compute(case, &mut sink)?;
+        } else {
+            sink.manifest.producer.framework = "the spec".into();
+            outputs::write_given(case, &mut sink, |name| self.wide.contains(name))?;
+        }
+        sink.manifest.producer.opcheck = env!("CARGO_PKG_VERSION").into();
+        let sums = case.inputs.iter().map(|(name, input)| (name.clone(), input.source.checksum()));
+        sink.manifest.inputs.extend(sums);
+        let golden = Golden::new(sink.manifest, sink.blobs);
+        let mut golden = golden.map_err(|why| Trouble::Disk(std::io::Error::other(why)))?;
+        if case.terms.tolerances.need_peer() && case.has_reference() {
+            let address = self.references.address(case).clone();
+            peer::measure(case, &mut golden, self.references.backend(address, self.installed))?;
+        }
+        Ok(golden)
+    }
+
+    fn compute(&mut self, case: &Case, sink: &mut Sink) -> Result<(), Trouble> {
+        let wrong = |why: String| Fault::new(FaultKind::Error, why);
+        for (name, version) in staleness::depends(case, self.installed) {
+            let absent = || wrong(format!("it depends on {name}, which is not installed"));
+            sink.manifest.depends.insert(name.clone(), version.ok_or_else(absent)?);
+        }
         let address = self.references.address(case).clone();
         let ready = self.references.backend(address.clone(), self.installed).ready()?.clone();
-        let whole: Vec<_> = case.steps.iter().map(resolved).collect();
-        let mut chain =
-            Chain { case, whole: &whole, references: self.references, installed: self.installed };
+        let whole: Vec<_> = case.steps.iter().map(Call::resolved).collect();
+        let (references, installed) = (&mut *self.references, self.installed);
+        let mut chain = Chain { case, whole: &whole, flows: &[], references, installed };
         let pieces = cut(case, &whole);
         crate::memory::require(FOOTPRINT.saturating_mul(footprint(case, &pieces)))
             .map_err(Fault::from)?;
         let outputs = match &case.outputs {
             Some(known) => known.clone(),
-            None => discovered(case, &chain.outputs(&whole[0], inputs(case, &whole[0]))?),
+            None => chain.discover(inputs(case, &whole[0]))?,
         };
-        let unfit = |why| {
-            Fault::new(FaultKind::Error, format!("the upstream gradient does not fit: {why}"))
-        };
-        let upstream = case.upstream(&outputs[0]).map_err(unfit)?.filter(|_| ready.gradients);
-        let upstream = upstream.map(|input| input.source);
+        let unfit = |why| wrong(format!("the upstream gradient does not fit: {why}"));
+        let flows = if ready.gradients { case.flows(&outputs).map_err(unfit)? } else { Vec::new() };
+        chain.flows = &flows;
 
-        let mut sink = Sink { folder, manifest: Manifest::default(), blobs: Default::default() };
         let of_input = |prefix: &str, name: &str| {
             let Meta { dtype, shape, .. } = whole[0].tensor(name).clone();
             Output { name: format!("{prefix}.{name}"), dtype, shape }
         };
-        let wrt = if upstream.is_some() { case.wrt() } else { &[] };
+        let wrt = if flows.is_empty() { &[] } else { case.wrt() };
         let after = case.updated().into_iter().map(|name| of_input("after", name));
-        let tensors = outputs
-            .iter()
-            .cloned()
+        let tensors = (outputs.iter().enumerate())
+            .filter(|(position, _)| !case.custom.ignores(*position))
+            .map(|(_, output)| output.clone())
             .chain(after)
             .chain(wrt.iter().map(|name| of_input("grad", name)));
         let mut writers = IndexMap::new();
         for tensor in tensors {
             let wide = self.wide.contains(&tensor.name);
-            writers.insert(tensor.name.clone(), Writer::new(&sink, tensor, wide)?);
+            writers.insert(tensor.name.clone(), Writer::new(sink, tensor, wide)?);
         }
         let shared = wrt.iter().filter(|name| !is_tiled(&whole[0], &pieces, name));
         let running =
@@ -84,37 +116,41 @@ impl Maker<'_> {
 
         let (mut done, mut doubt) = (0, Vec::new());
         for (index, piece) in pieces.iter().enumerate() {
-            let shape = if pieces.len() == 1 {
-                outputs[0].shape.clone()
-            } else {
-                output_shape(piece, &whole)
-            };
-            let part = upstream.as_ref().map(|source| source.part(done, &shape).widened());
+            let shape = (pieces.len() > 1).then(|| output_shape(piece, &whole));
+            let part = upstream(&flows, done, shape.as_deref());
             let check = index == 0 && case.grad.as_ref().is_some_and(|grad| grad.self_check);
             let Computed { results, mut bounds, seen, distrust } =
                 chain.compute(piece, inputs(case, piece), part, check)?;
-            if case.outputs.is_none() && discovered(case, &results.outputs) != outputs {
-                return Err(
-                    Fault::new(FaultKind::Error, "its outputs change from call to call").into()
-                );
+            let shapes = results.outputs.iter().map(|tensor| &tensor.shape);
+            if case.outputs.is_none() && !shapes.eq(outputs.iter().map(|output| &output.shape)) {
+                return Err(wrong("its outputs change from call to call".into()).into());
             }
             doubt.extend(bounds.doubt.iter().map(|index| (done + index) as i64));
-            done += numel(&shape);
+            done += shape.map_or(0, |shape| numel(&shape));
+            let mut push = |name: &str, tensor: &Tensor, mut errors| {
+                let Some(writer) = writers.get_mut(name) else { return Ok(()) };
+                outputs::rescale(case, writer.dtype(), &mut errors);
+                writer.push(tensor, errors)
+            };
             bounds.outputs.resize_with(outputs.len(), Errors::default);
-            for ((output, tensor), errors) in
-                outputs.iter().zip(&results.outputs).zip(bounds.outputs)
+            for (position, (tensor, errors)) in
+                results.outputs.iter().zip(bounds.outputs).enumerate()
             {
-                writers[&output.name].push(tensor, errors)?;
+                let given = case.custom.outputs.get(position).and_then(|own| own.values.as_deref());
+                push(&outputs[position].name, given.unwrap_or(tensor), errors)?;
             }
             for (name, tensor) in &results.after {
-                writers[&format!("after.{name}")]
-                    .push(tensor, bounds.after.swap_remove(name).unwrap_or_default())?;
+                if is_unwritten(case, name, tensor) {
+                    return Err(wrong(format!("it did not write to its buffer `{name}`")).into());
+                }
+                let errors = bounds.after.swap_remove(name).unwrap_or_default();
+                push(&format!("after.{name}"), tensor, errors)?;
             }
             for (name, tensor) in &results.grads {
                 let errors = bounds.grads.swap_remove(name).unwrap_or_default();
                 match shared.get_mut(name) {
                     Some(running) => running.add(piece.tensor(name).start, tensor, errors),
-                    None => writers[&format!("grad.{name}")].push(tensor, errors)?,
+                    None => push(&format!("grad.{name}"), tensor, errors)?,
                 }
             }
             let manifest = &mut sink.manifest;
@@ -123,13 +159,14 @@ impl Maker<'_> {
                 seen.backward_ms.map(|ms| ms + manifest.backward_ms.unwrap_or(0.0));
             manifest.modules = staleness::relative(&address, seen.modules);
             manifest.unused = seen.unused;
+            manifest.rounds_to = manifest.rounds_to.or(seen.rounds_to);
             manifest.distrust = manifest.distrust.take().or(distrust);
         }
         for (name, Running { values, errors }) in shared {
             let tensor = Tensor::from_values(&[values.len()], values);
             writers[&format!("grad.{name}")].push(&tensor, errors.unwrap_or_default())?;
         }
-        writers.into_values().try_for_each(|writer| writer.finish(&mut sink))?;
+        writers.into_values().try_for_each(|writer| writer.finish(sink))?;
         if !doubt.is_empty() {
             sink.manifest.doubt = Some(sink.put(
                 "upstream-zeros",
@@ -138,24 +175,29 @@ impl Maker<'_> {
                 bytemuck::cast_slice(&doubt),
             )?);
         }
+        let unchanged = flows.iter().filter(|_| doubt.is_empty());
+        sink.manifest
+            .inputs
+            .extend(unchanged.map(|own| (own.name.clone(), own.input.source.checksum())));
+        let (framework, version) = (ready.framework, ready.version);
+        sink.manifest.producer = Producer { framework, version, ..Producer::default() };
+        Ok(())
+    }
+}
 
-        let sources = case.inputs.iter().map(|(name, input)| (name.as_str(), &input.source));
-        let sources = sources
-            .chain(upstream.as_ref().filter(|_| doubt.is_empty()).map(|source| (UPSTREAM, source)));
-        let opcheck = env!("CARGO_PKG_VERSION").into();
-        let manifest = Manifest {
-            format: manifest::FORMAT.into(),
-            version: manifest::VERSION,
-            key: self.key.into(),
-            case: case.id.clone(),
-            op: whole[0].name.clone(),
-            producer: Producer { framework: ready.framework, version: ready.version, opcheck },
-            bound_revision: bound::REVISION,
-            checksum_algorithm: CHECKSUM_ALGORITHM.into(),
-            inputs: sources.map(|(name, source)| (name.into(), source.checksum())).collect(),
-            ..sink.manifest
-        };
-        Golden::new(manifest, sink.blobs).map_err(|why| Trouble::Disk(std::io::Error::other(why)))
+/// The part of this shape from `start` on, or else all of every flow. Several are laid end to end.
+fn upstream(flows: &[Flow], start: usize, shape: Option<&[usize]>) -> Option<Tensor> {
+    let source = &flows.first()?.input.source;
+    Some(match flows.len() {
+        1 => source.part(start, shape.unwrap_or(&source.shape)).widened(),
+        _ => Tensor::joined(&flows.iter().map(|own| own.input.source.tensor()).collect::<Vec<_>>()),
+    })
+}
+
+fn is_unwritten(case: &Case, name: &str, after: &Tensor) -> bool {
+    case.custom.mutations.get(name) == Some(&Mutation::Out) && after.len() > 0 && {
+        let (poison, values) = (case.inputs[name].source.part(0, &[]).view().at(0), after.values());
+        after.dtype != DType::Bool && values.iter().all(|&x| x == poison || x.is_nan())
     }
 }
 
@@ -180,36 +222,16 @@ impl Running {
     }
 }
 
-/// With the defaults that depend on the dtype filled in.
-fn resolved(call: &Call) -> Call {
-    let mut resolved = call.clone();
-    call.op.inspect(|op| (op.resolve)(&mut resolved));
-    for (arg, before) in resolved.args.iter_mut().zip(&call.args) {
-        arg.given |= arg.value != before.value;
-    }
-    resolved
-}
-
 fn inputs(case: &Case, piece: &Call) -> Tensors {
     let part = |meta: &Meta| case.inputs[&meta.name].source.part(meta.start, &meta.shape).widened();
     piece.tensors().map(|meta| (meta.name.clone(), part(meta))).collect()
 }
 
-/// The outputs that a custom op's kernel must give, from those of its reference.
-fn discovered(case: &Case, outputs: &[Tensor]) -> Vec<Output> {
-    let floating = if case.dtype.is_float() { case.dtype } else { DType::F32 };
-    let output = |(index, tensor): (usize, &Tensor)| Output {
-        name: if index == 0 { "output".into() } else { format!("output{index}") },
-        dtype: if tensor.dtype.is_float() { floating } else { tensor.dtype },
-        shape: tensor.shape.clone(),
-    };
-    outputs.iter().enumerate().map(output).collect()
-}
-
 fn cut(case: &Case, steps: &[Call]) -> Vec<Call> {
     let call = &steps[0];
-    let (Some(op), Some(outputs), true) = (call.op, &case.outputs, case.updated().is_empty())
-    else {
+    let is_given = case.custom.outputs.iter().any(|own| own.values.is_some());
+    let is_separable = case.updated().is_empty() && !is_given;
+    let (Some(op), Some(outputs), true) = (call.op, &case.outputs, is_separable) else {
         return vec![call.clone()];
     };
     if let Some(pieces) = op.pieces.filter(|_| steps.len() == 1) {

@@ -42,6 +42,17 @@ pub struct Manifest {
     pub backward_ms: Option<f64>,
     /// Why the gradients cannot be trusted, if they cannot.
     pub distrust: Option<String>,
+    /// The file of each input that `prepare` made, and its own files, relative to the first.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub prepared: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prepare_modules: Vec<Module>,
+    /// The version of each package in `reference.depends`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub depends: BTreeMap<String, String>,
+    /// The dtype that the reference rounds to, if that is not float64.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rounds_to: Option<DType>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -62,6 +73,9 @@ pub struct Described {
     pub stored: Option<String>,
     pub traits: Traits,
     pub coherence: f64,
+    /// The largest error of the reference in the case's own dtype, if a rule needs it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<f64>,
 }
 
 #[derive(Debug)]

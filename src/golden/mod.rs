@@ -5,6 +5,9 @@ mod entry;
 pub mod key;
 mod make;
 pub mod manifest;
+mod outputs;
+mod peer;
+mod prepare;
 mod reference;
 mod selfcheck;
 pub mod staleness;
@@ -106,9 +109,9 @@ impl Goldens {
             Policy::Regenerate | Policy::Memory => Err(Absent::Missing),
         };
         let stale = found.as_ref().ok().and_then(|manifest| match frozen {
-            true => staleness::changed_module(manifest, reference, false)
+            true => staleness::changed_module(manifest, case, reference, false)
                 .map(|path| format!("{path} has changed")),
-            false => staleness::of(manifest, reference, installed),
+            false => staleness::of(manifest, case, reference, installed),
         });
         let found = match &stale {
             Some(_) if !frozen => Err(Absent::Missing),

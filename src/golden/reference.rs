@@ -1,28 +1,32 @@
 //! One step of a case on its reference, with tensors in our own memory.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
 
 use indexmap::IndexMap;
 
 use crate::backend::{
-    Address, Backend, Fault, FaultKind, Feed, Installed, Job, Patience, UPSTREAM,
+    Address, Backend, Fault, FaultKind, Feed, Installed, Job, Patience, upstream_name,
 };
 use crate::bound::{Results, Tensors};
-use crate::case::Case;
+use crate::case::{Case, Custom, Flow};
 use crate::ops::{Attr, Call};
 use crate::protocol::Module;
 use crate::tensor::{DType, Tensor, View};
 
+/// Every spec may have a reference of its own, and each holds a framework in memory.
+const MOST_RUNNING: usize = 4;
+
 /// The references that a run has needed so far.
 pub struct References {
     pub default: Address,
-    started: HashMap<Address, Backend>,
+    /// The one that was used last comes last.
+    started: IndexMap<Address, Backend>,
     pub patience: Patience,
 }
 
 impl References {
     pub fn new(default: Address, patience: Patience) -> Self {
-        Self { default, started: HashMap::new(), patience }
+        Self { default, started: IndexMap::new(), patience }
     }
 
     /// The reference of the case's op. The steps of `then` always have the default one.
@@ -38,8 +42,13 @@ impl References {
 
     /// A worker that is set up as a candidate's is, so that their times compare.
     pub fn untuned(&mut self, address: Address, installed: &Installed) -> &mut Backend {
-        let new = |address: &Address| Backend::new(address.clone(), installed, self.patience);
-        self.started.entry(address).or_insert_with_key(new)
+        let backend = self.started.shift_remove(&address);
+        let backend =
+            backend.unwrap_or_else(|| Backend::new(address.clone(), installed, self.patience));
+        if self.started.len() >= MOST_RUNNING {
+            self.started.shift_remove_index(0);
+        }
+        self.started.entry(address).or_insert(backend)
     }
 
     pub fn step<'a>(
@@ -54,6 +63,9 @@ impl References {
             backend: self.backend(address, installed),
             dtype: own.map_or(DType::F64, |own| own.dtype),
             order: case.order.as_deref().filter(|_| index == 0),
+            custom: Some(&case.custom).filter(|_| index == 0 && case.call().op.is_none()),
+            flows: &[],
+            keeps_dtypes: false,
             wrt: if index == 0 {
                 case.wrt().to_vec()
             } else {
@@ -68,6 +80,11 @@ pub struct Reference<'a> {
     backend: &'a mut Backend,
     dtype: DType,
     order: Option<&'a [String]>,
+    custom: Option<&'a Custom>,
+    /// With several, their upstream gradients come as one tensor, laid end to end.
+    pub flows: &'a [Flow],
+    /// Whether attributes that name a dtype reach it as the kernel gets them.
+    keeps_dtypes: bool,
     wrt: Vec<String>,
     /// About the latest call.
     pub seen: Seen,
@@ -80,6 +97,10 @@ pub struct Seen {
     pub modules: Vec<Module>,
     /// The inputs that it gave no gradient for.
     pub unused: Vec<String>,
+    /// Those of its outputs, as it gave them.
+    dtypes: Vec<Option<DType>>,
+    /// The dtype that it rounds to, if that is not float64.
+    pub rounds_to: Option<DType>,
 }
 
 impl Reference<'_> {
@@ -91,10 +112,9 @@ impl Reference<'_> {
         upstream: Option<&Tensor>,
     ) -> Result<Results, Fault> {
         let call = self.prepared(call);
-        let named = inputs
-            .iter()
-            .map(|(name, t)| (name.as_str(), t))
-            .chain(upstream.map(|t| (UPSTREAM, t)));
+        let flows = upstream.map_or(Vec::new(), |joined| self.split(joined));
+        let named = inputs.iter().map(|(name, tensor)| (name.as_str(), tensor));
+        let named = named.chain(flows.iter().map(|(name, tensor)| (name.as_str(), &**tensor)));
         let narrow =
             |t: &Tensor| (t.dtype.is_float() && t.dtype != self.dtype).then(|| t.cast(self.dtype));
         let tensors: Vec<_> = named.map(|(name, tensor)| (name, tensor, narrow(tensor))).collect();
@@ -102,15 +122,8 @@ impl Reference<'_> {
             tensors.iter().map(|(name, t, cast)| (*name, Feed::Tensor(cast.as_ref().unwrap_or(t))));
         let wrt = if upstream.is_some() { &self.wrt[..] } else { &[] };
         let steps = std::slice::from_ref(&call);
-        let job = Job {
-            steps,
-            order: self.order,
-            feeds: feeds.collect(),
-            wrt,
-            judged: false,
-            timing: None,
-            spell: false,
-        };
+        let (order, custom, feeds) = (self.order, self.custom, feeds.collect());
+        let job = Job { steps, order, custom, feeds, wrt, ..Job::default() };
         let answer = self.backend.call(&job)?;
 
         let own = |view: View| match view.dtype.is_float() {
@@ -122,10 +135,29 @@ impl Reference<'_> {
         while outputs.last().is_some_and(Option::is_none) {
             outputs.pop();
         }
-        let outputs: Option<Vec<_>> = outputs.into_iter().map(|view| view.map(own)).collect();
-        let outputs = outputs
-            .filter(|all| !all.is_empty())
-            .ok_or_else(|| odd("None for an output".into()))?;
+        let dtypes = outputs.iter().map(|view| view.map(|view| view.dtype)).collect();
+        let declared = custom.map_or(&[][..], |custom| &custom.outputs);
+        if !declared.is_empty() && outputs.len() > declared.len() {
+            let (count, named) = (outputs.len(), declared.len());
+            return Err(odd(format!("{count} outputs, and `outputs` names {named}")));
+        }
+        outputs.resize(outputs.len().max(declared.len()), None);
+        let output = |(position, view): (usize, Option<View>)| match declared.get(position) {
+            Some(named) if named.ignored => Ok(Tensor::zeros(DType::Bool, &[0])),
+            Some(named) => {
+                view.map(own).ok_or_else(|| odd(format!("nothing for `{}`", named.name)))
+            }
+            None => view.map(own).ok_or_else(|| odd("None for an output".into())),
+        };
+        let outputs: Vec<_> =
+            outputs.into_iter().enumerate().map(output).collect::<Result<_, _>>()?;
+        let updated = call.op.map_or(&[][..], |op| (op.updates)(&call)).iter().copied();
+        let after: Tensors = (updated.chain(custom.into_iter().flat_map(Custom::in_place)))
+            .filter_map(|name| Some((name.into(), answer.after(name)?.widened())))
+            .collect();
+        if outputs.is_empty() && after.is_empty() {
+            return Err(odd("None for an output".into()));
+        }
         let mut grads = IndexMap::new();
         for (index, name) in wrt.iter().enumerate() {
             // An input that the result does not depend on has no gradient, which is one of zeros.
@@ -139,10 +171,7 @@ impl Reference<'_> {
             }
             grads.insert(name.clone(), grad);
         }
-        let updated = call.op.map_or(&[][..], |op| (op.updates)(&call)).iter();
-        let after = updated
-            .filter_map(|&name| Some((name.into(), answer.after(name)?.widened())))
-            .collect();
+
         let unused = wrt.iter().enumerate().filter(|(index, _)| answer.grad(*index).is_none());
         let unused = unused.map(|(_, name)| name.clone()).collect();
         let done = answer.done;
@@ -151,14 +180,54 @@ impl Reference<'_> {
             backward_ms: done.backward_ms,
             modules: done.modules,
             unused,
+            dtypes,
+            rounds_to: None,
         };
         Ok(Results { outputs, grads, after })
+    }
+
+    /// After a run: the dtype of each output that follows an attribute, found by a second one.
+    pub fn told(&mut self, call: &Call, inputs: &Tensors) -> Vec<Option<DType>> {
+        let usual = std::mem::take(&mut self.seen.dtypes);
+        self.keeps_dtypes = true;
+        let _ = self.run(call, inputs, None);
+        self.keeps_dtypes = false;
+        self.seen
+            .dtypes
+            .iter()
+            .zip(usual)
+            .map(|(told, usual)| told.filter(|_| *told != usual))
+            .collect()
+    }
+
+    /// The outputs that get an upstream gradient, laid out as that is.
+    pub fn differentiated<'t>(&self, outputs: &'t [Tensor]) -> Cow<'t, Tensor> {
+        match self.flows {
+            [_, _, ..] => {
+                Cow::Owned(Tensor::joined(self.flows.iter().map(|own| &outputs[own.position])))
+            }
+            one => Cow::Borrowed(&outputs[one.first().map_or(0, |own| own.position)]),
+        }
+    }
+
+    fn split<'t>(&self, joined: &'t Tensor) -> Vec<(String, Cow<'t, Tensor>)> {
+        if self.flows.len() < 2 {
+            let position = self.flows.first().map_or(0, |own| own.position);
+            return vec![(upstream_name(position), Cow::Borrowed(joined))];
+        }
+        let all = joined.values();
+        let mut values = all.iter().copied();
+        let part = |Flow { name, input, .. }: &Flow| {
+            let own = values.by_ref().take(input.source.len()).collect();
+            (name.clone(), Cow::Owned(Tensor::from_values(&input.source.shape, own)))
+        };
+        self.flows.iter().map(part).collect()
     }
 
     /// Where the kernel is told a floating dtype, the reference is told its own.
     fn prepared(&self, call: &Call) -> Call {
         let mut call = call.clone();
-        for arg in &mut call.args {
+        for arg in call.args.iter_mut().filter(|_| !self.keeps_dtypes) {
             if matches!(arg.value, Attr::DType(dtype) if dtype.is_float()) {
                 arg.value = Attr::DType(self.dtype);
             }

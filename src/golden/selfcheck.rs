@@ -31,9 +31,10 @@ pub fn run(
     upstream: &Tensor,
     results: &Results,
 ) -> Result<Option<String>, Fault> {
+    let output = reference.differentiated(&results.outputs);
     for (name, grad) in &results.grads {
         let mut test = Test { reference, call, inputs: inputs.clone(), name, upstream };
-        match test.run(&results.outputs[0], grad) {
+        match test.run(&output, grad) {
             Ok(None) => {}
             // A step may leave the op's domain, which says nothing about the gradient.
             Err(Fault { kind: FaultKind::Error | FaultKind::Unsupported, .. }) => {}
@@ -77,7 +78,8 @@ impl Test<'_, '_> {
         let x = x.map(|i, x| x * (1.0 - JITTER * jitter.fraction(i)));
         self.inputs[self.name] = x.clone();
         let results = self.reference.run(self.call, &self.inputs, Some(self.upstream))?;
-        let (output, claimed) = (&results.outputs[0], self.claimed(&x, &results.grads[self.name]));
+        let output = self.reference.differentiated(&results.outputs);
+        let (output, claimed) = (&*output, self.claimed(&x, &results.grads[self.name]));
         // Terms as large as the input may cancel on the way to an output that is tiny.
         let (noise, mut conviction) = (self.noise(output, &x.values()), None);
         for (steps, roundoff) in STEPS {
@@ -132,7 +134,8 @@ impl Test<'_, '_> {
     fn forward(&mut self, x: &Tensor, step: f64) -> Result<Tensor, Fault> {
         let direction = self.direction();
         self.inputs[self.name] = x.map(|i, x| x + step * direction(i, x));
-        Ok(self.reference.run(self.call, &self.inputs, None)?.outputs.swap_remove(0))
+        let outputs = self.reference.run(self.call, &self.inputs, None)?.outputs;
+        Ok(self.reference.differentiated(&outputs).into_owned())
     }
 
     /// Each output element's part in the slope.

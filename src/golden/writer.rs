@@ -117,6 +117,11 @@ impl Writer {
         })
     }
 
+    /// What a kernel must return.
+    pub fn dtype(&self) -> DType {
+        self.tensor.dtype
+    }
+
     pub fn push(&mut self, run: &Tensor, errors: Errors) -> Result<(), Trouble> {
         let (values, storage) = (run.values(), self.storage);
         let fits = |&x: &f64| match storage {
@@ -208,6 +213,7 @@ impl Writer {
             stored,
             traits,
             coherence,
+            peer: None,
         });
         Ok(())
     }

@@ -8,10 +8,19 @@ use crate::golden::Expected;
 use crate::tensor::View;
 use crate::words::{count, grouped, short};
 
+/// The largest error of a peer's finite results, but no less than that of one correct rounding: a
+/// peer that happens to be exact must not fail every other kernel.
+pub fn peer_error(got: View, expected: &Expected) -> f64 {
+    let gauge = Gauge::Close { rtol: 0.0, atol: f64::MAX, rounded: false };
+    let scan = Scan::of(got, expected, gauge, &[]);
+    let spacing = expected.dtype.float().map(|format| format.spacing(scan.max(Max::Expected)));
+    scan.max(Max::Absolute).max(0.5 * spacing.unwrap_or(0.0))
+}
+
 /// The two tensors have the same dtype and shape.
 pub fn given(name: &str, got: View, values: View, rule: Rule) -> Judged {
     let (dtype, len) = (values.dtype, values.len());
-    let expected = Expected { name, dtype, values, bound: Bound::default() };
+    let expected = Expected { name, dtype, values, bound: Bound::default(), peer: None };
     let gauge = Gauge::new(rule, &expected);
     let scan = Scan::of(got, &expected, gauge, &[]);
     let wrong = match gauge {

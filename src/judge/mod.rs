@@ -12,7 +12,7 @@ mod tally;
 mod verdict;
 mod whole;
 
-pub use given::given;
+pub use given::{given, peer_error};
 use kinks::{Accepted, Query};
 pub use rule::{Rule, Tolerances};
 use scan::{Gauge, Max, Scan, Sum};
@@ -80,6 +80,10 @@ impl Court<'_> {
         let exact = matches!(Gauge::new(rule, &expected), Gauge::Auto(formula) if formula.is_exact() || !dtype.is_float());
         let verdict = &mut judged.verdict;
         verdict.tolerance = if exact { "auto (exact)".into() } else { rule.label(dtype) };
+        let traits = expected.bound.traits;
+        verdict.inferred_reduction = (traits.inferred
+            && matches!(rule, Rule::Auto(own) if own.reduction.is_none()))
+        .then_some(traits.length);
         (verdict.dtype, verdict.shape, verdict.elements) =
             (dtype.name().into(), values.shape.to_vec(), values.len());
         judged
@@ -208,6 +212,14 @@ impl Court<'_> {
         let patient =
             diagnose::Patient { got: trial.got, expected: trial.expected.values, scan, input };
         let mut found = patient.patterns();
+        let buffer =
+            trial.expected.name.strip_prefix("after.").and_then(|name| self.case.inputs.get(name));
+        if let Some(buffer) = buffer.filter(|buffer| buffer.source.dtype == trial.got.dtype) {
+            let before = buffer.source.tensor();
+            if scan.wrong().all(|i| before.view().raw(i, 1) == trial.got.raw(i, 1)) {
+                found.insert(0, "the kernel did not write the wrong elements".into());
+            }
+        }
         // Rounding has no pattern, so a declaration is no excuse for errors that have one.
         let gross = scan.max(Max::Absolute) > 0.05 * scan.max(Max::Expected) && !found.is_empty();
         let stalled =

@@ -23,6 +23,8 @@ pub enum Rule {
         prec: f64,
         prec16: f64,
     },
+    /// At most this many times the largest error of the reference, run in the case's own dtype.
+    Peer(f64),
     Ulp(f64),
     Exact,
 }
@@ -63,6 +65,10 @@ impl Tolerances {
         }
     }
 
+    pub fn need_peer(&self) -> bool {
+        self.0.values().any(|rule| matches!(rule, Rule::Peer(_)))
+    }
+
     /// The coarsest roundoff that is declared for any tensor, or 0.
     pub fn coarsest(&self, declared: Precision) -> f64 {
         let own =
@@ -100,6 +106,7 @@ impl Rule {
                     Brief(if dtype.size() == 2 && dtype.is_float() { prec16 } else { prec })
                 )
             }
+            Self::Peer(times) => format!("{}x peer", short(times, 3)),
             Self::Ulp(count) => format!("{count} ulp"),
             Self::Exact => "exact".into(),
         }

@@ -36,6 +36,11 @@ impl<'a> Gauge<'a> {
             }
             (Rule::Close { rtol, atol }, _) => Self::Close { rtol, atol, rounded: false },
             (Rule::Torch, dtype) => close(Rule::torch_table(dtype)),
+            (Rule::Peer(times), _) => Self::Close {
+                rtol: 0.0,
+                atol: times * expected.peer.unwrap_or(0.0),
+                rounded: false,
+            },
             (Rule::Ulp(count), _) => Self::Ulp(count),
             (Rule::Ascend { prec16, .. }, DType::BF16) => close((prec16, prec16)),
             (Rule::Ascend { prec16, .. }, DType::F16) => Self::Ascend { prec: prec16, least: 6e-8 },

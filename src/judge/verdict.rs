@@ -72,6 +72,9 @@ pub struct Verdict {
     /// The shares of the two whole-tensor allowances, under `auto`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub whole: Option<Whole>,
+    /// The length of the sums that `auto` allows for in a custom op, where the spec declares none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inferred_reduction: Option<usize>,
     /// Why it failed, or has no verdict.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,

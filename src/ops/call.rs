@@ -112,6 +112,21 @@ impl Call {
         }
     }
 
+    /// With the defaults that depend on the dtype filled in.
+    pub fn resolved(&self) -> Self {
+        let mut resolved = self.clone();
+        self.op.inspect(|op| (op.resolve)(&mut resolved));
+        for (arg, before) in resolved.args.iter_mut().zip(&self.args) {
+            arg.given |= arg.value != before.value;
+        }
+        resolved
+    }
+
+    /// Whether an attribute names a floating dtype.
+    pub fn names_dtype(&self) -> bool {
+        self.args.iter().any(|arg| matches!(arg.value, Attr::DType(dtype) if dtype.is_float()))
+    }
+
     /// Every tensor argument, those in lists too.
     pub fn tensors(&self) -> impl Iterator<Item = &Meta> {
         self.args.iter().flat_map(|arg| arg.value.leaves()).filter_map(|leaf| match leaf {

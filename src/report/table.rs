@@ -5,7 +5,7 @@ use console::{measure_text_width, style, truncate_str};
 use super::text::{WIDTH, aligned, coloured, duration, share, wrapped};
 use crate::judge::{Standing, Verdict};
 use crate::run::{Outcome, Repeats, Status, Times, WarningKind};
-use crate::words::{count, figure, printable};
+use crate::words::{count, figure, grouped, printable};
 
 const HEADINGS: [&str; 6] =
     ["case and tensor", "max abs", "max rel", "tolerance", "used", "result"];
@@ -67,7 +67,11 @@ fn row(outcome: &Outcome, tensor: &Verdict) -> Vec<String> {
         Standing::Pass => "ok",
     };
     let known = |x: f64| {
-        if x.is_nan() || tensor.status == Standing::Unchecked { "-".into() } else { figure(x) }
+        if x.is_nan() || tensor.status == Standing::Unchecked || tensor.dtype.is_empty() {
+            "-".into()
+        } else {
+            figure(x)
+        }
     };
     vec![
         format!("  {}", truncate_str(&tensor.name, 18, "…")),
@@ -91,6 +95,7 @@ pub fn notes(outcome: &Outcome) -> Vec<String> {
             (WarningKind::LayoutFallback, Some(tensor)) => {
                 notes.push(format!("layout fallback for {tensor}: {}", warning.message))
             }
+            (WarningKind::Reference, _) => notes.push(warning.message.clone()),
             (WarningKind::Tolerance, _) => {
                 notes.push(format!("tolerance replaced: {}", warning.message))
             }
@@ -114,6 +119,17 @@ pub fn notes(outcome: &Outcome) -> Vec<String> {
             ));
         }
     }
+    let mut lengths = indexmap::IndexMap::<_, Vec<_>>::new();
+    for tensor in &outcome.tensors {
+        let inferred = tensor.inferred_reduction.iter();
+        inferred.for_each(|length| lengths.entry(*length).or_default().push(tensor.name.as_str()));
+    }
+    let each = lengths.iter().map(|(length, names)| match lengths.len() {
+        1 => grouped(*length),
+        _ => format!("{} ({})", grouped(*length), names.join(", ")),
+    });
+    let lengths = each.collect::<Vec<_>>().join("; ");
+    notes.extend((!lengths.is_empty()).then(|| format!("inferred reduction length: {lengths}")));
     if let Some(Repeats { runs, failed, identical }) = outcome.repeat {
         let failed = if failed > 0 { format!(", {failed} failed") } else { String::new() };
         notes.push(format!(

@@ -21,15 +21,7 @@ const EXCEPTIONS: &[&str] = &["linear", "normalize", "logsumexp", "logcumsumexp"
 /// The op and its `then`, as the user's function or as PyTorch's. With `resolved`, as the
 /// reference computes it.
 pub fn chain(case: &Case, framework: &str, by_user: bool, resolved: bool) -> String {
-    let mut first = case.call().clone();
-    if let Some(op) = first.op.filter(|_| resolved) {
-        (op.resolve)(&mut first);
-        first
-            .args
-            .iter_mut()
-            .zip(&case.call().args)
-            .for_each(|(arg, before)| arg.given |= arg.value != before.value);
-    }
+    let first = if resolved { case.call().resolved() } else { case.call().clone() };
     let order = case.order.as_deref().filter(|_| by_user);
     let function = if by_user { "kernel".into() } else { pytorch(&first) };
     let start =
@@ -53,8 +45,8 @@ pub fn chain(case: &Case, framework: &str, by_user: bool, resolved: bool) -> Str
 
 /// PyTorch's own function for an op of the catalog.
 fn pytorch(call: &Call) -> String {
-    let functional =
-        call.op.is_some_and(|op| FUNCTIONAL.contains(&op.family) != EXCEPTIONS.contains(&op.name));
+    let functional = crate::ops::find(&call.name)
+        .is_some_and(|op| FUNCTIONAL.contains(&op.family) != EXCEPTIONS.contains(&op.name));
     match call.name.as_str() {
         "deform_conv2d" => "torchvision.ops.deform_conv2d".into(),
         "vector_norm" => "torch.linalg.vector_norm".into(),

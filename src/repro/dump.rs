@@ -16,10 +16,7 @@ pub fn dump(folder: &Path, attempt: &Attempt, answer: Option<&Answer>) -> Result
     for (name, input) in &attempt.case.inputs {
         save(format!("input.{name}"), input.source.tensor().view())?;
     }
-    attempt
-        .upstream_tensor()
-        .into_iter()
-        .try_for_each(|tensor| save("upstream".into(), tensor.view()))?;
+    attempt.flows.iter().try_for_each(|flow| save(flow.label(), attempt.upstream(flow).view()))?;
     for expected in attempt.golden.tensors() {
         save(format!("golden.{}", expected.name), expected.values)?;
         let got = answer.and_then(|answer| attempt.result(answer, expected.name));

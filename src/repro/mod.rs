@@ -34,9 +34,14 @@ pub fn stem(id: &str) -> String {
     }
 }
 
-/// The dtype of numpy's that holds every value of this one.
-fn in_numpy(dtype: DType) -> DType {
-    if matches!(dtype, DType::BF16 | DType::F8E4M3 | DType::F8E5M2) { DType::F32 } else { dtype }
+/// Saves a tensor that is too large to be written out in a spec, and returns the file's name.
+pub fn save_if_large(
+    folder: &Path,
+    id: &str,
+    name: &str,
+    view: View,
+) -> Result<Option<String>, String> {
+    (view.len() > INLINE).then(|| save(folder, id, name, view)).transpose()
 }
 
 /// Saves a tensor beside the case's other files, and returns the file's name.
@@ -46,7 +51,7 @@ fn save(folder: &Path, id: &str, name: &str, view: View) -> Result<String, Strin
 }
 
 fn encoded(view: View) -> Result<Vec<u8>, String> {
-    let dtype = in_numpy(view.dtype);
+    let dtype = npy::holding(view.dtype);
     let mut bytes = npy::header(dtype, view.shape).map_err(|error| error.to_string())?;
     match dtype == view.dtype {
         true => bytes.extend(view.bytes),
@@ -92,7 +97,7 @@ fn string(text: &str) -> String {
 }
 
 /// Text as comment lines, whatever is in it.
-fn comment(text: &str) -> String {
+pub fn comment(text: &str) -> String {
     let text = crate::words::printable(text).replace(['\u{2028}', '\u{2029}'], " ");
     textwrap::fill(&text, 98).lines().map(|line| format!("# {line}\n")).collect()
 }

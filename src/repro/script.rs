@@ -6,12 +6,13 @@
 use std::path::{Path, PathBuf};
 
 use super::calls::chain;
-use super::{INLINE, comment, in_numpy, listed, literals, save, string};
-use crate::backend::{Address, Backend, Feed, Job};
-use crate::case::{Case, Input};
+use super::{INLINE, comment, listed, literals, save, string};
+use crate::backend::{Address, Backend, Feed, Job, Kernels};
+use crate::case::{Case, Flow, Input};
 use crate::golden::Golden;
 use crate::judge::{Defect, Standing, Verdict};
-use crate::run::{Outcome, Runner};
+use crate::run::{Attempt, Outcome, Runner};
+use crate::tensor::npy::holding as in_numpy;
 use crate::tensor::{Layout, View};
 
 /// tinygrad's CPU device compiles with `clang`, which may go by a versioned name alone.
@@ -30,24 +31,28 @@ def tensor(name, dtype, strides=None, truth=False):
     return storage.to(DEVICE).as_strided(plain.shape, strides)
 ";
 
+/// `None` for a kernel that no Python script can call.
 pub fn script(
     folder: &Path,
     case: &Case,
     outcome: &Outcome,
     backend: &mut Backend,
     runner: &mut Runner,
-) -> Result<PathBuf, String> {
+) -> Result<Option<PathBuf>, String> {
+    if !backend.address.has_scripts() || case.custom.raises.is_some() {
+        return Ok(None);
+    }
     let forward = !outcome.tensors.is_empty()
-        && outcome
-            .tensors
-            .iter()
-            .all(|tensor| !tensor.name.starts_with("grad.") && tensor.name != "after.upstream");
+        && outcome.tensors.iter().all(|tensor| {
+            !tensor.name.starts_with("grad.") && !tensor.name.starts_with("after.upstream")
+        });
     let gradients = !forward
         && !runner.options.forward_only
         && backend.ready().is_ok_and(|ready| ready.gradients);
     let case = &Case { grad: case.grad.clone().filter(|_| gradients), ..case.clone() };
     let golden =
         runner.goldens.obtain(case, &runner.installed).map_err(|fault| fault.message)?.golden;
+    let case = &*golden.prepared(case);
     let has_torch = backend.python().is_none_or(|python| {
         runner
             .installed
@@ -56,19 +61,20 @@ pub fn script(
     });
     let by_torch = has_torch
         && runner.goldens.references.address(case).identity() == "torch"
+        && case.custom.outputs.iter().all(|own| own.values.is_none())
         && !case.terms.drops_nan;
-    let upstream = golden.first_output().and_then(|output| case.upstream(&output).ok().flatten());
+    let attempt = Attempt::new(case, &golden, true);
     let mut script = Script {
         folder,
         case,
         outcome,
         golden: &golden,
-        upstream,
+        attempt,
         by_torch,
         address: backend.address.clone(),
     };
     let text = script.text(backend)?;
-    super::write(folder, &outcome.id, "py", &text)
+    super::write(folder, &outcome.id, "py", &text).map(Some)
 }
 
 struct Script<'a> {
@@ -76,7 +82,7 @@ struct Script<'a> {
     case: &'a Case,
     outcome: &'a Outcome,
     golden: &'a Golden,
-    upstream: Option<Input>,
+    attempt: Attempt<'a>,
     /// Whether the script computes the truth itself, rather than holding the golden's.
     by_torch: bool,
     address: Address,
@@ -138,29 +144,9 @@ impl Script<'_> {
             String::new()
         };
         if let Some(kernels) = self.address.functions() {
-            let function = string(kernels.function.as_ref().unwrap_or(&self.case.call().name));
-            text += &format!(
-                "sys.path.insert(0, {})\n",
-                string(&self.address.home().to_string_lossy())
-            );
-            text += &match &kernels.file {
-                Some(file) if file.extension().is_some_and(|end| end == "py") => {
-                    format!(
-                        "kernel = runpy.run_path({})[{function}]\n",
-                        string(&file.to_string_lossy())
-                    )
-                }
-                file => {
-                    let name = file
-                        .as_ref()
-                        .and_then(|file| file.file_name()?.to_str()?.split('.').next());
-                    format!(
-                        "kernel = getattr(importlib.import_module({}), {function})\n",
-                        string(name.unwrap_or(&kernels.place))
-                    )
-                }
-            };
+            text += &load("kernel", kernels, &self.case.call().name);
         }
+        text.extend(self.address.context.iter().map(|context| load("context", context, "")));
         text
     }
 
@@ -179,42 +165,39 @@ impl Script<'_> {
         })
     }
 
-    fn tensors(&self) -> impl Iterator<Item = (&str, &Input)> {
-        let inputs = self.case.inputs.iter().map(|(name, input)| (name.as_str(), input));
-        inputs.chain(self.upstream.iter().map(|input| ("upstream", input)))
+    fn tensors(&self) -> impl Iterator<Item = (String, &Input)> {
+        let inputs = self.case.inputs.iter().map(|(name, input)| (name.clone(), input));
+        inputs.chain(self.attempt.flows.iter().map(|flow| (flow.label(), &flow.input)))
     }
 
     fn data(&self) -> Result<String, String> {
         let mut text = "data = {\n".to_owned();
-        for (name, input) in self.tensors() {
-            let mut tensor = input.source.tensor();
-            let size = tensor.dtype.size();
-            self.golden
-                .doubt()
-                .iter()
-                .filter(|_| name == "upstream")
-                .for_each(|i| tensor.bytes_mut()[i * size..][..size].fill(0));
-            text += &format!("    {}: {},\n", string(name), self.array(name, tensor.view())?);
+        let inputs = self.case.inputs.iter().map(|(name, own)| (name.clone(), own.source.tensor()));
+        let flows = self.attempt.flows.iter().map(|own| (own.label(), self.attempt.upstream(own)));
+        for (name, tensor) in inputs.chain(flows) {
+            text += &format!("    {}: {},\n", string(&name), self.array(&name, tensor.view())?);
         }
         Ok(text + "}\n\n")
     }
 
     /// The body of a function that calls the op and gathers its results by name.
     fn gather(&self, call: &str, gradients: &str) -> String {
-        let outputs: Vec<_> = self
-            .golden
-            .tensors()
-            .map(|tensor| tensor.name)
-            .filter(|name| !name.contains('.'))
-            .map(string)
-            .collect();
-        let mut text =
-            format!("    y = {call}\n    y = y if isinstance(y, (tuple, list)) else [y]\n");
-        text += &format!("    results = dict(zip([{}], y))\n", outputs.join(", "));
-        if self.upstream.is_some() {
-            text += &format!(
-                "    if y[0].shape == t[\"upstream\"].shape:\n        grads = {gradients}\n"
-            );
+        let outputs: Vec<_> = match &self.case.custom.outputs[..] {
+            [] => self.golden.outputs().iter().map(|own| string(&own.name)).collect(),
+            declared => declared.iter().map(|own| string(&own.name)).collect(),
+        };
+        let mut text = format!("    y = {call}\n    names = [{}]\n", outputs.join(", "));
+        if !self.case.custom.outputs.is_empty() {
+            text += "    y = [y.get(name) for name in names] if isinstance(y, dict) else y\n";
+        }
+        text += "    y = y if isinstance(y, (tuple, list)) else [y]\n";
+        text += "    results = dict(zip(names, y))\n";
+        if !self.attempt.flows.is_empty() {
+            let pair = |own: &Flow| format!("(y[{}], t[{}])", own.position, string(&own.label()));
+            let pairs: Vec<_> = self.attempt.flows.iter().map(pair).collect();
+            text += &format!("    ys, gs = zip({})\n", pairs.join(", "));
+            text += "    if all(y.shape == g.shape for y, g in zip(ys, gs)):\n";
+            text += &format!("        grads = {gradients}\n");
             text +=
                 "        results |= {f\"grad.{name}\": grad for name, grad in zip(wrt, grads)}\n";
         }
@@ -222,8 +205,7 @@ impl Script<'_> {
     }
 
     fn wrt(&self) -> String {
-        let names =
-            self.case.wrt().iter().filter(|_| self.upstream.is_some()).map(|name| string(name));
+        let names = self.attempt.wrt().iter().map(|name| string(name));
         format!("    wrt = [{}]\n", names.collect::<Vec<_>>().join(", "))
     }
 
@@ -235,7 +217,7 @@ impl Script<'_> {
                 .map_or("None".into(), |strides| format!("{strides:?}"));
             text += &format!(
                 "        {0}: tensor({0}, torch.{1}, {strides}, truth),\n",
-                string(name),
+                string(&name),
                 source.dtype
             );
         }
@@ -243,6 +225,10 @@ impl Script<'_> {
             "    }}\n{}    leaves = [t[name].requires_grad_() for name in wrt]\n",
             self.wrt()
         );
+        if !self.case.custom.mutations.is_empty() {
+            text +=
+                "    t |= {name: t[name].clone() for name in wrt}  # A leaf cannot be changed.\n";
+        }
         let own = chain(
             self.case,
             self.address.package(),
@@ -253,8 +239,7 @@ impl Script<'_> {
             truth if self.by_torch && truth != own => format!("{truth} if truth else {own}"),
             _ => own,
         };
-        text + &self
-            .gather(&call, "torch.autograd.grad(y[0], leaves, t[\"upstream\"], allow_unused=True)")
+        text + &self.gather(&call, "torch.autograd.grad(ys, leaves, gs, allow_unused=True)")
     }
 
     /// The candidate, where it is not PyTorch.
@@ -262,7 +247,7 @@ impl Script<'_> {
         let (case, framework) = (self.case, self.address.package());
         let mut text = "\ndef candidate():\n    t = {\n".to_owned();
         for (name, Input { source, layout }) in self.tensors() {
-            let (name, dtype) = (string(name), source.dtype);
+            let (name, dtype) = (string(&name), source.dtype);
             text += &match (framework, layout.strides(&source.shape)) {
                 ("tinygrad", _) => {
                     let device = self
@@ -297,15 +282,8 @@ impl Script<'_> {
                 let feeds = case.inputs.iter().map(|(name, input)| {
                     (name.as_str(), Feed::Source(&input.source, &Layout::Contiguous, &[]))
                 });
-                let job = Job {
-                    steps: &case.steps,
-                    order: None,
-                    feeds: feeds.collect(),
-                    wrt: &[],
-                    judged: false,
-                    timing: None,
-                    spell: true,
-                };
+                let (steps, feeds) = (&case.steps[..], feeds.collect());
+                let job = Job { steps, feeds, spell: true, ..Job::default() };
                 let done = backend.call(&job).map_err(|fault| fault.message)?.done;
                 text.insert_str(0, &done.prelude);
                 done.source.filter(|source| !source.is_empty()).ok_or(format!(
@@ -314,8 +292,11 @@ impl Script<'_> {
                 ))?
             }
         };
-        text += &self
-            .gather(&call, "y[0].gradient(*(t[name] for name in wrt), gradient=t[\"upstream\"])");
+        let gradients = match self.attempt.flows.len() {
+            1 => "ys[0].gradient(*(t[name] for name in wrt), gradient=gs[0])",
+            _ => "sum((y * g).sum() for y, g in zip(ys, gs)).gradient(*(t[name] for name in wrt))",
+        };
+        text += &self.gather(&call, gradients);
         let helper = "
 def strided(array, strides):
     storage = np.zeros(1 + np.dot(array.shape, strides), array.dtype)
@@ -336,7 +317,8 @@ def strided(array, strides):
             ),
             _ => ("candidate()", "np.asarray({}, \"float64\")"),
         };
-        let mut text = format!("    results = {run}\n");
+        let within = self.address.context.as_ref().map(|_| "    with context():\n    ");
+        let mut text = format!("{}    results = {run}\n", within.unwrap_or_default());
         if self.failed().next().is_none() {
             text += &format!(
                 "    for got in results.values():\n        {}\n",
@@ -404,6 +386,24 @@ def strided(array, strides):
             _ => format!("\nfor _ in range({runs}):\n{text}print(\"the fault does not show\")\n"),
         })
     }
+}
+
+/// The lines that give `name` a function of the user's.
+fn load(name: &str, kernels: &Kernels, op: &str) -> String {
+    let function = string(kernels.function.as_deref().unwrap_or(op));
+    let found = match &kernels.file {
+        Some(file) if file.extension().is_some_and(|end| end == "py") => {
+            format!("runpy.run_path({})[{function}]", string(&file.to_string_lossy()))
+        }
+        file => {
+            let stem = file.as_ref().and_then(|file| file.file_name()?.to_str()?.split('.').next());
+            format!(
+                "getattr(importlib.import_module({}), {function})",
+                string(stem.unwrap_or(&kernels.place))
+            )
+        }
+    };
+    format!("sys.path.insert(0, {})\n{name} = {found}\n", string(&kernels.home().to_string_lossy()))
 }
 
 fn comparison(tensor: &Verdict) -> String {

@@ -4,18 +4,17 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 
-use super::{INLINE, comment, listed, literals, save, string};
+use super::{comment, listed, literals, save_if_large, string};
+use crate::backend::Address;
 use crate::bound::precision::Precision;
-use crate::case::{Draft, GradDraft, InputDraft, Upstream};
+use crate::case::{Declared, Draft, GradDraft, InputDraft, Mutation, Upstream};
 use crate::judge::Rule;
 use crate::ops::Attr;
 use crate::tensor::layout::Requested;
-use crate::tensor::{Layout, Recipe, View};
+use crate::tensor::{Layout, Recipe, Tensor, View};
 
 pub fn spec(folder: &Path, id: &str, draft: &Draft, heading: &str) -> Result<PathBuf, String> {
-    let text = text(draft, &mut |name, view| {
-        (view.len() > INLINE).then(|| save(folder, id, name, view)).transpose()
-    })?;
+    let text = text(draft, &mut |name, view| save_if_large(folder, id, name, view))?;
     super::write(folder, id, "yaml", &(comment(heading) + &text))
 }
 
@@ -32,16 +31,23 @@ pub fn text(draft: &Draft, save: &mut Save) -> Result<String, String> {
         lines.push(format!("then: [{}]", steps.collect::<Vec<_>>().join(", ")));
     }
     if let Some(reference) = &draft.reference {
-        let address = &reference.address;
-        let mut name = address.label.clone();
-        if let Some((kernels, file)) =
-            address.kernels.as_ref().and_then(|kernels| Some((kernels, kernels.file.as_ref()?)))
-        {
-            name =
-                name.replacen(&format!("@{}", kernels.place), &format!("@{}", file.display()), 1);
-        }
-        lines.push(format!("reference: {{use: {}, dtype: {}}}", word(&name), reference.dtype));
+        let depends: Vec<_> = reference.depends.iter().map(|name| word(name)).collect();
+        let depends = if depends.is_empty() {
+            String::new()
+        } else {
+            format!(", depends: [{}]", depends.join(", "))
+        };
+        let (name, dtype) = (absolute(&reference.address), reference.dtype);
+        lines.push(format!("reference: {{use: {name}, dtype: {dtype}{depends}}}"));
     }
+    let custom = &draft.custom;
+    lines.extend(custom.prepare.iter().map(|own| format!("prepare: {}", absolute(own))));
+    lines.extend(
+        custom.raises.iter().map(|text| format!("raises: {}", string(&text.replace('$', "$$")))),
+    );
+    lines.extend((!custom.outputs.is_empty()).then(|| "outputs:".into()));
+    lines
+        .extend(custom.outputs.iter().map(|own| format!("  {}: {}", word(&own.name), output(own))));
     lines.extend(draft.order.iter().map(|order| {
         format!("args: [{}]", order.iter().map(|name| word(name)).collect::<Vec<_>>().join(", "))
     }));
@@ -76,14 +82,40 @@ pub fn text(draft: &Draft, save: &mut Save) -> Result<String, String> {
     Ok(lines.join("\n") + "\n")
 }
 
+/// An address that holds wherever the spec is saved.
+fn absolute(address: &Address) -> String {
+    let own = address.kernels.as_ref().and_then(|own| Some((&own.place, own.file.as_ref()?)));
+    word(&own.map_or(address.label.clone(), |(place, file)| {
+        address.label.replacen(&format!("@{place}"), &format!("@{}", file.display()), 1)
+    }))
+}
+
+fn output(own: &Declared) -> String {
+    let given = |own: &Tensor| {
+        format!("shape: {:?}, values: {}", own.shape, listed(&literals(own.view()), 6))
+    };
+    let fields = [
+        own.dtype.map(|dtype| format!("dtype: {dtype}")),
+        (!own.grad).then(|| "grad: false".into()),
+        own.values.as_deref().map(given),
+    ];
+    let fields: Vec<_> = fields.into_iter().flatten().collect();
+    if own.ignored { "ignore".into() } else { format!("{{{}}}", fields.join(", ")) }
+}
+
 fn input(draft: &Draft, name: &str, input: &InputDraft, save: &mut Save) -> Result<String, String> {
     let InputDraft { shape, dtype, .. } = input;
-    let mut fields = vec![format!("shape: {shape:?}")];
+    let (mutation, mut fields) = (draft.custom.mutations.get(name), Vec::new());
+    if !draft.custom.unshaped.iter().any(|own| own == name) {
+        fields.push(format!("shape: {shape:?}"));
+    }
+    fields.extend(mutation.map(|how| format!("mutate: {}", how.word())));
     if *dtype != InputDraft::usual_dtype(&draft.op.name, name, draft.dtype) {
         fields.push(format!("dtype: {dtype}"));
     }
     fields.extend(layout(&input.layout));
     fields.extend(match &input.recipe {
+        _ if mutation == Some(&Mutation::Out) => None,
         Some(Recipe::Data(bytes)) => {
             let view = View { dtype: *dtype, shape, bytes };
             let inline = || format!("values: {}", listed(&literals(view), 6));
@@ -172,6 +204,7 @@ fn rule(rule: Rule) -> String {
         Rule::Ascend { prec, prec16 } => {
             format!("{{rule: ascend, prec: {prec:?}, prec16: {prec16:?}}}")
         }
+        Rule::Peer(times) => format!("{{rule: peer, max: {times:?}}}"),
         Rule::Ulp(count) => format!("{{ulp: {count}}}"),
         Rule::Exact => "exact".into(),
     }

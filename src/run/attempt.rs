@@ -2,11 +2,9 @@
 
 use std::time::Instant;
 
-use indexmap::IndexMap;
-
 use super::{Outcome, Status, Times, WarningKind};
-use crate::backend::{Answer, Backend, Fault, FaultKind, Feed, Job, UPSTREAM};
-use crate::case::{Case, Input};
+use crate::backend::{Answer, Backend, Fault, FaultKind, Feed, Job};
+use crate::case::{Case, Flow};
 use crate::digest::checksum;
 use crate::golden::Golden;
 use crate::judge::{Court, Defect, Standing, Verdict};
@@ -14,19 +12,26 @@ use crate::protocol::Timing;
 use crate::tensor::{Tensor, View};
 
 /// A case and its golden, ready for any number of calls.
+#[derive(Clone)]
 pub struct Attempt<'a> {
     pub case: &'a Case,
     pub golden: &'a Golden,
-    /// `None` where the case is checked forward only.
-    pub upstream: Option<Input>,
-    pub doubt: Vec<usize>,
+    /// Empty where the case is checked forward only.
+    pub flows: Vec<Flow>,
+    doubt: Vec<usize>,
     pub explain: bool,
     pub pictures: bool,
 }
 
-impl Attempt<'_> {
-    fn wrt(&self) -> &[String] {
-        if self.upstream.is_some() { self.case.wrt() } else { &[] }
+impl<'a> Attempt<'a> {
+    pub fn new(case: &'a Case, golden: &'a Golden, gradients: bool) -> Self {
+        let flows = gradients.then(|| case.flows(&golden.outputs()).ok()).flatten();
+        let (flows, doubt) = (flows.unwrap_or_default(), golden.doubt());
+        Self { case, golden, flows, doubt, explain: false, pictures: false }
+    }
+
+    pub fn wrt(&self) -> &[String] {
+        if self.flows.is_empty() { &[] } else { self.case.wrt() }
     }
 
     pub fn call<'b>(
@@ -39,22 +44,22 @@ impl Attempt<'_> {
             .inputs
             .iter()
             .map(|(name, input)| (name.as_str(), Feed::Source(&input.source, &input.layout, &[])));
-        let upstream = self
-            .upstream
-            .iter()
-            .map(|input| (UPSTREAM, Feed::Source(&input.source, &input.layout, &self.doubt)));
-        let feeds: IndexMap<_, _> = inputs.chain(upstream).collect();
+        let upstream = self.flows.iter().map(|Flow { name, input, .. }| {
+            (name.as_str(), Feed::Source(&input.source, &input.layout, &self.doubt))
+        });
+        let feeds = inputs.chain(upstream).collect();
         let fused = case.terms.fused && backend.address.functions().is_some();
         let steps = if fused { &case.steps[..1] } else { &case.steps[..] };
         let order = case.order.as_deref();
         let answer = backend.call(&Job {
             steps,
             order,
+            custom: Some(&case.custom),
             feeds,
             wrt: self.wrt(),
             judged: true,
             timing,
-            spell: false,
+            ..Job::default()
         })?;
         let recorded = &self.golden.manifest.inputs;
         match answer
@@ -81,7 +86,7 @@ impl Attempt<'_> {
             .enumerate()
             .filter_map(|(i, name)| Some((name.as_str(), answer.grad(i)?)));
         let grads: Vec<_> = grads.collect();
-        let upstream = self.upstream.as_ref().map(|input| &input.source);
+        let upstream = self.flows.first().map(|flow| &flow.input.source);
         let court = Court {
             case,
             outputs: &outputs,
@@ -113,12 +118,15 @@ impl Attempt<'_> {
                 Some(_) => after.as_ref().map(|tensor| tensor.view()),
                 None => {
                     expected_outputs += 1;
-                    outputs.get(expected_outputs - 1).copied().flatten()
+                    outputs
+                        .get(case.position(expected.name, expected_outputs - 1))
+                        .copied()
+                        .flatten()
                 }
             };
             // No gradient is taken through an output of the wrong shape, and that is one fault.
-            let misshapen =
-                outcome.tensors.first().is_some_and(|first| first.defect == Some(Defect::Shape));
+            let misshapen = expected.name.starts_with("grad.")
+                && outcome.tensors.iter().any(|own| own.defect == Some(Defect::Shape));
             let has_none = expected.name.strip_prefix("grad.").is_some_and(|name| {
                 expected.values.len() == 0
                     || self.golden.manifest.unused.iter().any(|own| own == name)
@@ -136,6 +144,7 @@ impl Attempt<'_> {
             }
             outcome.tensors.push(judged.verdict);
         }
+        let expected_outputs = expected_outputs.max(case.custom.outputs.len());
         for index in (expected_outputs..outputs.len()).filter(|&index| outputs[index].is_some()) {
             let message = format!(
                 "the kernel returned {} outputs, and should return {expected_outputs}",
@@ -176,8 +185,8 @@ impl Attempt<'_> {
     fn check_contract(&self, answer: &Answer, outcome: &mut Outcome) {
         let updated = self.case.updated();
         for (name, placed) in &answer.placed {
-            let is_upstream = name == UPSTREAM;
-            let short = if is_upstream { "upstream" } else { name };
+            let flow = self.flows.iter().find(|flow| flow.name == *name);
+            let (is_upstream, short) = (flow.is_some(), &flow.map_or(name.clone(), Flow::label));
             if let Some(layout) = placed.fallback {
                 let message = format!(
                     "this backend has no {layout} layout, so the kernel got a contiguous tensor"
@@ -186,12 +195,15 @@ impl Attempt<'_> {
             }
             let allowed = match is_upstream {
                 true => self.case.grad.as_ref().is_some_and(|grad| grad.may_mutate),
-                false => updated.contains(&name.as_str()),
+                false => {
+                    updated.contains(&name.as_str())
+                        || self.case.custom.mutations.contains_key(name)
+                }
             };
             if !allowed && answer.changed(name) {
                 let message = match is_upstream {
                     true => "the kernel changed the upstream gradient; if that is meant, declare `grad: {mutate: allow}`".into(),
-                    false => format!("the kernel changed its input `{name}`"),
+                    false => format!("the kernel changed its input `{name}`; if that is meant, declare `mutate` on it"),
                 };
                 outcome.tensors.push(Verdict::broken(
                     &format!("after.{short}"),
@@ -208,18 +220,19 @@ impl Attempt<'_> {
             Some(("grad", name)) => answer.grad(self.wrt().iter().position(|own| own == name)?),
             Some((_, name)) => return answer.after(name),
             None => {
-                *answer.outputs().get(self.golden.tensors().position(|own| own.name == tensor)?)?
+                let index = self.golden.tensors().position(|own| own.name == tensor)?;
+                *answer.outputs().get(self.case.position(tensor, index))?
             }
         };
         view.map(View::to_tensor)
     }
 
     /// As the kernel gets it.
-    pub fn upstream_tensor(&self) -> Option<Tensor> {
-        let mut tensor = self.upstream.as_ref()?.source.tensor();
+    pub fn upstream(&self, flow: &Flow) -> Tensor {
+        let mut tensor = flow.input.source.tensor();
         let size = tensor.dtype.size();
         self.doubt.iter().for_each(|index| tensor.bytes_mut()[index * size..][..size].fill(0));
-        Some(tensor)
+        tensor
     }
 
     /// What two calls have in common if their results are the same to the bit.

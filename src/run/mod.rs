@@ -5,6 +5,7 @@ mod compare;
 mod events;
 mod header;
 mod outcome;
+mod refusal;
 mod summary;
 
 pub use attempt::Attempt;
@@ -63,7 +64,11 @@ impl Runner {
         }
         let mut references = Vec::<&Address>::new();
         let default = cases.peek().is_none().then_some(&self.goldens.references.default);
-        for address in cases.map(|case| self.goldens.references.address(case)).chain(default) {
+        for address in cases
+            .filter(|case| case.has_reference())
+            .map(|case| self.goldens.references.address(case))
+            .chain(default)
+        {
             if !references.contains(&address) {
                 references.push(address);
             }
@@ -151,13 +156,22 @@ impl Runner {
         watch: &mut Watch,
     ) -> Result<Outcome, Fault> {
         let Obtained { golden, cached, note, unstored } = obtained;
-        let manifest = &golden.manifest;
+        let (manifest, case) = (&golden.manifest, &*golden.prepared(case));
         (outcome.cached, outcome.golden) = (*cached, Some(manifest.key.clone()));
         note.iter()
             .chain(unstored)
             .for_each(|message| outcome.warn(WarningKind::Golden, None, message));
         outcome.time.reference =
             Some(Times { forward_ms: manifest.forward_ms, backward_ms: manifest.backward_ms });
+        if let Some(dtype) = manifest.rounds_to {
+            let message =
+                format!("the reference rounds to {dtype}, so `auto` allows for its errors too");
+            outcome.warn(WarningKind::Reference, None, message);
+            if case.dtype.unit() < dtype.unit() && case.dtype.is_float() {
+                let message = format!("a {dtype} reference cannot show {} precision", case.dtype);
+                outcome.warn(WarningKind::Weak, None, message);
+            }
+        }
 
         let has_gradients = golden.tensors().any(|tensor| tensor.name.starts_with("grad."));
         let lacking = match (backend.ready()?.gradients, has_gradients) {
@@ -173,17 +187,18 @@ impl Runner {
                 format!("gradients were not checked: {why}"),
             );
         }
-        let output = golden.first_output().filter(|_| lacking.is_none());
-        let upstream = output.and_then(|output| case.upstream(&output).ok().flatten());
-        backend.expect(case.bytes(upstream.is_some()));
-        let attempt = Attempt {
-            case,
-            golden,
-            upstream,
-            doubt: golden.doubt(),
-            explain: self.options.explain,
-            pictures: self.options.explain && self.options.pictures,
-        };
+        let mut attempt = Attempt::new(case, golden, lacking.is_none());
+        attempt.explain = self.options.explain;
+        attempt.pictures = self.options.explain && self.options.pictures;
+        backend.expect(case.bytes(!attempt.flows.is_empty()));
+        if let Some(wanted) = &case.custom.raises {
+            match attempt.call(backend, None).err() {
+                Some(fault) if fault.kind == FaultKind::Setup => return Err(fault),
+                fault => refusal::judge(wanted, fault, &mut outcome),
+            }
+            watch(&attempt, None, &outcome);
+            return Ok(outcome);
+        }
         let mut outcome = self.repeat(&attempt, backend, outcome, watch)?;
         if self.options.time && outcome.time.candidate.is_some() {
             outcome.time.warmed_up = true;
@@ -242,16 +257,12 @@ impl Runner {
     /// The reference's framework on the very same tensors, so that the two times compare.
     fn time_reference(&mut self, attempt: &Attempt) -> Option<Times> {
         let address = self.goldens.references.address(attempt.case).clone();
-        let backend = (self.goldens.policy != Policy::Frozen)
+        let backend = (self.goldens.policy != Policy::Frozen && attempt.case.has_reference())
             .then(|| self.goldens.references.untuned(address, &self.installed))?;
         let mut unfused = attempt.case.clone();
         unfused.terms.fused = false;
-        let attempt = Attempt {
-            case: &unfused,
-            upstream: attempt.upstream.clone(),
-            doubt: attempt.doubt.clone(),
-            ..*attempt
-        };
+        let mut attempt = attempt.clone();
+        attempt.case = &unfused;
         let done = attempt.call(backend, Some(TIMING)).ok()?.done;
         Some(Times { forward_ms: done.forward_ms, backward_ms: done.backward_ms })
     }

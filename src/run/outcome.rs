@@ -77,6 +77,8 @@ pub enum WarningKind {
     Golden,
     /// An expectation has replaced the spec's tolerance.
     Tolerance,
+    /// The reference is less precise than float64, so `auto` allows for its errors too.
+    Reference,
 }
 
 impl fmt::Display for WarningKind {

@@ -14,7 +14,7 @@ const MOST_COMBINATIONS: usize = 100_000;
 /// How many matrix values may refer to one another in a row.
 const DEEPEST: usize = 4;
 /// Under these keys, `$a-$b` is text and not a difference.
-const TEXTUAL: &[&str] = &["name", "file", "tags", "reference", "use"];
+const TEXTUAL: &[&str] = &["name", "file", "tags", "reference", "use", "prepare"];
 
 static MENTION: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\$\$|\$([A-Za-z_]\w*)((?:\.\w+)*)").expect("the pattern is valid")
@@ -126,7 +126,8 @@ impl Combination<'_> {
             }
             Value::Map(map) => {
                 let entry = |(key, entry): (&String, &Entry)| {
-                    let node = self.within(&entry.node, TEXTUAL.contains(&key.as_str()), depth);
+                    let textual = TEXTUAL.contains(&key.as_str()) || key == "raises";
+                    let node = self.within(&entry.node, textual, depth);
                     (key.clone(), Entry { node, ..*entry })
                 };
                 Value::Map(map.iter().map(entry).collect())

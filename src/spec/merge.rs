@@ -26,7 +26,7 @@ fn at<'a>(path: &mut Vec<&'a str>, base: &Node, over: &'a Node) -> Node {
         return over.clone();
     };
     let mut merged = under.clone();
-    if matches!(path.as_slice(), ["inputs", _] | ["grad"]) {
+    if matches!(path.as_slice(), ["inputs" | "outputs", _] | ["grad"]) {
         for rivals in [RECIPES, LAYOUTS] {
             if rivals.iter().any(|key| over.get(key).is_some()) {
                 merged.retain(|key, _| !rivals.contains(&key.as_str()));

@@ -1,6 +1,7 @@
 //! Spec files: from text to validated cases. `docs/specs.md` describes the format.
 
 mod arithmetic;
+mod custom;
 pub mod files;
 mod matrix;
 mod merge;

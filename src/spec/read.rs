@@ -6,9 +6,8 @@ use indexmap::IndexMap;
 
 use super::node::{Node, Result, Value, special};
 use super::problem::Problem;
-use super::{tensor, tolerance};
-use crate::backend::Address;
-use crate::case::{Case, Draft, GradDraft, InputDraft, Reference, StepDraft, Terms};
+use super::{custom, merge, tensor, tolerance};
+use crate::case::{Case, Custom, Draft, GradDraft, InputDraft, Mutation, StepDraft, Terms};
 use crate::ops::{Attr, Invalid};
 use crate::tensor::DType;
 use crate::words;
@@ -30,6 +29,9 @@ pub const KEYS: &[&str] = &[
     "tags",
     "reference",
     "args",
+    "outputs",
+    "prepare",
+    "raises",
     "accumulate",
     "compute",
     "flush_to_zero",
@@ -50,20 +52,23 @@ pub fn draft(spec: &Node, path: &Path) -> Result<Draft> {
     };
     let op = StepDraft { name: required("op", "relu")?.text()?, attrs: attrs(spec)? };
     let dtype = spec.read("dtype", tensor::dtype)?.unwrap_or(DType::F32);
+    let mut custom = custom::read(spec, folder)?;
+    let given = required("inputs", "{input: {shape: [2, 3]}}")?;
     Ok(Draft {
         id: String::new(),
         origin: Some(path.into()),
         tags: spec.read("tags", Node::texts)?.unwrap_or_default(),
         dtype,
         seed: spec.read("seed", Node::natural)?.unwrap_or(0),
-        inputs: inputs(required("inputs", "{input: {shape: [2, 3]}}")?, &op.name, dtype, folder)?,
+        inputs: inputs(given, &op.name, dtype, folder, &mut custom)?,
         op,
         then: spec
             .read("then", |then| then.items().iter().map(step).collect())?
             .unwrap_or_default(),
         order: spec.read("args", Node::texts)?,
         grad: spec.read("grad", |node| grad(node, folder))?.unwrap_or(Some(GradDraft::default())),
-        reference: spec.read("reference", |node| reference(node, folder))?,
+        reference: spec.read("reference", |node| custom::reference(node, folder))?,
+        custom,
         terms: terms(spec)?,
     })
 }
@@ -107,22 +112,35 @@ fn inputs(
     op: &str,
     dtype: DType,
     folder: &Path,
+    custom: &mut Custom,
 ) -> Result<IndexMap<String, InputDraft>> {
     let mut inputs = IndexMap::new();
     for (name, entry) in node.entries()? {
-        if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || c == '_') {
+        if !custom::is_name(name) {
             let fix = "use letters, digits and `_`, as for a Python parameter";
             return Err(Problem::new(entry.key, format!("`{name}` cannot name an input"), fix));
         }
-        let read = |node| tensor::input(node, InputDraft::usual_dtype(op, name, dtype), folder);
-        match &entry.node.value {
-            Value::List(items) if items.iter().any(|item| item.number().is_err()) => {
-                let given = items.iter().filter_map(|item| read(item).transpose());
-                for (index, input) in given.enumerate() {
-                    inputs.insert(format!("{name}.{index}"), input?);
-                }
+        let (usual, before) = (InputDraft::usual_dtype(op, name, dtype), inputs.len());
+        let list = entry.node.list().ok().filter(|all| all.iter().any(|one| one.number().is_err()));
+        for node in list.unwrap_or(std::slice::from_ref(&entry.node)) {
+            let Some(mut input) = tensor::input(node, usual, folder, custom.prepare.is_some())?
+            else {
+                continue;
+            };
+            let name = list.map_or(name.clone(), |_| format!("{name}.{}", inputs.len() - before));
+            if ["shape", "values", "file"].iter().all(|key| node.get(key).is_none()) {
+                custom.unshaped.push(name.clone());
             }
-            _ => inputs.extend(read(&entry.node)?.map(|input| (name.clone(), input))),
+            let mutation = node.read("mutate", |node| node.word(&Mutation::WORDS))?;
+            if mutation == Some(Mutation::Out) {
+                if let Some((_, recipe)) = node.one_of(merge::RECIPES)? {
+                    let fix = "remove them, or use `mutate: check` if the kernel reads them";
+                    return Err(recipe.problem("an output buffer takes no values", fix));
+                }
+                input.recipe = Some(Mutation::poison(input.dtype));
+            }
+            custom.mutations.extend(mutation.map(|how| (name.clone(), how)));
+            inputs.insert(name, input);
         }
     }
     match inputs.is_empty() {
@@ -174,24 +192,6 @@ pub fn grad(node: &Node, folder: &Path) -> Result<Option<GradDraft>> {
     }))
 }
 
-fn reference(node: &Node, folder: &Path) -> Result<Reference> {
-    let name = match node.map() {
-        Ok(_) => {
-            node.keys(&["use", "dtype"])?;
-            node.get("use").ok_or_else(|| node.not("`{use: torch@ref.py:function}`"))?
-        }
-        Err(_) => node,
-    };
-    let address = Address::parse(&name.text()?, folder)
-        .map_err(|message| name.problem(message, "write it as `torch@ref.py:function`"))?;
-    let floating = |node: &Node| {
-        Some(tensor::dtype(node)?)
-            .filter(|d| d.is_float())
-            .ok_or_else(|| node.not("a floating dtype"))
-    };
-    Ok(Reference { address, dtype: node.read("dtype", floating)?.unwrap_or(DType::F64) })
-}
-
 /// Checks that the tolerances name tensors that at least one of `cases` has.
 pub fn check_tensor_names(spec: &Node, cases: &[Case]) -> Result<()> {
     let Some(rules) = spec.get("tolerance").filter(|node| !tolerance::is_rule(node)) else {
@@ -202,6 +202,7 @@ pub fn check_tensor_names(spec: &Node, cases: &[Case]) -> Result<()> {
         // A rule may outlive a gradient that one case turns off, but not name a stranger.
         let params = case.call().args.iter().map(|arg| &arg.name).chain(case.inputs.keys());
         known.extend(params.map(|name| format!("grad.{name}")));
+        known.extend(case.updated().into_iter().map(|name| format!("after.{name}")));
         known.extend(
             case.tensor_names().unwrap_or_else(|| (1..64).map(|i| format!("output{i}")).collect()),
         );

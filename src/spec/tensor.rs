@@ -11,7 +11,7 @@ use crate::tensor::{DType, Recipe, Tensor, npy, numel};
 use crate::words;
 
 pub const KEYS: &[&str] =
-    &["shape", "dtype", "format", "strides", "range", "normal", "values", "file", "when"];
+    &["shape", "dtype", "format", "strides", "range", "normal", "values", "file", "when", "mutate"];
 
 pub fn dtype(node: &Node) -> Result<DType> {
     let text = node.text()?;
@@ -35,7 +35,12 @@ pub fn layout(node: &Node) -> Result<Requested> {
 }
 
 /// `None` if the input's `when` leaves it out. Files are relative to `folder`.
-pub fn input(node: &Node, usual: DType, folder: &Path) -> Result<Option<InputDraft>> {
+pub fn input(
+    node: &Node,
+    usual: DType,
+    folder: &Path,
+    prepared: bool,
+) -> Result<Option<InputDraft>> {
     if matches!(node.value, Value::List(_) | Value::Int(_)) {
         return Err(node.not("a map, as in `{shape: [2, 3]}`"));
     }
@@ -43,7 +48,18 @@ pub fn input(node: &Node, usual: DType, folder: &Path) -> Result<Option<InputDra
     if node.read("when", Node::flag)? == Some(false) {
         return Ok(None);
     }
-    let (named, given) = (node.read("dtype", dtype)?, node.read("shape", Node::naturals)?);
+    described(node, node.read("dtype", dtype)?, usual, folder, prepared).map(Some)
+}
+
+/// With `prepared`, it may have no shape yet, and is then empty.
+pub fn described(
+    node: &Node,
+    named: Option<DType>,
+    usual: DType,
+    folder: &Path,
+    prepared: bool,
+) -> Result<InputDraft> {
+    let given = node.read("shape", Node::naturals)?;
     let (mut dtype, mut found) = (named.unwrap_or(usual), None);
     let recipe = match node.one_of(RECIPES)? {
         None => None,
@@ -75,11 +91,12 @@ pub fn input(node: &Node, usual: DType, folder: &Path) -> Result<Option<InputDra
             shape
         }
         (Some(shape), _) | (None, Some((_, shape))) => shape,
+        (None, None) if prepared => vec![0],
         (None, None) => {
             return Err(node.problem("this input has no `shape`", "add one, as in `shape: [2, 3]`"));
         }
     };
-    Ok(Some(InputDraft { shape, dtype, recipe, layout: layout(node)? }))
+    Ok(InputDraft { shape, dtype, recipe, layout: layout(node)? })
 }
 
 pub fn upstream(node: &Node, folder: &Path) -> Result<Upstream> {

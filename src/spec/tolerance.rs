@@ -6,13 +6,14 @@ use crate::judge::{Rule, Tolerances};
 
 /// The name under which a rule holds for every tensor that has none of its own.
 pub const ALL: &str = Tolerances::ALL;
-const RULE_KEYS: &[&str] = &[
+pub const RULE_KEYS: &[&str] = &[
     "rule",
     "rtol",
     "atol",
     "ulp",
     "prec",
     "prec16",
+    "max",
     "reduction",
     "accumulate",
     "compute",
@@ -21,7 +22,9 @@ const RULE_KEYS: &[&str] = &[
 
 /// Whether this is one rule, rather than a rule per tensor.
 pub fn is_rule(node: &Node) -> bool {
-    node.map().map_or(true, |map| map.keys().any(|key| RULE_KEYS.contains(&key.as_str())))
+    // `max` comes with `rule`, and alone is the name of an output.
+    let is_key = |key: &String| RULE_KEYS.contains(&key.as_str()) && key != "max";
+    node.map().map_or(true, |map| map.keys().any(is_key))
 }
 
 pub fn tolerances(node: &Node) -> Result<Tolerances> {
@@ -50,6 +53,7 @@ fn rule(node: &Node) -> Result<Rule> {
         Exact,
         Torch,
         Ascend,
+        Peer,
         Close,
         Ulp,
     }
@@ -58,6 +62,7 @@ fn rule(node: &Node) -> Result<Rule> {
         ("exact", Kind::Exact),
         ("torch", Kind::Torch),
         ("ascend", Kind::Ascend),
+        ("peer", Kind::Peer),
     ];
     let has = |keys: &[&str]| keys.iter().any(|key| node.get(key).is_some());
     let kind = match &node.value {
@@ -75,6 +80,7 @@ fn rule(node: &Node) -> Result<Rule> {
         Kind::Auto => &["reduction", "accumulate", "compute", "flush_to_zero"],
         Kind::Exact | Kind::Torch => &[],
         Kind::Ascend => &["prec", "prec16"],
+        Kind::Peer => &["max"],
         Kind::Close => &["rtol", "atol"],
         Kind::Ulp => &["ulp"],
     };
@@ -90,6 +96,7 @@ fn rule(node: &Node) -> Result<Rule> {
         Kind::Auto => Rule::Auto(precision(node)?),
         Kind::Exact => Rule::Exact,
         Kind::Torch => Rule::Torch,
+        Kind::Peer => Rule::Peer(number("max", 2.0)?),
         Kind::Ascend => {
             Rule::Ascend { prec: number("prec", 1e-4)?, prec16: number("prec16", 1e-3)? }
         }

@@ -39,6 +39,13 @@ impl Tensor {
         Self { dtype: DType::F64, shape: shape.to_vec(), words: values }
     }
 
+    /// The values of several tensors, end to end.
+    pub fn joined<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        let values: Vec<_> =
+            parts.into_iter().flat_map(|part| part.values().into_owned()).collect();
+        Self::from_values(&[values.len()], values)
+    }
+
     pub fn len(&self) -> usize {
         numel(&self.shape)
     }

@@ -6,6 +6,11 @@ use npyz::{Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
 
 use super::{DType, Tensor, View, numel, shape};
 
+/// The dtype of numpy's that holds every value of this one.
+pub fn holding(dtype: DType) -> DType {
+    if matches!(dtype, DType::BF16 | DType::F8E4M3 | DType::F8E5M2) { DType::F32 } else { dtype }
+}
+
 /// What precedes the data in a file of a row-major, little-endian array.
 pub fn header(dtype: DType, shape: &[usize]) -> io::Result<Vec<u8>> {
     let kind = match dtype {

@@ -199,3 +199,18 @@ fn without_the_libtorch_worker_torch_stands_in() {
         .exits(0)
         .says("reference: libtorch");
 }
+
+#[test]
+fn jobs_give_the_verdicts_of_one_worker_in_the_same_order() {
+    let skip = "- {match: [negative], status: skip, reason: a test}";
+    let scratch = Scratch::with(&[("e.yaml", skip)]);
+    let verdicts = |flags: &str| {
+        let line = format!("run %/specs/maxpool.yaml %/specs/unary.yaml --expect e.yaml {flags}");
+        let ran = scratch.report(&line).exits(0);
+        let verdict = |case: &serde_json::Value| {
+            (case["id"].clone(), case["status"].clone(), case["tensors"].as_array().unwrap().len())
+        };
+        ran.cases().iter().map(verdict).collect::<Vec<_>>()
+    };
+    assert_eq!(verdicts("--jobs 3"), verdicts(""));
+}

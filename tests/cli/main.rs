@@ -2,8 +2,10 @@
 
 mod auto;
 mod backends;
+mod capture;
 mod catalog;
 mod compare;
+mod custom;
 mod expect;
 mod gate;
 mod goldens;

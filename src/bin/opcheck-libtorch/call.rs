@@ -37,14 +37,11 @@ impl Worker {
         }
         reader.write_back()?;
         Ok(Done {
-            source: None,
-            prelude: String::new(),
             outputs,
             grads,
             forward_ms: times.forward,
             backward_ms: (!call.wrt.is_empty()).then_some(times.backward),
-            changed: Vec::new(),
-            modules: Vec::new(),
+            ..Done::default()
         })
     }
 }
