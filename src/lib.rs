@@ -1,6 +1,7 @@
 //! opcheck verifies tensor operators and their gradients against a cached float64 reference.
 //!
 //! It is a command-line tool, and this library is its body. The README is the place to start.
+//! [`worker`] is for writing a backend in Rust.
 
 mod backend;
 mod bound;
@@ -8,6 +9,9 @@ mod capture;
 mod case;
 mod cli;
 mod digest;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod gate;
 mod golden;
 mod interrupt;
@@ -21,8 +25,10 @@ mod protocol;
 mod report;
 mod repro;
 mod run;
+mod setup;
 mod spec;
 mod tensor;
 mod words;
+pub mod worker;
 
 pub use cli::main;

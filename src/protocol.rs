@@ -13,6 +13,7 @@ pub enum Request {
     Hello(Hello),
     Call(Call),
     Infer(Inference),
+    Data(Data),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,6 +25,23 @@ pub enum Reply {
     Unsupported(Refusal),
     /// The kernel raised, or the worker could not start.
     Error(Refusal),
+    Data(Data),
+}
+
+/// Where no memory is shared: this many bytes of a file follow, and then a newline. Any number of
+/// these come ahead of a request or its reply.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Data {
+    pub file: Side,
+    pub offset: usize,
+    pub bytes: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Side {
+    Inputs,
+    Outputs,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,7 +57,8 @@ pub struct Hello {
     /// A context manager to hold around every forward and backward pass.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context: Option<Callable>,
-    pub memory: Memory,
+    /// Without it, the two files travel as [`Data`].
+    pub memory: Option<Memory>,
     /// The requests will be `infer`, and not `call`.
     #[serde(default)]
     pub models: bool,
@@ -54,13 +73,13 @@ pub struct Callable {
 }
 
 /// Two inherited file descriptors. The runner grows `inputs`, and the worker grows `outputs`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Memory {
     pub inputs: i32,
     pub outputs: i32,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Ready {
     pub protocol: u32,
     pub framework: String,
@@ -76,6 +95,9 @@ pub struct Ready {
     /// The dtypes that the device does not have, for expectations that depend on them.
     #[serde(default)]
     pub lacks: Vec<String>,
+    /// Its kernels fill buffers that it allocates, so it needs each call's `shapes`.
+    #[serde(default)]
+    pub buffers: bool,
     /// Whether it takes `infer` requests.
     #[serde(default)]
     pub models: bool,
@@ -125,6 +147,16 @@ pub struct Call {
     /// With this seed, the function is a spec's `prepare`, and the reply names its results.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prepare: Option<u64>,
+    /// For a worker with `buffers`: each result of the last step, where it is known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shapes: Vec<Option<Shaped>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Shaped {
+    pub name: String,
+    pub dtype: String,
+    pub shape: Vec<usize>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -166,7 +198,7 @@ pub enum Value {
     Tensor(Tensor),
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tensor {
     pub dtype: String,
     pub shape: Vec<usize>,
@@ -176,6 +208,9 @@ pub struct Tensor {
     /// A packed format to cast the tensor to, if the worker listed it under `layouts`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub format: Option<String>,
+    /// The format's block size, if it is not the usual one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub c0: Option<usize>,
     /// Where its storage lies in the shared file. `offset` is a multiple of 64.
     pub offset: usize,
     pub bytes: usize,
@@ -202,6 +237,12 @@ pub struct Done {
     /// Arguments whose shape or strides the kernel changed. The runner checks their bytes.
     #[serde(default)]
     pub changed: Vec<String>,
+    /// This op has no backward pass, though the worker has some.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub forward_only: bool,
+    /// What the worker itself saw the kernel do wrong.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub defects: Vec<Defect>,
     /// Every file of the user's own that the worker has imported so far.
     #[serde(default)]
     pub modules: Vec<Module>,
@@ -211,6 +252,13 @@ pub struct Done {
     /// The imports and definitions that `source` needs.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub prelude: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Defect {
+    /// An output's name, `grad.NAME` or `after.NAME`.
+    pub tensor: String,
+    pub message: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

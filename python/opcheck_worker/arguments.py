@@ -58,6 +58,8 @@ class Arguments:
         return changed
 
     def _load(self, tensor: Message, name: str, *, differentiate: bool) -> Any:
+        if "c0" in tensor:
+            raise NotImplementedError("this backend chooses a packed format's C0 itself")
         shape, strides = tuple(tensor["shape"]), tensor.get("strides")
         stored = Stored(
             dtype=tensor["dtype"],

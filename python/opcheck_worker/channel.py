@@ -7,6 +7,8 @@ import ctypes
 import io
 import json
 import os
+import select
+import signal
 import sys
 from typing import Any
 
@@ -35,6 +37,41 @@ class Channel:
 
         os.register_at_fork(after_in_child=disconnect)
 
+    def die_with_runner(self) -> None:
+        """Fork a process that kills this one, should it hang on after the channel has closed.
+
+        The runner cannot kill a worker on another machine, and a thread would need the GIL.
+        """
+        channel, (lifeline, held), worker = os.dup(self._requests), os.pipe(), os.getpid()
+        if os.fork() == 0:
+            for descriptor in (1, 2, held):
+                os.close(descriptor)
+            events = select.poll()
+            events.register(channel, getattr(select, "POLLRDHUP", select.POLLHUP))
+            events.register(lifeline, select.POLLIN)
+            events.poll()
+            if not select.select([lifeline], [], [], 0.2)[0]:
+                os.kill(worker, signal.SIGKILL)
+            os._exit(0)
+        os.close(channel)
+        os.close(lifeline)
+
+    def receive_bytes(self, size: int) -> bytearray:
+        """Read what follows a `data` message, and its newline."""
+        data, self._pending = bytearray(self._pending[: size + 1]), self._pending[size + 1 :]
+        while len(data) <= size:
+            chunk = os.read(self._requests, min(size + 1 - len(data), 1 << 20))
+            if not chunk:
+                raise BrokenPipeError
+            data += chunk
+        del data[size:]
+        return data
+
+    def send_bytes(self, data: bytes | memoryview) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(self._replies, rest) :]
+
     def receive(self) -> Message | None:
         """Return the next request, or None once the runner has hung up."""
         while b"\n" not in self._pending:
@@ -48,9 +85,7 @@ class Channel:
 
     def send(self, reply: Message) -> None:
         # Escaped to ASCII, a lone surrogate would be JSON that strict parsers refuse.
-        data = json.dumps(reply, ensure_ascii=False).encode("utf-8", "replace") + b"\n"
-        while data:
-            data = data[os.write(self._replies, data) :]
+        self.send_bytes(json.dumps(reply, ensure_ascii=False).encode("utf-8", "replace") + b"\n")
 
 
 def _unbuffer_prints() -> None:

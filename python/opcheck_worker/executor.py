@@ -62,6 +62,7 @@ class Executor:
         if call.get("spell"):
             return self._spell(call)
         if "prepare" in call and self._user:
+            self._framework.begin(call, own_ops=False)
             function = self._user.function(call["op"]["name"])
             arguments = Arguments(self._framework, self._inputs, timed=False)
             return prepare.run(function, call, self._framework, arguments, self._outputs)
@@ -120,6 +121,7 @@ class Executor:
 
     def _run(self, call: Message, inputs: SharedFile, *, timed: bool) -> _Run:
         framework = self._framework
+        framework.begin(call, own_ops=self._user is None)
         wrt = call.get("wrt", [])
         # Only a user's function may change an argument that autograd tracks.
         arguments = Arguments(framework, inputs, timed=timed, writable=bool(self._user))
@@ -140,7 +142,7 @@ class Executor:
             framework.poison(arguments.bytes)
         with self._enter(), self._heap.poisoned() if poison else nullcontext():
             started = self._clock()
-            outputs = self._forward(kernel, chain, call)
+            outputs = framework.trace(kernel, lambda own: self._forward(own, chain, call), leaves)
             called = self._clock()
             # A lazy library forgets how a tensor was made once it is computed, so the
             # gradients are set up first, and each side is charged for its own two parts.
@@ -184,7 +186,7 @@ class Executor:
         ]
         return self._framework.differentiate(pairs, leaves)
 
-    def _bind_user(self, step: Message, arguments: Arguments, wrt: Collection[str]) -> Kernel:
+    def _bind_user(self, step: Message, arguments: Arguments, wrt: Collection[str]) -> partial[Any]:
         assert self._user
         function = self._user.function(step["name"])
         positional, keywords = [], {}

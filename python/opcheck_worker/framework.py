@@ -28,6 +28,7 @@ ITEM_SIZES = {
 
 # The module of each framework's class, and that class.
 _BACKENDS = {
+    "jax": ("jax_backend", "Jax"),
     "numpy": ("numpy_backend", "Numpy"),
     "tinygrad": ("tinygrad_backend", "Tinygrad"),
     "torch": ("torch_backend", "Torch"),
@@ -103,6 +104,15 @@ class Framework(ABC):
         """Return what, apart from the elements, a kernel must leave alone in an argument."""
         return tuple(tensor.shape)
 
+    def begin(self, call: Message, *, own_ops: bool) -> None:
+        """Get ready for a call, before any of its tensors is loaded."""
+
+    def trace(
+        self, kernel: partial[Any], forward: Callable[[Kernel], list[Any]], leaves: list[Any]
+    ) -> list[Any]:
+        """Run `forward` on a kernel, in such a way that `differentiate` can follow."""
+        return forward(kernel)
+
     def differentiate(self, pairs: list[tuple[Any, Any]], leaves: list[Any]) -> list[Any]:
         """Pull (output, upstream) pairs back to each leaf. None where no gradient arrives."""
         raise NotImplementedError("this framework has no gradients")
@@ -139,9 +149,10 @@ def require(name: str) -> None:
     """Explain the absence of a package, or of numpy."""
     for package in (name, "numpy"):
         if importlib.util.find_spec(package) is None:
+            fix = "run `opcheck setup`, install" if name in ("torch", "numpy") else "install"
             raise WorkerError(
                 f"{package} is not installed in {sys.executable}; "
-                "install it there, or choose another interpreter with --python"
+                f"{fix} it there, or choose another interpreter with --python"
             )
 
 

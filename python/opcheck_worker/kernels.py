@@ -20,6 +20,7 @@ _NAMES_SHOWN = 20
 
 class UserKernels:
     def __init__(self, file: str | None, module: str | None, function: str | None) -> None:
+        file = file and os.path.abspath(file)
         self._origin = file or module or ""
         self._function = function
         if file and not Path(file).is_file():

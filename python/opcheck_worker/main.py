@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from . import errors, framework, onnx_start
 from .channel import Channel, Message
+from .inline import Inline
 from .kernels import UserKernels
 
 if TYPE_CHECKING:
@@ -44,6 +45,9 @@ def _serve(channel: Channel) -> int:
     hello = channel.receive()
     if hello is None:
         return 0
+    inline = None if hello.get("memory") else Inline(channel)
+    if inline:
+        hello["memory"] = inline.memory
     # A framework's import makes a million objects that live for good, and need no collecting.
     gc.disable()
     try:
@@ -55,7 +59,12 @@ def _serve(channel: Channel) -> int:
     gc.enable()
     channel.send(ready)
     while (call := channel.receive()) is not None:
+        if inline and call["type"] == "data":
+            inline.receive(call)
+            continue
         reply = executor.answer(call)
+        if inline:
+            inline.send_for(reply)
         channel.send(reply)
         if reply.get("fatal"):
             return 1

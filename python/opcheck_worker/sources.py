@@ -15,7 +15,7 @@ from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 
 # What these load from outside their own folders is code that they generated.
-_GENERATORS = ("torch", "triton", "tinygrad")
+_GENERATORS = ("torch", "triton", "tinygrad", "jax")
 
 
 class Sources:

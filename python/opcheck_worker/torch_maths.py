@@ -70,6 +70,6 @@ OPS: dict[str, Kernel] = {
     "std": _spread(torch.std),
     "sum": _reduction(torch.sum),
     "var": _spread(torch.var),
-    "vector_norm": lambda input, **rest: torch.linalg.vector_norm(input, **rest),  # noqa: PLW0108
-    "where": lambda condition, input, other: torch.where(condition, input, other),  # noqa: PLW0108
+    "vector_norm": lambda input, **rest: torch.linalg.vector_norm(input, **rest),
+    "where": lambda condition, input, other: torch.where(condition, input, other),
 }

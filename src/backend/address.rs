@@ -5,7 +5,8 @@ use std::path::{self, Path, PathBuf};
 
 use crate::words;
 
-const FRAMEWORKS: &[&str] = &["libtorch", "torch", "tinygrad", "numpy", "onnxruntime", "onnx"];
+const FRAMEWORKS: &[&str] =
+    &["libtorch", "torch", "tinygrad", "numpy", "jax", "onnxruntime", "onnx", "c", "exec"];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Address {
@@ -19,6 +20,17 @@ pub struct Address {
     pub env: BTreeMap<String, String>,
     /// A Python context manager, held around forward and backward.
     pub context: Option<Kernels>,
+    /// Of `exec@COMMAND`: its words, and the folder that it runs in.
+    pub command: Option<(Vec<String>, PathBuf)>,
+    pub launcher: Option<Launcher>,
+}
+
+/// A command that runs the worker somewhere else.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Launcher {
+    pub words: Vec<String>,
+    /// Where the user's files are over there, if not where they are here.
+    pub folder: Option<String>,
 }
 
 /// The user's own functions.
@@ -54,11 +66,29 @@ impl Address {
         if device == Some("") {
             return Err(format!("`{text}` names no device after its colon"));
         }
-        let kernels = kernels.map(|kernels| Kernels::parse(kernels, folder)).transpose()?;
+        let mut command = None;
+        let kernels = match (
+            framework,
+            kernels.filter(|own| framework != "exec" || !own.trim().is_empty()),
+        ) {
+            ("exec", Some(text)) => {
+                let words = shlex::split(text).filter(|words| !words.is_empty());
+                let words =
+                    words.ok_or_else(|| format!("`{text}` is not a command: check its quotes"))?;
+                command = Some((words, folder.into()));
+                None
+            }
+            ("exec", None) => return Err("write it as exec@COMMAND".into()),
+            (_, kernels) => kernels.map(|kernels| Kernels::parse(kernels, folder)).transpose()?,
+        };
+        if framework == "c" && kernels.as_ref().is_none_or(|own| own.file.is_none()) {
+            return Err("write it as c@LIBRARY.so[:SYMBOL]".into());
+        }
         Ok(Self {
             label: text.into(),
             device: device.map(Into::into),
             kernels,
+            command,
             ..Self::of(framework)
         })
     }
@@ -74,11 +104,17 @@ impl Address {
         };
         let kernels = self.kernels.iter().map(|kernels| format!("@{}", spell(kernels)));
         let context = self.context.iter().map(|context| format!(" in {}", spell(context)));
-        self.package().to_owned() + &kernels.chain(context).collect::<String>()
+        let command = self.command.iter().map(|(words, _)| format!("@{words:?}"));
+        self.package().to_owned() + &kernels.chain(context).chain(command).collect::<String>()
     }
 
     pub fn is_python(&self) -> bool {
-        self.framework != "libtorch"
+        !matches!(self.framework.as_str(), "libtorch" | "c" | "exec")
+    }
+
+    /// Whether `fused: true` applies: the ops are the user's own.
+    pub fn can_fuse(&self) -> bool {
+        self.functions().is_some() || self.command.is_some()
     }
 
     /// The user's functions for ops. The class that `onnx@` names runs graphs instead.
@@ -103,7 +139,7 @@ impl Address {
 
     /// Whether a stand-alone Python script can make its calls.
     pub fn has_scripts(&self) -> bool {
-        true
+        !matches!(self.framework.as_str(), "jax" | "c" | "exec") && self.launcher.is_none()
     }
 }
 

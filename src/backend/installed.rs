@@ -7,9 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::Address;
-
-/// The libtorch that tch binds, and that `cargo xtask` installs.
-const LIBTORCH_VERSION: &str = "2.15.0";
+use crate::setup::venv;
 
 /// Prints the version of a distribution or module without importing it, which for torch takes seconds.
 const VERSION_SCRIPT: &str = "
@@ -45,12 +43,13 @@ impl Installed {
     }
 
     /// The chosen interpreter, or else the first that has the backend's package: the one on
-    /// `PATH`, then the one that `cargo xtask` installed.
+    /// `PATH`, then the one that `opcheck setup` installed.
     pub fn python(&self, address: &Address) -> PathBuf {
         if let Some(chosen) = address.python.as_ref().or(self.python.as_ref()) {
             return chosen.clone();
         }
-        let mut candidates = ["python3".into()].into_iter().chain(provided());
+        let mut candidates =
+            ["python3".into()].into_iter().chain(venv::folder().map(|own| own.join("bin/python")));
         let fit = candidates.find(|python| self.version_in(python, address.package()).is_some());
         fit.unwrap_or_else(|| "python3".into())
     }
@@ -58,7 +57,8 @@ impl Installed {
     /// The version of a backend's framework, found without starting it.
     pub fn version(&self, address: &Address) -> Option<String> {
         match address.framework.as_str() {
-            "libtorch" => self.libtorch().map(|_| LIBTORCH_VERSION.into()),
+            "libtorch" => self.libtorch().map(|_| venv::torch_version().into()),
+            _ if !address.is_python() || address.launcher.is_some() => None,
             package => self.version_in(&self.python(address), package),
         }
     }
@@ -80,14 +80,6 @@ impl Installed {
     }
 }
 
-fn provided() -> Option<PathBuf> {
-    let var = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let cache = var("OPCHECK_CACHE")
-        .or_else(|| Some(var("XDG_CACHE_HOME")?.join("opcheck")))
-        .or_else(|| Some(env::home_dir()?.join(".cache/opcheck")))?;
-    Some(cache.join(format!("torch-{LIBTORCH_VERSION}/bin/python")))
-}
-
 /// Whether version `a` is a later release than `b`. Suffixes such as `+cu132` do not count.
 pub fn is_newer(a: &str, b: &str) -> bool {
     let release = |text: &str| {
@@ -107,11 +99,5 @@ mod tests {
         assert!(is_newer("2.15.0", "2.9.1"));
         assert!(!is_newer("2.15.0+cu132", "2.15"));
         assert!(!is_newer("", "2.1.0"));
-    }
-
-    #[test]
-    fn the_version_is_the_one_that_xtask_installs() {
-        let pins = std::fs::read_to_string("xtask/requirements.txt").unwrap();
-        assert!(pins.lines().any(|line| line == format!("torch=={LIBTORCH_VERSION}")));
     }
 }

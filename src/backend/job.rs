@@ -9,7 +9,7 @@ use super::shared::Shared;
 use crate::case::Custom;
 use crate::digest::{checksum, fill_and_checksum};
 use crate::ops::{Arg, Attr, Call};
-use crate::protocol::{self, Argument, Ready, Step, Timing, Value, Wanted};
+use crate::protocol::{self, Argument, Ready, Shaped, Step, Timing, Value, Wanted};
 use crate::tensor::{DType, Layout, Source, Tensor, layout, numel};
 
 pub const ALIGNMENT: usize = 64;
@@ -47,6 +47,8 @@ pub struct Job<'a> {
     pub spell: bool,
     /// Call the function as a spec's `prepare`, with this seed.
     pub prepare: Option<u64>,
+    /// Each result, for a worker that has to allocate them.
+    pub shapes: Vec<Option<Shaped>>,
 }
 
 /// Where a tensor lies in the inputs file.
@@ -93,18 +95,18 @@ impl Feed<'_> {
     fn plan(&self, ready: &Ready, offset: usize) -> Placed {
         let (dtype, shape, layout) = self.describe();
         let has = |name: &str| ready.layouts.iter().any(|known| known == name);
-        let (mut strides, mut format, mut fallback) = (None, None, None);
+        let (mut strides, mut format, mut c0, mut fallback) = (None, None, None, None);
         match layout {
             Layout::Contiguous => {}
-            Layout::Packed(name) if has(name) => format = Some((*name).into()),
-            Layout::Packed(_) => fallback = Some(layout.name()),
+            Layout::Packed(name, own) if has(name) => (format, c0) = (Some((*name).into()), *own),
+            Layout::Packed(..) => fallback = Some(layout.name()),
             _ if has("strided") => strides = layout.strides(shape),
             _ => fallback = Some(layout.name()),
         }
         let elements =
             strides.as_ref().map_or(numel(shape), |strides| layout::span(shape, strides));
         let (name, shape, bytes) = (dtype.name().into(), shape.to_vec(), elements * dtype.size());
-        let wire = protocol::Tensor { dtype: name, shape, strides, format, offset, bytes };
+        let wire = protocol::Tensor { dtype: name, shape, strides, format, c0, offset, bytes };
         Placed { dtype, wire, fallback, content: String::new(), storage: String::new() }
     }
 }
@@ -161,6 +163,7 @@ impl Job<'_> {
                 .collect(),
             in_place: self.custom.into_iter().flat_map(Custom::in_place).map(Into::into).collect(),
             prepare: self.prepare,
+            shapes: self.shapes.clone(),
         }
     }
 }

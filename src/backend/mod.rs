@@ -4,31 +4,23 @@ mod address;
 mod answer;
 pub mod installed;
 mod job;
+mod launch;
 mod model;
 mod process;
 mod shared;
+mod worker;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
-pub use address::{Address, Kernels};
+pub use address::{Address, Kernels, Launcher};
 pub use answer::Answer;
 pub use installed::Installed;
 pub use job::{ALIGNMENT, Feed, Job, upstream_name};
-use process::{Deadline, Process};
-use rayon::prelude::*;
-use shared::Shared;
+use worker::{Extent, Worker};
 
-use crate::protocol::{self, Callable, Done, Hello, Memory, Ready, Refusal, Reply, Request};
-
-const BOOTSTRAP: &str = include_str!("../../python/bootstrap.py");
-const MODULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/modules.rs"));
-
-/// Importing a framework can take this long from a cold disk, whatever a kernel is allowed.
-const LEAST_FOR_STARTING: Duration = Duration::from_secs(120);
+use crate::protocol::{Done, Ready, Refusal, Request};
 
 /// Why a call gave no results.
 #[derive(Debug, Clone)]
@@ -89,32 +81,35 @@ pub struct Patience {
 /// A backend starts its worker when first asked, and again after a crash.
 pub struct Backend {
     pub address: Address,
-    /// The libtorch worker, or a Python interpreter.
+    /// The worker's program on this machine, or its Python interpreter.
     program: Option<PathBuf>,
     patience: Patience,
     /// Whether it is to run ONNX models, rather than ops.
     models: bool,
     /// The bytes of the inputs and of the results that are to come.
     room: [usize; 2],
+    /// Every request has a field that no worker knows, as a later release's may.
+    pub from_the_future: bool,
     worker: Option<Worker>,
-}
-
-struct Worker {
-    process: Process,
-    ready: Ready,
-    inputs: Shared,
-    results: Shared,
-    /// How much of `results` the last call filled.
-    filled: usize,
 }
 
 impl Backend {
     pub fn new(address: Address, installed: &Installed, patience: Patience) -> Self {
-        let program = match address.framework.as_str() {
-            "libtorch" => installed.libtorch(),
-            _ => Some(installed.python(&address)),
-        };
-        Self { address, program, patience, models: false, room: [0; 2], worker: None }
+        let program = launch::program(&address, installed);
+        Self {
+            address,
+            program,
+            patience,
+            models: false,
+            room: [0; 2],
+            from_the_future: false,
+            worker: None,
+        }
+    }
+
+    /// Ends the worker. Returns whether it exited by itself when its channel closed.
+    pub fn hang_up(&mut self) -> bool {
+        self.worker.take().is_some_and(|mut worker| worker.process.hang_up(Duration::from_secs(5)))
     }
 
     /// Announces the bytes of the next call's inputs and results. A worker that has yet to start
@@ -130,97 +125,17 @@ impl Backend {
 
     /// The interpreter, for a backend that runs in Python.
     pub fn python(&self) -> Option<&PathBuf> {
-        self.program.as_ref().filter(|_| self.address.framework != "libtorch")
+        self.program.as_ref().filter(|_| self.address.is_python())
     }
 
     fn worker(&mut self) -> Result<&mut Worker, Fault> {
         let worker =
-            self.worker.take().map_or_else(|| self.start(), Ok).map_err(|fault| Fault {
+            self.worker.take().map_or_else(|| Worker::start(self), Ok).map_err(|fault| Fault {
                 kind: FaultKind::Setup,
                 message: format!("{} will not start: {}", self.address.label, fault.message),
                 ..fault
             })?;
         Ok(self.worker.insert(worker))
-    }
-
-    fn start(&self) -> Result<Worker, Fault> {
-        let refuse = |message: String| Fault::new(FaultKind::Setup, message);
-        let program = self.program.as_ref().ok_or_else(|| {
-            refuse(
-                "this opcheck has no libtorch worker: run `cargo xtask build`, or use `torch`"
-                    .into(),
-            )
-        })?;
-        let mut command = Command::new(program);
-        // A framework's idle threads would spin, and starve the other worker and the judge.
-        let threads = self.patience.threads.map(|count| ("OMP_NUM_THREADS", count.to_string()));
-        let usual = [("OMP_WAIT_POLICY", "passive".into())].into_iter().chain(threads);
-        command.envs(usual.filter(|(name, _)| std::env::var_os(name).is_none()));
-        command
-            .envs(&self.address.env)
-            .args(self.python().map(|_| ["-c", BOOTSTRAP]).iter().flatten());
-        let (mut inputs, mut results) = (Shared::new()?, Shared::new()?);
-        let memory = Memory { inputs: inputs.descriptor(), outputs: results.descriptor() };
-        let mut process =
-            Process::spawn(command, vec![memory.inputs, memory.outputs], self.patience.echo)
-                .map_err(|error| {
-                    let hint =
-                        if self.python().is_some() { "; choose one with --python" } else { "" };
-                    refuse(format!("cannot run {}: {error}{hint}", program.display()))
-                })?;
-        let deadline = Deadline::after(self.patience.timeout.max(LEAST_FOR_STARTING));
-        if self.python().is_some() {
-            process.send(&line(&BTreeMap::from_iter(MODULES.iter().copied())), deadline)?;
-        }
-        process.send(&line(&Request::Hello(self.hello(memory))), deadline)?;
-        // If there is too little, the case that needs it says so.
-        if crate::memory::require(self.room[0].saturating_add(self.room[1])).is_ok() {
-            let _ = inputs.grow(self.room[0]).and_then(|()| results.grow(self.room[1]));
-        }
-        loop {
-            match serde_json::from_slice(&process.receive_line(deadline)?) {
-                Ok(Reply::Ready(ready)) if self.models && !ready.models => {
-                    let fix = "use onnxruntime, tinygrad or onnx@FILE.py:Class";
-                    return Err(refuse(format!("it runs no ONNX models; {fix}")));
-                }
-                Ok(Reply::Ready(ready)) if ready.protocol == protocol::VERSION => {
-                    return Ok(Worker { process, ready, inputs, results, filled: 0 });
-                }
-                Ok(Reply::Error(refusal) | Reply::Unsupported(refusal)) => {
-                    return Err(Fault::refused(FaultKind::Setup, refusal));
-                }
-                Ok(_) => {
-                    return Err(refuse(format!(
-                        "it does not speak protocol {}",
-                        protocol::VERSION
-                    )));
-                }
-                // Shell profiles and site hooks print before the worker can stop them.
-                Err(_) => {}
-            }
-        }
-    }
-
-    fn hello(&self, memory: Memory) -> Hello {
-        let callable = |kernels: &Kernels| Callable {
-            file: kernels.file.as_ref().map(|file| file.to_string_lossy().into()),
-            module: kernels.file.is_none().then(|| kernels.place.clone()),
-            function: kernels.function.clone(),
-        };
-        let own = self.address.kernels.as_ref().map(callable);
-        let (file, module, function) =
-            own.map_or((None, None, None), |own| (own.file, own.module, own.function));
-        Hello {
-            protocol: protocol::VERSION,
-            framework: self.address.framework.clone(),
-            device: self.address.device.clone(),
-            file,
-            module,
-            function,
-            context: self.address.context.as_ref().map(callable),
-            memory,
-            models: self.models,
-        }
     }
 
     pub fn call(&mut self, job: &Job) -> Result<Answer<'_>, Fault> {
@@ -231,6 +146,8 @@ impl Backend {
         let started = Instant::now();
         worker.results.grow(room)?;
         let placed = job.place(&worker.ready, &mut worker.inputs)?;
+        worker.used =
+            placed.values().map(|own| own.wire.offset + own.wire.bytes).max().unwrap_or(0);
         if job.judged {
             worker.poison();
         }
@@ -257,47 +174,4 @@ impl Backend {
         let done = reply.inspect_err(|_| self.worker = None)??;
         Ok((done, self.worker()?))
     }
-}
-
-/// Given the size of the outputs file: the end of the last result, or what is wrong with one.
-type Extent = fn(&Done, usize) -> Result<usize, String>;
-
-impl Worker {
-    /// Spoils the last results, so that they cannot pass for the next.
-    fn poison(&mut self) {
-        let stale = &mut self.results.bytes_mut()[..self.filled];
-        stale.par_chunks_mut(1 << 20).for_each(|run| run.fill(0xff));
-    }
-
-    /// The outer error is one after which this worker is of no more use.
-    fn exchange(
-        &mut self,
-        request: &Request,
-        timeout: Duration,
-        extent: Extent,
-    ) -> Result<Result<Done, Fault>, Fault> {
-        self.process.forget_stderr();
-        let deadline = Deadline::after(timeout);
-        self.process.send(&line(request), deadline)?;
-        let reply = self.process.receive_line(deadline)?;
-        match serde_json::from_slice(&reply).map_err(|error| Fault::breach(error.to_string()))? {
-            Reply::Done(done) => {
-                self.results.follow()?;
-                self.filled = extent(&done, self.results.bytes().len()).map_err(Fault::breach)?;
-                Ok(Ok(done))
-            }
-            Reply::Unsupported(refusal) => Ok(Err(Fault::refused(FaultKind::Unsupported, refusal))),
-            Reply::Error(refusal) if refusal.fatal => {
-                Err(Fault::refused(FaultKind::Error, refusal))
-            }
-            Reply::Error(refusal) => Ok(Err(Fault::refused(FaultKind::Error, refusal))),
-            Reply::Ready(_) => Err(Fault::breach("a second `ready`".into())),
-        }
-    }
-}
-
-fn line(message: &impl serde::Serialize) -> Vec<u8> {
-    let mut line = serde_json::to_vec(message).expect("messages hold only what JSON can");
-    line.push(b'\n');
-    line
 }

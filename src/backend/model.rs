@@ -23,6 +23,7 @@ impl Backend {
         let worker = self.worker()?;
         worker.inputs.grow(inputs.len().max(ALIGNMENT))?;
         worker.inputs.bytes_mut()[..inputs.len()].copy_from_slice(inputs);
+        worker.used = inputs.len();
         worker.poison();
         let (done, worker) = self.exchange(&Request::Infer(request), timeout, extent)?;
         Ok(Inferred { done, inputs: worker.inputs.bytes(), results: worker.results.bytes() })

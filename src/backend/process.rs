@@ -138,6 +138,25 @@ impl Process {
         }
     }
 
+    pub fn receive_bytes(&mut self, mut bytes: &mut [u8], deadline: Deadline) -> Result<(), Fault> {
+        loop {
+            let (now, later) = bytes.split_at_mut(self.pending.len().min(bytes.len()));
+            now.copy_from_slice(self.pending.drain(..now.len()).as_slice());
+            if later.is_empty() {
+                return Ok(());
+            }
+            bytes = later;
+            self.await_more(deadline)?;
+        }
+    }
+
+    /// Closes its stdin. Returns whether it then exits by itself.
+    pub fn hang_up(&mut self, patience: Duration) -> bool {
+        self.requests = None;
+        wait_for(patience, || self.status().is_some());
+        self.status().is_some()
+    }
+
     fn await_more(&mut self, deadline: Deadline) -> Result<(), Fault> {
         let before = self.pending.len();
         let alive = self.wait(false, deadline)?;
@@ -217,9 +236,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // At the end of its stdin, a worker exits by itself.
-        self.requests = None;
-        wait_for(GRACE, || self.status().is_some());
+        self.hang_up(GRACE);
         self.kill();
     }
 }

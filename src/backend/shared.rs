@@ -40,6 +40,9 @@ impl Shared {
         let before = self.bytes().len();
         if len > before {
             crate::memory::require(len - before)?;
+            if len > isize::MAX as usize / 2 {
+                return Err(io::ErrorKind::OutOfMemory.into());
+            }
             let len = if len > HUGE_PAGE { len.next_multiple_of(HUGE_PAGE) } else { len };
             self.file.set_len(len as u64)?;
             #[cfg(target_os = "linux")]

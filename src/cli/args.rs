@@ -39,7 +39,10 @@ pub enum Command {
     /// Join the JSON reports of shards or backends
     Merge(MergeArgs),
     /// Print the JSON Schema of a format
-    Schema { of: Schema },
+    Schema {
+        #[arg(default_value = "spec")]
+        of: Schema,
+    },
     /// Show the cases that specs expand to, and the size of their goldens
     List(SpecArgs),
     /// List the ops of the catalog, or print a starter spec for one
@@ -49,6 +52,23 @@ pub enum Command {
     /// Look after the golden store
     #[command(subcommand)]
     Golden(GoldenCommand),
+    /// Write a starter project
+    Init {
+        #[arg(value_name = "DIR", default_value = ".")]
+        folder: PathBuf,
+    },
+    /// Say what this machine has and how to get the rest, or check a worker against the protocol
+    Doctor {
+        /// The backend whose worker is to be checked
+        #[arg(short, long)]
+        backend: Option<String>,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Install PyTorch for opcheck's own use (about 6 GB, under ~/.cache/opcheck)
+    Setup,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]
@@ -65,6 +85,10 @@ pub enum GoldenCommand {
         #[arg(long)]
         dry_run: bool,
     },
+    /// Copy entries to the bucket that --golden names: all, or those that these specs use
+    Push(SpecArgs),
+    /// Copy entries from that bucket
+    Pull(SpecArgs),
 }
 
 #[derive(Args)]
@@ -154,6 +178,7 @@ pub struct MergeArgs {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Schema {
+    Spec,
     Report,
 }
 
@@ -215,7 +240,7 @@ pub struct Select {
     /// Only cases that failed when they were last run
     #[arg(long)]
     pub last_failed: bool,
-    /// Only the Kth of N parts of about equal cost, counting from 1
+    /// Only the Kth of N parts of about equal cost, counting from 1; `slurm` reads both from a job array
     #[arg(long, value_name = "K/N", value_parser = shard)]
     pub shard: Option<(usize, usize)>,
 }
@@ -229,9 +254,12 @@ pub struct Place {
     /// The interpreter for Python backends
     #[arg(long, value_name = "EXE", env = "OPCHECK_PYTHON")]
     pub python: Option<std::ffi::OsString>,
-    /// The golden store [default: golden]
+    /// The golden store: a folder, or s3://BUCKET/PREFIX [default: golden]
     #[arg(long, value_name = "DIR")]
     pub golden: Option<PathBuf>,
+    /// The folder that holds a bucket's goldens on this machine [default: golden]
+    #[arg(long, value_name = "DIR")]
+    pub golden_cache: Option<PathBuf>,
     /// Serve stored goldens whoever made them, and make none
     #[arg(long)]
     pub frozen: bool,
@@ -271,9 +299,30 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| "give a number of seconds above 0".into())
 }
 
+/// This task's place in a Slurm job array, whose indices have to be evenly spaced.
+fn slurm_shard() -> Result<(usize, usize), String> {
+    let read = |name: &str| {
+        let name = format!("SLURM_ARRAY_TASK_{name}");
+        let value = std::env::var(&name).ok().and_then(|text| text.parse::<u32>().ok());
+        value
+            .map(|own| own as usize)
+            .ok_or(format!("{name} is not set: run this under `sbatch --array`"))
+    };
+    let (id, first, last, count) = (read("ID")?, read("MIN")?, read("MAX")?, read("COUNT")?);
+    let step = read("STEP").unwrap_or(1).max(1);
+    let place = |index: usize| {
+        index.checked_sub(first).filter(|own| own % step == 0).map(|own| own / step + 1)
+    };
+    let index = place(id).filter(|&index| index <= count && place(last) == Some(count));
+    index.map(|index| (index, count)).ok_or("the job array has gaps: give K/N instead".into())
+}
+
 fn shard(text: &str) -> Result<(usize, usize), String> {
+    if text == "slurm" {
+        return slurm_shard();
+    }
     let parts = text.split_once('/').and_then(|(k, n)| k.parse().ok().zip(n.parse().ok()));
     parts
         .filter(|&(k, n)| (1..=n).contains(&k))
-        .ok_or_else(|| "write it as in 2/8, with K from 1 to N".into())
+        .ok_or_else(|| "write it as in 2/8, with K from 1 to N, or as `slurm`".into())
 }

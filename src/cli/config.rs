@@ -7,11 +7,11 @@ use std::{env, fs};
 use clap::ValueEnum;
 use serde::Deserialize;
 
-use crate::backend::{Address, Kernels};
+use crate::backend::{Address, Kernels, Launcher};
 use crate::run::Denial;
 use crate::words;
 
-const FILE: &str = "opcheck.toml";
+pub const FILE: &str = "opcheck.toml";
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -23,6 +23,8 @@ pub struct Config {
     pub reference: Option<String>,
     python: Option<PathBuf>,
     pub golden: Option<PathBuf>,
+    #[serde(rename = "golden-cache")]
+    pub golden_cache: Option<PathBuf>,
     pub timeout: Option<f64>,
     #[serde(default)]
     deny: Vec<Denial>,
@@ -39,6 +41,8 @@ struct Named {
     #[serde(default)]
     env: BTreeMap<String, String>,
     context: Option<String>,
+    launcher: Option<String>,
+    folder: Option<String>,
 }
 
 impl Config {
@@ -58,6 +62,10 @@ impl Config {
         Ok(Self { folder, ..config })
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.backends.keys()
+    }
+
     /// What the file and the flag deny between them.
     pub fn denied(&self, typed: &[Denial]) -> Vec<Denial> {
         let all = Denial::value_variants().iter().copied();
@@ -75,7 +83,9 @@ impl Config {
 
     /// A name from this file, or an address whose files are relative to `folder`.
     pub fn address(&self, text: &str, folder: &Path) -> Result<Address, String> {
-        let Some(Named { address, python, env, context }) = self.backends.get(text) else {
+        let Some(Named { address, python, env, context, launcher, folder: there }) =
+            self.backends.get(text)
+        else {
             return Address::parse(text, folder).map_err(|error| {
                 match words::nearest(text, self.backends.keys().map(String::as_str)) {
                     Some(near) => format!("there is no backend `{text}`: did you mean `{near}`?"),
@@ -85,7 +95,20 @@ impl Config {
         };
         let address =
             Address::parse(address, &self.folder).map_err(|error| format!("in {FILE}: {error}"))?;
-        let python = python.as_deref().map(|python| self.program(python));
+        let words = |text: &String| shlex::split(text).filter(|words| !words.is_empty());
+        let launcher = match launcher.as_ref().map(words) {
+            Some(Some(words)) => Some(Launcher { words, folder: there.clone() }),
+            Some(None) => {
+                return Err(format!("the launcher of `{text}` in {FILE} is not a command"));
+            }
+            None if there.is_some() => {
+                return Err(format!("`{text}` in {FILE} has a `folder`, but no `launcher`"));
+            }
+            None => None,
+        };
+        let python = python
+            .as_deref()
+            .map(|own| if there.is_some() { own.into() } else { self.program(own) });
         let read = |context: &String| match Kernels::parse(context, &self.folder)? {
             _ if !address.is_python() => Err(format!("{} runs no Python", address.framework)),
             Kernels { function: None, .. } => Err("write it as MODULE:NAME or FILE.py:NAME".into()),
@@ -94,6 +117,6 @@ impl Config {
         let context = context.as_ref().map(read).transpose();
         let context =
             context.map_err(|why: String| format!("the context of `{text}` in {FILE}: {why}"))?;
-        Ok(Address { label: text.into(), python, env: env.clone(), context, ..address })
+        Ok(Address { label: text.into(), python, env: env.clone(), context, launcher, ..address })
     }
 }

@@ -8,6 +8,7 @@ use super::setting::Setting;
 use super::{Stop, select};
 use crate::backend::{Address, FaultKind};
 use crate::case::Case;
+use crate::golden::bucket::Miss;
 use crate::golden::{Absent, Goldens, Policy, Store, staleness};
 use crate::onnx::Suite;
 use crate::report::text::{aligned, indented, print, wrapped};
@@ -30,13 +31,19 @@ fn keys(goldens: &Goldens, case: &Case) -> [String; 2] {
 /// The store's keys: all of them, or with paths, those that the specs use.
 fn chosen(args: &SpecArgs, goldens: &Goldens) -> Result<(Vec<String>, Vec<Case>), Stop> {
     let mut all = goldens.store.keys().map_err(unreadable(&goldens.store))?;
+    let cases = narrow(args, goldens, &mut all)?;
+    Ok((all, cases))
+}
+
+/// With paths, keeps the keys that the specs use, and returns their cases.
+fn narrow(args: &SpecArgs, goldens: &Goldens, all: &mut Vec<String>) -> Result<Vec<Case>, Stop> {
     if args.paths.is_empty() && !args.select.is_partial() {
-        return Ok((all, Vec::new()));
+        return Ok(Vec::new());
     }
     let cases = cases(args, &goldens.store)?;
     let used: HashSet<_> = cases.iter().flat_map(|case| keys(goldens, case)).collect();
     all.retain(|key| used.contains(key));
-    Ok((all, cases))
+    Ok(cases)
 }
 
 /// The exported ONNX suites, unless the command is about certain specs.
@@ -45,14 +52,57 @@ fn suites(args: &SpecArgs, store: &Store) -> Vec<Suite> {
     if is_whole { Suite::stored(store) } else { Vec::new() }
 }
 
-pub fn why(absent: Absent) -> String {
-    match absent {
-        Absent::Missing => "missing".into(),
-        Absent::Damaged(why) => format!("damaged: {why}"),
-        Absent::Newer(version) => {
-            format!("unreadable: it has format {version}, from a later opcheck")
+/// `push` and `pull`. Each copies the entries that the other side lacks, or holds damaged or of
+/// another making.
+pub fn copy(args: &SpecArgs, to_bucket: bool) -> Result<Exit, Stop> {
+    let goldens = Setting::new(&args.place, None)?.runner.goldens;
+    let bucket = goldens
+        .bucket
+        .as_ref()
+        .ok_or("name a bucket, as in `--golden s3://BUCKET/PREFIX`".to_owned())?;
+    let store = &goldens.store;
+    let mut all = match to_bucket {
+        true => store.keys().map_err(unreadable(store))?,
+        false => bucket.keys().map_err(|miss| miss.describe(bucket))?,
+    };
+    let (cases, mut text) = (narrow(args, &goldens, &mut all)?, String::new());
+    for case in
+        cases.iter().filter(|case| !keys(&goldens, case).iter().any(|key| all.contains(key)))
+    {
+        text += &wrapped(0, &format!("there is no golden of {} to copy", case.id));
+    }
+    let (mut copied, mut size, mut alike) = (0, 0, 0);
+    for key in crate::report::bar(all.len()).wrap_iter(all.iter()) {
+        let here =
+            store.manifest(key).and_then(|manifest| store.open(manifest)).map(|own| own.manifest);
+        let result = match (here, bucket.manifest(key)) {
+            (_, Err(Miss::Failed(why))) => return Err(why.into()),
+            (Ok(here), Ok((there, _))) if here.same_as(&there) => {
+                alike += 1;
+                continue;
+            }
+            (Err(newer @ Absent::Newer(_)), _)
+            | (_, Err(Miss::Absent(newer @ Absent::Newer(_)))) => Err(Miss::Absent(newer)),
+            (here, _) if to_bucket => {
+                here.map_err(Miss::Absent).and_then(|own| bucket.push(&own, store))
+            }
+            (_, there) => there.and_then(|(manifest, text)| bucket.pull(&manifest, &text, store)),
+        };
+        match result {
+            Ok(()) => (copied, size) = (copied + 1, size + store.size(key)),
+            Err(Miss::Absent(absent)) => {
+                text += &wrapped(0, &format!("{} is {absent}", &key[..12]))
+            }
+            Err(Miss::Failed(why)) => return Err(why.into()),
         }
     }
+    let (verb, way) = if to_bucket { ("pushed", "to") } else { ("pulled", "from") };
+    let (copied, size) = (count(copied, "golden"), bytes(size));
+    print(&format!(
+        "{text}{verb} {copied} ({size}) {way} {}; {alike} on both sides already\n",
+        bucket.url
+    ))?;
+    Ok(if text.is_empty() { Exit::Clean } else { Exit::Trouble })
 }
 
 pub fn regenerate(args: &SpecArgs) -> Result<Exit, Stop> {
@@ -100,7 +150,7 @@ pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
                 format!("{} {}", manifest.producer.framework, manifest.producer.version),
                 manifest.case,
             ),
-            Err(absent) => (String::new(), why(absent)),
+            Err(absent) => (String::new(), absent.to_string()),
         };
         vec![key[..12].to_owned(), bytes(store.size(key)), made_by, case]
     };
@@ -116,7 +166,9 @@ pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
         store.root.display()
     ))?;
     for suite in suites(args, store) {
-        let cases = suite.count().map_or_else(why, |cases| count(cases, "ONNX case"));
+        let cases = suite
+            .count()
+            .map_or_else(|absent| absent.to_string(), |cases| count(cases, "ONNX case"));
         print(&format!("{}: {cases} ({})\n", suite.name(), bytes(suite.size())))?;
     }
     Ok(Exit::Clean)
@@ -131,7 +183,7 @@ pub fn verify(args: &SpecArgs) -> Result<Exit, Stop> {
         let name =
             manifest.as_ref().map_or(String::new(), |manifest| format!(" ({})", manifest.case));
         if let Err(absent) = manifest.and_then(|manifest| store.open(manifest)) {
-            text += &wrapped(0, &format!("{}{name} is {}", &key[..12], why(absent)));
+            text += &wrapped(0, &format!("{}{name} is {}", &key[..12], absent));
             damaged += 1;
         }
     }
@@ -160,8 +212,8 @@ pub fn verify(args: &SpecArgs) -> Result<Exit, Stop> {
             suite.open().map(|cases| format!("{} checked", count(cases.len(), "ONNX case")));
         exit = if state.is_ok() { exit } else { Exit::Failure };
         let state = state.unwrap_or_else(|absent| match absent {
-            Absent::Newer(_) => why(absent),
-            _ => format!("{}. `opcheck onnx --list` exports it again", why(absent)),
+            Absent::Newer(_) => absent.to_string(),
+            _ => format!("{}. `opcheck onnx --list` exports it again", absent),
         });
         print(&wrapped(0, &format!("{}: {state}", suite.name())))?;
     }

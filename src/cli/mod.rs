@@ -3,13 +3,16 @@
 mod args;
 mod capture;
 mod config;
+mod doctor;
 mod golden;
+mod init;
 mod jobs;
 mod list;
 mod merge;
 mod onnx;
 mod ops;
 mod probe;
+mod protocol_check;
 mod run;
 mod select;
 mod session;
@@ -18,12 +21,13 @@ mod setting;
 use std::process::ExitCode;
 
 use args::{Cli, Command, GoldenCommand, Schema};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::backend::Fault;
 use crate::report::text::{eprint, indented, print};
 use crate::run::{Audience, Event, Exit, Run};
 use crate::words::printable;
+use crate::worker::native;
 
 /// Why a command could not do its job. The exit status is 2.
 enum Stop {
@@ -54,6 +58,9 @@ fn complain(message: &str) {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|word| word == native::COMMAND) {
+        return native::main();
+    }
     let command = Cli::parse().command;
     if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
         console::set_colors_enabled(false);
@@ -66,9 +73,19 @@ pub fn main() -> ExitCode {
         Command::Probe(args) => probe::probe(args),
         Command::Compare(args) => run::compare(args),
         Command::Merge(args) => merge::merge(args),
-        Command::Schema { of: Schema::Report } => {
-            print(&crate::report::schema()).map(|()| Exit::Clean).map_err(Stop::from)
+        Command::Schema { of: Schema::Report } => show(&crate::report::schema()),
+        Command::Schema { of: Schema::Spec } => show(&crate::spec::schema::text()),
+        Command::Init { folder } => init::init(folder),
+        Command::Doctor { backend: None, place } => doctor::survey(place),
+        Command::Doctor { backend: Some(name), place } => protocol_check::check(name, place),
+        Command::Setup => doctor::setup(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "opcheck", &mut script);
+            show(&String::from_utf8_lossy(&script))
         }
+        Command::Golden(GoldenCommand::Push(args)) => golden::copy(args, true),
+        Command::Golden(GoldenCommand::Pull(args)) => golden::copy(args, false),
         Command::Onnx(args) => onnx::onnx(args),
         Command::Capture(args) => capture::capture(args),
         Command::List(args) => list::list(args),
@@ -86,6 +103,10 @@ pub fn main() -> ExitCode {
         Exit::Trouble
     });
     ExitCode::from(u8::from(exit))
+}
+
+fn show(text: &str) -> Result<Exit, Stop> {
+    Ok(print(text).map(|()| Exit::Clean)?)
 }
 
 /// Ends a run. A report that could not be written is trouble, whatever the verdicts.

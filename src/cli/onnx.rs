@@ -197,8 +197,7 @@ impl OnnxArgs {
             };
             format!("{} holds no ONNX cases, and {why}", store.root.display())
         })?;
-        let unusable =
-            |absent| format!("{} is {}", suite.folder.display(), super::golden::why(absent));
+        let unusable = |absent| format!("{} is {}", suite.folder.display(), absent);
         let (cases, fresh) = match suite.open() {
             Err(absent @ (Absent::Missing | Absent::Damaged(_))) if release.is_some() => {
                 if matches!(absent, Absent::Damaged(_)) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::args::{self, Manner, Place};
 use super::config::Config;
 use crate::backend::{Address, Backend, Installed, Patience};
+use crate::golden::bucket::{Bucket, SCHEME};
 use crate::golden::{Goldens, Policy, References, Store};
 use crate::report;
 use crate::run::{Audience, Options, Runner};
@@ -46,9 +47,21 @@ impl Setting {
         let reference = choose(&config, place.reference.as_deref(), config.reference.as_deref())?;
         let references =
             References::new(reference.unwrap_or_else(|| pytorch(&installed)), patience);
-        let root = place.golden.clone().unwrap_or_else(|| {
-            config.folder.join(config.golden.as_deref().unwrap_or(Path::new("golden")))
-        });
+        let url = place.golden.as_ref().or(config.golden.as_ref()).and_then(|path| path.to_str());
+        let bucket =
+            url.filter(|url| url.contains("://")).map(|url| match url.starts_with(SCHEME) {
+                true => Bucket::open(url),
+                false => Err(format!(
+                    "the golden store {url} is neither a folder nor {SCHEME}BUCKET/PREFIX"
+                )),
+            });
+        let bucket = bucket.transpose()?;
+        let (typed, configured) = match bucket {
+            Some(_) => (&place.golden_cache, &config.golden_cache),
+            None => (&place.golden, &config.golden),
+        };
+        let usual = || config.folder.join(configured.as_deref().unwrap_or(Path::new("golden")));
+        let root = typed.clone().unwrap_or_else(usual);
         if root.exists() && !root.is_dir() {
             return Err(format!("the golden store {} is not a folder", root.display()));
         }
@@ -61,6 +74,7 @@ impl Setting {
             ("--reference", place.reference.clone()),
             ("--python", python.as_ref().map(text)),
             ("--golden", place.golden.as_ref().map(text)),
+            ("--golden-cache", place.golden_cache.as_ref().map(text)),
             ("--timeout", place.timeout.map(|timeout| timeout.as_secs_f64().to_string())),
         ];
         let mut flags: Vec<_> =
@@ -80,7 +94,7 @@ impl Setting {
             explain: true,
             pictures: false,
         };
-        let goldens = Goldens { store: Store { root }, policy, references };
+        let goldens = Goldens { store: Store { root }, bucket, policy, references };
         Ok(Self { config, runner: Runner { installed, goldens, options }, patience, flags })
     }
 

@@ -71,7 +71,11 @@ pub fn entries(root: &Node) -> node::Result<&[Node]> {
 impl Expectations {
     /// An error is ready to print.
     pub fn add(&mut self, path: &Path) -> Result<(), String> {
-        let document = Document::open(path)?;
+        self.read(&Document::open(path)?)
+    }
+
+    pub fn read(&mut self, document: &Document) -> Result<(), String> {
+        let path = &document.path;
         let read = |all: &[Node]| {
             all.iter().map(|node| Entry::read(node, path)).collect::<node::Result<Vec<_>>>()
         };

@@ -86,6 +86,17 @@ pub enum Unreadable {
 }
 
 impl Manifest {
+    /// Whether two entries hold the same, and go stale together.
+    pub fn same_as(&self, other: &Self) -> bool {
+        let bare = |own: &Self| Self {
+            case: String::new(),
+            forward_ms: 0.0,
+            backward_ms: None,
+            ..own.clone()
+        };
+        bare(self).to_text().ok() == bare(other).to_text().ok()
+    }
+
     pub fn to_text(&self) -> serde_json::Result<String> {
         let mut value = serde_json::to_value(self)?;
         value[SEAL] = sha256(value.to_string().as_bytes()).into();

@@ -1,5 +1,6 @@
 //! Goldens: the reference's results and their bounds, cached by content. See `docs/goldens.md`.
 
+pub mod bucket;
 mod chain;
 mod entry;
 pub mod key;
@@ -16,9 +17,11 @@ mod writer;
 
 use std::io;
 
+use bucket::{Bucket, Miss};
 pub use chain::dropped;
 pub use entry::{Expected, Golden};
 use make::Maker;
+use manifest::Manifest;
 pub use reference::References;
 pub use store::{Absent, Store, is_entry};
 
@@ -83,6 +86,8 @@ pub enum Policy {
 
 pub struct Goldens {
     pub store: Store,
+    /// With one, the store is its cache.
+    pub bucket: Option<Bucket>,
     pub policy: Policy,
     pub references: References,
 }
@@ -101,49 +106,87 @@ impl Goldens {
         key::of(case, &self.references.default)
     }
 
+    /// Whether this case's golden is to be had without making it.
+    pub fn has(&self, case: &Case) -> bool {
+        let key = self.key(case);
+        let in_bucket = || self.bucket.as_ref().is_some_and(|bucket| bucket.manifest(&key).is_ok());
+        self.policy != Policy::Memory && (self.store.folder(&key).exists() || in_bucket())
+    }
+
     pub fn obtain(&mut self, case: &Case, installed: &Installed) -> Result<Obtained, Fault> {
-        let (key, reference) = (self.key(case), self.references.address(case));
-        let (frozen, mut keep) = (self.policy == Policy::Frozen, self.policy != Policy::Memory);
-        let found = match self.policy {
-            Policy::Cache | Policy::Frozen => self.store.manifest(&key),
-            Policy::Regenerate | Policy::Memory => Err(Absent::Missing),
-        };
-        let stale = found.as_ref().ok().and_then(|manifest| match frozen {
-            true => staleness::changed_module(manifest, case, reference, false)
-                .map(|path| format!("{path} has changed")),
-            false => staleness::of(manifest, case, reference, installed),
-        });
-        let found = match &stale {
-            Some(_) if !frozen => Err(Absent::Missing),
-            _ => found.and_then(|manifest| self.store.open(manifest)),
-        };
-        let stale = stale.map(|why| format!("the stored golden is stale ({why})"));
-        let why = match found {
-            Ok(golden) => {
-                return Ok(Obtained { golden, cached: true, note: stale, unstored: None });
+        let (key, frozen) = (self.key(case), self.policy == Policy::Frozen);
+        let reads = frozen || self.policy == Policy::Cache;
+        let (mut keep, mut share, mut reasons) = (self.policy != Policy::Memory, true, Vec::new());
+        let stale = |manifest: &Manifest| self.stale(manifest, case, installed);
+        let stored = || {
+            let manifest = self.store.manifest(&key)?;
+            match stale(&manifest) {
+                Some(why) if !frozen => Ok(Err(why)),
+                note => Ok(Ok(Obtained {
+                    golden: self.store.open(manifest)?,
+                    cached: true,
+                    note,
+                    unstored: None,
+                })),
             }
-            Err(Absent::Missing) => stale,
-            Err(Absent::Damaged(why)) => Some(format!("the stored golden is damaged ({why})")),
+        };
+        match if reads { stored() } else { Err(Absent::Missing) } {
+            Ok(Ok(obtained)) => return Ok(obtained),
+            Ok(Err(why)) => reasons.push(why),
+            Err(Absent::Missing) => {}
+            Err(Absent::Damaged(why)) => {
+                reasons.push(format!("the stored golden is damaged ({why})"))
+            }
             Err(Absent::Newer(version)) => {
                 keep = false;
-                Some(format!("the stored golden has format {version}, from a later opcheck"))
+                reasons
+                    .push(format!("the stored golden has format {version}, from a later opcheck"));
             }
-        };
+        }
+        if let Some(bucket) = self.bucket.as_ref().filter(|_| reads && keep) {
+            let pulled = bucket.manifest(&key).and_then(|(manifest, text)| {
+                let is_current = frozen || stale(&manifest).is_none();
+                is_current.then(|| bucket.pull(&manifest, &text, &self.store)).transpose()
+            });
+            match pulled.map(|pulled| pulled.and_then(|()| stored().ok()?.ok())) {
+                Ok(Some(obtained)) => return Ok(obtained),
+                Ok(None) | Err(Miss::Absent(Absent::Missing)) => {}
+                Err(miss) => {
+                    share = matches!(miss, Miss::Absent(Absent::Damaged(_)));
+                    reasons.push(miss.describe(bucket));
+                }
+            }
+        }
+        let why = Some(reasons.join("; ")).filter(|why| !why.is_empty());
         if frozen {
-            let why = why
-                .unwrap_or_else(|| format!("{} has no golden for it", self.store.root.display()));
+            let place = self
+                .bucket
+                .as_ref()
+                .map_or(self.store.root.display().to_string(), |own| own.url.clone());
+            let why = why.unwrap_or_else(|| format!("{place} has no golden for it"));
             let message = format!(
                 "{why}, and --frozen makes none: run `opcheck regen-golden` where there is a reference"
             );
             return Err(Fault::new(FaultKind::Absent, message));
         }
-        let (golden, unstored) = self.make(case, &key, installed, keep)?;
-        Ok(Obtained {
-            golden,
-            cached: false,
-            note: why.map(|why| format!("{why}, so it was recomputed")),
-            unstored,
-        })
+        let (golden, mut unstored) = self.make(case, &key, installed, keep)?;
+        if let Some(bucket) = self.bucket.as_ref().filter(|_| keep && share && unstored.is_none()) {
+            let refused = bucket.push(&golden.manifest, &self.store).err();
+            unstored =
+                refused.map(|miss| format!("it was not uploaded: {}", miss.describe(bucket)));
+        }
+        let note = why.map(|why| format!("{why}, so it was recomputed"));
+        Ok(Obtained { golden, cached: false, note, unstored })
+    }
+
+    fn stale(&self, manifest: &Manifest, case: &Case, installed: &Installed) -> Option<String> {
+        let reference = self.references.address(case);
+        let why = match self.policy {
+            Policy::Frozen => staleness::changed_module(manifest, case, reference, false)
+                .map(|path| format!("{path} has changed")),
+            _ => staleness::of(manifest, case, reference, installed),
+        };
+        why.map(|why| format!("the stored golden is stale ({why})"))
     }
 
     /// A store that cannot be written costs a warning: the golden is then held in memory.
@@ -175,8 +218,9 @@ impl Goldens {
             }
             match maker.make(draft.as_ref().map(store::Draft::path)) {
                 Ok(golden) => {
-                    let committed =
-                        draft.map_or(Ok(()), |draft| self.store.commit(&draft, &golden.manifest));
+                    let committed = draft.map_or(Ok(()), |draft| {
+                        self.store.commit(&draft, key, golden.manifest.to_text()?.as_bytes())
+                    });
                     return Ok((golden, committed.err().map(complain).or(unstored)));
                 }
                 Err(Trouble::Narrow(name)) if maker.wide.insert(name.clone()) => {}

@@ -4,6 +4,7 @@
 //! disk, because every byte is checked against its checksum before it is used.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -33,6 +34,18 @@ pub enum Absent {
     Newer(u64),
 }
 
+impl fmt::Display for Absent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing => write!(f, "missing"),
+            Self::Damaged(why) => write!(f, "damaged: {why}"),
+            Self::Newer(version) => {
+                write!(f, "unreadable: it has format {version}, from a later opcheck")
+            }
+        }
+    }
+}
+
 impl From<Unreadable> for Absent {
     fn from(unreadable: Unreadable) -> Self {
         match unreadable {
@@ -55,7 +68,7 @@ impl Draft {
     }
 }
 
-fn is_key(name: &str) -> bool {
+pub fn is_key(name: &str) -> bool {
     name.len() == 64 && name.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
@@ -76,6 +89,34 @@ pub fn map(path: &Path) -> io::Result<Blob> {
     Ok(Blob::Mapped(unsafe { Mmap::map(&file)? }))
 }
 
+/// The manifest of the entry of this key.
+pub fn checked(bytes: &[u8], key: &str) -> Result<Manifest, Absent> {
+    let manifest = Manifest::parse(bytes)?;
+    if manifest.key != key {
+        return Err(Absent::Damaged("it was made for another key".into()));
+    }
+    match manifest.checksum_algorithm == CHECKSUM_ALGORITHM
+        && manifest.files.keys().all(|f| is_plain(f))
+    {
+        true => Ok(manifest),
+        false => Err(Absent::Damaged("its list of files cannot be checked".into())),
+    }
+}
+
+/// Maps an entry's files, and checks every byte of them.
+pub fn open(folder: &Path, manifest: Manifest) -> Result<Golden, Absent> {
+    let mut blobs = HashMap::new();
+    for (name, sum) in &manifest.files {
+        let blob = map(&folder.join(name))
+            .map_err(|error| Absent::Damaged(format!("cannot read {name}: {error}")))?;
+        if checksum(&blob) != *sum {
+            return Err(Absent::Damaged(format!("{name} does not match its checksum")));
+        }
+        blobs.insert(name.clone(), blob);
+    }
+    Golden::new(manifest, blobs).map_err(Absent::Damaged)
+}
+
 impl Store {
     pub fn folder(&self, key: &str) -> PathBuf {
         self.root.join(key)
@@ -88,30 +129,11 @@ impl Store {
                 true => Absent::Damaged(format!("cannot read {}: {error}", manifest::FILE)),
                 false => Absent::Missing,
             })?;
-        let manifest = Manifest::parse(&bytes)?;
-        if manifest.key != key {
-            return Err(Absent::Damaged("it was made for another key".into()));
-        }
-        match manifest.checksum_algorithm == CHECKSUM_ALGORITHM
-            && manifest.files.keys().all(|f| is_plain(f))
-        {
-            true => Ok(manifest),
-            false => Err(Absent::Damaged("its list of files cannot be checked".into())),
-        }
+        checked(&bytes, key)
     }
 
-    /// Maps an entry's files, and checks every byte of them.
     pub fn open(&self, manifest: Manifest) -> Result<Golden, Absent> {
-        let mut blobs = HashMap::new();
-        for (name, sum) in &manifest.files {
-            let blob = map(&self.folder(&manifest.key).join(name))
-                .map_err(|error| Absent::Damaged(format!("cannot read {name}: {error}")))?;
-            if checksum(&blob) != *sum {
-                return Err(Absent::Damaged(format!("{name} does not match its checksum")));
-            }
-            blobs.insert(name.clone(), blob);
-        }
-        Golden::new(manifest, blobs).map_err(Absent::Damaged)
+        open(&self.folder(&manifest.key), manifest)
     }
 
     pub fn draft(&self) -> io::Result<Draft> {
@@ -131,9 +153,9 @@ impl Store {
     }
 
     /// Makes a finished draft the entry of its key, in place of any other.
-    pub fn commit(&self, draft: &Draft, manifest: &Manifest) -> io::Result<()> {
-        fs::write(draft.path().join(manifest::FILE), manifest.to_text()?)?;
-        let target = self.folder(&manifest.key);
+    pub fn commit(&self, draft: &Draft, key: &str, manifest: &[u8]) -> io::Result<()> {
+        fs::write(draft.path().join(manifest::FILE), manifest)?;
+        let target = self.folder(key);
         let mut result = fs::rename(draft.path(), &target);
         // Another run may put its own entry there between our two renames.
         for _ in 0..8 {

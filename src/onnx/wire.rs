@@ -17,7 +17,15 @@ impl Parcel {
         self.0.resize(offset, 0);
         self.0.extend(bytes);
         let (dtype, shape) = (dtype.into(), shape.into());
-        protocol::Tensor { dtype, shape, strides: None, format: None, offset, bytes: bytes.len() }
+        protocol::Tensor {
+            dtype,
+            shape,
+            strides: None,
+            format: None,
+            c0: None,
+            offset,
+            bytes: bytes.len(),
+        }
     }
 
     /// The value as a message has it, and the bytes that it takes up.

@@ -140,6 +140,7 @@ fn layout(requested: &Requested) -> Option<String> {
     match &requested.layout {
         Layout::Contiguous => None,
         Layout::Strides(strides) => Some(format!("strides: {strides:?}")),
+        Layout::Packed(name, Some(c0)) => Some(format!("format: {name}, c0: {c0}")),
         named => Some(format!("format: {}", named.name())),
     }
 }

@@ -8,7 +8,8 @@ use crate::case::{Case, Flow};
 use crate::digest::checksum;
 use crate::golden::Golden;
 use crate::judge::{Court, Defect, Standing, Verdict};
-use crate::protocol::Timing;
+use crate::ops::Output;
+use crate::protocol::{self, Shaped, Timing};
 use crate::tensor::{Tensor, View};
 
 /// A case and its golden, ready for any number of calls.
@@ -21,6 +22,19 @@ pub struct Attempt<'a> {
     doubt: Vec<usize>,
     pub explain: bool,
     pub pictures: bool,
+}
+
+/// What a worker saw explains a failure better than the values do, so it comes first.
+fn add_defect(
+    protocol::Defect { tensor, message }: &protocol::Defect,
+    verdicts: &mut Vec<Verdict>,
+) {
+    let Some(verdict) = verdicts.iter_mut().find(|own| own.name == *tensor) else {
+        return verdicts.push(Verdict::broken(tensor, Defect::Changed, message.clone()));
+    };
+    let earlier = verdict.message.replace(message.clone());
+    verdict.diagnosis.splice(..0, earlier.filter(|_| verdict.status == Standing::Fail));
+    (verdict.status, verdict.defect) = (Standing::Fail, verdict.defect.or(Some(Defect::Changed)));
 }
 
 impl<'a> Attempt<'a> {
@@ -48,10 +62,12 @@ impl<'a> Attempt<'a> {
             (name.as_str(), Feed::Source(&input.source, &input.layout, &self.doubt))
         });
         let feeds = inputs.chain(upstream).collect();
-        let fused = case.terms.fused && backend.address.functions().is_some();
+        let fused = case.terms.fused && backend.address.can_fuse();
         let steps = if fused { &case.steps[..1] } else { &case.steps[..] };
         let order = case.order.as_deref();
+        let shapes = if backend.ready()?.buffers { self.shapes() } else { Vec::new() };
         let answer = backend.call(&Job {
+            shapes,
             steps,
             order,
             custom: Some(&case.custom),
@@ -77,6 +93,17 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    fn shapes(&self) -> Vec<Option<Shaped>> {
+        let mut shapes = vec![None; self.case.custom.outputs.len()];
+        let outputs = self.case.outputs.clone().unwrap_or_else(|| self.golden.outputs());
+        for (index, Output { name, dtype, shape }) in outputs.into_iter().enumerate() {
+            let position = self.case.position(&name, index);
+            shapes.resize(shapes.len().max(position + 1), None);
+            shapes[position] = Some(Shaped { name, dtype: dtype.name().into(), shape });
+        }
+        shapes
+    }
+
     /// Fills in the outcome's status, tensors, warnings and the candidate's times.
     pub fn judge(&self, answer: &Answer, outcome: &mut Outcome) {
         let (started, case, outputs) = (Instant::now(), self.case, answer.outputs());
@@ -87,6 +114,12 @@ impl<'a> Attempt<'a> {
             .filter_map(|(i, name)| Some((name.as_str(), answer.grad(i)?)));
         let grads: Vec<_> = grads.collect();
         let upstream = self.flows.first().map(|flow| &flow.input.source);
+        if upstream.is_some() && answer.done.forward_only {
+            let message =
+                format!("gradients were not checked: {} has no backward pass", outcome.op);
+            outcome.warn(WarningKind::ForwardOnly, None, message);
+        }
+        let upstream = upstream.filter(|_| !answer.done.forward_only);
         let court = Court {
             case,
             outputs: &outputs,
@@ -157,6 +190,7 @@ impl<'a> Attempt<'a> {
             ));
         }
         self.check_contract(answer, outcome);
+        answer.done.defects.iter().for_each(|defect| add_defect(defect, &mut outcome.tensors));
 
         let any = |standing| outcome.tensors.iter().any(|tensor| tensor.status == standing);
         (outcome.status, outcome.message) = match distrust {

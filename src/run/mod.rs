@@ -125,10 +125,7 @@ impl Runner {
     ) -> Result<Option<Obtained>, Fault> {
         // The whole case's golden serves a forward-only run too, and is the one a frozen store has.
         let mut case = Cow::Borrowed(case);
-        let stored = |goldens: &Goldens, case: &Case| {
-            goldens.policy != Policy::Memory && goldens.store.folder(&goldens.key(case)).exists()
-        };
-        if (self.options.forward_only || !gradients) && !stored(&self.goldens, &case) {
+        if (self.options.forward_only || !gradients) && !self.goldens.has(&case) {
             case.to_mut().grad = None;
         }
         let (started, obtained) = (Instant::now(), self.goldens.obtain(&case, &self.installed));

@@ -29,7 +29,8 @@ fn at<'a>(path: &mut Vec<&'a str>, base: &Node, over: &'a Node) -> Node {
     if matches!(path.as_slice(), ["inputs" | "outputs", _] | ["grad"]) {
         for rivals in [RECIPES, LAYOUTS] {
             if rivals.iter().any(|key| over.get(key).is_some()) {
-                merged.retain(|key, _| !rivals.contains(&key.as_str()));
+                let goes = |key: &str| rivals.contains(&key) || (key == "c0" && rivals == LAYOUTS);
+                merged.retain(|key, _| !goes(key));
             }
         }
     }

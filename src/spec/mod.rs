@@ -9,6 +9,7 @@ pub mod node;
 mod parse;
 mod problem;
 pub mod read;
+pub mod schema;
 mod template;
 pub mod tensor;
 pub mod tolerance;
@@ -75,22 +76,25 @@ pub struct Loaded {
 pub fn load(files: &[PathBuf]) -> Loaded {
     let (mut loaded, mut owners) = (Loaded::default(), HashMap::new());
     for path in files {
-        let document = match Document::open(path) {
-            Ok(document) => document,
-            Err(error) => {
-                loaded.errors.push(error);
-                continue;
-            }
-        };
-        let mut file = File { document: &document, cases: Vec::new(), problems: Vec::new() };
-        match file.expand(&mut owners) {
-            Ok(warnings) => loaded.warnings.extend(warnings),
-            Err(problem) => file.complain(problem),
+        match Document::open(path) {
+            Ok(document) => loaded.add(&document, &mut owners),
+            Err(error) => loaded.errors.push(error),
         }
-        loaded.errors.extend(file.problems.iter().take(MOST_SHOWN).map(|p| document.error(p)));
-        loaded.cases.append(&mut file.cases);
     }
     loaded
+}
+
+impl Loaded {
+    /// `owners` holds the file of each id so far.
+    pub fn add(&mut self, document: &Document, owners: &mut HashMap<String, PathBuf>) {
+        let mut file = File { document, cases: Vec::new(), problems: Vec::new() };
+        match file.expand(owners) {
+            Ok(warnings) => self.warnings.extend(warnings),
+            Err(problem) => file.complain(problem),
+        }
+        self.errors.extend(file.problems.iter().take(MOST_SHOWN).map(|p| document.error(p)));
+        self.cases.append(&mut file.cases);
+    }
 }
 
 struct File<'a> {

@@ -44,6 +44,14 @@ pub fn parse(text: &str) -> Result<Node> {
         let (node, anchor) = match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let literal = style != ScalarStyle::Plain || tag.is_some_and(|t| t.suffix == "str");
+                if !literal && is_tuple(&text) {
+                    let fix = "write a list in square brackets, as in `[2, 3]`";
+                    return Err(Problem::new(
+                        span,
+                        "this is a Python tuple, which YAML lacks",
+                        fix,
+                    ));
+                }
                 let value = if literal { Value::Str(text.into()) } else { scalar(&text) };
                 (Node { value, span }, anchor)
             }
@@ -91,6 +99,13 @@ pub fn parse(text: &str) -> Result<Node> {
         }
     }
     Ok(root.unwrap_or(Node { value: Value::Null, span: Span::default() }))
+}
+
+/// `(2, 3)`, or within braces or brackets, where a comma ends it, `(2`.
+fn is_tuple(text: &str) -> bool {
+    let Some(rest) = text.strip_prefix('(') else { return false };
+    let is_number = rest.trim_start().starts_with(|c: char| c.is_ascii_digit() || "$-".contains(c));
+    is_number && (!rest.contains(')') || rest.contains(','))
 }
 
 /// The parser stops some way after the slips that editors and chat windows bring in.

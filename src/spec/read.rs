@@ -39,6 +39,8 @@ pub const KEYS: &[&str] = &[
     "nan",
 ];
 
+pub const GRAD_KEYS: &[&str] = &["wrt", "upstream", "format", "strides", "mutate", "self_check"];
+
 pub fn case(spec: &Node, id: &str, path: &Path) -> Result<Case> {
     Draft { id: id.into(), ..draft(spec, path)? }.finish().map_err(|invalid| locate(spec, invalid))
 }
@@ -182,7 +184,7 @@ pub fn grad(node: &Node, folder: &Path) -> Result<Option<GradDraft>> {
     if let Ok(wanted) = node.flag() {
         return Ok(wanted.then(GradDraft::default));
     }
-    node.keys(&["wrt", "upstream", "format", "strides", "mutate", "self_check"])?;
+    node.keys(GRAD_KEYS)?;
     Ok(Some(GradDraft {
         wrt: node.read("wrt", Node::texts)?,
         upstream: node.read("upstream", |node| tensor::upstream(node, folder))?.unwrap_or_default(),

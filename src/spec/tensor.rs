@@ -7,11 +7,13 @@ use super::merge::{LAYOUTS, RECIPES};
 use super::node::{Node, Result, Value};
 use crate::case::{InputDraft, Upstream};
 use crate::tensor::layout::Requested;
-use crate::tensor::{DType, Recipe, Tensor, npy, numel};
+use crate::tensor::{DType, Layout, Recipe, Tensor, npy, numel};
 use crate::words;
 
-pub const KEYS: &[&str] =
-    &["shape", "dtype", "format", "strides", "range", "normal", "values", "file", "when", "mutate"];
+pub const KEYS: &[&str] = &[
+    "shape", "dtype", "format", "strides", "range", "normal", "values", "file", "when", "mutate",
+    "c0",
+];
 
 pub fn dtype(node: &Node) -> Result<DType> {
     let text = node.text()?;
@@ -21,6 +23,18 @@ pub fn dtype(node: &Node) -> Result<DType> {
 }
 
 pub fn layout(node: &Node) -> Result<Requested> {
+    let mut requested = named_layout(node)?;
+    if let Some(given) = node.get("c0") {
+        let size = Some(given.natural()?).filter(|size| (1..=1024).contains(size));
+        let Layout::Packed(_, c0) = &mut requested.layout else {
+            return Err(given.problem("only a packed format has a C0", "add `format: NC1HWC0`"));
+        };
+        *c0 = Some(size.ok_or_else(|| given.not("a size from 1 to 1024"))?);
+    }
+    Ok(requested)
+}
+
+fn named_layout(node: &Node) -> Result<Requested> {
     match node.one_of(LAYOUTS)? {
         None => Ok(Requested::default()),
         Some(("strides", strides)) => Ok(Requested::strides(strides.naturals()?)),

@@ -14,8 +14,8 @@ pub enum Layout {
     Sliced,
     /// The first axis that is longer than 1 has stride zero.
     Broadcast,
-    /// One of Ascend's blocked formats, which only some backends have.
-    Packed(&'static str),
+    /// One of Ascend's blocked formats, which only some backends have, and its C0 if that is set.
+    Packed(&'static str, Option<usize>),
     Strides(Vec<usize>),
 }
 
@@ -35,10 +35,10 @@ const FORMATS: &[Format] = &[
     ("transposed", None, Layout::Transposed, (2, usize::MAX)),
     ("sliced", None, Layout::Sliced, (1, usize::MAX)),
     ("broadcast", None, Layout::Broadcast, (1, usize::MAX)),
-    ("NC1HWC0", Some(3), Layout::Packed("NC1HWC0"), (1, 4)),
-    ("NDC1HWC0", Some(32), Layout::Packed("NDC1HWC0"), (5, 5)),
-    ("FRACTAL_Z", Some(4), Layout::Packed("FRACTAL_Z"), (1, 4)),
-    ("FRACTAL_NZ", Some(29), Layout::Packed("FRACTAL_NZ"), (1, usize::MAX)),
+    ("NC1HWC0", Some(3), Layout::Packed("NC1HWC0", None), (1, 4)),
+    ("NDC1HWC0", Some(32), Layout::Packed("NDC1HWC0", None), (5, 5)),
+    ("FRACTAL_Z", Some(4), Layout::Packed("FRACTAL_Z", None), (1, 4)),
+    ("FRACTAL_NZ", Some(29), Layout::Packed("FRACTAL_NZ", None), (1, usize::MAX)),
 ];
 
 /// A layout as a spec names it, which may suit only some ranks.
@@ -122,7 +122,7 @@ impl Layout {
             Self::Transposed => "transposed",
             Self::Sliced => "sliced",
             Self::Broadcast => "broadcast",
-            Self::Packed(name) => name,
+            Self::Packed(name, _) => name,
             Self::Strides(_) => "strides",
         }
     }
@@ -137,7 +137,7 @@ impl Layout {
             strides
         };
         Some(match self {
-            Self::Contiguous | Self::Packed(_) => return None,
+            Self::Contiguous | Self::Packed(..) => return None,
             Self::ChannelsLast => stored_as([0].into_iter().chain(2..rank).chain([1]).collect()),
             Self::Transposed => stored_as((0..rank - 2).chain([rank - 1, rank - 2]).collect()),
             Self::Sliced => {

@@ -4,6 +4,7 @@ pub mod dtype;
 pub mod generate;
 pub mod layout;
 pub mod npy;
+pub mod packed;
 pub mod shape;
 pub mod source;
 

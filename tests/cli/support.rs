@@ -91,6 +91,13 @@ impl Scratch {
         Ran { json: json.unwrap_or_default(), ..ran }
     }
 
+    /// Builds a shared library in this folder from a C file of the repository's.
+    pub fn compile(&self, source: &str, library: &str) {
+        let mut cc = self.program(Path::new("cc"));
+        cc.args(["-shared", "-fPIC", "-O1", "-Wall", "-Wextra", "-Werror", "-I", &repo("include")]);
+        Ran::of(cc.args([&repo(source), "-o", library, "-lm"])).exits(0);
+    }
+
     /// Runs the test interpreter in this folder.
     pub fn python(&self, args: &[&str]) -> Ran {
         Ran::of(self.program(Path::new(&python())).args(args))

@@ -1,9 +1,11 @@
 //! `cargo xtask`: provisions libtorch and Python, then builds, runs, tests and lints opcheck.
 
 mod cargo;
+#[path = "../../src/setup/process.rs"]
 mod process;
 mod tasks;
 mod tools;
+#[path = "../../src/setup/venv.rs"]
 mod venv;
 
 use std::env;
@@ -18,8 +20,12 @@ Usage: cargo xtask COMMAND
 Commands:
   setup           Install the pinned Python packages, libtorch among them, once per user
   build           Build opcheck and its libtorch worker into target/release
+  install [DIR]   Build, and copy both programs into DIR, or else into cargo's bin folder
   run ARGS...     Build, then `opcheck run ARGS...`
   test [ARGS...]  Run the tests; ARGS go to `cargo test`
+  services        Run the tests that need sshd, Slurm and SeaweedFS; they start their own
+  packages        Run the tests that build from outside: `cargo install`, and the candle example
+  fuzz [SECONDS]  Fuzz the parsers with libFuzzer
   zoo [NAME...]   Score `opcheck probe` on the zoo's kernels; `--quick` for a part of them
   bench [PART...] Measure opcheck against a hand-written check; `--help` lists the parts
   lint            Run rustfmt, clippy, ruff and mypy
@@ -39,7 +45,11 @@ fn main() -> ExitCode {
         ("setup", []) => tasks::setup(),
         ("build", []) => tasks::build(),
         ("run", args) => tasks::run(args),
+        ("install", [] | [_]) => tasks::install(args.first()),
         ("test", args) => tasks::test(args),
+        (name @ ("services" | "packages"), args) => tasks::test_apart(name, args),
+        ("fuzz", [] | [_]) => tasks::fuzz(args.first()),
+        (name @ ("install" | "fuzz"), _) => Err(format!("`{name}` takes one argument at most")),
         ("zoo", args) => tasks::script("zoo/score.py", args),
         ("bench", args) => tasks::script("bench/bench.py", args),
         ("lint", []) => tasks::lint(),

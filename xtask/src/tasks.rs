@@ -2,20 +2,47 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
+use std::{env, fs};
 
 use crate::process::{self, Result};
 use crate::venv::Venv;
 use crate::{cargo, tools};
 
+const REQUIREMENTS: &str = include_str!("../requirements.txt");
+
 pub fn setup() -> Result<ExitCode> {
-    eprintln!("libtorch and the Python packages are in {}", Venv::provide()?.folder.display());
+    let venv = Venv::provide(REQUIREMENTS)?;
+    eprintln!("libtorch and the Python packages are in {}", venv.folder.display());
     Ok(ExitCode::SUCCESS)
 }
 
 pub fn build() -> Result<ExitCode> {
     // With `--examples`, cargo resolves features as it does for tests, so the two share one build.
     process::run(cargo::with_libtorch("build", &prepare()?).args(["--bins", "--examples"]))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Copies what `build` made: `cargo install` would compile torch-sys once more.
+pub fn install(folder: Option<&OsString>) -> Result<ExitCode> {
+    let root = || {
+        let named =
+            env::var_os("CARGO_INSTALL_ROOT").or(env::var_os("CARGO_HOME")).map(PathBuf::from);
+        Some(named.or_else(|| Some(env::home_dir()?.join(".cargo")))?.join("bin"))
+    };
+    let folder =
+        folder.map(PathBuf::from).or_else(root).ok_or("name the folder to install into")?;
+    build()?;
+    for name in ["opcheck-libtorch", "opcheck"] {
+        // A program that is running cannot be written over, but can be replaced.
+        let (from, part) =
+            (cargo::opcheck()?.with_file_name(name), folder.join(format!(".{name}.part")));
+        let copied = fs::create_dir_all(&folder).and_then(|()| fs::copy(from, &part));
+        (copied.and_then(|_| fs::rename(&part, folder.join(name))))
+            .map_err(|error| format!("cannot write to {}: {error}", folder.display()))?;
+    }
+    eprintln!("Installed opcheck and opcheck-libtorch in {}", folder.display());
     Ok(ExitCode::SUCCESS)
 }
 
@@ -31,10 +58,40 @@ pub fn test(args: &[OsString]) -> Result<ExitCode> {
     hand_over(test.args(args).env("OPCHECK_TEST_PYTHON", venv.program("python")))
 }
 
+/// Runs a test target that `cargo test` leaves out.
+pub fn test_apart(name: &str, args: &[OsString]) -> Result<ExitCode> {
+    test(&[&["--test".into(), name.into()], args].concat())
+}
+
+/// libFuzzer needs no more of the compiler than these flags, which a stable one has.
+pub fn fuzz(seconds: Option<&OsString>) -> Result<ExitCode> {
+    const FLAGS: &str = "--cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
+        -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
+        -Cllvm-args=-sanitizer-coverage-trace-compares";
+    tools::require_cxx()?;
+    let host = process::output(Command::new("rustc").args(["--print", "host-tuple"]));
+    let folder = cargo::opcheck()?.parent().unwrap_or("".as_ref()).with_file_name("fuzz");
+    let corpus = folder.join("corpus");
+    fs::create_dir_all(&corpus)
+        .map_err(|error| format!("cannot write {}: {error}", corpus.display()))?;
+    let mut fuzz = cargo::plain();
+    // With `--target`, build scripts are not instrumented.
+    fuzz.args(["run", "--target", &host.ok_or("rustc does not run")?, "--target-dir"]).arg(&folder);
+    fuzz.arg("--manifest-path")
+        .arg(cargo::workspace().join("fuzz/Cargo.toml"))
+        .env("RUSTFLAGS", FLAGS);
+    let seconds = seconds.map_or("300".into(), |text| text.to_string_lossy());
+    fuzz.args(["--", &format!("-max_total_time={seconds}"), "-timeout=20", "-max_len=4096"]);
+    fuzz.arg(format!("-artifact_prefix={}/", folder.display())).arg(corpus);
+    hand_over(
+        fuzz.args(["specs", "examples", "expectations"].map(|own| cargo::workspace().join(own))),
+    )
+}
+
 /// Runs one of the project's Python scripts on a fresh build.
 pub fn script(path: &str, args: &[OsString]) -> Result<ExitCode> {
     build()?;
-    let mut python = Command::new(Venv::provide()?.program("python"));
+    let mut python = Command::new(prepare()?.program("python"));
     hand_over(python.arg(cargo::workspace().join(path)).arg(cargo::opcheck()?).args(args))
 }
 
@@ -48,7 +105,10 @@ pub fn lint() -> Result<ExitCode> {
     };
     let checks: [(Command, &[&str]); 5] = [
         (cargo::plain(), &["fmt", "--all", "--check"]),
-        (cargo::with_libtorch("clippy", &venv), &["--all-targets", "--", "-D", "warnings"]),
+        (
+            cargo::with_libtorch("clippy", &venv),
+            &["--all-targets", "--test", "services", "--test", "packages", "--", "-D", "warnings"],
+        ),
         (python_tool("ruff"), &["check"]),
         (python_tool("ruff"), &["format", "--check"]),
         (python_tool("mypy"), &[]),
@@ -70,7 +130,7 @@ pub fn lint() -> Result<ExitCode> {
 /// Checks for the compiler first, so that nobody learns of its absence after a long download.
 fn prepare() -> Result<Venv> {
     tools::require_cxx()?;
-    Venv::provide()
+    Venv::provide(REQUIREMENTS)
 }
 
 /// Replaces this process, so that signals and the exit status are the command's own.

@@ -2,10 +2,11 @@
 
 mod args;
 mod call;
-mod channel;
 mod device;
 mod dtype;
 mod error;
+#[path = "../../worker/link.rs"]
+mod link;
 mod memory;
 mod ops;
 #[path = "../../protocol.rs"]
@@ -16,8 +17,8 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use crate::call::Worker;
-use crate::channel::Channel;
 use crate::error::{Error, Result};
+use crate::link::Link;
 use crate::protocol::{Hello, Ready, Reply, Request};
 
 fn main() -> ExitCode {
@@ -37,17 +38,15 @@ fn main() -> ExitCode {
 
 /// Answers every request until the runner closes the channel.
 fn serve() -> io::Result<()> {
-    let mut channel = Channel::take_stdio()?;
-    let mut worker = None;
-    while let Some(line) = channel.receive()? {
-        channel.send(&answer(&line, &mut worker).unwrap_or_else(Reply::from))?;
+    let (mut link, mut worker) = (Link::take_stdio()?, None);
+    while let Some(request) = link.receive()? {
+        let reply = request.map_err(Error::Failed).and_then(|request| answer(request, &mut worker));
+        link.send(&reply.unwrap_or_else(Reply::from))?;
     }
     Ok(())
 }
 
-fn answer(line: &str, worker: &mut Option<Worker>) -> Result<Reply> {
-    let request = serde_json::from_str(line)
-        .map_err(|error| Error::Failed(format!("malformed request: {error}")))?;
+fn answer(request: Request, worker: &mut Option<Worker>) -> Result<Reply> {
     match (request, worker.as_mut()) {
         (Request::Call(call), Some(worker)) => worker.call(&call).map(Reply::Done),
         (Request::Hello(hello), None) => {
@@ -79,8 +78,8 @@ fn start(hello: &Hello) -> Result<(Worker, Ready)> {
         gradients: true,
         layouts: vec!["strided".into()],
         notes: if device.is_cuda() { vec!["TF32 off".into()] } else { Vec::new() },
-        lacks: Vec::new(),
-        models: false,
+        ..Ready::default()
     };
-    Ok((Worker::new(device, &hello.memory)?, ready))
+    let memory = hello.memory.ok_or_else(|| Error::Failed("there is no memory to share".into()))?;
+    Ok((Worker::new(device, &memory)?, ready))
 }

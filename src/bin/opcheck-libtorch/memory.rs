@@ -159,9 +159,8 @@ fn row_major(tensor: &Tensor, offset: usize) -> Result<protocol::Tensor> {
     Ok(protocol::Tensor {
         dtype: dtype::name(kind)?.into(),
         shape: tensor.size().into_iter().map(|size| size as usize).collect(),
-        strides: None,
-        format: None,
         offset,
         bytes,
+        ..protocol::Tensor::default()
     })
 }

@@ -1,5 +1,6 @@
 //! Running other programs.
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 
@@ -23,6 +24,15 @@ pub fn run(command: &mut Command) -> Result<()> {
 pub fn output(command: &mut Command) -> Option<String> {
     let output = command.stdin(Stdio::null()).output().ok()?;
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().into())
+}
+
+pub fn works(program: impl AsRef<OsStr>) -> bool {
+    output(Command::new(program).arg("--version")).is_some()
+}
+
+/// What to say of a system tool that we cannot install.
+pub fn missing(what: &str, package: &str) -> String {
+    format!("{what} was not found\n  on Debian or Ubuntu: sudo apt-get install {package}")
 }
 
 /// The command as one would type it, without the program's folder.

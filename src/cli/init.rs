@@ -1,0 +1,76 @@
+//! `opcheck init`.
+
+use std::path::Path;
+
+use super::{Stop, config};
+use crate::report::{self, text::print};
+use crate::run::Exit;
+use crate::words::quoted;
+
+const CONFIG: &str = r#"# Defaults for every command that is run in or below this folder.
+backend = "mine"
+
+[backends.mine]
+# One function for each op, named after it. For a GPU, write "torch:cuda@kernels.py".
+use = "torch@kernels.py"
+"#;
+
+const SPEC: &str = "\
+# yaml-language-server: $schema=../opcheck.schema.json
+# `opcheck ops` lists the ops, and `opcheck ops NAME` prints a spec to start from.
+op: softmax
+dtype: $dtype
+inputs:
+  input: {shape: [4, $width], normal: [0, 3]}
+attrs: {dim: -1}
+matrix:
+  width: [7, 1000]
+  dtype: [float32, float16]
+cases:
+  - name: plain
+  - name: large
+    inputs:
+      input: {range: [90, 110]}
+";
+
+const KERNELS: &str = r#""""The kernels under test. Each is called as PyTorch's function of its name would be."""
+
+import torch
+
+
+def softmax(input: torch.Tensor, dim: int) -> torch.Tensor:
+    wide = input.float()
+    # Remove the subtraction, and the case `large` fails.
+    weights = (wide - wide.detach().amax(dim, keepdim=True)).exp()
+    return (weights / weights.sum(dim, keepdim=True)).to(input.dtype)
+"#;
+
+pub fn init(folder: &Path) -> Result<Exit, Stop> {
+    let files = [
+        (config::FILE, CONFIG),
+        ("specs/softmax.yaml", SPEC),
+        ("kernels.py", KERNELS),
+        ("opcheck.schema.json", &crate::spec::schema::text()),
+        ("golden/.gitignore", "*\n"),
+    ];
+    for (name, text) in files {
+        let path = folder.join(name);
+        let is_there = path.symlink_metadata().is_ok();
+        if !is_there {
+            report::write(&path, text.as_bytes())?;
+        }
+        let shown = path.strip_prefix(".").unwrap_or(&path).display();
+        print(&if is_there {
+            format!("kept  {shown}, which was there\n")
+        } else {
+            format!("wrote {shown}\n")
+        })?;
+    }
+    let enter = if folder == Path::new(".") {
+        String::new()
+    } else {
+        format!("cd {} && ", quoted(&folder.to_string_lossy()))
+    };
+    print(&format!("\nNext: {enter}opcheck run specs\n"))?;
+    Ok(Exit::Clean)
+}

@@ -1,0 +1,142 @@
+//! Tests that build opcheck as others do: `cargo xtask packages`.
+//!
+//! They share `target/packages`, and build without optimisation, which is three times as quick.
+
+#[allow(dead_code)]
+#[path = "../cli/support.rs"]
+mod support;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+use std::{env, fs};
+
+use support::{Ran, Scratch, python, repo};
+
+const SPEC: &str = "{op: gelu, inputs: {input: {shape: [300]}}}";
+
+/// Builds into the shared folder would write over each other's programs.
+static BUILDING: Mutex<()> = Mutex::new(());
+
+fn target() -> PathBuf {
+    Path::new(env!("CARGO_BIN_EXE_opcheck")).ancestors().nth(2).unwrap().join("packages")
+}
+
+fn cargo(scratch: &Scratch, arguments: &[&str]) {
+    let _alone = BUILDING.lock();
+    let mut cargo = scratch.program(Path::new(env!("CARGO")));
+    let ours = |name: &String| {
+        name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST") || name == "LIBTORCH"
+    };
+    for name in env::vars().map(|own| own.0).filter(ours) {
+        cargo.env_remove(name);
+    }
+    cargo
+        .env("CARGO_TARGET_DIR", target())
+        .env("CARGO_PROFILE_DEV_DEBUG", "false")
+        .env("CARGO_INCREMENTAL", "0");
+    Ran::of(cargo.args(arguments)).exits(0);
+}
+
+fn shell(scratch: &Scratch, script: &str) {
+    Ran::of(scratch.program(Path::new("sh")).args(["-ec", script, "sh", &repo("")])).exits(0);
+}
+
+/// The installed program in an empty folder, with no interpreter chosen and nothing set up.
+fn installed(scratch: &Scratch, arguments: &[&str]) -> Command {
+    let mut command = scratch.program(&scratch.path("root/bin/opcheck"));
+    fs::create_dir_all(scratch.path("empty")).unwrap();
+    command
+        .current_dir(scratch.path("empty"))
+        .env_remove("OPCHECK_PYTHON")
+        .env("OPCHECK_CACHE", scratch.path("cache"));
+    command.args(arguments);
+    command
+}
+
+#[test]
+fn the_crate_installs_and_runs_on_the_users_pytorch() {
+    let scratch = Scratch::with(&[("s.yaml", SPEC)]);
+    cargo(
+        &scratch,
+        &[
+            "package",
+            "--manifest-path",
+            &repo("Cargo.toml"),
+            "--no-verify",
+            "--allow-dirty",
+            "--locked",
+        ],
+    );
+    let name = concat!("opcheck-", env!("CARGO_PKG_VERSION"));
+    fs::copy(target().join(format!("package/{name}.crate")), scratch.path("crate")).unwrap();
+    shell(&scratch, "tar xzf crate");
+    assert!(
+        ["LICENSE-MIT", "LICENSE-APACHE", "include/opcheck.h"]
+            .iter()
+            .all(|own| scratch.path(name).join(own).is_file())
+    );
+    cargo(&scratch, &["install", "--debug", "--locked", "--root", "root", "--path", name]);
+    fs::remove_dir_all(scratch.path(name)).unwrap();
+
+    let path = format!(
+        "{}:{}",
+        Path::new(&python()).parent().unwrap().display(),
+        env::var("PATH").unwrap()
+    );
+    let ran = Ran::of(installed(&scratch, &["run", "../s.yaml"]).env("PATH", path));
+    ran.exits(0).says("reference: torch 2.").says("1 case: 1 pass");
+}
+
+#[test]
+fn a_git_url_installs_and_runs_after_setup() {
+    let scratch = Scratch::with(&[("s.yaml", SPEC)]);
+    // The working tree as it is, so that changes are tested before they are committed.
+    let commit = r#"mkdir source; (cd "$1"; git ls-files -zco --exclude-standard | tar c --null --ignore-failed-read -T -) | tar x -C source
+        cd source; git init -q; git add -A; git -c user.name=test -c user.email=test@localhost commit -qm all"#;
+    shell(&scratch, commit);
+    let url = format!("file://{}", scratch.path("source").display());
+    cargo(
+        &scratch,
+        &["install", "--debug", "--locked", "--root", "root", "--git", &url, "opcheck"],
+    );
+    fs::remove_dir_all(scratch.path("source")).unwrap();
+
+    // A Python of its own hides any PyTorch that this machine has.
+    scratch.python(&["-m", "venv", "--without-pip", "bare"]).exits(0);
+    let path = format!("{}:{}", scratch.path("bare/bin").display(), env::var("PATH").unwrap());
+    let run = |arguments: &[&str]| Ran::of(installed(&scratch, arguments).env("PATH", &path));
+    run(&["run", "../s.yaml"]).exits(2).says("opcheck setup");
+    run(&["doctor"]).exits(2).says("There is no reference");
+    run(&["setup"]).exits(0);
+    run(&["doctor"]).exits(0);
+    run(&["run", "../s.yaml"]).exits(0).says("1 case: 1 pass");
+}
+
+#[test]
+fn xtask_installs_the_libtorch_worker_too() {
+    let scratch = Scratch::with(&[("s.yaml", SPEC)]);
+    let mut xtask = Command::new(env!("CARGO"));
+    Ran::of(xtask.current_dir(repo("")).args(["xtask", "install"]).arg(scratch.path("root/bin")))
+        .exits(0);
+    Ran::of(&mut installed(&scratch, &["run", "../s.yaml"])).exits(0).says("reference: libtorch");
+}
+
+#[test]
+fn candle_is_a_backend_through_the_worker_library() {
+    let scratch = Scratch::new();
+    cargo(
+        &scratch,
+        &["install", "--debug", "--locked", "--root", "root", "--path", &repo("examples/candle")],
+    );
+    let ran =
+        scratch.report("run %/examples/candle -b exec@root/bin/candle-worker --time --deny weak");
+    assert_eq!(
+        ran.exits(0).says("with candle").tensor("layers/conv", "grad.weight")["status"],
+        "pass"
+    );
+    scratch
+        .run("doctor -b exec@root/bin/candle-worker")
+        .exits(0)
+        .says("ok takes tensors on the pipe");
+}

@@ -1,0 +1,9 @@
+//! Tests against real servers, which they start on loopback: `cargo xtask services`.
+
+mod daemon;
+mod s3;
+mod slurm;
+mod ssh;
+#[allow(dead_code)]
+#[path = "../cli/support.rs"]
+mod support;

@@ -1,0 +1,118 @@
+//! Goldens in a bucket, on SeaweedFS.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use crate::daemon::{Daemon, free_ports, installed, listens};
+use crate::support::{Ran, Scratch};
+
+const USERS: &str = r#"{"identities": [{"name": "test", "actions": ["Admin", "Read", "Write", "List"],
+  "credentials": [{"accessKey": "test-key", "secretKey": "test-secret"}]}]}"#;
+
+/// The large case's output travels in parts.
+const SPEC: &str =
+    "{op: neg, inputs: {input: {shape: [$n]}}, grad: false, matrix: {n: [5, 4500000]}}";
+
+#[test]
+fn machines_share_goldens_and_outlive_the_bucket() {
+    let scratch = Scratch::with(&[("users.json", USERS), ("s.yaml", SPEC), ("data/.keep", "")]);
+    let ports: [u16; 8] = free_ports();
+    let mut weed = scratch.program(&installed("weed", "seaweedfs from conda-forge"));
+    weed.args([
+        "server",
+        "-dir=data",
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        "-master.telemetry=false",
+    ]);
+    weed.args([
+        "-s3",
+        "-s3.config=users.json",
+        "-s3.port.iceberg=0",
+        "-master.volumeSizeLimitMB=64",
+        "-volume.max=32",
+    ]);
+    for (index, part) in ["s3", "master", "volume", "filer"].into_iter().enumerate() {
+        weed.args([
+            format!("-{part}.port={}", ports[2 * index]),
+            format!("-{part}.port.grpc={}", ports[2 * index + 1]),
+        ]);
+    }
+    let endpoint = format!("http://127.0.0.1:{}", ports[0]);
+    let request = |method: &str, path: &str, body: &str| {
+        let mut curl = scratch.program(Path::new("curl"));
+        curl.args([
+            "-sSf",
+            "--noproxy",
+            "*",
+            "--aws-sigv4",
+            "aws:amz:us-east-1:s3",
+            "-u",
+            "test-key:test-secret",
+        ]);
+        curl.args([
+            "-H",
+            "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+            "-X",
+            method,
+            "--data-binary",
+            body,
+        ]);
+        Ran::of(curl.arg(format!("{endpoint}/{path}"))).code == 0
+    };
+    let is_ready =
+        || listens(ports[0]) && (request("PUT", "team", "") | request("PUT", "team/note", "hello"));
+    let weed = Daemon::start(&scratch, &mut weed, is_ready);
+
+    let command = |machine: &str, line: &str| -> Command {
+        let mut command = scratch.command(&format!("{line} --golden-cache {machine}"));
+        for (name, _) in std::env::vars().filter(|own| own.0.starts_with("AWS_")) {
+            command.env_remove(name);
+        }
+        command
+            .env("AWS_ENDPOINT_URL", &endpoint)
+            .env("AWS_REGION", "us-east-1")
+            .env("NO_PROXY", "127.0.0.1");
+        command.env("AWS_ACCESS_KEY_ID", "test-key").env("AWS_SECRET_ACCESS_KEY", "test-secret");
+        command
+    };
+    let on = |machine: &str, line: &str| {
+        Ran::of(&mut command(machine, &format!("{line} --golden s3://team/goldens")))
+    };
+
+    assert!(!on("a", "run s.yaml").exits(0).says("0 cached, 2 computed").has("warning"));
+    on("b", "run s.yaml --frozen").exits(0).says("2 cached");
+    on("c", "golden pull").exits(0).says("pulled 2 goldens");
+    on("c", "golden pull s.yaml").exits(0).says("pulled 0 goldens").says("2 on both sides");
+    scratch.run("golden verify s.yaml --golden c").exits(0);
+    let elsewhere = |machine, line: &str| {
+        Ran::of(&mut command(machine, &format!("{line} --golden s3://team/other")))
+    };
+    elsewhere("d", "golden pull s.yaml").exits(2).says("there is no golden of s[n=5]");
+    elsewhere("c", "golden push").exits(0).says("pushed 2 goldens");
+    elsewhere("d", "run s.yaml --frozen").exits(0);
+
+    for key in scratch.list("a") {
+        assert!(request("PUT", &format!("team/goldens/{key}/output.npy"), "damaged"));
+    }
+    on("e", "golden pull").exits(2).says("output.npy does not match its checksum");
+    assert_eq!(scratch.list("e"), [""; 0]);
+    on("e", "run s.yaml")
+        .exits(0)
+        .says("the golden in s3://team/goldens is damaged")
+        .says("2 computed");
+    on("f", "run s.yaml --frozen").exits(0).says("2 cached");
+
+    let mut stranger = command("g", "run s.yaml --golden s3://team/goldens");
+    Ran::of(stranger.env("AWS_SECRET_ACCESS_KEY", "wrong"))
+        .exits(0)
+        .says("s3://team/goldens failed")
+        .says("2 computed");
+    drop(weed);
+    on("h", "run s.yaml").exits(0).says("s3://team/goldens failed").says("so it was recomputed");
+    assert!(!on("a", "run s.yaml").exits(0).says("2 cached").has("warning"));
+    fs::remove_dir_all(scratch.path("a")).unwrap();
+    on("a", "run s.yaml --frozen").exits(2).says("--frozen makes none");
+    on("b", "golden push").exits(2).says("s3://team/goldens failed");
+}
