@@ -1,4 +1,7 @@
-"""A kernel with a backward pass of its own: `opcheck run examples/jax -b jax@examples/jax/kernels.py`."""
+"""A kernel with a backward pass of its own.
+
+opcheck run examples/jax -b jax@examples/jax/kernels.py
+"""
 
 from __future__ import annotations
 

@@ -195,7 +195,9 @@ _TRANSLATORS: dict[str, Callable[[Node], Call]] = {
     **dict.fromkeys(("ArgMax", "ArgMin"), _index),
     "Clip": lambda n: n.call("clamp", 1, min=n.setting("min", 1), max=n.setting("max", 2)),
     "Concat": lambda n: ("cat", {"tensors": n.inputs, "dim": n.get("axis")}),
-    "Div": lambda n: n.call("div", rounding_mode=None if "float" in n.output.dtype.name else "trunc"),
+    "Div": lambda n: n.call(
+        "div", rounding_mode=None if "float" in n.output.dtype.name else "trunc"
+    ),
     "Elu": lambda n: n.call("elu", alpha=n.get("alpha")),
     "Gather": _gather,
     "Gelu": lambda n: n.call("gelu", approximate=n.get("approximate")),

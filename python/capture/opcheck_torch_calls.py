@@ -72,7 +72,9 @@ def _bind(op: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
         if all(own.kind != own.VAR_POSITIONAL for own in signature.parameters.values()):
             bound = signature.bind(*args, **kwargs).arguments
             usual = {name: own.default for name, own in signature.parameters.items()}
-            return {n: v for n, v in bound.items() if type(v) is not type(usual[n]) or v != usual[n]}
+            return {
+                n: v for n, v in bound.items() if type(v) is not type(usual[n]) or v != usual[n]
+            }
     if op in ("permute", "flip") and len(args) > 2:
         args = (args[0], args[1:])
     if op == "where" and function is torch.Tensor.where:
@@ -192,7 +194,9 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             given = list(_tensors([*args, *kwargs.values()]))
             in_place = str(getattr(function, "__name__", "")).endswith("_")
             made = (own for own in _tensors(result) if not _is_view(own, given))
-            if given and (in_place and result is args[0] or "foreach" in op or any(True for _ in made)):
+            if given and (
+                (in_place and result is args[0]) or "foreach" in op or any(True for _ in made)
+            ):
                 self._seen[op] += 1
                 write({"op": op, "why": ""})
         return result

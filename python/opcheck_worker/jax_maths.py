@@ -58,7 +58,8 @@ def _along(function: Kernel) -> Kernel:
 
     def kernel(input: Any, dim: int, dtype: Any = None) -> Any:
         only(dim is not None, "default axis")
-        vector = jnp.atleast_1d(_cast(input, dtype))
+        is_float = jnp.issubdtype(input.dtype, jnp.floating)
+        vector = jnp.atleast_1d(_cast(input, dtype or (None if is_float else "int64")))
         return function(vector, axis=dim % vector.ndim).reshape(input.shape)
 
     return kernel

@@ -100,7 +100,8 @@ def _start_for_calls(hello: Message) -> tuple[Executor, Message]:
     elif not library.ops:
         raise errors.WorkerError(f"{name} has no operators of its own; use {name}@FILE:FUNCTION")
     context = UserKernels(**hello["context"]) if hello.get("context") else None
-    ready = _ready(hello, library) | {"gradients": library.gradients, "layouts": library.layouts}
+    ready = _ready(hello, library)
+    ready |= {"gradients": library.gradients, "layouts": library.layouts}
     if context:
         ready["notes"].append(f"within {hello['context']['function']}")
     return Executor(library, user, context, hello["memory"]), ready

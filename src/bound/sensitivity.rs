@@ -3,6 +3,9 @@
 //! It measures how far each result moves when every input is shaken by a small relative amount.
 //! That is what a rounding of each term would do to it.
 
+use super::approx::SINGLE;
+use super::plane::size;
+use super::precision::inferred_steps;
 use super::texture::{self, Texture};
 use super::{Bounds, Errors, Results, Scene, Tensors};
 use crate::backend::Fault;
@@ -10,15 +13,15 @@ use crate::tensor::dtype::pow2;
 use crate::tensor::generate::Stream;
 use crate::tensor::{DType, Tensor, numel};
 
-const DRAWS: u64 = 3;
+const DRAWS: u64 = 6;
 pub const FINE: f64 = pow2(-30);
 /// For a reference that rounds to float32, and so would swallow the fine shake.
 const COARSE: f64 = pow2(-14);
 /// For one that runs in 16 bits.
 const ROUGH: f64 = pow2(-5);
 
-/// Three draws fall short of an element's true sensitivity by this factor about once in 100,000.
-const BAD_LUCK: f64 = 32.0;
+/// The draws fall short of an element's true sensitivity by this factor once in five million.
+const BAD_LUCK: f64 = 16.0;
 
 fn tensors(results: &Results) -> impl Iterator<Item = &Tensor> {
     results.outputs.iter().chain(results.after.values()).chain(results.grads.values())
@@ -45,9 +48,16 @@ pub fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
                 return Errors::default();
             }
             let length = reduction_length(&shapes, &tensor.shape);
-            let mut errors = bound(tensor, &s, length, i >= outputs + scene.results.after.len());
+            let of = i.checked_sub(outputs + scene.results.after.len());
+            let of = of.and_then(|index| scene.results.grads.get_index(index)).map(|own| own.0);
+            let unseen = of.map_or(0.0, |name| cancelled(scene, &scene.inputs[name], &s));
+            let s: Vec<_> = s.into_iter().map(|own| own + unseen).collect();
+            let mut errors = bound(tensor, &s, length, of.is_some());
             let bias = textures.iter().map(|texture| texture.bias(length)).fold(0.0, f64::max);
             errors.traits.growth = 0.5 * bias * length as f64;
+            // Terms that round alike do so in a sum that goes on to cancel, too.
+            let alike = 1.0 + 0.1 * bias * length as f64 / inferred_steps(length);
+            errors.work.iter_mut().for_each(|error| *error *= alike);
             errors
         });
     let outputs = errors.by_ref().take(outputs).collect();
@@ -56,13 +66,28 @@ pub fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
     Ok(Bounds { outputs, after, grads, ..Bounds::default() })
 }
 
+/// A gradient that no shake moves may be a difference of equal terms, as that of a softmax over one
+/// element is, and a kernel need not cancel them exactly. Then this is about their size, else 0.
+fn cancelled(scene: &Scene, input: &Tensor, sensitivity: &[f64]) -> f64 {
+    let sum = |tensor: &Tensor| tensor.values().iter().map(|&x| size(x)).sum::<f64>();
+    let mean = |tensor: &Tensor| sum(tensor) / tensor.len().max(1) as f64;
+    let outputs = scene.results.outputs.iter().filter(|own| own.dtype.is_float());
+    let loss = scene.upstream.map_or(0.0, sum) * outputs.map(mean).fold(0.0, f64::max);
+    let share: f64 = input.values().iter().zip(sensitivity).map(|(&x, s)| size(x) * s).sum();
+    if !(share < SINGLE * loss && sum(input) > 0.0) {
+        return 0.0;
+    }
+    let factors = scene.inputs.values().filter(|own| own.dtype.is_float());
+    loss / sum(input) * factors.map(mean).fold(1.0, f64::max)
+}
+
 /// Values that a spec gives cannot be shaken. Each is taken to be as sensitive as they are large
 /// on average.
 pub fn of_literal(result: &Tensor, inputs: &[&[usize]]) -> Errors {
     if !result.dtype.is_float() {
         return Errors::default();
     }
-    let sizes = result.values().iter().map(|&y| super::plane::size(y)).sum::<f64>();
+    let sizes = result.values().iter().map(|&y| size(y)).sum::<f64>();
     let sensitivity = vec![sizes / result.len() as f64; result.len()];
     bound(result, &sensitivity, reduction_length(inputs, &result.shape), false)
 }

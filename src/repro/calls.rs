@@ -16,7 +16,8 @@ const FUNCTIONAL: &[&str] = &[
     "softmaxes",
     "activations",
 ];
-const EXCEPTIONS: &[&str] = &["linear", "normalize", "logsumexp", "logcumsumexp", "group_norm"];
+const EXCEPTIONS: &[&str] =
+    &["linear", "normalize", "logsumexp", "logcumsumexp", "group_norm", "sigmoid", "tanh"];
 
 /// The op and its `then`, as the user's function or as PyTorch's. With `resolved`, as the
 /// reference computes it.

@@ -11,6 +11,7 @@ use super::node::{Entry, Map, Node, Result, Value, special};
 use super::problem::{Problem, Span};
 
 const DEEPEST: usize = 64;
+const TOO_DEEP: &str = "this is nested too deeply";
 /// Aliases of aliases can ask for more nodes than there is memory.
 const MOST_ALIASED: usize = 1 << 20;
 
@@ -37,6 +38,9 @@ pub fn parse(text: &str) -> Result<Node> {
     for event in Parser::new_from_str(text) {
         let (event, marks) = event.map_err(|error| {
             let start = byte(error.marker().index());
+            if error.info().contains("recursion limit") {
+                return Problem::new(Span { start, end: start }, TOO_DEEP, "flatten it");
+            }
             let message = format!("this is not valid YAML or JSON: {}", error.info());
             Problem::new(Span { start, end: start }, message, likely_fix(text))
         })?;
@@ -65,7 +69,7 @@ pub fn parse(text: &str) -> Result<Node> {
             }
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
                 if open.len() == DEEPEST {
-                    return Err(Problem::new(span, "this is nested too deeply", "flatten it"));
+                    return Err(Problem::new(span, TOO_DEEP, "flatten it"));
                 }
                 let value = match event {
                     Event::SequenceStart(..) => Value::List(Vec::new()),

@@ -38,6 +38,35 @@ fn each_fused_example_tells_its_sound_kernel_from_its_faulty_one() {
 }
 
 #[test]
+fn terms_that_cancel_or_round_alike_do_not_fail_a_sound_kernel() {
+    let spec = format!(
+        "
+cases:
+  - name: one_token
+    op: varlen_attention
+    reference: torch@{0}:varlen_attention
+    inputs:
+      q: {{shape: [1, 2, 32], normal: [100, 1]}}
+      k: {{shape: [1, 2, 32]}}
+      v: {{shape: [1, 2, 32]}}
+      cu_seqlens: {{values: [0, 1], dtype: int32}}
+  - name: equal_rows
+    op: linear_cross_entropy
+    reference: torch@{0}:linear_cross_entropy
+    inputs:
+      hidden: {{shape: [150, 64]}}
+      weight: {{shape: [1003, 64], normal: [0, 0.2], format: broadcast}}
+      target: {{shape: [150], dtype: int64, range: [0, 1003]}}
+    attrs: {{ignore_index: -100}}
+",
+        repo("examples/fused/references.py")
+    );
+    Scratch::with(&[("s.yaml", &spec)])
+        .run("run s.yaml -b torch@%/examples/fused/sound.py")
+        .exits(0);
+}
+
+#[test]
 fn ligers_kernels_pass_under_tritons_interpreter() {
     let scratch = Scratch::new();
     let mut command = scratch.command("run %/examples/liger -b torch@%/examples/liger/kernels.py");
