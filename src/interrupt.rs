@@ -61,6 +61,12 @@ pub fn install() {
     });
 }
 
+/// From now on, Ctrl-C ends only the program that we have started in the foreground.
+pub fn leave_to_child() {
+    // SAFETY: ignoring a signal runs no code.
+    unsafe { libc::signal(libc::SIGINT, libc::SIG_IGN) };
+}
+
 /// Holds Ctrl-C off until a short piece of work is done.
 pub fn deferred<T>(work: impl FnOnce() -> T) -> T {
     let _held = litter();

@@ -1,7 +1,8 @@
 #!/bin/sh
 # Checks specs in a job array, and then merges the reports in a job of its own:
 #   submit.sh SHARDS specs -r -b torch:cuda
-# SBATCH_PARTITION, SBATCH_GPUS and the like choose the nodes. The verdict is the exit status.
+# SBATCH_PARTITION, SBATCH_GPUS and the like choose the nodes, and MERGE_FLAGS goes to the merge.
+# The verdict is the exit status.
 set -eu
 shards=$1
 shift
@@ -19,6 +20,6 @@ JOB
 # After any end, since the merge is what reports a failed case or a lost shard.
 status=0
 sbatch --wait --dependency="afterany:${array%%;*}" --output="$out/merge.log" \
-    --wrap="opcheck merge $out/shard-*.json --report $out/report.html" || status=$?
+    --wrap="opcheck merge $out/shard-*.json --report $out/report.html ${MERGE_FLAGS:-}" || status=$?
 cat "$out/merge.log"
 exit "$status"

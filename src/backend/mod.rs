@@ -118,6 +118,15 @@ impl Backend {
         self.room = room;
     }
 
+    /// Refuses a call with inputs and results of these sizes, if memory would not hold them.
+    pub fn has_room(&self, [inputs, results]: [usize; 2]) -> Result<(), Fault> {
+        let held =
+            self.worker.as_ref().map(|own| own.inputs.bytes().len() + own.results.bytes().len());
+        Ok(crate::memory::require(
+            inputs.saturating_add(results).saturating_sub(held.unwrap_or(0)),
+        )?)
+    }
+
     /// What the worker says of itself.
     pub fn ready(&mut self) -> Result<&Ready, Fault> {
         Ok(&self.worker()?.ready)

@@ -53,7 +53,8 @@ pub fn capture(args: &CaptureArgs) -> Result<Exit, Stop> {
     let recording =
         Recording::new().map_err(|error| format!("cannot make a temporary folder: {error}"))?;
     let (mut command, origin) = args.command(&recording)?;
-    let status = command.status().map_err(|error| {
+    let child = command.spawn().inspect(|_| crate::interrupt::leave_to_child());
+    let status = child.and_then(|mut child| child.wait()).map_err(|error| {
         format!("cannot run {}: {error}", command.get_program().to_string_lossy())
     })?;
     let captured = recording.write(&args.out, &origin)?;

@@ -208,7 +208,8 @@ impl Goldens {
             |error: io::Error| format!("cannot write to {}: {error}", self.store.root.display());
         let mut unstored = None;
         loop {
-            let draft = (keep && unstored.is_none()).then(|| self.store.draft());
+            let draft = (keep && unstored.is_none())
+                .then(|| self.store.draft_for(estimate(case).unwrap_or(0)));
             let draft = draft.transpose().unwrap_or_else(|error| {
                 unstored = Some(complain(error));
                 None

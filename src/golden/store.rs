@@ -152,6 +152,17 @@ impl Store {
         Ok(Draft { folder, _lock: lock, _guard })
     }
 
+    /// A draft, unless the disk has no room for so many bytes.
+    pub fn draft_for(&self, bytes: u64) -> io::Result<Draft> {
+        let draft = self.draft()?;
+        // Some network file systems give no sizes.
+        let disk = rustix::fs::statvfs(draft.path()).ok().filter(|disk| disk.f_blocks > 0);
+        match disk.is_some_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < bytes) {
+            true => Err(io::ErrorKind::StorageFull.into()),
+            false => Ok(draft),
+        }
+    }
+
     /// Makes a finished draft the entry of its key, in place of any other.
     pub fn commit(&self, draft: &Draft, key: &str, manifest: &[u8]) -> io::Result<()> {
         fs::write(draft.path().join(manifest::FILE), manifest)?;

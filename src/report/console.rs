@@ -91,7 +91,10 @@ fn warnings(outcomes: &[Outcome]) -> String {
         let shown = outcome.warnings.iter().filter(|w| {
             !matches!(
                 w.kind,
-                WarningKind::ForwardOnly | WarningKind::LayoutFallback | WarningKind::Tolerance
+                WarningKind::ForwardOnly
+                    | WarningKind::LayoutFallback
+                    | WarningKind::Tolerance
+                    | WarningKind::Reference
             )
         });
         for warning in shown {

@@ -97,7 +97,13 @@ impl Runner {
         watch: &mut Watch,
     ) -> Result<Outcome, Fault> {
         let mut outcome = Self::blank(case, &backend.address);
-        match self.golden(case, backend.ready()?.gradients, &mut outcome)? {
+        let gradients = backend.ready()?.gradients;
+        // A golden is made in slices, so it could take hours to find this out.
+        if let Err(fault) = backend.has_room(case.bytes(gradients && !self.options.forward_only)) {
+            outcome.end(fault);
+            return Ok(outcome);
+        }
+        match self.golden(case, gradients, &mut outcome)? {
             Some(obtained) => self.against(case, &obtained, backend, outcome, watch),
             None => Ok(outcome),
         }
@@ -173,7 +179,7 @@ impl Runner {
         let has_gradients = golden.tensors().any(|tensor| tensor.name.starts_with("grad."));
         let lacking = match (backend.ready()?.gradients, has_gradients) {
             _ if self.options.forward_only => Some("--forward-only is set".to_owned()),
-            (false, _) => Some(format!("{} has no gradients", backend.address.framework)),
+            (false, _) => Some(format!("{} has no gradients", backend.ready()?.framework)),
             (_, false) => Some("the reference has no gradients".into()),
             _ => None,
         };

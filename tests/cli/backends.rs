@@ -193,7 +193,7 @@ fn without_the_libtorch_worker_torch_stands_in() {
         )
     };
     alone(&[]).exits(0).says("reference: torch 2.").says("PyTorch's own CPU kernels");
-    alone(&["-b", "libtorch"]).exits(2).says("cargo xtask build");
+    alone(&["-b", "libtorch"]).exits(2).says("cargo xtask install");
     scratch.run("run s.yaml").exits(0).says("9 cached");
     Ran::of(scratch.command("run s.yaml --golden other").env_clear())
         .exits(0)

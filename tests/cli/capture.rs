@@ -32,7 +32,9 @@ for scale in (1, 50):
 with torch.autocast('cpu', torch.bfloat16):
     torch.ones(2, 5) @ torch.ones(5, 2)
 torch.fft.rfft(x)
-raise SystemExit(3)
+import os
+os.kill(os.getppid(), 2)  # As Ctrl-C would.
+raise KeyboardInterrupt
 ";
     let scratch = Scratch::with(&[("train.py", program)]);
     let ran = scratch.run(&format!("capture -- {} train.py", python())).exits(2);

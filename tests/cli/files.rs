@@ -47,6 +47,9 @@ fn what_cannot_be_read_is_refused_quickly_with_its_cause() {
         scratch.run("run s.yaml").exits(2).says(cause);
         assert!(started.elapsed().as_secs() < 30, "{cause}");
     }
+    scratch
+        .write("s.yaml", &relu("{shape: [60000000000], dtype: float64}").replace("relu", "sort"));
+    scratch.run("regen-golden s.yaml").exits(2).says("is free");
 }
 
 #[test]

@@ -62,6 +62,20 @@ fn what_a_kernel_does_to_its_memory_is_named() {
     scratch.run("run s.yaml -b c").exits(2).says("write it as c@LIBRARY.so");
 }
 
+#[test]
+fn the_worker_library_chains_ops_and_their_gradients() {
+    let spec = "{op: relu, then: [square, square], inputs: {input: {shape: [40]}}}";
+    let scratch = Scratch::with(&[("s.yaml", spec)]);
+    let worker =
+        std::path::Path::new(env!("CARGO_BIN_EXE_opcheck")).with_file_name("examples/worker");
+    let ran = scratch.report(&format!("run s.yaml -b exec@{} --time", worker.display())).exits(0);
+    assert_eq!(ran.tensor("s", "grad.input")["status"], "pass");
+    scratch
+        .run(&format!("doctor -b exec@{}", worker.display()))
+        .exits(0)
+        .says("ok takes tensors on the pipe");
+}
+
 /// Written from `docs/protocol.md` alone. Its argument names a way to break the protocol.
 const WORKER: &str = r#"
 import array, json, os, sys

@@ -22,15 +22,19 @@ fn target() -> PathBuf {
     Path::new(env!("CARGO_BIN_EXE_opcheck")).ancestors().nth(2).unwrap().join("packages")
 }
 
-fn cargo(scratch: &Scratch, arguments: &[&str]) {
-    let _alone = BUILDING.lock();
+/// Without what `cargo test` tells a test: build scripts that watch it would run again.
+fn plain_cargo(scratch: &Scratch) -> Command {
     let mut cargo = scratch.program(Path::new(env!("CARGO")));
-    let ours = |name: &String| {
-        name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST") || name == "LIBTORCH"
-    };
-    for name in env::vars().map(|own| own.0).filter(ours) {
+    let told = ["CARGO_PKG", "CARGO_MANIFEST", "CARGO_BIN", "OUT_DIR", "LIBTORCH"];
+    for (name, _) in env::vars().filter(|own| told.iter().any(|start| own.0.starts_with(start))) {
         cargo.env_remove(name);
     }
+    cargo
+}
+
+fn cargo(scratch: &Scratch, arguments: &[&str]) {
+    let _alone = BUILDING.lock();
+    let mut cargo = plain_cargo(scratch);
     cargo
         .env("CARGO_TARGET_DIR", target())
         .env("CARGO_PROFILE_DEV_DEBUG", "false")
@@ -116,7 +120,7 @@ fn a_git_url_installs_and_runs_after_setup() {
 #[test]
 fn xtask_installs_the_libtorch_worker_too() {
     let scratch = Scratch::with(&[("s.yaml", SPEC)]);
-    let mut xtask = Command::new(env!("CARGO"));
+    let mut xtask = plain_cargo(&scratch);
     Ran::of(xtask.current_dir(repo("")).args(["xtask", "install"]).arg(scratch.path("root/bin")))
         .exits(0);
     Ran::of(&mut installed(&scratch, &["run", "../s.yaml"])).exits(0).says("reference: libtorch");
