@@ -75,18 +75,15 @@ impl Patient<'_> {
         if fewer == 0.0 || fewer * (x.len() as f64 / fewer).ln() < SURPRISE {
             return None;
         }
-        let values = x.to_values();
+        // The tensor may fill the memory, so nothing here makes a wider copy of it.
         let threshold = |key: fn(f64) -> f64| {
-            let (mut least_wrong, mut most_right) = (f64::INFINITY, f64::NEG_INFINITY);
-            for (i, &x) in values.iter().enumerate() {
-                match self.scan.is_wrong(i) {
-                    true => least_wrong = least_wrong.min(key(x)),
-                    false if x.is_finite() => most_right = most_right.max(key(x)),
-                    false => {}
-                }
-            }
-            (most_right < least_wrong && most_right.is_finite())
-                .then(|| roundest(most_right, least_wrong))
+            let least_wrong = self.scan.wrong().map(|i| key(x.at(i))).fold(f64::INFINITY, f64::min);
+            let right = (0..x.len()).filter(|&i| !self.scan.is_wrong(i)).map(|i| x.at(i));
+            let most_right = right
+                .filter(|x| x.is_finite())
+                .map(key)
+                .try_fold(f64::NEG_INFINITY, |most, x| (x < least_wrong).then(|| most.max(x)))?;
+            most_right.is_finite().then(|| roundest(most_right, least_wrong))
         };
         let above = threshold(|x| x).map(|limit| format!("above {}", short(limit, 4)));
         above
@@ -171,11 +168,12 @@ fn range(
         (_, 1) => ("channel".into(), "channels".into()),
         _ => (format!("slice of axis {axis}"), format!("slices of axis {axis}")),
     };
-    let marked: Vec<_> = (0..marks.len()).filter(|&i| marks[i]).collect();
-    let (size, first, last) = (marks.len(), *marked.first()?, *marked.last()?);
-    let (span, period) = (last + 1 - first, marked.get(1).map_or(1, |second| second - first));
+    let marked = || (0..marks.len()).filter(|&i| marks[i]);
+    let (size, first, last) = (marks.len(), marked().next()?, marked().next_back()?);
+    let span = last + 1 - first;
+    let period = if span == 1 { 1 } else { marked().nth(1)? - first };
     let total = grouped(size);
-    if period > 1 && marked.len() > 2 && marked.iter().all(|i| (i - first) % period == 0) {
+    if period > 1 && first + period < last && marked().all(|i| (i - first) % period == 0) {
         return surprising(1.0 / period as f64)
             .then(|| format!("only one {one} in every {period}, from {first} on"));
     }

@@ -21,7 +21,7 @@ fn each_kind_of_fault_is_named() {
 op: tanh
 inputs: {input: {shape: [$n, 2, 9, 67]}}
 cases:
-  - {name: n, matrix: {n: [1, 2, 3, 4, 5, 7, 8, 9, 10, 11, 12, 13, 15, 16]}}
+  - {name: n, matrix: {n: [1, 2, 3, 4, 5, 7, 8, 9, 10, 11, 12, 13, 15, 16, 17]}}
   - {name: large, matrix: {n: [6]}, inputs: {input: {range: [0, 100]}}}
   - {name: allowed, matrix: {n: [13]}, grad: {mutate: allow}}
 ";
@@ -41,6 +41,7 @@ cases:
         (13, "after.upstream", "changed the upstream"),
         (15, "output1", "returned 2 outputs"),
         (16, "output", "NaN"),
+        (17, "output", "only one column in every 8, from 3 on"),
     ] {
         finds(&ran, &format!("s/n[n={n}]"), tensor, words);
     }

@@ -44,6 +44,7 @@ def tanh(x):
         14: lambda: y + (next(CALLS) == 2),
         15: lambda: (y, y),
         16: lambda: torch.empty_like(x) + (x - x.detach()) * slope,
+        17: lambda: where(y, (..., slice(3, None, 8)), 7.0),
     }[len(x)]()
 
 
