@@ -154,25 +154,48 @@ impl<'a> Plane<'a> {
         (codes.len() == len.div_ceil(block)).then_some(Self { block, codes })
     }
 
-    /// Writes the errors of the elements from `start` on, given their expected values.
+    /// The slope and the offset of a block.
     #[inline(always)]
-    pub fn read(&self, start: usize, expected: &[f64], errors: &mut [f64]) {
-        let line = |&[a, b, c, d]: &[u8; 4], expected: &[f64], errors: &mut [f64]| {
-            let [slope, offset] = [[a, b], [c, d]].map(|code| decode(u16::from_le_bytes(code)));
-            errors.iter_mut().zip(expected).for_each(|(e, &y)| *e = slope * size(y) + offset);
-        };
-        let mut done = 0;
-        if self.block == BLOCK && start.is_multiple_of(BLOCK) {
-            let blocks =
-                expected.as_chunks::<BLOCK>().0.iter().zip(errors.as_chunks_mut::<BLOCK>().0);
-            for ((expected, errors), code) in blocks.zip(&self.codes[start / BLOCK..]) {
-                line(code, expected, errors);
-                done += BLOCK;
+    fn line(&self, block: usize) -> [f64; 2] {
+        let [a, b, c, d] = self.codes[block];
+        [decode(u16::from_le_bytes([a, b])), decode(u16::from_le_bytes([c, d]))]
+    }
+}
+
+/// Writes the errors of the elements from `start` on, given their expected values: those of the
+/// line `base`, and of each plane times its weight. `start` is the start of a block.
+#[inline(always)]
+pub fn combine(
+    base: [f64; 2],
+    planes: [(Option<Plane>, f64); 2],
+    start: usize,
+    expected: &[f64],
+    errors: &mut [f64],
+) {
+    let mut fill = |block: usize, range: std::ops::Range<usize>| {
+        let [mut slope, mut offset] = base;
+        for (plane, weight) in &planes {
+            if let Some(plane) = plane {
+                let line = plane.line(block);
+                (slope, offset) = (slope + weight * line[0], offset + weight * line[1]);
             }
         }
-        for i in done..errors.len() {
-            line(&self.codes[(start + i) / self.block], &expected[i..=i], &mut errors[i..=i]);
+        for (error, &y) in errors[range.clone()].iter_mut().zip(&expected[range]) {
+            *error = slope * size(y) + offset;
         }
+    };
+    let len = expected.len();
+    match planes[0].0.or(planes[1].0).map(|plane| plane.block) {
+        None => fill(0, 0..len),
+        Some(BLOCK) => {
+            for i in 0..len / BLOCK {
+                fill(start / BLOCK + i, i * BLOCK..(i + 1) * BLOCK);
+            }
+            if !len.is_multiple_of(BLOCK) {
+                fill((start + len) / BLOCK, len - len % BLOCK..len);
+            }
+        }
+        Some(_) => (0..len).for_each(|i| fill(start + i, i..i + 1)),
     }
 }
 
@@ -189,9 +212,8 @@ mod tests {
         errors.chunks(1001).zip(expected.chunks(1001)).for_each(|(e, y)| encoder.push(e, y));
         let codes = encoder.finish().unwrap();
         let mut back = vec![0.0; errors.len()];
-        Plane::new(bytemuck::cast_slice(&codes), errors.len())
-            .unwrap()
-            .read(0, &expected, &mut back);
+        let plane = Plane::new(bytemuck::cast_slice(&codes), errors.len());
+        combine([0.0; 2], [(plane, 1.0), (None, 0.0)], 0, &expected, &mut back);
         let ratios: Vec<_> = back.iter().zip(&errors).map(|(back, error)| back / error).collect();
         assert!(ratios.iter().all(|&ratio| ratio > 1.0 - 1e-12));
         ratios.into_iter().fold(0.0, f64::max)

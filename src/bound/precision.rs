@@ -145,18 +145,11 @@ impl<'a> Formula<'a> {
         }
     }
 
-    /// Writes the model's part for the elements from `start` on. `scratch` is as long as `model`.
+    /// Writes the model's part for the elements from `start` on, which is the start of a block.
     #[inline(always)]
-    pub fn model(&self, start: usize, expected: &[f64], model: &mut [f64], scratch: &mut [f64]) {
-        for (part, &value) in model.iter_mut().zip(expected) {
-            *part = self.relative * plane::size(value) + self.floor;
-        }
-        for (plane, unit) in [(self.bound.work, self.work), (self.bound.stored, self.stored)] {
-            if let Some(plane) = plane {
-                plane.read(start, expected, scratch);
-                model.iter_mut().zip(&*scratch).for_each(|(part, error)| *part += unit * error);
-            }
-        }
+    pub fn model(&self, start: usize, expected: &[f64], model: &mut [f64]) {
+        let planes = [(self.bound.work, self.work), (self.bound.stored, self.stored)];
+        plane::combine([self.relative, self.floor], planes, start, expected, model);
     }
 
     pub fn is_exact(&self) -> bool {

@@ -1,22 +1,28 @@
 //! The arithmetic of a scan, a block of elements at a time.
 
+use fearless_simd::Level;
 use multiversion::multiversion;
 
 use super::scan::{Gauge, Miss, Scan};
-use super::tally::{self, BLOCK, Tally, larger};
+use super::tally::{Allowance, Take, Tally, larger};
 use crate::bound::Arith;
 use crate::golden::Expected;
 use crate::tensor::dtype::FloatFormat;
 use crate::tensor::{CHUNK, DType, View};
 
+pub const BLOCK: usize = 256;
+
+pub type Run = [f64; BLOCK];
+
 /// A run of elements. Those past its end, and those that are already settled, are all zeros.
-struct Block {
-    start: usize,
-    got: [f64; BLOCK],
-    expected: [f64; BLOCK],
-    tolerance: [f64; BLOCK],
+#[repr(C, align(64))]
+pub struct Block {
+    pub got: Run,
+    pub expected: Run,
+    pub tolerance: Run,
     /// The model's part of the tolerance, under `auto`.
-    model: [f64; BLOCK],
+    pub model: Run,
+    pub start: usize,
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512bw+avx512vl", "x86_64+avx2"))]
@@ -30,25 +36,24 @@ pub fn chunk(
 ) -> Scan {
     let (mut scan, mut block, dtype) = (Scan::default(), Block::new(), expected.dtype);
     let (mut tally, format) = (Tally::new(), Arith::of(dtype).storage);
+    let level = Level::new();
+    let whole = match gauge {
+        Gauge::Auto(formula) if dtype.is_float() && !formula.is_exact() => {
+            Some(Allowance::new(&formula, format))
+        }
+        _ => None,
+    };
     for start in (first..got.len().min(first + CHUNK)).step_by(BLOCK) {
         block.load(start, got, expected, gauge, replaced);
-        if block.has_specials() {
-            block.settle_specials(gauge, format, &mut scan, bits);
-        }
-        if tally::elements(&mut tally, &block.got, &block.expected, &block.tolerance) {
+        if !tally.add(level, &block, whole.as_ref(), Take::IfSound) {
+            if block.has_specials() {
+                block.settle_specials(gauge, format, &mut scan, bits);
+            }
             block.record(&mut scan, bits);
+            tally.add(level, &block, whole.as_ref(), Take::Always);
         }
-        match gauge {
-            Gauge::Auto(formula) if dtype.is_float() && !formula.is_exact() => tally::whole(
-                &mut tally,
-                &block.got,
-                &block.expected,
-                &block.model,
-                &formula,
-                format,
-            ),
-            Gauge::Ascend { prec, least } => block.tally_ascend(prec, least, &mut scan.ascend),
-            _ => {}
+        if let Gauge::Ascend { prec, least } = gauge {
+            block.tally_ascend(prec, least, &mut scan.ascend);
         }
     }
     (scan.sums, scan.maxima) = tally.totals();
@@ -98,12 +103,7 @@ impl Block {
         got.read(start, &mut self.got[..count]);
         expected.values.read(start, &mut self.expected[..count]);
         if let Gauge::Auto(formula) = gauge {
-            formula.model(
-                start,
-                &self.expected[..count],
-                &mut self.model[..count],
-                &mut self.tolerance[..count],
-            );
+            formula.model(start, &self.expected[..count], &mut self.model[..count]);
         }
         let from = replaced.partition_point(|&(index, _)| index < start);
         for &(index, value) in

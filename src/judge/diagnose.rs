@@ -18,10 +18,25 @@ pub struct Patient<'a> {
     pub scan: &'a Scan,
     /// The op's first input, if its elements correspond to this tensor's.
     pub input: Option<Tensor>,
+    /// What the tensor held before the call, if it is updated in place.
+    pub before: Option<Tensor>,
 }
 
 impl Patient<'_> {
     pub fn patterns(&self) -> Vec<String> {
+        let unwritten = self.is_unwritten().then(|| "the kernel did not write the wrong elements");
+        unwritten.map(String::from).into_iter().chain(self.in_values()).collect()
+    }
+
+    fn is_unwritten(&self) -> bool {
+        let before =
+            self.before.as_ref().map(Tensor::view).filter(|own| own.dtype == self.got.dtype);
+        self.scan.mismatched > 0
+            && before
+                .is_some_and(|own| self.scan.wrong().all(|i| own.raw(i, 1) == self.got.raw(i, 1)))
+    }
+
+    fn in_values(&self) -> Vec<String> {
         let (len, count) = (self.got.len(), self.scan.mismatched);
         let everywhere = (0..len).step_by(len / SAMPLE + 1);
         let sample: Vec<_> = match count {

@@ -40,7 +40,8 @@ pub fn given(name: &str, got: View, values: View, rule: Rule) -> Judged {
             Some(format!("{} of {} {verb} wrong", grouped(wrong), count(len, "element")));
         verdict.defect =
             Some(if scan.wrong_special > 0 { Defect::Special } else { Defect::Values });
-        verdict.diagnosis = Patient { got, expected: values, scan: &scan, input: None }.patterns();
+        verdict.diagnosis =
+            Patient { got, expected: values, scan: &scan, input: None, before: None }.patterns();
     }
     let largest = scan.max(Max::Expected);
     let swamped = largest > 0.0 && scan.sum(Sum::CatchZeros) == 0.0 && scan.right_special == 0;

@@ -209,17 +209,11 @@ impl Court<'_> {
         let alike =
             self.case.inputs.get(name).filter(|input| input.source.shape == trial.got.shape);
         let input = alike.map(|input| input.source.tensor());
-        let patient =
-            diagnose::Patient { got: trial.got, expected: trial.expected.values, scan, input };
-        let mut found = patient.patterns();
         let buffer =
             trial.expected.name.strip_prefix("after.").and_then(|name| self.case.inputs.get(name));
-        if let Some(buffer) = buffer.filter(|buffer| buffer.source.dtype == trial.got.dtype) {
-            let before = buffer.source.tensor();
-            if scan.wrong().all(|i| before.view().raw(i, 1) == trial.got.raw(i, 1)) {
-                found.insert(0, "the kernel did not write the wrong elements".into());
-            }
-        }
+        let before = buffer.map(|buffer| buffer.source.tensor());
+        let (got, expected) = (trial.got, trial.expected.values);
+        let mut found = diagnose::Patient { got, expected, scan, input, before }.patterns();
         // Rounding has no pattern, so a declaration is no excuse for errors that have one.
         let gross = scan.max(Max::Absolute) > 0.05 * scan.max(Max::Expected) && !found.is_empty();
         let stalled =

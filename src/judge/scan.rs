@@ -92,10 +92,12 @@ pub enum Max {
     Spike,
 }
 
+pub const MAXIMA: usize = Max::Spike as usize + 1;
+
 #[derive(Debug, Clone, Default)]
 pub struct Scan {
     pub(super) sums: [f64; SUMS],
-    pub(super) maxima: [f64; 5],
+    pub(super) maxima: [f64; MAXIMA],
     pub mismatched: usize,
     pub unjudged: usize,
     /// Mismatches in which one side is NaN, and those in which one side is not finite.

@@ -1,21 +1,19 @@
-//! The sums and maxima of a scan.
+//! The sums and maxima of a scan, in one pass of vector instructions.
 //!
-//! One loop works out each element's terms, and another folds them into fixed lanes. Both are
-//! plain enough to compile to vector instructions, and the lanes make the figures the same on any
-//! CPU and thread count.
+//! Every CPU works on the same eight lanes, with only basic IEEE operations, so the figures are the
+//! same to the bit on all of them, and for any number of threads.
 
-use multiversion::multiversion;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, f64x8};
 
-use super::scan::{Max, SUMS, Sum};
+use super::block::{BLOCK, Block, Run};
+use super::scan::{MAXIMA, Max, SUMS, Sum};
 use crate::bound::precision::Formula;
 use crate::tensor::dtype::{FloatFormat, pow2};
 
-pub const BLOCK: usize = 256;
-const LANES: usize = 32;
+const LANES: usize = 8;
 /// The root mean square of one rounding is below this share of the `rounding` term.
 const TYPICAL_ROUNDING: f64 = 0.4;
-
-pub type Run = [f64; BLOCK];
 
 /// `b` if it is larger, so that a NaN from 0 / 0 is passed over.
 #[inline(always)]
@@ -23,119 +21,247 @@ pub fn larger(a: f64, b: f64) -> f64 {
     if b > a { b } else { a }
 }
 
-#[inline(always)]
-fn only_if(condition: bool, x: f64) -> f64 {
-    f64::from_bits(x.to_bits() & u64::from(condition).wrapping_neg())
+/// What the whole-tensor tests need of a formula and a dtype.
+#[derive(Clone, Copy)]
+pub struct Allowance {
+    rounding: f64,
+    typical: f64,
+    systematic: f64,
+    underflow: f64,
+    min_normal: f64,
+    /// Times a power of two, a number whose last place is the dtype's spacing there.
+    shift: f64,
 }
 
-#[inline(always)]
-fn fold(lanes: &mut [f64; LANES], term: impl Fn(usize) -> f64, join: impl Fn(f64, f64) -> f64) {
-    for (lane, total) in lanes.iter_mut().enumerate() {
-        let pair = |row: usize| join(term(row * LANES + lane), term((row + 1) * LANES + lane));
-        *total = join(*total, join(join(pair(0), pair(2)), join(pair(4), pair(6))));
+impl Allowance {
+    pub fn new(formula: &Formula, format: FloatFormat) -> Self {
+        Self {
+            rounding: TYPICAL_ROUNDING * formula.rounding,
+            typical: formula.typical,
+            systematic: formula.systematic,
+            underflow: formula.underflow,
+            min_normal: format.min_normal,
+            shift: if format.unit < pow2(-52) { 0.0 } else { 3.0 * format.unit * pow2(52) },
+        }
+    }
+
+    /// To the dtype's digits, but with no largest value.
+    #[inline(always)]
+    fn round<S: Simd>(&self, x: f64x8<S>) -> f64x8<S> {
+        let binade = f64x8::from_bits(x.to_bits() & f64::INFINITY.to_bits());
+        let shift = binade.max(self.min_normal).min(pow2(200)) * self.shift;
+        (x + shift) - shift
     }
 }
 
+#[derive(Clone, PartialEq, Debug)]
+#[repr(C, align(64))]
 pub struct Tally {
     sums: [[f64; LANES]; SUMS],
-    maxima: [[f64; LANES]; 5],
-    terms: [Run; 4],
+    maxima: [[f64; LANES]; MAXIMA],
+}
+
+/// Whether a block may count.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Take {
+    /// Only if every element is within a finite tolerance.
+    IfSound,
+    /// The caller has cleared all that is not finite.
+    Always,
 }
 
 impl Tally {
     pub fn new() -> Self {
-        Self { sums: [[0.0; LANES]; SUMS], maxima: [[0.0; LANES]; 5], terms: [[0.0; BLOCK]; 4] }
+        Self { sums: [[0.0; LANES]; SUMS], maxima: [[0.0; LANES]; MAXIMA] }
     }
 
-    pub fn totals(&self) -> ([f64; SUMS], [f64; 5]) {
+    pub fn totals(&self) -> ([f64; SUMS], [f64; MAXIMA]) {
         let largest = |lanes: [f64; LANES]| lanes.into_iter().fold(0.0, f64::max);
         (self.sums.map(|lanes| lanes.iter().sum()), self.maxima.map(largest))
     }
-}
 
-macro_rules! sum {
-    ($tally:ident, $which:ident, $term:expr) => {
-        fold(&mut $tally.sums[Sum::$which as usize], $term, |a, b| a + b)
-    };
-}
-
-macro_rules! max {
-    ($tally:ident, $which:ident, $term:expr) => {
-        fold(&mut $tally.maxima[Max::$which as usize], $term, larger)
-    };
-}
-
-/// All three runs are finite. Returns whether any element is out of tolerance.
-#[multiversion(targets("x86_64+avx512f+avx512dq+avx512bw+avx512vl", "x86_64+avx2"))]
-#[inline(never)]
-pub fn elements(tally: &mut Tally, got: &Run, expected: &Run, tolerance: &Run) -> bool {
-    let ([error, square, relative, used], mut over) = (&mut tally.terms, 0_u64);
-    for i in 0..BLOCK {
-        error[i] = (got[i] - expected[i]).abs();
-        square[i] = error[i] * error[i];
-        relative[i] = only_if(expected[i] != 0.0, error[i] / expected[i].abs());
-        used[i] = larger(0.0, error[i] / tolerance[i]);
-        over |= u64::from(error[i] > tolerance[i]);
+    /// Returns whether the block was taken.
+    pub fn add(
+        &mut self,
+        level: Level,
+        block: &Block,
+        whole: Option<&Allowance>,
+        take: Take,
+    ) -> bool {
+        dispatch!(level, simd => {
+            let taken = self.elements(simd, block, take);
+            if taken {
+                self.catches(simd, block);
+                if let Some(allowance) = whole {
+                    self.whole(simd, block, allowance);
+                }
+            }
+            taken
+        })
     }
-    sum!(tally, SquaredError, |i| square[i]);
-    sum!(tally, Fourth, |i| square[i] * square[i]);
-    sum!(tally, SquaredExpected, |i| expected[i] * expected[i]);
-    sum!(tally, Relative, |i| relative[i]);
-    max!(tally, Absolute, |i| error[i]);
-    max!(tally, Relative, |i| relative[i]);
-    max!(tally, Used, |i| used[i]);
-    max!(tally, Expected, |i| expected[i].abs());
-    // One element at which a half would fail settles both questions.
-    if tally.sums[Sum::CatchHalf as usize].iter().all(|&count| count == 0.0) {
-        sum!(tally, CatchZeros, |i| only_if(expected[i].abs() > tolerance[i], 1.0));
-        sum!(tally, CatchHalf, |i| only_if(0.5 * expected[i].abs() > tolerance[i], 1.0));
+
+    #[inline(always)]
+    fn sum<S: Simd>(&mut self, which: Sum, terms: f64x8<S>) {
+        let lanes = &mut self.sums[which as usize];
+        (terms + f64x8::load_array(terms.simd, *lanes)).store_array(lanes);
     }
-    over != 0
+
+    #[inline(always)]
+    fn max<S: Simd>(&mut self, which: Max, terms: f64x8<S>) {
+        let lanes = &mut self.maxima[which as usize];
+        terms.max(*lanes).store_array(lanes);
+    }
+
+    /// No NaN reaches a `max` in a block that is taken: CPUs differ in what that gives.
+    #[inline(always)]
+    fn elements<S: Simd>(&mut self, simd: S, block: &Block, take: Take) -> bool {
+        let zero = f64x8::splat(simd, 0.0);
+        let [mut squares, mut fourths, mut scale, mut relatives] = [zero; 4];
+        let [mut most_error, mut most_relative, mut most_used, mut most_size] = [zero; 4];
+        let mut sound = zero.simd_eq(zero);
+        for row in 0..BLOCK / LANES {
+            let (expected, tolerance) =
+                (at(simd, &block.expected, row), at(simd, &block.tolerance, row));
+            let (error, size) = ((at(simd, &block.got, row) - expected).abs(), expected.abs());
+            let (square, relative) = (error * error, size.simd_gt(zero).select(error / size, zero));
+            sound = sound & error.simd_le(tolerance) & tolerance.simd_le(f64::MAX);
+            squares += square;
+            fourths += square * square;
+            scale += size * size;
+            relatives += relative;
+            most_error = most_error.max(error);
+            most_relative = most_relative.max(relative);
+            most_used = most_used.max(error.simd_gt(zero).select(error / tolerance, zero));
+            most_size = most_size.max(size);
+        }
+        if take == Take::IfSound && !sound.all_true() {
+            return false;
+        }
+        self.sum(Sum::SquaredError, squares);
+        self.sum(Sum::Fourth, fourths);
+        self.sum(Sum::SquaredExpected, scale);
+        self.sum(Sum::Relative, relatives);
+        self.max(Max::Absolute, most_error);
+        self.max(Max::Relative, most_relative);
+        self.max(Max::Used, most_used);
+        self.max(Max::Expected, most_size);
+        true
+    }
+
+    #[inline(always)]
+    fn catches<S: Simd>(&mut self, simd: S, block: &Block) {
+        let (zero, one) = (f64x8::splat(simd, 0.0), f64x8::splat(simd, 1.0));
+        // One element at which a half would fail settles both questions.
+        if zero.simd_lt(self.sums[Sum::CatchHalf as usize]).any_true() {
+            return;
+        }
+        for row in 0..BLOCK / LANES {
+            let (size, tolerance) =
+                (at(simd, &block.expected, row).abs(), at(simd, &block.tolerance, row));
+            self.sum(Sum::CatchZeros, size.simd_gt(tolerance).select(one, zero));
+            self.sum(Sum::CatchHalf, (size * 0.5).simd_gt(tolerance).select(one, zero));
+        }
+    }
+
+    /// An element leans by as much as it lies outside the results that a typical error, followed by
+    /// a correct rounding, can give. So rounding alone never leans, whatever the data.
+    #[inline(always)]
+    fn whole<S: Simd>(&mut self, simd: S, block: &Block, own: &Allowance) {
+        let (zero, one) = (f64x8::splat(simd, 0.0), f64x8::splat(simd, 1.0));
+        let [mut counted, mut squares, mut lean, mut sizes, mut spike] = [zero; 5];
+        for row in 0..BLOCK / LANES {
+            let (got, expected) = (at(simd, &block.got, row), at(simd, &block.expected, row));
+            let (model, size) = (at(simd, &block.model, row), expected.abs());
+            let systematic = model * own.systematic + own.underflow;
+            let (low, high) = (own.round(expected - systematic), own.round(expected + systematic));
+            let typical = size * own.rounding + model * own.typical + own.underflow;
+            let allowance = typical.max((expected - low).max(high - expected));
+            let counts = size.max(model).simd_gt(zero) & allowance.simd_gt(1e-300);
+            let weight = counts.select(one / allowance, zero);
+            let (share, whole) = ((got - expected).abs() * weight, size * weight);
+            let outside = (got - got.max(low).min(high)) * weight;
+            counted += counts.select(one, zero);
+            squares += share * share;
+            lean += expected.simd_lt(zero).select(-outside, outside);
+            sizes += whole * whole;
+            spike = spike.max(share);
+        }
+        self.sum(Sum::Counted, counted);
+        self.sum(Sum::Squares, squares);
+        self.sum(Sum::Lean, lean);
+        self.sum(Sum::HalfSquares, sizes * 0.25);
+        self.max(Max::Spike, spike);
+    }
 }
 
-/// The terms of the whole-tensor tests. `model` is the model's part of the tolerances.
-#[multiversion(targets("x86_64+avx512f+avx512dq+avx512bw+avx512vl", "x86_64+avx2"))]
-#[inline(never)]
-pub fn whole(
-    tally: &mut Tally,
-    got: &Run,
-    expected: &Run,
-    model: &Run,
-    formula: &Formula,
-    format: FloatFormat,
-) {
-    let (terms, runs) = (&mut tally.terms, [got, expected, model]);
-    match format.unit {
-        unit if unit == pow2(-24) => lean(terms, runs, *formula, |x| f64::from(x as f32)),
-        unit if unit < pow2(-52) => lean(terms, runs, *formula, |x| x),
-        _ => lean(terms, runs, *formula, |x| format.round_narrow(x)),
-    }
-    let [counts, share, lean, half] = &tally.terms;
-    sum!(tally, Counted, |i| counts[i]);
-    sum!(tally, Squares, |i| share[i] * share[i]);
-    sum!(tally, Lean, |i| lean[i]);
-    sum!(tally, HalfSquares, |i| half[i] * half[i]);
-    max!(tally, Spike, |i| larger(0.0, share[i]));
-}
-
-/// An element leans by as much as it lies outside the results that a typical error, followed by a
-/// correct rounding, can give. So rounding alone never leans, whatever the data.
 #[inline(always)]
-fn lean(terms: &mut [Run; 4], runs: [&Run; 3], formula: Formula, round: impl Fn(f64) -> f64) {
-    for i in 0..BLOCK {
-        let (got, expected, model) = (runs[0][i], runs[1][i], runs[2][i]);
-        let systematic = formula.systematic * model + formula.underflow;
-        let (low, high) = (round(expected - systematic), round(expected + systematic));
-        let typical = TYPICAL_ROUNDING * formula.rounding * expected.abs()
-            + formula.typical * model
-            + formula.underflow;
-        let allowance = larger(typical, larger(expected - low, high - expected));
-        let counts = (expected.abs() + model > 0.0) & (allowance > 1e-300);
-        let weight = only_if(counts, 1.0 / allowance);
-        let outside = larger(0.0, got - high) - larger(0.0, low - got);
-        terms[0][i] = only_if(counts, 1.0);
-        terms[1][i] = (got - expected).abs() * weight;
-        terms[2][i] = if expected < 0.0 { -outside } else { outside } * weight;
-        terms[3][i] = 0.5 * expected * weight;
+fn at<S: Simd>(simd: S, run: &Run, row: usize) -> f64x8<S> {
+    f64x8::load_array_ref(simd, &run.as_chunks::<LANES>().0[row])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bound::Traits;
+    use crate::bound::precision::{Bound, Precision};
+    use crate::tensor::DType;
+    use crate::tensor::generate::Stream;
+
+    fn allowance(dtype: DType) -> Allowance {
+        let bound =
+            Bound { traits: Traits { rounds: true, ..Traits::default() }, ..Bound::default() };
+        Allowance::new(&Formula::new(bound, dtype, Precision::default()), dtype.float().unwrap())
+    }
+
+    /// Errors of up to a rounding on values of many sizes, with some zeros.
+    fn block(dtype: DType) -> Block {
+        let noise = |i| Stream::new(0, "y").signed(i);
+        let expected: Run =
+            std::array::from_fn(|i| (i % 7) as f64 * noise(i) * (9.0 * noise(i + 1)).exp());
+        let model = expected.map(|y| dtype.unit() * y.abs());
+        let tolerance = model.map(|model| 3.0 * model + 1e-7);
+        Block { got: expected.map(|y| dtype.round(y)), expected, tolerance, model, start: 0 }
+    }
+
+    fn tally(level: Level, block: &Block, dtype: DType) -> Option<Tally> {
+        let mut tally = Tally::new();
+        tally.add(level, block, Some(&allowance(dtype)), Take::IfSound).then_some(tally)
+    }
+
+    #[test]
+    fn every_instruction_set_gives_the_same_bits() {
+        let mut levels = vec![Level::new()];
+        #[cfg(target_arch = "x86_64")]
+        levels.extend(Level::new().as_avx2().map(Level::Avx2));
+        for dtype in [DType::F64, DType::F32, DType::F16, DType::BF16] {
+            let block = block(dtype);
+            let plain = tally(Level::baseline(), &block, dtype).unwrap();
+            assert_eq!(plain.totals().0[Sum::Lean as usize], 0.0, "rounding leans in {dtype}");
+            for &level in &levels {
+                assert_eq!(tally(level, &block, dtype).as_ref(), Some(&plain), "{level:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn one_unsound_element_anywhere_keeps_a_block_out() {
+        for i in 0..BLOCK {
+            for (error, room) in
+                [(1e4, 1.0), (f64::NAN, 1.0), (0.0, f64::INFINITY), (0.0, f64::NAN)]
+            {
+                let mut block = block(DType::F32);
+                (block.got[i], block.tolerance[i]) = (block.got[i] + error, room);
+                assert_eq!(tally(Level::new(), &block, DType::F32), None, "{i} {error} {room}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_saturated_element_does_not_hide_the_lean_of_the_rest() {
+        let mut block = block(DType::F16);
+        block.got = block.expected.map(|y| y * (1.0 - 2.9 * DType::F16.unit()));
+        (block.got[0], block.expected[0], block.tolerance[0]) = (65504.0, 65560.0, 64.0);
+        let (sums, _) = tally(Level::new(), &block, DType::F16).unwrap().totals();
+        assert!(sums[Sum::Lean as usize] < -0.3 * sums[Sum::Counted as usize]);
     }
 }
