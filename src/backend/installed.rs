@@ -1,6 +1,6 @@
 //! What this machine has to run workers with.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::env;
 use std::path::{Path, PathBuf};
@@ -28,6 +28,7 @@ except importlib.metadata.PackageNotFoundError:
 pub struct Installed {
     /// The interpreter that the user chose.
     python: Option<PathBuf>,
+    libtorch: OnceCell<Option<PathBuf>>,
     versions: RefCell<HashMap<(PathBuf, String), Option<String>>>,
 }
 
@@ -38,8 +39,11 @@ impl Installed {
 
     /// The libtorch worker, which lies beside this program if it was built.
     pub fn libtorch(&self) -> Option<PathBuf> {
-        let program = env::current_exe().and_then(std::fs::canonicalize).ok()?;
-        Some(program.with_file_name("opcheck-libtorch")).filter(|worker| worker.is_file())
+        let find = || {
+            let program = env::current_exe().and_then(std::fs::canonicalize).ok()?;
+            Some(program.with_file_name("opcheck-libtorch")).filter(|worker| worker.is_file())
+        };
+        self.libtorch.get_or_init(find).clone()
     }
 
     /// The chosen interpreter, or else the first that has the backend's package: the one on

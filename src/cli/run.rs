@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::args::{CompareArgs, RunArgs, Specs};
@@ -115,7 +116,7 @@ impl<'a> Sitting<'a> {
     }
 
     /// Reads the specs, and starts the candidates.
-    fn open(&mut self) -> Result<(Session, Vec<Case>), Stop> {
+    fn open(&mut self) -> Result<(Session, Arc<Vec<Case>>), Stop> {
         let (started, Specs { paths, select, manner, gating, .. }) = (Instant::now(), self.specs);
         let all = select::load(paths, select.recursive)?;
         let mut audience = setting::audience(&manner.report)?;
@@ -142,11 +143,16 @@ impl<'a> Sitting<'a> {
             Header { by_default: self.by_default, scope, ..header },
             cases.len() * self.seats.len(),
         )?;
-        Ok((session, cases))
+        Ok((session, Arc::new(cases)))
     }
 
-    fn in_turn(&mut self, session: &mut Session, cases: &[Case], dual: Option<Level>) {
-        for case in cases {
+    fn in_turn(&mut self, session: &mut Session, cases: &Arc<Vec<Case>>, dual: Option<Level>) {
+        // A kernel that is being timed has the cores to itself.
+        if !self.setting.runner.options.time {
+            self.setting.runner.goldens.read_ahead(cases);
+        }
+        for (position, case) in cases.iter().enumerate() {
+            self.setting.runner.goldens.ahead.iter_mut().for_each(|ahead| ahead.case = position);
             let (mut panel, dtypes) = ((self.seats.len() > 1).then(Panel::default), dtypes(case));
             for index in 0..self.seats.len() {
                 let blank = Runner::blank(case, &self.seats[index].backend.address);

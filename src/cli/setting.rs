@@ -94,7 +94,7 @@ impl Setting {
             explain: true,
             pictures: false,
         };
-        let goldens = Goldens { store: Store { root }, bucket, policy, references };
+        let goldens = Goldens { store: Store { root }, bucket, policy, references, ahead: None };
         Ok(Self { config, runner: Runner { installed, goldens, options }, patience, flags })
     }
 

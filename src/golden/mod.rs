@@ -1,5 +1,6 @@
 //! Goldens: the reference's results and their bounds, cached by content. See `docs/goldens.md`.
 
+mod ahead;
 pub mod bucket;
 mod chain;
 mod entry;
@@ -16,7 +17,9 @@ mod store;
 mod writer;
 
 use std::io;
+use std::sync::Arc;
 
+use ahead::Ahead;
 use bucket::{Bucket, Miss};
 pub use chain::dropped;
 pub use entry::{Expected, Golden};
@@ -90,6 +93,7 @@ pub struct Goldens {
     pub bucket: Option<Bucket>,
     pub policy: Policy,
     pub references: References,
+    pub ahead: Option<Ahead>,
 }
 
 pub struct Obtained {
@@ -113,9 +117,24 @@ impl Goldens {
         self.policy != Policy::Memory && (self.store.folder(&key).exists() || in_bucket())
     }
 
+    fn reads(&self) -> bool {
+        matches!(self.policy, Policy::Frozen | Policy::Cache)
+    }
+
+    /// Announces the cases that will be asked for, in their order.
+    pub fn read_ahead(&mut self, cases: &Arc<Vec<Case>>) {
+        self.ahead =
+            self.reads().then(|| Ahead::start(&self.store, &self.references.default, cases));
+    }
+
     pub fn obtain(&mut self, case: &Case, installed: &Installed) -> Result<Obtained, Fault> {
-        let (key, frozen) = (self.key(case), self.policy == Policy::Frozen);
-        let reads = frozen || self.policy == Policy::Cache;
+        let (key, frozen, reads) = (self.key(case), self.policy == Policy::Frozen, self.reads());
+        let early = self.ahead.as_mut().and_then(|ahead| ahead.take(&key));
+        if let Some(golden) =
+            early.filter(|own| self.stale(&own.manifest, case, installed).is_none())
+        {
+            return Ok(Obtained { golden, cached: true, note: None, unstored: None });
+        }
         let (mut keep, mut share, mut reasons) = (self.policy != Policy::Memory, true, Vec::new());
         let stale = |manifest: &Manifest| self.stale(manifest, case, installed);
         let stored = || {

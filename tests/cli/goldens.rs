@@ -69,6 +69,25 @@ fn a_second_run_starts_no_reference_until_one_of_its_files_changes() {
     run("--frozen").exits(1).says("1 cached");
 }
 
+/// Goldens are opened ahead of their cases, in batches.
+#[test]
+fn each_of_many_cases_gets_its_own_sound_golden() {
+    let seeds: Vec<_> = (0..300).collect();
+    let spec = format!(
+        "{{op: neg, inputs: {{input: {{shape: [9]}}}}, seed: $s, matrix: {{s: {seeds:?}}}}}"
+    );
+    let skips = r"[{match: ['=1\d\d'], status: skip, reason: several batches}]";
+    let scratch = Scratch::with(&[("s.yaml", &spec), ("skips.yaml", skips)]);
+    let first = scratch.report("run s.yaml").exits(0);
+    let file = |id: &str| {
+        scratch.path(&format!("golden/{}/output.npy", first.case(id)["golden"].as_str().unwrap()))
+    };
+    fs::copy(file("s[s=240]"), file("s[s=250]")).unwrap();
+    let second = scratch.report("run s.yaml --expect skips.yaml").exits(0);
+    let second = second.says("199 cached, 1 computed").says("does not match its checksum");
+    assert_eq!(second.case("s[s=250]")["cached"], false);
+}
+
 #[test]
 fn a_newer_reference_makes_a_golden_stale() {
     let scratch = with_own_reference();
