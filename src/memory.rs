@@ -22,6 +22,15 @@ pub fn reuse_pages() {
     }
 }
 
+/// Gives back the pages that this process has kept.
+pub fn release_pages() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `malloc_trim` touches only free memory, under the allocator's locks.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// The variables that have another process keep its pages.
 pub fn reusing_environment() -> impl Iterator<Item = (String, String)> {
     HEAP.into_iter().map(|(name, size)| (name.into(), size.to_string()))

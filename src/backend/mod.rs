@@ -112,6 +112,11 @@ impl Backend {
         self.worker.take().is_some_and(|mut worker| worker.process.hang_up(Duration::from_secs(5)))
     }
 
+    /// Whether its worker is running, and took no longer than this to start.
+    pub fn started_within(&self, limit: Duration) -> bool {
+        self.worker.as_ref().is_some_and(|worker| worker.starting <= limit)
+    }
+
     /// Announces the bytes of the next call's inputs and results. A worker that has yet to start
     /// gets its memory while it imports its framework.
     pub fn expect(&mut self, room: [usize; 2]) {

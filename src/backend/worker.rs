@@ -1,7 +1,7 @@
 //! A running worker: the handshake, and one exchange after another.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
@@ -21,6 +21,8 @@ pub type Extent = fn(&Done, usize) -> Result<usize, String>;
 pub struct Worker {
     pub process: Process,
     pub ready: Ready,
+    /// How long it took to get ready.
+    pub starting: Duration,
     pub inputs: Shared,
     pub results: Shared,
     /// How much of `inputs` the next request uses.
@@ -49,8 +51,18 @@ impl Worker {
             .map_err(|error| refuse(format!("cannot run {program}: {error}{hint}")))?;
         let (ready, inline, from_the_future) =
             (Ready::default(), script.is_some(), backend.from_the_future);
-        let mut worker =
-            Self { process, ready, inputs, results, used: 0, filled: 0, inline, from_the_future };
+        let (started, starting) = (Instant::now(), Duration::ZERO);
+        let mut worker = Self {
+            process,
+            ready,
+            starting,
+            inputs,
+            results,
+            used: 0,
+            filled: 0,
+            inline,
+            from_the_future,
+        };
 
         let deadline = Deadline::after(patience.timeout.max(LEAST_FOR_STARTING));
         if let Some(script) = script {
@@ -80,7 +92,7 @@ impl Worker {
                     return Err(refuse(format!("it runs no ONNX models; {fix}")));
                 }
                 Ok(Reply::Ready(ready)) if ready.protocol == protocol::VERSION => {
-                    return Ok(Self { ready, ..worker });
+                    return Ok(Self { ready, starting: started.elapsed(), ..worker });
                 }
                 Ok(Reply::Error(refusal) | Reply::Unsupported(refusal)) => {
                     return Err(Fault::refused(FaultKind::Setup, refusal));

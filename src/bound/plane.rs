@@ -172,30 +172,39 @@ pub fn combine(
     expected: &[f64],
     errors: &mut [f64],
 ) {
-    let mut fill = |block: usize, range: std::ops::Range<usize>| {
-        let [mut slope, mut offset] = base;
+    let line = |block: usize| {
+        let mut line = base;
         for (plane, weight) in &planes {
-            if let Some(plane) = plane {
-                let line = plane.line(block);
-                (slope, offset) = (slope + weight * line[0], offset + weight * line[1]);
+            if let Some([slope, offset]) = plane.map(|plane| plane.line(block)) {
+                line = [line[0] + weight * slope, line[1] + weight * offset];
             }
         }
-        for (error, &y) in errors[range.clone()].iter_mut().zip(&expected[range]) {
-            *error = slope * size(y) + offset;
-        }
+        line
     };
-    let len = expected.len();
     match planes[0].0.or(planes[1].0).map(|plane| plane.block) {
-        None => fill(0, 0..len),
+        None => along(base, expected, errors),
         Some(BLOCK) => {
-            for i in 0..len / BLOCK {
-                fill(start / BLOCK + i, i * BLOCK..(i + 1) * BLOCK);
+            let ((blocks, rest), (out, last)) =
+                (expected.as_chunks::<BLOCK>(), errors.as_chunks_mut::<BLOCK>());
+            for (i, (expected, errors)) in blocks.iter().zip(out).enumerate() {
+                along(line(start / BLOCK + i), expected, errors);
             }
-            if !len.is_multiple_of(BLOCK) {
-                fill((start + len) / BLOCK, len - len % BLOCK..len);
+            if !rest.is_empty() {
+                along(line(start / BLOCK + blocks.len()), rest, last);
             }
         }
-        Some(_) => (0..len).for_each(|i| fill(start + i, i..i + 1)),
+        Some(_) => {
+            for i in 0..expected.len() {
+                along(line(start + i), &expected[i..=i], &mut errors[i..=i]);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn along([slope, offset]: [f64; 2], expected: &[f64], errors: &mut [f64]) {
+    for (error, &y) in errors.iter_mut().zip(expected) {
+        *error = slope * size(y) + offset;
     }
 }
 

@@ -18,6 +18,7 @@ mod writer;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Instant;
 
 use ahead::Ahead;
 use bucket::{Bucket, Miss};
@@ -188,7 +189,9 @@ impl Goldens {
             );
             return Err(Fault::new(FaultKind::Absent, message));
         }
+        let started = Instant::now();
         let (golden, mut unstored) = self.make(case, &key, installed, keep)?;
+        self.references.make_room(started.elapsed());
         if let Some(bucket) = self.bucket.as_ref().filter(|_| keep && share && unstored.is_none()) {
             let refused = bucket.push(&golden.manifest, &self.store).err();
             unstored =

@@ -1,6 +1,7 @@
 //! One step of a case on its reference, with tensors in our own memory.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 
@@ -15,6 +16,8 @@ use crate::tensor::{DType, Tensor, View};
 
 /// Every spec may have a reference of its own, and each holds a framework in memory.
 const MOST_RUNNING: usize = 4;
+/// A start is not felt beside a golden that takes this many times as long.
+const UNFELT: u32 = 20;
 
 /// The references that a run has needed so far.
 pub struct References {
@@ -49,6 +52,15 @@ impl References {
             self.started.shift_remove_index(0);
         }
         self.started.entry(address).or_insert(backend)
+    }
+
+    /// After a golden that took this long, frees the memory that is cheap to get again. The
+    /// kernel of such a case needs it more.
+    pub fn make_room(&mut self, making: Duration) {
+        self.started.retain(|_, backend| !backend.started_within(making / UNFELT));
+        if making > Duration::from_secs(1) {
+            crate::memory::release_pages();
+        }
     }
 
     pub fn step<'a>(
