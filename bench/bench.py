@@ -22,6 +22,9 @@ from workloads import WORKLOADS, group_norm
 HERE = Path(__file__).resolve().parent
 PHASES = ("golden", "inputs", "worker", "judge")
 
+# The quickest counts, on both sides: the first may have to read its cache back from the disk.
+WARM_RUNS = 3
+
 IDLE = {"op": "relu", "inputs": {"input": {"shape": [1]}}}
 
 # Wrong in one element past the reach of a 32-bit index.
@@ -69,7 +72,8 @@ def phases(report: Any) -> dict[str, float]:
 def describe(label: str, measured: Measured, report: Any) -> str:
     parts = ", ".join(f"{name} {seconds:.2f}" for name, seconds in phases(report).items())
     times = f"{measured.seconds:.1f} s, {measured.cpu_seconds:.1f} s of CPU"
-    return f"  {label}: {times}, {measured.peak_bytes / 1e9:.2f} GB ({parts})"
+    sizes = f"{measured.peak_bytes / 1e9:.2f} GB, {measured.read_bytes / 1e9:.2f} GB from disk"
+    return f"  {label}: {times}, {sizes} ({parts})"
 
 
 def read_bandwidth() -> float:
@@ -87,12 +91,14 @@ def read_bandwidth() -> float:
 def side_by_side(name: str, bench: Bench) -> None:
     cases = WORKLOADS[name]
     spec = {"cases": [case.spec() for case in cases]}
-    by_hand = [sys.executable, str(HERE / "by_hand.py"), name, "cache"]
+    alone = [sys.executable, str(HERE / "by_hand.py"), name]
+    by_hand = [*alone, "cache"]
     cold, cold_report = bench.run(spec)
-    warm, report = bench.run(spec)
+    warm, report = min((bench.run(spec) for _ in range(WARM_RUNS)), key=lambda run: run[0].seconds)
     stored = bench.stored()
     bench.forget()
-    their_cold, their_warm = measure(by_hand, bench.folder), measure(by_hand, bench.folder)
+    their_cold, *others = (measure(by_hand, bench.folder) for _ in range(1 + WARM_RUNS))
+    their_warm = min(others, key=lambda run: run.seconds)
     theirs, ours = json.loads(their_warm.output), phases(report)
     # opcheck readies memory while its worker starts, so only an idle start counts as import.
     importing = min(ours["start"], phases(bench.run(IDLE)[1])["start"])
@@ -100,15 +106,19 @@ def side_by_side(name: str, bench: Bench) -> None:
     their_outside = theirs["checking"] - theirs["kernel"]
     results, own = sum(case.results() for case in cases), max(case.own_bytes() for case in cases)
     judged = sum(case.own_bytes() / 2 for case in cases) + stored
+    # The kernel alone holds the case's tensors once, beside its framework and its scratch memory.
+    allowed = own + measure(alone, bench.folder).peak_bytes
 
     print(describe("cold", cold, cold_report), describe("warm", warm, report), sep="\n")
     for label, other in (("cold", their_cold), ("warm", their_warm)):
-        print(f"  by hand, {label}: {other.seconds:.1f} s, {other.peak_bytes / 1e9:.2f} GB")
+        sizes = f"{other.peak_bytes / 1e9:.2f} GB, {other.read_bytes / 1e9:.2f} GB from disk"
+        print(f"  by hand, {label}: {other.seconds:.1f} s, {sizes}")
     print(f"  warm, outside import and kernel: {outside:.2f} s against {their_outside:.2f} s,")
     print(f"    {outside / their_outside:.2f}x, and {1e3 * outside / len(cases):.2f} ms a case")
     print(f"  warm, whole run: {warm.seconds / their_warm.seconds:.2f}x")
     print(f"  cold, whole run: {cold.seconds / their_cold.seconds:.2f}x")
     print(f"  the case's own tensors: {own / 1e9:.2f} GB")
+    print(f"  twice those, with the kernel's framework and scratch: {allowed / 1e9:.2f} GB")
     print(f"  judging: {judged / ours['judge'] / 1e9:.1f} GB/s")
     print(f"  store: {stored / (4 * results):.2f}x the results in float32")
 

@@ -1,7 +1,8 @@
-"""The check that opcheck is measured against: `by_hand.py WORKLOAD FOLDER`.
+"""The check that opcheck is measured against: `by_hand.py WORKLOAD [FOLDER]`.
 
 A float64 reference, cached with `torch.save` and mapped back, then `assert_close` on the output
-and every gradient. It prints the seconds that it spent in all, and in the kernel.
+and every gradient. It prints the seconds that it spent in all, and in the kernel. With no folder
+for the cache, it runs the kernel alone.
 """
 
 from __future__ import annotations
@@ -24,11 +25,15 @@ def results(function: Any, case: Case, tensors: list[Any]) -> list[Any]:
     return [output.detach(), *torch.autograd.grad(output, leaves, upstream)]
 
 
-def check(function: Any, case: Case, cache: Path) -> float:
+def inputs(case: Case) -> list[Any]:
     torch.manual_seed(0)
     dtype = getattr(torch, case.dtype)
     tensors = [torch.empty(s, dtype=dtype).uniform_(lo, hi) for s, lo, hi in case.inputs.values()]
-    tensors.append(torch.randn(case.output, dtype=dtype))
+    return [*tensors, torch.randn(case.output, dtype=dtype)]
+
+
+def check(function: Any, case: Case, cache: Path) -> float:
+    tensors = inputs(case)
     if not cache.exists():
         torch.save(results(function, case, [tensor.double() for tensor in tensors]), cache)
     expected = torch.load(cache, mmap=True)
@@ -37,17 +42,22 @@ def check(function: Any, case: Case, cache: Path) -> float:
     seconds = perf_counter() - started
     # Loose enough to pass at the kinks, since a failure would take longer. The cost is the same.
     for own, true in zip(got, expected):
-        torch.testing.assert_close(own, true.to(dtype), rtol=1e-2, atol=1e3)
+        torch.testing.assert_close(own, true.to(own.dtype), rtol=1e-2, atol=1e3)
     return seconds
 
 
 def main() -> None:
-    cases, folder = WORKLOADS[sys.argv[1]], Path(sys.argv[2])
+    cases = WORKLOADS[sys.argv[1]]
     home = "torchvision.ops" if cases[0].op == "deform_conv2d" else "torch.nn.functional"
     function = getattr(importlib.import_module(home), cases[0].op)
     # The first backward pass imports more of torch, which counts as import on both sides.
     leaf = torch.zeros(1, requires_grad=True)
     torch.autograd.grad(leaf, leaf, leaf.detach())
+    if not sys.argv[2:]:
+        for case in cases:
+            results(function, case, inputs(case))
+        return
+    folder = Path(sys.argv[2])
     folder.mkdir(exist_ok=True)
     started = perf_counter()
     kernel = sum(check(function, case, folder / f"{i}.pt") for i, case in enumerate(cases))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,8 @@ class Measured:
     cpu_seconds: float
     # Anonymous and shared memory. Mapped files are left out: the kernel drops them at will.
     peak_bytes: int
+    # What came from the disk, and not from the page cache.
+    read_bytes: int
     output: str
 
 
@@ -42,15 +45,16 @@ def _memory(pid: int) -> int:
     return total
 
 
-def _cpu_seconds() -> float:
-    times = os.times()
-    return times.children_user + times.children_system
+def _spent() -> tuple[float, int]:
+    """Return the seconds of CPU and the bytes from disk that children have taken so far."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime, 512 * usage.ru_inblock
 
 
 def measure(command: list[str], folder: Path, status: int | None = 0) -> Measured:
     """Run a command that has to exit with `status`, if any. Memory is sampled every 20 ms."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        started, spent, peak = time.perf_counter(), _cpu_seconds(), 0
+        started, before, peak = time.perf_counter(), _spent(), 0
         process = subprocess.Popen(command, cwd=folder, stdout=out, stderr=err)
         while process.poll() is None:
             peak = max(peak, _memory(process.pid))
@@ -61,4 +65,5 @@ def measure(command: list[str], folder: Path, status: int | None = 0) -> Measure
         if status not in (None, process.returncode):
             ends = f"{out.read()[-4000:]}\n{err.read()[-2000:]}"
             sys.exit(f"{' '.join(command)} exited with {process.returncode}:\n{ends}")
-        return Measured(seconds, _cpu_seconds() - spent, peak, out.read())
+        after = _spent()
+        return Measured(seconds, after[0] - before[0], peak, after[1] - before[1], out.read())
