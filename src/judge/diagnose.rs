@@ -24,7 +24,8 @@ pub struct Patient<'a> {
 
 impl Patient<'_> {
     pub fn patterns(&self) -> Vec<String> {
-        let unwritten = self.is_unwritten().then(|| "the kernel did not write the wrong elements");
+        let unwritten =
+            self.is_unwritten().then_some("the kernel did not write the wrong elements");
         unwritten.map(String::from).into_iter().chain(self.in_values()).collect()
     }
 
