@@ -148,10 +148,11 @@ pub fn check(name: &str, place: &Place) -> Result<Exit, Stop> {
         }
     };
     findings.note(&format!("answers a call of {}", case.call().name), Ok(()))?;
-    let same = |backend: &mut Backend, twist| match call(backend, &case, twist)?.starts_with(&plain)
-    {
-        true => Ok(()),
-        false => Err(complaint("its outputs differ from those of the first call")),
+    // Gives the gradients, which follow the outputs.
+    let same = |backend: &mut Backend, twist| {
+        let results = call(backend, &case, twist)?;
+        let gradients = results.strip_prefix(&plain[..]).map(<[_]>::to_vec);
+        gradients.ok_or_else(|| complaint("its outputs differ from those of the first call"))
     };
     findings.note("writes its outputs anew for each call", same(&mut backend, Twist::default()))?;
     findings.note(
@@ -161,10 +162,13 @@ pub fn check(name: &str, place: &Place) -> Result<Exit, Stop> {
     let timing = Some(Timing { warmup: 1, runs: 2 });
     findings.note("takes `timing`", same(&mut backend, Twist { timing, ..Twist::default() }))?;
     if ready.gradients {
-        findings.note(
-            "gives the gradients that `wrt` names",
-            same(&mut backend, Twist { gradients: true, ..Twist::default() }),
-        )?;
+        match same(&mut backend, Twist { gradients: true, ..Twist::default() }) {
+            Ok(gradients) if gradients.iter().all(Option::is_none) => print(&format!(
+                "no    gives gradients of {}, so `wrt` was not checked\n",
+                case.call().name
+            ))?,
+            result => findings.note("gives the gradients that `wrt` names", result).map(drop)?,
+        }
     }
     if backend.address.functions().is_none_or(|own| own.function.is_none()) {
         let mut stranger = case.clone();
@@ -189,7 +193,7 @@ pub fn check(name: &str, place: &Place) -> Result<Exit, Stop> {
         let mut apart = setting
             .backend(Address { launcher: Some(Launcher::default()), ..backend.address.clone() });
         match same(&mut apart, Twist::default()) {
-            Ok(()) => {
+            Ok(_) => {
                 findings.note("takes tensors on the pipe, as under a launcher", Ok(())).map(drop)?
             }
             Err(fault) => print(&format!(

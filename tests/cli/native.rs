@@ -32,6 +32,15 @@ cases:
 }
 
 #[test]
+fn doctor_does_not_pass_gradients_that_it_never_saw() {
+    let scratch = Scratch::new();
+    scratch.compile("tests/kernels/native.c", "lib.so");
+    scratch.run("doctor -b c@lib.so:neg").exits(0).says("ok gives the gradients");
+    let ran = scratch.run("doctor -b c@lib.so").exits(0).says("no gives gradients of relu");
+    assert!(!ran.has("ok gives the gradients"));
+}
+
+#[test]
 fn what_a_kernel_does_to_its_memory_is_named() {
     let spec = "{op: neg, inputs: {input: {shape: [1, 5, 2, 2], format: NC1HWC0}}}";
     let scratch = Scratch::with(&[("s.yaml", spec), ("empty.so", "")]);

@@ -31,6 +31,13 @@ int opcheck_sin(OpcheckCall *call) {
     return OPCHECK_OK;
 }
 
+/* It has no backward pass either, and is what `doctor` calls when no function is named. */
+int relu(OpcheckCall *call) {
+    const float *x = opcheck_tensor(call, "input")->dl.data;
+    for (int64_t i = 0; i < stored(call->outputs[0]); i++) result(call)[i] = fmaxf(x[i], 0);
+    return OPCHECK_OK;
+}
+
 int skips(OpcheckCall *call) { return negate(opcheck_tensor(call, "input"), call->outputs[0], 3); }
 
 int overruns(OpcheckCall *call) {
