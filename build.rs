@@ -13,7 +13,9 @@ fn main() {
 fn list_modules() {
     const PACKAGE: &str = "python/opcheck_worker";
     println!("cargo::rerun-if-changed={PACKAGE}");
-    let files = fs::read_dir(PACKAGE).expect("the worker's sources are in the package").flatten();
+    let files = fs::read_dir(PACKAGE)
+        .expect("the worker's sources are in the package")
+        .flatten();
     let mut entries: Vec<_> = files
         .filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".py")?.to_owned()))
         .map(|stem| {

@@ -9,7 +9,10 @@ pub const CHECKSUM_ALGORITHM: &str = "xxh3-128/1MiB";
 const LEAF: usize = 1 << 20;
 
 pub fn sha256(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    Sha256::digest(bytes)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 pub fn checksum(bytes: &[u8]) -> String {
@@ -32,7 +35,12 @@ pub fn checksum_of_runs(len: usize, fill: impl Fn(usize, &mut [u8]) + Sync) -> S
         fill(index * LEAF, buffer);
         XxHash3_128::oneshot(buffer)
     };
-    root((0..len.div_ceil(LEAF)).into_par_iter().map_init(Vec::new, leaf).collect())
+    root(
+        (0..len.div_ceil(LEAF))
+            .into_par_iter()
+            .map_init(Vec::new, leaf)
+            .collect(),
+    )
 }
 
 fn root(leaves: Vec<u128>) -> String {
@@ -55,7 +63,8 @@ impl Checksum {
             self.leaf.write(now);
             self.filled = (self.filled + now.len()) % LEAF;
             if self.filled == 0 {
-                self.leaves.push(std::mem::take(&mut self.leaf).finish_128());
+                self.leaves
+                    .push(std::mem::take(&mut self.leaf).finish_128());
             }
             bytes = later;
         }

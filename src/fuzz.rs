@@ -12,12 +12,19 @@ pub fn parsers(bytes: &[u8]) {
     let _ = Manifest::parse(bytes);
     // As they are, and as the text of a header.
     let length = (bytes.len() as u16).to_le_bytes();
-    for file in [bytes, &[b"\x93NUMPY\x01\x00", &length[..], bytes, &[0; 64]].concat()] {
+    for file in [
+        bytes,
+        &[b"\x93NUMPY\x01\x00", &length[..], bytes, &[0; 64]].concat(),
+    ] {
         let _ = Array::parse(file).map(|array| array.load(file));
     }
-    let Ok(text) = str::from_utf8(bytes) else { return };
+    let Ok(text) = str::from_utf8(bytes) else {
+        return;
+    };
     let _ = Address::parse(text, Path::new(""));
-    let Ok(document) = Document::parse(Path::new("fuzzed.yaml"), text.into()) else { return };
+    let Ok(document) = Document::parse(Path::new("fuzzed.yaml"), text.into()) else {
+        return;
+    };
     let _ = Expectations::default().read(&document);
     let mut loaded = spec::Loaded::default();
     loaded.add(&document, &mut Default::default());
@@ -74,7 +81,14 @@ mod tests {
 
     fn random(dtype: DType, shape: Vec<usize>) -> crate::tensor::Tensor {
         let (recipe, stream) = (Recipe::Range(0.0, 2.0), Stream::new(0, ""));
-        Source { dtype, shape, recipe, stream, broadcast: Vec::new() }.tensor()
+        Source {
+            dtype,
+            shape,
+            recipe,
+            stream,
+            broadcast: Vec::new(),
+        }
+        .tensor()
     }
 
     proptest! {

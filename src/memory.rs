@@ -9,8 +9,10 @@ const SMALL: usize = 1 << 28;
 
 /// glibc serves blocks up to the first size from its heap, and keeps the second when it is free.
 /// A golden's slices then reuse their pages, which costs a tenth of what fresh ones do.
-const HEAP: [(&str, i32); 2] =
-    [("MALLOC_MMAP_THRESHOLD_", 32 << 20), ("MALLOC_TRIM_THRESHOLD_", 512 << 20)];
+const HEAP: [(&str, i32); 2] = [
+    ("MALLOC_MMAP_THRESHOLD_", 32 << 20),
+    ("MALLOC_TRIM_THRESHOLD_", 512 << 20),
+];
 
 /// Has this process keep its pages.
 pub fn reuse_pages() {
@@ -33,7 +35,8 @@ pub fn release_pages() {
 
 /// The variables that have another process keep its pages.
 pub fn reusing_environment() -> impl Iterator<Item = (String, String)> {
-    HEAP.into_iter().map(|(name, size)| (name.into(), size.to_string()))
+    HEAP.into_iter()
+        .map(|(name, size)| (name.into(), size.to_string()))
 }
 
 pub fn require(bytes: usize) -> io::Result<()> {

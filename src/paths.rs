@@ -4,8 +4,14 @@ use std::path::{self, Path, PathBuf};
 
 /// Without links or `..`, as far as the file system can tell.
 pub fn settled(path: &Path) -> PathBuf {
-    let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
-    path.canonicalize().or_else(|_| path::absolute(path)).unwrap_or_else(|_| path.into())
+    let path = if path.as_os_str().is_empty() {
+        Path::new(".")
+    } else {
+        path
+    };
+    path.canonicalize()
+        .or_else(|_| path::absolute(path))
+        .unwrap_or_else(|_| path.into())
 }
 
 /// The way from the folder `base` to `path`.

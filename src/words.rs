@@ -15,7 +15,11 @@ pub fn list(items: impl IntoIterator<Item = impl Display>, conjunction: &str) ->
 
 /// `1 case`, `2 cases`.
 pub fn count(number: usize, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        grouped(number),
+        if number == 1 { "" } else { "s" }
+    )
 }
 
 /// `1,234,567`.
@@ -59,7 +63,10 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
         let part = word.len() > 2 && (name.starts_with(&word) || word.starts_with(&name));
         strsim::normalized_damerau_levenshtein(&word, &name) + if part { 0.25 } else { 0.0 }
     };
-    let best = known.into_iter().map(|name| (score(name), name)).max_by(|a, b| a.0.total_cmp(&b.0));
+    let best = known
+        .into_iter()
+        .map(|name| (score(name), name))
+        .max_by(|a, b| a.0.total_cmp(&b.0));
     best.filter(|best| best.0 >= 0.6).map(|best| best.1)
 }
 
@@ -69,7 +76,10 @@ pub fn choices<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
     match nearest(word, known.iter().copied()) {
         Some(near) => format!("did you mean `{near}`?"),
         None if known.is_empty() => "remove it".into(),
-        None => format!("use {}", list(known.iter().map(|name| format!("`{name}`")), "or")),
+        None => format!(
+            "use {}",
+            list(known.iter().map(|name| format!("`{name}`")), "or")
+        ),
     }
 }
 

@@ -5,8 +5,17 @@ use std::path::{self, Path, PathBuf};
 
 use crate::words;
 
-const FRAMEWORKS: &[&str] =
-    &["libtorch", "torch", "tinygrad", "numpy", "jax", "onnxruntime", "onnx", "c", "exec"];
+const FRAMEWORKS: &[&str] = &[
+    "libtorch",
+    "torch",
+    "tinygrad",
+    "numpy",
+    "jax",
+    "onnxruntime",
+    "onnx",
+    "c",
+    "exec",
+];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Address {
@@ -49,13 +58,21 @@ fn is_identifier(text: &str) -> bool {
 
 impl Address {
     pub fn of(framework: &str) -> Self {
-        Self { label: framework.into(), framework: framework.into(), ..Self::default() }
+        Self {
+            label: framework.into(),
+            framework: framework.into(),
+            ..Self::default()
+        }
     }
 
     /// A file is relative to `folder`.
     pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
-        let (head, kernels) = text.split_once('@').map_or((text, None), |(a, b)| (a, Some(b)));
-        let (framework, device) = head.split_once(':').map_or((head, None), |(a, b)| (a, Some(b)));
+        let (head, kernels) = text
+            .split_once('@')
+            .map_or((text, None), |(a, b)| (a, Some(b)));
+        let (framework, device) = head
+            .split_once(':')
+            .map_or((head, None), |(a, b)| (a, Some(b)));
         if !FRAMEWORKS.contains(&framework) {
             let fix = match framework.ends_with(".py") {
                 true => format!("name its framework, as in `torch@{text}`"),
@@ -79,7 +96,9 @@ impl Address {
                 None
             }
             ("exec", None) => return Err("write it as exec@COMMAND".into()),
-            (_, kernels) => kernels.map(|kernels| Kernels::parse(kernels, folder)).transpose()?,
+            (_, kernels) => kernels
+                .map(|kernels| Kernels::parse(kernels, folder))
+                .transpose()?,
         };
         if framework == "c" && kernels.as_ref().is_none_or(|own| own.file.is_none()) {
             return Err("write it as c@LIBRARY.so[:SYMBOL]".into());
@@ -95,15 +114,23 @@ impl Address {
 
     /// What tells one reference from another in a golden's key. It holds on any machine.
     pub fn identity(&self) -> String {
-        let spell = |Kernels { place, function, .. }: &Kernels| {
+        let spell = |Kernels {
+                         place, function, ..
+                     }: &Kernels| {
             format!(
                 "{}:{}",
                 place.trim_start_matches("./"),
                 function.as_deref().unwrap_or_default()
             )
         };
-        let kernels = self.kernels.iter().map(|kernels| format!("@{}", spell(kernels)));
-        let context = self.context.iter().map(|context| format!(" in {}", spell(context)));
+        let kernels = self
+            .kernels
+            .iter()
+            .map(|kernels| format!("@{}", spell(kernels)));
+        let context = self
+            .context
+            .iter()
+            .map(|context| format!(" in {}", spell(context)));
         let command = self.command.iter().map(|(words, _)| format!("@{words:?}"));
         self.package().to_owned() + &kernels.chain(context).chain(command).collect::<String>()
     }
@@ -129,7 +156,11 @@ impl Address {
 
     /// The Python package whose version is this backend's.
     pub fn package(&self) -> &str {
-        if self.framework == "libtorch" { "torch" } else { &self.framework }
+        if self.framework == "libtorch" {
+            "torch"
+        } else {
+            &self.framework
+        }
     }
 
     /// The folder that the user's files are recorded relative to.
@@ -149,7 +180,10 @@ fn here() -> PathBuf {
 
 impl Kernels {
     pub fn home(&self) -> PathBuf {
-        self.file.as_deref().and_then(Path::parent).map_or_else(here, Into::into)
+        self.file
+            .as_deref()
+            .and_then(Path::parent)
+            .map_or_else(here, Into::into)
     }
 
     pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
@@ -159,10 +193,18 @@ impl Kernels {
         };
         let is_file = place.contains('/') || place.ends_with(".py") || place.ends_with(".so");
         if !is_file && !place.split('.').all(is_identifier) {
-            return Err(format!("`{text}` is not FILE.py[:FUNCTION] or MODULE[:FUNCTION]"));
+            return Err(format!(
+                "`{text}` is not FILE.py[:FUNCTION] or MODULE[:FUNCTION]"
+            ));
         }
-        let file = is_file.then(|| path::absolute(folder.join(place))).transpose();
+        let file = is_file
+            .then(|| path::absolute(folder.join(place)))
+            .transpose();
         let file = file.map_err(|error| format!("cannot find {place}: {error}"))?;
-        Ok(Self { place: place.into(), file, function })
+        Ok(Self {
+            place: place.into(),
+            file,
+            function,
+        })
     }
 }

@@ -35,19 +35,37 @@ pub fn extent(done: &Done, available: usize) -> Result<usize, String> {
         }
         _ => Err("a result is not a tensor".into()),
     };
-    done.outputs.iter().chain(&done.grads).try_fold(0, |last, value| Ok(end(value)?.max(last)))
+    done.outputs
+        .iter()
+        .chain(&done.grads)
+        .try_fold(0, |last, value| Ok(end(value)?.max(last)))
 }
 
 impl Answer<'_> {
     fn view<'v>(&'v self, value: Option<&'v Value>) -> Option<View<'v>> {
-        let Value::Tensor(protocol::Tensor { dtype, shape, offset, bytes, .. }) = value? else {
+        let Value::Tensor(protocol::Tensor {
+            dtype,
+            shape,
+            offset,
+            bytes,
+            ..
+        }) = value?
+        else {
             return None;
         };
-        Some(View { dtype: DType::parse(dtype)?, shape, bytes: &self.results[*offset..][..*bytes] })
+        Some(View {
+            dtype: DType::parse(dtype)?,
+            shape,
+            bytes: &self.results[*offset..][..*bytes],
+        })
     }
 
     pub fn outputs(&self) -> Vec<Option<View<'_>>> {
-        self.done.outputs.iter().map(|value| self.view(Some(value))).collect()
+        self.done
+            .outputs
+            .iter()
+            .map(|value| self.view(Some(value)))
+            .collect()
     }
 
     /// By the position in `wrt`.
@@ -63,8 +81,14 @@ impl Answer<'_> {
     pub fn after(&self, name: &str) -> Option<Tensor> {
         let placed = self.placed.get(name)?;
         let (dtype, shape) = (placed.dtype, &placed.wire.shape);
-        let stored = View { dtype, shape, bytes: self.storage(placed) };
-        let Some(strides) = &placed.wire.strides else { return Some(stored.to_tensor()) };
+        let stored = View {
+            dtype,
+            shape,
+            bytes: self.storage(placed),
+        };
+        let Some(strides) = &placed.wire.strides else {
+            return Some(stored.to_tensor());
+        };
         let mut tensor = Tensor::zeros(dtype, shape);
         for (index, bytes) in tensor.bytes_mut().chunks_mut(dtype.size()).enumerate() {
             bytes.copy_from_slice(stored.raw(shape::locate(index, shape, strides), 1));
@@ -75,6 +99,9 @@ impl Answer<'_> {
     /// Whether a judged call changed an input's bytes, shape or strides.
     pub fn changed(&self, name: &str) -> bool {
         self.done.changed.iter().any(|changed| changed == name)
-            || self.placed.get(name).is_some_and(|p| checksum(self.storage(p)) != p.storage)
+            || self
+                .placed
+                .get(name)
+                .is_some_and(|p| checksum(self.storage(p)) != p.storage)
     }
 }

@@ -34,7 +34,10 @@ pub struct Installed {
 
 impl Installed {
     pub fn new(python: Option<PathBuf>) -> Self {
-        Self { python, ..Self::default() }
+        Self {
+            python,
+            ..Self::default()
+        }
     }
 
     /// The libtorch worker, which lies beside this program if it was built.
@@ -52,8 +55,9 @@ impl Installed {
         if let Some(chosen) = address.python.as_ref().or(self.python.as_ref()) {
             return chosen.clone();
         }
-        let mut candidates =
-            ["python3".into()].into_iter().chain(venv::folder().map(|own| own.join("bin/python")));
+        let mut candidates = ["python3".into()]
+            .into_iter()
+            .chain(venv::folder().map(|own| own.join("bin/python")));
         let fit = candidates.find(|python| self.version_in(python, address.package()).is_some());
         fit.unwrap_or_else(|| "python3".into())
     }
@@ -71,10 +75,18 @@ impl Installed {
     pub fn version_in(&self, python: &Path, package: &str) -> Option<String> {
         let look_up = || {
             let mut command = Command::new(python);
-            let output =
-                command.args(["-c", VERSION_SCRIPT, package]).stdin(Stdio::null()).output();
+            let output = command
+                .args(["-c", VERSION_SCRIPT, package])
+                .stdin(Stdio::null())
+                .output();
             let output = output.ok().filter(|output| output.status.success())?;
-            Some(String::from_utf8_lossy(&output.stdout).lines().last().unwrap_or_default().into())
+            Some(
+                String::from_utf8_lossy(&output.stdout)
+                    .lines()
+                    .last()
+                    .unwrap_or_default()
+                    .into(),
+            )
         };
         self.versions
             .borrow_mut()
@@ -87,8 +99,12 @@ impl Installed {
 /// Whether version `a` is a later release than `b`. Suffixes such as `+cu132` do not count.
 pub fn is_newer(a: &str, b: &str) -> bool {
     let release = |text: &str| {
-        let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
-        let parts = text[..end].split('.').map(|part| part.parse::<u64>().unwrap_or(0));
+        let end = text
+            .find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len());
+        let parts = text[..end]
+            .split('.')
+            .map(|part| part.parse::<u64>().unwrap_or(0));
         parts.chain([0; 3]).take(3).collect::<Vec<_>>()
     };
     release(a) > release(b)

@@ -16,11 +16,20 @@ pub const ALIGNMENT: usize = 64;
 
 /// The name under which the upstream gradient of an output is placed and recorded.
 pub fn upstream_name(position: usize) -> String {
-    if position == 0 { "<upstream>".into() } else { format!("<upstream{position}>") }
+    if position == 0 {
+        "<upstream>".into()
+    } else {
+        format!("<upstream{position}>")
+    }
 }
 
 fn upstream_position(name: &str) -> Option<usize> {
-    Some(name.strip_prefix("<upstream")?.strip_suffix('>')?.parse().unwrap_or(0))
+    Some(
+        name.strip_prefix("<upstream")?
+            .strip_suffix('>')?
+            .parse()
+            .unwrap_or(0),
+    )
 }
 
 #[derive(Clone, Copy)]
@@ -74,7 +83,9 @@ impl Feed<'_> {
     fn fill(&self, bytes: &mut [u8], summed: bool) -> String {
         match self {
             Self::Tensor(tensor) => {
-                let runs = bytes.par_chunks_mut(1 << 20).zip(tensor.bytes().par_chunks(1 << 20));
+                let runs = bytes
+                    .par_chunks_mut(1 << 20)
+                    .zip(tensor.bytes().par_chunks(1 << 20));
                 runs.for_each(|(to, from)| to.copy_from_slice(from));
             }
             Self::Source(source, _, []) if summed && source.broadcast.is_empty() => {
@@ -86,10 +97,16 @@ impl Feed<'_> {
             Self::Source(source, _, zeros) => {
                 source.fill(0, bytes);
                 let size = source.dtype.size();
-                zeros.iter().for_each(|index| bytes[index * size..][..size].fill(0));
+                zeros
+                    .iter()
+                    .for_each(|index| bytes[index * size..][..size].fill(0));
             }
         }
-        if summed { checksum(bytes) } else { String::new() }
+        if summed {
+            checksum(bytes)
+        } else {
+            String::new()
+        }
     }
 
     fn plan(&self, ready: &Ready, offset: usize) -> Placed {
@@ -103,11 +120,26 @@ impl Feed<'_> {
             _ if has("strided") => strides = layout.strides(shape),
             _ => fallback = Some(layout.name()),
         }
-        let elements =
-            strides.as_ref().map_or(numel(shape), |strides| layout::span(shape, strides));
+        let elements = strides
+            .as_ref()
+            .map_or(numel(shape), |strides| layout::span(shape, strides));
         let (name, shape, bytes) = (dtype.name().into(), shape.to_vec(), elements * dtype.size());
-        let wire = protocol::Tensor { dtype: name, shape, strides, format, c0, offset, bytes };
-        Placed { dtype, wire, fallback, content: String::new(), storage: String::new() }
+        let wire = protocol::Tensor {
+            dtype: name,
+            shape,
+            strides,
+            format,
+            c0,
+            offset,
+            bytes,
+        };
+        Placed {
+            dtype,
+            wire,
+            fallback,
+            content: String::new(),
+            storage: String::new(),
+        }
     }
 }
 
@@ -131,7 +163,11 @@ impl Job<'_> {
                 let mut plain = Tensor::zeros(placed.dtype, &placed.wire.shape);
                 placed.content = feed.fill(plain.bytes_mut(), self.judged);
                 layout::scatter(plain.view(), strides, storage);
-                placed.storage = if self.judged { checksum(storage) } else { String::new() };
+                placed.storage = if self.judged {
+                    checksum(storage)
+                } else {
+                    String::new()
+                };
             } else {
                 placed.content = feed.fill(storage, self.judged);
                 placed.storage = placed.content.clone();
@@ -159,9 +195,17 @@ impl Job<'_> {
             timing: self.timing,
             spell: self.spell,
             outputs: declared
-                .map(|own| Wanted { name: own.name.clone(), ignored: own.ignored })
+                .map(|own| Wanted {
+                    name: own.name.clone(),
+                    ignored: own.ignored,
+                })
                 .collect(),
-            in_place: self.custom.into_iter().flat_map(Custom::in_place).map(Into::into).collect(),
+            in_place: self
+                .custom
+                .into_iter()
+                .flat_map(Custom::in_place)
+                .map(Into::into)
+                .collect(),
             prepare: self.prepare,
             shapes: self.shapes.clone(),
         }
@@ -178,12 +222,17 @@ fn step(
         |arg: &Arg| order.and_then(|order| order.iter().position(|name| *name == arg.name));
     let mut args: Vec<_> = args.iter().collect();
     args.sort_by_key(|arg| position(arg).unwrap_or(usize::MAX));
-    let (given, defaults): (Vec<_>, Vec<_>) =
-        args.into_iter().partition(|arg| arg.given || position(arg).is_some());
+    let (given, defaults): (Vec<_>, Vec<_>) = args
+        .into_iter()
+        .partition(|arg| arg.given || position(arg).is_some());
     let argument = |arg: &Arg| Argument {
         name: arg.name.clone(),
         value: value(&arg.value, placed),
-        positional: if order.is_some() { position(arg).is_some() } else { arg.positional },
+        positional: if order.is_some() {
+            position(arg).is_some()
+        } else {
+            arg.positional
+        },
     };
     Step {
         name: call.name.clone(),
@@ -203,8 +252,8 @@ fn value(attr: &Attr, placed: &IndexMap<String, Placed>) -> Value {
         Attr::List(items) => {
             Value::Sequence(items.iter().map(|item| value(item, placed)).collect())
         }
-        Attr::Tensor(meta) => {
-            placed.get(&meta.name).map_or(Value::None, |placed| Value::Tensor(placed.wire.clone()))
-        }
+        Attr::Tensor(meta) => placed
+            .get(&meta.name)
+            .map_or(Value::None, |placed| Value::Tensor(placed.wire.clone())),
     }
 }

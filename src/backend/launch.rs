@@ -39,8 +39,12 @@ fn arguments(address: &Address) -> Vec<&str> {
 
 fn environment(address: &Address, patience: Patience) -> BTreeMap<String, String> {
     // A framework's idle threads would spin, and starve the other worker and the judge.
-    let threads = patience.threads.map(|count| ("OMP_NUM_THREADS", count.to_string()));
-    let usual = [("OMP_WAIT_POLICY", "passive".into())].into_iter().chain(threads);
+    let threads = patience
+        .threads
+        .map(|count| ("OMP_NUM_THREADS", count.to_string()));
+    let usual = [("OMP_WAIT_POLICY", "passive".into())]
+        .into_iter()
+        .chain(threads);
     let usual = usual.map(|(name, value)| (name.into(), std::env::var(name).unwrap_or(value)));
     usual.chain(address.env.clone()).collect()
 }
@@ -60,8 +64,14 @@ pub fn command(
     }
     let absent = "this opcheck has no libtorch worker: `cargo xtask install` adds one, and `torch` needs none";
     let mut command = Command::new(program.ok_or(absent)?);
-    command.args(arguments(address)).envs(environment(address, patience));
-    if let Some((_, folder)) = address.command.as_ref().filter(|own| own.1 != Path::new("")) {
+    command
+        .args(arguments(address))
+        .envs(environment(address, patience));
+    if let Some((_, folder)) = address
+        .command
+        .as_ref()
+        .filter(|own| own.1 != Path::new(""))
+    {
         command.current_dir(folder);
     }
     Ok((command, None))
@@ -75,14 +85,19 @@ fn script(
 ) -> String {
     let whole = |path: &Path| match path.components().count() {
         1 if address.command.is_none() => quoted(&path.to_string_lossy()),
-        _ => {
-            quoted(&path::absolute(Path::new(".").join(path)).unwrap_or_default().to_string_lossy())
-        }
+        _ => quoted(
+            &path::absolute(Path::new(".").join(path))
+                .unwrap_or_default()
+                .to_string_lossy(),
+        ),
     };
     let enter = match (&launcher.folder, &address.command) {
         (Some(folder), _) => format!("cd -- {} || exit", quoted(folder)),
         (None, own) => {
-            format!("cd {} 2>/dev/null", whole(own.as_ref().map_or(Path::new(""), |own| &own.1)))
+            format!(
+                "cd {} 2>/dev/null",
+                whole(own.as_ref().map_or(Path::new(""), |own| &own.1))
+            )
         }
     };
     // This machine's program is the best guess where the two share their files.
@@ -90,7 +105,11 @@ fn script(
         Some(own) => format!("\"$(command -v {} || echo {usual})\"", whole(own)),
         None => usual.into(),
     };
-    let program = match (&address.command, &address.python, address.framework.as_str()) {
+    let program = match (
+        &address.command,
+        &address.python,
+        address.framework.as_str(),
+    ) {
         (Some((words, _)), ..) => quoted(&words[0]),
         (_, _, "c") => guess("opcheck"),
         (_, _, "libtorch") => guess("opcheck-libtorch"),
@@ -99,26 +118,37 @@ fn script(
         _ => guess("python3"),
     };
     let variables = environment(address, patience).into_iter();
-    let variables: String =
-        variables.map(|(name, value)| quoted(&format!("{name}={value}")) + " ").collect();
-    let arguments: String =
-        arguments(address).into_iter().map(|word| format!(" {}", quoted(word))).collect();
+    let variables: String = variables
+        .map(|(name, value)| quoted(&format!("{name}={value}")) + " ")
+        .collect();
+    let arguments: String = arguments(address)
+        .into_iter()
+        .map(|word| format!(" {}", quoted(word)))
+        .collect();
     format!("{enter}; echo {LAUNCHED}; exec env {variables}{program}{arguments}\n")
 }
 
 /// All but its `memory` and `models`.
 pub fn hello(address: &Address) -> Hello {
-    let elsewhere = address.launcher.as_ref().is_some_and(|own| own.folder.is_some());
+    let elsewhere = address
+        .launcher
+        .as_ref()
+        .is_some_and(|own| own.folder.is_some());
     let callable = |kernels: &Kernels| Callable {
         file: (kernels.file.as_ref()).map(|file| {
-            if elsewhere { kernels.place.clone() } else { file.to_string_lossy().into() }
+            if elsewhere {
+                kernels.place.clone()
+            } else {
+                file.to_string_lossy().into()
+            }
         }),
         module: kernels.file.is_none().then(|| kernels.place.clone()),
         function: kernels.function.clone(),
     };
     let own = address.kernels.as_ref().map(callable);
-    let (file, module, function) =
-        own.map_or((None, None, None), |own| (own.file, own.module, own.function));
+    let (file, module, function) = own.map_or((None, None, None), |own| {
+        (own.file, own.module, own.function)
+    });
     Hello {
         protocol: protocol::VERSION,
         framework: address.framework.clone(),

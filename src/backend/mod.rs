@@ -46,16 +46,32 @@ pub enum FaultKind {
 
 impl Fault {
     pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), detail: String::new() }
+        Self {
+            kind,
+            message: message.into(),
+            detail: String::new(),
+        }
     }
 
     /// A reply that makes no sense.
     pub fn breach(why: String) -> Self {
-        Self::new(FaultKind::Error, format!("the worker broke the protocol: {why}"))
+        Self::new(
+            FaultKind::Error,
+            format!("the worker broke the protocol: {why}"),
+        )
     }
 
-    fn refused(kind: FaultKind, Refusal { message, detail, .. }: Refusal) -> Self {
-        Self { kind, message, detail }
+    fn refused(
+        kind: FaultKind,
+        Refusal {
+            message, detail, ..
+        }: Refusal,
+    ) -> Self {
+        Self {
+            kind,
+            message,
+            detail,
+        }
     }
 }
 
@@ -63,7 +79,10 @@ impl From<io::Error> for Fault {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::OutOfMemory => Self::new(FaultKind::Absent, error.to_string()),
-            _ => Self::new(FaultKind::Setup, format!("cannot share memory with a worker: {error}")),
+            _ => Self::new(
+                FaultKind::Setup,
+                format!("cannot share memory with a worker: {error}"),
+            ),
         }
     }
 }
@@ -109,12 +128,16 @@ impl Backend {
 
     /// Ends the worker. Returns whether it exited by itself when its channel closed.
     pub fn hang_up(&mut self) -> bool {
-        self.worker.take().is_some_and(|mut worker| worker.process.hang_up(Duration::from_secs(5)))
+        self.worker
+            .take()
+            .is_some_and(|mut worker| worker.process.hang_up(Duration::from_secs(5)))
     }
 
     /// Whether its worker is running, and took no longer than this to start.
     pub fn started_within(&self, limit: Duration) -> bool {
-        self.worker.as_ref().is_some_and(|worker| worker.starting <= limit)
+        self.worker
+            .as_ref()
+            .is_some_and(|worker| worker.starting <= limit)
     }
 
     /// Announces the bytes of the next call's inputs and results. A worker that has yet to start
@@ -125,10 +148,14 @@ impl Backend {
 
     /// Refuses a call with inputs and results of these sizes, if memory would not hold them.
     pub fn has_room(&self, [inputs, results]: [usize; 2]) -> Result<(), Fault> {
-        let held =
-            self.worker.as_ref().map(|own| own.inputs.bytes().len() + own.results.bytes().len());
+        let held = self
+            .worker
+            .as_ref()
+            .map(|own| own.inputs.bytes().len() + own.results.bytes().len());
         Ok(crate::memory::require(
-            inputs.saturating_add(results).saturating_sub(held.unwrap_or(0)),
+            inputs
+                .saturating_add(results)
+                .saturating_sub(held.unwrap_or(0)),
         )?)
     }
 
@@ -143,8 +170,11 @@ impl Backend {
     }
 
     fn worker(&mut self) -> Result<&mut Worker, Fault> {
-        let worker =
-            self.worker.take().map_or_else(|| Worker::start(self), Ok).map_err(|fault| Fault {
+        let worker = self
+            .worker
+            .take()
+            .map_or_else(|| Worker::start(self), Ok)
+            .map_err(|fault| Fault {
                 kind: FaultKind::Setup,
                 message: format!("{} will not start: {}", self.address.label, fault.message),
                 ..fault
@@ -160,8 +190,11 @@ impl Backend {
         let started = Instant::now();
         worker.results.grow(room)?;
         let placed = job.place(&worker.ready, &mut worker.inputs)?;
-        worker.used =
-            placed.values().map(|own| own.wire.offset + own.wire.bytes).max().unwrap_or(0);
+        worker.used = placed
+            .values()
+            .map(|own| own.wire.offset + own.wire.bytes)
+            .max()
+            .unwrap_or(0);
         if job.judged {
             worker.poison();
         }

@@ -14,7 +14,11 @@ pub struct Inferred<'a> {
 impl Backend {
     /// Its workers will take [`Self::infer`], in place of [`Self::call`].
     pub fn for_models(self) -> Self {
-        Self { models: true, worker: None, ..self }
+        Self {
+            models: true,
+            worker: None,
+            ..self
+        }
     }
 
     /// `inputs` is what the offsets in the request refer to.
@@ -26,7 +30,11 @@ impl Backend {
         worker.used = inputs.len();
         worker.poison();
         let (done, worker) = self.exchange(&Request::Infer(request), timeout, extent)?;
-        Ok(Inferred { done, inputs: worker.inputs.bytes(), results: worker.results.bytes() })
+        Ok(Inferred {
+            done,
+            inputs: worker.inputs.bytes(),
+            results: worker.results.bytes(),
+        })
     }
 }
 

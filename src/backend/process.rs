@@ -20,7 +20,10 @@ use crate::words;
 const KEPT_BYTES: usize = 8192;
 const SHOWN_LINES: usize = 30;
 /// How often to look for a death that a grandchild's copy of the pipe would hide.
-const PULSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+const PULSE: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 100_000_000,
+};
 /// How long a dying worker gets for its last words.
 const GRACE: Duration = Duration::from_millis(300);
 
@@ -35,7 +38,10 @@ pub struct Deadline {
 
 impl Deadline {
     pub fn after(timeout: Duration) -> Self {
-        Self { started: Instant::now(), timeout }
+        Self {
+            started: Instant::now(),
+            timeout,
+        }
     }
 }
 
@@ -102,7 +108,15 @@ impl Process {
             }
         });
         let (requests, pending) = (Some(requests), Vec::new());
-        Ok(Self { child, requests, replies, pending, stderr, drain, _guard })
+        Ok(Self {
+            child,
+            requests,
+            replies,
+            pending,
+            stderr,
+            drain,
+            _guard,
+        })
     }
 
     /// A worker that has died shows when its reply is awaited, so that its last words are heard.
@@ -129,7 +143,10 @@ impl Process {
     pub fn receive_line(&mut self, deadline: Deadline) -> Result<Vec<u8>, Fault> {
         let mut searched = 0;
         loop {
-            if let Some(end) = self.pending[searched..].iter().position(|&byte| byte == b'\n') {
+            if let Some(end) = self.pending[searched..]
+                .iter()
+                .position(|&byte| byte == b'\n')
+            {
                 let rest = self.pending.split_off(searched + end + 1);
                 return Ok(std::mem::replace(&mut self.pending, rest));
             }
@@ -170,7 +187,10 @@ impl Process {
     fn gather(&mut self) -> Result<bool, Fault> {
         if self.pending.len() > LONGEST_LINE {
             self.kill();
-            return Err(Fault::breach(format!("a line of over {} MiB", LONGEST_LINE >> 20)));
+            return Err(Fault::breach(format!(
+                "a line of over {} MiB",
+                LONGEST_LINE >> 20
+            )));
         }
         let mut buffer = [0; 1 << 16];
         let read = self.replies.read(&mut buffer);
@@ -204,7 +224,10 @@ impl Process {
         let _ = kill_process(Pid::from_child(&self.child), Signal::USR1);
         wait_for(GRACE, || self.status().is_some());
         let seconds = words::short(timeout.as_secs_f64(), 4);
-        self.end(FaultKind::Timeout, format!("no answer within {seconds} s (see --timeout)"))
+        self.end(
+            FaultKind::Timeout,
+            format!("no answer within {seconds} s (see --timeout)"),
+        )
     }
 
     fn inquest(&mut self) -> Fault {
@@ -222,9 +245,19 @@ impl Process {
         wait_for(GRACE, || self.drain.is_finished());
         let text = String::from_utf8_lossy(lock(&self.stderr).make_contiguous()).into_owned();
         // Python's fault handler ends with a long line of these, which says nothing of the fault.
-        let lines: Vec<_> = text.lines().filter(|l| !l.starts_with("Extension modules:")).collect();
-        let detail = lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n").trim().into();
-        Fault { kind, message, detail }
+        let lines: Vec<_> = text
+            .lines()
+            .filter(|l| !l.starts_with("Extension modules:"))
+            .collect();
+        let detail = lines[lines.len().saturating_sub(SHOWN_LINES)..]
+            .join("\n")
+            .trim()
+            .into();
+        Fault {
+            kind,
+            message,
+            detail,
+        }
     }
 
     fn kill(&mut self) {

@@ -43,7 +43,11 @@ impl Shared {
             if len > isize::MAX as usize / 2 {
                 return Err(io::ErrorKind::OutOfMemory.into());
             }
-            let len = if len > HUGE_PAGE { len.next_multiple_of(HUGE_PAGE) } else { len };
+            let len = if len > HUGE_PAGE {
+                len.next_multiple_of(HUGE_PAGE)
+            } else {
+                len
+            };
             self.file.set_len(len as u64)?;
             #[cfg(target_os = "linux")]
             (before.div_ceil(HUGE_PAGE)..len / HUGE_PAGE)
@@ -88,11 +92,21 @@ fn huge_page(file: &File, offset: usize) -> Option<()> {
     file.write_all_at(&[0], offset as u64).ok()?;
     let mut room = MmapMut::map_anon(2 * HUGE_PAGE).ok()?;
     let skip = room.as_ptr().align_offset(HUGE_PAGE);
-    let (place, flags) = (room[skip..].as_mut_ptr().cast(), MapFlags::SHARED | MapFlags::FIXED);
+    let (place, flags) = (
+        room[skip..].as_mut_ptr().cast(),
+        MapFlags::SHARED | MapFlags::FIXED,
+    );
     // SAFETY: the new mapping replaces a part of `room`, which nothing reads and which unmaps it.
     unsafe {
-        mmap(place, HUGE_PAGE, ProtFlags::READ | ProtFlags::WRITE, flags, file, offset as u64)
-            .ok()?;
+        mmap(
+            place,
+            HUGE_PAGE,
+            ProtFlags::READ | ProtFlags::WRITE,
+            flags,
+            file,
+            offset as u64,
+        )
+        .ok()?;
         (libc::madvise(place, HUGE_PAGE, MADV_COLLAPSE) == 0).then_some(())
     }
 }

@@ -36,17 +36,32 @@ pub struct Worker {
 
 impl Worker {
     pub fn start(backend: &Backend) -> Result<Self, Fault> {
-        let Backend { address, patience, room, models, .. } = backend;
+        let Backend {
+            address,
+            patience,
+            room,
+            models,
+            ..
+        } = backend;
         let refuse = |message: String| Fault::new(FaultKind::Setup, message);
         let (command, script) =
             launch::command(address, backend.program.as_deref(), *patience).map_err(refuse)?;
         let (inputs, results) = (Shared::new()?, Shared::new()?);
-        let memory = Memory { inputs: inputs.descriptor(), outputs: results.descriptor() };
+        let memory = Memory {
+            inputs: inputs.descriptor(),
+            outputs: results.descriptor(),
+        };
         let memory = script.is_none().then_some(memory);
-        let inherited = memory.iter().flat_map(|own| [own.inputs, own.outputs]).collect();
+        let inherited = memory
+            .iter()
+            .flat_map(|own| [own.inputs, own.outputs])
+            .collect();
         let program = command.get_program().to_string_lossy().into_owned();
-        let hint =
-            if address.is_python() && script.is_none() { "; choose one with --python" } else { "" };
+        let hint = if address.is_python() && script.is_none() {
+            "; choose one with --python"
+        } else {
+            ""
+        };
         let process = Process::spawn(command, inherited, patience.echo)
             .map_err(|error| refuse(format!("cannot run {program}: {error}{hint}")))?;
         let (ready, inline, from_the_future) =
@@ -74,15 +89,25 @@ impl Worker {
             {}
         }
         if address.is_python() {
-            worker.process.send(&line(&BTreeMap::from_iter(MODULES.iter().copied())), deadline)?;
+            worker.process.send(
+                &line(&BTreeMap::from_iter(MODULES.iter().copied())),
+                deadline,
+            )?;
         }
         worker.send(
-            &Request::Hello(Hello { memory, models: *models, ..launch::hello(address) }),
+            &Request::Hello(Hello {
+                memory,
+                models: *models,
+                ..launch::hello(address)
+            }),
             deadline,
         )?;
         // If there is too little, the case that needs it says so.
         if crate::memory::require(room[0].saturating_add(room[1])).is_ok() {
-            let _ = worker.inputs.grow(room[0]).and_then(|()| worker.results.grow(room[1]));
+            let _ = worker
+                .inputs
+                .grow(room[0])
+                .and_then(|()| worker.results.grow(room[1]));
         }
         loop {
             let line = worker.process.receive_line(deadline)?;
@@ -92,7 +117,11 @@ impl Worker {
                     return Err(refuse(format!("it runs no ONNX models; {fix}")));
                 }
                 Ok(Reply::Ready(ready)) if ready.protocol == protocol::VERSION => {
-                    return Ok(Self { ready, starting: started.elapsed(), ..worker });
+                    return Ok(Self {
+                        ready,
+                        starting: started.elapsed(),
+                        ..worker
+                    });
                 }
                 Ok(Reply::Error(refusal) | Reply::Unsupported(refusal)) => {
                     return Err(Fault::refused(FaultKind::Setup, refusal));
@@ -135,10 +164,15 @@ impl Worker {
         let deadline = Deadline::after(timeout);
         if self.inline {
             self.send(
-                &Request::Data(Data { file: Side::Inputs, offset: 0, bytes: self.used }),
+                &Request::Data(Data {
+                    file: Side::Inputs,
+                    offset: 0,
+                    bytes: self.used,
+                }),
                 deadline,
             )?;
-            self.process.send(&self.inputs.bytes()[..self.used], deadline)?;
+            self.process
+                .send(&self.inputs.bytes()[..self.used], deadline)?;
             self.process.send(b"\n", deadline)?;
         }
         self.send(request, deadline)?;
@@ -170,7 +204,11 @@ impl Worker {
 
     fn receive(
         &mut self,
-        Data { file, offset, bytes }: Data,
+        Data {
+            file,
+            offset,
+            bytes,
+        }: Data,
         deadline: Deadline,
     ) -> Result<(), Fault> {
         let end = offset.saturating_add(bytes);
@@ -181,7 +219,8 @@ impl Worker {
             Side::Inputs => &mut self.inputs,
             Side::Outputs => self.results.grow(end).map(|()| &mut self.results)?,
         };
-        self.process.receive_bytes(&mut file.bytes_mut()[offset..end], deadline)?;
+        self.process
+            .receive_bytes(&mut file.bytes_mut()[offset..end], deadline)?;
         match &self.process.receive_line(deadline)?[..] {
             b"\n" => Ok(()),
             _ => Err(Fault::breach("no newline after the bytes of `data`".into())),

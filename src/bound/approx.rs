@@ -36,32 +36,60 @@ pub struct Arith {
 
 impl Arith {
     pub fn of(dtype: DType) -> Self {
-        let single = FloatFormat { unit: SINGLE, min_normal: pow2(-126), max: f32::MAX.into() };
+        let single = FloatFormat {
+            unit: SINGLE,
+            min_normal: pow2(-126),
+            max: f32::MAX.into(),
+        };
         let storage = dtype.float().unwrap_or(single);
-        Self { storage, working: if dtype == DType::F64 { storage } else { single } }
+        Self {
+            storage,
+            working: if dtype == DType::F64 { storage } else { single },
+        }
     }
 
     /// `x` after a trip through a tensor of the storage dtype.
     #[inline(always)]
     pub fn stored(self, x: Approx) -> Approx {
         let size = x.value.abs();
-        let cost =
-            if size > self.storage.max { f64::INFINITY } else { size + self.storage.min_normal };
-        let cost = if (size == 0.0) | (size == f64::INFINITY) { 0.0 } else { cost };
-        Approx { noise: x.noise + cost, ..x }
+        let cost = if size > self.storage.max {
+            f64::INFINITY
+        } else {
+            size + self.storage.min_normal
+        };
+        let cost = if (size == 0.0) | (size == f64::INFINITY) {
+            0.0
+        } else {
+            cost
+        };
+        Approx {
+            noise: x.noise + cost,
+            ..x
+        }
     }
 }
 
 impl Approx {
     /// A value about which rounding allows no statement.
-    pub const UNKNOWN: Self = Self { value: f64::NAN, work: f64::NAN, shared: 0.0, noise: 0.0 };
+    pub const UNKNOWN: Self = Self {
+        value: f64::NAN,
+        work: f64::NAN,
+        shared: 0.0,
+        noise: 0.0,
+    };
 
     /// A final result on which sound kernels differ, even as to whether it is finite.
-    pub const WAIVED: Self = Self { work: NO_VERDICT, ..Self::UNKNOWN };
+    pub const WAIVED: Self = Self {
+        work: NO_VERDICT,
+        ..Self::UNKNOWN
+    };
 
     #[inline(always)]
     pub fn exact(value: f64) -> Self {
-        Self { value, ..Self::default() }
+        Self {
+            value,
+            ..Self::default()
+        }
     }
 
     /// A constant, rounded to the working precision.
@@ -100,13 +128,21 @@ impl Approx {
     /// For a value that many elements use, such as a mean.
     #[inline(always)]
     pub fn share(self) -> Self {
-        Self { shared: self.storage(), noise: 0.0, ..self }
+        Self {
+            shared: self.storage(),
+            noise: 0.0,
+            ..self
+        }
     }
 
     /// For a value that is summed with others whose errors have nothing to do with its own.
     #[inline(always)]
     pub fn independent(self) -> Self {
-        Self { noise: self.storage(), shared: 0.0, ..self }
+        Self {
+            noise: self.storage(),
+            shared: 0.0,
+            ..self
+        }
     }
 
     /// Zero, with this value's errors.
@@ -123,7 +159,10 @@ impl Approx {
     /// With one more rounding of a number of this size.
     #[inline(always)]
     pub fn blurred(self, size: f64) -> Self {
-        Self { work: self.work + size, ..self }
+        Self {
+            work: self.work + size,
+            ..self
+        }
     }
 
     /// For a result that may be below the normal range, and so come out as zero.
@@ -135,8 +174,19 @@ impl Approx {
     /// A function of this value, given its result and slope, and computed without error.
     #[inline(always)]
     pub fn through(self, value: f64, slope: f64) -> Self {
-        let gain = |error: f64| if error == 0.0 { 0.0 } else { error * slope.abs() };
-        Self { value, work: gain(self.work), shared: gain(self.shared), noise: gain(self.noise) }
+        let gain = |error: f64| {
+            if error == 0.0 {
+                0.0
+            } else {
+                error * slope.abs()
+            }
+        };
+        Self {
+            value,
+            work: gain(self.work),
+            shared: gain(self.shared),
+            noise: gain(self.noise),
+        }
     }
 
     /// A function from a maths library, given its result and slope.
@@ -162,7 +212,11 @@ impl Approx {
 
     #[inline(always)]
     pub fn exp_m1(self) -> Self {
-        let argument = if self.value.is_finite() { self.rounded(1.5) } else { self };
+        let argument = if self.value.is_finite() {
+            self.rounded(1.5)
+        } else {
+            self
+        };
         argument.library(libm::expm1(self.value), libm::exp(self.value))
     }
 
@@ -173,7 +227,10 @@ impl Approx {
 
     #[inline(always)]
     pub fn abs(self) -> Self {
-        Self { value: self.value.abs(), ..self }
+        Self {
+            value: self.value.abs(),
+            ..self
+        }
     }
 
     /// Often the exponential of a multiple of the logarithm.
@@ -200,7 +257,11 @@ impl Approx {
         let small = libm::exp(-self.value.abs());
         let y = if self.value < 0.0 { small } else { 1.0 } / (1.0 + small);
         let slope = small / ((1.0 + small) * (1.0 + small));
-        let argument = if small == 0.0 { Self::exact(0.0) } else { self.rounded(1.5) };
+        let argument = if small == 0.0 {
+            Self::exact(0.0)
+        } else {
+            self.rounded(1.5)
+        };
         argument.library(y, slope).rounded(2.0).blurred(UNDERFLOW)
     }
 
@@ -248,7 +309,9 @@ impl Div for Approx {
     #[inline(always)]
     fn div(self, other: Self) -> Self {
         let reciprocal = 1.0 / other.value;
-        self * other.through(reciprocal, reciprocal * reciprocal).rounded(2.0)
+        self * other
+            .through(reciprocal, reciprocal * reciprocal)
+            .rounded(2.0)
     }
 }
 
@@ -257,7 +320,10 @@ impl Neg for Approx {
 
     #[inline(always)]
     fn neg(self) -> Self {
-        Self { value: -self.value, ..self }
+        Self {
+            value: -self.value,
+            ..self
+        }
     }
 }
 

@@ -31,11 +31,20 @@ impl<const N: usize> Elementwise<N> {
         let full = shapes.into_iter().fold(Vec::new(), join);
         let strides = shapes.map(|sizes| shape::broadcast_strides(sizes, &full));
         let numbers = names.map(|name| call.float(name));
-        Self { names, numbers, copies: (false, false), full, strides }
+        Self {
+            names,
+            numbers,
+            copies: (false, false),
+            full,
+            strides,
+        }
     }
 
     pub fn copies(self, output: bool, gradients: bool) -> Self {
-        Self { copies: (output, gradients), ..self }
+        Self {
+            copies: (output, gradients),
+            ..self
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -51,7 +60,10 @@ impl<const N: usize> Elementwise<N> {
     /// For each element of an operand, the lane of outputs that it reaches.
     pub fn lanes(&self, operand: usize) -> Lanes {
         let repeats = |&axis: &usize| self.strides[operand][axis] == 0 && self.full[axis] != 1;
-        Lanes::new(&self.full, &(0..self.full.len()).filter(repeats).collect::<Vec<_>>())
+        Lanes::new(
+            &self.full,
+            &(0..self.full.len()).filter(repeats).collect::<Vec<_>>(),
+        )
     }
 
     /// The operands behind each element of the output.
@@ -60,7 +72,9 @@ impl<const N: usize> Elementwise<N> {
         scene: &Scene<'s>,
     ) -> impl Fn(usize) -> [Approx; N] + Sync + use<'a, 's, N> {
         let (arith, tensors) = (scene.arith, self.names.map(|name| scene.optional(name)));
-        let is_float = self.names.map(|name| scene.inputs.get(name).map(|t| t.dtype.is_float()));
+        let is_float = self
+            .names
+            .map(|name| scene.inputs.get(name).map(|t| t.dtype.is_float()));
         let numbers = self.numbers.map(|number| arith.scalar(number));
         move |output| {
             array::from_fn(|k| match &tensors[k] {
@@ -83,8 +97,14 @@ impl<const N: usize> Elementwise<N> {
         }
         let (arith, read) = (scene.arith, self.reader(scene));
         let output = Errors::collect(self.len(), 1, |i| forward(read(i)));
-        let mut bounds = Bounds::of(if self.copies.0 { output.copied() } else { output });
-        let Some(g) = scene.upstream() else { return bounds };
+        let mut bounds = Bounds::of(if self.copies.0 {
+            output.copied()
+        } else {
+            output
+        });
+        let Some(g) = scene.upstream() else {
+            return bounds;
+        };
         for (operand, name) in self.names.into_iter().enumerate() {
             if !scene.wants(name) {
                 continue;
@@ -115,9 +135,13 @@ impl<const N: usize> Elementwise<N> {
         scene: &Scene,
         compared: impl Fn([Approx; N]) -> [(Approx, Approx); M],
     ) -> Vec<usize> {
-        let Some(reach) = scene.reach() else { return Vec::new() };
+        let Some(reach) = scene.reach() else {
+            return Vec::new();
+        };
         let read = self.reader(scene);
         let close = |(a, b): (Approx, Approx)| (a.value - b.value).abs() <= reach(a) + reach(b);
-        (0..self.len()).filter(|&i| compared(read(i)).into_iter().any(close)).collect()
+        (0..self.len())
+            .filter(|&i| compared(read(i)).into_iter().any(close))
+            .collect()
     }
 }

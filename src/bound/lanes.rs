@@ -47,7 +47,13 @@ impl Lane<'_> {
             return part.for_each(|j| self.set(j, element(a.at(j), b.at(j))));
         }
         let (work, stored) = (&mut self.work[part.clone()], &mut self.stored[part.clone()]);
-        on_vectors(&a.values[part.clone()], &b.values[part], work, stored, element);
+        on_vectors(
+            &a.values[part.clone()],
+            &b.values[part],
+            work,
+            stored,
+            element,
+        );
     }
 }
 
@@ -78,11 +84,15 @@ impl Elements<'_> {
 
     #[inline(always)]
     pub fn at(&self, position: usize) -> Approx {
-        let (work, noise) = self
-            .errors
-            .as_ref()
-            .map_or((0.0, 0.0), |[work, stored]| (work[position], stored[position]));
-        Approx { value: self.values[position], work, shared: 0.0, noise }
+        let (work, noise) = self.errors.as_ref().map_or((0.0, 0.0), |[work, stored]| {
+            (work[position], stored[position])
+        });
+        Approx {
+            value: self.values[position],
+            work,
+            shared: 0.0,
+            noise,
+        }
     }
 }
 
@@ -96,7 +106,12 @@ impl Lanes {
             None => Cow::Borrowed(&of.values[lane * self.length..][..self.length]),
             Some(_) => Cow::Owned(gather(&of.values)),
         };
-        Elements { values, errors: of.errors.map(|own| [gather(&own.work), gather(&own.stored)]) }
+        Elements {
+            values,
+            errors: of
+                .errors
+                .map(|own| [gather(&own.work), gather(&own.stored)]),
+        }
     }
 
     /// `axes` must be sorted.
@@ -107,28 +122,39 @@ impl Lanes {
         let (moved, strides) = (pick(sizes), pick(&shape::strides(sizes)));
         let (outer, inner) = moved.split_at(sizes.len() - axes.len());
         let (count, length) = (numel(outer), numel(inner));
-        Self { count, length, permuted: (!order.is_sorted()).then_some((moved, strides)) }
+        Self {
+            count,
+            length,
+            permuted: (!order.is_sorted()).then_some((moved, strides)),
+        }
     }
 
     /// The row-major index of an element of a lane.
     #[inline(always)]
     pub fn index(&self, lane: usize, position: usize) -> usize {
         let index = lane * self.length + position;
-        self.permuted
-            .as_ref()
-            .map_or(index, |(sizes, strides)| shape::locate(index, sizes, strides))
+        self.permuted.as_ref().map_or(index, |(sizes, strides)| {
+            shape::locate(index, sizes, strides)
+        })
     }
 
     /// One result per lane.
     pub fn map<T: Send>(&self, result: impl Fn(usize) -> T + Sync + Send) -> Vec<T> {
-        (0..self.count).into_par_iter().with_min_len(self.grain()).map(result).collect()
+        (0..self.count)
+            .into_par_iter()
+            .with_min_len(self.grain())
+            .map(result)
+            .collect()
     }
 
     /// The errors of a tensor of the original shape, which `fill` computes lane by lane.
     pub fn errors(&self, fill: impl Fn(usize, &mut Lane) + Sync) -> Errors {
         let zeros = || vec![0.0; self.count * self.length];
         let (mut work, mut stored, size) = (zeros(), zeros(), self.length.max(1));
-        let lanes = work.par_chunks_mut(size).zip(stored.par_chunks_mut(size)).enumerate();
+        let lanes = work
+            .par_chunks_mut(size)
+            .zip(stored.par_chunks_mut(size))
+            .enumerate();
         lanes
             .with_min_len(self.grain())
             .for_each(|(lane, (work, stored))| fill(lane, &mut Lane { work, stored }));
@@ -136,7 +162,10 @@ impl Lanes {
             None => plane,
             Some(_) => {
                 let mut restored = zeros();
-                plane.iter().enumerate().for_each(|(i, &error)| restored[self.index(0, i)] = error);
+                plane
+                    .iter()
+                    .enumerate()
+                    .for_each(|(i, &error)| restored[self.index(0, i)] = error);
                 restored
             }
         };

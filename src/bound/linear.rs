@@ -47,7 +47,11 @@ impl Linear {
     fn powers(&self, scene: &mut Scene, power: i32) -> Result<Results, Fault> {
         let raise = |tensor: &Tensor| tensor.map(|_, x| x.abs().powi(power));
         let (inputs, upstream) = (map_floats(scene.inputs, raise), scene.upstream.map(raise));
-        (scene.rerun)(&self.unsigned(scene.call, power), &inputs, upstream.as_ref())
+        (scene.rerun)(
+            &self.unsigned(scene.call, power),
+            &inputs,
+            upstream.as_ref(),
+        )
     }
 
     /// The call with this power of the size of each scale.
@@ -55,9 +59,10 @@ impl Linear {
         let mut call = call.clone();
         for name in self.scales {
             match *call.get(name) {
-                Attr::Int(n) => {
-                    call.set(name, Attr::Int(n.saturating_abs().saturating_pow(power as u32)))
-                }
+                Attr::Int(n) => call.set(
+                    name,
+                    Attr::Int(n.saturating_abs().saturating_pow(power as u32)),
+                ),
                 Attr::Float(x) => call.set(name, Attr::Float(x.abs().powi(power))),
                 _ => {}
             }
@@ -81,8 +86,11 @@ impl Linear {
         let addend = self.addend.iter().map(|addend| (addend.0, 2));
         let split = addend
             .filter(|(name, _)| scene.wants(name) && self.gradient_length(scene, name) > SPLIT);
-        let staged =
-            self.staged.iter().copied().filter(|(name, _)| *name == "output" || scene.wants(name));
+        let staged = self
+            .staged
+            .iter()
+            .copied()
+            .filter(|(name, _)| *name == "output" || scene.wants(name));
         let staged: Vec<_> = staged.chain(split).collect();
         if staged.is_empty() || storage.unit <= scene.arith.working.unit {
             return Ok(());
@@ -115,9 +123,13 @@ impl Linear {
     /// The texture of the terms behind the output, or behind the gradient of an input.
     pub fn texture(&self, scene: &Scene, of: Option<&str>) -> Texture {
         let is_addend = of.is_some() && self.addend.as_ref().map(|addend| addend.0) == of;
-        let others = self.factors.iter().filter(|&&name| !is_addend && Some(name) != of);
-        let tensors =
-            others.filter_map(|name| scene.inputs.get(*name)).chain(of.and(scene.upstream));
+        let others = self
+            .factors
+            .iter()
+            .filter(|&&name| !is_addend && Some(name) != of);
+        let tensors = others
+            .filter_map(|name| scene.inputs.get(*name))
+            .chain(of.and(scene.upstream));
         Texture::product(tensors.map(|tensor| Texture::of(&tensor.values(), &tensor.shape)))
     }
 
@@ -125,8 +137,14 @@ impl Linear {
     pub fn gradient_length(&self, scene: &Scene, name: &str) -> usize {
         let outputs = scene.whole.op.and_then(|op| (op.shape)(scene.whole).ok());
         let outputs = outputs.map_or(1, |outputs| numel(&outputs[0].shape));
-        let terms = if self.factors.contains(&name) { self.length } else { 1 };
-        let average = outputs.saturating_mul(terms).div_ceil(scene.whole.tensor(name).len().max(1));
+        let terms = if self.factors.contains(&name) {
+            self.length
+        } else {
+            1
+        };
+        let average = outputs
+            .saturating_mul(terms)
+            .div_ceil(scene.whole.tensor(name).len().max(1));
         self.overlap.unwrap_or(average)
     }
 
@@ -158,8 +176,13 @@ impl Linear {
         {
             // The sum may be stored before the addend joins it, and either again once it is scaled.
             let [alpha, beta] = ["alpha", "beta"].map(|name| scene.call.maybe_float(name));
-            let [of_sum, of_addend] =
-                [alpha, beta].map(|scale| if scale.is_some_and(|x| x != 1.0) { 0.5 } else { 0.0 });
+            let [of_sum, of_addend] = [alpha, beta].map(|scale| {
+                if scale.is_some_and(|x| x != 1.0) {
+                    0.5
+                } else {
+                    0.0
+                }
+            });
             let result = &scene.results.outputs[0];
             let strides = shape::broadcast_strides(spread, &result.shape);
             let sums = result.map(|i, y| {
@@ -183,14 +206,19 @@ impl Linear {
         }
         let mut bounds = Bounds::of(output);
         for (name, sizes) in &sizes.grads {
-            let (length, texture) =
-                (self.gradient_length(scene, name), self.texture(scene, Some(name)));
+            let (length, texture) = (
+                self.gradient_length(scene, name),
+                self.texture(scene, Some(name)),
+            );
             let mut grad = errors(sizes, length, texture);
             if self.overlap.is_some() {
                 // Each term is a quotient, which is stored too, perhaps once for each axis.
                 grad.stored = scattered(sizes, length + 2, texture);
                 let underflow = length.min(SCATTERED) as f64 * scene.arith.storage.min_normal;
-                grad.stored.iter_mut().filter(|error| **error > 0.0).for_each(|e| *e += underflow);
+                grad.stored
+                    .iter_mut()
+                    .filter(|error| **error > 0.0)
+                    .for_each(|e| *e += underflow);
             }
             bounds.grads.insert(name.clone(), grad);
         }
@@ -206,15 +234,26 @@ impl Linear {
         for squared in [false, true] {
             let power = |x: f64| if squared { x * x } else { x.abs() };
             let plane = |tensor: &Tensor, errors: Option<&Errors>| {
-                let plane =
-                    errors.map(|errors| if squared { &errors.stored } else { &errors.work });
-                tensor.map(|i, _| plane.and_then(|plane| plane.get(i)).map_or(0.0, |&e| power(e)))
+                let plane = errors.map(|errors| {
+                    if squared {
+                        &errors.stored
+                    } else {
+                        &errors.work
+                    }
+                });
+                tensor.map(|i, _| {
+                    plane
+                        .and_then(|plane| plane.get(i))
+                        .map_or(0.0, |&e| power(e))
+                })
             };
             let mut inputs = map_floats(scene.inputs, |tensor| tensor.map(|_, x| power(x)));
             if scene.input_errors.is_some() {
                 inputs[0] = plane(&scene.inputs[0], scene.input_errors);
             }
-            let upstream = scene.upstream.map(|tensor| plane(tensor, scene.upstream_errors));
+            let upstream = scene
+                .upstream
+                .map(|tensor| plane(tensor, scene.upstream_errors));
             let passed = (scene.rerun)(
                 &self.unsigned(scene.call, if squared { 2 } else { 1 }),
                 &inputs,
@@ -223,14 +262,26 @@ impl Linear {
             let add = |errors: &mut Errors, passed: &Tensor, texture: Texture| {
                 let root = (errors.traits.length as f64).sqrt();
                 let spread = (SPREAD + texture.alike() * root).min(root).max(1.0);
-                let plane = if squared { &mut errors.stored } else { &mut errors.work };
+                let plane = if squared {
+                    &mut errors.stored
+                } else {
+                    &mut errors.work
+                };
                 plane.resize(passed.len(), 0.0);
                 for (error, &more) in plane.iter_mut().zip(passed.values().iter()) {
-                    *error += if squared { spread * more.abs().sqrt() } else { more.abs() };
+                    *error += if squared {
+                        spread * more.abs().sqrt()
+                    } else {
+                        more.abs()
+                    };
                 }
             };
             if scene.input_errors.is_some() {
-                add(&mut bounds.outputs[0], &passed.outputs[0], self.texture(scene, None));
+                add(
+                    &mut bounds.outputs[0],
+                    &passed.outputs[0],
+                    self.texture(scene, None),
+                );
             }
             for (name, errors) in &mut bounds.grads {
                 if let Some(passed) = passed.grads.get(name) {
@@ -245,10 +296,23 @@ impl Linear {
 /// The storage errors of adding `count` terms of these summed sizes into a stored tensor.
 pub fn scattered(sizes: &Tensor, count: usize, texture: Texture) -> Vec<f64> {
     let factor = 0.5 * growth(count.min(SCATTERED), texture.alike());
-    sizes.values().iter().map(|&size| if size.is_finite() { factor * size } else { 0.0 }).collect()
+    sizes
+        .values()
+        .iter()
+        .map(|&size| if size.is_finite() { factor * size } else { 0.0 })
+        .collect()
 }
 
 pub fn map_floats(tensors: &Tensors, f: impl Fn(&Tensor) -> Tensor) -> Tensors {
-    let map = |tensor: &Tensor| if tensor.dtype.is_float() { f(tensor) } else { tensor.clone() };
-    tensors.iter().map(|(name, tensor)| (name.clone(), map(tensor))).collect()
+    let map = |tensor: &Tensor| {
+        if tensor.dtype.is_float() {
+            f(tensor)
+        } else {
+            tensor.clone()
+        }
+    };
+    tensors
+        .iter()
+        .map(|(name, tensor)| (name.clone(), map(tensor)))
+        .collect()
 }

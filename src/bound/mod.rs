@@ -82,15 +82,19 @@ pub struct Scene<'a> {
 impl<'a> Scene<'a> {
     pub fn optional(&self, name: &str) -> Option<Operand<'a>> {
         let errors = self.input_errors.filter(|_| self.call.first().name == name);
-        self.inputs.get(name).map(|tensor| Operand::new(tensor, errors))
+        self.inputs
+            .get(name)
+            .map(|tensor| Operand::new(tensor, errors))
     }
 
     pub fn input(&self, name: &str) -> Operand<'a> {
-        self.optional(name).unwrap_or_else(|| unreachable!("{} has `{name}`", self.call.name))
+        self.optional(name)
+            .unwrap_or_else(|| unreachable!("{} has `{name}`", self.call.name))
     }
 
     pub fn upstream(&self) -> Option<Operand<'a>> {
-        self.upstream.map(|tensor| Operand::new(tensor, self.upstream_errors))
+        self.upstream
+            .map(|tensor| Operand::new(tensor, self.upstream_errors))
     }
 
     pub fn wants(&self, name: &str) -> bool {
@@ -100,7 +104,8 @@ impl<'a> Scene<'a> {
     /// How far a kernel's value may be from `x`, if kinks are being looked for.
     pub fn reach(&self) -> Option<impl Fn(Approx) -> f64 + Sync + use<>> {
         let storage = self.arith.storage.unit;
-        self.margin.map(|unit| move |x: Approx| SAFETY * (unit * x.work + storage * x.storage()))
+        self.margin
+            .map(|unit| move |x: Approx| SAFETY * (unit * x.work + storage * x.storage()))
     }
 }
 
@@ -113,7 +118,11 @@ pub struct Operand<'a> {
 
 impl<'a> Operand<'a> {
     fn new(tensor: &'a Tensor, errors: Option<&'a Errors>) -> Self {
-        Self { shape: &tensor.shape, values: tensor.values(), errors }
+        Self {
+            shape: &tensor.shape,
+            values: tensor.values(),
+            errors,
+        }
     }
 
     #[inline(always)]
@@ -123,7 +132,12 @@ impl<'a> Operand<'a> {
             None => Approx::exact(value),
             Some(errors) => {
                 let read = |plane: &[f64]| plane.get(index).copied().unwrap_or(0.0);
-                Approx { value, work: read(&errors.work), shared: 0.0, noise: read(&errors.stored) }
+                Approx {
+                    value,
+                    work: read(&errors.work),
+                    shared: 0.0,
+                    noise: read(&errors.stored),
+                }
             }
         }
     }
@@ -143,7 +157,10 @@ pub struct Bounds {
 
 impl Bounds {
     pub fn of(output: Errors) -> Self {
-        Self { outputs: vec![output], ..Self::default() }
+        Self {
+            outputs: vec![output],
+            ..Self::default()
+        }
     }
 
     pub fn with(mut self, input: &str, grad: Errors) -> Self {
@@ -187,7 +204,12 @@ impl Traits {
     pub fn finite(self) -> Self {
         let finite = |x: f64| if x.is_nan() { 0.0 } else { x.min(f64::MAX) };
         let (growth, floor) = (finite(self.growth), finite(self.floor));
-        Self { growth, floor, operands: self.operands.map(finite), ..self }
+        Self {
+            growth,
+            floor,
+            operands: self.operands.map(finite),
+            ..self
+        }
     }
 
     /// Traits that hold for two pieces of one tensor.
@@ -206,14 +228,26 @@ impl Traits {
 
 impl Errors {
     pub fn new(work: Vec<f64>, stored: Vec<f64>, length: usize) -> Self {
-        Self { work, stored, traits: Traits { rounds: true, length, ..Traits::default() } }
+        Self {
+            work,
+            stored,
+            traits: Traits {
+                rounds: true,
+                length,
+                ..Traits::default()
+            },
+        }
     }
 
     /// Collects the errors of `count` elements that are computed independently.
     pub fn collect(count: usize, length: usize, element: impl Fn(usize) -> Approx + Sync) -> Self {
-        let elements = (0..count).into_par_iter().with_min_len((4096 / length.max(1)).max(1));
+        let elements = (0..count)
+            .into_par_iter()
+            .with_min_len((4096 / length.max(1)).max(1));
         let (mut work, mut stored) = (Vec::new(), Vec::new());
-        elements.map(|i| element(i).planes()).unzip_into_vecs(&mut work, &mut stored);
+        elements
+            .map(|i| element(i).planes())
+            .unzip_into_vecs(&mut work, &mut stored);
         Self::new(work, stored, length)
     }
 
@@ -224,6 +258,11 @@ impl Errors {
     }
 
     pub fn is_exact(&self) -> bool {
-        !self.traits.rounds && self.work.iter().chain(&self.stored).all(|&error| error == 0.0)
+        !self.traits.rounds
+            && self
+                .work
+                .iter()
+                .chain(&self.stored)
+                .all(|&error| error == 0.0)
     }
 }

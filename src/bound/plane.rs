@@ -38,7 +38,11 @@ pub struct Encoder {
 
 impl Encoder {
     pub fn new(len: usize) -> Self {
-        Self { block: block_size(len), codes: Vec::new(), pending: Default::default() }
+        Self {
+            block: block_size(len),
+            codes: Vec::new(),
+            pending: Default::default(),
+        }
     }
 
     pub fn push(&mut self, errors: &[f64], expected: &[f64]) {
@@ -47,7 +51,9 @@ impl Encoder {
         self.hold(&errors[..head], &expected[..head]);
         let (run, block, known) = (RUN * self.block, self.block, self.codes.len());
         self.codes.resize(known + (tail - head) / block, [0, 0]);
-        let runs = errors[head..tail].par_chunks(run).zip(expected[head..tail].par_chunks(run));
+        let runs = errors[head..tail]
+            .par_chunks(run)
+            .zip(expected[head..tail].par_chunks(run));
         runs.zip(self.codes[known..].par_chunks_mut(RUN)).for_each(
             |((errors, expected), codes)| match block {
                 BLOCK => fit_all(errors.as_chunks().0, expected.as_chunks().0, codes),
@@ -65,7 +71,8 @@ impl Encoder {
         let head = ((self.block - self.pending.0.len()) % self.block).min(expected.len());
         let tail = expected.len() - (expected.len() - head) % self.block;
         self.hold(&[0.0; BLOCK][..head], &expected[..head]);
-        self.codes.resize(self.codes.len() + (tail - head) / self.block, [0, 0]);
+        self.codes
+            .resize(self.codes.len() + (tail - head) / self.block, [0, 0]);
         self.hold(&[0.0; BLOCK][..expected.len() - tail], &expected[tail..]);
     }
 
@@ -81,13 +88,17 @@ impl Encoder {
         let (errors, expected) = std::mem::take(&mut self.pending);
         // Repeating an element leaves the lines as they are.
         let padded = |part: &[f64]| std::array::from_fn(|i| part[i % part.len()]);
-        self.codes.extend((!errors.is_empty()).then(|| fit(&padded(&errors), &padded(&expected))));
+        self.codes
+            .extend((!errors.is_empty()).then(|| fit(&padded(&errors), &padded(&expected))));
     }
 
     /// The codes, unless every error is zero.
     pub fn finish(mut self) -> Option<Vec<[u16; 2]>> {
         self.flush();
-        self.codes.iter().any(|&pair| pair != [0, 0]).then_some(self.codes)
+        self.codes
+            .iter()
+            .any(|&pair| pair != [0, 0])
+            .then_some(self.codes)
     }
 }
 
@@ -123,21 +134,45 @@ fn fit(errors: &[f64; BLOCK], expected: &[f64; BLOCK]) -> [u16; 2] {
         weights[i] = 1.0 / (errors[i] + flat * 1e-100);
     }
     let largest = halve(|i| sizes[i], larger);
-    let slope =
-        halve(|i| if sizes[i] == largest && largest > 0.0 { slopes[i] } else { 0.0 }, larger);
+    let slope = halve(
+        |i| {
+            if sizes[i] == largest && largest > 0.0 {
+                slopes[i]
+            } else {
+                0.0
+            }
+        },
+        larger,
+    );
     let offset = halve(|i| larger(0.0, errors[i] - slope * sizes[i]), larger);
-    let lines = [(0.0, flat), (slope, offset), (halve(|i| slopes[i], larger), 0.0)];
-    let (by_size, plain) =
-        (halve(|i| sizes[i] * weights[i], |a, b| a + b), halve(|i| weights[i], |a, b| a + b));
+    let lines = [
+        (0.0, flat),
+        (slope, offset),
+        (halve(|i| slopes[i], larger), 0.0),
+    ];
+    let (by_size, plain) = (
+        halve(|i| sizes[i] * weights[i], |a, b| a + b),
+        halve(|i| weights[i], |a, b| a + b),
+    );
     let waste = lines.map(|(slope, offset)| slope * by_size + offset * plain);
-    let best = (1..3).fold(0, |best, line| if waste[line] < waste[best] { line } else { best });
+    let best = (1..3).fold(0, |best, line| {
+        if waste[line] < waste[best] {
+            line
+        } else {
+            best
+        }
+    });
     [encode(lines[best].0), encode(lines[best].1)]
 }
 
 /// The size of an expected value, as far as a bound depends on it.
 #[inline(always)]
 pub fn size(expected: f64) -> f64 {
-    if expected.abs() < f64::INFINITY { expected.abs() } else { 0.0 }
+    if expected.abs() < f64::INFINITY {
+        expected.abs()
+    } else {
+        0.0
+    }
 }
 
 /// A stored plane.
@@ -158,7 +193,10 @@ impl<'a> Plane<'a> {
     #[inline(always)]
     fn line(&self, block: usize) -> [f64; 2] {
         let [a, b, c, d] = self.codes[block];
-        [decode(u16::from_le_bytes([a, b])), decode(u16::from_le_bytes([c, d]))]
+        [
+            decode(u16::from_le_bytes([a, b])),
+            decode(u16::from_le_bytes([c, d])),
+        ]
     }
 }
 
@@ -184,8 +222,10 @@ pub fn combine(
     match planes[0].0.or(planes[1].0).map(|plane| plane.block) {
         None => along(base, expected, errors),
         Some(BLOCK) => {
-            let ((blocks, rest), (out, last)) =
-                (expected.as_chunks::<BLOCK>(), errors.as_chunks_mut::<BLOCK>());
+            let ((blocks, rest), (out, last)) = (
+                expected.as_chunks::<BLOCK>(),
+                errors.as_chunks_mut::<BLOCK>(),
+            );
             for (i, (expected, errors)) in blocks.iter().zip(out).enumerate() {
                 along(line(start / BLOCK + i), expected, errors);
             }
@@ -216,14 +256,31 @@ mod tests {
     /// The largest factor by which storing loosens an error. It must never tighten one.
     fn loosening(value: impl Fn(usize) -> f64, error: impl Fn(usize, f64) -> f64) -> f64 {
         let expected: Vec<_> = (0..10_007).map(value).collect();
-        let errors: Vec<_> = expected.iter().enumerate().map(|(i, &y)| error(i, y)).collect();
+        let errors: Vec<_> = expected
+            .iter()
+            .enumerate()
+            .map(|(i, &y)| error(i, y))
+            .collect();
         let mut encoder = Encoder::new(expected.len());
-        errors.chunks(1001).zip(expected.chunks(1001)).for_each(|(e, y)| encoder.push(e, y));
+        errors
+            .chunks(1001)
+            .zip(expected.chunks(1001))
+            .for_each(|(e, y)| encoder.push(e, y));
         let codes = encoder.finish().unwrap();
         let mut back = vec![0.0; errors.len()];
         let plane = Plane::new(bytemuck::cast_slice(&codes), errors.len());
-        combine([0.0; 2], [(plane, 1.0), (None, 0.0)], 0, &expected, &mut back);
-        let ratios: Vec<_> = back.iter().zip(&errors).map(|(back, error)| back / error).collect();
+        combine(
+            [0.0; 2],
+            [(plane, 1.0), (None, 0.0)],
+            0,
+            &expected,
+            &mut back,
+        );
+        let ratios: Vec<_> = back
+            .iter()
+            .zip(&errors)
+            .map(|(back, error)| back / error)
+            .collect();
         assert!(ratios.iter().all(|&ratio| ratio > 1.0 - 1e-12));
         ratios.into_iter().fold(0.0, f64::max)
     }

@@ -40,10 +40,18 @@ impl Pieces {
         }
         let (input, arith) = (scene.input("input"), scene.arith);
         let converted = !scene.inputs["input"].dtype.is_float();
-        let x = |i| if converted { input.at(i).rounded(1.0) } else { input.at(i) };
+        let x = |i| {
+            if converted {
+                input.at(i).rounded(1.0)
+            } else {
+                input.at(i)
+            }
+        };
         // A corner that the dtype cannot hold moves onto a neighbour in some kernels.
         let on_moved_corner = |x: Approx| {
-            self.corners.iter().any(|&(at, ..)| x.value != at && x.value == arith.storage.round(at))
+            self.corners
+                .iter()
+                .any(|&(at, ..)| x.value != at && x.value == arith.storage.round(at))
         };
         let output = |i| {
             let (x, y) = (x(i), forward(x(i)));
@@ -54,7 +62,11 @@ impl Pieces {
                 true if !self.copies.0 => finite(y),
                 _ if self.jumps => {
                     let near = |at: f64| (x.value - at).abs() < arith.reach(x);
-                    if on_moved_corner(x) || corners.any(near) { Approx::UNKNOWN } else { y }
+                    if on_moved_corner(x) || corners.any(near) {
+                        Approx::UNKNOWN
+                    } else {
+                        y
+                    }
                 }
                 _ => match corners.find(|&at| arith.may_cross(x, Approx::exact(at))) {
                     Some(_) => y.widest(x),
@@ -68,7 +80,9 @@ impl Pieces {
         };
         let mut bounds = Bounds::of(collect(self.copies.0, &output));
         bounds.doubt = doubt(scene, &self.corners.iter().map(|c| c.0).collect::<Vec<_>>());
-        let Some(g) = scene.upstream() else { return bounds };
+        let Some(g) = scene.upstream() else {
+            return bounds;
+        };
         let gradient = |i| {
             let (x, y, g) = (x(i), forward(x(i)), g.at(i));
             let undefined = x.value.is_nan() || y.value.is_nan() || on_moved_corner(x);
@@ -90,18 +104,26 @@ impl Pieces {
 
 /// The limit at an infinite input has a bound, though the formula on the way to it may have none.
 pub fn finite(y: Approx) -> Approx {
-    if (y.work + y.storage()).is_finite() { y } else { Approx::constant(y.value).rounded(4.0) }
+    if (y.work + y.storage()).is_finite() {
+        y
+    } else {
+        Approx::constant(y.value).rounded(4.0)
+    }
 }
 
 /// The elements that a kernel may see on either side of one of these kinks.
 pub fn doubt(scene: &Scene, kinks: &[f64]) -> Vec<usize> {
-    let Some(reach) = scene.reach() else { return Vec::new() };
+    let Some(reach) = scene.reach() else {
+        return Vec::new();
+    };
     let x = scene.input("input");
     let near = |i: usize, kink: f64| {
         let at = x.at(i);
         (at.value - kink).abs() <= reach(at)
     };
-    (0..x.values.len()).filter(|&i| kinks.iter().any(|&kink| near(i, kink))).collect()
+    (0..x.values.len())
+        .filter(|&i| kinks.iter().any(|&kink| near(i, kink)))
+        .collect()
 }
 
 impl Scene<'_> {

@@ -18,7 +18,9 @@ impl Format {
     pub fn parse(text: &str) -> Option<Self> {
         match text.to_ascii_lowercase().as_str() {
             "tf32" | "tensorfloat32" => Some(Self::Tf32),
-            other => DType::parse(other).filter(|dtype| dtype.is_float()).map(Self::Of),
+            other => DType::parse(other)
+                .filter(|dtype| dtype.is_float())
+                .map(Self::Of),
         }
     }
 
@@ -65,7 +67,11 @@ impl Precision {
 
     /// The coarsest declared roundoff, or 0.
     pub fn unit(self) -> f64 {
-        self.accumulate.iter().chain(&self.compute).map(|format| format.unit()).fold(0.0, f64::max)
+        self.accumulate
+            .iter()
+            .chain(&self.compute)
+            .map(|format| format.unit())
+            .fold(0.0, f64::max)
     }
 }
 
@@ -105,16 +111,26 @@ impl<'a> Formula<'a> {
     pub fn new(bound: Bound<'a>, dtype: DType, precision: Precision) -> Self {
         let Arith { storage, working } = Arith::of(dtype);
         let traits = bound.traits;
-        let declared = precision.reduction.filter(|_| traits.inferred).map(|length| length.max(1));
+        let declared = precision
+            .reduction
+            .filter(|_| traits.inferred)
+            .map(|length| length.max(1));
         let length = declared.unwrap_or(traits.length).max(1);
         let count = length as f64;
         let coarser = |format: Option<Format>| format.map_or(0.0, Format::unit);
-        let accumulate = if length > 1 { coarser(precision.accumulate) } else { 0.0 };
+        let accumulate = if length > 1 {
+            coarser(precision.accumulate)
+        } else {
+            0.0
+        };
         let unit = SAFETY * working.unit.max(accumulate);
         let compute = Some(coarser(precision.compute)).filter(|&unit| unit > working.unit);
 
         let (steps, growth) = match traits.inferred {
-            true => (inferred_steps(length), traits.growth * count / traits.length.max(1) as f64),
+            true => (
+                inferred_steps(length),
+                traits.growth * count / traits.length.max(1) as f64,
+            ),
             false => (1.0, traits.growth),
         };
         let (mut work, mut relative) = (unit * steps, unit * growth);
@@ -148,7 +164,10 @@ impl<'a> Formula<'a> {
     /// Writes the model's part for the elements from `start` on, which is the start of a block.
     #[inline(always)]
     pub fn model(&self, start: usize, expected: &[f64], model: &mut [f64]) {
-        let planes = [(self.bound.work, self.work), (self.bound.stored, self.stored)];
+        let planes = [
+            (self.bound.work, self.work),
+            (self.bound.stored, self.stored),
+        ];
         plane::combine([self.relative, self.floor], planes, start, expected, model);
     }
 

@@ -45,7 +45,15 @@ impl Product {
     pub fn new() -> Self {
         let (zero, level) = (Approx::default(), Swing::default());
         let rest = Approx::exact(1.0);
-        Self { rest, zeros: 0, zero, has_nan: false, has_infinity: false, rise: level, fall: level }
+        Self {
+            rest,
+            zeros: 0,
+            zero,
+            has_nan: false,
+            has_infinity: false,
+            rise: level,
+            fall: level,
+        }
     }
 
     pub fn multiply(&mut self, factor: Approx) {
@@ -79,7 +87,11 @@ impl Product {
         }
         let lost = arith.working.min_normal * libm::exp(self.rise.extent());
         let total = self.rest.through(value, value);
-        if underflows { arith.jumped(total, lost.max(value.abs())) } else { total }
+        if underflows {
+            arith.jumped(total, lost.max(value.abs()))
+        } else {
+            total
+        }
     }
 }
 
@@ -105,7 +117,12 @@ pub struct LogSum {
 
 impl LogSum {
     pub const EMPTY: Self = Self {
-        total: Approx { value: f64::NEG_INFINITY, work: 0.0, shared: 0.0, noise: 0.0 },
+        total: Approx {
+            value: f64::NEG_INFINITY,
+            work: 0.0,
+            shared: 0.0,
+            noise: 0.0,
+        },
         steps: 0.0,
         linear: 0.0,
         squares: 0.0,
@@ -137,7 +154,8 @@ impl LogSum {
         // Steps of about 1 / steps round alike once they span only a few places of the total.
         let bias = self.steps * 2.0 * arith.working.unit * self.total.value.abs().min(1e300);
         let random = SPREAD * self.squares.sqrt() + self.absorbed;
-        self.total.blurred(self.linear.min(random + bias * self.linear) + 4.0)
+        self.total
+            .blurred(self.linear.min(random + bias * self.linear) + 4.0)
     }
 }
 
@@ -150,11 +168,17 @@ impl Arith {
         }
         let sum = Sum::of(count, &term);
         let (alike, bias) = texture::of_terms(count, sum.peak, |i| term(i).value);
-        let typical = (0..count).map(|i| term(i).value.powi(2)).sum::<f64>().sqrt();
+        let typical = (0..count)
+            .map(|i| term(i).value.powi(2))
+            .sum::<f64>()
+            .sqrt();
         let partial = self.stored(Approx::exact(sum.peak.max(typical))).noise;
         let total = sum.total(self, alike, bias);
         let roundings = 1.0 + 0.5 * growth(count.min(SCATTERED), alike);
-        Approx { noise: total.noise + roundings * partial, ..total }
+        Approx {
+            noise: total.noise + roundings * partial,
+            ..total
+        }
     }
 }
 
@@ -166,7 +190,9 @@ mod tests {
 
     fn product(factors: &[f64]) -> Approx {
         let mut product = Product::new();
-        factors.iter().for_each(|&factor| product.multiply(Approx::exact(factor)));
+        factors
+            .iter()
+            .for_each(|&factor| product.multiply(Approx::exact(factor)));
         product.total(Arith::of(DType::F32))
     }
 
@@ -180,7 +206,13 @@ mod tests {
     #[test]
     fn a_running_logarithm_in_float32_stays_within_its_bound() {
         let (arith, stream) = (Arith::of(DType::F32), Stream::new(0, "x"));
-        for (mean, spread) in [(0.0, 1.0), (0.1, 0.0), (300.0, 1.0), (0.0, 30.0), (-11.0, 0.01)] {
+        for (mean, spread) in [
+            (0.0, 1.0),
+            (0.1, 0.0),
+            (300.0, 1.0),
+            (0.0, 30.0),
+            (-11.0, 0.01),
+        ] {
             let (mut model, mut kernel) = (LogSum::EMPTY, f32::NEG_INFINITY);
             for i in 0..70_000 {
                 let x = (mean + spread * stream.signed(i)) as f32;
@@ -188,7 +220,10 @@ mod tests {
                 model.add(arith, Approx::exact(x.into()));
                 let total = model.total(arith);
                 let error = (f64::from(kernel) - total.value).abs();
-                assert!(error <= arith.reach(total), "mean {mean}, spread {spread}, step {i}");
+                assert!(
+                    error <= arith.reach(total),
+                    "mean {mean}, spread {spread}, step {i}"
+                );
             }
         }
     }

@@ -16,7 +16,9 @@ pub fn model(scene: &mut Scene, overlap: usize) -> Result<Bounds, Fault> {
         output.stored = moved(scene, &errors.stored, scene.arith.storage.unit.max(SINGLE))?;
     }
     let mut bounds = Bounds::of(output);
-    let Some(upstream) = scene.upstream else { return Ok(bounds) };
+    let Some(upstream) = scene.upstream else {
+        return Ok(bounds);
+    };
     let mut gather = |weight: &(dyn Fn(usize, f64) -> f64 + Sync)| {
         Ok::<_, Fault>((scene.rerun)(scene.call, scene.inputs, Some(&upstream.map(weight)))?.grads)
     };
@@ -24,7 +26,13 @@ pub fn model(scene: &mut Scene, overlap: usize) -> Result<Bounds, Fault> {
         let texture = Texture::of(&upstream.values(), &upstream.shape);
         let (of_sizes, of_result) = texture.coefficients(overlap);
         for (name, sizes) in gather(&|_, g| g.abs())? {
-            let work = sizes.map(|_, size| if size.is_finite() { of_sizes * size } else { 0.0 });
+            let work = sizes.map(|_, size| {
+                if size.is_finite() {
+                    of_sizes * size
+                } else {
+                    0.0
+                }
+            });
             let stored = scattered(&sizes, overlap, texture);
             let mut errors = Errors::new(work.values().into_owned(), stored, overlap);
             errors.traits.growth = of_result;
@@ -35,9 +43,16 @@ pub fn model(scene: &mut Scene, overlap: usize) -> Result<Bounds, Fault> {
         for (is_work, plane) in [(true, &inherited.work), (false, &inherited.stored)] {
             for (name, passed) in gather(&|i, _| plane.get(i).copied().unwrap_or(0.0))? {
                 let errors = bounds.grads.entry(name).or_default();
-                let plane = if is_work { &mut errors.work } else { &mut errors.stored };
+                let plane = if is_work {
+                    &mut errors.work
+                } else {
+                    &mut errors.stored
+                };
                 plane.resize(passed.len(), 0.0);
-                plane.iter_mut().zip(passed.values().iter()).for_each(|(e, more)| *e += more);
+                plane
+                    .iter_mut()
+                    .zip(passed.values().iter())
+                    .for_each(|(e, more)| *e += more);
             }
         }
     }
@@ -55,7 +70,11 @@ fn moved(scene: &mut Scene, errors: &[f64], unit: f64) -> Result<Vec<f64>, Fault
         let mut inputs = scene.inputs.clone();
         inputs[0] = Tensor::map(&inputs[0], |i, x| x + sign * unit * errors[i]);
         let shifted = (scene.rerun)(scene.call, &inputs, None)?;
-        for ((error, y), base) in result.iter_mut().zip(&*shifted.outputs[0].values()).zip(&*base) {
+        for ((error, y), base) in result
+            .iter_mut()
+            .zip(&*shifted.outputs[0].values())
+            .zip(&*base)
+        {
             let distance = (y - base).abs() / unit;
             // A NaN distance from a finite value is an input without a verdict, and must stay one.
             if distance > *error || (distance.is_nan() && base.is_finite()) {

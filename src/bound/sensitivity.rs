@@ -24,7 +24,11 @@ const ROUGH: f64 = pow2(-5);
 const BAD_LUCK: f64 = 16.0;
 
 fn tensors(results: &Results) -> impl Iterator<Item = &Tensor> {
-    results.outputs.iter().chain(results.after.values()).chain(results.grads.values())
+    results
+        .outputs
+        .iter()
+        .chain(results.after.values())
+        .chain(results.grads.values())
 }
 
 pub fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
@@ -34,36 +38,63 @@ pub fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
         _ => ROUGH,
     };
     let mut sensitivities = shake(scene, step)?;
-    if step == FINE && tensors(scene.results).zip(&sensitivities).any(|(t, s)| swallowed(t, s)) {
+    if step == FINE
+        && tensors(scene.results)
+            .zip(&sensitivities)
+            .any(|(t, s)| swallowed(t, s))
+    {
         sensitivities = shake(scene, COARSE)?;
     }
     let involved = scene.inputs.values().chain(&scene.results.outputs);
     let shapes: Vec<_> = involved.map(|tensor| &tensor.shape[..]).collect();
-    let floats = scene.inputs.values().chain(scene.upstream).filter(|t| t.dtype.is_float());
+    let floats = scene
+        .inputs
+        .values()
+        .chain(scene.upstream)
+        .filter(|t| t.dtype.is_float());
     let textures: Vec<_> = floats.map(|t| Texture::of(&t.values(), &t.shape)).collect();
     let outputs = scene.results.outputs.len();
     let mut errors =
-        tensors(scene.results).zip(sensitivities).enumerate().map(|(i, (tensor, s))| {
-            if !tensor.dtype.is_float() {
-                return Errors::default();
-            }
-            let length = reduction_length(&shapes, &tensor.shape);
-            let of = i.checked_sub(outputs + scene.results.after.len());
-            let of = of.and_then(|index| scene.results.grads.get_index(index)).map(|own| own.0);
-            let unseen = of.map_or(0.0, |name| cancelled(scene, &scene.inputs[name], &s));
-            let s: Vec<_> = s.into_iter().map(|own| own + unseen).collect();
-            let mut errors = bound(tensor, &s, length, of.is_some());
-            let bias = textures.iter().map(|texture| texture.bias(length)).fold(0.0, f64::max);
-            errors.traits.growth = 0.5 * bias * length as f64;
-            // Terms that round alike do so in a sum that goes on to cancel, too.
-            let alike = 1.0 + 0.1 * bias * length as f64 / inferred_steps(length);
-            errors.work.iter_mut().for_each(|error| *error *= alike);
-            errors
-        });
+        tensors(scene.results)
+            .zip(sensitivities)
+            .enumerate()
+            .map(|(i, (tensor, s))| {
+                if !tensor.dtype.is_float() {
+                    return Errors::default();
+                }
+                let length = reduction_length(&shapes, &tensor.shape);
+                let of = i.checked_sub(outputs + scene.results.after.len());
+                let of = of
+                    .and_then(|index| scene.results.grads.get_index(index))
+                    .map(|own| own.0);
+                let unseen = of.map_or(0.0, |name| cancelled(scene, &scene.inputs[name], &s));
+                let s: Vec<_> = s.into_iter().map(|own| own + unseen).collect();
+                let mut errors = bound(tensor, &s, length, of.is_some());
+                let bias = textures
+                    .iter()
+                    .map(|texture| texture.bias(length))
+                    .fold(0.0, f64::max);
+                errors.traits.growth = 0.5 * bias * length as f64;
+                // Terms that round alike do so in a sum that goes on to cancel, too.
+                let alike = 1.0 + 0.1 * bias * length as f64 / inferred_steps(length);
+                errors.work.iter_mut().for_each(|error| *error *= alike);
+                errors
+            });
     let outputs = errors.by_ref().take(outputs).collect();
-    let after = scene.results.after.keys().cloned().zip(errors.by_ref()).collect();
+    let after = scene
+        .results
+        .after
+        .keys()
+        .cloned()
+        .zip(errors.by_ref())
+        .collect();
     let grads = scene.results.grads.keys().cloned().zip(errors).collect();
-    Ok(Bounds { outputs, after, grads, ..Bounds::default() })
+    Ok(Bounds {
+        outputs,
+        after,
+        grads,
+        ..Bounds::default()
+    })
 }
 
 /// A gradient that no shake moves may be a difference of equal terms, as that of a softmax over one
@@ -71,9 +102,18 @@ pub fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
 fn cancelled(scene: &Scene, input: &Tensor, sensitivity: &[f64]) -> f64 {
     let sum = |tensor: &Tensor| tensor.values().iter().map(|&x| size(x)).sum::<f64>();
     let mean = |tensor: &Tensor| sum(tensor) / tensor.len().max(1) as f64;
-    let outputs = scene.results.outputs.iter().filter(|own| own.dtype.is_float());
+    let outputs = scene
+        .results
+        .outputs
+        .iter()
+        .filter(|own| own.dtype.is_float());
     let loss = scene.upstream.map_or(0.0, sum) * outputs.map(mean).fold(0.0, f64::max);
-    let share: f64 = input.values().iter().zip(sensitivity).map(|(&x, s)| size(x) * s).sum();
+    let share: f64 = input
+        .values()
+        .iter()
+        .zip(sensitivity)
+        .map(|(&x, s)| size(x) * s)
+        .sum();
     if !(share < SINGLE * loss && sum(input) > 0.0) {
         return 0.0;
     }
@@ -89,7 +129,12 @@ pub fn of_literal(result: &Tensor, inputs: &[&[usize]]) -> Errors {
     }
     let sizes = result.values().iter().map(|&y| size(y)).sum::<f64>();
     let sensitivity = vec![sizes / result.len() as f64; result.len()];
-    bound(result, &sensitivity, reduction_length(inputs, &result.shape), false)
+    bound(
+        result,
+        &sensitivity,
+        reduction_length(inputs, &result.shape),
+        false,
+    )
 }
 
 fn shaken(tensor: &Tensor, stream: Stream, step: f64, errors: Option<&Errors>) -> Tensor {
@@ -105,7 +150,10 @@ fn shaken(tensor: &Tensor, stream: Stream, step: f64, errors: Option<&Errors>) -
 
 pub fn shaken_inputs(scene: &Scene, draw: u64, step: f64) -> Tensors {
     let one = |(name, tensor): (&String, _)| {
-        (name.clone(), shaken(tensor, Stream::new(draw, name), step, None))
+        (
+            name.clone(),
+            shaken(tensor, Stream::new(draw, name), step, None),
+        )
     };
     scene.inputs.iter().map(one).collect()
 }
@@ -115,10 +163,14 @@ fn shake(scene: &mut Scene, step: f64) -> Result<Vec<Vec<f64>>, Fault> {
     let mut squares: Vec<_> = tensors(scene.results).map(|t| vec![0.0; t.len()]).collect();
     for draw in 0..DRAWS {
         let (inputs, stream) = (shaken_inputs(scene, draw, step), Stream::new(draw, ""));
-        let upstream = scene.upstream.map(|t| shaken(t, stream, step, scene.upstream_errors));
+        let upstream = scene
+            .upstream
+            .map(|t| shaken(t, stream, step, scene.upstream_errors));
         let moved = (scene.rerun)(scene.call, &inputs, upstream.as_ref())?;
-        for ((sums, base), moved) in
-            squares.iter_mut().zip(tensors(scene.results)).zip(tensors(&moved))
+        for ((sums, base), moved) in squares
+            .iter_mut()
+            .zip(tensors(scene.results))
+            .zip(tensors(&moved))
         {
             if moved.shape == base.shape {
                 for ((sum, a), b) in sums.iter_mut().zip(&*base.values()).zip(&*moved.values()) {
@@ -127,16 +179,23 @@ fn shake(scene: &mut Scene, step: f64) -> Result<Vec<Vec<f64>>, Fault> {
             }
         }
     }
-    squares.iter_mut().flatten().for_each(|root| *root /= (DRAWS as f64).sqrt());
+    squares
+        .iter_mut()
+        .flatten()
+        .for_each(|root| *root /= (DRAWS as f64).sqrt());
     Ok(squares)
 }
 
 /// Whether most elements that could have moved did not.
 fn swallowed(tensor: &Tensor, sensitivity: &[f64]) -> bool {
     let values = tensor.values();
-    let live = values.iter().zip(sensitivity).filter(|(x, _)| x.is_finite() && **x != 0.0);
-    let (still, all) =
-        live.fold((0, 0), |(still, all), (_, &s)| (still + usize::from(s == 0.0), all + 1));
+    let live = values
+        .iter()
+        .zip(sensitivity)
+        .filter(|(x, _)| x.is_finite() && **x != 0.0);
+    let (still, all) = live.fold((0, 0), |(still, all), (_, &s)| {
+        (still + usize::from(s == 0.0), all + 1)
+    });
     tensor.dtype.is_float() && 2 * still > all
 }
 
@@ -155,7 +214,10 @@ fn reduction_length(shapes: &[&[usize]], result: &[usize]) -> usize {
         (left.len() > 1).then(|| numel(&left))
     };
     let joint = shapes.iter().filter_map(contracted).min().unwrap_or(1);
-    longest.max(largest / numel(result).max(1)).max(joint).max(1)
+    longest
+        .max(largest / numel(result).max(1))
+        .max(joint)
+        .max(1)
 }
 
 fn bound(result: &Tensor, sensitivity: &[f64], length: usize, is_gradient: bool) -> Errors {
@@ -164,7 +226,10 @@ fn bound(result: &Tensor, sensitivity: &[f64], length: usize, is_gradient: bool)
     let percentile = |share: f64, value: &dyn Fn(usize) -> f64| {
         let mut sorted = texture::sample(values.len(), 4096, value);
         sorted.retain(|x| x.is_finite() && *x > 0.0);
-        sorted.get((share * sorted.len() as f64) as usize).copied().unwrap_or(0.0)
+        sorted
+            .get((share * sorted.len() as f64) as usize)
+            .copied()
+            .unwrap_or(0.0)
     };
     let typical = percentile(0.7, &|i| sensitivity[i]);
     let relative = percentile(0.5, &|i| sensitivity[i] / values[i].abs());
@@ -172,7 +237,12 @@ fn bound(result: &Tensor, sensitivity: &[f64], length: usize, is_gradient: bool)
     // small because its terms are, as in a softmax, keeps a bound in proportion to itself.
     let scale = |(&s, &y): (&f64, &f64)| match y.is_finite() {
         true => {
-            y.abs() + if s < typical { typical.min(BAD_LUCK * s + relative * y.abs()) } else { s }
+            y.abs()
+                + if s < typical {
+                    typical.min(BAD_LUCK * s + relative * y.abs())
+                } else {
+                    s
+                }
         }
         false => 0.0,
     };

@@ -31,7 +31,11 @@ pub fn examined(scene: &mut Scene, model: Model) -> Result<Bounds, Fault> {
         for errors in all.chain(bounds.grads.values_mut()) {
             errors.work.iter_mut().for_each(|error| *error *= factor);
             // Its last rounding, which the kernel's own may not undo.
-            let last = if errors.traits.rounds { factor - 1.0 } else { 0.0 };
+            let last = if errors.traits.rounds {
+                factor - 1.0
+            } else {
+                0.0
+            };
             errors.traits.growth = errors.traits.growth * factor + last;
             errors.traits.floor *= factor;
         }
@@ -49,7 +53,10 @@ fn either_way(scene: &mut Scene, step: f64) -> Result<Option<[Results; 2]>, Faul
         (scene.rerun)(scene.call, &inputs, None)
     };
     match run(step).and_then(|ahead| Ok([ahead, run(-step)?])) {
-        Err(Fault { kind: FaultKind::Error | FaultKind::Unsupported, .. }) => Ok(None),
+        Err(Fault {
+            kind: FaultKind::Error | FaultKind::Unsupported,
+            ..
+        }) => Ok(None),
         other => other.map(Some),
     }
 }
@@ -57,30 +64,44 @@ fn either_way(scene: &mut Scene, step: f64) -> Result<Option<[Results; 2]>, Faul
 /// A cast swallows the fine step, so the slope over it lacks a part that the wider one has.
 fn casts(base: &Results, fine: &[Results; 2], wider: &[Results; 2]) -> bool {
     let slopes = |[ahead, behind]: &[Results; 2], index: usize, step: f64| {
-        let (ahead, behind) =
-            (values(ahead).nth(index)?.values(), values(behind).nth(index)?.values());
-        Some(ahead.iter().zip(&*behind).map(|(a, b)| (a - b) / step).collect::<Vec<_>>())
+        let (ahead, behind) = (
+            values(ahead).nth(index)?.values(),
+            values(behind).nth(index)?.values(),
+        );
+        Some(
+            ahead
+                .iter()
+                .zip(&*behind)
+                .map(|(a, b)| (a - b) / step)
+                .collect::<Vec<_>>(),
+        )
     };
-    values(base).enumerate().filter(|(_, tensor)| tensor.dtype.is_float()).any(|(index, tensor)| {
-        let Some((fine, wider)) = slopes(fine, index, FINE).zip(slopes(wider, index, WIDER)) else {
-            return false;
-        };
-        let (mut live, mut odd) = (0, 0);
-        for ((y, a), b) in tensor.values().iter().zip(fine).zip(wider) {
-            live += usize::from(y.is_finite() && *y != 0.0);
-            // A result that is nothing but float64's own noise has a far steeper fine slope.
-            let differs = (a - b).abs() > AGREEMENT * a.abs().max(b.abs()) + 1e-5 * y.abs();
-            odd += usize::from(differs && a.abs() < 1000.0 * b.abs());
-        }
-        4 * odd > live.max(1)
-    })
+    values(base)
+        .enumerate()
+        .filter(|(_, tensor)| tensor.dtype.is_float())
+        .any(|(index, tensor)| {
+            let Some((fine, wider)) = slopes(fine, index, FINE).zip(slopes(wider, index, WIDER))
+            else {
+                return false;
+            };
+            let (mut live, mut odd) = (0, 0);
+            for ((y, a), b) in tensor.values().iter().zip(fine).zip(wider) {
+                live += usize::from(y.is_finite() && *y != 0.0);
+                // A result that is nothing but float64's own noise has a far steeper fine slope.
+                let differs = (a - b).abs() > AGREEMENT * a.abs().max(b.abs()) + 1e-5 * y.abs();
+                odd += usize::from(differs && a.abs() < 1000.0 * b.abs());
+            }
+            4 * odd > live.max(1)
+        })
 }
 
 /// An integer that so small a step changes lies at a threshold or a tie, where either is right.
 fn waive_flips(base: &Results, moved: &[Results; 2], bounds: &mut Bounds) {
     let errors = bounds.outputs.iter_mut().chain(bounds.after.values_mut());
     for (index, (tensor, errors)) in values(base).zip(errors).enumerate() {
-        let others = moved.iter().filter_map(|results| values(results).nth(index));
+        let others = moved
+            .iter()
+            .filter_map(|results| values(results).nth(index));
         for other in others.filter(|other| !tensor.dtype.is_float() && other.shape == tensor.shape)
         {
             for i in

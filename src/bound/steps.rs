@@ -39,7 +39,10 @@ impl Arith {
     /// kernel need not store it at all.
     #[inline(always)]
     pub fn stored_total(self, total: Approx) -> Approx {
-        Approx { noise: total.noise + total.value.abs(), ..total }
+        Approx {
+            noise: total.noise + total.value.abs(),
+            ..total
+        }
     }
 
     /// `x`, where a kernel may land on the other side of a step of this height.
@@ -51,8 +54,16 @@ impl Arith {
     /// The greater of two, or NaN if either is.
     #[inline(always)]
     pub fn larger(self, a: Approx, b: Approx) -> Approx {
-        let (winner, loser) = if a.value >= b.value || a.value.is_nan() { (a, b) } else { (b, a) };
-        if self.may_cross(a, b) { winner.widest(loser) } else { winner }
+        let (winner, loser) = if a.value >= b.value || a.value.is_nan() {
+            (a, b)
+        } else {
+            (b, a)
+        };
+        if self.may_cross(a, b) {
+            winner.widest(loser)
+        } else {
+            winner
+        }
     }
 
     #[inline(always)]
@@ -68,9 +79,16 @@ impl Arith {
         if largest > self.storage.max && divisor.work.is_finite() {
             let quotient = dividend / divisor.value;
             let lost = quotient.value.abs() / self.storage.unit;
-            return Approx { shared: quotient.shared + lost, ..quotient };
+            return Approx {
+                shared: quotient.shared + lost,
+                ..quotient
+            };
         }
-        if self.is_steady(divisor) { dividend / divisor } else { Approx::UNKNOWN }
+        if self.is_steady(divisor) {
+            dividend / divisor
+        } else {
+            Approx::UNKNOWN
+        }
     }
 
     /// The exponential of a stored argument, stored.
@@ -101,7 +119,10 @@ impl Arith {
             };
         }
         match degree >= 1.0 {
-            true => x.library(libm::pow(x.value, power), libm::pow(x.value + reach, power) / reach),
+            true => x.library(
+                libm::pow(x.value, power),
+                libm::pow(x.value + reach, power) / reach,
+            ),
             false => Approx::UNKNOWN,
         }
     }

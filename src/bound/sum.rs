@@ -52,7 +52,11 @@ impl Sum {
         self.noise_squares += term.noise * term.noise;
         self.size += term.value.abs();
         let partial = self.terms.value.abs();
-        self.peak = if partial > self.peak { partial } else { self.peak };
+        self.peak = if partial > self.peak {
+            partial
+        } else {
+            self.peak
+        };
         self.count += 1;
     }
 
@@ -63,12 +67,22 @@ impl Sum {
         if self.size > arith.working.max && self.size.is_finite() {
             return Approx::UNKNOWN;
         }
-        let Approx { value, work, shared, noise } = self.terms;
+        let Approx {
+            value,
+            work,
+            shared,
+            noise,
+        } = self.terms;
         let noise = noise.min(SPREAD * self.noise_squares.sqrt() + alike * noise);
         // Another order has other partial sums. Of terms that cancel, their sizes bound those.
         let reordering = self.count.saturating_sub(1).min(2) as f64 * self.size;
         let work = work + reordering + growth(self.count, bias) * self.peak;
-        Approx { value, work, shared: shared + noise, noise: 0.0 }
+        Approx {
+            value,
+            work,
+            shared: shared + noise,
+            noise: 0.0,
+        }
     }
 }
 
@@ -95,7 +109,13 @@ impl Arith {
         if count <= SPLIT {
             return total;
         }
-        let scatter = (0..count).map(|i| term(i).value.powi(2)).sum::<f64>().sqrt();
-        Approx { shared: total.shared + Sum::of(count, &term).peak.max(scatter), ..total }
+        let scatter = (0..count)
+            .map(|i| term(i).value.powi(2))
+            .sum::<f64>()
+            .sqrt();
+        Approx {
+            shared: total.shared + Sum::of(count, &term).peak.max(scatter),
+            ..total
+        }
     }
 }

@@ -31,7 +31,11 @@ pub fn collisions(sorted: &[f64]) -> f64 {
 /// How much of a rounding bias survives when values of this deviation meet a grid of this step.
 fn lockstep(deviation: f64, step: f64) -> f64 {
     let phase = std::f64::consts::TAU * deviation / step;
-    if phase.is_nan() { 0.0 } else { libm::exp(-0.5 * phase * phase) }
+    if phase.is_nan() {
+        0.0
+    } else {
+        libm::exp(-0.5 * phase * phase)
+    }
 }
 
 /// The mean error, in half steps, of rounding those of the values that are below one step.
@@ -41,11 +45,19 @@ fn absorbed(count: usize, step: f64, value: impl Fn(usize) -> f64) -> f64 {
     for i in 0..count {
         let x = value(i);
         if x.abs() < step {
-            lost += if x.abs() <= 0.5 * step { -x } else { step.copysign(x) - x };
+            lost += if x.abs() <= 0.5 * step {
+                -x
+            } else {
+                step.copysign(x) - x
+            };
         }
     }
     let lost = lost.abs();
-    if lost == 0.0 { 0.0 } else { 2.0 * lost / (step * count as f64) }
+    if lost == 0.0 {
+        0.0
+    } else {
+        2.0 * lost / (step * count as f64)
+    }
 }
 
 /// The shares `(alike, bias)` of [`super::sum::Sum::total`], for terms whose partial sums reach `peak`.
@@ -60,7 +72,10 @@ pub fn of_terms(count: usize, peak: f64, term: impl Fn(usize) -> f64) -> (f64, f
     let registers = (2.0 * quartile(2).abs() / step).min(1.0);
     let narrow = lockstep((quartile(3) - quartile(1)) / 1.35, step) * registers;
     let alike = collisions(&sorted).sqrt();
-    (alike, (alike.max(narrow) + absorbed(count, step, term)).min(1.0))
+    (
+        alike,
+        (alike.max(narrow) + absorbed(count, step, term)).min(1.0),
+    )
 }
 
 /// The same for a factor of products that are never formed here. Which of its axes a sum runs
@@ -79,9 +94,17 @@ impl Texture {
         let alike = collisions(&sample(values.len(), 512, |i| values[i])).sqrt();
         let one_sign = values.iter().all(|&x| x >= 0.0) || values.iter().all(|&x| x <= 0.0);
         let alike = if values.len() == 1 { 1.0 } else { alike };
-        let mut texture = Self { alike, variation: f64::INFINITY, coherence: f64::from(one_sign) };
+        let mut texture = Self {
+            alike,
+            variation: f64::INFINITY,
+            coherence: f64::from(one_sign),
+        };
         let stream = Stream::new(1, "");
-        for (&size, stride) in shape.iter().zip(shape::strides(shape)).filter(|axis| *axis.0 > 1) {
+        for (&size, stride) in shape
+            .iter()
+            .zip(shape::strides(shape))
+            .filter(|axis| *axis.0 > 1)
+        {
             let (mut pairs, mut equal, mut agree, mut squares) = (0.0, 0.0, 0.0, 0.0);
             for k in 0..values.len().min(1024) {
                 let i = stream.word(k as u64) as usize % values.len();
@@ -109,7 +132,11 @@ impl Texture {
 
     /// The texture of products with these factors.
     pub fn product(factors: impl IntoIterator<Item = Self>) -> Self {
-        let constant = Self { alike: 1.0, variation: 0.0, coherence: 1.0 };
+        let constant = Self {
+            alike: 1.0,
+            variation: 0.0,
+            coherence: 1.0,
+        };
         factors.into_iter().fold(constant, |a, b| Self {
             alike: a.alike * b.alike,
             variation: a.variation.max(b.variation),
@@ -126,7 +153,8 @@ impl Texture {
     }
 
     pub fn bias(self, count: usize) -> f64 {
-        self.alike.max(lockstep(self.variation, 2.0 * SINGLE * count as f64))
+        self.alike
+            .max(lockstep(self.variation, 2.0 * SINGLE * count as f64))
     }
 
     /// The share of their summed bounds that one rounding of each of `count` such terms leaves in
@@ -139,7 +167,10 @@ impl Texture {
     /// of the size of their sum. Where signs come in runs, partial sums may exceed the total.
     pub fn coefficients(self, count: usize) -> (f64, f64) {
         let growth = growth(count, self.bias(count));
-        ((count + 1).min(4) as f64 + growth * self.coherence, growth * (1.0 - self.coherence))
+        (
+            (count + 1).min(4) as f64 + growth * self.coherence,
+            growth * (1.0 - self.coherence),
+        )
     }
 }
 

@@ -47,10 +47,15 @@ impl Recording {
             let litter = Litter::Folder(folder.path().into());
             Ok::<_, io::Error>((folder, litter))
         })?;
-        SOURCES.iter().try_for_each(|(name, text)| fs::write(folder.path().join(name), text))?;
+        SOURCES
+            .iter()
+            .try_for_each(|(name, text)| fs::write(folder.path().join(name), text))?;
         let names = |op: &ops::Op| op.params.iter().map(|param| param.name).collect::<Vec<_>>();
         let catalog: BTreeMap<_, _> = ops::all().iter().map(|op| (op.name, names(op))).collect();
-        fs::write(folder.path().join("catalog.json"), serde_json::to_vec(&catalog)?)?;
+        fs::write(
+            folder.path().join("catalog.json"),
+            serde_json::to_vec(&catalog)?,
+        )?;
         Ok(Self { folder, _guard })
     }
 
@@ -63,20 +68,31 @@ impl Recording {
         let mut files = files.collect::<io::Result<Vec<_>>>()?;
         files.retain(|file| file.extension().is_some_and(|end| end == "jsonl"));
         files.sort();
-        let texts = files.iter().map(fs::read_to_string).collect::<io::Result<Vec<_>>>()?;
+        let texts = files
+            .iter()
+            .map(fs::read_to_string)
+            .collect::<io::Result<Vec<_>>>()?;
         // A process that was killed may have left half a line.
         let lines = texts.iter().flat_map(|text| text.lines());
-        Ok(lines.filter_map(|line| serde_json::from_str(line).ok()).collect())
+        Ok(lines
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect())
     }
 
     /// Writes a spec for each op into `out`, with a case for each distinct call.
     pub fn write(&self, out: &Path, origin: &str) -> Result<Captured, String> {
         let (mut captured, mut calls) = (Captured::default(), IndexMap::<String, Call>::new());
-        for record in self.records().map_err(|error| format!("cannot read the records: {error}"))? {
+        for record in self
+            .records()
+            .map_err(|error| format!("cannot read the records: {error}"))?
+        {
             match record {
                 Record::Missed { op, why } => captured.miss(&op, why),
                 Record::Call(call) => {
-                    calls.entry(call.kind()).and_modify(|known| known.widen(&call)).or_insert(call);
+                    calls
+                        .entry(call.kind())
+                        .and_modify(|known| known.widen(&call))
+                        .or_insert(call);
                 }
             }
         }
@@ -90,19 +106,36 @@ impl Recording {
                 }
             };
             let cases = specs.entry(&call.op).or_default();
-            let shape = draft.inputs[0].shape.iter().map(usize::to_string).collect::<Vec<_>>();
-            let shape = if shape.is_empty() { "scalar".into() } else { shape.join("x") };
+            let shape = draft.inputs[0]
+                .shape
+                .iter()
+                .map(usize::to_string)
+                .collect::<Vec<_>>();
+            let shape = if shape.is_empty() {
+                "scalar".into()
+            } else {
+                shape.join("x")
+            };
             let name = format!("{}-{shape}", cases.len() + 1);
             let id = format!("{}/{name}", call.op);
             let save = &mut |input: &str, view: View| repro::save_if_large(out, &id, input, view);
             let text = repro::spec_text(&draft, save)?;
             let keys = text.split_once('\n').unwrap_or_default().1;
-            cases.push(format!("  - name: {name}\n{}", textwrap::indent(keys, "    ")));
+            cases.push(format!(
+                "  - name: {name}\n{}",
+                textwrap::indent(keys, "    ")
+            ));
         }
         for (op, cases) in specs {
-            let (path, heading) =
-                (out.join(format!("{op}.yaml")), format!("Captured from {origin}"));
-            let text = format!("{}op: {op}\ncases:\n{}", repro::comment(&heading), cases.concat());
+            let (path, heading) = (
+                out.join(format!("{op}.yaml")),
+                format!("Captured from {origin}"),
+            );
+            let text = format!(
+                "{}op: {op}\ncases:\n{}",
+                repro::comment(&heading),
+                cases.concat()
+            );
             report::write(&path, text.as_bytes())?;
             captured.written.push((path, cases.len()));
         }
@@ -112,6 +145,9 @@ impl Recording {
 
 impl Captured {
     fn miss(&mut self, op: &str, why: String) {
-        self.missed.entry(op.into()).or_default().extend(Some(why).filter(|why| !why.is_empty()));
+        self.missed
+            .entry(op.into())
+            .or_default()
+            .extend(Some(why).filter(|why| !why.is_empty()));
     }
 }

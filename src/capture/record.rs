@@ -86,7 +86,8 @@ impl Call {
     /// What calls have in common that differ only in their tensors' values.
     pub fn kind(&self) -> String {
         let mut bare = self.clone();
-        bare.tensors().for_each(|seen| (seen.range, seen.data) = (Vec::new(), None));
+        bare.tensors()
+            .for_each(|seen| (seen.range, seen.data) = (Vec::new(), None));
         bare.args.sort_keys();
         format!("{bare:?}")
     }
@@ -105,8 +106,13 @@ impl Call {
 
     /// A valid case, or why there is none. Files are in `folder`.
     pub fn draft(&self, folder: &Path) -> Result<Draft, String> {
-        let mut draft =
-            Draft::new(StepDraft { name: self.op.clone(), ..StepDraft::default() }, DType::F32);
+        let mut draft = Draft::new(
+            StepDraft {
+                name: self.op.clone(),
+                ..StepDraft::default()
+            },
+            DType::F32,
+        );
         let mut wanted = Vec::new();
         for (name, argument) in &mut self.args.clone() {
             let is_list = matches!(argument, Argument::List(_));
@@ -114,7 +120,11 @@ impl Call {
                 draft.op.attrs.insert(name.clone(), argument.attr()?);
             }
             for (index, seen) in argument.tensors().into_iter().enumerate() {
-                let name = if is_list { format!("{name}.{index}") } else { name.clone() };
+                let name = if is_list {
+                    format!("{name}.{index}")
+                } else {
+                    name.clone()
+                };
                 wanted.extend(seen.grad.then(|| name.clone()));
                 draft.inputs.insert(name, seen.input(folder)?);
             }
@@ -125,9 +135,18 @@ impl Call {
         let possible = draft.outline().map_err(|invalid| invalid.problem)?.wrt;
         wanted.retain(|name| possible.contains(name));
         let wrt = (wanted.len() < possible.len()).then_some(wanted);
-        draft.grad = Some(GradDraft { wrt, ..GradDraft::default() });
+        draft.grad = Some(GradDraft {
+            wrt,
+            ..GradDraft::default()
+        });
         let case = draft.finish().map_err(|invalid| invalid.problem)?;
-        match case.outputs.iter().flatten().next().is_some_and(|own| own.shape == self.shape) {
+        match case
+            .outputs
+            .iter()
+            .flatten()
+            .next()
+            .is_some_and(|own| own.shape == self.shape)
+        {
             true => Ok(draft),
             false => Err("the catalog's op of that name gives another shape".into()),
         }
@@ -147,7 +166,10 @@ impl Seen {
         let recipe = match (&self.data, self.extent()) {
             (Some(file), _) => {
                 let bytes = fs::read(folder.join(file)).map_err(|error| error.to_string())?;
-                Some(Recipe::of_values(dtype, &npy::Array::parse(&bytes)?.load(&bytes).values()))
+                Some(Recipe::of_values(
+                    dtype,
+                    &npy::Array::parse(&bytes)?.load(&bytes).values(),
+                ))
             }
             (_, Some((least, most))) if !dtype.is_float() => Some(Recipe::Range(least, most + 1.0)),
             (_, Some((least, most))) if least < most => {
@@ -160,17 +182,29 @@ impl Seen {
             }
             _ => None,
         };
-        Ok(InputDraft { shape: self.shape.clone(), dtype, recipe, layout: self.layout() })
+        Ok(InputDraft {
+            shape: self.shape.clone(),
+            dtype,
+            recipe,
+            layout: self.layout(),
+        })
     }
 
     /// By its name, if it has one. Strides that no spec can give are dropped.
     fn layout(&self) -> Requested {
-        let Some(strides) = &self.strides else { return Requested::default() };
+        let Some(strides) = &self.strides else {
+            return Requested::default();
+        };
         let has = |layout: &Layout| layout.strides(&self.shape).as_ref() == Some(strides);
-        let mut named = ["channels_last", "transposed"].into_iter().filter_map(Requested::format);
+        let mut named = ["channels_last", "transposed"]
+            .into_iter()
+            .filter_map(Requested::format);
         let exact =
             Some(Requested::strides(strides.clone())).filter(|own| own.fit(&self.shape).is_ok());
-        named.find(|own| own.fit(&self.shape).is_ok_and(has)).or(exact).unwrap_or_default()
+        named
+            .find(|own| own.fit(&self.shape).is_ok_and(has))
+            .or(exact)
+            .unwrap_or_default()
     }
 }
 
@@ -178,5 +212,9 @@ impl Seen {
 fn rounded_up(x: f64) -> f64 {
     let two_digits = |x: f64| format!("{x:.1e}").parse().unwrap_or(x);
     let step = 10_f64.powf(x.abs().log10().floor() - 1.0);
-    0.0 + if two_digits(x) >= x { two_digits(x) } else { two_digits(two_digits(x) + step) }
+    0.0 + if two_digits(x) >= x {
+        two_digits(x)
+    } else {
+        two_digits(two_digits(x) + step)
+    }
 }

@@ -47,8 +47,11 @@ pub enum Mutation {
 }
 
 impl Mutation {
-    pub const WORDS: [(&str, Self); 3] =
-        [("check", Self::Check), ("allow", Self::Allow), ("out", Self::Out)];
+    pub const WORDS: [(&str, Self); 3] = [
+        ("check", Self::Check),
+        ("allow", Self::Allow),
+        ("out", Self::Out),
+    ];
 
     pub fn word(self) -> &'static str {
         Self::WORDS[self as usize].0
@@ -66,27 +69,42 @@ impl Mutation {
 
 impl Declared {
     pub fn named(name: &str) -> Self {
-        Self { name: name.into(), ignored: false, dtype: None, grad: true, values: None }
+        Self {
+            name: name.into(),
+            ignored: false,
+            dtype: None,
+            grad: true,
+            values: None,
+        }
     }
 
     /// Says how its values differ in shape from the reference's result, if they do.
     pub fn misfit(&self, shape: &[usize]) -> Option<String> {
         let own = &self.values.as_ref()?.shape;
         let fits = own == shape || (own.len() == 1 && own[0] == numel(shape));
-        (!fits)
-            .then(|| format!("the values of `{}` have the shape {own:?}, not {shape:?}", self.name))
+        (!fits).then(|| {
+            format!(
+                "the values of `{}` have the shape {own:?}, not {shape:?}",
+                self.name
+            )
+        })
     }
 }
 
 impl Custom {
     /// The inputs that hold results after the call.
     pub fn in_place(&self) -> impl Iterator<Item = &str> {
-        let judged = self.mutations.iter().filter(|(_, how)| **how != Mutation::Allow);
+        let judged = self
+            .mutations
+            .iter()
+            .filter(|(_, how)| **how != Mutation::Allow);
         judged.map(|(name, _)| name.as_str())
     }
 
     pub fn ignores(&self, position: usize) -> bool {
-        self.outputs.get(position).is_some_and(|output| output.ignored)
+        self.outputs
+            .get(position)
+            .is_some_and(|output| output.ignored)
     }
 
     /// Whether the spec itself says all that the kernel has to do.
@@ -109,7 +127,11 @@ impl Draft {
         let declared = &self.custom.outputs;
         if !declared.is_empty() && !self.then.is_empty() {
             let fix = "have the reference compute the steps of `then`";
-            return Err(invalid("outputs", "`outputs` and `then` exclude each other", fix));
+            return Err(invalid(
+                "outputs",
+                "`outputs` and `then` exclude each other",
+                fix,
+            ));
         }
         let all_ignored = !declared.is_empty() && declared.iter().all(|output| output.ignored);
         if all_ignored && custom.in_place().next().is_none() {
@@ -121,14 +143,27 @@ impl Draft {
             let fitted = input.layout.fit(&input.shape);
             if fitted.is_ok_and(|layout| !layout.broadcast_axes(&input.shape).is_empty()) {
                 let problem = format!("`{name}` cannot be written to, as its elements overlap");
-                return Err(invalid(name, problem, "give it a layout with no stride of 0"));
+                return Err(invalid(
+                    name,
+                    problem,
+                    "give it a layout with no stride of 0",
+                ));
             }
         }
-        let (Some(op), Some(outputs)) = (call.op, outputs) else { return Ok(custom) };
+        let (Some(op), Some(outputs)) = (call.op, outputs) else {
+            return Ok(custom);
+        };
         let needs_reference = "for a kernel of another kind, give a `reference`";
-        if let Some(name) = custom.in_place().find(|name| !(op.updates)(call).contains(name)) {
+        if let Some(name) = custom
+            .in_place()
+            .find(|name| !(op.updates)(call).contains(name))
+        {
             let problem = format!("{} does not write to `{name}`", op.name);
-            return Err(invalid(name, problem, format!("use `mutate: allow`; {needs_reference}")));
+            return Err(invalid(
+                name,
+                problem,
+                format!("use `mutate: allow`; {needs_reference}"),
+            ));
         }
         if let Some(name) = custom.unshaped.first() {
             return Err(invalid(
@@ -138,7 +173,10 @@ impl Draft {
             ));
         }
         let names = || outputs.iter().map(|output| output.name.as_str());
-        if let Some(own) = declared.iter().find(|own| !names().any(|name| name == own.name)) {
+        if let Some(own) = declared
+            .iter()
+            .find(|own| !names().any(|name| name == own.name))
+        {
             let fix = format!("{}; {needs_reference}", words::choices(&own.name, names()));
             return Err(invalid(
                 "outputs",
@@ -149,13 +187,22 @@ impl Draft {
         custom.outputs.clear();
         for output in outputs.iter_mut().filter(|_| !declared.is_empty()) {
             let own = declared.iter().find(|own| own.name == output.name);
-            let own = own.cloned().unwrap_or_else(|| Declared::named(&output.name));
+            let own = own
+                .cloned()
+                .unwrap_or_else(|| Declared::named(&output.name));
             if let Some(problem) = own.misfit(&output.shape) {
                 return Err(invalid("outputs", problem, "make them agree"));
             }
-            if own.dtype.is_some_and(|dtype| dtype.is_float() != output.dtype.is_float()) {
+            if own
+                .dtype
+                .is_some_and(|dtype| dtype.is_float() != output.dtype.is_float())
+            {
                 let problem = format!("`{}` of {} cannot have that dtype", own.name, op.name);
-                return Err(invalid("outputs", problem, format!("use one like {}", output.dtype)));
+                return Err(invalid(
+                    "outputs",
+                    problem,
+                    format!("use one like {}", output.dtype),
+                ));
             }
             output.dtype = own.dtype.unwrap_or(output.dtype);
             custom.outputs.push(own);

@@ -108,31 +108,66 @@ impl Draft {
         if self.custom.raises.is_some() {
             // The arguments are meant to be wrong, so the op's own rules do not apply.
             let steps = vec![Call { op: None, ..call }];
-            return Ok(Outline { steps, outputs: None, wrt: Vec::new() });
+            return Ok(Outline {
+                steps,
+                outputs: None,
+                wrt: Vec::new(),
+            });
         }
         let mut outputs = call.op.map(|op| (op.shape)(&call)).transpose()?;
         let mut steps = vec![call];
         for (index, step) in self.then.iter().enumerate() {
-            let at = |invalid: Invalid| Invalid { at: format!("then.{index}"), ..invalid };
+            let at = |invalid: Invalid| Invalid {
+                at: format!("then.{index}"),
+                ..invalid
+            };
             let given = outputs.as_ref().map(|outputs| &outputs[0]);
             let (call, next) = chained(step, given, self.dtype).map_err(at)?;
             steps.push(call);
             outputs = next;
         }
-        if let Some(big) = outputs.iter().flatten().find(|output| numel(&output.shape) > LARGEST) {
+        if let Some(big) = outputs
+            .iter()
+            .flatten()
+            .find(|output| numel(&output.shape) > LARGEST)
+        {
             let problem = format!("the output would have the shape {:?}", big.shape);
-            return Err(invalid("op", problem, "no machine holds that: use smaller sizes"));
+            return Err(invalid(
+                "op",
+                problem,
+                "no machine holds that: use smaller sizes",
+            ));
         }
-        Ok(Outline { wrt: self.wrt(&steps[0], outputs.as_deref())?, steps, outputs })
+        Ok(Outline {
+            wrt: self.wrt(&steps[0], outputs.as_deref())?,
+            steps,
+            outputs,
+        })
     }
 
     /// A complaint's `at` is a parameter, or a path such as `then.0`, `grad.wrt` or `args`.
     pub fn finish(&self) -> Result<Case, Invalid> {
-        let Outline { steps, mut outputs, wrt } = self.outline()?;
+        let Outline {
+            steps,
+            mut outputs,
+            wrt,
+        } = self.outline()?;
         let custom = self.checked_custom(&steps[0], &mut outputs)?;
         let grad = self.grad.clone().filter(|_| !wrt.is_empty()).map(|grad| {
-            let GradDraft { upstream, layout, may_mutate, trust_reference, .. } = grad;
-            Grad { wrt, upstream, layout, may_mutate, self_check: !trust_reference }
+            let GradDraft {
+                upstream,
+                layout,
+                may_mutate,
+                trust_reference,
+                ..
+            } = grad;
+            Grad {
+                wrt,
+                upstream,
+                layout,
+                may_mutate,
+                self_check: !trust_reference,
+            }
         });
         let inputs = self
             .inputs
@@ -155,7 +190,8 @@ impl Draft {
         };
         if let Some(outputs) = &case.outputs {
             let fix = "the upstream gradient has the shape of the output";
-            case.flows(outputs).map_err(|problem| invalid("grad", problem, fix))?;
+            case.flows(outputs)
+                .map_err(|problem| invalid("grad", problem, fix))?;
         }
         Ok(case)
     }
@@ -164,13 +200,20 @@ impl Draft {
     fn given(&self) -> Result<IndexMap<String, Attr>, Invalid> {
         let mut given = IndexMap::new();
         for (name, input) in &self.inputs {
-            let sizes = input.shape.iter().map(|&size| size.max(1)).collect::<Vec<_>>();
+            let sizes = input
+                .shape
+                .iter()
+                .map(|&size| size.max(1))
+                .collect::<Vec<_>>();
             if numel(&sizes) > LARGEST {
                 let problem = format!("no machine holds a tensor of the shape {:?}", input.shape);
                 return Err(invalid(name, problem, "use smaller sizes"));
             }
             let tensor = Attr::Tensor(Meta::new(name, input.dtype, &input.shape));
-            match given.entry(parameter(name).to_owned()).or_insert(Attr::List(Vec::new())) {
+            match given
+                .entry(parameter(name).to_owned())
+                .or_insert(Attr::List(Vec::new()))
+            {
                 Attr::List(items) if name.contains('.') => items.push(tensor),
                 slot => *slot = tensor,
             }
@@ -200,7 +243,12 @@ impl Draft {
             _ => {
                 let arg = |(name, value): (String, Attr)| {
                     let positional = !self.op.attrs.contains_key(&name);
-                    Arg { name, value, given: true, positional }
+                    Arg {
+                        name,
+                        value,
+                        given: true,
+                        positional,
+                    }
                 };
                 Ok(Call {
                     name: name.clone(),
@@ -216,12 +264,24 @@ impl Draft {
         let misfit = |problem| invalid(name, problem, "choose a format that suits the shape");
         let layout = draft.layout.fit(&shape).map_err(misfit)?.clone();
         let usual = || call.op.and_then(|op| (op.recipe)(call, name));
-        let recipe = draft.recipe.clone().or_else(usual).unwrap_or(match dtype.limits() {
-            None => Recipe::Normal(0.0, 1.0),
-            Some((least, most)) => Recipe::Range(least.max(-10) as f64, (most + 1).min(10) as f64),
-        });
+        let recipe = draft
+            .recipe
+            .clone()
+            .or_else(usual)
+            .unwrap_or(match dtype.limits() {
+                None => Recipe::Normal(0.0, 1.0),
+                Some((least, most)) => {
+                    Recipe::Range(least.max(-10) as f64, (most + 1).min(10) as f64)
+                }
+            });
         let (stream, broadcast) = (Stream::new(self.seed, name), layout.broadcast_axes(&shape));
-        let source = Source { dtype, shape, recipe, stream, broadcast };
+        let source = Source {
+            dtype,
+            shape,
+            recipe,
+            stream,
+            broadcast,
+        };
         source
             .check()
             .map_err(|problem| invalid(name, problem, "change the values or the dtype"))?;
@@ -242,24 +302,32 @@ impl Draft {
                 return Err(invalid("args", problem, words::choices(name, names())));
             }
             if order[..index].contains(name) {
-                return Err(invalid("args", format!("`{name}` is listed twice"), "list it once"));
+                return Err(invalid(
+                    "args",
+                    format!("`{name}` is listed twice"),
+                    "list it once",
+                ));
             }
         }
         Ok(self.order.clone())
     }
 
     fn wrt(&self, call: &Call, outputs: Option<&[Output]>) -> Result<Vec<String>, Invalid> {
-        let Some(grad) = &self.grad else { return Ok(Vec::new()) };
+        let Some(grad) = &self.grad else {
+            return Ok(Vec::new());
+        };
         let declared = &self.custom.outputs;
         let has_flow = match call.op {
-            Some(_) => {
-                declared.iter().all(|own| own.name != "output" || (own.grad && !own.ignored))
-            }
+            Some(_) => declared
+                .iter()
+                .all(|own| own.name != "output" || (own.grad && !own.ignored)),
             None if self.reference.is_none() => false,
             None => declared.is_empty() || declared.iter().any(|own| own.grad && !own.ignored),
         };
         let differentiable = |meta: &&Meta| {
-            let elements = call.op.and_then(|op| op.param(parameter(&meta.name))?.elements());
+            let elements = call
+                .op
+                .and_then(|op| op.param(parameter(&meta.name))?.elements());
             meta.dtype.is_float()
                 && meta.dtype.size() > 1
                 && has_flow
@@ -268,11 +336,17 @@ impl Draft {
                 && call.op.is_none_or(|op| (op.differentiable)(call))
                 && outputs.is_none_or(|outputs| outputs[0].dtype.is_float())
         };
-        let mut wrt: Vec<_> =
-            call.tensors().filter(differentiable).map(|t| t.name.clone()).collect();
+        let mut wrt: Vec<_> = call
+            .tensors()
+            .filter(differentiable)
+            .map(|t| t.name.clone())
+            .collect();
         if let Some(asked) = &grad.wrt {
             let names = |name: &str, input: &str| input == name || parameter(input) == name;
-            if let Some(name) = asked.iter().find(|name| !wrt.iter().any(|i| names(name, i))) {
+            if let Some(name) = asked
+                .iter()
+                .find(|name| !wrt.iter().any(|i| names(name, i)))
+            {
                 let fix = match wrt.is_empty() {
                     true => "this case has no gradients: write `grad: false`".into(),
                     false => words::choices(name, wrt.iter().map(String::as_str)),
@@ -297,7 +371,9 @@ fn chained(
         return Err(invalid("", format!("there is no op `{}`", step.name), fix));
     };
     let first = op.params[0].name;
-    let meta = given.map_or(Meta::new(first, dtype, &[]), |o| Meta::new(first, o.dtype, &o.shape));
+    let meta = given.map_or(Meta::new(first, dtype, &[]), |o| {
+        Meta::new(first, o.dtype, &o.shape)
+    });
     let mut args = step.attrs.clone();
     args.insert(first.into(), Attr::Tensor(meta));
     let call = bind(op, args)?;
@@ -309,7 +385,11 @@ fn chained(
 fn bind(op: &'static Op, given: IndexMap<String, Attr>) -> Result<Call, Invalid> {
     if let Some(name) = given.keys().find(|name| op.param(name).is_none()) {
         let fix = words::choices(name, op.params.iter().map(|param| param.name));
-        return Err(invalid(name, format!("{} has no parameter `{name}`", op.name), fix));
+        return Err(invalid(
+            name,
+            format!("{} has no parameter `{name}`", op.name),
+            fix,
+        ));
     }
     let arg = |param: &Param| {
         let name = param.name;
@@ -333,10 +413,19 @@ fn bind(op: &'static Op, given: IndexMap<String, Attr>) -> Result<Call, Invalid>
             other => other,
         };
         let Param { positional, .. } = *param;
-        Ok(Arg { name: name.into(), value, given: given.is_some() || positional, positional })
+        Ok(Arg {
+            name: name.into(),
+            value,
+            given: given.is_some() || positional,
+            positional,
+        })
     };
     let args = op.params.iter().map(arg).collect::<Result<_, _>>()?;
-    let call = Call { name: op.name.into(), op: Some(op), args };
+    let call = Call {
+        name: op.name.into(),
+        op: Some(op),
+        args,
+    };
     call.tensors().try_for_each(|meta| check_dtype(op, meta))?;
     Ok(call)
 }
@@ -345,17 +434,29 @@ fn check_dtype(op: &Op, Meta { name, dtype, .. }: &Meta) -> Result<(), Invalid> 
     let admits = |kind: &Kind| match kind {
         Kind::Tensor(elements) | Kind::Tensors(elements) => Some(match elements {
             Elements::Floating | Elements::Constant => (dtype.is_float(), "a floating dtype"),
-            Elements::Index => (!dtype.is_float() && *dtype != DType::Bool, "an integer dtype"),
+            Elements::Index => (
+                !dtype.is_float() && *dtype != DType::Bool,
+                "an integer dtype",
+            ),
             Elements::Mask => (*dtype == DType::Bool, "the dtype bool"),
             Elements::Any => (true, "any dtype"),
         }),
         _ => None,
     };
-    let kinds = op.param(parameter(name)).map_or(&[][..], |param| &param.kinds);
+    let kinds = op
+        .param(parameter(name))
+        .map_or(&[][..], |param| &param.kinds);
     let verdicts: Vec<_> = kinds.iter().filter_map(admits).collect();
     if verdicts.iter().any(|verdict| verdict.0) {
         return Ok(());
     }
-    let fix = format!("give it {}", list(verdicts.iter().map(|verdict| verdict.1), "or"));
-    Err(invalid(name, format!("`{name}` of {} cannot be {dtype}", op.name), fix))
+    let fix = format!(
+        "give it {}",
+        list(verdicts.iter().map(|verdict| verdict.1), "or")
+    );
+    Err(invalid(
+        name,
+        format!("`{name}` of {} cannot be {dtype}", op.name),
+        fix,
+    ))
 }

@@ -91,9 +91,16 @@ impl Case {
 
     /// The inputs that the op updates in place.
     pub fn updated(&self) -> Vec<&str> {
-        let names = self.call().op.map_or(&[][..], |op| (op.updates)(self.call()));
-        let own = names.iter().copied().filter(|name| self.inputs.contains_key(*name));
-        own.chain(self.custom.in_place().filter(|name| !names.contains(name))).collect()
+        let names = self
+            .call()
+            .op
+            .map_or(&[][..], |op| (op.updates)(self.call()));
+        let own = names
+            .iter()
+            .copied()
+            .filter(|name| self.inputs.contains_key(*name));
+        own.chain(self.custom.in_place().filter(|name| !names.contains(name)))
+            .collect()
     }
 
     /// False where the spec itself says what the kernel has to do.
@@ -105,21 +112,34 @@ impl Case {
     pub fn bytes(&self, gradients: bool) -> [usize; 2] {
         let of_input = |input: &Input| input.source.len() * input.source.dtype.size();
         let outputs = self.outputs.iter().flatten();
-        let outputs: Vec<_> = outputs.map(|own| numel(&own.shape) * own.dtype.size()).collect();
+        let outputs: Vec<_> = outputs
+            .map(|own| numel(&own.shape) * own.dtype.size())
+            .collect();
         let wrt = if gradients { self.wrt() } else { &[] };
         let upstream = outputs.first().filter(|_| !wrt.is_empty()).copied();
         let grads = wrt.iter().map(|name| of_input(&self.inputs[name]));
-        [self.inputs.values().map(of_input).chain(upstream).sum(), grads.chain(outputs).sum()]
+        [
+            self.inputs.values().map(of_input).chain(upstream).sum(),
+            grads.chain(outputs).sum(),
+        ]
     }
 
     /// The names of the tensors that are judged, if they are known before the reference has run.
     pub fn tensor_names(&self) -> Option<Vec<String>> {
         let declared = self.custom.outputs.iter().filter(|own| !own.ignored);
         let outputs: Vec<_> = match self.custom.outputs.is_empty() {
-            true => self.outputs.as_ref()?.iter().map(|output| output.name.clone()).collect(),
+            true => self
+                .outputs
+                .as_ref()?
+                .iter()
+                .map(|output| output.name.clone())
+                .collect(),
             false => declared.map(|own| own.name.clone()).collect(),
         };
-        let after = self.updated().into_iter().map(|name| format!("after.{name}"));
+        let after = self
+            .updated()
+            .into_iter()
+            .map(|name| format!("after.{name}"));
         let grads = self.wrt().iter().map(|name| format!("grad.{name}"));
         Some(outputs.into_iter().chain(after).chain(grads).collect())
     }

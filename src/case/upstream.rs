@@ -31,19 +31,29 @@ pub struct Flow {
 impl Flow {
     /// What users see it as.
     pub fn label(&self) -> String {
-        if self.position == 0 { "upstream".into() } else { format!("upstream{}", self.position) }
+        if self.position == 0 {
+            "upstream".into()
+        } else {
+            format!("upstream{}", self.position)
+        }
     }
 }
 
 impl Case {
     /// The place among the kernel's results of the output that is `index`th among those judged.
     pub fn position(&self, name: &str, index: usize) -> usize {
-        self.custom.outputs.iter().position(|own| own.name == name).unwrap_or(index)
+        self.custom
+            .outputs
+            .iter()
+            .position(|own| own.name == name)
+            .unwrap_or(index)
     }
 
     /// One for each output that is differentiated, or why the spec's gradient does not fit.
     pub fn flows(&self, outputs: &[Output]) -> Result<Vec<Flow>, String> {
-        let Some(grad) = &self.grad else { return Ok(Vec::new()) };
+        let Some(grad) = &self.grad else {
+            return Ok(Vec::new());
+        };
         let mut flows = Vec::new();
         for (index, output) in outputs.iter().enumerate() {
             let position = self.position(&output.name, index);
@@ -55,7 +65,11 @@ impl Case {
                 let name = upstream_name(position);
                 let input =
                     grad.through(output, Stream::new(self.seed, &name), flows.is_empty())?;
-                flows.push(Flow { position, name, input });
+                flows.push(Flow {
+                    position,
+                    name,
+                    input,
+                });
             }
         }
         Ok(flows)
@@ -66,13 +80,20 @@ impl Grad {
     /// Values and a layout describe one tensor, so they are for the first output alone.
     fn through(&self, output: &Output, stream: Stream, is_first: bool) -> Result<Input, String> {
         let (dtype, shape) = (output.dtype, output.shape.clone());
-        let layout = if is_first { self.layout.fit(&shape)?.clone() } else { Layout::Contiguous };
+        let layout = if is_first {
+            self.layout.fit(&shape)?.clone()
+        } else {
+            Layout::Contiguous
+        };
         let recipe = match &self.upstream {
             Upstream::Values(values) if is_first && values.len() == numel(&shape) => {
                 Recipe::of_values(dtype, values)
             }
             Upstream::Values(values) if is_first => {
-                return Err(format!("{} values cannot fill the shape {shape:?}", values.len()));
+                return Err(format!(
+                    "{} values cannot fill the shape {shape:?}",
+                    values.len()
+                ));
             }
             Upstream::Random | Upstream::Values(_) => Recipe::Normal(0.0, 1.0),
             Upstream::Ones => Recipe::Constant(1.0),
@@ -80,7 +101,13 @@ impl Grad {
             Upstream::Recipe(recipe) => recipe.clone(),
         };
         let broadcast = layout.broadcast_axes(&shape);
-        let source = Source { dtype, shape, recipe, stream, broadcast };
+        let source = Source {
+            dtype,
+            shape,
+            recipe,
+            stream,
+            broadcast,
+        };
         source.check()?;
         Ok(Input { source, layout })
     }

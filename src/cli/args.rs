@@ -204,7 +204,12 @@ pub struct ProbeArgs {
     #[command(flatten)]
     pub manner: Manner,
     /// Where each fault's spec and stand-alone script go
-    #[arg(long, value_name = "DIR", default_value = "opcheck-faults", help_heading = "Output")]
+    #[arg(
+        long,
+        value_name = "DIR",
+        default_value = "opcheck-faults",
+        help_heading = "Output"
+    )]
     pub repro: PathBuf,
 }
 
@@ -293,8 +298,12 @@ fn dtype(text: &str) -> Result<DType, String> {
 }
 
 pub fn seconds(text: &str) -> Result<Duration, String> {
-    let number =
-        text.strip_suffix('s').unwrap_or(text).parse().ok().filter(|&seconds: &f64| seconds > 0.0);
+    let number = text
+        .strip_suffix('s')
+        .unwrap_or(text)
+        .parse()
+        .ok()
+        .filter(|&seconds: &f64| seconds > 0.0);
     let duration = number.map(|seconds| Duration::from_secs_f64(seconds.min(1e9)));
     duration.ok_or_else(|| "give a number of seconds above 0".into())
 }
@@ -303,25 +312,34 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
 fn slurm_shard() -> Result<(usize, usize), String> {
     let read = |name: &str| {
         let name = format!("SLURM_ARRAY_TASK_{name}");
-        let value = std::env::var(&name).ok().and_then(|text| text.parse::<u32>().ok());
-        value
-            .map(|own| own as usize)
-            .ok_or(format!("{name} is not set: run this under `sbatch --array`"))
+        let value = std::env::var(&name)
+            .ok()
+            .and_then(|text| text.parse::<u32>().ok());
+        value.map(|own| own as usize).ok_or(format!(
+            "{name} is not set: run this under `sbatch --array`"
+        ))
     };
     let (id, first, last, count) = (read("ID")?, read("MIN")?, read("MAX")?, read("COUNT")?);
     let step = read("STEP").unwrap_or(1).max(1);
     let place = |index: usize| {
-        index.checked_sub(first).filter(|own| own % step == 0).map(|own| own / step + 1)
+        index
+            .checked_sub(first)
+            .filter(|own| own % step == 0)
+            .map(|own| own / step + 1)
     };
     let index = place(id).filter(|&index| index <= count && place(last) == Some(count));
-    index.map(|index| (index, count)).ok_or("the job array has gaps: give K/N instead".into())
+    index
+        .map(|index| (index, count))
+        .ok_or("the job array has gaps: give K/N instead".into())
 }
 
 fn shard(text: &str) -> Result<(usize, usize), String> {
     if text == "slurm" {
         return slurm_shard();
     }
-    let parts = text.split_once('/').and_then(|(k, n)| k.parse().ok().zip(n.parse().ok()));
+    let parts = text
+        .split_once('/')
+        .and_then(|(k, n)| k.parse().ok().zip(n.parse().ok()));
     parts
         .filter(|&(k, n)| (1..=n).contains(&k))
         .ok_or_else(|| "write it as in 2/8, with K from 1 to N, or as `slurm`".into())

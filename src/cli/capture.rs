@@ -38,13 +38,20 @@ pub struct CaptureArgs {
 }
 
 fn dimension(text: &str) -> Result<String, String> {
-    let size = text.rsplit_once('=').and_then(|(_, size)| size.parse::<u32>().ok());
-    size.map(|_| text.into()).ok_or_else(|| "write it as in batch=8".into())
+    let size = text
+        .rsplit_once('=')
+        .and_then(|(_, size)| size.parse::<u32>().ok());
+    size.map(|_| text.into())
+        .ok_or_else(|| "write it as in batch=8".into())
 }
 
 pub fn capture(args: &CaptureArgs) -> Result<Exit, Stop> {
     let out = args.out.display();
-    if args.out.read_dir().map_or(args.out.exists(), |mut entries| entries.next().is_some()) {
+    if args
+        .out
+        .read_dir()
+        .map_or(args.out.exists(), |mut entries| entries.next().is_some())
+    {
         return Err(format!(
             "{out} is not an empty folder: remove it, or choose another with --out"
         )
@@ -53,9 +60,14 @@ pub fn capture(args: &CaptureArgs) -> Result<Exit, Stop> {
     let recording =
         Recording::new().map_err(|error| format!("cannot make a temporary folder: {error}"))?;
     let (mut command, origin) = args.command(&recording)?;
-    let child = command.spawn().inspect(|_| crate::interrupt::leave_to_child());
+    let child = command
+        .spawn()
+        .inspect(|_| crate::interrupt::leave_to_child());
     let status = child.and_then(|mut child| child.wait()).map_err(|error| {
-        format!("cannot run {}: {error}", command.get_program().to_string_lossy())
+        format!(
+            "cannot run {}: {error}",
+            command.get_program().to_string_lossy()
+        )
     })?;
     let captured = recording.write(&args.out, &origin)?;
     print(&describe(&captured))?;
@@ -91,17 +103,26 @@ impl CaptureArgs {
                 .env("PYTHONPATH", path.map_err(|error| error.to_string())?);
             // Compiled code would make none of the calls.
             command.env("TORCHDYNAMO_DISABLE", "1");
-            let words: Vec<_> =
-                self.command.iter().map(|word| quoted(&word.to_string_lossy())).collect();
+            let words: Vec<_> = self
+                .command
+                .iter()
+                .map(|word| quoted(&word.to_string_lossy()))
+                .collect();
             return Ok((command, format!("`{}`", words.join(" "))));
         };
         if !model.is_file() || model.extension().is_some_and(|end| end == "py") {
             let fix = "to capture a program, write `opcheck capture -- python train.py`";
             return Err(format!("{} is not an ONNX model; {fix}", model.display()));
         }
-        let chosen = self.python.clone().filter(|python| !python.is_empty()).map(PathBuf::from);
-        let (installed, onnx) =
-            (Installed::new(chosen.or(Config::find()?.python())), Address::of("onnx"));
+        let chosen = self
+            .python
+            .clone()
+            .filter(|python| !python.is_empty())
+            .map(PathBuf::from);
+        let (installed, onnx) = (
+            Installed::new(chosen.or(Config::find()?.python())),
+            Address::of("onnx"),
+        );
         let python = installed.python(&onnx);
         if installed.version(&onnx).is_none() {
             return Err(format!(
@@ -110,27 +131,43 @@ impl CaptureArgs {
             ));
         }
         let mut command = Command::new(python);
-        command.arg(recording.path().join("opcheck_onnx_nodes.py")).arg(model).args(&self.dim);
+        command
+            .arg(recording.path().join("opcheck_onnx_nodes.py"))
+            .arg(model)
+            .args(&self.dim);
         Ok((command, model.display().to_string()))
     }
 }
 
 fn describe(Captured { written, missed }: &Captured) -> String {
-    let rows =
-        written.iter().map(|(path, cases)| vec![path.display().to_string(), count(*cases, "case")]);
+    let rows = written
+        .iter()
+        .map(|(path, cases)| vec![path.display().to_string(), count(*cases, "case")]);
     let mut text: String = aligned(rows, &[])
         .iter()
         .filter(|_| !written.is_empty())
         .map(|line| format!("{line}\n"))
         .collect();
-    text += if missed.is_empty() { "" } else { "\nnot expressed:\n" };
-    let lacking: Vec<_> =
-        missed.iter().filter(|(_, why)| why.is_empty()).map(|(op, _)| op).collect();
+    text += if missed.is_empty() {
+        ""
+    } else {
+        "\nnot expressed:\n"
+    };
+    let lacking: Vec<_> = missed
+        .iter()
+        .filter(|(_, why)| why.is_empty())
+        .map(|(op, _)| op)
+        .collect();
     if !lacking.is_empty() {
         text += &wrapped(2, &format!("{}: not in the catalog", list(lacking, "and")));
     }
     for (op, reasons) in missed {
-        text.extend(reasons.iter().take(3).map(|why| wrapped(2, &format!("{op}: {why}"))));
+        text.extend(
+            reasons
+                .iter()
+                .take(3)
+                .map(|why| wrapped(2, &format!("{op}: {why}"))),
+        );
     }
     text
 }

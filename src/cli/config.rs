@@ -50,7 +50,10 @@ impl Config {
     pub fn find() -> Result<Self, String> {
         let here = env::current_dir()
             .map_err(|error| format!("cannot find the working folder: {error}"))?;
-        let Some(up) = here.ancestors().position(|folder| folder.join(FILE).is_file()) else {
+        let Some(up) = here
+            .ancestors()
+            .position(|folder| folder.join(FILE).is_file())
+        else {
             return Ok(Self::default());
         };
         let folder = PathBuf::from("../".repeat(up));
@@ -69,12 +72,17 @@ impl Config {
     /// What the file and the flag deny between them.
     pub fn denied(&self, typed: &[Denial]) -> Vec<Denial> {
         let all = Denial::value_variants().iter().copied();
-        all.filter(|denial| typed.contains(denial) || self.deny.contains(denial)).collect()
+        all.filter(|denial| typed.contains(denial) || self.deny.contains(denial))
+            .collect()
     }
 
     /// A bare name such as `python3.12` is looked up on `PATH`.
     fn program(&self, path: &Path) -> PathBuf {
-        if path.components().count() > 1 { self.folder.join(path) } else { path.into() }
+        if path.components().count() > 1 {
+            self.folder.join(path)
+        } else {
+            path.into()
+        }
     }
 
     pub fn python(&self) -> Option<PathBuf> {
@@ -83,8 +91,14 @@ impl Config {
 
     /// A name from this file, or an address whose files are relative to `folder`.
     pub fn address(&self, text: &str, folder: &Path) -> Result<Address, String> {
-        let Some(Named { address, python, env, context, launcher, folder: there }) =
-            self.backends.get(text)
+        let Some(Named {
+            address,
+            python,
+            env,
+            context,
+            launcher,
+            folder: there,
+        }) = self.backends.get(text)
         else {
             return Address::parse(text, folder).map_err(|error| {
                 match words::nearest(text, self.backends.keys().map(String::as_str)) {
@@ -97,18 +111,29 @@ impl Config {
             Address::parse(address, &self.folder).map_err(|error| format!("in {FILE}: {error}"))?;
         let words = |text: &String| shlex::split(text).filter(|words| !words.is_empty());
         let launcher = match launcher.as_ref().map(words) {
-            Some(Some(words)) => Some(Launcher { words, folder: there.clone() }),
+            Some(Some(words)) => Some(Launcher {
+                words,
+                folder: there.clone(),
+            }),
             Some(None) => {
-                return Err(format!("the launcher of `{text}` in {FILE} is not a command"));
+                return Err(format!(
+                    "the launcher of `{text}` in {FILE} is not a command"
+                ));
             }
             None if there.is_some() => {
-                return Err(format!("`{text}` in {FILE} has a `folder`, but no `launcher`"));
+                return Err(format!(
+                    "`{text}` in {FILE} has a `folder`, but no `launcher`"
+                ));
             }
             None => None,
         };
-        let python = python
-            .as_deref()
-            .map(|own| if there.is_some() { own.into() } else { self.program(own) });
+        let python = python.as_deref().map(|own| {
+            if there.is_some() {
+                own.into()
+            } else {
+                self.program(own)
+            }
+        });
         let read = |context: &String| match Kernels::parse(context, &self.folder)? {
             _ if !address.is_python() => Err(format!("{} runs no Python", address.framework)),
             Kernels { function: None, .. } => Err("write it as MODULE:NAME or FILE.py:NAME".into()),
@@ -117,6 +142,13 @@ impl Config {
         let context = context.as_ref().map(read).transpose();
         let context =
             context.map_err(|why: String| format!("the context of `{text}` in {FILE}: {why}"))?;
-        Ok(Address { label: text.into(), python, env: env.clone(), context, launcher, ..address })
+        Ok(Address {
+            label: text.into(),
+            python,
+            env: env.clone(),
+            context,
+            launcher,
+            ..address
+        })
     }
 }

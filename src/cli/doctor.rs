@@ -13,14 +13,26 @@ use crate::words::{bytes, count, list};
 
 /// Each Python package, what it is for, and how to get it.
 const PACKAGES: &[(&str, &str)] = &[
-    ("torch", "for -b torch: `opcheck setup`, or pip install torch"),
+    (
+        "torch",
+        "for -b torch: `opcheck setup`, or pip install torch",
+    ),
     ("numpy", "for every Python backend: pip install numpy"),
-    ("torchvision", "for deform_conv2d on -b torch: pip install torchvision"),
+    (
+        "torchvision",
+        "for deform_conv2d on -b torch: pip install torchvision",
+    ),
     ("triton", "for Triton kernels: pip install triton"),
     ("jax", "for -b jax: pip install jax"),
-    ("tinygrad", "for -b tinygrad: pip install tinygrad, and clang for its CPU device"),
+    (
+        "tinygrad",
+        "for -b tinygrad: pip install tinygrad, and clang for its CPU device",
+    ),
     ("onnx", "for `opcheck onnx`: pip install onnx"),
-    ("onnxruntime", "for -b onnxruntime: pip install onnx onnxruntime"),
+    (
+        "onnxruntime",
+        "for -b onnxruntime: pip install onnx onnxruntime",
+    ),
 ];
 
 pub fn setup() -> Result<Exit, Stop> {
@@ -34,8 +46,13 @@ pub fn setup() -> Result<Exit, Stop> {
 }
 
 pub fn survey(place: &Place) -> Result<Exit, Stop> {
-    let Setting { config, runner: Runner { installed, goldens, .. }, .. } =
-        Setting::new(place, None)?;
+    let Setting {
+        config,
+        runner: Runner {
+            installed, goldens, ..
+        },
+        ..
+    } = Setting::new(place, None)?;
     let mut rows = Vec::new();
     let mut row = |name: &str, found: Result<String, String>| {
         rows.push(vec![
@@ -48,7 +65,10 @@ pub fn survey(place: &Place) -> Result<Exit, Stop> {
         "optional, and starts faster than torch: `cargo xtask install` in opcheck's source";
     row(
         "libtorch",
-        installed.libtorch().map(|path| path.display().to_string()).ok_or(optional.into()),
+        installed
+            .libtorch()
+            .map(|path| path.display().to_string())
+            .ok_or(optional.into()),
     );
     for (package, how) in PACKAGES {
         let address = Address::of(package);
@@ -57,10 +77,14 @@ pub fn survey(place: &Place) -> Result<Exit, Stop> {
             .map(|version| format!("{version} in {}", installed.python(&address).display()));
         row(package, found.ok_or((*how).into()));
     }
-    let compiler = ["cc", "clang", "gcc"].into_iter().find(|name| process::works(name));
+    let compiler = ["cc", "clang", "gcc"]
+        .into_iter()
+        .find(|name| process::works(name));
     row(
         "C compiler",
-        compiler.map(Into::into).ok_or("for building the libraries of -b c@…".into()),
+        compiler
+            .map(Into::into)
+            .ok_or("for building the libraries of -b c@…".into()),
     );
     let names = if config.names().next().is_some() {
         format!(", with {}", list(config.names(), "and"))
@@ -74,18 +98,30 @@ pub fn survey(place: &Place) -> Result<Exit, Stop> {
             .ok_or("optional: `opcheck init` writes one".into()),
     );
     let stored = count(goldens.store.keys().map_or(0, |keys| keys.len()), "golden");
-    row("store", Ok(format!("{stored} in {}", goldens.store.root.display())));
+    row(
+        "store",
+        Ok(format!("{stored} in {}", goldens.store.root.display())),
+    );
     if let Some(bucket) = &goldens.bucket {
-        let listed =
-            bucket.keys().map(|keys| format!("{} in {}", count(keys.len(), "golden"), bucket.url));
+        let listed = bucket
+            .keys()
+            .map(|keys| format!("{} in {}", count(keys.len(), "golden"), bucket.url));
         row("bucket", listed.map_err(|miss: Miss| miss.describe(bucket)));
     }
 
-    let cores = count(std::thread::available_parallelism().map_or(1, usize::from), "core");
-    let memory = crate::memory::available()
-        .map_or(String::new(), |free| format!(", {} of memory free", bytes(free)));
+    let cores = count(
+        std::thread::available_parallelism().map_or(1, usize::from),
+        "core",
+    );
+    let memory = crate::memory::available().map_or(String::new(), |free| {
+        format!(", {} of memory free", bytes(free))
+    });
     let reference = &goldens.references.default;
-    let has = |package| installed.version_in(&installed.python(reference), package).is_some();
+    let has = |package| {
+        installed
+            .version_in(&installed.python(reference), package)
+            .is_some()
+    };
     let is_ready = match reference.framework.as_str() {
         "libtorch" => installed.libtorch().is_some(),
         package => {
@@ -97,6 +133,8 @@ pub fn survey(place: &Place) -> Result<Exit, Stop> {
         false => "There is no reference, so only --frozen runs work: run `opcheck setup`, or name a Python\nthat has torch and numpy with --python.".into(),
     };
     let (version, table) = (env!("CARGO_PKG_VERSION"), aligned(rows, &[]).join("\n"));
-    print(&format!("opcheck {version} on {cores}{memory}\n\n{table}\n\n{verdict}\n"))?;
+    print(&format!(
+        "opcheck {version} on {cores}{memory}\n\n{table}\n\n{verdict}\n"
+    ))?;
     Ok(if is_ready { Exit::Clean } else { Exit::Trouble })
 }

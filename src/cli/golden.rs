@@ -16,7 +16,10 @@ use crate::run::{Exit, Runner};
 use crate::words::{bytes, count};
 
 fn cases(args: &SpecArgs, store: &Store) -> Result<Vec<Case>, Stop> {
-    Ok(args.select.apply(select::load(&args.or_default(), args.select.recursive)?, store)?)
+    Ok(args.select.apply(
+        select::load(&args.or_default(), args.select.recursive)?,
+        store,
+    )?)
 }
 
 fn unreadable(store: &Store) -> impl Fn(io::Error) -> String {
@@ -25,7 +28,13 @@ fn unreadable(store: &Store) -> impl Fn(io::Error) -> String {
 
 /// The keys that a case may have: with its gradients, and as a forward-only run makes it.
 fn keys(goldens: &Goldens, case: &Case) -> [String; 2] {
-    [goldens.key(case), goldens.key(&Case { grad: None, ..case.clone() })]
+    [
+        goldens.key(case),
+        goldens.key(&Case {
+            grad: None,
+            ..case.clone()
+        }),
+    ]
 }
 
 /// The store's keys: all of them, or with paths, those that the specs use.
@@ -49,7 +58,11 @@ fn narrow(args: &SpecArgs, goldens: &Goldens, all: &mut Vec<String>) -> Result<V
 /// The exported ONNX suites, unless the command is about certain specs.
 fn suites(args: &SpecArgs, store: &Store) -> Vec<Suite> {
     let is_whole = args.paths.is_empty() && !args.select.is_partial();
-    if is_whole { Suite::stored(store) } else { Vec::new() }
+    if is_whole {
+        Suite::stored(store)
+    } else {
+        Vec::new()
+    }
 }
 
 /// `push` and `pull`. Each copies the entries that the other side lacks, or holds damaged or of
@@ -66,15 +79,18 @@ pub fn copy(args: &SpecArgs, to_bucket: bool) -> Result<Exit, Stop> {
         false => bucket.keys().map_err(|miss| miss.describe(bucket))?,
     };
     let (cases, mut text) = (narrow(args, &goldens, &mut all)?, String::new());
-    for case in
-        cases.iter().filter(|case| !keys(&goldens, case).iter().any(|key| all.contains(key)))
+    for case in cases
+        .iter()
+        .filter(|case| !keys(&goldens, case).iter().any(|key| all.contains(key)))
     {
         text += &wrapped(0, &format!("there is no golden of {} to copy", case.id));
     }
     let (mut copied, mut size, mut alike) = (0, 0, 0);
     for key in crate::report::bar(all.len()).wrap_iter(all.iter()) {
-        let here =
-            store.manifest(key).and_then(|manifest| store.open(manifest)).map(|own| own.manifest);
+        let here = store
+            .manifest(key)
+            .and_then(|manifest| store.open(manifest))
+            .map(|own| own.manifest);
         let result = match (here, bucket.manifest(key)) {
             (_, Err(Miss::Failed(why))) => return Err(why.into()),
             (Ok(here), Ok((there, _))) if here.same_as(&there) => {
@@ -83,9 +99,9 @@ pub fn copy(args: &SpecArgs, to_bucket: bool) -> Result<Exit, Stop> {
             }
             (Err(newer @ Absent::Newer(_)), _)
             | (_, Err(Miss::Absent(newer @ Absent::Newer(_)))) => Err(Miss::Absent(newer)),
-            (here, _) if to_bucket => {
-                here.map_err(Miss::Absent).and_then(|own| bucket.push(&own, store))
-            }
+            (here, _) if to_bucket => here
+                .map_err(Miss::Absent)
+                .and_then(|own| bucket.push(&own, store)),
             (_, there) => there.and_then(|(manifest, text)| bucket.pull(&manifest, &text, store)),
         };
         match result {
@@ -96,22 +112,36 @@ pub fn copy(args: &SpecArgs, to_bucket: bool) -> Result<Exit, Stop> {
             Err(Miss::Failed(why)) => return Err(why.into()),
         }
     }
-    let (verb, way) = if to_bucket { ("pushed", "to") } else { ("pulled", "from") };
+    let (verb, way) = if to_bucket {
+        ("pushed", "to")
+    } else {
+        ("pulled", "from")
+    };
     let (copied, size) = (count(copied, "golden"), bytes(size));
     print(&format!(
         "{text}{verb} {copied} ({size}) {way} {}; {alike} on both sides already\n",
         bucket.url
     ))?;
-    Ok(if text.is_empty() { Exit::Clean } else { Exit::Trouble })
+    Ok(if text.is_empty() {
+        Exit::Clean
+    } else {
+        Exit::Trouble
+    })
 }
 
 pub fn regenerate(args: &SpecArgs) -> Result<Exit, Stop> {
     if args.place.frozen {
-        return Err("regen-golden cannot run with --frozen, which makes no goldens"
-            .to_owned()
-            .into());
+        return Err(
+            "regen-golden cannot run with --frozen, which makes no goldens"
+                .to_owned()
+                .into(),
+        );
     }
-    let Runner { installed, mut goldens, .. } = Setting::new(&args.place, None)?.runner;
+    let Runner {
+        installed,
+        mut goldens,
+        ..
+    } = Setting::new(&args.place, None)?.runner;
     goldens.policy = Policy::Regenerate;
     let cases = cases(args, &goldens.store)?;
     let bar = crate::report::bar(cases.len());
@@ -123,7 +153,10 @@ pub fn regenerate(args: &SpecArgs) -> Result<Exit, Stop> {
         }
         bar.set_message(case.id.clone());
         let trouble = match goldens.obtain(case, &installed) {
-            Ok(made) => made.unstored.or(made.golden.manifest.distrust).map(|why| wrapped(2, &why)),
+            Ok(made) => made
+                .unstored
+                .or(made.golden.manifest.distrust)
+                .map(|why| wrapped(2, &why)),
             Err(fault) if fault.kind == FaultKind::Setup => return Err(fault.into()),
             Err(fault) => Some(wrapped(2, &fault.message) + &indented(4, &fault.detail)),
         };
@@ -135,10 +168,24 @@ pub fn regenerate(args: &SpecArgs) -> Result<Exit, Stop> {
         };
         bar.suspend(|| print(&line))?;
     }
-    let (made, root) = (count(seen.len() - failed, "golden"), goldens.store.root.display());
-    let failures = if failed > 0 { format!("; {failed} failed") } else { String::new() };
-    print(&format!("\nwrote {made} to {root} ({}){failures}\n", bytes(total)))?;
-    Ok(if failed > 0 { Exit::Trouble } else { Exit::Clean })
+    let (made, root) = (
+        count(seen.len() - failed, "golden"),
+        goldens.store.root.display(),
+    );
+    let failures = if failed > 0 {
+        format!("; {failed} failed")
+    } else {
+        String::new()
+    };
+    print(&format!(
+        "\nwrote {made} to {root} ({}){failures}\n",
+        bytes(total)
+    ))?;
+    Ok(if failed > 0 {
+        Exit::Trouble
+    } else {
+        Exit::Clean
+    })
 }
 
 pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
@@ -147,7 +194,10 @@ pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
     let row = |key: &String| {
         let (made_by, case) = match store.manifest(key) {
             Ok(manifest) => (
-                format!("{} {}", manifest.producer.framework, manifest.producer.version),
+                format!(
+                    "{} {}",
+                    manifest.producer.framework, manifest.producer.version
+                ),
                 manifest.case,
             ),
             Err(absent) => (String::new(), absent.to_string()),
@@ -156,9 +206,17 @@ pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
     };
     let mut rows: Vec<_> = keys.iter().map(row).collect();
     rows.sort_by(|a, b| a[3].cmp(&b[3]));
-    rows.insert(0, ["key", "size", "made by", "case"].map(String::from).to_vec());
-    let table =
-        if keys.is_empty() { String::new() } else { aligned(rows, &[1]).join("\n") + "\n\n" };
+    rows.insert(
+        0,
+        ["key", "size", "made by", "case"]
+            .map(String::from)
+            .to_vec(),
+    );
+    let table = if keys.is_empty() {
+        String::new()
+    } else {
+        aligned(rows, &[1]).join("\n") + "\n\n"
+    };
     let total = bytes(keys.iter().map(|key| store.size(key)).sum());
     print(&format!(
         "{table}{} in {} ({total})\n",
@@ -166,22 +224,30 @@ pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
         store.root.display()
     ))?;
     for suite in suites(args, store) {
-        let cases = suite
-            .count()
-            .map_or_else(|absent| absent.to_string(), |cases| count(cases, "ONNX case"));
-        print(&format!("{}: {cases} ({})\n", suite.name(), bytes(suite.size())))?;
+        let cases = suite.count().map_or_else(
+            |absent| absent.to_string(),
+            |cases| count(cases, "ONNX case"),
+        );
+        print(&format!(
+            "{}: {cases} ({})\n",
+            suite.name(),
+            bytes(suite.size())
+        ))?;
     }
     Ok(Exit::Clean)
 }
 
 pub fn verify(args: &SpecArgs) -> Result<Exit, Stop> {
-    let Runner { installed, goldens, .. } = Setting::new(&args.place, None)?.runner;
+    let Runner {
+        installed, goldens, ..
+    } = Setting::new(&args.place, None)?.runner;
     let (store, (keys, cases)) = (&goldens.store, chosen(args, &goldens)?);
     let (mut text, mut damaged, mut lacking) = (String::new(), 0, 0);
     for key in &keys {
         let manifest = store.manifest(key);
-        let name =
-            manifest.as_ref().map_or(String::new(), |manifest| format!(" ({})", manifest.case));
+        let name = manifest
+            .as_ref()
+            .map_or(String::new(), |manifest| format!(" ({})", manifest.case));
         if let Err(absent) = manifest.and_then(|manifest| store.open(manifest)) {
             text += &wrapped(0, &format!("{}{name} is {}", &key[..12], absent));
             damaged += 1;
@@ -190,26 +256,39 @@ pub fn verify(args: &SpecArgs) -> Result<Exit, Stop> {
     for case in &cases {
         let lack = match store.manifest(&goldens.key(case)) {
             Err(Absent::Missing) => Some("missing".into()),
-            Ok(manifest) if !args.place.frozen => {
-                staleness::of(&manifest, case, goldens.references.address(case), &installed)
-                    .map(|why| format!("stale: {why}"))
-            }
+            Ok(manifest) if !args.place.frozen => staleness::of(
+                &manifest,
+                case,
+                goldens.references.address(case),
+                &installed,
+            )
+            .map(|why| format!("stale: {why}")),
             _ => None,
         };
         lacking += usize::from(lack.is_some());
         text.extend(lack.map(|lack| wrapped(0, &format!("the golden of {} is {lack}", case.id))));
     }
     text += &format!("{} checked, {damaged} damaged", count(keys.len(), "golden"));
-    text.extend(
-        (!cases.is_empty())
-            .then(|| format!("; {lacking} of {} lack a current one", count(cases.len(), "case"))),
-    );
+    text.extend((!cases.is_empty()).then(|| {
+        format!(
+            "; {lacking} of {} lack a current one",
+            count(cases.len(), "case")
+        )
+    }));
     let sound = damaged + lacking == 0;
-    print(&(text + if sound { "\n" } else { "\n`opcheck regen-golden` makes them again\n" }))?;
+    print(
+        &(text
+            + if sound {
+                "\n"
+            } else {
+                "\n`opcheck regen-golden` makes them again\n"
+            }),
+    )?;
     let mut exit = if sound { Exit::Clean } else { Exit::Failure };
     for suite in suites(args, store) {
-        let state =
-            suite.open().map(|cases| format!("{} checked", count(cases.len(), "ONNX case")));
+        let state = suite
+            .open()
+            .map(|cases| format!("{} checked", count(cases.len(), "ONNX case")));
         exit = if state.is_ok() { exit } else { Exit::Failure };
         let state = state.unwrap_or_else(|absent| match absent {
             Absent::Newer(_) => absent.to_string(),
@@ -222,11 +301,15 @@ pub fn verify(args: &SpecArgs) -> Result<Exit, Stop> {
 
 pub fn collect(args: &SpecArgs, dry_run: bool) -> Result<Exit, Stop> {
     if args.select.is_partial() {
-        return Err("gc keeps whole specs, so it takes no selection: name the specs to keep"
-            .to_owned()
-            .into());
+        return Err(
+            "gc keeps whole specs, so it takes no selection: name the specs to keep"
+                .to_owned()
+                .into(),
+        );
     }
-    let Runner { installed, goldens, .. } = Setting::new(&args.place, None)?.runner;
+    let Runner {
+        installed, goldens, ..
+    } = Setting::new(&args.place, None)?.runner;
     // Subfolders always count: forgetting `-r` must not cost the goldens that were dearest to make.
     let cases = select::load(&args.or_default(), true)?;
     let used: HashSet<_> = cases.iter().flat_map(|case| keys(&goldens, case)).collect();
@@ -243,19 +326,34 @@ pub fn collect(args: &SpecArgs, dry_run: bool) -> Result<Exit, Stop> {
             );
         } else {
             (removed, freed) = (removed + 1, freed + store.size(&key));
-            (!dry_run).then(|| store.remove(&key)).transpose().map_err(stuck)?;
+            (!dry_run)
+                .then(|| store.remove(&key))
+                .transpose()
+                .map_err(stuck)?;
         }
     }
     // `opcheck onnx` takes the cases of the installed release, or else the latest that are stored.
     let verb = if dry_run { "would remove" } else { "removed" };
-    for suite in Suite::stored(store).iter().rev().skip(1).filter(|suite| suite.is_own()) {
+    for suite in Suite::stored(store)
+        .iter()
+        .rev()
+        .skip(1)
+        .filter(|suite| suite.is_own())
+    {
         if installed.version(&Address::of("onnx")).as_ref() != Some(&suite.release) {
             text += &format!("{verb} {} ({})\n", suite.name(), bytes(suite.size()));
-            (!dry_run).then(|| suite.remove(store)).transpose().map_err(stuck)?;
+            (!dry_run)
+                .then(|| suite.remove(store))
+                .transpose()
+                .map_err(stuck)?;
         }
     }
     let drafts = store.abandoned().map_err(unreadable(store))?;
-    drafts.iter().filter(|_| !dry_run).try_for_each(fs::remove_dir_all).map_err(stuck)?;
+    drafts
+        .iter()
+        .filter(|_| !dry_run)
+        .try_for_each(fs::remove_dir_all)
+        .map_err(stuck)?;
     let drafts = if drafts.is_empty() {
         String::new()
     } else {

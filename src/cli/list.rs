@@ -12,22 +12,32 @@ use crate::words::{bytes, count};
 
 pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
     let goldens = Setting::new(&args.place, None)?.runner.goldens;
-    let cases = args
-        .select
-        .apply(select::load(&args.or_default(), args.select.recursive)?, &goldens.store)?;
-    let mut rows =
-        vec![["case", "op", "dtype", "golden", "stored", "tags"].map(String::from).to_vec()];
+    let cases = args.select.apply(
+        select::load(&args.or_default(), args.select.recursive)?,
+        &goldens.store,
+    )?;
+    let mut rows = vec![
+        ["case", "op", "dtype", "golden", "stored", "tags"]
+            .map(String::from)
+            .to_vec(),
+    ];
     let (mut keys, mut total, mut stored) = (HashSet::new(), 0, 0);
     for case in &cases {
         let key = goldens.key(case);
-        let on_disk = goldens.store.manifest(&key).ok().map(|_| goldens.store.size(&key));
+        let on_disk = goldens
+            .store
+            .manifest(&key)
+            .ok()
+            .map(|_| goldens.store.size(&key));
         let size = on_disk.or_else(|| golden::estimate(case));
         if keys.insert(key) {
             (total, stored) = (total + size.unwrap_or(0), stored + on_disk.unwrap_or(0));
         }
         let ops: Vec<_> = case.steps.iter().map(|step| step.name.as_str()).collect();
-        let (size, is_stored) =
-            (size.map_or("?".into(), bytes), if on_disk.is_some() { "yes" } else { "no" });
+        let (size, is_stored) = (
+            size.map_or("?".into(), bytes),
+            if on_disk.is_some() { "yes" } else { "no" },
+        );
         rows.push(vec![
             case.id.clone(),
             ops.join("+"),
@@ -47,6 +57,10 @@ pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
 
 impl SpecArgs {
     pub fn or_default(&self) -> Vec<std::path::PathBuf> {
-        if self.paths.is_empty() { vec!["specs".into()] } else { self.paths.clone() }
+        if self.paths.is_empty() {
+            vec!["specs".into()]
+        } else {
+            self.paths.clone()
+        }
     }
 }

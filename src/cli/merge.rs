@@ -12,7 +12,11 @@ use crate::run::{Exit, Header, Run, Scope};
 use crate::words::list;
 
 pub fn merge(args: &MergeArgs) -> Result<Exit, Stop> {
-    let runs = args.reports.iter().map(|path| report::read(path)).collect::<Result<Vec<_>, _>>()?;
+    let runs = args
+        .reports
+        .iter()
+        .map(|path| report::read(path))
+        .collect::<Result<Vec<_>, _>>()?;
     check_shards(args, &runs)?;
     let mut audience = setting::audience(&args.report)?;
     audience.reporters.insert(0, Box::new(Console));
@@ -24,17 +28,29 @@ pub fn merge(args: &MergeArgs) -> Result<Exit, Stop> {
     let mut session = Session::new(audience, Config::find()?.denied(&args.deny), &gating, None)?;
 
     let mut header = Header {
-        scope: Scope { shard: None, ..runs[0].header.scope.clone() },
+        scope: Scope {
+            shard: None,
+            ..runs[0].header.scope.clone()
+        },
         ..Header::default()
     };
-    for Header { candidates, references, by_default, scope, .. } in
-        runs.iter().map(|run| &run.header)
+    for Header {
+        candidates,
+        references,
+        by_default,
+        scope,
+        ..
+    } in runs.iter().map(|run| &run.header)
     {
-        for (known, parties) in
-            [(&mut header.candidates, candidates), (&mut header.references, references)]
-        {
-            let new: Vec<_> =
-                parties.iter().filter(|party| !known.contains(party)).cloned().collect();
+        for (known, parties) in [
+            (&mut header.candidates, candidates),
+            (&mut header.references, references),
+        ] {
+            let new: Vec<_> = parties
+                .iter()
+                .filter(|party| !known.contains(party))
+                .cloned()
+                .collect();
             known.extend(new);
         }
         header.by_default |= by_default;
@@ -67,12 +83,20 @@ pub fn merge(args: &MergeArgs) -> Result<Exit, Stop> {
 /// The shards of each backend have to be all there, once each, and cut from the same cases.
 fn check_shards(args: &MergeArgs, runs: &[Run]) -> Result<(), String> {
     let names = |run: &Run| {
-        run.header.candidates.iter().map(|party| party.name.clone()).collect::<Vec<_>>()
+        run.header
+            .candidates
+            .iter()
+            .map(|party| party.name.clone())
+            .collect::<Vec<_>>()
     };
     for (run, path) in runs.iter().zip(&args.reports) {
-        let Some(shard) = &run.header.scope.shard else { continue };
-        let siblings =
-            runs.iter().zip(&args.reports).filter(|(other, _)| names(other) == names(run));
+        let Some(shard) = &run.header.scope.shard else {
+            continue;
+        };
+        let siblings = runs
+            .iter()
+            .zip(&args.reports)
+            .filter(|(other, _)| names(other) == names(run));
         let mut indices = Vec::new();
         for (other, other_path) in siblings {
             let (a, b) = (path.display(), other_path.display());
@@ -87,11 +111,21 @@ fn check_shards(args: &MergeArgs, runs: &[Run]) -> Result<(), String> {
                 }
             }
         }
-        if indices.iter().filter(|&&index| index == shard.index).count() > 1 {
-            return Err(format!("shard {}/{} is given twice", shard.index, shard.count));
+        if indices
+            .iter()
+            .filter(|&&index| index == shard.index)
+            .count()
+            > 1
+        {
+            return Err(format!(
+                "shard {}/{} is given twice",
+                shard.index, shard.count
+            ));
         }
-        let missing: Vec<_> =
-            (1..=shard.count).filter(|index| !indices.contains(index)).take(10).collect();
+        let missing: Vec<_> = (1..=shard.count)
+            .filter(|index| !indices.contains(index))
+            .take(10)
+            .collect();
         if !missing.is_empty() {
             return Err(format!(
                 "of {} shards, there is no report for {}",

@@ -43,7 +43,11 @@ impl From<String> for Stop {
 }
 
 impl From<Fault> for Stop {
-    fn from(Fault { message, detail, .. }: Fault) -> Self {
+    fn from(
+        Fault {
+            message, detail, ..
+        }: Fault,
+    ) -> Self {
         Self::Message(format!("{message}\n{}", indented(2, &detail)))
     }
 }
@@ -58,7 +62,10 @@ fn complain(message: &str) {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|word| word == native::COMMAND) {
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|word| word == native::COMMAND)
+    {
         return native::main();
     }
     let command = Cli::parse().command;
@@ -76,8 +83,14 @@ pub fn main() -> ExitCode {
         Command::Schema { of: Schema::Report } => show(&crate::report::schema()),
         Command::Schema { of: Schema::Spec } => show(&crate::spec::schema::text()),
         Command::Init { folder } => init::init(folder),
-        Command::Doctor { backend: None, place } => doctor::survey(place),
-        Command::Doctor { backend: Some(name), place } => protocol_check::check(name, place),
+        Command::Doctor {
+            backend: None,
+            place,
+        } => doctor::survey(place),
+        Command::Doctor {
+            backend: Some(name),
+            place,
+        } => protocol_check::check(name, place),
         Command::Setup => doctor::setup(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -113,5 +126,9 @@ fn show(text: &str) -> Result<Exit, Stop> {
 fn conclude(mut audience: Audience, run: &Run) -> Exit {
     audience.tell(&Event::Finished(run));
     audience.errors.iter().for_each(|error| complain(error));
-    run.summary.exit.max(if audience.errors.is_empty() { Exit::Clean } else { Exit::Trouble })
+    run.summary.exit.max(if audience.errors.is_empty() {
+        Exit::Clean
+    } else {
+        Exit::Trouble
+    })
 }

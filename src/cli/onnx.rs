@@ -49,7 +49,12 @@ pub struct OnnxArgs {
     #[command(flatten)]
     place: Place,
     /// Exit 1 on these as well
-    #[arg(long, value_delimiter = ',', value_name = "KIND,…", help_heading = "How")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        value_name = "KIND,…",
+        help_heading = "How"
+    )]
     deny: Vec<Denial>,
     /// Write a report: .json, .xml (JUnit), .md or .html
     #[arg(long, value_name = "FILE", help_heading = "Output")]
@@ -85,9 +90,11 @@ impl Item for (Case, Subject) {
 pub fn onnx(args: &OnnxArgs) -> Result<Exit, Stop> {
     let (started, setting) = (Instant::now(), Setting::new(&args.place, None)?);
     if args.place.reference.is_some() {
-        return Err("an ONNX case brings its own expected outputs, so it takes no --reference"
-            .to_owned()
-            .into());
+        return Err(
+            "an ONNX case brings its own expected outputs, so it takes no --reference"
+                .to_owned()
+                .into(),
+        );
     }
     if args.list {
         return args.list(&setting);
@@ -98,13 +105,22 @@ pub fn onnx(args: &OnnxArgs) -> Result<Exit, Stop> {
     }
     let mut backend = backend.for_models();
     let mut audience = setting::audience(&args.report)?;
-    audience.reporters.splice(..0, [Box::new(Progress::default()) as _, Box::new(Console) as _]);
-    let (store, denied) = (&setting.runner.goldens.store, setting.config.denied(&args.deny));
+    audience.reporters.splice(
+        ..0,
+        [Box::new(Progress::default()) as _, Box::new(Console) as _],
+    );
+    let (store, denied) = (
+        &setting.runner.goldens.store,
+        setting.config.denied(&args.deny),
+    );
     let mut session = Session::new(audience, denied, &args.gating, Some(store))?.since(started);
     let candidate = Party::of(&mut backend)?;
 
     let source = args.source(&setting, &backend.address)?;
-    source.cases.iter().for_each(|case| session.expectations.pass_over(&case.upstream_name()));
+    source
+        .cases
+        .iter()
+        .for_each(|case| session.expectations.pass_over(&case.upstream_name()));
     let (cases, scope) = args.selected(&source, &setting)?;
     let references = source.suite.iter().map(|suite| Party {
         name: "onnx".into(),
@@ -114,7 +130,15 @@ pub fn onnx(args: &OnnxArgs) -> Result<Exit, Stop> {
         ..Party::default()
     });
     let (candidates, references) = (vec![candidate], references.collect());
-    session.start(Header { candidates, references, scope, ..Header::default() }, cases.len())?;
+    session.start(
+        Header {
+            candidates,
+            references,
+            scope,
+            ..Header::default()
+        },
+        cases.len(),
+    )?;
 
     for (case, subject) in cases {
         let name = &case.upstream_name();
@@ -127,18 +151,41 @@ pub fn onnx(args: &OnnxArgs) -> Result<Exit, Stop> {
             ..Outcome::default()
         };
         if let reason @ Some(_) = args.skips(name) {
-            session.add(name, Outcome { status: Status::Skip, reason, left_out: true, ..blank });
+            session.add(
+                name,
+                Outcome {
+                    status: Status::Skip,
+                    reason,
+                    left_out: true,
+                    ..blank
+                },
+            );
             continue;
         }
         let golden = case.checksum().ok();
-        let outcome =
-            Outcome { cached: golden.is_some() && !source.fresh, golden, ..blank.clone() };
-        let dtypes: Vec<_> = subject.dtypes.into_iter().filter_map(DType::parse).collect();
-        session.case(session::Subject { blank, name, dtypes: &dtypes }, |overrides| {
-            let mut outcome = check(&case, &mut backend, overrides, outcome)?;
-            outcome.rerun = (outcome.status != Status::Pass).then(|| args.rerun(&case, &setting));
-            Ok(outcome)
-        });
+        let outcome = Outcome {
+            cached: golden.is_some() && !source.fresh,
+            golden,
+            ..blank.clone()
+        };
+        let dtypes: Vec<_> = subject
+            .dtypes
+            .into_iter()
+            .filter_map(DType::parse)
+            .collect();
+        session.case(
+            session::Subject {
+                blank,
+                name,
+                dtypes: &dtypes,
+            },
+            |overrides| {
+                let mut outcome = check(&case, &mut backend, overrides, outcome)?;
+                outcome.rerun =
+                    (outcome.status != Status::Pass).then(|| args.rerun(&case, &setting));
+                Ok(outcome)
+            },
+        );
     }
     Ok(session.finish())
 }
@@ -150,7 +197,9 @@ fn check(
     mut outcome: Outcome,
 ) -> Result<Outcome, Fault> {
     let mut rules = Tolerances::default();
-    overrides.iter().for_each(|tolerances| rules.overlay(tolerances));
+    overrides
+        .iter()
+        .for_each(|tolerances| rules.overlay(tolerances));
     // With no reference there is no bound, so `auto` leaves the case its own tolerance.
     let rule = |name: &str, dtype| match rules.of(name, dtype, Default::default()) {
         Rule::Auto(_) => None,
@@ -179,31 +228,45 @@ impl OnnxArgs {
 
     fn source(&self, setting: &Setting, candidate: &Address) -> Result<Source, Stop> {
         if !self.folders.is_empty() {
-            return Ok(Source { cases: onnx::find(&self.folders)?, suite: None, fresh: false });
+            return Ok(Source {
+                cases: onnx::find(&self.folders)?,
+                suite: None,
+                fresh: false,
+            });
         }
         let (installed, store) = (&setting.runner.installed, &setting.runner.goldens.store);
-        let package = Address { python: candidate.python.clone(), ..Address::of("onnx") };
-        let release = (!self.place.frozen).then(|| installed.version(&package)).flatten();
+        let package = Address {
+            python: candidate.python.clone(),
+            ..Address::of("onnx")
+        };
+        let release = (!self.place.frozen)
+            .then(|| installed.version(&package))
+            .flatten();
         let release = release.filter(|release| !release.is_empty());
         let suite = release.as_ref().map(|release| Suite::of(store, release));
-        let suite = suite.or_else(|| Suite::stored(store).pop()).ok_or_else(|| {
-            let why = match self.place.frozen {
-                true => "--frozen exports none".into(),
-                false => format!(
-                    "{} has no onnx to export them from: install it there, or choose another \
+        let suite = suite
+            .or_else(|| Suite::stored(store).pop())
+            .ok_or_else(|| {
+                let why = match self.place.frozen {
+                    true => "--frozen exports none".into(),
+                    false => format!(
+                        "{} has no onnx to export them from: install it there, or choose another \
                      interpreter with --python",
-                    installed.python(&package).display()
-                ),
-            };
-            format!("{} holds no ONNX cases, and {why}", store.root.display())
-        })?;
+                        installed.python(&package).display()
+                    ),
+                };
+                format!("{} holds no ONNX cases, and {why}", store.root.display())
+            })?;
         let unusable = |absent| format!("{} is {}", suite.folder.display(), absent);
         let (cases, fresh) = match suite.open() {
             Err(absent @ (Absent::Missing | Absent::Damaged(_))) if release.is_some() => {
                 if matches!(absent, Absent::Damaged(_)) {
                     eprint(&wrapped(0, &format!("warning: {}", unusable(absent))));
                 }
-                eprint(&format!("exporting ONNX's cases to {}\n", suite.folder.display()));
+                eprint(&format!(
+                    "exporting ONNX's cases to {}\n",
+                    suite.folder.display()
+                ));
                 suite.export(store, &installed.python(&package))?;
                 (suite.open(), true)
             }
@@ -213,7 +276,11 @@ impl OnnxArgs {
         if self.models && !cases.iter().any(|case| case.kind == MODELS) {
             return Err(format!("onnx {} does not come with its models", suite.release).into());
         }
-        Ok(Source { cases, suite: Some(suite), fresh })
+        Ok(Source {
+            cases,
+            suite: Some(suite),
+            fresh,
+        })
     }
 
     fn selected(
@@ -230,7 +297,10 @@ impl OnnxArgs {
         if let Some(id) = self.select.case.iter().find(left_out) {
             return Err(format!("{id} is one of the real models: add --models"));
         }
-        if cases.iter().all(|case| self.skips(&case.upstream_name()).is_some()) {
+        if cases
+            .iter()
+            .all(|case| self.skips(&case.upstream_name()).is_some())
+        {
             let all = count(cases.len(), "case");
             return Err(format!(
                 "--include and --exclude leave none of {all}, so nothing was checked"
@@ -240,13 +310,19 @@ impl OnnxArgs {
         let all = cases.into_iter().zip(subjects).collect();
         let (cases, mut scope) = self.select.scoped(all, &setting.runner.goldens.store)?;
         scope.filtered |= !(self.include.is_empty() && self.exclude.is_empty());
-        scope.paths = self.folders.iter().map(|path| path.to_string_lossy().into()).collect();
+        scope.paths = self
+            .folders
+            .iter()
+            .map(|path| path.to_string_lossy().into())
+            .collect();
         Ok((cases, scope))
     }
 
     fn list(&self, setting: &Setting) -> Result<Exit, Stop> {
-        let source =
-            self.source(setting, &setting.candidate(self.backend.as_deref())?.0.address)?;
+        let source = self.source(
+            setting,
+            &setting.candidate(self.backend.as_deref())?.0.address,
+        )?;
         let (mut cases, _) = self.selected(&source, setting)?;
         cases.retain(|(case, _)| self.skips(&case.upstream_name()).is_none());
         let row = |(case, subject): &(Case, Subject)| {
@@ -265,8 +341,11 @@ impl OnnxArgs {
             }
             false => quoted(&case.folder.to_string_lossy()),
         };
-        let expect =
-            self.gating.expect.iter().map(|path| flag("--expect", &path.to_string_lossy()));
+        let expect = self
+            .gating
+            .expect
+            .iter()
+            .map(|path| flag("--expect", &path.to_string_lossy()));
         [setting::program(), "onnx".into(), place]
             .into_iter()
             .chain(self.backend.iter().map(|name| flag("-b", name)))

@@ -13,10 +13,12 @@ use crate::tensor::{DType, Recipe};
 use crate::words::{self, count, list};
 
 pub fn find(name: &str) -> Result<&'static Op, String> {
-    ops::find(name).ok_or_else(|| match words::nearest(name, ops::all().iter().map(|op| op.name)) {
-        Some(near) => format!("there is no op `{name}`: did you mean `{near}`?"),
-        None => format!("there is no op `{name}`: `opcheck ops` lists them"),
-    })
+    ops::find(name).ok_or_else(
+        || match words::nearest(name, ops::all().iter().map(|op| op.name)) {
+            Some(near) => format!("there is no op `{name}`: did you mean `{near}`?"),
+            None => format!("there is no op `{name}`: `opcheck ops` lists them"),
+        },
+    )
 }
 
 pub fn ops(name: Option<&str>) -> Result<Exit, Stop> {
@@ -26,7 +28,9 @@ pub fn ops(name: Option<&str>) -> Result<Exit, Stop> {
 
 fn catalog() -> String {
     let mut families = IndexMap::<_, Vec<_>>::new();
-    ops::all().iter().for_each(|op| families.entry(op.family).or_default().push(op.name));
+    ops::all()
+        .iter()
+        .for_each(|op| families.entry(op.family).or_default().push(op.name));
     let listed: String = families
         .iter()
         .map(|(family, names)| wrapped(0, &format!("{family}: {}", names.join(" "))))
@@ -40,12 +44,17 @@ fn catalog() -> String {
 /// The op's plainest probe case, under comments that say what else it takes.
 fn starter(op: &'static Op) -> Result<String, String> {
     let domain = Domain::of(op, vec![DType::F32]);
-    let mut draft =
-        domain.pick(&Picks::new(), 0).ok_or(format!("{} has no plain case", op.name))?.draft;
-    draft
-        .inputs
-        .values_mut()
-        .for_each(|input| drop(input.recipe.take_if(|recipe| *recipe == Recipe::Normal(0.0, 1.0))));
+    let mut draft = domain
+        .pick(&Picks::new(), 0)
+        .ok_or(format!("{} has no plain case", op.name))?
+        .draft;
+    draft.inputs.values_mut().for_each(|input| {
+        drop(
+            input
+                .recipe
+                .take_if(|recipe| *recipe == Recipe::Normal(0.0, 1.0)),
+        )
+    });
     let describe = |param: &Param| {
         let default = match &param.default {
             None => String::new(),
@@ -61,13 +70,19 @@ fn starter(op: &'static Op) -> Result<String, String> {
             ),
         )
     };
-    let choices = probe::survey(&domain).into_keys().collect::<Vec<_>>().join(", ");
+    let choices = probe::survey(&domain)
+        .into_keys()
+        .collect::<Vec<_>>()
+        .join(", ");
     let parameters: String = op.params.iter().map(describe).collect();
     let about = format!(
         "Parameters of {}:\n{parameters}{}",
         op.name,
         textwrap::fill(&format!("Choices that `probe:` can pin: {choices}"), 98)
     );
-    Ok(about.lines().map(|line| format!("# {line}\n")).collect::<String>()
+    Ok(about
+        .lines()
+        .map(|line| format!("# {line}\n"))
+        .collect::<String>()
         + &repro::spec_text(&draft, &mut |_, _| Ok(None))?)
 }

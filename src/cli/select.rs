@@ -63,7 +63,14 @@ impl Select {
     }
 
     pub fn is_filtered(&self) -> bool {
-        let Self { filter, case, tag, skip_tag, last_failed, .. } = self;
+        let Self {
+            filter,
+            case,
+            tag,
+            skip_tag,
+            last_failed,
+            ..
+        } = self;
         *last_failed
             || !(filter.is_empty() && case.is_empty() && tag.is_empty() && skip_tag.is_empty())
     }
@@ -95,8 +102,11 @@ impl Select {
                 && !tagged(&self.skip_tag)
                 && (!self.last_failed || failed.contains(case.id()))
         });
-        let mut scope =
-            Scope { filtered: self.is_filtered(), recursive: self.recursive, ..Scope::default() };
+        let mut scope = Scope {
+            filtered: self.is_filtered(),
+            recursive: self.recursive,
+            ..Scope::default()
+        };
         let any = !cases.is_empty();
         if let Some((index, count)) = self.shard {
             scope.shard = Some(Shard::new(index, count, cases.iter().map(T::id)));
@@ -105,10 +115,9 @@ impl Select {
             cases.retain(|_| owners.next() == Some(index - 1));
         }
         match !any {
-            true if self.last_failed => {
-                Err("none of these cases failed when it was last run, so nothing was checked"
-                    .into())
-            }
+            true if self.last_failed => Err(
+                "none of these cases failed when it was last run, so nothing was checked".into(),
+            ),
             true => Err(format!(
                 "the selection leaves none of {}, so nothing was checked",
                 words::count(all, "case")
@@ -125,7 +134,9 @@ pub fn shards(costs: &[(u64, &str)], count: usize) -> Vec<usize> {
     order.sort_by_key(|&index| (std::cmp::Reverse(costs[index].0), costs[index].1));
     let (mut loads, mut owners) = (vec![0; count.min(costs.len())], vec![0; costs.len()]);
     for index in order {
-        owners[index] = (0..loads.len()).min_by_key(|&shard| loads[shard]).unwrap_or(0);
+        owners[index] = (0..loads.len())
+            .min_by_key(|&shard| loads[shard])
+            .unwrap_or(0);
         loads[owners[index]] += costs[index].0;
     }
     owners
@@ -156,7 +167,11 @@ pub fn remember(store: &Store, outcomes: &[Outcome]) {
     } else if failed != before {
         let _ = report::write(
             &path,
-            failed.into_iter().map(|id| id + "\n").collect::<String>().as_bytes(),
+            failed
+                .into_iter()
+                .map(|id| id + "\n")
+                .collect::<String>()
+                .as_bytes(),
         );
     }
 }

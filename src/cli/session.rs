@@ -85,7 +85,11 @@ impl Session {
             .iter()
             .chain(&gating.save_baseline)
             .try_for_each(|path| report::check_writable(path))?;
-        gating.save_baseline.as_deref().map(Baseline::open_or_new).transpose()?;
+        gating
+            .save_baseline
+            .as_deref()
+            .map(Baseline::open_or_new)
+            .transpose()?;
         Ok(Self {
             started: Instant::now(),
             starting: 0.0,
@@ -111,21 +115,39 @@ impl Session {
     }
 
     pub fn start(&mut self, header: Header, cases: usize) -> Result<(), Stop> {
-        if let Some(baseline) = self.baseline.as_ref().filter(|_| self.save_baseline.is_none()) {
-            header.candidates.iter().try_for_each(|party| baseline.require(&party.name))?;
+        if let Some(baseline) = self
+            .baseline
+            .as_ref()
+            .filter(|_| self.save_baseline.is_none())
+        {
+            header
+                .candidates
+                .iter()
+                .try_for_each(|party| baseline.require(&party.name))?;
         }
         (self.header, self.starting) = (header, self.started.elapsed().as_secs_f64());
-        self.audience.tell(&Event::Started { header: &self.header, cases });
+        self.audience.tell(&Event::Started {
+            header: &self.header,
+            cases,
+        });
         Ok(())
     }
 
     /// What the expectations say of a case.
     pub fn plan(&mut self, subject: &Subject) -> Plan {
-        let party = self.header.candidates.iter().find(|party| party.name == subject.blank.backend);
+        let party = self
+            .header
+            .candidates
+            .iter()
+            .find(|party| party.name == subject.blank.backend);
         let expected = party.map(|party| self.expectations.of(subject.name, subject.dtypes, party));
         let expected = expected.unwrap_or_default();
         let (overrides, reasons) = expected.tolerances.into_iter().unzip();
-        Plan { overrides, reasons, status: expected.status }
+        Plan {
+            overrides,
+            reasons,
+            status: expected.status,
+        }
     }
 
     /// Runs one case, unless it is to be skipped. `check` gets the tolerances to lay over the
@@ -136,17 +158,27 @@ impl Session {
         check: impl FnOnce(&[Tolerances]) -> Result<Outcome, Fault>,
     ) -> &Outcome {
         let plan = self.plan(&subject);
-        let Subject { mut blank, name, .. } = subject;
+        let Subject {
+            mut blank, name, ..
+        } = subject;
         self.audience.tell(&Event::CaseStarted(&blank.id));
         let outcome = match plan.status {
-            Some((Status::Skip, reason)) => {
-                Outcome { status: Status::Skip, reason: Some(reason), ..blank }
-            }
-            xfail => match self.halt.clone().map_or_else(|| check(&plan.overrides), Err) {
+            Some((Status::Skip, reason)) => Outcome {
+                status: Status::Skip,
+                reason: Some(reason),
+                ..blank
+            },
+            xfail => match self
+                .halt
+                .clone()
+                .map_or_else(|| check(&plan.overrides), Err)
+            {
                 Ok(mut outcome) => {
                     (plan.reasons.iter())
                         .for_each(|reason| outcome.warn(WarningKind::Tolerance, None, reason));
-                    xfail.into_iter().for_each(|(_, reason)| outcome.expect_failure(reason));
+                    xfail
+                        .into_iter()
+                        .for_each(|(_, reason)| outcome.expect_failure(reason));
                     outcome
                 }
                 Err(fault) => {
@@ -167,38 +199,68 @@ impl Session {
     }
 
     pub fn finish(mut self) -> Exit {
-        self.store.iter().for_each(|store| select::remember(store, &self.outcomes));
+        self.store
+            .iter()
+            .for_each(|store| select::remember(store, &self.outcomes));
         let seconds = self.seconds.unwrap_or(self.started.elapsed().as_secs_f64());
         let mut summary = Summary::of(&self.outcomes, &self.denied, false, seconds);
         summary.start_seconds = self.starting;
         summary.notes = self.expectations.idle(&self.header.candidates);
-        if let missed @ 1.. =
-            self.comparisons.iter().filter(|comparison| comparison.misses_level()).count()
+        if let missed @ 1.. = self
+            .comparisons
+            .iter()
+            .filter(|comparison| comparison.misses_level())
+            .count()
         {
             summary.raise(
                 Exit::Failure,
                 format!("the dual benchmark fails on {}", count(missed, "tensor")),
             );
         }
-        let backends: Vec<_> =
-            self.header.candidates.iter().map(|party| party.name.as_str()).collect();
+        let backends: Vec<_> = self
+            .header
+            .candidates
+            .iter()
+            .map(|party| party.name.as_str())
+            .collect();
         let gate = self
             .baseline
             .as_ref()
             .map(|baseline| baseline.gate(&backends, &self.outcomes, &self.header.scope));
         let tripped = gate.as_ref().map_or(0, |gate| gate.tripped());
         if tripped > 0 {
-            summary.raise(Exit::Failure, format!("the gate fails on {}", count(tripped, "change")));
+            summary.raise(
+                Exit::Failure,
+                format!("the gate fails on {}", count(tripped, "change")),
+            );
         }
-        let saved = self.save(&backends, tripped > 0).into_iter().chain(self.record());
+        let saved = self
+            .save(&backends, tripped > 0)
+            .into_iter()
+            .chain(self.record());
         for written in saved.collect::<Vec<_>>() {
             match written {
                 Ok(note) => summary.notes.push(note),
                 Err(error) => self.audience.errors.push(error),
             }
         }
-        let Self { header, outcomes, comparisons, audience, .. } = self;
-        super::conclude(audience, &Run { header, outcomes, summary, gate, comparisons })
+        let Self {
+            header,
+            outcomes,
+            comparisons,
+            audience,
+            ..
+        } = self;
+        super::conclude(
+            audience,
+            &Run {
+                header,
+                outcomes,
+                summary,
+                gate,
+                comparisons,
+            },
+        )
     }
 
     fn save(&self, backends: &[&str], tripped: bool) -> Option<Result<String, String>> {
@@ -214,8 +276,11 @@ impl Session {
         Some(Baseline::open_or_new(path).and_then(|mut baseline| {
             baseline.update(backends, &self.outcomes, &self.header.scope);
             report::write(path, baseline.text().as_bytes())?;
-            let passed =
-                self.outcomes.iter().filter(|outcome| outcome.status == Status::Pass).count();
+            let passed = self
+                .outcomes
+                .iter()
+                .filter(|outcome| outcome.status == Status::Pass)
+                .count();
             Ok(format!(
                 "saved the figures of {} to {}",
                 count(passed, "passing case"),

@@ -34,38 +34,65 @@ impl Setting {
         timeout: Duration,
     ) -> Result<Self, String> {
         let config = Config::find()?;
-        let python = place.python.clone().filter(|python| !python.is_empty()).map(PathBuf::from);
+        let python = place
+            .python
+            .clone()
+            .filter(|python| !python.is_empty())
+            .map(PathBuf::from);
         let installed = Installed::new(python.clone().or(config.python()));
-        let configured = config.timeout.map(|seconds| args::seconds(&seconds.to_string()));
-        let configured =
-            configured.transpose().map_err(|fix| format!("`timeout` in opcheck.toml: {fix}"))?;
+        let configured = config
+            .timeout
+            .map(|seconds| args::seconds(&seconds.to_string()));
+        let configured = configured
+            .transpose()
+            .map_err(|fix| format!("`timeout` in opcheck.toml: {fix}"))?;
         let patience = Patience {
             timeout: place.timeout.or(configured).unwrap_or(timeout),
             echo: place.show_output,
             threads: None,
         };
-        let reference = choose(&config, place.reference.as_deref(), config.reference.as_deref())?;
+        let reference = choose(
+            &config,
+            place.reference.as_deref(),
+            config.reference.as_deref(),
+        )?;
         let references =
             References::new(reference.unwrap_or_else(|| pytorch(&installed)), patience);
-        let url = place.golden.as_ref().or(config.golden.as_ref()).and_then(|path| path.to_str());
+        let url = place
+            .golden
+            .as_ref()
+            .or(config.golden.as_ref())
+            .and_then(|path| path.to_str());
         let bucket =
-            url.filter(|url| url.contains("://")).map(|url| match url.starts_with(SCHEME) {
-                true => Bucket::open(url),
-                false => Err(format!(
-                    "the golden store {url} is neither a folder nor {SCHEME}BUCKET/PREFIX"
-                )),
-            });
+            url.filter(|url| url.contains("://"))
+                .map(|url| match url.starts_with(SCHEME) {
+                    true => Bucket::open(url),
+                    false => Err(format!(
+                        "the golden store {url} is neither a folder nor {SCHEME}BUCKET/PREFIX"
+                    )),
+                });
         let bucket = bucket.transpose()?;
         let (typed, configured) = match bucket {
             Some(_) => (&place.golden_cache, &config.golden_cache),
             None => (&place.golden, &config.golden),
         };
-        let usual = || config.folder.join(configured.as_deref().unwrap_or(Path::new("golden")));
+        let usual = || {
+            config
+                .folder
+                .join(configured.as_deref().unwrap_or(Path::new("golden")))
+        };
         let root = typed.clone().unwrap_or_else(usual);
         if root.exists() && !root.is_dir() {
-            return Err(format!("the golden store {} is not a folder", root.display()));
+            return Err(format!(
+                "the golden store {} is not a folder",
+                root.display()
+            ));
         }
-        let policy = if place.frozen { Policy::Frozen } else { Policy::Cache };
+        let policy = if place.frozen {
+            Policy::Frozen
+        } else {
+            Policy::Cache
+        };
         let (forward_only, repeat) =
             manner.map_or((false, 1), |manner| (manner.forward_only, manner.repeat));
 
@@ -75,10 +102,17 @@ impl Setting {
             ("--python", python.as_ref().map(text)),
             ("--golden", place.golden.as_ref().map(text)),
             ("--golden-cache", place.golden_cache.as_ref().map(text)),
-            ("--timeout", place.timeout.map(|timeout| timeout.as_secs_f64().to_string())),
+            (
+                "--timeout",
+                place
+                    .timeout
+                    .map(|timeout| timeout.as_secs_f64().to_string()),
+            ),
         ];
-        let mut flags: Vec<_> =
-            valued.into_iter().filter_map(|(name, value)| Some(flag(name, &value?))).collect();
+        let mut flags: Vec<_> = valued
+            .into_iter()
+            .filter_map(|(name, value)| Some(flag(name, &value?)))
+            .collect();
         flags.extend(
             [("--frozen", place.frozen), ("--forward-only", forward_only)]
                 .iter()
@@ -94,8 +128,23 @@ impl Setting {
             explain: true,
             pictures: false,
         };
-        let goldens = Goldens { store: Store { root }, bucket, policy, references, ahead: None };
-        Ok(Self { config, runner: Runner { installed, goldens, options }, patience, flags })
+        let goldens = Goldens {
+            store: Store { root },
+            bucket,
+            policy,
+            references,
+            ahead: None,
+        };
+        Ok(Self {
+            config,
+            runner: Runner {
+                installed,
+                goldens,
+                options,
+            },
+            patience,
+            flags,
+        })
     }
 
     /// Limits the threads of every worker.
@@ -108,7 +157,10 @@ impl Setting {
     pub fn candidate(&self, named: Option<&str>) -> Result<(Backend, bool), String> {
         let address = choose(&self.config, named, self.config.backend.as_deref())?;
         let by_default = address.is_none();
-        Ok((self.backend(address.unwrap_or_else(|| pytorch(&self.runner.installed))), by_default))
+        Ok((
+            self.backend(address.unwrap_or_else(|| pytorch(&self.runner.installed))),
+            by_default,
+        ))
     }
 
     pub fn backend(&self, address: Address) -> Backend {
@@ -125,7 +177,11 @@ impl Setting {
         expect: &[PathBuf],
     ) -> String {
         let spec = spec.to_string_lossy();
-        let spec = quoted(&if spec.starts_with('-') { format!("./{spec}") } else { spec.into() });
+        let spec = quoted(&if spec.starts_with('-') {
+            format!("./{spec}")
+        } else {
+            spec.into()
+        });
         let own = case
             .map(|id| flag("--case", id))
             .into_iter()
@@ -134,7 +190,11 @@ impl Setting {
             .into_iter()
             .chain(backend.map(|name| flag("-b", name)))
             .chain(self.flags.clone())
-            .chain(expect.iter().map(|path| flag("--expect", &path.to_string_lossy())))
+            .chain(
+                expect
+                    .iter()
+                    .map(|path| flag("--expect", &path.to_string_lossy())),
+            )
             .chain(own)
             .collect::<Vec<_>>()
             .join(" ")
@@ -143,17 +203,28 @@ impl Setting {
 
 /// An audience of the reports that were asked for.
 pub fn audience(reports: &[PathBuf]) -> Result<Audience, String> {
-    let files = reports.iter().map(|path| Ok(Box::new(report::File::new(path)?) as _));
-    Ok(Audience { reporters: files.collect::<Result<_, String>>()?, errors: Vec::new() })
+    let files = reports
+        .iter()
+        .map(|path| Ok(Box::new(report::File::new(path)?) as _));
+    Ok(Audience {
+        reporters: files.collect::<Result<_, String>>()?,
+        errors: Vec::new(),
+    })
 }
 
 /// This program, as a command line begins with it.
 pub fn program() -> String {
-    std::env::args_os().next().map_or("opcheck".into(), |name| quoted(&name.to_string_lossy()))
+    std::env::args_os()
+        .next()
+        .map_or("opcheck".into(), |name| quoted(&name.to_string_lossy()))
 }
 
 pub fn flag(name: &str, value: &str) -> String {
-    format!("{name}{}{}", if value.starts_with('-') { "=" } else { " " }, quoted(value))
+    format!(
+        "{name}{}{}",
+        if value.starts_with('-') { "=" } else { " " },
+        quoted(value)
+    )
 }
 
 fn choose(
@@ -162,10 +233,16 @@ fn choose(
     configured: Option<&str>,
 ) -> Result<Option<Address>, String> {
     let typed = typed.map(|text| config.address(text, Path::new("")));
-    typed.or_else(|| configured.map(|text| config.address(text, &config.folder))).transpose()
+    typed
+        .or_else(|| configured.map(|text| config.address(text, &config.folder)))
+        .transpose()
 }
 
 /// Without the libtorch worker, Python's torch stands in for it.
 fn pytorch(installed: &Installed) -> Address {
-    Address::of(if installed.libtorch().is_some() { "libtorch" } else { "torch" })
+    Address::of(if installed.libtorch().is_some() {
+        "libtorch"
+    } else {
+        "torch"
+    })
 }

@@ -110,19 +110,33 @@ fn rounded(x: f64) -> f64 {
 }
 
 fn inputs(outcome: &Outcome) -> String {
-    outcome.golden.iter().flat_map(|key| key.chars()).take(KEY_DIGITS).collect()
+    outcome
+        .golden
+        .iter()
+        .flat_map(|key| key.chars())
+        .take(KEY_DIGITS)
+        .collect()
 }
 
 fn measured(outcome: &Outcome) -> impl Iterator<Item = &Verdict> {
-    outcome.tensors.iter().filter(|tensor| tensor.status == Standing::Pass)
+    outcome
+        .tensors
+        .iter()
+        .filter(|tensor| tensor.status == Standing::Pass)
 }
 
 /// What a tensor's error has done since the baseline, if that is more than noise.
 fn movement(before: Figures, now: &Verdict) -> Option<(ChangeKind, f64, f64)> {
     let floor = noise::floor(&now.dtype, now.scale.0);
-    let (ratio, limit) =
-        (now.rms.0.max(floor) / before.rms.0.max(floor), noise::limit(before.n as f64));
-    let kind = if ratio > limit { ChangeKind::Regressed } else { ChangeKind::Improved };
+    let (ratio, limit) = (
+        now.rms.0.max(floor) / before.rms.0.max(floor),
+        noise::limit(before.n as f64),
+    );
+    let kind = if ratio > limit {
+        ChangeKind::Regressed
+    } else {
+        ChangeKind::Improved
+    };
     (ratio > limit || ratio < 1.0 / limit).then_some((kind, ratio, limit))
 }
 
@@ -134,11 +148,14 @@ impl Baseline {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         let value: serde_json::Value =
             serde_json::from_slice(bytes).map_err(|error| refuse(error.to_string()))?;
-        match value["version"].as_u64().filter(|_| value["format"] == FORMAT) {
+        match value["version"]
+            .as_u64()
+            .filter(|_| value["format"] == FORMAT)
+        {
             None => Err(refuse("--save-baseline did not write it".into())),
-            Some(version) if version > VERSION => {
-                Err(refuse(format!("it has version {version}, from a later opcheck")))
-            }
+            Some(version) if version > VERSION => Err(refuse(format!(
+                "it has version {version}, from a later opcheck"
+            ))),
             Some(_) => Ok(Self {
                 path: path.into(),
                 ..serde_json::from_value(value).map_err(|error| refuse(error.to_string()))?
@@ -150,7 +167,10 @@ impl Baseline {
     pub fn open_or_new(path: &Path) -> Result<Self, String> {
         match fs::metadata(path).is_ok_and(|file| file.len() > 0) {
             true => Self::open(path),
-            false => Ok(Self { path: path.into(), ..Self::default() }),
+            false => Ok(Self {
+                path: path.into(),
+                ..Self::default()
+            }),
         }
     }
 
@@ -165,8 +185,11 @@ impl Baseline {
             false => {
                 let known =
                     words::list(self.backends.keys().map(|name| format!("`{name}`")), "and");
-                let known =
-                    if known.is_empty() { "it is empty".into() } else { format!("it has {known}") };
+                let known = if known.is_empty() {
+                    "it is empty".into()
+                } else {
+                    format!("it has {known}")
+                };
                 Err(format!(
                     "the baseline {} has no figures for `{backend}` ({known}): add them with --save-baseline",
                     self.path.display()
@@ -182,8 +205,10 @@ impl Baseline {
         let is_spec_run = own().any(|outcome| outcome.spec.is_some());
         // A spec counts as run if it was named, is gone, or has had its other cases run from a copy.
         let known = self.backends.get(backend).into_iter().flatten();
-        let specs: HashSet<_> =
-            known.clone().filter_map(|(_, entry)| entry.spec.as_ref()).collect();
+        let specs: HashSet<_> = known
+            .clone()
+            .filter_map(|(_, entry)| entry.spec.as_ref())
+            .collect();
         let begun: HashSet<_> = known
             .filter(|(id, _)| ran.contains(id.as_str()))
             .filter_map(|(_, entry)| entry.spec.as_ref())
@@ -193,8 +218,12 @@ impl Baseline {
             is_spec_run && (begun.contains(spec) || !path.exists() || scope.covers(&path))
         };
         let due: HashSet<_> = specs.into_iter().filter(is_due).collect();
-        let expected =
-            |entry: &Entry| entry.spec.as_ref().map_or(!is_spec_run, |spec| due.contains(spec));
+        let expected = |entry: &Entry| {
+            entry
+                .spec
+                .as_ref()
+                .map_or(!is_spec_run, |spec| due.contains(spec))
+        };
         let entries = self
             .backends
             .get(backend)
@@ -208,16 +237,27 @@ impl Baseline {
     }
 
     pub fn gate(&self, backends: &[&str], outcomes: &[Outcome], scope: &Scope) -> Gate {
-        let mut gate = Gate { baseline: self.path.to_string_lossy().into(), ..Gate::default() };
+        let mut gate = Gate {
+            baseline: self.path.to_string_lossy().into(),
+            ..Gate::default()
+        };
         for &backend in backends {
             let entries = self.backends.get(backend);
             let vanished = self.vanished(backend, outcomes, scope);
             gate.not_run += entries.map_or(0, BTreeMap::len) - vanished.len();
             let gone = |id: &String| {
-                Change::of(ChangeKind::Vanished, backend, id, "the specs no longer have it")
+                Change::of(
+                    ChangeKind::Vanished,
+                    backend,
+                    id,
+                    "the specs no longer have it",
+                )
             };
             gate.changes.extend(vanished.iter().map(gone));
-            for outcome in outcomes.iter().filter(|own| own.backend == backend && !own.left_out) {
+            for outcome in outcomes
+                .iter()
+                .filter(|own| own.backend == backend && !own.left_out)
+            {
                 let entry = entries.and_then(|entries| entries.get(&outcome.id));
                 gate.not_run -= usize::from(entry.is_some());
                 gate.hold(entry, outcome, scope);
@@ -235,19 +275,31 @@ impl Baseline {
             let vanished = self.vanished(backend, outcomes, scope);
             let entries = self.backends.entry(backend.into()).or_default();
             vanished.iter().for_each(|id| drop(entries.remove(id)));
-            for outcome in outcomes.iter().filter(|own| own.backend == backend && !own.left_out) {
-                if matches!(outcome.status, Status::Unsupported | Status::Skip | Status::Xfail) {
+            for outcome in outcomes
+                .iter()
+                .filter(|own| own.backend == backend && !own.left_out)
+            {
+                if matches!(
+                    outcome.status,
+                    Status::Unsupported | Status::Skip | Status::Xfail
+                ) {
                     entries.remove(&outcome.id);
                 } else if outcome.status == Status::Pass {
-                    let old =
-                        entries.remove(&outcome.id).filter(|old| old.inputs == inputs(outcome));
+                    let old = entries
+                        .remove(&outcome.id)
+                        .filter(|old| old.inputs == inputs(outcome));
                     let old = old.map(|old| old.tensors).unwrap_or_default();
-                    let mut tensors =
-                        if scope.forward_only { old.clone() } else { BTreeMap::new() };
+                    let mut tensors = if scope.forward_only {
+                        old.clone()
+                    } else {
+                        BTreeMap::new()
+                    };
                     for now in measured(outcome) {
                         let (rms, max) =
                             (Figure(rounded(now.rms.0)), Figure(rounded(now.max_abs.0)));
-                        let kept = old.get(&now.name).filter(|old| movement(**old, now).is_none());
+                        let kept = old
+                            .get(&now.name)
+                            .filter(|old| movement(**old, now).is_none());
                         tensors.insert(
                             now.name.clone(),
                             kept.copied().unwrap_or(Figures {
@@ -257,11 +309,17 @@ impl Baseline {
                             }),
                         );
                     }
-                    let spec =
-                        outcome.spec.as_ref().map(|spec| paths::relative(Path::new(spec), &folder));
+                    let spec = outcome
+                        .spec
+                        .as_ref()
+                        .map(|spec| paths::relative(Path::new(spec), &folder));
                     entries.insert(
                         outcome.id.clone(),
-                        Entry { inputs: inputs(outcome), spec, tensors },
+                        Entry {
+                            inputs: inputs(outcome),
+                            spec,
+                            tensors,
+                        },
                     );
                 }
             }
@@ -280,8 +338,12 @@ impl Baseline {
                 .collect();
             format!("    {}: {{\n{}\n    }}", json(name), lines.join(",\n"))
         };
-        let backends: Vec<_> =
-            self.backends.iter().filter(|(_, entries)| !entries.is_empty()).map(backend).collect();
+        let backends: Vec<_> = self
+            .backends
+            .iter()
+            .filter(|(_, entries)| !entries.is_empty())
+            .map(backend)
+            .collect();
         format!(
             "{{\n  \"format\": \"{FORMAT}\",\n  \"version\": {VERSION},\n  \"backends\": {{\n{}\n  }}\n}}\n",
             backends.join(",\n")
@@ -295,15 +357,18 @@ impl Gate {
             |kind, message: String| Change::of(kind, &outcome.backend, &outcome.id, message);
         let entry = match (entry, outcome.status) {
             (None, Status::Pass) => {
-                return self.changes.push(change(ChangeKind::New, "not in the baseline".into()));
+                return self
+                    .changes
+                    .push(change(ChangeKind::New, "not in the baseline".into()));
             }
             (
                 Some(_),
                 status @ (Status::Unsupported | Status::Unchecked | Status::Skip | Status::Xfail),
             ) => {
-                return self
-                    .changes
-                    .push(change(ChangeKind::Lost, format!("it passed, and is now {status}")));
+                return self.changes.push(change(
+                    ChangeKind::Lost,
+                    format!("it passed, and is now {status}"),
+                ));
             }
             (Some(entry), _) if outcome.golden.is_some() && entry.inputs != inputs(outcome) => {
                 return self.changes.push(change(
@@ -315,8 +380,10 @@ impl Gate {
             _ => return,
         };
         for (name, &before) in &entry.tensors {
-            let of_tensor =
-                |kind, message| Change { tensor: Some(name.clone()), ..change(kind, message) };
+            let of_tensor = |kind, message| Change {
+                tensor: Some(name.clone()),
+                ..change(kind, message)
+            };
             let Some(now) = outcome
                 .tensors
                 .iter()
@@ -352,6 +419,9 @@ impl Gate {
     }
 
     pub fn tripped(&self) -> usize {
-        self.changes.iter().filter(|change| change.kind.trips()).count()
+        self.changes
+            .iter()
+            .filter(|change| change.kind.trips())
+            .count()
     }
 }

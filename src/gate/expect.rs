@@ -14,8 +14,9 @@ use crate::tensor::DType;
 /// The version of the format, which a file may state as `{version: 1, expectations: […]}`.
 const VERSION: u64 = 1;
 /// What `device: gpu` stands for, in the spellings of the frameworks.
-const GPUS: &[&str] =
-    &["cuda", "mps", "metal", "nv", "amd", "hip", "cl", "webgpu", "rocm", "tensorrt"];
+const GPUS: &[&str] = &[
+    "cuda", "mps", "metal", "nv", "amd", "hip", "cl", "webgpu", "rocm", "tensorrt",
+];
 const SYSTEMS: &[&str] = &["linux", "macos", "windows", "freebsd", "android"];
 
 #[derive(Default)]
@@ -77,10 +78,14 @@ impl Expectations {
     pub fn read(&mut self, document: &Document) -> Result<(), String> {
         let path = &document.path;
         let read = |all: &[Node]| {
-            all.iter().map(|node| Entry::read(node, path)).collect::<node::Result<Vec<_>>>()
+            all.iter()
+                .map(|node| Entry::read(node, path))
+                .collect::<node::Result<Vec<_>>>()
         };
         self.0.extend(
-            entries(&document.root).and_then(read).map_err(|problem| document.error(&problem))?,
+            entries(&document.root)
+                .and_then(read)
+                .map_err(|problem| document.error(&problem))?,
         );
         Ok(())
     }
@@ -89,7 +94,10 @@ impl Expectations {
     pub fn of(&self, name: &str, dtypes: &[DType], party: &Party) -> Expected {
         let mut expected = Expected::default();
         for entry in &self.0 {
-            let hits = entry.patterns.iter().filter(|(pattern, _)| pattern.is_match(name));
+            let hits = entry
+                .patterns
+                .iter()
+                .filter(|(pattern, _)| pattern.is_match(name));
             let matched = hits.map(|(_, matched)| matched.set(true)).count() > 0;
             let When { dtype, .. } = &entry.when;
             if !matched
@@ -98,14 +106,19 @@ impl Expectations {
             {
                 continue;
             }
-            if let Some(status) = entry
-                .status
-                .filter(|&status| expected.status.as_ref().is_none_or(|known| known.0 < status))
-            {
+            if let Some(status) = entry.status.filter(|&status| {
+                expected
+                    .status
+                    .as_ref()
+                    .is_none_or(|known| known.0 < status)
+            }) {
                 expected.status = Some((status, entry.reason.clone()));
             }
             expected.tolerances.extend(
-                entry.tolerances.clone().map(|tolerances| (tolerances, entry.reason.clone())),
+                entry
+                    .tolerances
+                    .clone()
+                    .map(|tolerances| (tolerances, entry.reason.clone())),
             );
         }
         expected
@@ -121,10 +134,16 @@ impl Expectations {
 
     /// A sentence for each pattern that applies to one of these backends but has matched no case.
     pub fn idle(&self, parties: &[Party]) -> Vec<String> {
-        let entries =
-            self.0.iter().filter(|entry| parties.iter().any(|party| entry.when.suits(party)));
+        let entries = self
+            .0
+            .iter()
+            .filter(|entry| parties.iter().any(|party| entry.when.suits(party)));
         let idle = entries.flat_map(|entry| {
-            entry.patterns.iter().filter(|own| !own.1.get()).map(move |own| (entry, &own.0))
+            entry
+                .patterns
+                .iter()
+                .filter(|own| !own.1.get())
+                .map(move |own| (entry, &own.0))
         });
         idle.map(|(entry, pattern)| {
             format!("the pattern `{pattern}` in {} matches no case", entry.file)
@@ -137,7 +156,8 @@ impl Entry {
     fn read(node: &Node, path: &Path) -> node::Result<Self> {
         node.keys(&["match", "status", "tolerance", "reason", "when"])?;
         let required = |key: &str, fix: &str| {
-            node.get(key).ok_or_else(|| node.problem(format!("`{key}` is missing"), fix))
+            node.get(key)
+                .ok_or_else(|| node.problem(format!("`{key}` is missing"), fix))
         };
         let pattern = |node: &Node| {
             let invalid = |error: regex::Error| {
@@ -153,7 +173,10 @@ impl Entry {
                     r"write `\[` for a bracket, in single quotes",
                 )
             };
-            Ok((Regex::new(&node.text()?).map_err(invalid)?, Cell::new(false)))
+            Ok((
+                Regex::new(&node.text()?).map_err(invalid)?,
+                Cell::new(false),
+            ))
         };
         let reason = required("reason", "say why, as in `reason: no float64`")?;
         let entry = Self {
@@ -191,16 +214,24 @@ impl When {
             .map(|&name| (name, name.to_owned()))
             .chain([("darwin", "macos".into()), ("osx", "macos".into())])
             .collect();
-        let system =
-            |node: &Node| node.with(node::Value::Str(node.text()?.to_lowercase())).word(&systems);
+        let system = |node: &Node| {
+            node.with(node::Value::Str(node.text()?.to_lowercase()))
+                .word(&systems)
+        };
         Ok(Self {
-            backend: items("backend").map(Node::text).collect::<node::Result<_>>()?,
+            backend: items("backend")
+                .map(Node::text)
+                .collect::<node::Result<_>>()?,
             device: items("device")
                 .map(|node| Ok(node.text()?.to_lowercase()))
                 .collect::<node::Result<_>>()?,
             os: items("os").map(system).collect::<node::Result<_>>()?,
-            dtype: items("dtype").map(tensor::dtype).collect::<node::Result<_>>()?,
-            lacks: items("lacks").map(tensor::dtype).collect::<node::Result<_>>()?,
+            dtype: items("dtype")
+                .map(tensor::dtype)
+                .collect::<node::Result<_>>()?,
+            lacks: items("lacks")
+                .map(tensor::dtype)
+                .collect::<node::Result<_>>()?,
         })
     }
 
@@ -210,13 +241,18 @@ impl When {
             values.is_empty() || values.iter().any(holds)
         }
         let device = party.device.as_deref().unwrap_or_default().to_lowercase();
-        let kind =
-            device.split(':').next().unwrap_or_default().trim_end_matches("executionprovider");
-        any(&self.backend, |name| *name == party.name || *name == party.framework)
-            && any(&self.device, |name| {
-                *name == device || name == kind || (name == "gpu" && GPUS.contains(&kind))
+        let kind = device
+            .split(':')
+            .next()
+            .unwrap_or_default()
+            .trim_end_matches("executionprovider");
+        any(&self.backend, |name| {
+            *name == party.name || *name == party.framework
+        }) && any(&self.device, |name| {
+            *name == device || name == kind || (name == "gpu" && GPUS.contains(&kind))
+        }) && any(&self.os, |name| name == std::env::consts::OS)
+            && any(&self.lacks, |dtype| {
+                party.lacks.iter().any(|lacked| lacked == dtype.name())
             })
-            && any(&self.os, |name| name == std::env::consts::OS)
-            && any(&self.lacks, |dtype| party.lacks.iter().any(|lacked| lacked == dtype.name()))
     }
 }

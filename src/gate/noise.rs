@@ -42,7 +42,9 @@ mod tests {
                 .map(|run| run.iter().map(|e| e * e).sum::<f64>().sqrt())
                 .collect();
             assert!(
-                norms.windows(2).all(|pair| pair[1] / pair[0] < limit(count as f64)),
+                norms
+                    .windows(2)
+                    .all(|pair| pair[1] / pair[0] < limit(count as f64)),
                 "{count}"
             );
         }

@@ -34,9 +34,13 @@ pub fn extended<'a>(
     }
     let covered = groups.values().map(Vec::len).sum();
     let old = path.exists().then(|| Document::open(path)).transpose()?;
-    let known = old.as_ref().map_or(0, |old| expect::entries(&old.root).map_or(0, <[_]>::len));
-    let text =
-        old.as_ref().filter(|old| known > 0 || old.root.is_null()).map_or("", Document::text);
+    let known = old
+        .as_ref()
+        .map_or(0, |old| expect::entries(&old.root).map_or(0, <[_]>::len));
+    let text = old
+        .as_ref()
+        .filter(|old| known > 0 || old.root.is_null())
+        .map_or("", Document::text);
 
     let text = if path.extension().is_some_and(|end| end == "json") {
         let mut all: Value = if known > 0 {
@@ -44,9 +48,16 @@ pub fn extended<'a>(
         } else {
             json!([])
         };
-        let entries = if all.is_array() { &mut all } else { &mut all["expectations"] };
+        let entries = if all.is_array() {
+            &mut all
+        } else {
+            &mut all["expectations"]
+        };
         let new = groups.iter().map(|((backend, status, reason), patterns)| json!({"match": patterns, "status": status, "reason": reason, "when": {"backend": backend}}));
-        entries.as_array_mut().into_iter().for_each(|entries| entries.extend(new.clone()));
+        entries
+            .as_array_mut()
+            .into_iter()
+            .for_each(|entries| entries.extend(new.clone()));
         format!("{all:#}\n")
     } else {
         let mut text = if text.is_empty() {

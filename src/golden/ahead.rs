@@ -36,7 +36,9 @@ impl Ahead {
             let (sender, receiver) = sync_channel(0);
             let open = move |case: &Case| {
                 estimate(case).filter(|&bytes| bytes <= SMALL)?;
-                store.open(store.manifest(&key::of(case, &reference)).ok()?).ok()
+                store
+                    .open(store.manifest(&key::of(case, &reference)).ok()?)
+                    .ok()
             };
             // Without its thread, a reader gives nothing.
             let _ = thread::Builder::new().spawn(move || {
@@ -46,15 +48,24 @@ impl Ahead {
             receiver
         };
         let readers = (0..READERS).map(reader).collect();
-        Self { readers, received: 0, batch: Vec::new(), case: 0 }
+        Self {
+            readers,
+            received: 0,
+            batch: Vec::new(),
+            case: 0,
+        }
     }
 
     /// The entry of this key, checked byte for byte, if it was opened for the current case.
     pub fn take(&mut self, key: &str) -> Option<Golden> {
         while self.received <= self.case / BATCH {
-            self.batch = self.readers[self.received % READERS].recv().unwrap_or_default();
+            self.batch = self.readers[self.received % READERS]
+                .recv()
+                .unwrap_or_default();
             self.received += 1;
         }
-        self.batch.get_mut(self.case % BATCH)?.take_if(|golden| golden.manifest.key == key)
+        self.batch
+            .get_mut(self.case % BATCH)?
+            .take_if(|golden| golden.manifest.key == key)
     }
 }

@@ -40,7 +40,10 @@ impl Bucket {
         let refuse = |why: String| format!("cannot use {url}: {why}");
         let place = url.strip_prefix(SCHEME).unwrap_or(url);
         let (name, prefix) = place.split_once('/').unwrap_or((place, ""));
-        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+        if name.is_empty()
+            || !name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
         {
             return Err(refuse("write it as s3://BUCKET/PREFIX".into()));
         }
@@ -54,9 +57,14 @@ impl Bucket {
             retry_timeout: Duration::from_secs(20),
             ..Default::default()
         };
-        let mut builder = AmazonS3Builder::from_env().with_bucket_name(name).with_retry(retry);
+        let mut builder = AmazonS3Builder::from_env()
+            .with_bucket_name(name)
+            .with_retry(retry);
         let endpoints = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
-        if let Some(endpoint) = endpoints.iter().find_map(|key| builder.get_config_value(key)) {
+        if let Some(endpoint) = endpoints
+            .iter()
+            .find_map(|key| builder.get_config_value(key))
+        {
             let scheme = reqwest::Url::parse(&endpoint)
                 .ok()
                 .filter(|own| own.has_host())
@@ -74,7 +82,9 @@ impl Bucket {
                 plain.to_string(),
             );
         }
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
         Ok(Self {
             url: url.into(),
             prefix: Path::parse(prefix).map_err(|error| refuse(error.to_string()))?,
@@ -118,7 +128,10 @@ impl Bucket {
     pub fn keys(&self) -> Result<Vec<String>, Miss> {
         let listed = self.request(self.client.list_with_delimiter(Some(&self.prefix)))?;
         let names = listed.common_prefixes.iter().filter_map(Path::filename);
-        Ok(names.filter(|name| store::is_key(name)).map(Into::into).collect())
+        Ok(names
+            .filter(|name| store::is_key(name))
+            .map(Into::into)
+            .collect())
     }
 
     /// An entry's manifest, and its text.
@@ -126,10 +139,15 @@ impl Bucket {
         let path = self.path(key, manifest::FILE);
         let found = self.request(self.client.get(&path))?;
         if found.meta.size > LARGEST_MANIFEST {
-            return Err(Miss::Absent(Absent::Damaged("its manifest is far too large".into())));
+            return Err(Miss::Absent(Absent::Damaged(
+                "its manifest is far too large".into(),
+            )));
         }
         let bytes = self.request(found.bytes())?;
-        Ok((store::checked(&bytes, key).map_err(Miss::Absent)?, bytes.into()))
+        Ok((
+            store::checked(&bytes, key).map_err(Miss::Absent)?,
+            bytes.into(),
+        ))
     }
 
     /// Copies an entry into the store, if every byte of it is sound.
@@ -139,10 +157,12 @@ impl Bucket {
         let draft = store.draft().map_err(unwritable)?;
         for name in manifest.files.keys() {
             let path = self.path(&manifest.key, name);
-            let size = self.request(self.client.head(&path)).map_err(|miss| match miss {
-                Miss::Absent(_) => Miss::Absent(Absent::Damaged(format!("{name} is missing"))),
-                failed => failed,
-            })?;
+            let size = self
+                .request(self.client.head(&path))
+                .map_err(|miss| match miss {
+                    Miss::Absent(_) => Miss::Absent(Absent::Damaged(format!("{name} is missing"))),
+                    failed => failed,
+                })?;
             let mut file = File::create(draft.path().join(name)).map_err(unwritable)?;
             for start in (0..size.size).step_by(PART) {
                 let range = start..size.size.min(start + PART as u64);
@@ -151,7 +171,9 @@ impl Bucket {
             }
         }
         store::open(draft.path(), manifest.clone()).map_err(Miss::Absent)?;
-        store.commit(&draft, &manifest.key, text).map_err(unwritable)
+        store
+            .commit(&draft, &manifest.key, text)
+            .map_err(unwritable)
     }
 
     /// Copies an entry from the store. Its manifest goes last, so that no reader finds half of it.
@@ -170,7 +192,9 @@ impl Bucket {
 
     fn put(&self, path: &Path, bytes: &[u8]) -> Result<(), Miss> {
         if bytes.len() <= PART {
-            return self.request(self.client.put(path, bytes.to_vec().into())).map(drop);
+            return self
+                .request(self.client.put(path, bytes.to_vec().into()))
+                .map(drop);
         }
         let mut upload = self.request(self.client.put_multipart(path))?;
         let sent = bytes

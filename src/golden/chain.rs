@@ -51,7 +51,10 @@ impl Chain<'_> {
         for index in 1..self.whole.len() {
             let nothing = || Fault::new(FaultKind::Error, "it returned nothing to apply `then` to");
             let step = self.next(index, results.into_iter().next().ok_or_else(nothing)?, None)?;
-            results = self.reference(index).run(&step.call, &step.inputs, None)?.outputs;
+            results = self
+                .reference(index)
+                .run(&step.call, &step.inputs, None)?
+                .outputs;
         }
         outputs::discovered(self.case, &results, &told.unwrap_or_default())
     }
@@ -64,10 +67,18 @@ impl Chain<'_> {
         upstream: Option<Tensor>,
         check: bool,
     ) -> Result<Computed, Fault> {
-        let first =
-            Step { call: piece.clone(), inputs: dropped(self.case, piece, inputs), errors: None };
+        let first = Step {
+            call: piece.clone(),
+            inputs: dropped(self.case, piece, inputs),
+            errors: None,
+        };
         let mut computed = match self.whole.len() {
-            1 => self.evaluate(0, &first, upstream.as_ref().map(|tensor| (tensor, None)), check)?,
+            1 => self.evaluate(
+                0,
+                &first,
+                upstream.as_ref().map(|tensor| (tensor, None)),
+                check,
+            )?,
             _ => self.through_steps(first, upstream, check)?,
         };
         if self.case.terms.drops_nan {
@@ -86,8 +97,12 @@ impl Chain<'_> {
         let mut taint: Option<Tensor> = None;
         for index in 0..self.whole.len() {
             let step = &steps[index];
-            let Computed { results, mut bounds, seen, .. } =
-                self.evaluate(index, step, None, false)?;
+            let Computed {
+                results,
+                mut bounds,
+                seen,
+                ..
+            } = self.evaluate(index, step, None, false)?;
             taint = self.spread(index, step, taint, &results.outputs[0], &bounds.doubt)?;
             all.seen.forward_ms += seen.forward_ms;
             if index == 0 {
@@ -95,12 +110,16 @@ impl Chain<'_> {
                 all.seen.rounds_to = seen.rounds_to;
                 all.bounds.after = std::mem::take(&mut bounds.after);
             }
-            bounds.outputs.resize_with(results.outputs.len(), Errors::default);
+            bounds
+                .outputs
+                .resize_with(results.outputs.len(), Errors::default);
             inherit(&mut bounds.outputs[0].traits, step.errors.as_ref());
             (all.results.outputs, all.bounds.outputs) = (results.outputs, bounds.outputs);
             if index + 1 < self.whole.len() {
-                let (output, errors) =
-                    (all.results.outputs.swap_remove(0), all.bounds.outputs.swap_remove(0));
+                let (output, errors) = (
+                    all.results.outputs.swap_remove(0),
+                    all.bounds.outputs.swap_remove(0),
+                );
                 let errors = self.handed_on(&output, errors);
                 steps.push(self.next(index + 1, output, errors)?);
             }
@@ -109,13 +128,21 @@ impl Chain<'_> {
         let flags = taint.as_ref().map(Tensor::values).unwrap_or_default();
         let doubt: Vec<_> = (0..flags.len()).filter(|&i| flags[i].is_nan()).collect();
         // Near a tie, either index is right.
-        for (tensor, errors) in all.results.outputs.iter().zip(&mut all.bounds.outputs).skip(1) {
+        for (tensor, errors) in all
+            .results
+            .outputs
+            .iter()
+            .zip(&mut all.bounds.outputs)
+            .skip(1)
+        {
             if tensor.len() == flags.len() {
                 errors.work.resize(tensor.len(), 0.0);
                 doubt.iter().for_each(|&i| errors.work[i] = NO_VERDICT);
             }
         }
-        let Some(upstream) = upstream else { return Ok(all) };
+        let Some(upstream) = upstream else {
+            return Ok(all);
+        };
         let in_doubt = |i: usize| flags.get(i).is_some_and(|flag| flag.is_nan());
         let mut back = (upstream.map(|i, g| if in_doubt(i) { 0.0 } else { g }), None);
         all.bounds.doubt = doubt;
@@ -131,8 +158,10 @@ impl Chain<'_> {
             if index == 0 {
                 (all.results.grads, all.bounds.grads) = (one.results.grads, one.bounds.grads);
             } else if let Some((name, grad)) = one.results.grads.pop() {
-                let errors =
-                    self.handed_on(&grad, one.bounds.grads.swap_remove(&name).unwrap_or_default());
+                let errors = self.handed_on(
+                    &grad,
+                    one.bounds.grads.swap_remove(&name).unwrap_or_default(),
+                );
                 back = (grad, errors);
             }
         }
@@ -160,10 +189,17 @@ impl Chain<'_> {
             }
             None => None,
         };
-        let declared =
-            expected_shapes(&step.call)?.into_iter().flatten().map(|output| output.dtype);
-        let mut dtypes =
-            declared.chain(whole.op.iter().flat_map(|_| whole.tensors()).map(|meta| meta.dtype));
+        let declared = expected_shapes(&step.call)?
+            .into_iter()
+            .flatten()
+            .map(|output| output.dtype);
+        let mut dtypes = declared.chain(
+            whole
+                .op
+                .iter()
+                .flat_map(|_| whole.tensors())
+                .map(|meta| meta.dtype),
+        );
         let model = whole.op.map_or(sensitivity::model as _, |op| op.model);
         let own = case.reference.as_ref().filter(|_| index == 0);
         let mut scene = Scene {
@@ -185,15 +221,29 @@ impl Chain<'_> {
                 false => model(&mut scene)?,
             };
         seen.rounds_to = Some(scene.rounds_to).filter(|&dtype| dtype != DType::F64);
-        Ok(Computed { results, bounds, seen, distrust })
+        Ok(Computed {
+            results,
+            bounds,
+            seen,
+            distrust,
+        })
     }
 
     fn next(&self, index: usize, given: Tensor, errors: Option<Errors>) -> Result<Step, Fault> {
         let mut call = self.whole[index].clone();
-        call.tensors_mut().for_each(|meta| meta.shape = given.shape.clone());
+        call.tensors_mut()
+            .for_each(|meta| meta.shape = given.shape.clone());
         expected_shapes(&call)?;
-        let inputs = dropped(self.case, &call, Tensors::from([(call.first().name.clone(), given)]));
-        Ok(Step { call, inputs, errors })
+        let inputs = dropped(
+            self.case,
+            &call,
+            Tensors::from([(call.first().name.clone(), given)]),
+        );
+        Ok(Step {
+            call,
+            inputs,
+            errors,
+        })
     }
 
     /// A step's output with NaN wherever it depends on an element that lies near a kink.
@@ -208,7 +258,10 @@ impl Chain<'_> {
         let spread = match taint {
             Some(taint) => {
                 let inputs = Tensors::from([(step.call.first().name.clone(), taint)]);
-                self.reference(index).run(&step.call, &inputs, None)?.outputs.swap_remove(0)
+                self.reference(index)
+                    .run(&step.call, &inputs, None)?
+                    .outputs
+                    .swap_remove(0)
             }
             None if doubt.is_empty() => return Ok(None),
             None => output.clone(),
@@ -223,16 +276,35 @@ impl Chain<'_> {
         if errors.is_exact() {
             return None;
         }
-        let Errors { mut work, mut stored, traits } = errors;
-        let (values, least) = (tensor.values(), Arith::of(self.case.dtype).storage.min_normal);
-        let steps = if traits.inferred { inferred_steps(traits.length) } else { 1.0 };
+        let Errors {
+            mut work,
+            mut stored,
+            traits,
+        } = errors;
+        let (values, least) = (
+            tensor.values(),
+            Arith::of(self.case.dtype).storage.min_normal,
+        );
+        let steps = if traits.inferred {
+            inferred_steps(traits.length)
+        } else {
+            1.0
+        };
         work.resize(values.len(), 0.0);
         stored.resize(values.len(), 0.0);
-        for (i, size) in values.iter().map(|&x| crate::bound::plane::size(x)).enumerate() {
+        for (i, size) in values
+            .iter()
+            .map(|&x| crate::bound::plane::size(x))
+            .enumerate()
+        {
             work[i] = steps * work[i] + traits.growth * size + traits.floor;
             stored[i] += f64::from(traits.rounds) * (size + least);
         }
-        Some(Errors { work, stored, traits })
+        Some(Errors {
+            work,
+            stored,
+            traits,
+        })
     }
 
     /// Under `nan: drop`, nothing says what a window of NaNs gives, or what a NaN's gradient is.
@@ -247,25 +319,46 @@ impl Chain<'_> {
                 .filter(|(_, x)| marked(**x))
                 .for_each(|(e, _)| *e = NO_VERDICT);
         };
-        let Computed { results, bounds, .. } = computed;
-        if let Some(stand_in) = piece.op.and_then(|op| op.nan_as).filter(|x| x.is_infinite()) {
-            bounds.outputs.resize_with(results.outputs.len(), Errors::default);
+        let Computed {
+            results, bounds, ..
+        } = computed;
+        if let Some(stand_in) = piece
+            .op
+            .and_then(|op| op.nan_as)
+            .filter(|x| x.is_infinite())
+        {
+            bounds
+                .outputs
+                .resize_with(results.outputs.len(), Errors::default);
             let alike = bounds.outputs.iter_mut().zip(&results.outputs);
             for (errors, _) in alike.filter(|(_, tensor)| tensor.shape == results.outputs[0].shape)
             {
                 waive(errors, &results.outputs[0], &|y| y == stand_in);
             }
         }
-        for meta in piece.tensors().filter(|meta| results.grads.contains_key(&meta.name)) {
-            let input = self.case.inputs[&meta.name].source.part(meta.start, &meta.shape);
-            waive(bounds.grads.entry(meta.name.clone()).or_default(), &input, &f64::is_nan);
+        for meta in piece
+            .tensors()
+            .filter(|meta| results.grads.contains_key(&meta.name))
+        {
+            let input = self.case.inputs[&meta.name]
+                .source
+                .part(meta.start, &meta.shape);
+            waive(
+                bounds.grads.entry(meta.name.clone()).or_default(),
+                &input,
+                &f64::is_nan,
+            );
         }
     }
 }
 
 /// The inputs as a kernel sees them that is declared to drop NaN.
 pub fn dropped(case: &Case, call: &Call, mut inputs: Tensors) -> Tensors {
-    if let Some(stand_in) = call.op.and_then(|op| op.nan_as).filter(|_| case.terms.drops_nan) {
+    if let Some(stand_in) = call
+        .op
+        .and_then(|op| op.nan_as)
+        .filter(|_| case.terms.drops_nan)
+    {
         for tensor in inputs.values_mut().filter(|tensor| tensor.dtype.is_float()) {
             *tensor = tensor.map(|_, x| if x.is_nan() { stand_in } else { x });
         }
@@ -275,28 +368,48 @@ pub fn dropped(case: &Case, call: &Call, mut inputs: Tensors) -> Tensors {
 
 /// A declaration of precision reaches the sums of the steps before as well.
 fn inherit(traits: &mut Traits, earlier: Option<&Errors>) {
-    if let Some(Errors { traits: earlier, .. }) = earlier {
+    if let Some(Errors {
+        traits: earlier, ..
+    }) = earlier
+    {
         traits.length = traits.length.max(earlier.length);
         traits.independent &= earlier.independent;
-        traits.operands = if traits.rounds { traits.operands } else { earlier.operands };
+        traits.operands = if traits.rounds {
+            traits.operands
+        } else {
+            earlier.operands
+        };
     }
 }
 
 fn expected_shapes(call: &Call) -> Result<Option<Vec<Output>>, Fault> {
     let refused =
         |Invalid { problem, .. }| Fault::new(FaultKind::Error, format!("{}: {problem}", call.name));
-    call.op.map(|op| (op.shape)(call)).transpose().map_err(refused)
+    call.op
+        .map(|op| (op.shape)(call))
+        .transpose()
+        .map_err(refused)
 }
 
 fn check_shapes(call: &Call, results: &Results) -> Result<(), Fault> {
-    let Some(expected) = expected_shapes(call)? else { return Ok(()) };
-    let describe = |shape: &[usize], dtype: DType| {
-        format!("{}{shape:?}", if dtype.is_float() { "" } else { "integers " })
+    let Some(expected) = expected_shapes(call)? else {
+        return Ok(());
     };
-    let expected: Vec<_> =
-        expected.iter().map(|output| describe(&output.shape, output.dtype)).collect();
-    let got: Vec<_> =
-        results.outputs.iter().map(|tensor| describe(&tensor.shape, tensor.dtype)).collect();
+    let describe = |shape: &[usize], dtype: DType| {
+        format!(
+            "{}{shape:?}",
+            if dtype.is_float() { "" } else { "integers " }
+        )
+    };
+    let expected: Vec<_> = expected
+        .iter()
+        .map(|output| describe(&output.shape, output.dtype))
+        .collect();
+    let got: Vec<_> = results
+        .outputs
+        .iter()
+        .map(|tensor| describe(&tensor.shape, tensor.dtype))
+        .collect();
     match got == expected {
         true => Ok(()),
         false => Err(Fault::new(

@@ -54,9 +54,16 @@ impl Golden {
             Ok(array) => Ok((name, (array, blob))),
             Err(why) => Err(format!("{name} is unreadable: {why}")),
         };
-        let golden =
-            Self { manifest, files: blobs.into_iter().map(parse).collect::<Result<_, _>>()? };
-        match golden.manifest.tensors.iter().find(|tensor| golden.expected(tensor).is_none()) {
+        let golden = Self {
+            manifest,
+            files: blobs.into_iter().map(parse).collect::<Result<_, _>>()?,
+        };
+        match golden
+            .manifest
+            .tensors
+            .iter()
+            .find(|tensor| golden.expected(tensor).is_none())
+        {
             Some(tensor) => Err(format!("the files of {} do not fit together", tensor.name)),
             None => Ok(golden),
         }
@@ -67,20 +74,43 @@ impl Golden {
     }
 
     fn expected<'a>(&'a self, described: &'a Described) -> Option<Expected<'a>> {
-        let Described { name, dtype, file, work, stored, traits, coherence, peer } = described;
+        let Described {
+            name,
+            dtype,
+            file,
+            work,
+            stored,
+            traits,
+            coherence,
+            peer,
+        } = described;
         let values = self.view(file)?;
         let plane = |file: &Option<String>| match file {
             Some(file) => Plane::new(self.view(file)?.bytes, values.len()).map(Some),
             None => Some(None),
         };
         let (work, stored) = (plane(work)?, plane(stored)?);
-        let bound = Bound { traits: *traits, work, stored, coherence: *coherence };
-        Some(Expected { name, dtype: *dtype, values, bound, peer: *peer })
+        let bound = Bound {
+            traits: *traits,
+            work,
+            stored,
+            coherence: *coherence,
+        };
+        Some(Expected {
+            name,
+            dtype: *dtype,
+            values,
+            bound,
+            peer: *peer,
+        })
     }
 
     /// The outputs in order, then the updated inputs, then the gradients.
     pub fn tensors(&self) -> impl Iterator<Item = Expected<'_>> {
-        self.manifest.tensors.iter().filter_map(|described| self.expected(described))
+        self.manifest
+            .tensors
+            .iter()
+            .filter_map(|described| self.expected(described))
     }
 
     /// Those that are judged.
@@ -107,7 +137,14 @@ impl Golden {
 
     /// Where the upstream gradient is zeroed.
     pub fn doubt(&self) -> Vec<usize> {
-        let view = self.manifest.doubt.as_ref().and_then(|file| self.view(file));
-        view.map_or(Vec::new(), View::to_values).into_iter().map(|index| index as usize).collect()
+        let view = self
+            .manifest
+            .doubt
+            .as_ref()
+            .and_then(|file| self.view(file));
+        view.map_or(Vec::new(), View::to_values)
+            .into_iter()
+            .map(|index| index as usize)
+            .collect()
     }
 }

@@ -15,19 +15,35 @@ pub fn of(case: &Case, default_reference: &Address) -> String {
 }
 
 fn text(case: &Case, default_reference: &Address) -> String {
-    let mut lines = vec!["opcheck golden 1".to_owned(), format!("dtype {}", case.dtype)];
-    let reference = case.reference.as_ref().map_or(default_reference, |own| &own.address);
+    let mut lines = vec![
+        "opcheck golden 1".to_owned(),
+        format!("dtype {}", case.dtype),
+    ];
+    let reference = case
+        .reference
+        .as_ref()
+        .map_or(default_reference, |own| &own.address);
     if case.has_reference() {
         lines.push(format!("reference {:?}", reference.identity()));
     }
-    if let Some(own) = case.reference.as_ref().filter(|own| own.dtype != DType::F64) {
+    if let Some(own) = case
+        .reference
+        .as_ref()
+        .filter(|own| own.dtype != DType::F64)
+    {
         lines.push(format!("reference dtype {}", own.dtype));
     }
     if reference.kernels.is_some() {
         // A function can tell how its arguments were passed.
         let args = case.call().args.iter();
-        let positional = args.clone().filter(|arg| arg.positional).map(|arg| arg.name.clone());
-        lines.push(format!("positional {:?}", case.order.clone().unwrap_or(positional.collect())));
+        let positional = args
+            .clone()
+            .filter(|arg| arg.positional)
+            .map(|arg| arg.name.clone());
+        lines.push(format!(
+            "positional {:?}",
+            case.order.clone().unwrap_or(positional.collect())
+        ));
         let mut given: Vec<_> = args.filter(|arg| arg.given).map(|arg| &arg.name).collect();
         given.sort();
         lines.push(format!("given {given:?}"));
@@ -61,7 +77,10 @@ fn text(case: &Case, default_reference: &Address) -> String {
         let repeats = match &grad.layout.layout {
             Layout::Broadcast => "first".into(),
             Layout::Strides(all) => {
-                format!("{:?}", (0..all.len()).filter(|&i| all[i] == 0).collect::<Vec<_>>())
+                format!(
+                    "{:?}",
+                    (0..all.len()).filter(|&i| all[i] == 0).collect::<Vec<_>>()
+                )
             }
             _ => "[]".into(),
         };
@@ -75,7 +94,14 @@ fn text(case: &Case, default_reference: &Address) -> String {
 
 fn custom(case: &Case) -> Vec<String> {
     let (custom, mut lines) = (&case.custom, Vec::new());
-    for Declared { name, ignored, dtype, grad, values } in &custom.outputs {
+    for Declared {
+        name,
+        ignored,
+        dtype,
+        grad,
+        values,
+    } in &custom.outputs
+    {
         let dtype = dtype.map_or("", DType::name);
         let given = values
             .as_ref()
@@ -87,9 +113,21 @@ fn custom(case: &Case) -> Vec<String> {
     }
     let mut in_place: Vec<_> = custom.in_place().collect();
     in_place.sort_unstable();
-    lines.extend(in_place.into_iter().map(|name| format!("in place {name:?}")));
-    lines.extend(custom.prepare.as_ref().map(|own| format!("prepare {:?}", own.identity())));
-    let flags = [(custom.raises.is_some(), "raises"), (case.terms.tolerances.need_peer(), "peer")];
+    lines.extend(
+        in_place
+            .into_iter()
+            .map(|name| format!("in place {name:?}")),
+    );
+    lines.extend(
+        custom
+            .prepare
+            .as_ref()
+            .map(|own| format!("prepare {:?}", own.identity())),
+    );
+    let flags = [
+        (custom.raises.is_some(), "raises"),
+        (case.terms.tolerances.need_peer(), "peer"),
+    ];
     lines.extend(flags.iter().filter(|flag| flag.0).map(|flag| flag.1.into()));
     lines
 }
@@ -102,14 +140,22 @@ fn step(call: &Call) -> String {
         match (value, one.ints(name)) {
             (Attr::Int(_) | Attr::List(_), ints) if call.op.is_some() && !ints.is_empty() => {
                 let exact = matches!(value, Attr::List(items) if items.iter().any(|i| !matches!(i, Attr::Int(_))));
-                if exact { attr(value) } else { format!("{ints:?}") }
+                if exact {
+                    attr(value)
+                } else {
+                    format!("{ints:?}")
+                }
             }
             _ => attr(value),
         }
     };
     let mut args: Vec<_> = call.args.iter().collect();
     args.sort_by_key(|arg| &arg.name);
-    let mut text = format!("op {:?} revision {}", call.name, call.op.map_or(0, |op| op.revision));
+    let mut text = format!(
+        "op {:?} revision {}",
+        call.name,
+        call.op.map_or(0, |op| op.revision)
+    );
     for arg in args {
         let default = call.op.and_then(|op| op.param(&arg.name)?.default.as_ref());
         let value = spelt(&arg.name, &arg.value);
@@ -143,5 +189,9 @@ fn recipe(recipe: &Recipe) -> String {
 }
 
 fn bits(x: f64) -> String {
-    if x.is_nan() { "nan".into() } else { format!("f{:016x}", x.to_bits()) }
+    if x.is_nan() {
+        "nan".into()
+    } else {
+        format!("f{:016x}", x.to_bits())
+    }
 }

@@ -51,7 +51,11 @@ impl Maker<'_> {
             checksum_algorithm: CHECKSUM_ALGORITHM.into(),
             ..Manifest::default()
         };
-        let mut sink = Sink { folder, manifest, blobs: Default::default() };
+        let mut sink = Sink {
+            folder,
+            manifest,
+            blobs: Default::default(),
+        };
         let case = &*prepare::run(self.case, self.references, self.installed, &mut sink)?;
         if case.has_reference() {
             self.compute(case, &mut sink)?;
@@ -60,13 +64,20 @@ impl Maker<'_> {
             outputs::write_given(case, &mut sink, |name| self.wide.contains(name))?;
         }
         sink.manifest.producer.opcheck = env!("CARGO_PKG_VERSION").into();
-        let sums = case.inputs.iter().map(|(name, input)| (name.clone(), input.source.checksum()));
+        let sums = case
+            .inputs
+            .iter()
+            .map(|(name, input)| (name.clone(), input.source.checksum()));
         sink.manifest.inputs.extend(sums);
         let golden = Golden::new(sink.manifest, sink.blobs);
         let mut golden = golden.map_err(|why| Trouble::Disk(std::io::Error::other(why)))?;
         if case.terms.tolerances.need_peer() && case.has_reference() {
             let address = self.references.address(case).clone();
-            peer::measure(case, &mut golden, self.references.backend(address, self.installed))?;
+            peer::measure(
+                case,
+                &mut golden,
+                self.references.backend(address, self.installed),
+            )?;
         }
         Ok(golden)
     }
@@ -75,13 +86,25 @@ impl Maker<'_> {
         let wrong = |why: String| Fault::new(FaultKind::Error, why);
         for (name, version) in staleness::depends(case, self.installed) {
             let absent = || wrong(format!("it depends on {name}, which is not installed"));
-            sink.manifest.depends.insert(name.clone(), version.ok_or_else(absent)?);
+            sink.manifest
+                .depends
+                .insert(name.clone(), version.ok_or_else(absent)?);
         }
         let address = self.references.address(case).clone();
-        let ready = self.references.backend(address.clone(), self.installed).ready()?.clone();
+        let ready = self
+            .references
+            .backend(address.clone(), self.installed)
+            .ready()?
+            .clone();
         let whole: Vec<_> = case.steps.iter().map(Call::resolved).collect();
         let (references, installed) = (&mut *self.references, self.installed);
-        let mut chain = Chain { case, whole: &whole, flows: &[], references, installed };
+        let mut chain = Chain {
+            case,
+            whole: &whole,
+            flows: &[],
+            references,
+            installed,
+        };
         let pieces = cut(case, &whole);
         crate::memory::require(FOOTPRINT.saturating_mul(footprint(case, &pieces)))
             .map_err(Fault::from)?;
@@ -90,15 +113,26 @@ impl Maker<'_> {
             None => chain.discover(inputs(case, &whole[0]))?,
         };
         let unfit = |why| wrong(format!("the upstream gradient does not fit: {why}"));
-        let flows = if ready.gradients { case.flows(&outputs).map_err(unfit)? } else { Vec::new() };
+        let flows = if ready.gradients {
+            case.flows(&outputs).map_err(unfit)?
+        } else {
+            Vec::new()
+        };
         chain.flows = &flows;
 
         let of_input = |prefix: &str, name: &str| {
             let Meta { dtype, shape, .. } = whole[0].tensor(name).clone();
-            Output { name: format!("{prefix}.{name}"), dtype, shape }
+            Output {
+                name: format!("{prefix}.{name}"),
+                dtype,
+                shape,
+            }
         };
         let wrt = if flows.is_empty() { &[] } else { case.wrt() };
-        let after = case.updated().into_iter().map(|name| of_input("after", name));
+        let after = case
+            .updated()
+            .into_iter()
+            .map(|name| of_input("after", name));
         let tensors = (outputs.iter().enumerate())
             .filter(|(position, _)| !case.custom.ignores(*position))
             .map(|(_, output)| output.clone())
@@ -109,9 +143,13 @@ impl Maker<'_> {
             let wide = self.wide.contains(&tensor.name);
             writers.insert(tensor.name.clone(), Writer::new(sink, tensor, wide)?);
         }
-        let shared = wrt.iter().filter(|name| !is_tiled(&whole[0], &pieces, name));
-        let running =
-            |name| Running { values: vec![0.0; whole[0].tensor(name).len()], errors: None };
+        let shared = wrt
+            .iter()
+            .filter(|name| !is_tiled(&whole[0], &pieces, name));
+        let running = |name| Running {
+            values: vec![0.0; whole[0].tensor(name).len()],
+            errors: None,
+        };
         let mut shared: IndexMap<_, _> = shared.map(|name| (name, running(name))).collect();
 
         let (mut done, mut doubt) = (0, Vec::new());
@@ -119,8 +157,12 @@ impl Maker<'_> {
             let shape = (pieces.len() > 1).then(|| output_shape(piece, &whole));
             let part = upstream(&flows, done, shape.as_deref());
             let check = index == 0 && case.grad.as_ref().is_some_and(|grad| grad.self_check);
-            let Computed { results, mut bounds, seen, distrust } =
-                chain.compute(piece, inputs(case, piece), part, check)?;
+            let Computed {
+                results,
+                mut bounds,
+                seen,
+                distrust,
+            } = chain.compute(piece, inputs(case, piece), part, check)?;
             let shapes = results.outputs.iter().map(|tensor| &tensor.shape);
             if case.outputs.is_none() && !shapes.eq(outputs.iter().map(|output| &output.shape)) {
                 return Err(wrong("its outputs change from call to call".into()).into());
@@ -128,7 +170,9 @@ impl Maker<'_> {
             doubt.extend(bounds.doubt.iter().map(|index| (done + index) as i64));
             done += shape.map_or(0, |shape| numel(&shape));
             let mut push = |name: &str, tensor: &Tensor, mut errors| {
-                let Some(writer) = writers.get_mut(name) else { return Ok(()) };
+                let Some(writer) = writers.get_mut(name) else {
+                    return Ok(());
+                };
                 outputs::rescale(case, writer.dtype(), &mut errors);
                 writer.push(tensor, errors)
             };
@@ -136,7 +180,11 @@ impl Maker<'_> {
             for (position, (tensor, errors)) in
                 results.outputs.iter().zip(bounds.outputs).enumerate()
             {
-                let given = case.custom.outputs.get(position).and_then(|own| own.values.as_deref());
+                let given = case
+                    .custom
+                    .outputs
+                    .get(position)
+                    .and_then(|own| own.values.as_deref());
                 push(&outputs[position].name, given.unwrap_or(tensor), errors)?;
             }
             for (name, tensor) in &results.after {
@@ -155,8 +203,9 @@ impl Maker<'_> {
             }
             let manifest = &mut sink.manifest;
             manifest.forward_ms += seen.forward_ms;
-            manifest.backward_ms =
-                seen.backward_ms.map(|ms| ms + manifest.backward_ms.unwrap_or(0.0));
+            manifest.backward_ms = seen
+                .backward_ms
+                .map(|ms| ms + manifest.backward_ms.unwrap_or(0.0));
             manifest.modules = staleness::relative(&address, seen.modules);
             manifest.unused = seen.unused;
             manifest.rounds_to = manifest.rounds_to.or(seen.rounds_to);
@@ -166,7 +215,9 @@ impl Maker<'_> {
             let tensor = Tensor::from_values(&[values.len()], values);
             writers[&format!("grad.{name}")].push(&tensor, errors.unwrap_or_default())?;
         }
-        writers.into_values().try_for_each(|writer| writer.finish(sink))?;
+        writers
+            .into_values()
+            .try_for_each(|writer| writer.finish(sink))?;
         if !doubt.is_empty() {
             sink.manifest.doubt = Some(sink.put(
                 "upstream-zeros",
@@ -180,7 +231,11 @@ impl Maker<'_> {
             .inputs
             .extend(unchanged.map(|own| (own.name.clone(), own.input.source.checksum())));
         let (framework, version) = (ready.framework, ready.version);
-        sink.manifest.producer = Producer { framework, version, ..Producer::default() };
+        sink.manifest.producer = Producer {
+            framework,
+            version,
+            ..Producer::default()
+        };
         Ok(())
     }
 }
@@ -190,13 +245,21 @@ fn upstream(flows: &[Flow], start: usize, shape: Option<&[usize]>) -> Option<Ten
     let source = &flows.first()?.input.source;
     Some(match flows.len() {
         1 => source.part(start, shape.unwrap_or(&source.shape)).widened(),
-        _ => Tensor::joined(&flows.iter().map(|own| own.input.source.tensor()).collect::<Vec<_>>()),
+        _ => Tensor::joined(
+            &flows
+                .iter()
+                .map(|own| own.input.source.tensor())
+                .collect::<Vec<_>>(),
+        ),
     })
 }
 
 fn is_unwritten(case: &Case, name: &str, after: &Tensor) -> bool {
     case.custom.mutations.get(name) == Some(&Mutation::Out) && after.len() > 0 && {
-        let (poison, values) = (case.inputs[name].source.part(0, &[]).view().at(0), after.values());
+        let (poison, values) = (
+            case.inputs[name].source.part(0, &[]).view().at(0),
+            after.values(),
+        );
         after.dtype != DType::Bool && values.iter().all(|&x| x == poison || x.is_nan())
     }
 }
@@ -207,24 +270,44 @@ impl Running {
         let add = |sums: &mut Vec<f64>, terms: &[f64]| {
             if !terms.is_empty() {
                 sums.resize(len, 0.0);
-                sums[start..].iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+                sums[start..]
+                    .iter_mut()
+                    .zip(terms)
+                    .for_each(|(sum, term)| *sum += term);
             }
         };
         let values = part.values();
         add(&mut self.values, &values);
-        let sums = self.errors.get_or_insert(Errors { traits: errors.traits, ..Errors::default() });
+        let sums = self.errors.get_or_insert(Errors {
+            traits: errors.traits,
+            ..Errors::default()
+        });
         sums.traits = sums.traits.join(errors.traits);
         add(&mut sums.work, &errors.work);
         add(&mut sums.stored, &errors.stored);
         // The pieces' sums are added up in turn, which rounds even where each of them is exact.
         sums.traits.rounds = true;
-        add(&mut sums.work, &values.iter().map(|&x| bound::plane::size(x)).collect::<Vec<_>>());
+        add(
+            &mut sums.work,
+            &values
+                .iter()
+                .map(|&x| bound::plane::size(x))
+                .collect::<Vec<_>>(),
+        );
     }
 }
 
 fn inputs(case: &Case, piece: &Call) -> Tensors {
-    let part = |meta: &Meta| case.inputs[&meta.name].source.part(meta.start, &meta.shape).widened();
-    piece.tensors().map(|meta| (meta.name.clone(), part(meta))).collect()
+    let part = |meta: &Meta| {
+        case.inputs[&meta.name]
+            .source
+            .part(meta.start, &meta.shape)
+            .widened()
+    };
+    piece
+        .tensors()
+        .map(|meta| (meta.name.clone(), part(meta)))
+        .collect()
 }
 
 fn cut(case: &Case, steps: &[Call]) -> Vec<Call> {
@@ -238,17 +321,33 @@ fn cut(case: &Case, steps: &[Call]) -> Vec<Call> {
         return pieces(call, PIECE);
     }
     let rows = (op.rows)(call);
-    let later = steps[1..].iter().filter_map(|step| Some((step.op?.rows)(step).axes));
-    let own =
-        call.tensors().filter(|meta| rows.inputs.contains(&meta.name.as_str())).map(Meta::len);
+    let later = steps[1..]
+        .iter()
+        .filter_map(|step| Some((step.op?.rows)(step).axes));
+    let own = call
+        .tensors()
+        .filter(|meta| rows.inputs.contains(&meta.name.as_str()))
+        .map(Meta::len);
     let between = steps[1..].iter().map(|step| step.first().len());
-    let largest = own.chain(between).chain([numel(&outputs[0].shape)]).max().unwrap_or(0);
-    Rows { axes: later.fold(rows.axes, usize::min), ..rows }.cut(call, largest, PIECE)
+    let largest = own
+        .chain(between)
+        .chain([numel(&outputs[0].shape)])
+        .max()
+        .unwrap_or(0);
+    Rows {
+        axes: later.fold(rows.axes, usize::min),
+        ..rows
+    }
+    .cut(call, largest, PIECE)
 }
 
 /// About the number of elements in all the tensors of one piece.
 fn footprint(case: &Case, pieces: &[Call]) -> usize {
-    let outputs = case.outputs.iter().flatten().map(|output| numel(&output.shape) / pieces.len());
+    let outputs = case
+        .outputs
+        .iter()
+        .flatten()
+        .map(|output| numel(&output.shape) / pieces.len());
     pieces[0].tensors().map(Meta::len).chain(outputs).sum()
 }
 
@@ -261,7 +360,8 @@ fn output_shape(piece: &Call, whole: &[Call]) -> Vec<usize> {
     };
     whole[1..].iter().fold(of(piece), |shape, step| {
         let mut step = step.clone();
-        step.tensors_mut().for_each(|meta| meta.shape = shape.clone());
+        step.tensors_mut()
+            .for_each(|meta| meta.shape = shape.clone());
         of(&step)
     })
 }

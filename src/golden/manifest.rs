@@ -107,7 +107,10 @@ impl Manifest {
         let damaged = |why: String| Unreadable::Damaged(format!("{FILE} {why}"));
         let mut value: Value = serde_json::from_slice(bytes)
             .map_err(|error| damaged(format!("is not valid JSON: {error}")))?;
-        if let Some(version) = value["version"].as_u64().filter(|&version| version > VERSION) {
+        if let Some(version) = value["version"]
+            .as_u64()
+            .filter(|&version| version > VERSION)
+        {
             return Err(Unreadable::Newer(version));
         }
         let seal = value.as_object_mut().and_then(|fields| fields.remove(SEAL));

@@ -56,15 +56,23 @@ impl From<io::Error> for Trouble {
 
 /// The roundoff that decides what is near a kink, in a chain.
 fn margin(case: &Case) -> f64 {
-    Arith::of(case.dtype).working.unit.max(case.terms.tolerances.coarsest(case.terms.precision))
+    Arith::of(case.dtype)
+        .working
+        .unit
+        .max(case.terms.tolerances.coarsest(case.terms.precision))
 }
 
 /// About how many bytes a case's golden takes, if that can be told without its reference.
 pub fn estimate(case: &Case) -> Option<u64> {
-    let outputs = case.outputs.as_ref()?.iter().map(|output| (output.dtype, numel(&output.shape)));
+    let outputs = case
+        .outputs
+        .as_ref()?
+        .iter()
+        .map(|output| (output.dtype, numel(&output.shape)));
     let names = case.wrt().iter().map(String::as_str).chain(case.updated());
-    let others =
-        names.map(|name| &case.inputs[name].source).map(|source| (source.dtype, source.len()));
+    let others = names
+        .map(|name| &case.inputs[name].source)
+        .map(|source| (source.dtype, source.len()));
     let bytes = outputs.chain(others).map(|(dtype, len)| {
         let bound = if dtype.is_float() {
             4 * len.div_ceil(crate::bound::plane::block_size(len))
@@ -114,7 +122,11 @@ impl Goldens {
     /// Whether this case's golden is to be had without making it.
     pub fn has(&self, case: &Case) -> bool {
         let key = self.key(case);
-        let in_bucket = || self.bucket.as_ref().is_some_and(|bucket| bucket.manifest(&key).is_ok());
+        let in_bucket = || {
+            self.bucket
+                .as_ref()
+                .is_some_and(|bucket| bucket.manifest(&key).is_ok())
+        };
         self.policy != Policy::Memory && (self.store.folder(&key).exists() || in_bucket())
     }
 
@@ -124,8 +136,9 @@ impl Goldens {
 
     /// Announces the cases that will be asked for, in their order.
     pub fn read_ahead(&mut self, cases: &Arc<Vec<Case>>) {
-        self.ahead =
-            self.reads().then(|| Ahead::start(&self.store, &self.references.default, cases));
+        self.ahead = self
+            .reads()
+            .then(|| Ahead::start(&self.store, &self.references.default, cases));
     }
 
     pub fn obtain(&mut self, case: &Case, installed: &Installed) -> Result<Obtained, Fault> {
@@ -134,7 +147,12 @@ impl Goldens {
         if let Some(golden) =
             early.filter(|own| self.stale(&own.manifest, case, installed).is_none())
         {
-            return Ok(Obtained { golden, cached: true, note: None, unstored: None });
+            return Ok(Obtained {
+                golden,
+                cached: true,
+                note: None,
+                unstored: None,
+            });
         }
         let (mut keep, mut share, mut reasons) = (self.policy != Policy::Memory, true, Vec::new());
         let stale = |manifest: &Manifest| self.stale(manifest, case, installed);
@@ -150,7 +168,11 @@ impl Goldens {
                 })),
             }
         };
-        match if reads { stored() } else { Err(Absent::Missing) } {
+        match if reads {
+            stored()
+        } else {
+            Err(Absent::Missing)
+        } {
             Ok(Ok(obtained)) => return Ok(obtained),
             Ok(Err(why)) => reasons.push(why),
             Err(Absent::Missing) => {}
@@ -159,14 +181,17 @@ impl Goldens {
             }
             Err(Absent::Newer(version)) => {
                 keep = false;
-                reasons
-                    .push(format!("the stored golden has format {version}, from a later opcheck"));
+                reasons.push(format!(
+                    "the stored golden has format {version}, from a later opcheck"
+                ));
             }
         }
         if let Some(bucket) = self.bucket.as_ref().filter(|_| reads && keep) {
             let pulled = bucket.manifest(&key).and_then(|(manifest, text)| {
                 let is_current = frozen || stale(&manifest).is_none();
-                is_current.then(|| bucket.pull(&manifest, &text, &self.store)).transpose()
+                is_current
+                    .then(|| bucket.pull(&manifest, &text, &self.store))
+                    .transpose()
             });
             match pulled.map(|pulled| pulled.and_then(|()| stored().ok()?.ok())) {
                 Ok(Some(obtained)) => return Ok(obtained),
@@ -192,13 +217,22 @@ impl Goldens {
         let started = Instant::now();
         let (golden, mut unstored) = self.make(case, &key, installed, keep)?;
         self.references.make_room(started.elapsed());
-        if let Some(bucket) = self.bucket.as_ref().filter(|_| keep && share && unstored.is_none()) {
+        if let Some(bucket) = self
+            .bucket
+            .as_ref()
+            .filter(|_| keep && share && unstored.is_none())
+        {
             let refused = bucket.push(&golden.manifest, &self.store).err();
             unstored =
                 refused.map(|miss| format!("it was not uploaded: {}", miss.describe(bucket)));
         }
         let note = why.map(|why| format!("{why}, so it was recomputed"));
-        Ok(Obtained { golden, cached: false, note, unstored })
+        Ok(Obtained {
+            golden,
+            cached: false,
+            note,
+            unstored,
+        })
     }
 
     fn stale(&self, manifest: &Manifest, case: &Case, installed: &Installed) -> Option<String> {
@@ -242,7 +276,8 @@ impl Goldens {
             match maker.make(draft.as_ref().map(store::Draft::path)) {
                 Ok(golden) => {
                     let committed = draft.map_or(Ok(()), |draft| {
-                        self.store.commit(&draft, key, golden.manifest.to_text()?.as_bytes())
+                        self.store
+                            .commit(&draft, key, golden.manifest.to_text()?.as_bytes())
                     });
                     return Ok((golden, committed.err().map(complain).or(unstored)));
                 }

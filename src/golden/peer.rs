@@ -12,12 +12,21 @@ pub fn measure(case: &Case, golden: &mut Golden, reference: &mut Backend) -> Res
     // A golden holds for every layout, so the peer gets the plain one.
     let mut plain = case.clone();
     plain.terms.fused = false;
-    plain.inputs.values_mut().for_each(|input| input.layout = Layout::Contiguous);
+    plain
+        .inputs
+        .values_mut()
+        .for_each(|input| input.layout = Layout::Contiguous);
     let mut attempt = Attempt::new(&plain, golden, reference.ready()?.gradients);
-    attempt.flows.iter_mut().for_each(|flow| flow.input.layout = Layout::Contiguous);
+    attempt
+        .flows
+        .iter_mut()
+        .for_each(|flow| flow.input.layout = Layout::Contiguous);
     let as_peer = |message: &str| format!("as the peer, in the case's own dtype: {message}");
     let answer = attempt.call(reference, None);
-    let answer = answer.map_err(|fault| Fault { message: as_peer(&fault.message), ..fault })?;
+    let answer = answer.map_err(|fault| Fault {
+        message: as_peer(&fault.message),
+        ..fault
+    })?;
 
     let mut errors = Vec::new();
     for expected in golden.tensors() {
@@ -33,6 +42,11 @@ pub fn measure(case: &Case, golden: &mut Golden, reference: &mut Backend) -> Res
             }
         });
     }
-    golden.manifest.tensors.iter_mut().zip(errors).for_each(|(own, error)| own.peer = Some(error));
+    golden
+        .manifest
+        .tensors
+        .iter_mut()
+        .zip(errors)
+        .for_each(|(own, error)| own.peer = Some(error));
     Ok(())
 }

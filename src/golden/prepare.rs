@@ -14,7 +14,9 @@ use crate::words;
 
 /// Gives an input these values, in its own dtype.
 pub fn put(case: &mut Case, name: &str, values: View) {
-    let Some(input) = case.inputs.get_mut(name) else { return };
+    let Some(input) = case.inputs.get_mut(name) else {
+        return;
+    };
     let source = &mut input.source;
     source.recipe = match values.dtype == source.dtype {
         true => Recipe::Data(values.bytes.into()),
@@ -32,27 +34,51 @@ pub fn run<'a>(
     installed: &Installed,
     sink: &mut Sink,
 ) -> Result<Cow<'a, Case>, Trouble> {
-    let Some(address) = &case.custom.prepare else { return Ok(Cow::Borrowed(case)) };
+    let Some(address) = &case.custom.prepare else {
+        return Ok(Cow::Borrowed(case));
+    };
     let failed = |why: &str| Fault::new(FaultKind::Absent, format!("`prepare` failed: {why}"));
-    let given = case.inputs.iter().map(|(name, input)| (name, input.source.tensor().widened()));
+    let given = case
+        .inputs
+        .iter()
+        .map(|(name, input)| (name, input.source.tensor().widened()));
     let given: Vec<_> = given.collect();
-    let feeds = given.iter().map(|(name, tensor)| (name.as_str(), Feed::Tensor(tensor))).collect();
+    let feeds = given
+        .iter()
+        .map(|(name, tensor)| (name.as_str(), Feed::Tensor(tensor)))
+        .collect();
     let steps = &case.steps[..1];
-    let job = Job { steps, feeds, judged: true, prepare: Some(case.seed), ..Job::default() };
-    let answer = references.backend(address.clone(), installed).call(&job).map_err(|fault| {
-        match fault.kind {
+    let job = Job {
+        steps,
+        feeds,
+        judged: true,
+        prepare: Some(case.seed),
+        ..Job::default()
+    };
+    let answer = references
+        .backend(address.clone(), installed)
+        .call(&job)
+        .map_err(|fault| match fault.kind {
             FaultKind::Setup => fault,
-            _ => Fault { detail: fault.detail, ..failed(&fault.message) },
-        }
-    })?;
+            _ => Fault {
+                detail: fault.detail,
+                ..failed(&fault.message)
+            },
+        })?;
 
     // It may also have filled an input in place.
     let filled = case.inputs.keys().filter(|name| answer.changed(name));
-    let mut made: IndexMap<_, _> =
-        filled.filter_map(|name| Some((name, answer.after(name)?))).collect();
+    let mut made: IndexMap<_, _> = filled
+        .filter_map(|name| Some((name, answer.after(name)?)))
+        .collect();
     let returned = answer.done.names.iter().zip(answer.outputs());
     made.extend(returned.filter_map(|(name, view)| Some((name, view?.to_tensor()))));
-    if let Some(name) = case.custom.unshaped.iter().find(|name| !made.contains_key(name)) {
+    if let Some(name) = case
+        .custom
+        .unshaped
+        .iter()
+        .find(|name| !made.contains_key(name))
+    {
         return Err(failed(&format!("it did not return `{name}`, which has no `shape`")).into());
     }
     let mut prepared = case.clone();
@@ -60,10 +86,21 @@ pub fn run<'a>(
         admit(case, name, &tensor).map_err(|why| failed(&why))?;
         put(&mut prepared, name, tensor.view());
         let source = &prepared.inputs[name].source;
-        source.check().map_err(|why| failed(&format!("in `{name}`, {why}")))?;
+        source
+            .check()
+            .map_err(|why| failed(&format!("in `{name}`, {why}")))?;
         let (own, dtype) = (source.tensor(), npy::holding(source.dtype));
-        let stored = if dtype == own.dtype { own } else { own.cast(dtype) };
-        let file = sink.put(&format!("input.{name}"), dtype, &stored.shape, stored.bytes())?;
+        let stored = if dtype == own.dtype {
+            own
+        } else {
+            own.cast(dtype)
+        };
+        let file = sink.put(
+            &format!("input.{name}"),
+            dtype,
+            &stored.shape,
+            stored.bytes(),
+        )?;
         sink.manifest.prepared.insert(name.clone(), file);
     }
     for (name, input) in &prepared.inputs {
@@ -85,7 +122,10 @@ fn admit(case: &Case, name: &str, tensor: &Tensor) -> Result<(), String> {
     let is_free =
         case.custom.unshaped.iter().any(|own| own == name) && input.layout == Layout::Contiguous;
     if tensor.shape != *shape && !is_free {
-        return Err(format!("it gave `{name}` the shape {:?}, not {shape:?}", tensor.shape));
+        return Err(format!(
+            "it gave `{name}` the shape {:?}, not {shape:?}",
+            tensor.shape
+        ));
     }
     let fits = |x: f64| match dtype.limits() {
         Some((least, most)) => x.fract() == 0.0 && (least..=most).contains(&(x as i128)),
@@ -93,7 +133,11 @@ fn admit(case: &Case, name: &str, tensor: &Tensor) -> Result<(), String> {
             dtype.round(x).is_finite() || x.is_nan() || (x.is_infinite() && dtype != DType::F8E4M3)
         }
     };
-    match tensor.values().iter().find(|&&x| tensor.dtype != dtype && !fits(x)) {
+    match tensor
+        .values()
+        .iter()
+        .find(|&&x| tensor.dtype != dtype && !fits(x))
+    {
         Some(x) => Err(format!("it put {x} into `{name}`, which is {dtype}")),
         None => Ok(()),
     }

@@ -29,17 +29,25 @@ pub struct References {
 
 impl References {
     pub fn new(default: Address, patience: Patience) -> Self {
-        Self { default, started: IndexMap::new(), patience }
+        Self {
+            default,
+            started: IndexMap::new(),
+            patience,
+        }
     }
 
     /// The reference of the case's op. The steps of `then` always have the default one.
     pub fn address<'a>(&'a self, case: &'a Case) -> &'a Address {
-        case.reference.as_ref().map_or(&self.default, |own| &own.address)
+        case.reference
+            .as_ref()
+            .map_or(&self.default, |own| &own.address)
     }
 
     /// The worker that makes goldens.
     pub fn backend(&mut self, mut address: Address, installed: &Installed) -> &mut Backend {
-        address.env = crate::memory::reusing_environment().chain(address.env).collect();
+        address.env = crate::memory::reusing_environment()
+            .chain(address.env)
+            .collect();
         self.untuned(address, installed)
     }
 
@@ -57,7 +65,8 @@ impl References {
     /// After a golden that took this long, frees the memory that is cheap to get again. The
     /// kernel of such a case needs it more.
     pub fn make_room(&mut self, making: Duration) {
-        self.started.retain(|_, backend| !backend.started_within(making / UNFELT));
+        self.started
+            .retain(|_, backend| !backend.started_within(making / UNFELT));
         if making > Duration::from_secs(1) {
             crate::memory::release_pages();
         }
@@ -126,16 +135,34 @@ impl Reference<'_> {
         let call = self.prepared(call);
         let flows = upstream.map_or(Vec::new(), |joined| self.split(joined));
         let named = inputs.iter().map(|(name, tensor)| (name.as_str(), tensor));
-        let named = named.chain(flows.iter().map(|(name, tensor)| (name.as_str(), &**tensor)));
+        let named = named.chain(
+            flows
+                .iter()
+                .map(|(name, tensor)| (name.as_str(), &**tensor)),
+        );
         let narrow =
             |t: &Tensor| (t.dtype.is_float() && t.dtype != self.dtype).then(|| t.cast(self.dtype));
-        let tensors: Vec<_> = named.map(|(name, tensor)| (name, tensor, narrow(tensor))).collect();
-        let feeds =
-            tensors.iter().map(|(name, t, cast)| (*name, Feed::Tensor(cast.as_ref().unwrap_or(t))));
-        let wrt = if upstream.is_some() { &self.wrt[..] } else { &[] };
+        let tensors: Vec<_> = named
+            .map(|(name, tensor)| (name, tensor, narrow(tensor)))
+            .collect();
+        let feeds = tensors
+            .iter()
+            .map(|(name, t, cast)| (*name, Feed::Tensor(cast.as_ref().unwrap_or(t))));
+        let wrt = if upstream.is_some() {
+            &self.wrt[..]
+        } else {
+            &[]
+        };
         let steps = std::slice::from_ref(&call);
         let (order, custom, feeds) = (self.order, self.custom, feeds.collect());
-        let job = Job { steps, order, custom, feeds, wrt, ..Job::default() };
+        let job = Job {
+            steps,
+            order,
+            custom,
+            feeds,
+            wrt,
+            ..Job::default()
+        };
         let answer = self.backend.call(&job)?;
 
         let own = |view: View| match view.dtype.is_float() {
@@ -147,7 +174,10 @@ impl Reference<'_> {
         while outputs.last().is_some_and(Option::is_none) {
             outputs.pop();
         }
-        let dtypes = outputs.iter().map(|view| view.map(|view| view.dtype)).collect();
+        let dtypes = outputs
+            .iter()
+            .map(|view| view.map(|view| view.dtype))
+            .collect();
         let declared = custom.map_or(&[][..], |custom| &custom.outputs);
         if !declared.is_empty() && outputs.len() > declared.len() {
             let (count, named) = (outputs.len(), declared.len());
@@ -156,14 +186,23 @@ impl Reference<'_> {
         outputs.resize(outputs.len().max(declared.len()), None);
         let output = |(position, view): (usize, Option<View>)| match declared.get(position) {
             Some(named) if named.ignored => Ok(Tensor::zeros(DType::Bool, &[0])),
-            Some(named) => {
-                view.map(own).ok_or_else(|| odd(format!("nothing for `{}`", named.name)))
-            }
-            None => view.map(own).ok_or_else(|| odd("None for an output".into())),
+            Some(named) => view
+                .map(own)
+                .ok_or_else(|| odd(format!("nothing for `{}`", named.name))),
+            None => view
+                .map(own)
+                .ok_or_else(|| odd("None for an output".into())),
         };
-        let outputs: Vec<_> =
-            outputs.into_iter().enumerate().map(output).collect::<Result<_, _>>()?;
-        let updated = call.op.map_or(&[][..], |op| (op.updates)(&call)).iter().copied();
+        let outputs: Vec<_> = outputs
+            .into_iter()
+            .enumerate()
+            .map(output)
+            .collect::<Result<_, _>>()?;
+        let updated = call
+            .op
+            .map_or(&[][..], |op| (op.updates)(&call))
+            .iter()
+            .copied();
         let after: Tensors = (updated.chain(custom.into_iter().flat_map(Custom::in_place)))
             .filter_map(|name| Some((name.into(), answer.after(name)?.widened())))
             .collect();
@@ -174,7 +213,9 @@ impl Reference<'_> {
         for (index, name) in wrt.iter().enumerate() {
             // An input that the result does not depend on has no gradient, which is one of zeros.
             let shape = &inputs[name].shape;
-            let grad = answer.grad(index).map_or_else(|| Tensor::zeros(DType::F64, shape), own);
+            let grad = answer
+                .grad(index)
+                .map_or_else(|| Tensor::zeros(DType::F64, shape), own);
             if grad.shape != *shape {
                 return Err(odd(format!(
                     "the shape {:?} for grad.{name}, not {shape:?}",
@@ -184,7 +225,10 @@ impl Reference<'_> {
             grads.insert(name.clone(), grad);
         }
 
-        let unused = wrt.iter().enumerate().filter(|(index, _)| answer.grad(*index).is_none());
+        let unused = wrt
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| answer.grad(*index).is_none());
         let unused = unused.map(|(_, name)| name.clone()).collect();
         let done = answer.done;
         self.seen = Seen {
@@ -195,7 +239,11 @@ impl Reference<'_> {
             dtypes,
             rounds_to: None,
         };
-        Ok(Results { outputs, grads, after })
+        Ok(Results {
+            outputs,
+            grads,
+            after,
+        })
     }
 
     /// After a run: the dtype of each output that follows an attribute, found by a second one.
@@ -215,9 +263,9 @@ impl Reference<'_> {
     /// The outputs that get an upstream gradient, laid out as that is.
     pub fn differentiated<'t>(&self, outputs: &'t [Tensor]) -> Cow<'t, Tensor> {
         match self.flows {
-            [_, _, ..] => {
-                Cow::Owned(Tensor::joined(self.flows.iter().map(|own| &outputs[own.position])))
-            }
+            [_, _, ..] => Cow::Owned(Tensor::joined(
+                self.flows.iter().map(|own| &outputs[own.position]),
+            )),
             one => Cow::Borrowed(&outputs[one.first().map_or(0, |own| own.position)]),
         }
     }
@@ -231,7 +279,10 @@ impl Reference<'_> {
         let mut values = all.iter().copied();
         let part = |Flow { name, input, .. }: &Flow| {
             let own = values.by_ref().take(input.source.len()).collect();
-            (name.clone(), Cow::Owned(Tensor::from_values(&input.source.shape, own)))
+            (
+                name.clone(),
+                Cow::Owned(Tensor::from_values(&input.source.shape, own)),
+            )
         };
         self.flows.iter().map(part).collect()
     }

@@ -18,8 +18,10 @@ const QUICK_STEP: f64 = pow2(-24);
 const JITTER: f64 = pow2(-15);
 /// Pairs of steps, with the roundoff that each is meant for: the second is for a reference that
 /// casts to float32 inside.
-const STEPS: [([f64; 2], f64); 2] =
-    [([pow2(-25), pow2(-27)], pow2(-53)), ([pow2(-8), pow2(-10)], pow2(-24))];
+const STEPS: [([f64; 2], f64); 2] = [
+    ([pow2(-25), pow2(-27)], pow2(-53)),
+    ([pow2(-8), pow2(-10)], pow2(-24)),
+];
 /// The share of the derivative's usual size by which the two may differ.
 const AGREEMENT: f64 = 0.003;
 
@@ -33,11 +35,20 @@ pub fn run(
 ) -> Result<Option<String>, Fault> {
     let output = reference.differentiated(&results.outputs);
     for (name, grad) in &results.grads {
-        let mut test = Test { reference, call, inputs: inputs.clone(), name, upstream };
+        let mut test = Test {
+            reference,
+            call,
+            inputs: inputs.clone(),
+            name,
+            upstream,
+        };
         match test.run(&output, grad) {
             Ok(None) => {}
             // A step may leave the op's domain, which says nothing about the gradient.
-            Err(Fault { kind: FaultKind::Error | FaultKind::Unsupported, .. }) => {}
+            Err(Fault {
+                kind: FaultKind::Error | FaultKind::Unsupported,
+                ..
+            }) => {}
             verdict => return verdict,
         }
     }
@@ -61,7 +72,10 @@ struct Total {
 
 fn total(terms: impl Iterator<Item = f64>) -> Total {
     let (sum, squares) = terms.fold((0.0, 0.0), |(sum, squares), x| (sum + x, squares + x * x));
-    Total { sum, size: squares.sqrt() }
+    Total {
+        sum,
+        size: squares.sqrt(),
+    }
 }
 
 impl Test<'_, '_> {
@@ -70,14 +84,20 @@ impl Test<'_, '_> {
         let claimed = self.claimed(&x, grad);
         let moved = self.forward(&x, QUICK_STEP)?;
         let measured = total(self.slopes(&moved, output, QUICK_STEP).into_iter());
-        if !differ(claimed, measured, self.noise(output, &[]) * pow2(-53) / QUICK_STEP) {
+        if !differ(
+            claimed,
+            measured,
+            self.noise(output, &[]) * pow2(-53) / QUICK_STEP,
+        ) {
             return Ok(None);
         }
 
         let jitter = Stream::new(1, self.name);
         let x = x.map(|i, x| x * (1.0 - JITTER * jitter.fraction(i)));
         self.inputs[self.name] = x.clone();
-        let results = self.reference.run(self.call, &self.inputs, Some(self.upstream))?;
+        let results = self
+            .reference
+            .run(self.call, &self.inputs, Some(self.upstream))?;
         let output = self.reference.differentiated(&results.outputs);
         let (output, claimed) = (&*output, self.claimed(&x, &results.grads[self.name]));
         // Terms as large as the input may cancel on the way to an output that is tiny.
@@ -94,14 +114,22 @@ impl Test<'_, '_> {
             // Across a crowd of ties, central differences agree at any step, but the sides do not.
             let from_fine = |other: &[f64]| total(other.iter().zip(&fine).map(|(a, b)| a - b));
             let (by_step, by_side) = (from_fine(&coarse), from_fine(&one_sided));
-            let drift = if by_side.size > by_step.size { by_side } else { by_step };
+            let drift = if by_side.size > by_step.size {
+                by_side
+            } else {
+                by_step
+            };
             let measured = total(fine.into_iter());
             let noise = noise * roundoff / steps[1];
             if !differ(claimed, measured, noise) && roundoff < pow2(-24) {
                 return Ok(None);
             }
             let converged = drift.size <= 0.05 * measured.size;
-            match differ(claimed, measured, noise + 10.0 * (drift.size + drift.sum.abs())) {
+            match differ(
+                claimed,
+                measured,
+                noise + 10.0 * (drift.size + drift.sum.abs()),
+            ) {
                 true if converged => drop(conviction.get_or_insert((measured, claimed))),
                 // Fine steps that moved nothing may have been swallowed by a cast.
                 false if conviction.is_some_and(|(fine, _): (Total, _)| fine.size == 0.0) => {
@@ -122,13 +150,24 @@ impl Test<'_, '_> {
 
     fn direction(&self) -> impl Fn(usize, f64) -> f64 + Sync + use<> {
         let stream = Stream::new(0, self.name);
-        move |i, x| if x.is_finite() { x * stream.signed(i) } else { 0.0 }
+        move |i, x| {
+            if x.is_finite() {
+                x * stream.signed(i)
+            } else {
+                0.0
+            }
+        }
     }
 
     /// The slope along the direction, according to the gradient.
     fn claimed(&self, x: &Tensor, grad: &Tensor) -> Total {
         let (x, grad, direction) = (x.values(), grad.values(), self.direction());
-        total(x.iter().zip(&*grad).enumerate().map(|(i, (&x, g))| g * direction(i, x)))
+        total(
+            x.iter()
+                .zip(&*grad)
+                .enumerate()
+                .map(|(i, (&x, g))| g * direction(i, x)),
+        )
     }
 
     fn forward(&mut self, x: &Tensor, step: f64) -> Result<Tensor, Fault> {
@@ -141,7 +180,12 @@ impl Test<'_, '_> {
     /// Each output element's part in the slope.
     fn slopes(&self, ahead: &Tensor, behind: &Tensor, step: f64) -> Vec<f64> {
         let (ahead, behind, upstream) = (ahead.values(), behind.values(), self.upstream.values());
-        ahead.iter().zip(&*behind).zip(&*upstream).map(|((a, b), g)| g * (a - b) / step).collect()
+        ahead
+            .iter()
+            .zip(&*behind)
+            .zip(&*upstream)
+            .map(|((a, b), g)| g * (a - b) / step)
+            .collect()
     }
 
     /// What rounding the output does to the weighted sum, per unit of roundoff.

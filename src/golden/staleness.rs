@@ -34,7 +34,10 @@ pub fn changed_module<'a>(
             let bytes = fs::read(owner.home().join(&module.path));
             bytes.map_or(strict, |bytes| sha256(&bytes) != module.sha256)
         };
-        modules.iter().find(changed).map(|module| module.path.as_str())
+        modules
+            .iter()
+            .find(changed)
+            .map(|module| module.path.as_str())
     };
     let prepare = || first(&manifest.prepare_modules, case.custom.prepare.as_ref()?);
     first(&manifest.modules, reference).or_else(prepare)
@@ -42,11 +45,18 @@ pub fn changed_module<'a>(
 
 /// The installed version of each package in `reference.depends`, if it is installed.
 pub fn depends(case: &Case, installed: &Installed) -> BTreeMap<String, Option<String>> {
-    let Some(own) = case.reference.as_ref().filter(|own| !own.depends.is_empty()) else {
+    let Some(own) = case
+        .reference
+        .as_ref()
+        .filter(|own| !own.depends.is_empty())
+    else {
         return BTreeMap::new();
     };
     let python = installed.python(&own.address);
-    own.depends.iter().map(|name| (name.clone(), installed.version_in(&python, name))).collect()
+    own.depends
+        .iter()
+        .map(|name| (name.clone(), installed.version_in(&python, name)))
+        .collect()
 }
 
 /// Why the entry should be made again, if it should.

@@ -40,7 +40,10 @@ impl fmt::Display for Absent {
             Self::Missing => write!(f, "missing"),
             Self::Damaged(why) => write!(f, "damaged: {why}"),
             Self::Newer(version) => {
-                write!(f, "unreadable: it has format {version}, from a later opcheck")
+                write!(
+                    f,
+                    "unreadable: it has format {version}, from a later opcheck"
+                )
             }
         }
     }
@@ -69,12 +72,18 @@ impl Draft {
 }
 
 pub fn is_key(name: &str) -> bool {
-    name.len() == 64 && name.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    name.len() == 64
+        && name
+            .bytes()
+            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 /// Whether a folder has the name of an entry.
 pub fn is_entry(folder: &Path) -> bool {
-    folder.file_name().and_then(|name| name.to_str()).is_some_and(is_key)
+    folder
+        .file_name()
+        .and_then(|name| name.to_str())
+        .is_some_and(is_key)
 }
 
 pub fn map(path: &Path) -> io::Result<Blob> {
@@ -99,7 +108,9 @@ pub fn checked(bytes: &[u8], key: &str) -> Result<Manifest, Absent> {
         && manifest.files.keys().all(|f| is_plain(f))
     {
         true => Ok(manifest),
-        false => Err(Absent::Damaged("its list of files cannot be checked".into())),
+        false => Err(Absent::Damaged(
+            "its list of files cannot be checked".into(),
+        )),
     }
 }
 
@@ -110,7 +121,9 @@ pub fn open(folder: &Path, manifest: Manifest) -> Result<Golden, Absent> {
         let blob = map(&folder.join(name))
             .map_err(|error| Absent::Damaged(format!("cannot read {name}: {error}")))?;
         if checksum(&blob) != *sum {
-            return Err(Absent::Damaged(format!("{name} does not match its checksum")));
+            return Err(Absent::Damaged(format!(
+                "{name} does not match its checksum"
+            )));
         }
         blobs.insert(name.clone(), blob);
     }
@@ -149,14 +162,20 @@ impl Store {
         let lock = File::open(folder.path())?;
         // Some network file systems have no locks. There, `gc` leaves every draft alone.
         let _ = lock.try_lock();
-        Ok(Draft { folder, _lock: lock, _guard })
+        Ok(Draft {
+            folder,
+            _lock: lock,
+            _guard,
+        })
     }
 
     /// A draft, unless the disk has no room for so many bytes.
     pub fn draft_for(&self, bytes: u64) -> io::Result<Draft> {
         let draft = self.draft()?;
         // Some network file systems give no sizes.
-        let disk = rustix::fs::statvfs(draft.path()).ok().filter(|disk| disk.f_blocks > 0);
+        let disk = rustix::fs::statvfs(draft.path())
+            .ok()
+            .filter(|disk| disk.f_blocks > 0);
         match disk.is_some_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < bytes) {
             true => Err(io::ErrorKind::StorageFull.into()),
             false => Ok(draft),
@@ -185,24 +204,36 @@ impl Store {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             other => other?.collect::<io::Result<Vec<_>>>()?,
         };
-        let folders =
-            entries.iter().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        let mut names: Vec<_> =
-            folders.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        let folders = entries
+            .iter()
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let mut names: Vec<_> = folders
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .collect();
         names.sort();
         Ok(names)
     }
 
     pub fn keys(&self) -> io::Result<Vec<String>> {
-        Ok(self.names()?.into_iter().filter(|name| is_key(name)).collect())
+        Ok(self
+            .names()?
+            .into_iter()
+            .filter(|name| is_key(name))
+            .collect())
     }
 
     /// Drafts whose writer is gone.
     pub fn abandoned(&self) -> io::Result<Vec<PathBuf>> {
-        let drafts = self.names()?.into_iter().filter(|name| name.starts_with(DRAFT_PREFIX));
+        let drafts = self
+            .names()?
+            .into_iter()
+            .filter(|name| name.starts_with(DRAFT_PREFIX));
         let unlocked =
             |path: &PathBuf| File::open(path).is_ok_and(|folder| folder.try_lock().is_ok());
-        Ok(drafts.map(|name| self.root.join(name)).filter(unlocked).collect())
+        Ok(drafts
+            .map(|name| self.root.join(name))
+            .filter(unlocked)
+            .collect())
     }
 
     /// The files of an entry that the store wrote, its manifest last. Of a damaged entry, they
@@ -222,11 +253,17 @@ impl Store {
             .filter_map(|file| file.file_name().into_string().ok());
         let named =
             names.filter(|name| name.ends_with(".npy") && text.contains(&format!("\"{name}\":")));
-        named.chain([manifest::FILE.into()]).map(|name| folder.join(name)).collect()
+        named
+            .chain([manifest::FILE.into()])
+            .map(|name| folder.join(name))
+            .collect()
     }
 
     pub fn size(&self, key: &str) -> u64 {
-        self.own_files(key).iter().filter_map(|file| Some(fs::metadata(file).ok()?.len())).sum()
+        self.own_files(key)
+            .iter()
+            .filter_map(|file| Some(fs::metadata(file).ok()?.len()))
+            .sum()
     }
 
     /// Removes an entry, but nothing else that lies in its folder.

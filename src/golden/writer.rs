@@ -52,7 +52,11 @@ impl Sink<'_> {
             Some(folder) => Target::File(File::create_new(folder.join(&name))?),
             None => Target::Memory(Vec::new()),
         };
-        let mut stream = Stream { name, target, sum: Checksum::default() };
+        let mut stream = Stream {
+            name,
+            target,
+            sum: Checksum::default(),
+        };
         stream.write(&npy::header(dtype, shape)?)?;
         Ok(stream)
     }
@@ -136,8 +140,9 @@ impl Writer {
             .all(|chunk| chunk.iter().fold(true, |all, x| all & fits(x)))
         {
             self.buffer.resize(values.len() * storage.size(), 0);
-            let chunks =
-                values.par_chunks(CHUNK).zip(self.buffer.par_chunks_mut(CHUNK * storage.size()));
+            let chunks = values
+                .par_chunks(CHUNK)
+                .zip(self.buffer.par_chunks_mut(CHUNK * storage.size()));
             chunks.for_each(|(values, bytes)| storage.encode(values, bytes));
             self.stream.write(&self.buffer)?;
         } else {
@@ -154,22 +159,34 @@ impl Writer {
                 .par_chunks(CHUNK)
                 .any(|chunk| chunk.iter().fold(false, |any, x| any | is_lost(x)))
         {
-            true => self
-                .push_bound(&values.iter().map(|&x| storage.round(x)).collect::<Vec<_>>(), errors),
+            true => self.push_bound(
+                &values.iter().map(|&x| storage.round(x)).collect::<Vec<_>>(),
+                errors,
+            ),
             false => self.push_bound(&values, errors),
         }
         Ok(())
     }
 
-    fn push_bound(&mut self, values: &[f64], Errors { mut work, mut stored, traits }: Errors) {
+    fn push_bound(
+        &mut self,
+        values: &[f64],
+        Errors {
+            mut work,
+            mut stored,
+            traits,
+        }: Errors,
+    ) {
         self.traits = Some(self.traits.map_or(traits, |known| known.join(traits)));
         let Arith { storage, working } = Arith::of(self.tensor.dtype);
         // Where the two roundoffs are one, so are the two planes.
         if storage.unit == working.unit && !traits.inferred && !stored.is_empty() {
             work.resize(values.len(), 0.0);
-            work.iter_mut().zip(std::mem::take(&mut stored)).for_each(|(work, stored)| {
-                *work += if *work == NO_VERDICT { 0.0 } else { stored };
-            });
+            work.iter_mut()
+                .zip(std::mem::take(&mut stored))
+                .for_each(|(work, stored)| {
+                    *work += if *work == NO_VERDICT { 0.0 } else { stored };
+                });
         }
         let is_gradient = self.tensor.name.starts_with("grad.");
         for (encoder, mut plane) in self.planes.iter_mut().zip([work, stored]) {
@@ -177,16 +194,19 @@ impl Writer {
                 encoder.skip(values);
                 continue;
             }
-            plane.par_chunks_mut(CHUNK).zip(values.par_chunks(CHUNK)).for_each(
-                |(errors, values)| {
-                    for (error, value) in
-                        errors.iter_mut().zip(values).filter(|(e, _)| !e.is_finite())
+            plane
+                .par_chunks_mut(CHUNK)
+                .zip(values.par_chunks(CHUNK))
+                .for_each(|(errors, values)| {
+                    for (error, value) in errors
+                        .iter_mut()
+                        .zip(values)
+                        .filter(|(e, _)| !e.is_finite())
                     {
                         let waived = is_gradient || value.is_finite() || *error == NO_VERDICT;
                         *error = if waived { f64::INFINITY } else { 0.0 };
                     }
-                },
-            );
+                });
             encoder.push(&plane, values);
         }
     }
@@ -197,7 +217,12 @@ impl Writer {
         let mut put = |encoder: Encoder, plane: &str| {
             let write = |codes: Vec<[u16; 2]>| {
                 let stem = format!("{name}-{plane}");
-                sink.put(&stem, DType::U16, &[codes.len(), 2], bytemuck::cast_slice(&codes))
+                sink.put(
+                    &stem,
+                    DType::U16,
+                    &[codes.len(), 2],
+                    bytemuck::cast_slice(&codes),
+                )
             };
             encoder.finish().map(write).transpose()
         };

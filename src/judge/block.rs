@@ -76,7 +76,10 @@ pub fn shares(
         block.settle_specials(gauge, format, &mut Scan::default(), &mut bits);
         for (i, index) in (start..got.len().min(start + BLOCK)).enumerate() {
             let special = bits[index % CHUNK / 64] >> (index % 64) & 1 == 1;
-            let share = larger(0.0, (block.got[i] - block.expected[i]).abs() / block.tolerance[i]);
+            let share = larger(
+                0.0,
+                (block.got[i] - block.expected[i]).abs() / block.tolerance[i],
+            );
             visit(index, if special { f64::NAN } else { share });
         }
     }
@@ -85,7 +88,13 @@ pub fn shares(
 impl Block {
     fn new() -> Self {
         let zeros = [0.0; BLOCK];
-        Self { start: 0, got: zeros, expected: zeros, tolerance: zeros, model: zeros }
+        Self {
+            start: 0,
+            got: zeros,
+            expected: zeros,
+            tolerance: zeros,
+            model: zeros,
+        }
     }
 
     #[inline(always)]
@@ -106,8 +115,9 @@ impl Block {
             formula.model(start, &self.expected[..count], &mut self.model[..count]);
         }
         let from = replaced.partition_point(|&(index, _)| index < start);
-        for &(index, value) in
-            replaced[from..].iter().take_while(|(index, _)| *index < start + count)
+        for &(index, value) in replaced[from..]
+            .iter()
+            .take_while(|(index, _)| *index < start + count)
         {
             self.expected[index - start] = value;
         }
@@ -130,7 +140,12 @@ impl Block {
 
     #[inline(always)]
     fn clear(&mut self, i: usize) {
-        (self.got[i], self.expected[i], self.tolerance[i], self.model[i]) = (0.0, 0.0, 0.0, 0.0);
+        (
+            self.got[i],
+            self.expected[i],
+            self.tolerance[i],
+            self.model[i],
+        ) = (0.0, 0.0, 0.0, 0.0);
     }
 
     #[inline(always)]
@@ -141,7 +156,9 @@ impl Block {
             Some(format),
         ) = (gauge, format)
         {
-            self.expected.iter_mut().for_each(|value| *value = format.round(*value));
+            self.expected
+                .iter_mut()
+                .for_each(|value| *value = format.round(*value));
         }
         let size = crate::bound::plane::size;
         macro_rules! each {
@@ -156,7 +173,11 @@ impl Block {
                 each!(|i| f.rounding * size(self.expected[i]) + f.underflow + self.model[i])
             }
             (Gauge::Auto(_), None) => {
-                each!(|i| if self.model[i].is_finite() { 0.0 } else { f64::INFINITY })
+                each!(|i| if self.model[i].is_finite() {
+                    0.0
+                } else {
+                    f64::INFINITY
+                })
             }
             (Gauge::Close { rtol, atol, .. }, _) => {
                 each!(|i| (atol + rtol * size(self.expected[i])).min(f64::MAX))
@@ -167,7 +188,10 @@ impl Block {
             (Gauge::Ulp(count), None) => self.tolerance.fill(count),
             (Gauge::Ascend { prec, least }, _) => {
                 each!(|i| prec
-                    * larger(1.0, larger(size(self.got[i]), size(self.expected[i])) + least));
+                    * larger(
+                        1.0,
+                        larger(size(self.got[i]), size(self.expected[i])) + least
+                    ));
             }
         }
     }
@@ -193,7 +217,11 @@ impl Block {
     ) {
         for i in 0..BLOCK {
             let (got, expected, tolerance) = (self.got[i], self.expected[i], self.tolerance[i]);
-            let reach = if matches!(gauge, Gauge::Auto(_)) { tolerance } else { 0.0 };
+            let reach = if matches!(gauge, Gauge::Auto(_)) {
+                tolerance
+            } else {
+                0.0
+            };
             // A value that is finite in float64 may rightly overflow in the tensor's dtype.
             let overflows =
                 got.is_infinite() && format.round(expected + reach.copysign(got)) == got;
@@ -209,7 +237,13 @@ impl Block {
                 scan.ascend[0] = scan.ascend[0].map(|count| count + 1);
                 scan.miss(
                     bits,
-                    Miss { index: self.start + i, got, expected, tolerance, used: f64::INFINITY },
+                    Miss {
+                        index: self.start + i,
+                        got,
+                        expected,
+                        tolerance,
+                        used: f64::INFINITY,
+                    },
                 );
             }
             self.clear(i);
@@ -221,7 +255,16 @@ impl Block {
             let (got, expected, tolerance) = (self.got[i], self.expected[i], self.tolerance[i]);
             if (got - expected).abs() > tolerance {
                 let used = (got - expected).abs() / tolerance;
-                scan.miss(bits, Miss { index: self.start + i, got, expected, tolerance, used });
+                scan.miss(
+                    bits,
+                    Miss {
+                        index: self.start + i,
+                        got,
+                        expected,
+                        tolerance,
+                        used,
+                    },
+                );
             }
         }
     }

@@ -24,17 +24,28 @@ pub struct Patient<'a> {
 
 impl Patient<'_> {
     pub fn patterns(&self) -> Vec<String> {
-        let unwritten =
-            self.is_unwritten().then_some("the kernel did not write the wrong elements");
-        unwritten.map(String::from).into_iter().chain(self.in_values()).collect()
+        let unwritten = self
+            .is_unwritten()
+            .then_some("the kernel did not write the wrong elements");
+        unwritten
+            .map(String::from)
+            .into_iter()
+            .chain(self.in_values())
+            .collect()
     }
 
     fn is_unwritten(&self) -> bool {
-        let before =
-            self.before.as_ref().map(Tensor::view).filter(|own| own.dtype == self.got.dtype);
+        let before = self
+            .before
+            .as_ref()
+            .map(Tensor::view)
+            .filter(|own| own.dtype == self.got.dtype);
         self.scan.mismatched > 0
-            && before
-                .is_some_and(|own| self.scan.wrong().all(|i| own.raw(i, 1) == self.got.raw(i, 1)))
+            && before.is_some_and(|own| {
+                self.scan
+                    .wrong()
+                    .all(|i| own.raw(i, 1) == self.got.raw(i, 1))
+            })
     }
 
     fn in_values(&self) -> Vec<String> {
@@ -44,10 +55,18 @@ impl Patient<'_> {
             0 => everywhere.clone().collect(),
             _ => self.scan.wrong().step_by(count / SAMPLE + 1).collect(),
         };
-        let pairs: Vec<_> = sample.iter().map(|&i| (self.got.at(i), self.expected.at(i))).collect();
-        let kinds: [Kind; 3] =
-            [("zeros", |x| x == 0.0), ("NaN", f64::is_nan), ("infinite", f64::is_infinite)];
-        let kind = kinds.into_iter().find(|(_, is)| pairs.iter().all(|pair| is(pair.0)));
+        let pairs: Vec<_> = sample
+            .iter()
+            .map(|&i| (self.got.at(i), self.expected.at(i)))
+            .collect();
+        let kinds: [Kind; 3] = [
+            ("zeros", |x| x == 0.0),
+            ("NaN", f64::is_nan),
+            ("infinite", f64::is_infinite),
+        ];
+        let kind = kinds
+            .into_iter()
+            .find(|(_, is)| pairs.iter().all(|pair| is(pair.0)));
         if let Some((name, is)) = kind
             && (0..len).all(|i| is(self.got.at(i)))
         {
@@ -56,16 +75,22 @@ impl Patient<'_> {
         let mut found = Vec::new();
         let kind = kind.map(|kind| kind.0);
         match (self.by_input(), kind) {
-            (Some(place), _) => {
-                found.push(format!("{} where the input is {place}", kind.unwrap_or("wrong")))
-            }
+            (Some(place), _) => found.push(format!(
+                "{} where the input is {place}",
+                kind.unwrap_or("wrong")
+            )),
             (None, Some(kind)) => found.push(format!("the wrong values are {kind}")),
             (None, None) => {}
         }
-        let all: Vec<_> = everywhere.map(|i| (self.got.at(i), self.expected.at(i))).collect();
+        let all: Vec<_> = everywhere
+            .map(|i| (self.got.at(i), self.expected.at(i)))
+            .collect();
         let of_all = relation(&all).map(|how| format!("all values {how}"));
         found.extend(of_all.or_else(|| {
-            Some(format!("the wrong values are the right ones {}", relation(&pairs)?))
+            Some(format!(
+                "the wrong values are the right ones {}",
+                relation(&pairs)?
+            ))
         }));
         if found.is_empty() && self.is_permutation() {
             found.push("the right values in the wrong places, as if strides were misread".into());
@@ -79,10 +104,14 @@ impl Patient<'_> {
     fn by_input(&self) -> Option<String> {
         let (x, wrong) = (self.input.as_ref()?.view(), self.scan.mismatched);
         let fewer = wrong.min(x.len() - wrong) as f64;
-        let exact: [Kind; 3] =
-            [("NaN", f64::is_nan), ("infinite", f64::is_infinite), ("exactly 0", |x| x == 0.0)];
-        let special =
-            exact.into_iter().find(|(_, is)| fewer > 0.0 && self.scan.wrong().all(|i| is(x.at(i))));
+        let exact: [Kind; 3] = [
+            ("NaN", f64::is_nan),
+            ("infinite", f64::is_infinite),
+            ("exactly 0", |x| x == 0.0),
+        ];
+        let special = exact
+            .into_iter()
+            .find(|(_, is)| fewer > 0.0 && self.scan.wrong().all(|i| is(x.at(i))));
         if let Some((name, is)) = special
             && (0..x.len()).any(|i| !is(x.at(i)))
         {
@@ -93,19 +122,34 @@ impl Patient<'_> {
         }
         // The tensor may fill the memory, so nothing here makes a wider copy of it.
         let threshold = |key: fn(f64) -> f64| {
-            let least_wrong = self.scan.wrong().map(|i| key(x.at(i))).fold(f64::INFINITY, f64::min);
-            let right = (0..x.len()).filter(|&i| !self.scan.is_wrong(i)).map(|i| x.at(i));
+            let least_wrong = self
+                .scan
+                .wrong()
+                .map(|i| key(x.at(i)))
+                .fold(f64::INFINITY, f64::min);
+            let right = (0..x.len())
+                .filter(|&i| !self.scan.is_wrong(i))
+                .map(|i| x.at(i));
             let most_right = right
                 .filter(|x| x.is_finite())
                 .map(key)
-                .try_fold(f64::NEG_INFINITY, |most, x| (x < least_wrong).then(|| most.max(x)))?;
-            most_right.is_finite().then(|| roundest(most_right, least_wrong))
+                .try_fold(f64::NEG_INFINITY, |most, x| {
+                    (x < least_wrong).then(|| most.max(x))
+                })?;
+            most_right
+                .is_finite()
+                .then(|| roundest(most_right, least_wrong))
         };
         let above = threshold(|x| x).map(|limit| format!("above {}", short(limit, 4)));
         above
             .or_else(|| Some(format!("below {}", short(0.0 - threshold(|x| -x)?, 4))))
             .or_else(|| Some(format!("above {} in size", short(threshold(f64::abs)?, 4))))
-            .or_else(|| Some(format!("below {} in size", short(0.0 - threshold(|x| -x.abs())?, 4))))
+            .or_else(|| {
+                Some(format!(
+                    "below {} in size",
+                    short(0.0 - threshold(|x| -x.abs())?, 4)
+                ))
+            })
     }
 
     fn is_permutation(&self) -> bool {
@@ -113,8 +157,12 @@ impl Patient<'_> {
             return false;
         }
         let (mut got, mut expected) = (self.got.to_values(), self.expected.to_values());
-        let distance =
-            |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max);
+        let distance = |a: &[f64], b: &[f64]| {
+            a.iter()
+                .zip(b)
+                .map(|(a, b)| (a - b).abs())
+                .fold(0.0, f64::max)
+        };
         let before = distance(&got, &expected);
         got.sort_by(f64::total_cmp);
         expected.sort_by(f64::total_cmp);
@@ -131,7 +179,10 @@ impl Patient<'_> {
         for index in self.scan.wrong() {
             if index / width != row {
                 (row, at) = (index / width, shape::coordinates(index, shape));
-                marks.iter_mut().zip(&at).for_each(|(marks, &place)| marks[place] = true);
+                marks
+                    .iter_mut()
+                    .zip(&at)
+                    .for_each(|(marks, &place)| marks[place] = true);
             }
             at[rank - 1] = index % width;
             marks[rank - 1][index % width] = true;
@@ -142,9 +193,18 @@ impl Patient<'_> {
         let surprising = |share: f64| -(self.scan.mismatched as f64) * share.ln() > SURPRISE;
         let along = |(axis, marks): (usize, &Vec<bool>)| range(marks, axis, rank, &surprising);
         let mut found: Vec<_> = marks.iter().enumerate().filter_map(along).collect();
-        if rank >= 3 && marks[rank - 2..].iter().all(|marks| marks[0] || marks[marks.len() - 1]) {
+        if rank >= 3
+            && marks[rank - 2..]
+                .iter()
+                .all(|marks| marks[0] || marks[marks.len() - 1])
+        {
             let inner = |size: usize| size.saturating_sub(2 * depth) as f64 / size as f64;
-            let in_plane = marks.iter().enumerate().skip(rank - 2).filter_map(along).count();
+            let in_plane = marks
+                .iter()
+                .enumerate()
+                .skip(rank - 2)
+                .filter_map(along)
+                .count();
             if in_plane == 0 && surprising(1.0 - inner(width) * inner(shape[rank - 2])) {
                 found.push(if depth == 1 {
                     "only the border".into()
@@ -182,12 +242,19 @@ fn range(
         (_, 0) if rank > 2 => ("batch".into(), "batches".into()),
         (2, _) => ("row".into(), "rows".into()),
         (_, 1) => ("channel".into(), "channels".into()),
-        _ => (format!("slice of axis {axis}"), format!("slices of axis {axis}")),
+        _ => (
+            format!("slice of axis {axis}"),
+            format!("slices of axis {axis}"),
+        ),
     };
     let marked = || (0..marks.len()).filter(|&i| marks[i]);
     let (size, first, last) = (marks.len(), marked().next()?, marked().next_back()?);
     let span = last + 1 - first;
-    let period = if span == 1 { 1 } else { marked().nth(1)? - first };
+    let period = if span == 1 {
+        1
+    } else {
+        marked().nth(1)? - first
+    };
     let total = grouped(size);
     if period > 1 && first + period < last && marked().all(|i| (i - first) % period == 0) {
         return surprising(1.0 / period as f64)
@@ -212,18 +279,27 @@ fn relation(pairs: &[(f64, f64)]) -> Option<String> {
         let spread = values[values.len() - 1 - slack] - values[slack];
         (values.len() >= 3 && spread < 0.1 * (middle - neutral).abs()).then_some(middle)
     };
-    let ratios = pairs.iter().filter(|pair| pair.1 != 0.0).map(|(got, expected)| got / expected);
+    let ratios = pairs
+        .iter()
+        .filter(|pair| pair.1 != 0.0)
+        .map(|(got, expected)| got / expected);
     match common(ratios.collect(), 1.0) {
         Some(0.0) => None,
         Some(ratio) => {
             let digits = 3.0 - (ratio - 1.0).abs().log10().clamp(-12.0, 0.0);
             Some(format!("× {}", short(ratio, digits as usize)))
         }
-        None => {
-            common(pairs.iter().map(|(got, expected)| got - expected).collect(), 0.0).map(|shift| {
-                format!("{} {}", if shift < 0.0 { '−' } else { '+' }, short(shift.abs(), 3))
-            })
-        }
+        None => common(
+            pairs.iter().map(|(got, expected)| got - expected).collect(),
+            0.0,
+        )
+        .map(|shift| {
+            format!(
+                "{} {}",
+                if shift < 0.0 { '−' } else { '+' },
+                short(shift.abs(), 3)
+            )
+        }),
     }
 }
 

@@ -19,7 +19,9 @@ pub fn declaration(
     replaced: &[(usize, f64)],
     may_be_rounding: bool,
 ) -> Option<String> {
-    let (Rule::Auto(declared), dtype) = (trial.rule, trial.expected.dtype) else { return None };
+    let (Rule::Auto(declared), dtype) = (trial.rule, trial.expected.dtype) else {
+        return None;
+    };
     let passes = |more: Precision| {
         let gauge = Gauge::new(Rule::Auto(more.or(declared)), &trial.expected);
         let scan = Scan::of(trial.got, &trial.expected, gauge, replaced);
@@ -32,7 +34,13 @@ pub fn declaration(
         .worst
         .iter()
         .any(|miss| miss.got == 0.0 && miss.expected.abs() < 2.0 * format.min_normal);
-    if lost && passes(Precision { flush_to_zero: true, ..Precision::default() }).is_some() {
+    if lost
+        && passes(Precision {
+            flush_to_zero: true,
+            ..Precision::default()
+        })
+        .is_some()
+    {
         return Some(
             "subnormal values come out as zero; if that is meant, declare `flush_to_zero: true`"
                 .into(),
@@ -69,8 +77,11 @@ pub fn declaration(
 
 /// Names the convention by which some frameworks lose a NaN in this op.
 pub fn convention(trial: &Trial, scan: &Scan) -> Option<String> {
-    let call =
-        trial.case.steps.iter().find(|call| call.op.is_some_and(|op| op.nan_as.is_some()))?;
+    let call = trial
+        .case
+        .steps
+        .iter()
+        .find(|call| call.op.is_some_and(|op| op.nan_as.is_some()))?;
     let dropped = |i: usize| trial.expected.values.at(i).is_nan();
     (scan.mismatched > 0 && !trial.case.terms.drops_nan && scan.wrong().all(dropped)).then(|| {
         format!(
@@ -83,10 +94,16 @@ pub fn convention(trial: &Trial, scan: &Scan) -> Option<String> {
 /// Why zeros or half the value would pass, and the remedy.
 pub fn weakness(trial: &Trial, scan: &Scan, zeros_pass: bool) -> String {
     let (case, name, largest) = (trial.case, trial.expected.name, scan.max(Max::Expected));
-    let upstream =
-        case.grad.as_ref().filter(|_| name.starts_with("grad.")).map(|grad| &grad.upstream);
-    let what =
-        if zeros_pass { "all zeros would pass" } else { "a result that is off by half would pass" };
+    let upstream = case
+        .grad
+        .as_ref()
+        .filter(|_| name.starts_with("grad."))
+        .map(|grad| &grad.upstream);
+    let what = if zeros_pass {
+        "all zeros would pass"
+    } else {
+        "a result that is off by half would pass"
+    };
     let size = short(largest, 2);
     let cause = match (upstream, trial.rule) {
         (Some(Upstream::Ones | Upstream::Mean), rule)

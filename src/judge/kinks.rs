@@ -50,12 +50,18 @@ impl Accepted {
     /// Accepts the kernel's own value wherever `valid` holds for a wrong element's index.
     pub fn where_(query: &Query, mut valid: impl FnMut(usize) -> bool) -> Self {
         let valid = query.wrong.iter().filter(|&&index| valid(index));
-        Self { values: valid.map(|&index| (index, query.got.at(index))).collect(), note: None }
+        Self {
+            values: valid.map(|&index| (index, query.got.at(index))).collect(),
+            note: None,
+        }
     }
 
     pub fn join(mut self, other: Self) -> Self {
         self.values.extend(other.values);
-        Self { note: self.note.or(other.note), ..self }
+        Self {
+            note: self.note.or(other.note),
+            ..self
+        }
     }
 }
 
@@ -71,7 +77,10 @@ pub fn slopes_at(query: &Query, kinks: &[(f64, f64, f64)]) -> Accepted {
         let (least, most) = ((g * left).min(g * right), (g * left).max(g * right));
         Some((index, query.got.at(index).max(least).min(most)))
     };
-    Accepted { values: query.wrong.iter().filter_map(nearest).collect(), note: None }
+    Accepted {
+        values: query.wrong.iter().filter_map(nearest).collect(),
+        note: None,
+    }
 }
 
 /// An upstream value, and the elements that tie for it.
@@ -93,7 +102,10 @@ pub fn share_among_ties(query: &Query, shares: &[Share], wrong: &[usize]) -> Acc
     }
     let mut linked = HashMap::<usize, Vec<&Share>>::new();
     for (index, share) in shares.iter().enumerate() {
-        linked.entry(groups.find_mut(index)).or_default().push(share);
+        linked
+            .entry(groups.find_mut(index))
+            .or_default()
+            .push(share);
     }
     let (mut accepted, mut verdicts) = (Accepted::default(), HashMap::new());
     for &index in wrong {
@@ -119,9 +131,14 @@ pub fn share_among_ties(query: &Query, shares: &[Share], wrong: &[usize]) -> Acc
 /// Whether amounts can flow between shares and their members so that each member ends with its
 /// value in `got`. One more node lends each member its rounding errors.
 fn divides(got: View, shares: &[&Share]) -> bool {
-    let Some(format) = got.dtype.float() else { return false };
+    let Some(format) = got.dtype.float() else {
+        return false;
+    };
     let mut reaching = HashMap::<usize, (f64, f64)>::new();
-    for (share, &member) in shares.iter().flat_map(|s| s.members.iter().map(move |m| (s, m))) {
+    for (share, &member) in shares
+        .iter()
+        .flat_map(|s| s.members.iter().map(move |m| (s, m)))
+    {
         let (count, size) = reaching.entry(member).or_default();
         (*count, *size) = (*count + 1.0, *size + share.amount.abs());
     }
@@ -136,14 +153,20 @@ fn divides(got: View, shares: &[&Share]) -> bool {
     }
 
     // Whole numbers, so that the search ends. Their rounding is far below the slack.
-    let total = reaching.iter().map(|(&member, reach)| got.at(member).abs() + reach.1).sum::<f64>();
+    let total = reaching
+        .iter()
+        .map(|(&member, reach)| got.at(member).abs() + reach.1)
+        .sum::<f64>();
     let whole = |amount: f64| (amount / (total + lendable) * (1_u64 << 60) as f64) as i64;
     let mut network = Graph::<(), u64>::new();
     let [source, sink, lender] = [(); 3].map(|()| network.add_node(()));
     let mut supplies = Vec::new();
     let mut nodes = HashMap::new();
     for (&member, &reach) in &reaching {
-        let (node, room) = (network.add_node(()), whole(slack(reach)).unsigned_abs() + 64);
+        let (node, room) = (
+            network.add_node(()),
+            whole(slack(reach)).unsigned_abs() + 64,
+        );
         network.extend_with_edges([(lender, node, room), (node, lender, room)]);
         supplies.push((node, -whole(got.at(member))));
         nodes.insert(member, node);
@@ -151,17 +174,28 @@ fn divides(got: View, shares: &[&Share]) -> bool {
     for share in shares {
         let (node, amount) = (network.add_node(()), whole(share.amount));
         for member in share.members.iter().map(|member| nodes[member]) {
-            let (from, to) = if amount > 0 { (node, member) } else { (member, node) };
+            let (from, to) = if amount > 0 {
+                (node, member)
+            } else {
+                (member, node)
+            };
             network.add_edge(from, to, amount.unsigned_abs());
         }
         supplies.push((node, amount));
     }
     supplies.push((lender, -supplies.iter().map(|supply| supply.1).sum::<i64>()));
     for &(node, supply) in &supplies {
-        let (from, to) = if supply > 0 { (source, node) } else { (node, sink) };
+        let (from, to) = if supply > 0 {
+            (source, node)
+        } else {
+            (node, sink)
+        };
         network.add_edge(from, to, supply.unsigned_abs());
     }
-    let needed: u64 = supplies.iter().map(|supply| supply.1.max(0).unsigned_abs()).sum();
+    let needed: u64 = supplies
+        .iter()
+        .map(|supply| supply.1.max(0).unsigned_abs())
+        .sum();
     dinics(&network, source, sink).0 == needed
 }
 
@@ -173,7 +207,10 @@ mod tests {
         let got = Tensor::from_values(&[got.len()], got.to_vec());
         let shares: Vec<_> = shares
             .iter()
-            .map(|&(amount, members)| Share { amount, members: members.into() })
+            .map(|&(amount, members)| Share {
+                amount,
+                members: members.into(),
+            })
             .collect();
         divides(got.view(), &shares.iter().collect::<Vec<_>>())
     }
@@ -184,7 +221,10 @@ mod tests {
         assert!(valid(&[1.0, -3.0, 0.0], &overlapping));
         assert!(valid(&[0.5, -1.0, -1.5], &overlapping));
         assert!(!valid(&[1.0, -2.0, -3.0], &overlapping), "duplicated");
-        assert!(!valid(&[2.0, -1.0, -3.0], &overlapping), "the right total, but too much at 0");
+        assert!(
+            !valid(&[2.0, -1.0, -3.0], &overlapping),
+            "the right total, but too much at 0"
+        );
         assert!(!valid(&[f64::NAN, 0.0, 0.0], &overlapping));
     }
 }

@@ -56,8 +56,17 @@ pub struct Judged {
 
 impl Court<'_> {
     pub fn judge(&self, got: Option<View>, expected: Expected) -> Judged {
-        let Expected { name, dtype, values, .. } = expected;
-        let rule = self.case.terms.tolerances.of(name, dtype, self.case.terms.precision);
+        let Expected {
+            name,
+            dtype,
+            values,
+            ..
+        } = expected;
+        let rule = self
+            .case
+            .terms
+            .tolerances
+            .of(name, dtype, self.case.terms.precision);
         let broken = |defect, message| Judged {
             verdict: Verdict::broken(name, defect, message),
             weak: None,
@@ -70,16 +79,29 @@ impl Court<'_> {
             None => broken(Defect::Missing, "the kernel did not return it".into()),
             Some(got) if got.shape != values.shape => broken(
                 Defect::Shape,
-                format!("its shape is {:?}, and should be {:?}", got.shape, values.shape),
+                format!(
+                    "its shape is {:?}, and should be {:?}",
+                    got.shape, values.shape
+                ),
             ),
-            Some(got) if got.dtype != dtype => {
-                broken(Defect::DType, format!("its dtype is {}, and should be {dtype}", got.dtype))
-            }
-            Some(got) => self.weigh(&Trial { case: self.case, got, expected, rule }),
+            Some(got) if got.dtype != dtype => broken(
+                Defect::DType,
+                format!("its dtype is {}, and should be {dtype}", got.dtype),
+            ),
+            Some(got) => self.weigh(&Trial {
+                case: self.case,
+                got,
+                expected,
+                rule,
+            }),
         };
         let exact = matches!(Gauge::new(rule, &expected), Gauge::Auto(formula) if formula.is_exact() || !dtype.is_float());
         let verdict = &mut judged.verdict;
-        verdict.tolerance = if exact { "auto (exact)".into() } else { rule.label(dtype) };
+        verdict.tolerance = if exact {
+            "auto (exact)".into()
+        } else {
+            rule.label(dtype)
+        };
         let traits = expected.bound.traits;
         verdict.inferred_reduction = (traits.inferred
             && matches!(rule, Rule::Auto(own) if own.reduction.is_none()))
@@ -94,8 +116,11 @@ impl Court<'_> {
         let gauge = Gauge::new(trial.rule, expected);
         let mut scan = Scan::of(*got, expected, gauge, &[]);
         let before = scan.mismatched;
-        let mut accepted =
-            if before > 0 { self.at_kinks(trial, &scan) } else { Accepted::default() };
+        let mut accepted = if before > 0 {
+            self.at_kinks(trial, &scan)
+        } else {
+            Accepted::default()
+        };
         if !accepted.values.is_empty() {
             accepted.values.sort_by_key(|value| value.0);
             scan = Scan::of(*got, expected, gauge, &accepted.values);
@@ -113,7 +138,11 @@ impl Court<'_> {
             _ => {
                 let half = scan.sum(Sum::CatchHalf) > 0.0
                     || whole.as_ref().is_some_and(|tests| tests.catch_half);
-                (scan.mismatched > 0, half || scan.sum(Sum::CatchZeros) > 0.0, half)
+                (
+                    scan.mismatched > 0,
+                    half || scan.sum(Sum::CatchZeros) > 0.0,
+                    half,
+                )
             }
         };
         let message = match &whole {
@@ -124,7 +153,11 @@ impl Court<'_> {
                     scan.ascend[0][0].min(scan.ascend[0][1])
                 };
                 let verb = if number == 1 { "is" } else { "are" };
-                Some(format!("{} of {} {verb} wrong", grouped(number), count(len, "element")))
+                Some(format!(
+                    "{} of {} {verb} wrong",
+                    grouped(number),
+                    count(len, "element")
+                ))
             }
             Some(tests) if tests.shares.rms.0 > 1.0 => Some(format!(
                 "each element is within its bound, but their RMS error is {} times what rounding explains",
@@ -138,25 +171,36 @@ impl Court<'_> {
             _ => None,
         };
 
-        let spread = trial.case.inputs.values().any(|input| input.source.shape == got.shape);
+        let spread = trial
+            .case
+            .inputs
+            .values()
+            .any(|input| input.source.shape == got.shape);
         let mut verdict = figures(*got, expected, &scan, spread, distinct);
         verdict.at_kinks = before.saturating_sub(scan.mismatched);
         verdict.whole = whole.map(|tests| tests.shares);
         let (mut weak, mut outliers) = (None, None);
         if message.is_some() {
-            let defect = if scan.wrong_special > 0 { Defect::Special } else { Defect::Values };
+            let defect = if scan.wrong_special > 0 {
+                Defect::Special
+            } else {
+                Defect::Values
+            };
             (verdict.status, verdict.defect, verdict.message) =
                 (Standing::Fail, Some(defect), message);
-            verdict.picture =
-                self.pictures.then(|| picture::draw(*got, expected, gauge, &accepted.values));
+            verdict.picture = self
+                .pictures
+                .then(|| picture::draw(*got, expected, gauge, &accepted.values));
             if self.explain {
                 verdict.diagnosis = self.diagnose(trial, &scan, accepted);
             }
         } else if len > 0 && scan.unjudged == len {
             let why =
                 "no element has a verdict: the result is undefined, or a sound kernel may overflow";
-            (verdict.message, weak) =
-                (Some(why.into()), Some(format!("{why}. Choose milder inputs")));
+            (verdict.message, weak) = (
+                Some(why.into()),
+                Some(format!("{why}. Choose milder inputs")),
+            );
         } else {
             verdict.status = Standing::Pass;
             let decisive = catch_half || scan.right_special > 0 || len == 0;
@@ -167,13 +211,21 @@ impl Court<'_> {
                 format!("the ascend rule lets {outliers} through, the worst being {got} for {expected}. `tolerance: auto` lets none")
             });
         }
-        Judged { verdict, weak, outliers }
+        Judged {
+            verdict,
+            weak,
+            outliers,
+        }
     }
 
     fn input(&self, name: &str) -> Option<Tensor> {
         let tensor = self.case.inputs.get(name)?.source.tensor();
-        golden::dropped(self.case, self.case.call(), Tensors::from([(name.into(), tensor)]))
-            .swap_remove(name)
+        golden::dropped(
+            self.case,
+            self.case.call(),
+            Tensors::from([(name.into(), tensor)]),
+        )
+        .swap_remove(name)
     }
 
     /// A chain is kept off its kinks, so only a single op is asked.
@@ -183,11 +235,17 @@ impl Court<'_> {
             .op
             .and_then(|op| op.kinks)
             .filter(|_| case.steps.len() == 1 && !case.terms.strict_kinks);
-        let Some(kinks) = kinks else { return Accepted::default() };
+        let Some(kinks) = kinks else {
+            return Accepted::default();
+        };
         // An op may read the kernel's other results, which must then be of the right size.
         let shapes = case.outputs.iter().flatten().map(|output| &output.shape);
         let outputs = shapes.enumerate().map(|(i, shape)| {
-            self.outputs.get(i).copied().flatten().filter(|view| view.shape == shape)
+            self.outputs
+                .get(i)
+                .copied()
+                .flatten()
+                .filter(|view| view.shape == shape)
         });
         let fits = |(name, view): &(&str, View)| view.shape == case.inputs[*name].source.shape;
         kinks(&Query {
@@ -198,29 +256,52 @@ impl Court<'_> {
             outputs: &outputs.collect::<Vec<_>>(),
             grads: &self.grads.iter().copied().filter(fits).collect::<Vec<_>>(),
             make: &|name| {
-                name.map_or_else(|| self.upstream.map(Source::tensor), |name| self.input(name))
+                name.map_or_else(
+                    || self.upstream.map(Source::tensor),
+                    |name| self.input(name),
+                )
             },
         })
     }
 
     fn diagnose(&self, trial: &Trial, scan: &Scan, accepted: Accepted) -> Vec<String> {
-        let name =
-            trial.expected.name.strip_prefix("grad.").unwrap_or(&self.case.call().first().name);
-        let alike =
-            self.case.inputs.get(name).filter(|input| input.source.shape == trial.got.shape);
+        let name = trial
+            .expected
+            .name
+            .strip_prefix("grad.")
+            .unwrap_or(&self.case.call().first().name);
+        let alike = self
+            .case
+            .inputs
+            .get(name)
+            .filter(|input| input.source.shape == trial.got.shape);
         let input = alike.map(|input| input.source.tensor());
-        let buffer =
-            trial.expected.name.strip_prefix("after.").and_then(|name| self.case.inputs.get(name));
+        let buffer = trial
+            .expected
+            .name
+            .strip_prefix("after.")
+            .and_then(|name| self.case.inputs.get(name));
         let before = buffer.map(|buffer| buffer.source.tensor());
         let (got, expected) = (trial.got, trial.expected.values);
-        let mut found = diagnose::Patient { got, expected, scan, input, before }.patterns();
+        let mut found = diagnose::Patient {
+            got,
+            expected,
+            scan,
+            input,
+            before,
+        }
+        .patterns();
         // Rounding has no pattern, so a declaration is no excuse for errors that have one.
         let gross = scan.max(Max::Absolute) > 0.05 * scan.max(Max::Expected) && !found.is_empty();
         let stalled =
             trial.expected.bound.coherence > 0.9 && trial.expected.bound.traits.length > 64;
         let declaration = explain::declaration(trial, scan, &accepted.values, !gross || stalled);
         found.extend(
-            accepted.note.into_iter().chain(explain::convention(trial, scan)).chain(declaration),
+            accepted
+                .note
+                .into_iter()
+                .chain(explain::convention(trial, scan))
+                .chain(declaration),
         );
         found
     }
@@ -229,7 +310,13 @@ impl Court<'_> {
 /// With `spread`, the tensor has the shape of an input.
 fn figures(got: View, expected: &Expected, scan: &Scan, spread: bool, distinct: f64) -> Verdict {
     let compared = (got.len() - scan.unjudged - scan.right_special).max(1) as f64;
-    let or_infinite = |x: f64| Figure(if scan.wrong_special > 0 { f64::INFINITY } else { x });
+    let or_infinite = |x: f64| {
+        Figure(if scan.wrong_special > 0 {
+            f64::INFINITY
+        } else {
+            x
+        })
+    };
     let element = |miss: &scan::Miss| Element {
         index: shape::coordinates(miss.index, got.shape),
         got: Figure(miss.got),

@@ -36,7 +36,10 @@ struct Grid {
 
 impl Grid {
     fn new(size: (usize, usize)) -> Self {
-        Self { size, cells: vec![vec![b'0'; size.1.min(COLUMNS)]; size.0.min(ROWS)] }
+        Self {
+            size,
+            cells: vec![vec![b'0'; size.1.min(COLUMNS)]; size.0.min(ROWS)],
+        }
     }
 
     fn mark(&mut self, index: usize, grade: u8) {
@@ -47,8 +50,16 @@ impl Grid {
     }
 
     fn finish(self, down: String, across: String) -> HeatMap {
-        let rows = self.cells.iter().map(|row| String::from_utf8_lossy(row).into()).collect();
-        HeatMap { down: (down, self.size.0), across: (across, self.size.1), rows }
+        let rows = self
+            .cells
+            .iter()
+            .map(|row| String::from_utf8_lossy(row).into())
+            .collect();
+        HeatMap {
+            down: (down, self.size.0),
+            across: (across, self.size.1),
+            rows,
+        }
     }
 }
 
@@ -69,11 +80,15 @@ pub fn draw(got: View, expected: &Expected, gauge: Gauge, replaced: &[(usize, f6
         histogram[usize::from(grade)] += 1;
         if grade > 0 {
             plane.mark(index, grade);
-            planes.iter_mut().for_each(|grid| grid.mark(index / (size(2) * size(1)), grade));
+            planes
+                .iter_mut()
+                .for_each(|grid| grid.mark(index / (size(2) * size(1)), grade));
         }
     });
-    let axis =
-        |back: usize| rank.checked_sub(back).map_or(String::new(), |axis| format!("axis {axis}"));
+    let axis = |back: usize| {
+        rank.checked_sub(back)
+            .map_or(String::new(), |axis| format!("axis {axis}"))
+    };
     let between = match rank {
         ..=3 => String::new(),
         4 => axis(3),
@@ -82,5 +97,8 @@ pub fn draw(got: View, expected: &Expected, gauge: Gauge, replaced: &[(usize, f6
     let maps = [plane.finish(axis(2), axis(1))]
         .into_iter()
         .chain(planes.map(|grid| grid.finish(axis(rank), between)));
-    Picture { histogram, maps: maps.collect() }
+    Picture {
+        histogram,
+        maps: maps.collect(),
+    }
 }

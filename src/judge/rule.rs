@@ -43,7 +43,10 @@ impl Tolerances {
     /// Lays other rules over these. One for all tensors replaces them all.
     pub fn overlay(&mut self, other: &Self) {
         let replaced = |name: &str| {
-            other.0.keys().any(|new| new == Self::ALL || name.starts_with(&format!("{new}.")))
+            other
+                .0
+                .keys()
+                .any(|new| new == Self::ALL || name.starts_with(&format!("{new}.")))
         };
         self.0.retain(|name, _| !replaced(name));
         self.0.extend(other.0.clone());
@@ -58,7 +61,11 @@ impl Tolerances {
         let broader = std::iter::successors(Some(tensor), |name| Some(name.rsplit_once('.')?.0));
         // A tolerance that was meant for the floating tensors must not let a wrong index through.
         let general = self.0.get(Self::ALL).filter(|_| dtype.is_float());
-        match broader.into_iter().find_map(|name| self.0.get(name)).or(general) {
+        match broader
+            .into_iter()
+            .find_map(|name| self.0.get(name))
+            .or(general)
+        {
             Some(Rule::Auto(own)) => Rule::Auto(own.or(declared)),
             Some(rule) => *rule,
             None => Rule::Auto(declared),
@@ -71,8 +78,13 @@ impl Tolerances {
 
     /// The coarsest roundoff that is declared for any tensor, or 0.
     pub fn coarsest(&self, declared: Precision) -> f64 {
-        let own =
-            self.0.values().map(|rule| if let Rule::Auto(own) = rule { own.unit() } else { 0.0 });
+        let own = self.0.values().map(|rule| {
+            if let Rule::Auto(own) = rule {
+                own.unit()
+            } else {
+                0.0
+            }
+        });
         own.fold(declared.unit(), f64::max)
     }
 }
@@ -92,18 +104,30 @@ impl Rule {
     /// For the table, with the figures that apply to this dtype.
     pub fn label(self, dtype: DType) -> String {
         match self {
-            Self::Auto(Precision { accumulate, compute, flush_to_zero, .. }) => {
+            Self::Auto(Precision {
+                accumulate,
+                compute,
+                flush_to_zero,
+                ..
+            }) => {
                 let accumulate = accumulate.map(|format| format!(", {format} sums"));
                 let compute = compute.map(|format| format!(", {format}"));
                 let parts = [accumulate, compute, flush_to_zero.then(|| ", ftz".into())];
-                parts.into_iter().flatten().fold("auto".into(), |label, part| label + &part)
+                parts
+                    .into_iter()
+                    .flatten()
+                    .fold("auto".into(), |label, part| label + &part)
             }
             Self::Close { rtol, atol } => format!("rtol {} atol {}", Brief(rtol), Brief(atol)),
             Self::Torch => "torch".into(),
             Self::Ascend { prec, prec16 } => {
                 format!(
                     "ascend {}",
-                    Brief(if dtype.size() == 2 && dtype.is_float() { prec16 } else { prec })
+                    Brief(if dtype.size() == 2 && dtype.is_float() {
+                        prec16
+                    } else {
+                        prec
+                    })
                 )
             }
             Self::Peer(times) => format!("{}x peer", short(times, 3)),

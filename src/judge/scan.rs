@@ -29,12 +29,20 @@ pub enum Gauge<'a> {
 
 impl<'a> Gauge<'a> {
     pub fn new(rule: Rule, expected: &Expected<'a>) -> Self {
-        let close = |(rtol, atol)| Self::Close { rtol, atol, rounded: true };
+        let close = |(rtol, atol)| Self::Close {
+            rtol,
+            atol,
+            rounded: true,
+        };
         match (rule, expected.dtype) {
             (Rule::Auto(precision), dtype) => {
                 Self::Auto(Formula::new(expected.bound, dtype, precision))
             }
-            (Rule::Close { rtol, atol }, _) => Self::Close { rtol, atol, rounded: false },
+            (Rule::Close { rtol, atol }, _) => Self::Close {
+                rtol,
+                atol,
+                rounded: false,
+            },
             (Rule::Torch, dtype) => close(Rule::torch_table(dtype)),
             (Rule::Peer(times), _) => Self::Close {
                 rtol: 0.0,
@@ -43,7 +51,10 @@ impl<'a> Gauge<'a> {
             },
             (Rule::Ulp(count), _) => Self::Ulp(count),
             (Rule::Ascend { prec16, .. }, DType::BF16) => close((prec16, prec16)),
-            (Rule::Ascend { prec16, .. }, DType::F16) => Self::Ascend { prec: prec16, least: 6e-8 },
+            (Rule::Ascend { prec16, .. }, DType::F16) => Self::Ascend {
+                prec: prec16,
+                least: 6e-8,
+            },
             (Rule::Ascend { prec, .. }, dtype) if dtype.is_float() => {
                 Self::Ascend { prec, least: 1e-9 }
             }
@@ -120,7 +131,10 @@ impl Scan {
         let parts: Vec<_> = chunks
             .map(|(i, bits)| chunk(got, expected, gauge, replaced, i * CHUNK, bits))
             .collect();
-        Self { wrong, ..parts.into_iter().fold(Self::default(), Self::join) }
+        Self {
+            wrong,
+            ..parts.into_iter().fold(Self::default(), Self::join)
+        }
     }
 
     pub fn sum(&self, which: Sum) -> f64 {
@@ -137,15 +151,27 @@ impl Scan {
 
     /// The row-major indices of the wrong elements, in order.
     pub fn wrong(&self) -> impl Iterator<Item = usize> {
-        let words = self.wrong.iter().enumerate().filter(|(_, word)| **word != 0);
+        let words = self
+            .wrong
+            .iter()
+            .enumerate()
+            .filter(|(_, word)| **word != 0);
         words.flat_map(|(at, &word)| {
-            (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| at * 64 + bit)
+            (0..64)
+                .filter(move |bit| word >> bit & 1 == 1)
+                .map(move |bit| at * 64 + bit)
         })
     }
 
     fn join(mut self, other: Self) -> Self {
-        self.sums.iter_mut().zip(other.sums).for_each(|(a, b)| *a += b);
-        self.maxima.iter_mut().zip(other.maxima).for_each(|(a, b)| *a = a.max(b));
+        self.sums
+            .iter_mut()
+            .zip(other.sums)
+            .for_each(|(a, b)| *a += b);
+        self.maxima
+            .iter_mut()
+            .zip(other.maxima)
+            .for_each(|(a, b)| *a = a.max(b));
         self.ascend
             .as_flattened_mut()
             .iter_mut()
@@ -161,10 +187,18 @@ impl Scan {
     }
 
     fn rank(&mut self, miss: Miss) {
-        let key = |miss: &Miss| (miss.used, (miss.got - miss.expected).abs().min(f64::INFINITY));
+        let key = |miss: &Miss| {
+            (
+                miss.used,
+                (miss.got - miss.expected).abs().min(f64::INFINITY),
+            )
+        };
         if self.worst.len() < WORST || self.worst.last().is_some_and(|last| key(last) < key(&miss))
         {
-            self.worst.insert(self.worst.partition_point(|known| key(known) >= key(&miss)), miss);
+            self.worst.insert(
+                self.worst.partition_point(|known| key(known) >= key(&miss)),
+                miss,
+            );
             self.worst.truncate(WORST);
         }
     }

@@ -41,7 +41,11 @@ impl Allowance {
             systematic: formula.systematic,
             underflow: formula.underflow,
             min_normal: format.min_normal,
-            shift: if format.unit < pow2(-52) { 0.0 } else { 3.0 * format.unit * pow2(52) },
+            shift: if format.unit < pow2(-52) {
+                0.0
+            } else {
+                3.0 * format.unit * pow2(52)
+            },
         }
     }
 
@@ -72,12 +76,18 @@ pub enum Take {
 
 impl Tally {
     pub fn new() -> Self {
-        Self { sums: [[0.0; LANES]; SUMS], maxima: [[0.0; LANES]; MAXIMA] }
+        Self {
+            sums: [[0.0; LANES]; SUMS],
+            maxima: [[0.0; LANES]; MAXIMA],
+        }
     }
 
     pub fn totals(&self) -> ([f64; SUMS], [f64; MAXIMA]) {
         let largest = |lanes: [f64; LANES]| lanes.into_iter().fold(0.0, f64::max);
-        (self.sums.map(|lanes| lanes.iter().sum()), self.maxima.map(largest))
+        (
+            self.sums.map(|lanes| lanes.iter().sum()),
+            self.maxima.map(largest),
+        )
     }
 
     /// Returns whether the block was taken.
@@ -117,11 +127,18 @@ impl Tally {
     fn elements<S: Simd>(&mut self, simd: S, block: &Block, take: Take) -> bool {
         let zero = f64x8::splat(simd, 0.0);
         let [mut squares, mut fourths, mut scale, mut relatives] = [zero; 4];
-        let [mut most_error, mut most_relative, mut most_used, mut most_size] = [zero; 4];
+        let [
+            mut most_error,
+            mut most_relative,
+            mut most_used,
+            mut most_size,
+        ] = [zero; 4];
         let mut sound = zero.simd_eq(zero);
         for row in 0..BLOCK / LANES {
-            let (expected, tolerance) =
-                (at(simd, &block.expected, row), at(simd, &block.tolerance, row));
+            let (expected, tolerance) = (
+                at(simd, &block.expected, row),
+                at(simd, &block.tolerance, row),
+            );
             let (error, size) = ((at(simd, &block.got, row) - expected).abs(), expected.abs());
             let (square, relative) = (error * error, size.simd_gt(zero).select(error / size, zero));
             sound = sound & error.simd_le(tolerance) & tolerance.simd_le(f64::MAX);
@@ -156,10 +173,15 @@ impl Tally {
             return;
         }
         for row in 0..BLOCK / LANES {
-            let (size, tolerance) =
-                (at(simd, &block.expected, row).abs(), at(simd, &block.tolerance, row));
+            let (size, tolerance) = (
+                at(simd, &block.expected, row).abs(),
+                at(simd, &block.tolerance, row),
+            );
             self.sum(Sum::CatchZeros, size.simd_gt(tolerance).select(one, zero));
-            self.sum(Sum::CatchHalf, (size * 0.5).simd_gt(tolerance).select(one, zero));
+            self.sum(
+                Sum::CatchHalf,
+                (size * 0.5).simd_gt(tolerance).select(one, zero),
+            );
         }
     }
 
@@ -173,7 +195,10 @@ impl Tally {
             let (got, expected) = (at(simd, &block.got, row), at(simd, &block.expected, row));
             let (model, size) = (at(simd, &block.model, row), expected.abs());
             let systematic = model * own.systematic + own.underflow;
-            let (low, high) = (own.round(expected - systematic), own.round(expected + systematic));
+            let (low, high) = (
+                own.round(expected - systematic),
+                own.round(expected + systematic),
+            );
             let typical = size * own.rounding + model * own.typical + own.underflow;
             let allowance = typical.max((expected - low).max(high - expected));
             let counts = size.max(model).simd_gt(zero) & allowance.simd_gt(1e-300);
@@ -208,9 +233,17 @@ mod tests {
     use crate::tensor::generate::Stream;
 
     fn allowance(dtype: DType) -> Allowance {
-        let bound =
-            Bound { traits: Traits { rounds: true, ..Traits::default() }, ..Bound::default() };
-        Allowance::new(&Formula::new(bound, dtype, Precision::default()), dtype.float().unwrap())
+        let bound = Bound {
+            traits: Traits {
+                rounds: true,
+                ..Traits::default()
+            },
+            ..Bound::default()
+        };
+        Allowance::new(
+            &Formula::new(bound, dtype, Precision::default()),
+            dtype.float().unwrap(),
+        )
     }
 
     /// Errors of up to a rounding on values of many sizes, with some zeros.
@@ -220,12 +253,20 @@ mod tests {
             std::array::from_fn(|i| (i % 7) as f64 * noise(i) * (9.0 * noise(i + 1)).exp());
         let model = expected.map(|y| dtype.unit() * y.abs());
         let tolerance = model.map(|model| 3.0 * model + 1e-7);
-        Block { got: expected.map(|y| dtype.round(y)), expected, tolerance, model, start: 0 }
+        Block {
+            got: expected.map(|y| dtype.round(y)),
+            expected,
+            tolerance,
+            model,
+            start: 0,
+        }
     }
 
     fn tally(level: Level, block: &Block, dtype: DType) -> Option<Tally> {
         let mut tally = Tally::new();
-        tally.add(level, block, Some(&allowance(dtype)), Take::IfSound).then_some(tally)
+        tally
+            .add(level, block, Some(&allowance(dtype)), Take::IfSound)
+            .then_some(tally)
     }
 
     #[test]
@@ -236,9 +277,17 @@ mod tests {
         for dtype in [DType::F64, DType::F32, DType::F16, DType::BF16] {
             let block = block(dtype);
             let plain = tally(Level::baseline(), &block, dtype).unwrap();
-            assert_eq!(plain.totals().0[Sum::Lean as usize], 0.0, "rounding leans in {dtype}");
+            assert_eq!(
+                plain.totals().0[Sum::Lean as usize],
+                0.0,
+                "rounding leans in {dtype}"
+            );
             for &level in &levels {
-                assert_eq!(tally(level, &block, dtype).as_ref(), Some(&plain), "{level:?}");
+                assert_eq!(
+                    tally(level, &block, dtype).as_ref(),
+                    Some(&plain),
+                    "{level:?}"
+                );
             }
         }
     }
@@ -246,12 +295,19 @@ mod tests {
     #[test]
     fn one_unsound_element_anywhere_keeps_a_block_out() {
         for i in 0..BLOCK {
-            for (error, room) in
-                [(1e4, 1.0), (f64::NAN, 1.0), (0.0, f64::INFINITY), (0.0, f64::NAN)]
-            {
+            for (error, room) in [
+                (1e4, 1.0),
+                (f64::NAN, 1.0),
+                (0.0, f64::INFINITY),
+                (0.0, f64::NAN),
+            ] {
                 let mut block = block(DType::F32);
                 (block.got[i], block.tolerance[i]) = (block.got[i] + error, room);
-                assert_eq!(tally(Level::new(), &block, DType::F32), None, "{i} {error} {room}");
+                assert_eq!(
+                    tally(Level::new(), &block, DType::F32),
+                    None,
+                    "{i} {error} {room}"
+                );
             }
         }
     }

@@ -32,7 +32,9 @@ impl<'de> Deserialize<'de> for Figure {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let value = serde_json::Value::deserialize(deserializer)?;
         let number = value.as_f64().or_else(|| value.as_str()?.parse().ok());
-        number.map(Self).ok_or_else(|| serde::de::Error::custom("expected a number"))
+        number
+            .map(Self)
+            .ok_or_else(|| serde::de::Error::custom("expected a number"))
     }
 }
 
@@ -135,6 +137,8 @@ impl Verdict {
 
     /// The largest share of any allowance, whole-tensor ones included.
     pub fn share(&self) -> f64 {
-        self.whole.map_or(self.used.0, |whole| self.used.0.max(whole.rms.0).max(whole.bias.0))
+        self.whole.map_or(self.used.0, |whole| {
+            self.used.0.max(whole.rms.0).max(whole.bias.0)
+        })
     }
 }

@@ -25,7 +25,10 @@ pub fn tests(scan: &Scan, distinct: f64) -> Option<Tests> {
     let rms = |squares: Sum| (scan.sum(squares) / count).sqrt() / (1.0 + chance);
     let lean = scan.sum(Sum::Lean) / count / (LEAN + chance);
     Some(Tests {
-        shares: Whole { rms: Figure(rms(Sum::Squares)), bias: Figure(lean.abs()) },
+        shares: Whole {
+            rms: Figure(rms(Sum::Squares)),
+            bias: Figure(lean.abs()),
+        },
         outward: lean > 0.0,
         catch_half: rms(Sum::HalfSquares) > 1.0,
     })
@@ -36,8 +39,11 @@ pub fn tests(scan: &Scan, distinct: f64) -> Option<Tests> {
 pub fn independent(expected: &Expected, scan: &Scan, compared: f64, spread: bool) -> f64 {
     let (len, traits) = (expected.values.len(), expected.bound.traits);
     let row = traits.length.max(1);
-    let rows =
-        if spread && !traits.independent && len.is_multiple_of(row) { len / row } else { len };
+    let rows = if spread && !traits.independent && len.is_multiple_of(row) {
+        len / row
+    } else {
+        len
+    };
     let by_weight = 3.0 * scan.sum(Sum::SquaredError).powi(2) / scan.sum(Sum::Fourth);
     compared.min(rows as f64).min(by_weight)
 }
@@ -55,10 +61,17 @@ pub fn distinct(expected: &Expected) -> f64 {
             *value = expected.values.at(index.min(len - 1));
         }),
     }
-    let sizes = sample.into_iter().map(|value| expected.dtype.round(value).abs());
-    let mut sizes: Vec<_> = sizes.filter(|x| *x > 0.0 && x.is_finite()).map(f64::to_bits).collect();
+    let sizes = sample
+        .into_iter()
+        .map(|value| expected.dtype.round(value).abs());
+    let mut sizes: Vec<_> = sizes
+        .filter(|x| *x > 0.0 && x.is_finite())
+        .map(f64::to_bits)
+        .collect();
     sizes.sort_unstable();
-    let pairs = sizes.chunk_by(u64::eq).map(|run| (run.len() * (run.len() - 1)) as f64);
+    let pairs = sizes
+        .chunk_by(u64::eq)
+        .map(|run| (run.len() * (run.len() - 1)) as f64);
     let (all, pairs) = (sizes.len() as f64, pairs.sum::<f64>());
     (all * all / (pairs + all / stretch).max(1.0)).max(1.0)
 }

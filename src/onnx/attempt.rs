@@ -32,11 +32,21 @@ pub fn attempt(
     let mut ends = graph.free_inputs().into_iter().chain(&graph.outputs);
     if let Some(end) = ends.find(|end| end.kind.as_ref().and_then(|kind| kind.element()).is_none())
     {
-        let why = format!("`{}` is not a tensor, nor a sequence or optional of them", end.name);
-        return Err(Fault::new(FaultKind::Absent, format!("{why}, so opcheck cannot read it")));
+        let why = format!(
+            "`{}` is not a tensor, nor a sequence or optional of them",
+            end.name
+        );
+        return Err(Fault::new(
+            FaultKind::Absent,
+            format!("{why}, so opcheck cannot read it"),
+        ));
     }
     let network = graph.nodes.len() >= NETWORK && !graph.initializers.is_empty();
-    let comparison = Comparison { tolerance: case.tolerance().map_err(malformed)?, rule, network };
+    let comparison = Comparison {
+        tolerance: case.tolerance().map_err(malformed)?,
+        rule,
+        network,
+    };
     let sets = case.data_sets().map_err(malformed)?;
     for (index, folder) in sets.iter().enumerate() {
         let set = DataSet::read(folder, &graph).map_err(malformed)?;
@@ -44,9 +54,16 @@ pub fn attempt(
             ([_, _, ..], Some(name)) => format!("{}/", name.display()),
             _ => String::new(),
         };
-        let call = Call { model: (index == 0).then_some(&model), set, prefix };
+        let call = Call {
+            model: (index == 0).then_some(&model),
+            set,
+            prefix,
+        };
         call.make(backend, &comparison, outcome)?;
-        let failed = outcome.tensors.iter().any(|tensor| tensor.status != Standing::Pass);
+        let failed = outcome
+            .tensors
+            .iter()
+            .any(|tensor| tensor.status != Standing::Pass);
         outcome.status = if failed { Status::Fail } else { Status::Pass };
     }
     Ok(())
@@ -67,12 +84,21 @@ impl Call<'_> {
         comparison: &Comparison,
         outcome: &mut Outcome,
     ) -> Result<(), Fault> {
-        let Self { model, set: DataSet { inputs, outputs }, prefix } = self;
+        let Self {
+            model,
+            set: DataSet { inputs, outputs },
+            prefix,
+        } = self;
         let mut parcel = Parcel::default();
         let (values, regions): (Vec<_>, Vec<_>) =
             inputs.iter().map(|(_, value)| parcel.add(value)).unzip();
-        let named = |((name, _), value): (&(String, _), _)| Named { name: name.clone(), value };
-        let path = model.filter(|model| model.proto.has_external_data()).map(|model| &model.path);
+        let named = |((name, _), value): (&(String, _), _)| Named {
+            name: name.clone(),
+            value,
+        };
+        let path = model
+            .filter(|model| model.proto.has_external_data())
+            .map(|model| &model.path);
         let request = protocol::Inference {
             model: model.map(|model| parcel.tensor("uint8", &[model.bytes.len()], &model.bytes)),
             path: path.and_then(|path| Some(path::absolute(path).ok()?.to_string_lossy().into())),
@@ -80,7 +106,11 @@ impl Call<'_> {
         };
         let answer = backend.infer(request, &parcel.0)?;
 
-        let got = answer.done.outputs.iter().map(|value| wire::receive(value, answer.results));
+        let got = answer
+            .done
+            .outputs
+            .iter()
+            .map(|value| wire::receive(value, answer.results));
         let got: Vec<_> = got.collect::<Result<_, _>>().map_err(Fault::breach)?;
         for (got, (name, expected)) in got.iter().zip(outputs) {
             comparison.judge(&format!("{prefix}{name}"), got, expected, outcome);
@@ -89,16 +119,24 @@ impl Call<'_> {
             let (returned, due) = (count(got.len(), "output"), outputs.len());
             let message = format!("the backend returned {returned}, and should return {due}");
             let name = format!("{prefix}outputs");
-            outcome.tensors.push(Verdict::broken(&name, Defect::Missing, message));
+            outcome
+                .tensors
+                .push(Verdict::broken(&name, Defect::Missing, message));
         }
         for ((name, _), region) in inputs.iter().zip(regions) {
             if answer.inputs[region.clone()] != parcel.0[region] {
                 let message = format!("the backend changed its input `{name}`");
                 let name = format!("{prefix}after.{name}");
-                outcome.tensors.push(Verdict::broken(&name, Defect::Changed, message));
+                outcome
+                    .tensors
+                    .push(Verdict::broken(&name, Defect::Changed, message));
             }
         }
-        outcome.time.candidate.get_or_insert(Times::default()).forward_ms += answer.done.forward_ms;
+        outcome
+            .time
+            .candidate
+            .get_or_insert(Times::default())
+            .forward_ms += answer.done.forward_ms;
         Ok(())
     }
 }

@@ -45,12 +45,18 @@ pub struct Tolerance {
 
 impl Default for Tolerance {
     fn default() -> Self {
-        Self { rtol: 1e-3, atol: 1e-7 }
+        Self {
+            rtol: 1e-3,
+            atol: 1e-7,
+        }
     }
 }
 
 fn name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into()
+    path.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into()
 }
 
 /// Shorter names come first, so that `_10` follows `_9`.
@@ -73,7 +79,11 @@ pub fn files(folder: &Path) -> io::Result<Vec<PathBuf>> {
         name if name == TERMS || name.ends_with(".onnx") => Ok(vec![path]),
         _ => Ok(Vec::new()),
     };
-    Ok(entries(folder)?.into_iter().map(parts).collect::<io::Result<Vec<_>>>()?.concat())
+    Ok(entries(folder)?
+        .into_iter()
+        .map(parts)
+        .collect::<io::Result<Vec<_>>>()?
+        .concat())
 }
 
 /// The cases in these folders, at any depth, in the order of their ids.
@@ -114,14 +124,28 @@ fn search(folder: &Path, seen: &mut HashSet<PathBuf>, cases: &mut Vec<Case>) -> 
     }
     let inside = entries(folder).map_err(unreadable(folder))?;
     // A case that has lost a part is still a case, which must not go missing in silence.
-    if inside.iter().map(|path| name(path)).any(|part| part == MODEL || part.starts_with(DATA_SET))
+    if inside
+        .iter()
+        .map(|path| name(path))
+        .any(|part| part == MODEL || part.starts_with(DATA_SET))
     {
-        let id = name(if folder.file_name().is_some() { folder } else { &absolute });
+        let id = name(if folder.file_name().is_some() {
+            folder
+        } else {
+            &absolute
+        });
         let kind = absolute.parent().map(name).unwrap_or_default();
-        cases.push(Case { id, folder: folder.into(), kind });
+        cases.push(Case {
+            id,
+            folder: folder.into(),
+            kind,
+        });
         return Ok(());
     }
-    inside.iter().filter(|path| path.is_dir()).try_for_each(|path| search(path, seen, cases))
+    inside
+        .iter()
+        .filter(|path| path.is_dir())
+        .try_for_each(|path| search(path, seen, cases))
 }
 
 impl Case {
@@ -135,7 +159,12 @@ impl Case {
         let mut sum = Checksum::default();
         for file in files(&self.folder)? {
             let bytes = value::read_message(&file).map_err(io::Error::other)?;
-            sum.update(file.strip_prefix(&self.folder).unwrap_or(&file).as_os_str().as_bytes());
+            sum.update(
+                file.strip_prefix(&self.folder)
+                    .unwrap_or(&file)
+                    .as_os_str()
+                    .as_bytes(),
+            );
             sum.update(&(bytes.len() as u64).to_le_bytes());
             sum.update(&bytes);
         }
@@ -156,7 +185,11 @@ impl Case {
         let about = |why: String| format!("{} {why}", path.display());
         let bytes = value::read_message(&path).map_err(about)?;
         let proto: proto::Model = value::decode(&bytes, "model").map_err(about)?;
-        match proto.graph.as_ref().is_some_and(|graph| !graph.outputs.is_empty()) {
+        match proto
+            .graph
+            .as_ref()
+            .is_some_and(|graph| !graph.outputs.is_empty())
+        {
             true => Ok(Model { path, bytes, proto }),
             false => Err(about("holds no graph with outputs".into())),
         }
@@ -172,7 +205,10 @@ impl Case {
                 .map_err(|error| format!("in {}: {error}", path.display()))?;
         match tolerance.rtol >= 0.0 && tolerance.atol >= 0.0 {
             true => Ok(tolerance),
-            false => Err(format!("in {}: a tolerance cannot be negative", path.display())),
+            false => Err(format!(
+                "in {}: a tolerance cannot be negative",
+                path.display()
+            )),
         }
     }
 
@@ -207,19 +243,33 @@ fn values(
     let is_own = |file: &String| file.starts_with(&prefix) && file.ends_with(".pb");
     let files = files.iter().map(|path| name(path)).filter(is_own).count();
     if files != declared.len() {
-        let (files, wanted) = (count(files, &format!("{role} file")), count(declared.len(), role));
-        return Err(format!("{} has {files}, and the graph has {wanted}", folder.display()));
+        let (files, wanted) = (
+            count(files, &format!("{role} file")),
+            count(declared.len(), role),
+        );
+        return Err(format!(
+            "{} has {files}, and the graph has {wanted}",
+            folder.display()
+        ));
     }
     let read = |(index, declared): (usize, &&Declared)| {
         let path = folder.join(format!("{prefix}{index}.pb"));
         Value::read(&path, &declared.kind.clone().unwrap_or_default())
             .map_err(|why| format!("{} {why}", path.display()))
     };
-    let mut found = declared.iter().enumerate().map(read).collect::<Result<Vec<_>, _>>()?;
+    let mut found = declared
+        .iter()
+        .enumerate()
+        .map(read)
+        .collect::<Result<Vec<_>, _>>()?;
     let place = |name: &str| declared.iter().position(|declared| declared.name == name);
     let places: HashSet<_> = found.iter().filter_map(|(name, _)| place(name)).collect();
     if places.len() == declared.len() {
         found.sort_by_key(|(name, _)| place(name));
     }
-    Ok(declared.iter().zip(found).map(|(slot, (_, value))| (slot.name.clone(), value)).collect())
+    Ok(declared
+        .iter()
+        .zip(found)
+        .map(|(slot, (_, value))| (slot.name.clone(), value))
+        .collect())
 }

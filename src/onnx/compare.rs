@@ -30,7 +30,13 @@ fn kind(value: &Value) -> String {
 
 fn exact(name: &str, dtype: &str) -> Verdict {
     let (name, dtype, tolerance) = (name.into(), dtype.into(), "exact".into());
-    Verdict { name, dtype, tolerance, status: Standing::Pass, ..Verdict::default() }
+    Verdict {
+        name,
+        dtype,
+        tolerance,
+        status: Standing::Pass,
+        ..Verdict::default()
+    }
 }
 
 impl Comparison<'_> {
@@ -39,29 +45,40 @@ impl Comparison<'_> {
         match (got, expected) {
             (Value::Tensor(got), Value::Tensor(expected)) => {
                 let Judged { verdict, weak, .. } = self.tensor(name, got, expected);
-                weak.into_iter().for_each(|why| outcome.warn(WarningKind::Weak, Some(name), why));
+                weak.into_iter()
+                    .for_each(|why| outcome.warn(WarningKind::Weak, Some(name), why));
                 outcome.tensors.push(verdict);
             }
             (Value::None, Value::None) => outcome.tensors.push(exact(name, "optional")),
             (Value::Sequence(got), Value::Sequence(expected)) if got.len() == expected.len() => {
-                outcome.tensors.extend(got.is_empty().then(|| exact(name, "sequence")));
+                outcome
+                    .tensors
+                    .extend(got.is_empty().then(|| exact(name, "sequence")));
                 for (index, (got, expected)) in got.iter().zip(expected).enumerate() {
                     self.judge(&format!("{name}.{index}"), got, expected, outcome);
                 }
             }
             _ => {
                 let message = format!("it is {}, and should be {}", kind(got), kind(expected));
-                outcome.tensors.push(Verdict::broken(name, Defect::Shape, message));
+                outcome
+                    .tensors
+                    .push(Verdict::broken(name, Defect::Shape, message));
             }
         }
     }
 
     fn tensor(&self, name: &str, got: &Array, expected: &Array) -> Judged {
-        let plain = |verdict| Judged { verdict, weak: None, outliers: None };
+        let plain = |verdict| Judged {
+            verdict,
+            weak: None,
+            outliers: None,
+        };
         let dtype = expected.element.name();
         let mut judged = if got.shape != expected.shape {
-            let message =
-                format!("its shape is {:?}, and should be {:?}", got.shape, expected.shape);
+            let message = format!(
+                "its shape is {:?}, and should be {:?}",
+                got.shape, expected.shape
+            );
             plain(Verdict::broken(name, Defect::Shape, message))
         } else if got.element != expected.element {
             let message = format!("its dtype is {}, and should be {dtype}", got.element.name());
@@ -80,7 +97,10 @@ impl Comparison<'_> {
     fn numbers(&self, name: &str, got: View, expected: View) -> Judged {
         let Tolerance { rtol, atol } = self.tolerance;
         let own = match expected.dtype {
-            DType::BF16 => Rule::Close { rtol: rtol.max(BFLOAT16_RTOL), atol },
+            DType::BF16 => Rule::Close {
+                rtol: rtol.max(BFLOAT16_RTOL),
+                atol,
+            },
             dtype if dtype.is_float() => Rule::Close { rtol, atol },
             // Under `rtol`, as upstream has it, an index of 1,001 would pass for 1,000.
             dtype if atol >= 1.0 && dtype != DType::Bool => Rule::Close { rtol: 0.0, atol },
@@ -101,12 +121,30 @@ impl Comparison<'_> {
 }
 
 /// The same values in a dtype that the judge reads. A complex number becomes its two parts.
-fn numbers(Array { element, shape, bytes }: &Array) -> Option<Tensor> {
+fn numbers(
+    Array {
+        element,
+        shape,
+        bytes,
+    }: &Array,
+) -> Option<Tensor> {
     match *element {
-        Element::Plain(dtype) => Some(View { dtype, shape, bytes }.to_tensor()),
-        Element::Complex(dtype) => {
-            Some(View { dtype, shape: &[&shape[..], &[2]].concat(), bytes }.to_tensor())
-        }
+        Element::Plain(dtype) => Some(
+            View {
+                dtype,
+                shape,
+                bytes,
+            }
+            .to_tensor(),
+        ),
+        Element::Complex(dtype) => Some(
+            View {
+                dtype,
+                shape: &[&shape[..], &[2]].concat(),
+                bytes,
+            }
+            .to_tensor(),
+        ),
         Element::Small(small) => {
             let values = bytes.iter().map(|&byte| small.decode(byte)).collect();
             Some(Tensor::from_values(shape, values).cast(small.wider()))
@@ -116,8 +154,14 @@ fn numbers(Array { element, shape, bytes }: &Array) -> Option<Tensor> {
 }
 
 fn strings(name: &str, got: &Array, expected: &Array) -> Verdict {
-    let pairs = got.strings().into_iter().zip(expected.strings()).enumerate();
-    let wrong: Vec<_> = pairs.filter(|(_, (got, expected))| got != expected).collect();
+    let pairs = got
+        .strings()
+        .into_iter()
+        .zip(expected.strings())
+        .enumerate();
+    let wrong: Vec<_> = pairs
+        .filter(|(_, (got, expected))| got != expected)
+        .collect();
     if wrong.is_empty() {
         return exact(name, "string");
     }
@@ -126,8 +170,15 @@ fn strings(name: &str, got: &Array, expected: &Array) -> Verdict {
         let index = shape::coordinates(index, &expected.shape);
         format!("{index:?} is {got:?}, and should be {right:?}")
     };
-    let (all, verb) = (numel(&expected.shape), if wrong.len() == 1 { "is" } else { "are" });
-    let message = format!("{} of {} {verb} wrong", grouped(wrong.len()), count(all, "string"));
+    let (all, verb) = (
+        numel(&expected.shape),
+        if wrong.len() == 1 { "is" } else { "are" },
+    );
+    let message = format!(
+        "{} of {} {verb} wrong",
+        grouped(wrong.len()),
+        count(all, "string")
+    );
     Verdict {
         tolerance: "exact".into(),
         mismatched: wrong.len(),

@@ -41,7 +41,9 @@ pub fn coverage(outcomes: &[Outcome]) -> Vec<Operator> {
                 skipped: used.cases,
                 ..Operator::default()
             };
-            all.entry((&outcome.backend, op)).or_insert_with(blank).count(used, outcome);
+            all.entry((&outcome.backend, op))
+                .or_insert_with(blank)
+                .count(used, outcome);
         }
     }
     all.into_values().collect()
@@ -57,7 +59,10 @@ impl Operator {
             _ => self.failed += 1,
         }
         let passed = status == Status::Pass;
-        let weak = outcome.warnings.iter().any(|warning| warning.kind == WarningKind::Weak);
+        let weak = outcome
+            .warnings
+            .iter()
+            .any(|warning| warning.kind == WarningKind::Weak);
         self.weak += usize::from(passed && weak);
         self.skipped = self.skipped.saturating_sub(1);
         self.green = self.passed > self.weak && self.failed + self.unsupported + self.skipped == 0;
@@ -65,8 +70,12 @@ impl Operator {
         let note = |seen: &mut Seen, value: &dyn ToString| {
             *seen.entry(value.to_string()).or_insert(true) &= passed;
         };
-        used.opset.iter().for_each(|opset| note(&mut self.opsets, opset));
-        used.dtypes.iter().for_each(|dtype| note(&mut self.dtypes, dtype));
+        used.opset
+            .iter()
+            .for_each(|opset| note(&mut self.opsets, opset));
+        used.dtypes
+            .iter()
+            .for_each(|dtype| note(&mut self.dtypes, dtype));
         for (name, values) in &used.attributes {
             let seen = self.attributes.entry(name.clone()).or_default();
             values.iter().for_each(|value| note(seen, value));

@@ -74,7 +74,8 @@ const ALL: [Element; 28] = [
 
 impl Element {
     pub fn of_code(code: i32) -> Option<Self> {
-        ALL.get(usize::try_from(code).ok()?.checked_sub(1)?).copied()
+        ALL.get(usize::try_from(code).ok()?.checked_sub(1)?)
+            .copied()
     }
 
     pub fn named(name: &str) -> Option<Self> {
@@ -149,7 +150,9 @@ mod tests {
     use super::*;
 
     fn of(name: &str) -> Small {
-        let Some(Element::Small(small)) = Element::named(name) else { panic!("{name}") };
+        let Some(Element::Small(small)) = Element::named(name) else {
+            panic!("{name}")
+        };
         small
     }
 
@@ -166,7 +169,9 @@ mod tests {
             ("uint2", 1.0, 3.0),
         ];
         for (name, least, greatest) in ranges {
-            let positive = (0..=255).map(|byte| of(name).decode(byte)).filter(|x| *x > 0.0);
+            let positive = (0..=255)
+                .map(|byte| of(name).decode(byte))
+                .filter(|x| *x > 0.0);
             assert_eq!(positive.clone().reduce(f64::min), Some(least), "{name}");
             assert_eq!(positive.reduce(f64::max), Some(greatest), "{name}");
         }
@@ -177,6 +182,9 @@ mod tests {
     #[test]
     fn packing_starts_at_the_lowest_bit_and_crosses_bytes() {
         assert_eq!(of("uint4").unpack(&[0x21, 0x03], 3), [1, 2, 3]);
-        assert_eq!(of("float6_e2m3fn").unpack(&[0x81, 0x30, 0xfc], 4), [1, 2, 3, 63]);
+        assert_eq!(
+            of("float6_e2m3fn").unpack(&[0x81, 0x30, 0xfc], 4),
+            [1, 2, 3, 63]
+        );
     }
 }

@@ -173,7 +173,9 @@ impl Model {
     /// Every node, with those of subgraphs and of the model's own functions.
     pub fn nodes(&self) -> Vec<&Node> {
         let own = self.graph.iter().flat_map(|graph| &graph.nodes);
-        let mut nodes: Vec<_> = own.chain(self.functions.iter().flat_map(|f| &f.nodes)).collect();
+        let mut nodes: Vec<_> = own
+            .chain(self.functions.iter().flat_map(|f| &f.nodes))
+            .collect();
         let mut next = 0;
         while let Some(&node) = nodes.get(next) {
             nodes.extend(node.subgraphs().flat_map(|graph| &graph.nodes));
@@ -185,10 +187,16 @@ impl Model {
     /// Whether some of its tensors lie in files beside it.
     pub fn has_external_data(&self) -> bool {
         let nodes = self.nodes();
-        let graphs = self.graph.iter().chain(nodes.iter().flat_map(|node| node.subgraphs()));
+        let graphs = self
+            .graph
+            .iter()
+            .chain(nodes.iter().flat_map(|node| node.subgraphs()));
         let attributes = nodes.iter().flat_map(|node| &node.attributes);
         let constants = attributes.filter_map(|attribute| attribute.tensor.as_ref());
-        graphs.flat_map(|graph| &graph.initializers).chain(constants).any(|tensor| tensor.external)
+        graphs
+            .flat_map(|graph| &graph.initializers)
+            .chain(constants)
+            .any(|tensor| tensor.external)
     }
 }
 
@@ -196,13 +204,18 @@ impl Graph {
     /// The inputs that a caller must feed. Old models list their weights as inputs too.
     pub fn free_inputs(&self) -> Vec<&Declared> {
         let is_weight = |name: &str| self.initializers.iter().any(|weight| weight.name == name);
-        self.inputs.iter().filter(|input| !is_weight(&input.name)).collect()
+        self.inputs
+            .iter()
+            .filter(|input| !is_weight(&input.name))
+            .collect()
     }
 }
 
 impl Node {
     fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
-        self.attributes.iter().filter_map(|attribute| attribute.graph.as_ref())
+        self.attributes
+            .iter()
+            .filter_map(|attribute| attribute.graph.as_ref())
     }
 }
 

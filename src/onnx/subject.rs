@@ -37,11 +37,17 @@ impl Subject {
     /// In the order of `cases`.
     pub fn of_all(cases: &[Case]) -> Vec<Self> {
         let read = |case: &Case| case.model().map(|model| Self::of(&model.proto));
-        let mut all: Vec<_> = cases.par_iter().map(|case| read(case).unwrap_or_default()).collect();
+        let mut all: Vec<_> = cases
+            .par_iter()
+            .map(|case| read(case).unwrap_or_default())
+            .collect();
         // A twin tests its op, and the Casts and Adds of the definition are not to blame for it.
         let places: HashMap<_, _> = cases.iter().map(|case| &case.id[..]).zip(0..).collect();
         for (index, case) in cases.iter().enumerate() {
-            let plain = case.id.rsplit_once(EXPANDED).and_then(|(id, _)| places.get(id));
+            let plain = case
+                .id
+                .rsplit_once(EXPANDED)
+                .and_then(|(id, _)| places.get(id));
             if let Some(operators) = plain.map(|&plain: &usize| all[plain].operators.clone()) {
                 all[index].operators = operators;
             }
@@ -57,11 +63,16 @@ impl Subject {
     }
 
     fn of(model: &Model) -> Self {
-        let Some(graph) = &model.graph else { return Self::default() };
+        let Some(graph) = &model.graph else {
+            return Self::default();
+        };
         let name = |code| Element::of_code(code).map(Element::name);
         let ends = graph.free_inputs().into_iter().chain(&graph.outputs);
         let ends = ends.filter_map(|end| Some((&end.name, name(end.kind.as_ref()?.element()?)?)));
-        let weights = graph.initializers.iter().filter_map(|w| Some((&w.name, name(w.element)?)));
+        let weights = graph
+            .initializers
+            .iter()
+            .filter_map(|w| Some((&w.name, name(w.element)?)));
         let dtypes = ends.clone().map(|end| end.1).collect();
         let declared: HashMap<_, _> = ends.chain(weights).collect();
 
@@ -76,14 +87,25 @@ impl Subject {
         for node in nodes {
             let domain = |name| if name == "ai.onnx" { "" } else { name };
             let own = domain(node.domain.as_str());
-            let name = if own.is_empty() { node.op.clone() } else { format!("{own}.{}", node.op) };
+            let name = if own.is_empty() {
+                node.op.clone()
+            } else {
+                format!("{own}.{}", node.op)
+            };
             let used = operators.entry(name).or_default();
-            let opset = model.opsets.iter().find(|opset| domain(opset.domain.as_str()) == own);
+            let opset = model
+                .opsets
+                .iter()
+                .find(|opset| domain(opset.domain.as_str()) == own);
             used.opset = opset.map(|opset| opset.version);
             let values = node.inputs.iter().chain(&node.outputs);
-            used.dtypes.extend(values.filter_map(|value| Some(declared.get(value)?.to_string())));
+            used.dtypes
+                .extend(values.filter_map(|value| Some(declared.get(value)?.to_string())));
             for attribute in &node.attributes {
-                used.attributes.entry(attribute.name.clone()).or_default().insert(spell(attribute));
+                used.attributes
+                    .entry(attribute.name.clone())
+                    .or_default()
+                    .insert(spell(attribute));
             }
         }
         Self { operators, dtypes }
@@ -101,7 +123,10 @@ fn spell(attribute: &Attribute) -> String {
     };
     let list = |items: &mut dyn ExactSizeIterator<Item = String>| {
         let more = if items.len() > LISTED { ",…" } else { "" };
-        format!("[{}{more}]", items.take(LISTED).collect::<Vec<_>>().join(","))
+        format!(
+            "[{}{more}]",
+            items.take(LISTED).collect::<Vec<_>>().join(",")
+        )
     };
     // The codes of `AttributeProto.AttributeType`.
     match attribute.kind {

@@ -43,13 +43,18 @@ pub struct Suite {
 
 impl Suite {
     pub fn of(store: &Store, release: &str) -> Self {
-        Self { release: release.into(), folder: store.root.join(format!("{PREFIX}{release}")) }
+        Self {
+            release: release.into(),
+            folder: store.root.join(format!("{PREFIX}{release}")),
+        }
     }
 
     /// Those in the store, the latest release last.
     pub fn stored(store: &Store) -> Vec<Self> {
         let folders = case::entries(&store.root).unwrap_or_default();
-        let releases = folders.iter().filter_map(|f| f.file_name()?.to_str()?.strip_prefix(PREFIX));
+        let releases = folders
+            .iter()
+            .filter_map(|f| f.file_name()?.to_str()?.strip_prefix(PREFIX));
         let mut suites: Vec<_> = releases.map(|release| Self::of(store, release)).collect();
         suites.retain(|suite| suite.folder.join(FILE).is_file());
         suites.sort_by(|a, b| {
@@ -63,10 +68,16 @@ impl Suite {
     }
 
     pub fn size(&self) -> u64 {
-        let places = self.manifest().map(|manifest| manifest.cases).unwrap_or_default().into_keys();
+        let places = self
+            .manifest()
+            .map(|manifest| manifest.cases)
+            .unwrap_or_default()
+            .into_keys();
         let files =
             places.flat_map(|place| case::files(&self.folder.join(place)).unwrap_or_default());
-        files.filter_map(|file| Some(file.metadata().ok()?.len())).sum()
+        files
+            .filter_map(|file| Some(file.metadata().ok()?.len()))
+            .sum()
     }
 
     /// How many cases it has, without a look at them.
@@ -82,7 +93,10 @@ impl Suite {
         })?;
         let value: serde_json::Value = serde_json::from_slice(&bytes)
             .map_err(|error| damaged(format!("is not valid JSON: {error}")))?;
-        if let Some(version) = value["version"].as_u64().filter(|&version| version > VERSION) {
+        if let Some(version) = value["version"]
+            .as_u64()
+            .filter(|&version| version > VERSION)
+        {
             return Err(Absent::Newer(version));
         }
         serde_json::from_value(value).map_err(|error| damaged(format!("is incomplete: {error}")))
@@ -98,14 +112,22 @@ impl Suite {
                 .split_once('/')
                 .filter(|(kind, id)| !kind.is_empty() && is_plain(kind) && is_plain(id))
                 .ok_or_else(|| damaged(format!("{FILE} names `{place}`, which is no case")))?;
-            let case = Case { id: id.into(), folder, kind: kind.into() };
+            let case = Case {
+                id: id.into(),
+                folder,
+                kind: kind.into(),
+            };
             match case.checksum() {
                 Ok(found) if found == *sum => Ok(case),
                 Ok(_) => Err(damaged(format!("{place} does not match its checksum"))),
                 Err(error) => Err(damaged(format!("cannot read {place}: {error}"))),
             }
         };
-        let mut cases = manifest.cases.par_iter().map(open).collect::<Result<Vec<_>, _>>()?;
+        let mut cases = manifest
+            .cases
+            .par_iter()
+            .map(open)
+            .collect::<Result<Vec<_>, _>>()?;
         cases.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(cases)
     }
@@ -120,14 +142,20 @@ impl Suite {
         let stuck = |error: io::Error| refuse(error.to_string());
         let draft = store.draft().map_err(stuck)?;
         let mut command = Command::new(python);
-        command.args(["-c", EXPORTER]).arg(draft.path()).stdin(Stdio::null());
+        command
+            .args(["-c", EXPORTER])
+            .arg(draft.path())
+            .stdin(Stdio::null());
         let output = command.output().map_err(stuck)?;
         if !output.status.success() {
             let text = String::from_utf8_lossy(&output.stderr);
             let lines: Vec<_> = text.lines().collect();
             let detail = lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n");
             let why = format!("{} ended with {}", python.display(), output.status);
-            return Err(Fault { detail, ..refuse(why) });
+            return Err(Fault {
+                detail,
+                ..refuse(why)
+            });
         }
         let sum = |case: Case| Ok((format!("{}/{}", case.kind, case.id), case.checksum()?));
         let cases = case::find(&[draft.path().into()]).map_err(refuse)?;
@@ -135,7 +163,11 @@ impl Suite {
             format: FORMAT.into(),
             version: VERSION,
             checksum_algorithm: CHECKSUM_ALGORITHM.into(),
-            cases: cases.into_par_iter().map(sum).collect::<io::Result<_>>().map_err(stuck)?,
+            cases: cases
+                .into_par_iter()
+                .map(sum)
+                .collect::<io::Result<_>>()
+                .map_err(stuck)?,
         };
         let text = serde_json::to_string_pretty(&manifest).map_err(|e| refuse(e.to_string()))?;
         fs::write(draft.path().join(FILE), text + "\n").map_err(stuck)?;
@@ -147,7 +179,10 @@ impl Suite {
         }
         match self.folder.join(FILE).is_file() || settled() {
             true => Ok(()),
-            false => Err(refuse(format!("{} is in the way: remove it", self.folder.display()))),
+            false => Err(refuse(format!(
+                "{} is in the way: remove it",
+                self.folder.display()
+            ))),
         }
     }
 
@@ -158,6 +193,7 @@ impl Suite {
 
     /// Whether this release of opcheck can tell that it wrote the folder.
     pub fn is_own(&self) -> bool {
-        self.manifest().is_ok_and(|manifest| manifest.format == FORMAT)
+        self.manifest()
+            .is_ok_and(|manifest| manifest.format == FORMAT)
     }
 }

@@ -59,19 +59,40 @@ impl Value {
         let (bytes, folder) = (read_message(path)?, path.parent().unwrap_or(path));
         if kind.tensor.is_some() {
             let tensor: proto::Tensor = decode(&bytes, "tensor")?;
-            return Ok((tensor.name.clone(), Self::Tensor(Array::of(tensor, folder)?)));
+            return Ok((
+                tensor.name.clone(),
+                Self::Tensor(Array::of(tensor, folder)?),
+            ));
         }
         let optional = kind.optional.is_some();
         let container: Container = decode(&bytes, if optional { "optional" } else { "sequence" })?;
-        Ok((container.name.clone(), Self::of(container, optional, folder)?))
+        Ok((
+            container.name.clone(),
+            Self::of(container, optional, folder)?,
+        ))
     }
 
     fn of(container: Container, optional: bool, folder: &Path) -> Result<Self, String> {
-        let Container { tensors, sequences, optionals, .. } = container;
-        let tensors = tensors.into_iter().map(|tensor| Array::of(tensor, folder).map(Self::Tensor));
+        let Container {
+            tensors,
+            sequences,
+            optionals,
+            ..
+        } = container;
+        let tensors = tensors
+            .into_iter()
+            .map(|tensor| Array::of(tensor, folder).map(Self::Tensor));
         let mut items = tensors
-            .chain(sequences.into_iter().map(|inner| Self::of(inner, false, folder)))
-            .chain(optionals.into_iter().map(|inner| Self::of(inner, true, folder)))
+            .chain(
+                sequences
+                    .into_iter()
+                    .map(|inner| Self::of(inner, false, folder)),
+            )
+            .chain(
+                optionals
+                    .into_iter()
+                    .map(|inner| Self::of(inner, true, folder)),
+            )
             .collect::<Result<Vec<_>, _>>()?;
         match (optional, items.len()) {
             (false, _) => Ok(Self::Sequence(items)),
@@ -84,7 +105,9 @@ impl Value {
 fn elements(shape: &[usize]) -> Option<usize> {
     match shape.contains(&0) {
         true => Some(0),
-        false => shape.iter().try_fold(1_usize, |product, &size| product.checked_mul(size)),
+        false => shape
+            .iter()
+            .try_fold(1_usize, |product, &size| product.checked_mul(size)),
     }
 }
 
@@ -92,7 +115,11 @@ impl Array {
     /// `None` unless the bytes are just those of so many elements.
     pub fn new(element: Element, shape: Vec<usize>, bytes: Vec<u8>) -> Option<Self> {
         let wanted = elements(&shape)?;
-        let array = Self { element, shape, bytes };
+        let array = Self {
+            element,
+            shape,
+            bytes,
+        };
         let fits = match element.size() {
             Some(size) => wanted.checked_mul(size) == Some(array.bytes.len()),
             None => {
@@ -136,18 +163,25 @@ impl Array {
         let bytes = match element {
             // Outside `raw_data`, 6-bit elements are not packed.
             Element::Small(small) if is_raw || small.bits != 6 => {
-                let packed = wanted.checked_mul(small.bits as usize).map(|bits| bits.div_ceil(8));
+                let packed = wanted
+                    .checked_mul(small.bits as usize)
+                    .map(|bits| bits.div_ceil(8));
                 (packed == Some(held)).then(|| small.unpack(&stored, wanted))
             }
             _ => Some(stored),
         };
-        bytes.and_then(|bytes| Self::new(element, shape, bytes)).ok_or_else(|| {
-            let held = match element {
-                Element::String => count(tensor.strings.len(), "string"),
-                _ => count(held, "byte"),
-            };
-            format!("holds {held} for a tensor of {} and the shape {dims:?}", element.name())
-        })
+        bytes
+            .and_then(|bytes| Self::new(element, shape, bytes))
+            .ok_or_else(|| {
+                let held = match element {
+                    Element::String => count(tensor.strings.len(), "string"),
+                    _ => count(held, "byte"),
+                };
+                format!(
+                    "holds {held} for a tensor of {} and the shape {dims:?}",
+                    element.name()
+                )
+            })
     }
 }
 
@@ -160,20 +194,31 @@ fn typed(tensor: &proto::Tensor, element: Element) -> Vec<u8> {
         Plain(DType::F32) | Complex(DType::F32) => bytemuck::cast_slice(&tensor.floats).into(),
         Plain(DType::F64) | Complex(_) => bytemuck::cast_slice(&tensor.doubles).into(),
         Plain(DType::I64) => bytemuck::cast_slice(&tensor.int64s).into(),
-        Plain(DType::U32 | DType::U64) => {
-            tensor.uint64s.iter().flat_map(|&word| narrowed(word)).collect()
-        }
+        Plain(DType::U32 | DType::U64) => tensor
+            .uint64s
+            .iter()
+            .flat_map(|&word| narrowed(word))
+            .collect(),
         Element::String => {
             let framed = |text: &Vec<u8>| [&(text.len() as u64).to_le_bytes()[..], text].concat();
             tensor.strings.iter().flat_map(framed).collect()
         }
-        _ => tensor.int32s.iter().flat_map(|&word| narrowed(word as u64)).collect(),
+        _ => tensor
+            .int32s
+            .iter()
+            .flat_map(|&word| narrowed(word as u64))
+            .collect(),
     }
 }
 
 /// The elements of a tensor that keeps them in another file of its folder.
 fn external(whereabouts: &[proto::Entry], folder: &Path) -> Result<Vec<u8>, String> {
-    let field = |key| whereabouts.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
+    let field = |key| {
+        whereabouts
+            .iter()
+            .find(|entry| entry.key == key)
+            .map(|entry| &entry.value)
+    };
     let location = Path::new(field("location").ok_or("does not say where its elements are")?);
     let trouble = |why: &str| format!("keeps its elements in {}, {why}", location.display());
     let path = folder.join(location);
@@ -187,7 +232,11 @@ fn external(whereabouts: &[proto::Entry], folder: &Path) -> Result<Vec<u8>, Stri
     };
     let read = || {
         let (mut file, mut bytes, offset) = (File::open(&path)?, Vec::new(), offset.unwrap_or(0));
-        let length = file.metadata()?.len().saturating_sub(offset).min(length.unwrap_or(u64::MAX));
+        let length = file
+            .metadata()?
+            .len()
+            .saturating_sub(offset)
+            .min(length.unwrap_or(u64::MAX));
         crate::memory::require(length as usize)?;
         file.seek(SeekFrom::Start(offset))?;
         file.take(length).read_to_end(&mut bytes).map(|_| bytes)

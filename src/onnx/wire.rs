@@ -33,9 +33,11 @@ impl Parcel {
         let start = self.0.len();
         let described = match value {
             Value::None => protocol::Value::None,
-            Value::Tensor(Array { element, shape, bytes }) => {
-                protocol::Value::Tensor(self.tensor(element.name(), shape, bytes))
-            }
+            Value::Tensor(Array {
+                element,
+                shape,
+                bytes,
+            }) => protocol::Value::Tensor(self.tensor(element.name(), shape, bytes)),
             Value::Sequence(items) => {
                 protocol::Value::Sequence(items.iter().map(|item| self.add(item).0).collect())
             }
@@ -55,7 +57,9 @@ pub fn receive(value: &protocol::Value, results: &[u8]) -> Result<Value, String>
         protocol::Value::Tensor(tensor) => {
             let element = Element::named(&tensor.dtype)
                 .ok_or_else(|| format!("unknown dtype `{}`", tensor.dtype))?;
-            let bytes = results.get(tensor.offset..).and_then(|rest| rest.get(..tensor.bytes));
+            let bytes = results
+                .get(tensor.offset..)
+                .and_then(|rest| rest.get(..tensor.bytes));
             bytes
                 .filter(|_| tensor.strides.is_none())
                 .and_then(|bytes| Array::new(element, tensor.shape.clone(), bytes.into()))

@@ -30,7 +30,15 @@ impl fmt::Display for Attr {
             Self::Str(text) => f.write_str(text),
             Self::DType(dtype) => write!(f, "{{dtype: {dtype}}}"),
             Self::List(items) => {
-                write!(f, "[{}]", items.iter().map(Self::to_string).collect::<Vec<_>>().join(", "))
+                write!(
+                    f,
+                    "[{}]",
+                    items
+                        .iter()
+                        .map(Self::to_string)
+                        .collect::<Vec<_>>()
+                        .join(", ")
+                )
             }
             Self::Tensor(meta) => write!(f, "{} {:?}", meta.dtype, meta.shape),
         }
@@ -49,7 +57,12 @@ pub struct Meta {
 
 impl Meta {
     pub fn new(name: &str, dtype: DType, shape: &[usize]) -> Self {
-        Self { name: name.into(), dtype, shape: shape.to_vec(), start: 0 }
+        Self {
+            name: name.into(),
+            dtype,
+            shape: shape.to_vec(),
+            start: 0,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -103,7 +116,10 @@ impl Attr {
 
 impl Call {
     pub fn get(&self, name: &str) -> &Attr {
-        self.args.iter().find(|arg| arg.name == name).map_or(&Attr::None, |arg| &arg.value)
+        self.args
+            .iter()
+            .find(|arg| arg.name == name)
+            .map_or(&Attr::None, |arg| &arg.value)
     }
 
     pub fn set(&mut self, name: &str, value: Attr) {
@@ -124,15 +140,20 @@ impl Call {
 
     /// Whether an attribute names a floating dtype.
     pub fn names_dtype(&self) -> bool {
-        self.args.iter().any(|arg| matches!(arg.value, Attr::DType(dtype) if dtype.is_float()))
+        self.args
+            .iter()
+            .any(|arg| matches!(arg.value, Attr::DType(dtype) if dtype.is_float()))
     }
 
     /// Every tensor argument, those in lists too.
     pub fn tensors(&self) -> impl Iterator<Item = &Meta> {
-        self.args.iter().flat_map(|arg| arg.value.leaves()).filter_map(|leaf| match leaf {
-            Attr::Tensor(meta) => Some(meta),
-            _ => None,
-        })
+        self.args
+            .iter()
+            .flat_map(|arg| arg.value.leaves())
+            .filter_map(|leaf| match leaf {
+                Attr::Tensor(meta) => Some(meta),
+                _ => None,
+            })
     }
 
     pub fn tensors_mut(&mut self) -> impl Iterator<Item = &mut Meta> {
@@ -151,12 +172,15 @@ impl Call {
     }
 
     pub fn tensor(&self, name: &str) -> &Meta {
-        self.optional(name).unwrap_or_else(|| unreachable!("{} requires `{name}`", self.name))
+        self.optional(name)
+            .unwrap_or_else(|| unreachable!("{} requires `{name}`", self.name))
     }
 
     /// The first tensor argument, which in a chain is the result of the step before.
     pub fn first(&self) -> &Meta {
-        self.tensors().next().unwrap_or_else(|| unreachable!("{} takes a tensor", self.name))
+        self.tensors()
+            .next()
+            .unwrap_or_else(|| unreachable!("{} takes a tensor", self.name))
     }
 
     pub fn flag(&self, name: &str) -> bool {
@@ -195,9 +219,18 @@ impl Call {
     pub fn ints(&self, name: &str) -> Vec<i64> {
         let leaves = self.get(name).leaves().iter();
         let ints: Vec<_> = leaves
-            .filter_map(|leaf| if let Attr::Int(n) = leaf { Some(*n) } else { None })
+            .filter_map(|leaf| {
+                if let Attr::Int(n) = leaf {
+                    Some(*n)
+                } else {
+                    None
+                }
+            })
             .collect();
-        let kinds = self.op.and_then(|op| op.param(name)).map_or(&[][..], |param| &param.kinds);
+        let kinds = self
+            .op
+            .and_then(|op| op.param(name))
+            .map_or(&[][..], |param| &param.kinds);
         match kinds.first() {
             Some(&Kind::Ints(Some(count))) if ints.len() == 1 => vec![ints[0]; count],
             _ => ints,

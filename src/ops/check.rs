@@ -14,7 +14,11 @@ pub struct Invalid {
 }
 
 pub fn invalid(at: &str, problem: impl Into<String>, fix: impl Into<String>) -> Invalid {
-    Invalid { at: at.into(), problem: problem.into(), fix: fix.into() }
+    Invalid {
+        at: at.into(),
+        problem: problem.into(),
+        fix: fix.into(),
+    }
 }
 
 /// `axes` names the dimensions, as in `[N, C, H, W]`.
@@ -22,8 +26,17 @@ pub fn rank(tensor: &Meta, allowed: RangeInclusive<usize>, axes: &str) -> Result
     if allowed.contains(&tensor.rank()) {
         return Ok(());
     }
-    let problem = format!("`{}` has {} dimensions: {:?}", tensor.name, tensor.rank(), tensor.shape);
-    Err(invalid(&tensor.name, problem, format!("give it the shape {axes}")))
+    let problem = format!(
+        "`{}` has {} dimensions: {:?}",
+        tensor.name,
+        tensor.rank(),
+        tensor.shape
+    );
+    Err(invalid(
+        &tensor.name,
+        problem,
+        format!("give it the shape {axes}"),
+    ))
 }
 
 /// If the tensor is given, it must have this shape.
@@ -44,10 +57,17 @@ pub fn shape(call: &Call, name: &str, expected: &[usize]) -> Result<(), Invalid>
 /// Those of the named tensors that are given must have the first argument's dtype.
 pub fn same_dtype(call: &Call, names: &[&str]) -> Result<(), Invalid> {
     let first = call.first();
-    match names.iter().filter_map(|name| call.optional(name)).find(|t| t.dtype != first.dtype) {
+    match names
+        .iter()
+        .filter_map(|name| call.optional(name))
+        .find(|t| t.dtype != first.dtype)
+    {
         Some(other) => Err(invalid(
             &other.name,
-            format!("`{}` is {}, but `{}` is {}", other.name, other.dtype, first.name, first.dtype),
+            format!(
+                "`{}` is {}, but `{}` is {}",
+                other.name, other.dtype, first.name, first.dtype
+            ),
             "set `dtype` once for the whole case",
         )),
         None => Ok(()),
@@ -76,16 +96,28 @@ pub fn axes(call: &Call, name: &str) -> Result<Vec<usize>, Invalid> {
     for dim in call.ints(name) {
         if !(-limit..limit).contains(&dim) {
             let problem = format!("a tensor of {rank} dimensions has no dimension {dim}");
-            return Err(invalid(name, problem, format!("use {} to {}", -limit, limit - 1)));
+            return Err(invalid(
+                name,
+                problem,
+                format!("use {} to {}", -limit, limit - 1),
+            ));
         }
         let axis = dim.rem_euclid(limit) as usize;
         if axes.contains(&axis) {
-            return Err(invalid(name, format!("dimension {axis} is named twice"), "name it once"));
+            return Err(invalid(
+                name,
+                format!("dimension {axis} is named twice"),
+                "name it once",
+            ));
         }
         axes.push(axis);
     }
     axes.sort_unstable();
-    Ok(if axes.is_empty() || rank == 0 { (0..rank).collect() } else { axes })
+    Ok(if axes.is_empty() || rank == 0 {
+        (0..rank).collect()
+    } else {
+        axes
+    })
 }
 
 /// The shape that is left when `dim` is reduced, given `keepdim`.
@@ -93,6 +125,12 @@ pub fn reduced(call: &Call) -> Result<Vec<usize>, Invalid> {
     let (axes, keep) = (axes(call, "dim")?, call.flag("keepdim"));
     let sizes = call.first().shape.iter().enumerate();
     Ok(sizes
-        .filter_map(|(i, &n)| if axes.contains(&i) { keep.then_some(1) } else { Some(n) })
+        .filter_map(|(i, &n)| {
+            if axes.contains(&i) {
+                keep.then_some(1)
+            } else {
+                Some(n)
+            }
+        })
         .collect())
 }

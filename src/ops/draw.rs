@@ -34,7 +34,9 @@ impl Size {
     pub fn levels(self) -> &'static [i64] {
         match self {
             Self::Batch => &[2, 1, 0, 3, 9],
-            Self::Width => &[4, 1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 127, 129, 257],
+            Self::Width => &[
+                4, 1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 127, 129, 257,
+            ],
             Self::Long => &[
                 5, 1, 0, 2, 3, 8, 9, 15, 17, 31, 33, 63, 64, 65, 127, 129, 255, 257, 513, 1023,
                 1025, 2049, 4099, 8200, 33000, 70001,
@@ -104,13 +106,23 @@ pub struct Draw<'a> {
 
 impl<'a> Draw<'a> {
     pub fn new(dtype: DType, seed: u64, choose: &'a mut dyn FnMut(Factor) -> Attr) -> Self {
-        Self { choose, dtype, seed, inputs: Vec::new(), attrs: IndexMap::new() }
+        Self {
+            choose,
+            dtype,
+            seed,
+            inputs: Vec::new(),
+            attrs: IndexMap::new(),
+        }
     }
 
     /// One of `levels`, which read as in `- | 2 | [3, 1] | 0.5 | same | true`. A dash is none.
     pub fn choose(&mut self, name: &str, levels: &str) -> Attr {
         let levels = levels.split('|').map(level).collect();
-        (self.choose)(Factor { name: name.into(), levels, is_size: false })
+        (self.choose)(Factor {
+            name: name.into(),
+            levels,
+            is_size: false,
+        })
     }
 
     /// Chooses an attribute, and sets it unless it is none.
@@ -140,12 +152,20 @@ impl<'a> Draw<'a> {
 
     /// One of several counts, as in `1 | 2 | 4`.
     pub fn count(&mut self, name: &str, levels: &str) -> usize {
-        self.choose(name, levels).sizes(1).first().copied().unwrap_or(1)
+        self.choose(name, levels)
+            .sizes(1)
+            .first()
+            .copied()
+            .unwrap_or(1)
     }
 
     pub fn size(&mut self, name: &str, size: Size) -> usize {
         let levels = size.levels().iter().map(|&n| Attr::Int(n)).collect();
-        let chosen = (self.choose)(Factor { name: name.into(), levels, is_size: true });
+        let chosen = (self.choose)(Factor {
+            name: name.into(),
+            levels,
+            is_size: true,
+        });
         chosen.sizes(1).first().copied().unwrap_or(1)
     }
 
@@ -169,7 +189,13 @@ impl<'a> Draw<'a> {
     pub fn input(&mut self, name: &str, shape: &[usize]) -> &mut Slot {
         let (index, name) = (self.inputs.len(), name.into());
         let data = if index == 0 { Data::Wild } else { Data::Mild };
-        self.inputs.push(Slot { name, shape: shape.to_vec(), dtype: None, data, limit: 1e30 });
+        self.inputs.push(Slot {
+            name,
+            shape: shape.to_vec(),
+            dtype: None,
+            data,
+            limit: 1e30,
+        });
         &mut self.inputs[index]
     }
 
@@ -181,14 +207,20 @@ impl<'a> Draw<'a> {
 
 fn level(text: &str) -> Attr {
     let text = text.trim();
-    if let Some(items) = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')) {
+    if let Some(items) = text
+        .strip_prefix('[')
+        .and_then(|text| text.strip_suffix(']'))
+    {
         return Attr::List(items.split_terminator(',').map(level).collect());
     }
     match text {
         "-" => Attr::None,
         "true" | "false" => Attr::Bool(text == "true"),
         _ => {
-            let number = text.parse().map(Attr::Int).or_else(|_| text.parse().map(Attr::Float));
+            let number = text
+                .parse()
+                .map(Attr::Int)
+                .or_else(|_| text.parse().map(Attr::Float));
             number.unwrap_or_else(|_| Attr::Str(text.into()))
         }
     }

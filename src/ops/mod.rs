@@ -100,7 +100,10 @@ impl Op {
     }
 
     fn kinks(self, kinks: Kinks) -> Self {
-        Self { kinks: Some(kinks), ..self }
+        Self {
+            kinks: Some(kinks),
+            ..self
+        }
     }
 
     pub fn param(&self, name: &str) -> Option<&Param> {
@@ -111,7 +114,12 @@ impl Op {
 static CATALOG: LazyLock<Vec<Op>> = LazyLock::new(|| {
     let families = layers::FAMILIES.iter().chain(maths::FAMILIES);
     families
-        .flat_map(|family| (family.ops)().into_iter().map(|op| Op { family: family.name, ..op }))
+        .flat_map(|family| {
+            (family.ops)().into_iter().map(|op| Op {
+                family: family.name,
+                ..op
+            })
+        })
         .collect()
 });
 
@@ -133,8 +141,16 @@ fn any_shape(draw: &mut Draw) -> Vec<usize> {
     match draw.count("rank", "1 | 0 | 2 | 4") {
         0 => Vec::new(),
         1 => vec![draw.size("length", Size::Long)],
-        2 => vec![draw.size("batch", Size::Batch), draw.size("length", Size::Long)],
-        _ => vec![draw.size("batch", Size::Batch), 3, 2, draw.size("length", Size::Long)],
+        2 => vec![
+            draw.size("batch", Size::Batch),
+            draw.size("length", Size::Long),
+        ],
+        _ => vec![
+            draw.size("batch", Size::Batch),
+            3,
+            2,
+            draw.size("length", Size::Long),
+        ],
     }
 }
 
@@ -146,7 +162,11 @@ fn flat(draw: &mut Draw) {
 
 /// The usual result: one tensor, of the first argument's dtype.
 fn single(call: &Call, shape: &[usize]) -> Result<Vec<Output>, Invalid> {
-    Ok(vec![Output { name: "output".into(), dtype: call.first().dtype, shape: shape.to_vec() }])
+    Ok(vec![Output {
+        name: "output".into(),
+        dtype: call.first().dtype,
+        shape: shape.to_vec(),
+    }])
 }
 
 fn same_shape(call: &Call) -> Result<Vec<Output>, Invalid> {

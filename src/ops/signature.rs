@@ -68,7 +68,11 @@ impl Param {
                 (Kind::Float | Kind::Floats, Attr::Int(n)) => return Some(Attr::Float(*n as f64)),
                 (Kind::Floats, Attr::List(items)) => {
                     let float = |item| self.admit(item).filter(|x| matches!(x, Attr::Float(_)));
-                    return items.iter().map(float).collect::<Option<_>>().map(Attr::List);
+                    return items
+                        .iter()
+                        .map(float)
+                        .collect::<Option<_>>()
+                        .map(Attr::List);
                 }
                 (Kind::Sizes(count), Attr::List(items)) => {
                     all(items, |item| matches!(item, Attr::Int(_) | Attr::None))
@@ -126,10 +130,17 @@ pub fn parse(signature: &'static str) -> Vec<Param> {
             positional = false;
             continue;
         };
-        let (kinds, default) = rest.split_once(" = ").map_or((rest, None), |(k, d)| (k, Some(d)));
+        let (kinds, default) = rest
+            .split_once(" = ")
+            .map_or((rest, None), |(k, d)| (k, Some(d)));
         let kinds: Vec<_> = kinds.split(" | ").map(kind).collect();
         let default = default.map(|text| literal(text, &kinds));
-        params.push(Param { name, positional: positional && default.is_none(), kinds, default });
+        params.push(Param {
+            name,
+            positional: positional && default.is_none(),
+            kinds,
+            default,
+        });
     }
     params
 }
@@ -143,7 +154,10 @@ fn kind(text: &'static str) -> Kind {
         "Mask" => Some(Elements::Mask),
         _ => None,
     };
-    match (text, text.strip_suffix(']').and_then(|text| text.split_once('['))) {
+    match (
+        text,
+        text.strip_suffix(']').and_then(|text| text.split_once('[')),
+    ) {
         (_, Some(("int", count))) => Kind::Ints(count.parse().ok()),
         (_, Some(("size", count))) => count.parse().map_or(Kind::Word(text), Kind::Sizes),
         ("float[]", _) => Kind::Floats,

@@ -12,10 +12,16 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub const NONE: Self = Self { inputs: &[], axes: 0 };
+    pub const NONE: Self = Self {
+        inputs: &[],
+        axes: 0,
+    };
 
     pub fn of_input(axes: usize) -> Self {
-        Self { inputs: &["input"], axes }
+        Self {
+            inputs: &["input"],
+            axes,
+        }
     }
 
     /// Every element is a problem of its own.
@@ -25,7 +31,9 @@ impl Rows {
 
     /// The axes before the first that the attribute `dim` names.
     pub fn before_dim(call: &Call) -> Self {
-        let first = check::axes(call, "dim").ok().and_then(|axes| axes.first().copied());
+        let first = check::axes(call, "dim")
+            .ok()
+            .and_then(|axes| axes.first().copied());
         Self::of_input(first.unwrap_or(0))
     }
 
@@ -42,7 +50,10 @@ impl Rows {
         let step = (budget / largest.div_ceil(rows)).max(1);
         let piece = |first: usize| {
             let mut piece = call.clone();
-            for tensor in piece.tensors_mut().filter(|t| self.inputs.contains(&t.name.as_str())) {
+            for tensor in piece
+                .tensors_mut()
+                .filter(|t| self.inputs.contains(&t.name.as_str()))
+            {
                 tensor.start = first * numel(&tensor.shape[self.axes..]);
                 tensor.shape[..self.axes].fill(1);
                 tensor.shape[self.axes - 1] = step.min(rows - first);

@@ -13,7 +13,11 @@ pub struct Kind {
 }
 
 const fn kind(name: &'static str, class: &'static str, phrase: &'static str) -> Kind {
-    Kind { name, class, phrase }
+    Kind {
+        name,
+        class,
+        phrase,
+    }
 }
 
 pub const KINDS: &[Kind] = &[
@@ -60,7 +64,9 @@ pub fn kinds(slot: &Slot, dtype: DType, finite: bool) -> Vec<&'static str> {
         (Data::Within(..), false) => vec!["uniform", "constant"],
         (_, false) if dtype == DType::Bool => vec!["uniform", "constant", "all_zero"],
         (Data::Wild, false) => {
-            vec!["uniform", "positive", "negative", "constant", "all_zero", "huge"]
+            vec![
+                "uniform", "positive", "negative", "constant", "all_zero", "huge",
+            ]
         }
         (Data::Mild, false) => vec!["uniform", "positive"],
         (Data::Mild, true) => vec!["normal", "positive", "tied"],
@@ -125,8 +131,10 @@ impl Target<'_> {
     }
 
     fn floats(&self, kind: &str) -> Recipe {
-        let (normal, format) =
-            (Recipe::Normal(0.0, 1.0), crate::bound::Arith::of(self.dtype).storage);
+        let (normal, format) = (
+            Recipe::Normal(0.0, 1.0),
+            crate::bound::Arith::of(self.dtype).storage,
+        );
         let top = self.slot.limit.min(0.5 * format.max);
         let few = (2.0 / numel(&self.slot.shape).max(1) as f64).clamp(0.002, 0.3);
         let sprinkled = |special: f64| {
@@ -135,7 +143,11 @@ impl Target<'_> {
             self.each(normal.clone(), |x, chance, place| {
                 let here = (place.index as f64..(place.index + 1) as f64)
                     .contains(&(certain * place.len as f64));
-                if here || chance < 0.25 * few { special } else { x }
+                if here || chance < 0.25 * few {
+                    special
+                } else {
+                    x
+                }
             })
         };
         // The spread has to stay above the spacing of the dtype, or every value is the same.
@@ -157,20 +169,24 @@ impl Target<'_> {
             "wide" => self.each(normal.clone(), |x, chance, _| {
                 (x * libm::exp2(24.0 * chance - 16.0)).clamp(-top, top)
             }),
-            "rising" => {
-                self.each(normal.clone(), |x, _, place| 0.25 * x + 16.0 * place.along - 8.0)
-            }
+            "rising" => self.each(normal.clone(), |x, _, place| {
+                0.25 * x + 16.0 * place.along - 8.0
+            }),
             "tied" => self.each(normal.clone(), |x, _, _| (1.5 * x).round() + 0.0),
-            "zeros" => self.each(normal.clone(), |x, chance, _| if chance < 0.5 { 0.0 } else { x }),
+            "zeros" => self.each(
+                normal.clone(),
+                |x, chance, _| if chance < 0.5 { 0.0 } else { x },
+            ),
             "nan" => sprinkled(f64::NAN),
             "inf" => sprinkled(f64::INFINITY),
             "minus_inf" => sprinkled(f64::NEG_INFINITY),
-            "masked" => {
-                self.each(
-                    normal.clone(),
-                    |x, _, place| if place.along < 0.9 { f64::NEG_INFINITY } else { x },
-                )
-            }
+            "masked" => self.each(normal.clone(), |x, _, place| {
+                if place.along < 0.9 {
+                    f64::NEG_INFINITY
+                } else {
+                    x
+                }
+            }),
             "all_minus_inf" => self.each(normal.clone(), |_, _, _| f64::NEG_INFINITY),
             _ => normal,
         }
@@ -194,14 +210,26 @@ impl Target<'_> {
         };
         let (base, chances) = (base.tensor().view().to_values(), self.stream());
         let longest = (0..distinct.len()).max_by_key(|&axis| distinct[axis]);
-        let (size, stride) =
-            longest.map_or((1, 1), |axis| (distinct[axis], shape::strides(&distinct)[axis]));
+        let (size, stride) = longest.map_or((1, 1), |axis| {
+            (distinct[axis], shape::strides(&distinct)[axis])
+        });
         let strides = shape::broadcast_strides(&distinct, full);
         let value = |at: usize| {
-            let index =
-                if self.repeats.is_empty() { at } else { shape::locate(at, full, &strides) };
+            let index = if self.repeats.is_empty() {
+                at
+            } else {
+                shape::locate(at, full, &strides)
+            };
             let along = (index / stride % size + 1) as f64 / size as f64;
-            element(base[index], chances.fraction(index), Place { index, len: base.len(), along })
+            element(
+                base[index],
+                chances.fraction(index),
+                Place {
+                    index,
+                    len: base.len(),
+                    along,
+                },
+            )
         };
         Recipe::of_values(self.dtype, &(0..numel(full)).map(value).collect::<Vec<_>>())
     }

@@ -83,8 +83,18 @@ impl Drawn {
 
     /// The elements in its inputs and outputs.
     pub fn size(&self) -> usize {
-        let outputs = self.case.outputs.iter().flatten().map(|output| numel(&output.shape));
-        self.case.inputs.values().map(|input| input.source.len()).chain(outputs).sum()
+        let outputs = self
+            .case
+            .outputs
+            .iter()
+            .flatten()
+            .map(|output| numel(&output.shape));
+        self.case
+            .inputs
+            .values()
+            .map(|input| input.source.len())
+            .chain(outputs)
+            .sum()
     }
 }
 
@@ -99,13 +109,21 @@ pub struct Chooser<'a> {
 
 impl Chooser<'_> {
     pub fn choose(&mut self, mut factor: Factor, common: bool) -> Attr {
-        if let Some(known) = self.choices.iter().find(|choice| choice.factor.name == factor.name) {
+        if let Some(known) = self
+            .choices
+            .iter()
+            .find(|choice| choice.factor.name == factor.name)
+        {
             return known.level.clone();
         }
         let pin = self.pins.get(&factor.name);
         factor.levels = pin.cloned().unwrap_or(factor.levels);
-        let mut choice =
-            Choice { level: factor.levels[0].clone(), factor, pinned: pin.is_some(), common };
+        let mut choice = Choice {
+            level: factor.levels[0].clone(),
+            factor,
+            pinned: pin.is_some(),
+            common,
+        };
         choice.level = (self.decide)(&choice, &self.choices);
         self.choices.push(choice.clone());
         choice.level
@@ -113,15 +131,32 @@ impl Chooser<'_> {
 
     fn word(&mut self, name: String, words: &[&str]) -> String {
         let levels = words.iter().map(|&word| Attr::Str(word.into())).collect();
-        self.choose(Factor { name, levels, is_size: false }, true).to_string()
+        self.choose(
+            Factor {
+                name,
+                levels,
+                is_size: false,
+            },
+            true,
+        )
+        .to_string()
     }
 
     fn layout(&mut self, of: &str, shape: &[usize], may_repeat: bool) -> Requested {
         let fits =
             |name: &&str| Requested::format(name).is_some_and(|format| format.fit(shape).is_ok());
-        let all = ["contiguous", "channels_last", "transposed", "sliced", "broadcast"];
-        let names: Vec<_> =
-            all.into_iter().take(4 + usize::from(may_repeat)).filter(fits).collect();
+        let all = [
+            "contiguous",
+            "channels_last",
+            "transposed",
+            "sliced",
+            "broadcast",
+        ];
+        let names: Vec<_> = all
+            .into_iter()
+            .take(4 + usize::from(may_repeat))
+            .filter(fits)
+            .collect();
         Requested::format(&self.word(format!("{of}.format"), &names)).unwrap_or_default()
     }
 }
@@ -134,7 +169,13 @@ impl Domain {
             terms: Terms::default(),
             grad: Some(GradDraft::default()),
         };
-        Self { name: op.name.into(), subject, dtypes, pins: IndexMap::new(), sized: Vec::new() }
+        Self {
+            name: op.name.into(),
+            subject,
+            dtypes,
+            pins: IndexMap::new(),
+            sized: Vec::new(),
+        }
     }
 
     /// The case of these picks. One that a factor no longer offers gives way to its first level.
@@ -143,7 +184,11 @@ impl Domain {
             let offered = |level: &&Attr| {
                 choice.factor.levels.contains(level) || (choice.factor.is_size && !choice.pinned)
             };
-            picks.get(&choice.factor.name).filter(offered).unwrap_or(&choice.level).clone()
+            picks
+                .get(&choice.factor.name)
+                .filter(offered)
+                .unwrap_or(&choice.level)
+                .clone()
         };
         self.draw(seed, &mut decide).ok()
     }
@@ -154,9 +199,17 @@ impl Domain {
         seed: u64,
         decide: &'a mut Decide<'a>,
     ) -> Result<Drawn, (Vec<Choice>, String)> {
-        let mut chooser = Chooser { pins: &self.pins, decide, choices: Vec::new() };
+        let mut chooser = Chooser {
+            pins: &self.pins,
+            decide,
+            choices: Vec::new(),
+        };
         match self.build(seed, &mut chooser) {
-            Ok((draft, case)) => Ok(Drawn { choices: chooser.choices, draft, case }),
+            Ok((draft, case)) => Ok(Drawn {
+                choices: chooser.choices,
+                draft,
+                case,
+            }),
             Err(why) => Err((chooser.choices, why)),
         }
     }
@@ -168,7 +221,12 @@ impl Domain {
             .transpose()?;
         let (mut draft, slots) = match &self.subject {
             Subject::Spec(source) => source.draft(dtype, chooser)?,
-            Subject::Catalog { op, attrs, terms, grad } => {
+            Subject::Catalog {
+                op,
+                attrs,
+                terms,
+                grad,
+            } => {
                 let mut choose = |factor| chooser.choose(factor, false);
                 let mut draw = Draw::new(dtype.unwrap_or(DType::F32), seed, &mut choose);
                 (op.probe)(&mut draw);
@@ -186,7 +244,10 @@ impl Domain {
                     (slot.name.clone(), input)
                 };
                 let inputs = draw.inputs.iter().map(input).collect();
-                let op = StepDraft { name: op.name.into(), attrs: draw.attrs };
+                let op = StepDraft {
+                    name: op.name.into(),
+                    attrs: draw.attrs,
+                };
                 (
                     Draft {
                         inputs,
@@ -198,8 +259,12 @@ impl Domain {
                 )
             }
         };
-        let is_met =
-            |name: &&String| chooser.choices.iter().any(|choice| choice.factor.name == **name);
+        let is_met = |name: &&String| {
+            chooser
+                .choices
+                .iter()
+                .any(|choice| choice.factor.name == **name)
+        };
         if let Some(name) = self.sized.iter().find(|name| !is_met(name)) {
             return Err(format!("the case has no `{name}`"));
         }
@@ -234,23 +299,38 @@ impl Domain {
                     !literal && !updated.contains(&slot.name.as_str()),
                 );
             }
-            let kinds =
-                data::kinds(slot, input.dtype, call.op.is_none() || outline.steps.len() > 1);
+            let kinds = data::kinds(
+                slot,
+                input.dtype,
+                call.op.is_none() || outline.steps.len() > 1,
+            );
             let kind = if kinds.is_empty() {
                 String::new()
             } else {
                 chooser.word(format!("{}.data", slot.name), &kinds)
             };
             let repeats = input.layout.fit(&slot.shape)?.broadcast_axes(&slot.shape);
-            input.recipe =
-                Target { slot, dtype: input.dtype, seed, repeats: &repeats }.recipe(&kind);
+            input.recipe = Target {
+                slot,
+                dtype: input.dtype,
+                seed,
+                repeats: &repeats,
+            }
+            .recipe(&kind);
         }
         if let Some(grad) = draft.grad.as_mut().filter(|_| !outline.wrt.is_empty()) {
             // Kernels branch on which gradients are needed, and on whether any is.
-            let singles = outline.wrt.iter().filter(|_| outline.wrt.len() > 1).map(String::as_str);
+            let singles = outline
+                .wrt
+                .iter()
+                .filter(|_| outline.wrt.len() > 1)
+                .map(String::as_str);
             let which = chooser.word(
                 GRADIENTS.into(),
-                &["all", "none"].into_iter().chain(singles).collect::<Vec<_>>(),
+                &["all", "none"]
+                    .into_iter()
+                    .chain(singles)
+                    .collect::<Vec<_>>(),
             );
             match which.as_str() {
                 "all" => {}

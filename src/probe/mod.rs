@@ -60,18 +60,28 @@ enum Symptom {
 
 impl Symptom {
     fn of(outcome: &Outcome) -> Option<Self> {
-        let Some(tensor) = outcome.tensors.iter().find(|tensor| tensor.status == Standing::Fail)
+        let Some(tensor) = outcome
+            .tensors
+            .iter()
+            .find(|tensor| tensor.status == Standing::Fail)
         else {
-            let words =
-                outcome.message.iter().flat_map(|text| text.chars()).filter(|c| c.is_alphabetic());
+            let words = outcome
+                .message
+                .iter()
+                .flat_map(|text| text.chars())
+                .filter(|c| c.is_alphabetic());
             return outcome
                 .status
                 .is_failure()
                 .then(|| Self::Ended(outcome.status, words.take(40).collect()));
         };
-        let defect = tensor
-            .defect
-            .map(|defect| if defect == Defect::Special { Defect::Values } else { defect });
+        let defect = tensor.defect.map(|defect| {
+            if defect == Defect::Special {
+                Defect::Values
+            } else {
+                defect
+            }
+        });
         Some(Self::Tensor(tensor.name.clone(), defect))
     }
 
@@ -95,8 +105,11 @@ impl Prober<'_> {
         domain: &Domain,
         tick: &mut dyn FnMut(&Probed),
     ) -> Result<Result<Probed, String>, Fault> {
-        let (started, mut plan, mut probed) =
-            (Instant::now(), Plan::new(domain, self.seed), Probed::default());
+        let (started, mut plan, mut probed) = (
+            Instant::now(),
+            Plan::new(domain, self.seed),
+            Probed::default(),
+        );
         let (mut shrinks, mut deaths, mut shrinking) = (0, 0, Duration::ZERO);
         let mut hurried = false;
         while let Some(drawn) = plan.next() {
@@ -127,7 +140,10 @@ impl Prober<'_> {
             let end = match self.budget {
                 _ if deaths >= MOST_DEATHS => Some("the kernel kept crashing or hanging"),
                 _ if count >= 64
-                    && probed.outcomes.iter().all(|outcome| outcome.status.is_open()) =>
+                    && probed
+                        .outcomes
+                        .iter()
+                        .all(|outcome| outcome.status.is_open()) =>
                 {
                     Some("no case got a verdict")
                 }
@@ -161,8 +177,13 @@ impl Prober<'_> {
         self.runner.options = options;
         let mut outcome = outcome?;
         // An edge case is often weak by design, as a sum of zeros is.
-        outcome.warnings.retain(|warning| warning.kind != crate::run::WarningKind::Weak);
-        Ok(Outcome { golden: None, ..outcome })
+        outcome
+            .warnings
+            .retain(|warning| warning.kind != crate::run::WarningKind::Weak);
+        Ok(Outcome {
+            golden: None,
+            ..outcome
+        })
     }
 
     fn fails_twice(&mut self, drawn: &Drawn) -> Result<bool, Fault> {
@@ -180,7 +201,9 @@ impl Prober<'_> {
         findings: &mut Vec<Finding>,
         shrinks: &mut usize,
     ) -> Result<(), Fault> {
-        let Some(mut symptom) = Symptom::of(&outcome) else { return Ok(()) };
+        let Some(mut symptom) = Symptom::of(&outcome) else {
+            return Ok(());
+        };
         for known in findings.iter_mut() {
             if !known.symptom.is_akin(&symptom)
                 || !known.needed.iter().all(|needed| has_alike(&drawn, needed))
@@ -194,7 +217,10 @@ impl Prober<'_> {
                 continue;
             }
             let mut picks = drawn.picks();
-            known.needed.iter().for_each(|needed| drop(picks.swap_remove(&needed.factor.name)));
+            known
+                .needed
+                .iter()
+                .for_each(|needed| drop(picks.swap_remove(&needed.factor.name)));
             let without = domain
                 .pick(&picks, drawn.draft.seed)
                 .filter(|_| !known.needed.is_empty() && *shrinks < MOST_SHRINKS);
@@ -220,23 +246,42 @@ impl Prober<'_> {
             _ if self.fails_twice(&drawn)? => (1, 200),
             _ => (PATIENCE, 60),
         };
-        let deadline = self.budget.map(|budget| Instant::now() + budget.max(LEAST_FOR_SHRINKING));
+        let deadline = self
+            .budget
+            .map(|budget| Instant::now() + budget.max(LEAST_FOR_SHRINKING));
         let mut test = |drawn: &Drawn| {
             let outcome = self.run(drawn, repeat, false)?;
             Ok((Symptom::of(&outcome).as_ref() == Some(&symptom)).then_some(outcome))
         };
-        let mut shrinker = Shrinker { domain, test: &mut test, tries, deadline, drawn, outcome };
+        let mut shrinker = Shrinker {
+            domain,
+            test: &mut test,
+            tries,
+            deadline,
+            drawn,
+            outcome,
+        };
         let needed = shrinker.shrink()?;
         let Shrinker { drawn, outcome, .. } = shrinker;
         let same = |known: &&mut Finding| {
             known.symptom.is_akin(&symptom)
                 && (known.symptom == symptom || !needed.is_empty())
                 && known.needed.len() == needed.len()
-                && known.needed.iter().all(|known| needed.iter().any(|new| is_alike(known, new)))
+                && known
+                    .needed
+                    .iter()
+                    .all(|known| needed.iter().any(|new| is_alike(known, new)))
         };
         match findings.iter_mut().find(same) {
             Some(known) => known.cases += 1,
-            None => findings.push(Finding { drawn, outcome, repeat, cases: 1, needed, symptom }),
+            None => findings.push(Finding {
+                drawn,
+                outcome,
+                repeat,
+                cases: 1,
+                needed,
+                symptom,
+            }),
         }
         Ok(())
     }
@@ -252,7 +297,10 @@ fn is_alike(a: &Choice, b: &Choice) -> bool {
     let is_empty =
         |choice: &Choice| choice.factor.is_size && choice.level == crate::ops::Attr::Int(0);
     let special = |choice: &Choice| {
-        choice.data().map(|kind| kind.class).filter(|class| matches!(*class, "nan" | "inf"))
+        choice
+            .data()
+            .map(|kind| kind.class)
+            .filter(|class| matches!(*class, "nan" | "inf"))
     };
     a.factor.name == b.factor.name
         && !b.is_plain()

@@ -30,16 +30,21 @@ pub fn survey(domain: &Domain) -> IndexMap<String, Choice> {
             true => choice.level.clone(),
             false => choice.factor.levels[dice.below(choice.factor.levels.len())].clone(),
         };
-        for choice in
-            domain.draw(round, &mut decide).map_or_else(|refused| refused.0, |drawn| drawn.choices)
+        for choice in domain
+            .draw(round, &mut decide)
+            .map_or_else(|refused| refused.0, |drawn| drawn.choices)
         {
             let known = &mut factors
                 .entry(choice.factor.name.clone())
                 .or_insert_with(|| choice.clone())
                 .factor
                 .levels;
-            let new: Vec<_> =
-                choice.factor.levels.into_iter().filter(|level| !known.contains(level)).collect();
+            let new: Vec<_> = choice
+                .factor
+                .levels
+                .into_iter()
+                .filter(|level| !known.contains(level))
+                .collect();
             known.extend(new);
         }
     }
@@ -77,7 +82,10 @@ pub struct Plan<'a> {
 }
 
 fn size_class(size: i64) -> usize {
-    [0, 1, 9, 65, 257, 4099].iter().take_while(|&&bound| size > bound).count()
+    [0, 1, 9, 65, 257, 4099]
+        .iter()
+        .take_while(|&&bound| size > bound)
+        .count()
 }
 
 impl<'a> Plan<'a> {
@@ -98,14 +106,26 @@ impl<'a> Plan<'a> {
         plan.singles.push_back(Picks::new());
         let mut classes = IndexSet::new();
         for (name, Choice { factor, .. }) in &plan.factors {
-            classes.extend(factor.levels.iter().filter_map(|level| plan.class(name, level)));
+            classes.extend(
+                factor
+                    .levels
+                    .iter()
+                    .filter_map(|level| plan.class(name, level)),
+            );
             plan.singles.extend(
-                factor.levels[1..].iter().map(|level| Picks::from([(name.clone(), level.clone())])),
+                factor.levels[1..]
+                    .iter()
+                    .map(|level| Picks::from([(name.clone(), level.clone())])),
             );
         }
         let mut pairs: Vec<_> = classes
             .iter()
-            .flat_map(|&a| classes.iter().filter(move |b| a.0 < b.0).map(move |&b| (a, b)))
+            .flat_map(|&a| {
+                classes
+                    .iter()
+                    .filter(move |b| a.0 < b.0)
+                    .map(move |&b| (a, b))
+            })
             .collect();
         (1..pairs.len()).for_each(|i| pairs.swap(i, plan.dice.below(i + 1)));
         plan.unmet = pairs.into_iter().collect();
@@ -116,12 +136,18 @@ impl<'a> Plan<'a> {
         let (index, _, Choice { factor, pinned, .. }) = self.factors.get_full(name)?;
         match level {
             Attr::Int(size) if factor.is_size && !pinned => Some((index, size_class(*size))),
-            _ => Some((index, factor.levels.iter().position(|known| known == level)?)),
+            _ => Some((
+                index,
+                factor.levels.iter().position(|known| known == level)?,
+            )),
         }
     }
 
     fn classes(&self, choices: &[Choice]) -> Vec<Option<Class>> {
-        choices.iter().map(|choice| self.class(&choice.factor.name, &choice.level)).collect()
+        choices
+            .iter()
+            .map(|choice| self.class(&choice.factor.name, &choice.level))
+            .collect()
     }
 
     fn is_lacking(&self, class: Class) -> bool {
@@ -146,7 +172,9 @@ impl<'a> Plan<'a> {
         while let Some(picks) = self.singles.pop_front() {
             let seed = self.next_seed();
             let held = |drawn: &Drawn| {
-                picks.iter().all(|(name, level)| drawn.picks().get(name) == Some(level))
+                picks
+                    .iter()
+                    .all(|(name, level)| drawn.picks().get(name) == Some(level))
             };
             // A level that the plain case cannot hold, or does not bring up, gets other company.
             let drawn = self.domain.pick(&picks, seed).filter(held);
@@ -161,23 +189,33 @@ impl<'a> Plan<'a> {
                 continue;
             }
             for _ in 0..ATTEMPTS {
-                let picks = [a, b].into_iter().map(|class| self.level_in(class)).collect();
+                let picks = [a, b]
+                    .into_iter()
+                    .map(|class| self.level_in(class))
+                    .collect();
                 let held = |plan: &Self, drawn: &Drawn| {
-                    [a, b].iter().all(|class| plan.classes(&drawn.choices).contains(&Some(*class)))
+                    [a, b]
+                        .iter()
+                        .all(|class| plan.classes(&drawn.choices).contains(&Some(*class)))
                 };
-                if let Some(drawn) =
-                    self.around(&picks).filter(|drawn| held(self, drawn) && self.is_new(drawn))
+                if let Some(drawn) = self
+                    .around(&picks)
+                    .filter(|drawn| held(self, drawn) && self.is_new(drawn))
                 {
                     return Some(drawn);
                 }
             }
         }
-        (0..50 * ATTEMPTS)
-            .find_map(|_| self.around(&Picks::new()).filter(|drawn| self.is_new(drawn)))
+        (0..50 * ATTEMPTS).find_map(|_| {
+            self.around(&Picks::new())
+                .filter(|drawn| self.is_new(drawn))
+        })
     }
 
     fn next_seed(&self) -> u64 {
-        self.seed.wrapping_mul(1_000_000).wrapping_add(self.tried.len() as u64)
+        self.seed
+            .wrapping_mul(1_000_000)
+            .wrapping_add(self.tried.len() as u64)
     }
 
     fn is_new(&mut self, drawn: &Drawn) -> bool {
@@ -191,25 +229,38 @@ impl<'a> Plan<'a> {
             .iter()
             .filter(|level| self.class(&factor.name, level) == Some(class))
             .collect();
-        (factor.name.clone(), members[self.dice.below(members.len())].clone())
+        (
+            factor.name.clone(),
+            members[self.dice.below(members.len())].clone(),
+        )
     }
 
     /// A case with these picks, whose other levels complete as many unmet pairs as they can.
     fn around(&mut self, picks: &Picks) -> Option<Drawn> {
         let mut dice = Dice::new(self.dice.below(usize::MAX) as u64);
-        let fixed: Vec<_> =
-            picks.iter().filter_map(|(name, level)| self.class(name, level)).collect();
+        let fixed: Vec<_> = picks
+            .iter()
+            .filter_map(|(name, level)| self.class(name, level))
+            .collect();
         let mut decide = |choice: &Choice, so_far: &[Choice]| {
             let (name, levels) = (&choice.factor.name, &choice.factor.levels);
             if let Some(level) = picks.get(name).filter(|level| levels.contains(level)) {
                 return level.clone();
             }
-            let company: Vec<_> =
-                self.classes(so_far).into_iter().flatten().chain(fixed.clone()).collect();
+            let company: Vec<_> = self
+                .classes(so_far)
+                .into_iter()
+                .flatten()
+                .chain(fixed.clone())
+                .collect();
             let gain = |level: &Attr| {
-                let class = self.class(name, level).filter(|&class| !self.is_lacking(class))?;
-                let unmet =
-                    |other: &&Class| self.unmet.contains(&(class.min(**other), class.max(**other)));
+                let class = self
+                    .class(name, level)
+                    .filter(|&class| !self.is_lacking(class))?;
+                let unmet = |other: &&Class| {
+                    self.unmet
+                        .contains(&(class.min(**other), class.max(**other)))
+                };
                 Some(company.iter().filter(unmet).count())
             };
             // A few candidates, of which the first wins a tie. Common factors often stay plain,
@@ -223,10 +274,18 @@ impl<'a> Plan<'a> {
                 (count, _, true) => &levels[dice.below(count).min(dice.below(count + count / 2))],
                 (count, ..) => &levels[dice.below(count)],
             };
-            let candidates =
-                [candidate(true), candidate(false), candidate(false), candidate(false)];
+            let candidates = [
+                candidate(true),
+                candidate(false),
+                candidate(false),
+                candidate(false),
+            ];
             let fit = candidates.into_iter().enumerate().filter(|(index, level)| {
-                *index == 0 || !hides(&Choice { level: (*level).clone(), ..choice.clone() })
+                *index == 0
+                    || !hides(&Choice {
+                        level: (*level).clone(),
+                        ..choice.clone()
+                    })
             });
             let best = fit
                 .filter_map(|(_, level)| Some((gain(level)?, level)))

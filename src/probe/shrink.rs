@@ -41,7 +41,10 @@ impl Shrinker<'_> {
             .choices
             .iter()
             .filter(|choice| choice.factor.is_size && choice.is_plain() && !choice.pinned);
-        for name in sizes.map(|choice| choice.factor.name.clone()).collect::<Vec<_>>() {
+        for name in sizes
+            .map(|choice| choice.factor.name.clone())
+            .collect::<Vec<_>>()
+        {
             // The last thing to go, since a result of one element shows no pattern.
             let _ = self.drawn.size() > 16 && self.try_level(&name, Attr::Int(1))?;
         }
@@ -49,7 +52,12 @@ impl Shrinker<'_> {
     }
 
     fn unusual(&self) -> Vec<Choice> {
-        self.drawn.choices.iter().filter(|choice| !choice.is_plain()).cloned().collect()
+        self.drawn
+            .choices
+            .iter()
+            .filter(|choice| !choice.is_plain())
+            .cloned()
+            .collect()
     }
 
     fn reset_each(&mut self) -> Result<(), Fault> {
@@ -69,14 +77,22 @@ impl Shrinker<'_> {
     /// Moves a choice to the mildest level at which the kernel still fails.
     fn soften(&mut self, choice: &Choice) -> Result<(), Fault> {
         let (name, levels) = (&choice.factor.name, &choice.factor.levels);
-        if let (Attr::Int(size), Attr::Int(plain), true) =
-            (&choice.level, &levels[0], choice.factor.is_size && !choice.pinned)
-        {
+        if let (Attr::Int(size), Attr::Int(plain), true) = (
+            &choice.level,
+            &levels[0],
+            choice.factor.is_size && !choice.pinned,
+        ) {
             let (mut passes, mut fails) = (*plain.min(size), *size);
-            let mut listed: Vec<_> =
-                levels.iter().flat_map(|level| level.sizes(1)).map(|size| size as i64).collect();
+            let mut listed: Vec<_> = levels
+                .iter()
+                .flat_map(|level| level.sizes(1))
+                .map(|size| size as i64)
+                .collect();
             listed.sort_unstable();
-            for size in listed.into_iter().filter(|listed| (plain + 1..*size).contains(listed)) {
+            for size in listed
+                .into_iter()
+                .filter(|listed| (plain + 1..*size).contains(listed))
+            {
                 if self.try_level(name, Attr::Int(size))? {
                     fails = size;
                     break;
@@ -94,9 +110,17 @@ impl Shrinker<'_> {
             return Ok(());
         }
         let class = |level: &Attr| {
-            Choice { level: level.clone(), ..choice.clone() }.data().map(|kind| kind.class)
+            Choice {
+                level: level.clone(),
+                ..choice.clone()
+            }
+            .data()
+            .map(|kind| kind.class)
         };
-        let milder = levels.iter().skip(1).take_while(|level| **level != choice.level);
+        let milder = levels
+            .iter()
+            .skip(1)
+            .take_while(|level| **level != choice.level);
         for level in milder.filter(|level| class(level) == class(&choice.level)) {
             if self.try_level(name, level.clone())? {
                 break;
@@ -112,7 +136,10 @@ impl Shrinker<'_> {
     }
 
     fn attempt(&mut self, picks: &Picks) -> Result<bool, Fault> {
-        if self.deadline.is_some_and(|deadline| Instant::now() > deadline) {
+        if self
+            .deadline
+            .is_some_and(|deadline| Instant::now() > deadline)
+        {
             self.tries = 0;
         }
         let drawn = self.domain.pick(picks, self.drawn.draft.seed);
@@ -122,7 +149,9 @@ impl Shrinker<'_> {
             return Ok(false);
         };
         self.tries -= 1;
-        let Some(outcome) = (self.test)(&drawn)? else { return Ok(false) };
+        let Some(outcome) = (self.test)(&drawn)? else {
+            return Ok(false);
+        };
         (self.drawn, self.outcome) = (drawn, outcome);
         Ok(true)
     }
@@ -133,9 +162,17 @@ pub fn trigger(needed: &[Choice]) -> String {
     let phrase = |choice: &Choice| {
         let (name, level) = (choice.factor.name.as_str(), &choice.level);
         let subject = |of: &str| {
-            if of == UPSTREAM { "the upstream gradient".into() } else { format!("`{of}`") }
+            if of == UPSTREAM {
+                "the upstream gradient".into()
+            } else {
+                format!("`{of}`")
+            }
         };
-        match (name.rsplit_once('.').filter(|_| choice.common), choice.data(), level) {
+        match (
+            name.rsplit_once('.').filter(|_| choice.common),
+            choice.data(),
+            level,
+        ) {
             (Some((of, _)), Some(kind), _) => format!("{} in {}", kind.phrase, subject(of)),
             (Some((of, _)), None, _) => format!("{} to be {level}", subject(of)),
             _ if name == DTYPE && choice.common => level.to_string(),

@@ -19,7 +19,9 @@ pub struct Console;
 impl Reporter for Console {
     fn hear(&mut self, event: &Event) -> Result<(), String> {
         match event {
-            Event::Started { header: parties, .. } => print(&header(parties)),
+            Event::Started {
+                header: parties, ..
+            } => print(&header(parties)),
             Event::Finished(run) => {
                 let table = match &onnx::coverage(&run.outcomes)[..] {
                     _ if run.backends().len() > 1 => sides::table(run),
@@ -36,20 +38,37 @@ impl Reporter for Console {
 /// Everything that follows the table.
 pub fn ending(run: &Run) -> String {
     let (outcomes, several) = (&run.outcomes, run.backends().len() > 1);
-    let gate = run.gate.as_ref().map(|own| gate::gate(own, several)).unwrap_or_default();
-    [warnings(outcomes), open(outcomes, several), gate, failures(outcomes, several), summary(run)]
-        .concat()
+    let gate = run
+        .gate
+        .as_ref()
+        .map(|own| gate::gate(own, several))
+        .unwrap_or_default();
+    [
+        warnings(outcomes),
+        open(outcomes, several),
+        gate,
+        failures(outcomes, several),
+        summary(run),
+    ]
+    .concat()
 }
 
 /// Names the backend, where there are several.
 fn on(outcome: &Outcome, several: bool) -> String {
-    if several { format!(" on {}", printable(&outcome.backend)) } else { String::new() }
+    if several {
+        format!(" on {}", printable(&outcome.backend))
+    } else {
+        String::new()
+    }
 }
 
 impl Party {
     pub fn describe(&self) -> String {
-        let version =
-            self.version.as_ref().map(|version| format!(" {version}")).unwrap_or_default();
+        let version = self
+            .version
+            .as_ref()
+            .map(|version| format!(" {version}"))
+            .unwrap_or_default();
         let mut text = match self.name == self.framework {
             true => format!("{}{version}", self.name),
             false => format!("{} with {}{version}", self.name, self.framework),
@@ -61,13 +80,22 @@ impl Party {
 }
 
 pub fn header(header: &Header) -> String {
-    let several = header.candidates.iter().any(|party| party.name != header.candidates[0].name);
+    let several = header
+        .candidates
+        .iter()
+        .any(|party| party.name != header.candidates[0].name);
     let candidate = |(index, party): (usize, &Party)| {
-        let letter = if several { format!(" {}", sides::letter(index)) } else { String::new() };
+        let letter = if several {
+            format!(" {}", sides::letter(index))
+        } else {
+            String::new()
+        };
         format!("candidate{letter}: {}", party.describe())
     };
-    let references =
-        header.references.iter().map(|party| format!("reference: {}", party.describe()));
+    let references = header
+        .references
+        .iter()
+        .map(|party| format!("reference: {}", party.describe()));
     header
         .candidates
         .iter()
@@ -81,7 +109,11 @@ pub fn header(header: &Header) -> String {
 fn some(ids: &[&str]) -> String {
     let more = ids.len().saturating_sub(NAMED);
     let named = ids[..ids.len() - more].join(", ");
-    if more > 0 { format!("{named} and {more} more") } else { named }
+    if more > 0 {
+        format!("{named} and {more} more")
+    } else {
+        named
+    }
 }
 
 /// Those that the table has not spelt out.
@@ -106,13 +138,20 @@ fn warnings(outcomes: &[Outcome]) -> String {
     }
     let mut text = String::new();
     for ((kind, tensor, message), ids) in groups {
-        let of = tensor.as_ref().map(|tensor| format!("{tensor} of ")).unwrap_or_default();
+        let of = tensor
+            .as_ref()
+            .map(|tensor| format!("{tensor} of "))
+            .unwrap_or_default();
         text += &style(wrapped(0, &format!("warning ({kind}): {of}{}", some(&ids))))
             .yellow()
             .to_string();
         text += &wrapped(2, message);
     }
-    if text.is_empty() { text } else { format!("\n{text}") }
+    if text.is_empty() {
+        text
+    } else {
+        format!("\n{text}")
+    }
 }
 
 /// The cases without a verdict, gathered by their reason.
@@ -150,17 +189,31 @@ fn failures(outcomes: &[Outcome], several: bool) -> String {
             failure(outcome)
         )
     };
-    outcomes.iter().filter(|outcome| outcome.status.is_failure()).map(describe).collect()
+    outcomes
+        .iter()
+        .filter(|outcome| outcome.status.is_failure())
+        .map(describe)
+        .collect()
 }
 
-fn summary(run @ Run { outcomes, summary, .. }: &Run) -> String {
+fn summary(
+    run @ Run {
+        outcomes, summary, ..
+    }: &Run,
+) -> String {
     let counts = summary
         .counts
         .iter()
         .map(|(status, number)| coloured(*status, format!("{number} {status}")).to_string());
-    let mut text =
-        format!("\n{}: {}", count(outcomes.len(), "case"), counts.collect::<Vec<_>>().join(", "));
-    for (kind, label) in [(WarningKind::Weak, "weak"), (WarningKind::ForwardOnly, "forward only")] {
+    let mut text = format!(
+        "\n{}: {}",
+        count(outcomes.len(), "case"),
+        counts.collect::<Vec<_>>().join(", ")
+    );
+    for (kind, label) in [
+        (WarningKind::Weak, "weak"),
+        (WarningKind::ForwardOnly, "forward only"),
+    ] {
         if let hits @ 1.. = outcomes
             .iter()
             .filter(|outcome| outcome.warnings.iter().any(|w| w.kind == kind))
@@ -170,19 +223,39 @@ fn summary(run @ Run { outcomes, summary, .. }: &Run) -> String {
         }
     }
     let cached = outcomes.iter().filter(|outcome| outcome.cached).count();
-    let computed = outcomes.iter().filter(|outcome| outcome.golden.is_some()).count() - cached;
-    text +=
-        &format!(" ({:.1} s; goldens: {cached} cached, {computed} computed)\n", summary.seconds);
+    let computed = outcomes
+        .iter()
+        .filter(|outcome| outcome.golden.is_some())
+        .count()
+        - cached;
+    text += &format!(
+        " ({:.1} s; goldens: {cached} cached, {computed} computed)\n",
+        summary.seconds
+    );
     text + &closing(run)
 }
 
 /// What else decided the exit status, and what was checked if nobody said.
-pub fn closing(Run { header, summary, .. }: &Run) -> String {
-    let mut text: String =
-        summary.notes.iter().map(|note| wrapped(0, &format!("note: {note}"))).collect();
-    let tone = if summary.exit == Exit::Failure { Status::Fail } else { Status::Unchecked };
+pub fn closing(
+    Run {
+        header, summary, ..
+    }: &Run,
+) -> String {
+    let mut text: String = summary
+        .notes
+        .iter()
+        .map(|note| wrapped(0, &format!("note: {note}")))
+        .collect();
+    let tone = if summary.exit == Exit::Failure {
+        Status::Fail
+    } else {
+        Status::Unchecked
+    };
     text.extend(
-        summary.reasons.iter().map(|reason| coloured(tone, wrapped(0, reason)).to_string()),
+        summary
+            .reasons
+            .iter()
+            .map(|reason| coloured(tone, wrapped(0, reason)).to_string()),
     );
     if header.by_default {
         text += "No backend was given, so this checked PyTorch's own CPU kernels. Name yours with -b.\n";

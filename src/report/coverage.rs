@@ -7,8 +7,15 @@ use crate::onnx::{Operator, Seen};
 use crate::run::Status;
 use crate::words::count;
 
-pub const HEADINGS: [&str; 7] =
-    ["status", "operator", "passed", "failed", "unsupported", "skipped", "opsets"];
+pub const HEADINGS: [&str; 7] = [
+    "status",
+    "operator",
+    "passed",
+    "failed",
+    "unsupported",
+    "skipped",
+    "opsets",
+];
 /// How many values of one attribute are shown. The JSON report has them all.
 const VALUES: usize = 6;
 
@@ -16,9 +23,17 @@ fn standing(operator: &Operator) -> (Status, &'static str) {
     match operator {
         Operator { green: true, .. } => (Status::Pass, "pass"),
         Operator { failed: 1.., .. } => (Status::Fail, "fail"),
-        Operator { passed: 0, unsupported: 1.., .. } => (Status::Unsupported, "unsupported"),
+        Operator {
+            passed: 0,
+            unsupported: 1..,
+            ..
+        } => (Status::Unsupported, "unsupported"),
         Operator { passed: 0, .. } => (Status::Skip, "skip"),
-        Operator { unsupported: 0, skipped: 0, .. } => (Status::Unchecked, "weak"),
+        Operator {
+            unsupported: 0,
+            skipped: 0,
+            ..
+        } => (Status::Unchecked, "weak"),
         _ => (Status::Unchecked, "partial"),
     }
 }
@@ -30,39 +45,79 @@ fn values(seen: &Seen, most: usize) -> String {
     let mark =
         |(value, passed): (&String, &bool)| format!("{}{value}", if *passed { "" } else { "!" });
     let more = (seen.len() > most).then(|| format!("(+{})", seen.len() - most));
-    all.into_iter().take(most).map(mark).chain(more).collect::<Vec<_>>().join(" ")
+    all.into_iter()
+        .take(most)
+        .map(mark)
+        .chain(more)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// The cells under [`HEADINGS`].
 pub fn row(operator: &Operator) -> Vec<String> {
-    let Operator { op, passed, failed, unsupported, skipped, opsets, .. } = operator;
+    let Operator {
+        op,
+        passed,
+        failed,
+        unsupported,
+        skipped,
+        opsets,
+        ..
+    } = operator;
     let counts = [passed, failed, unsupported, skipped].map(usize::to_string);
     let names = [standing(operator).1.into(), op.clone()];
-    names.into_iter().chain(counts).chain([values(opsets, VALUES)]).collect()
+    names
+        .into_iter()
+        .chain(counts)
+        .chain([values(opsets, VALUES)])
+        .collect()
 }
 
 /// The dtypes, then each attribute's values.
-pub fn seen(Operator { dtypes, attributes, .. }: &Operator) -> String {
-    let attributes =
-        attributes.iter().map(|(name, seen)| format!("{name}: {}", values(seen, VALUES)));
+pub fn seen(
+    Operator {
+        dtypes, attributes, ..
+    }: &Operator,
+) -> String {
+    let attributes = attributes
+        .iter()
+        .map(|(name, seen)| format!("{name}: {}", values(seen, VALUES)));
     let dtypes = (!dtypes.is_empty()).then(|| values(dtypes, usize::MAX));
-    dtypes.into_iter().chain(attributes).collect::<Vec<_>>().join("; ")
+    dtypes
+        .into_iter()
+        .chain(attributes)
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 pub fn tally(operators: &[Operator]) -> String {
     let green = operators.iter().filter(|operator| operator.green).count();
-    let mut text = format!("{green} of {} pass every case", count(operators.len(), "operator"));
-    if let idle @ 1.. = operators.iter().filter(|operator| !operator.was_tried()).count() {
+    let mut text = format!(
+        "{green} of {} pass every case",
+        count(operators.len(), "operator")
+    );
+    if let idle @ 1.. = operators
+        .iter()
+        .filter(|operator| !operator.was_tried())
+        .count()
+    {
         text += &format!("; no case was run for {idle}");
     }
     text
 }
 
 pub fn table(operators: &[Operator]) -> String {
-    let tried: Vec<_> = operators.iter().filter(|operator| operator.was_tried()).collect();
+    let tried: Vec<_> = operators
+        .iter()
+        .filter(|operator| operator.was_tried())
+        .collect();
     let rows = tried.iter().map(|operator| row(operator));
-    let lines =
-        aligned([HEADINGS.map(String::from).to_vec()].into_iter().chain(rows), &[2, 3, 4, 5]);
+    let lines = aligned(
+        [HEADINGS.map(String::from).to_vec()]
+            .into_iter()
+            .chain(rows),
+        &[2, 3, 4, 5],
+    );
     let margin = lines[0].find(HEADINGS[1]).unwrap_or(0) + 2;
     let mut text = format!("{}\n", style(&lines[0]).bold());
     for (operator, line) in tried.iter().zip(&lines[1..]) {
@@ -70,7 +125,16 @@ pub fn table(operators: &[Operator]) -> String {
         let seen = Some(seen(operator)).filter(|seen| !seen.is_empty());
         text.extend(seen.map(|seen| style(wrapped(margin, &seen)).dim().to_string()));
     }
-    let marked = tried.iter().any(|operator| operator.failed + operator.unsupported > 0);
-    let key = if marked { ". `!` marks what a case did not pass with" } else { "" };
-    format!("{text}\n{}", wrapped(0, &format!("{}{key}.", tally(operators))))
+    let marked = tried
+        .iter()
+        .any(|operator| operator.failed + operator.unsupported > 0);
+    let key = if marked {
+        ". `!` marks what a case did not pass with"
+    } else {
+        ""
+    };
+    format!(
+        "{text}\n{}",
+        wrapped(0, &format!("{}{key}.", tally(operators)))
+    )
 }

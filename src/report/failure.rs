@@ -8,9 +8,16 @@ use crate::words::short;
 
 /// What went wrong, in one line.
 pub fn gist(outcome: &Outcome) -> String {
-    let failed = outcome.tensors.iter().filter(|tensor| tensor.status == Standing::Fail);
+    let failed = outcome
+        .tensors
+        .iter()
+        .filter(|tensor| tensor.status == Standing::Fail);
     let failed = failed.map(|tensor| {
-        format!("{}: {}", tensor.name, tensor.message.as_deref().unwrap_or_default())
+        format!(
+            "{}: {}",
+            tensor.name,
+            tensor.message.as_deref().unwrap_or_default()
+        )
     });
     unexpected(outcome)
         .into_iter()
@@ -21,8 +28,13 @@ pub fn gist(outcome: &Outcome) -> String {
 }
 
 fn unexpected(outcome: &Outcome) -> Option<String> {
-    let reason = outcome.reason.as_ref().filter(|_| outcome.status == Status::Xpass)?;
-    Some(format!("it passes, but is expected to fail ({reason}): remove the expectation"))
+    let reason = outcome
+        .reason
+        .as_ref()
+        .filter(|_| outcome.status == Status::Xpass)?;
+    Some(format!(
+        "it passes, but is expected to fail ({reason}): remove the expectation"
+    ))
 }
 
 /// Everything but its heading, indented by two.
@@ -33,15 +45,30 @@ pub fn failure(outcome: &Outcome) -> String {
         .map(|message| wrapped(2, message))
         .collect();
     text.extend(outcome.detail.iter().map(|detail| indented(4, detail)));
-    for tensor in outcome.tensors.iter().filter(|tensor| tensor.status == Standing::Fail) {
+    for tensor in outcome
+        .tensors
+        .iter()
+        .filter(|tensor| tensor.status == Standing::Fail)
+    {
         text += &wrapped(
             2,
-            &format!("{}: {}", tensor.name, tensor.message.as_deref().unwrap_or_default()),
+            &format!(
+                "{}: {}",
+                tensor.name,
+                tensor.message.as_deref().unwrap_or_default()
+            ),
         );
-        text.extend(tensor.diagnosis.iter().map(|finding| wrapped(4, &format!("- {finding}"))));
+        text.extend(
+            tensor
+                .diagnosis
+                .iter()
+                .map(|finding| wrapped(4, &format!("- {finding}"))),
+        );
         text += &worst(tensor);
     }
-    if let Some(repeat) = outcome.repeat.filter(|repeat| (1..repeat.runs).contains(&repeat.failed))
+    if let Some(repeat) = outcome
+        .repeat
+        .filter(|repeat| (1..repeat.runs).contains(&repeat.failed))
     {
         let (failed, runs) = (repeat.failed, repeat.runs);
         text += &wrapped(
@@ -51,9 +78,24 @@ pub fn failure(outcome: &Outcome) -> String {
             ),
         );
     }
-    text.extend(outcome.rerun.iter().map(|command| indented(2, &format!("rerun: {command}"))));
-    text.extend(outcome.script.iter().map(|path| indented(2, &format!("script: {path}"))));
-    text.extend(outcome.dump.iter().map(|path| indented(2, &format!("tensors: {path}"))));
+    text.extend(
+        outcome
+            .rerun
+            .iter()
+            .map(|command| indented(2, &format!("rerun: {command}"))),
+    );
+    text.extend(
+        outcome
+            .script
+            .iter()
+            .map(|path| indented(2, &format!("script: {path}"))),
+    );
+    text.extend(
+        outcome
+            .dump
+            .iter()
+            .map(|path| indented(2, &format!("tensors: {path}"))),
+    );
     text
 }
 
@@ -66,7 +108,12 @@ fn worst(tensor: &Verdict) -> String {
         Some(dtype) if dtype.is_float() && dtype != DType::F64 => 5,
         _ => 17,
     };
-    let row = |Element { index, got, expected, tolerance }: &Element| {
+    let row = |Element {
+                   index,
+                   got,
+                   expected,
+                   tolerance,
+               }: &Element| {
         vec![
             format!("{index:?}"),
             short(got.0, digits),
@@ -74,9 +121,15 @@ fn worst(tensor: &Verdict) -> String {
             short(tolerance.0, 2),
         ]
     };
-    let heading = ["index", "got", "expected", "tolerance"].map(String::from).to_vec();
+    let heading = ["index", "got", "expected", "tolerance"]
+        .map(String::from)
+        .to_vec();
     indented(
         4,
-        &aligned([heading].into_iter().chain(tensor.worst.iter().map(row)), &[1, 2, 3]).join("\n"),
+        &aligned(
+            [heading].into_iter().chain(tensor.worst.iter().map(row)),
+            &[1, 2, 3],
+        )
+        .join("\n"),
     )
 }

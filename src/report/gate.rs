@@ -14,7 +14,9 @@ impl Change {
     }
 
     pub fn subject(&self) -> String {
-        self.tensor.as_ref().map_or(self.id.clone(), |tensor| format!("{} {tensor}", self.id))
+        self.tensor
+            .as_ref()
+            .map_or(self.id.clone(), |tensor| format!("{} {tensor}", self.id))
     }
 }
 
@@ -44,10 +46,21 @@ pub fn gate(gate: &Gate, several: bool) -> String {
     let mut text = format!("\n{}", wrapped(0, &format!("gate: {}", gate.tally())));
     for alike in gate.changes.chunk_by(|a, b| a.kind == b.kind).rev() {
         let (kind, label) = (alike[0].kind, alike[0].label());
-        let shown = if kind.trips() { alike.len() } else { alike.len().min(LISTED) };
+        let shown = if kind.trips() {
+            alike.len()
+        } else {
+            alike.len().min(LISTED)
+        };
         for change in &alike[..shown] {
-            let on = if several { format!(" on {}", change.backend) } else { String::new() };
-            let line = wrapped(2, &format!("{label} {}{on}: {}", change.subject(), change.message));
+            let on = if several {
+                format!(" on {}", change.backend)
+            } else {
+                String::new()
+            };
+            let line = wrapped(
+                2,
+                &format!("{label} {}{on}: {}", change.subject(), change.message),
+            );
             let tone = if kind.trips() {
                 Status::Fail
             } else if kind == ChangeKind::Improved {

@@ -64,11 +64,22 @@ pub fn read(path: &Path) -> Result<Run, String> {
     }
     let refuse = |why: String| format!("cannot read the report {}: {why}", path.display());
     let bytes = fs::read(path).map_err(|error| refuse(error.to_string()))?;
-    if let Ok(Versioned { version: version @ 2.. }) = serde_json::from_slice(&bytes) {
-        return Err(refuse(format!("it has version {version}, from a later opcheck")));
+    if let Ok(Versioned {
+        version: version @ 2..,
+    }) = serde_json::from_slice(&bytes)
+    {
+        return Err(refuse(format!(
+            "it has version {version}, from a later opcheck"
+        )));
     }
-    let Report { header, summary, gate, cases, comparisons, .. } =
-        serde_json::from_slice(&bytes).map_err(|error| refuse(error.to_string()))?;
+    let Report {
+        header,
+        summary,
+        gate,
+        cases,
+        comparisons,
+        ..
+    } = serde_json::from_slice(&bytes).map_err(|error| refuse(error.to_string()))?;
     Ok(Run {
         header: header.into_owned(),
         outcomes: cases.into_owned(),

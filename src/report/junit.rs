@@ -21,7 +21,10 @@ fn unsuccessful(
     description: &str,
 ) -> TestCaseStatus {
     let mut status = TestCaseStatus::non_success(kind);
-    status.set_type(label).set_message(text(message)).set_description(text(description));
+    status
+        .set_type(label)
+        .set_message(text(message))
+        .set_description(text(description));
     status
 }
 
@@ -43,10 +46,9 @@ fn case(outcome: &Outcome) -> TestCase {
         _ => unsuccessful(NonSuccessKind::Error, &label, &gist, &failure(outcome)),
     };
     let mut case = TestCase::new(text(&outcome.id), status);
-    let ms = outcome
-        .time
-        .candidate
-        .map_or(0.0, |times| times.forward_ms + times.backward_ms.unwrap_or(0.0));
+    let ms = outcome.time.candidate.map_or(0.0, |times| {
+        times.forward_ms + times.backward_ms.unwrap_or(0.0)
+    });
     case.set_classname(text(&outcome.op))
         .set_time(Duration::try_from_secs_f64(ms / 1e3).unwrap_or_default());
     let warnings = outcome
@@ -74,7 +76,10 @@ fn suite(run: &Run, party: &Party) -> TestSuite {
     ];
     suite.add_properties(properties.map(|(name, value)| (name.to_owned(), text(&value))));
     suite.add_test_cases(
-        run.outcomes.iter().filter(|outcome| outcome.backend == party.name).map(case),
+        run.outcomes
+            .iter()
+            .filter(|outcome| outcome.backend == party.name)
+            .map(case),
     );
     suite
 }
@@ -93,10 +98,16 @@ pub fn render(run: &Run) -> Result<String, String> {
         case.set_classname("gate");
         case
     };
-    let changes =
-        run.gate.iter().flat_map(|gate| &gate.changes).filter(|change| change.kind.trips());
+    let changes = run
+        .gate
+        .iter()
+        .flat_map(|gate| &gate.changes)
+        .filter(|change| change.kind.trips());
     let changes = changes.map(|change: &Change| {
-        failed(format!("{} on {}", change.subject(), change.backend), &change.message)
+        failed(
+            format!("{} on {}", change.subject(), change.backend),
+            &change.message,
+        )
     });
     let reasons = run
         .summary

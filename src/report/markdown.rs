@@ -22,23 +22,47 @@ fn plain(text: &str) -> String {
         '\\' | '*' | '_' | '[' | ']' | '~' | '!' => format!("\\{c}"),
         _ => c.to_string(),
     };
-    printable(text).chars().take(LONGEST_TEXT).map(escape).collect()
+    printable(text)
+        .chars()
+        .take(LONGEST_TEXT)
+        .map(escape)
+        .collect()
 }
 
 /// In a fence that is longer than any run of backticks inside it.
 fn fenced(text: &str) -> String {
     let text: String = text.chars().take(LONGEST_ACCOUNT).collect();
-    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
-    format!("{fence}text\n{}\n{fence}\n", textwrap::dedent(&text).trim_end())
+    let fence = "`".repeat(
+        text.split(|c| c != '`')
+            .map(str::len)
+            .max()
+            .unwrap_or(0)
+            .max(2)
+            + 1,
+    );
+    format!(
+        "{fence}text\n{}\n{fence}\n",
+        textwrap::dedent(&text).trim_end()
+    )
 }
 
 fn table(headings: &[&str], rows: impl ExactSizeIterator<Item = Vec<String>>) -> String {
     let more = rows.len().saturating_sub(MOST_ROWS);
     let line = |cells: Vec<String>| {
-        format!("| {} |\n", cells.iter().map(|cell| plain(cell)).collect::<Vec<_>>().join(" | "))
+        format!(
+            "| {} |\n",
+            cells
+                .iter()
+                .map(|cell| plain(cell))
+                .collect::<Vec<_>>()
+                .join(" | ")
+        )
     };
-    let text = format!("\n| {} |\n|{}\n", headings.join(" | "), "---|".repeat(headings.len()))
-        + &rows.take(MOST_ROWS).map(line).collect::<String>();
+    let text = format!(
+        "\n| {} |\n|{}\n",
+        headings.join(" | "),
+        "---|".repeat(headings.len())
+    ) + &rows.take(MOST_ROWS).map(line).collect::<String>();
     if more > 0 {
         format!("{text}\n… and {more} more, which the JSON and HTML reports have.\n")
     } else {
@@ -47,15 +71,25 @@ fn table(headings: &[&str], rows: impl ExactSizeIterator<Item = Vec<String>>) ->
 }
 
 fn row(outcome: &Outcome) -> Vec<String> {
-    let judged = outcome.tensors.iter().filter(|tensor| tensor.status != Standing::Unchecked);
+    let judged = outcome
+        .tensors
+        .iter()
+        .filter(|tensor| tensor.status != Standing::Unchecked);
     let worst = judged.max_by(|a, b| a.share().total_cmp(&b.share()));
     let of = |cell: fn(&Verdict) -> String| worst.map(cell).unwrap_or_default();
-    let mut notes: Vec<_> =
-        outcome.warnings.iter().map(|warning| warning.kind.to_string()).collect();
+    let mut notes: Vec<_> = outcome
+        .warnings
+        .iter()
+        .map(|warning| warning.kind.to_string())
+        .collect();
     notes.dedup();
     notes.extend(outcome.reason.clone().or(outcome.message.clone()));
     let error = |tensor: &Verdict| {
-        if tensor.max_abs.0.is_nan() { "-".into() } else { figure(tensor.max_abs.0) }
+        if tensor.max_abs.0.is_nan() {
+            "-".into()
+        } else {
+            figure(tensor.max_abs.0)
+        }
     };
     let (id, backend) = (outcome.id.clone(), outcome.backend.clone());
     vec![
@@ -70,14 +104,23 @@ fn row(outcome: &Outcome) -> Vec<String> {
 }
 
 pub fn render(run: &Run) -> Result<String, String> {
-    let Run { header, outcomes, summary, gate, comparisons } = run;
+    let Run {
+        header,
+        outcomes,
+        summary,
+        gate,
+        comparisons,
+    } = run;
     let verdict = match summary.exit {
         Exit::Clean => "passed",
         Exit::Failure => "failed",
         Exit::Trouble => "not everything was checked",
     };
-    let counts: Vec<_> =
-        summary.counts.iter().map(|(status, number)| format!("{number} {status}")).collect();
+    let counts: Vec<_> = summary
+        .counts
+        .iter()
+        .map(|(status, number)| format!("{number} {status}"))
+        .collect();
     let mut text = format!(
         "## opcheck: {verdict}\n\n{}: {}.\n\n",
         count(outcomes.len(), "case"),
@@ -95,22 +138,39 @@ pub fn render(run: &Run) -> Result<String, String> {
         run.seeds(),
         summary.seconds
     );
-    text.extend(summary.reasons.iter().map(|reason| format!("- **{}**\n", plain(reason))));
     text.extend(
-        summary.notes.iter().take(MOST_ACCOUNTS).map(|note| format!("- Note: {}\n", plain(note))),
+        summary
+            .reasons
+            .iter()
+            .map(|reason| format!("- **{}**\n", plain(reason))),
+    );
+    text.extend(
+        summary
+            .notes
+            .iter()
+            .take(MOST_ACCOUNTS)
+            .map(|note| format!("- Note: {}\n", plain(note))),
     );
 
     if let Some(gate) = gate {
         text += &format!("\n### Gate\n\n{}.\n", plain(&gate.tally()));
         let rows = gate.changes.iter().map(|change| {
-            vec![change.label(), change.subject(), change.backend.clone(), change.message.clone()]
+            vec![
+                change.label(),
+                change.subject(),
+                change.backend.clone(),
+                change.message.clone(),
+            ]
         });
         text.extend(
             (!gate.changes.is_empty())
                 .then(|| table(&["change", "case", "backend", "detail"], rows)),
         );
     }
-    let failed: Vec<_> = outcomes.iter().filter(|outcome| outcome.status.is_failure()).collect();
+    let failed: Vec<_> = outcomes
+        .iter()
+        .filter(|outcome| outcome.status.is_failure())
+        .collect();
     text.extend((!failed.is_empty()).then_some("\n### Failures\n"));
     for outcome in failed.iter().take(MOST_ACCOUNTS) {
         text += &format!(
@@ -139,26 +199,57 @@ pub fn render(run: &Run) -> Result<String, String> {
         });
         text += &format!(
             "\n### Side by side\n{}",
-            table(&["case", "tensor", "pair", "difference", "closest", "dual benchmark"], rows)
+            table(
+                &[
+                    "case",
+                    "tensor",
+                    "pair",
+                    "difference",
+                    "closest",
+                    "dual benchmark"
+                ],
+                rows
+            )
         );
     }
     let operators = onnx::coverage(outcomes);
     if !operators.is_empty() {
         let rows = operators.iter().map(|operator| {
-            [coverage::row(operator), vec![operator.backend.clone(), coverage::seen(operator)]]
-                .concat()
+            [
+                coverage::row(operator),
+                vec![operator.backend.clone(), coverage::seen(operator)],
+            ]
+            .concat()
         });
-        let headings = [&coverage::HEADINGS[..], &["backend", "dtypes and attributes"]].concat();
+        let headings = [
+            &coverage::HEADINGS[..],
+            &["backend", "dtypes and attributes"],
+        ]
+        .concat();
         let (tally, rows) = (coverage::tally(&operators), table(&headings, rows));
         text += &format!("\n### Coverage\n\n{tally}.\n{rows}");
     }
     let mut sorted: Vec<_> = outcomes.iter().collect();
     sorted.sort_by_key(|outcome| {
-        (!outcome.status.is_failure(), outcome.status == Status::Pass, outcome.warnings.is_empty())
+        (
+            !outcome.status.is_failure(),
+            outcome.status == Status::Pass,
+            outcome.warnings.is_empty(),
+        )
     });
     let rows = table(
-        &["status", "case", "backend", "worst tensor", "max abs", "used", "notes"],
+        &[
+            "status",
+            "case",
+            "backend",
+            "worst tensor",
+            "max abs",
+            "used",
+            "notes",
+        ],
         sorted.into_iter().map(row),
     );
-    Ok(format!("{text}\n<details><summary>Cases</summary>\n{rows}\n</details>\n"))
+    Ok(format!(
+        "{text}\n<details><summary>Cases</summary>\n{rows}\n</details>\n"
+    ))
 }

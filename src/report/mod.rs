@@ -37,7 +37,8 @@ const FORMATS: &[(&str, Render)] = &[
 
 /// Whether this report shows pictures of the failures.
 pub fn is_page(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("html"))
+    path.extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("html"))
 }
 
 /// A report in the format that its name's extension says.
@@ -50,15 +51,22 @@ impl File {
     /// Refuses now what could not be written when the run is over.
     pub fn new(path: &Path) -> Result<Self, String> {
         let extension = path.extension().unwrap_or_default();
-        let Some(&(_, render)) =
-            FORMATS.iter().find(|format| extension.eq_ignore_ascii_case(format.0))
+        let Some(&(_, render)) = FORMATS
+            .iter()
+            .find(|format| extension.eq_ignore_ascii_case(format.0))
         else {
             let known =
                 crate::words::list(FORMATS.iter().map(|format| format!(".{}", format.0)), "or");
-            return Err(format!("the name of the report {} must end in {known}", path.display()));
+            return Err(format!(
+                "the name of the report {} must end in {known}",
+                path.display()
+            ));
         };
         check_writable(path)?;
-        Ok(Self { path: path.into(), render })
+        Ok(Self {
+            path: path.into(),
+            render,
+        })
     }
 }
 
@@ -72,8 +80,10 @@ impl Reporter for File {
 }
 
 fn beside(path: &Path) -> std::io::Result<tempfile::NamedTempFile> {
-    let folder =
-        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
     tempfile::Builder::new()
         .prefix(".opcheck-")
@@ -99,7 +109,10 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<(), String> {
         }
         let mut draft = beside(&target)?;
         draft.write_all(bytes)?;
-        draft.persist(&target).map(drop).map_err(|error| error.error)
+        draft
+            .persist(&target)
+            .map(drop)
+            .map_err(|error| error.error)
     };
     crate::interrupt::deferred(replace)
         .map_err(|error| format!("cannot write {}: {error}", path.display()))

@@ -19,23 +19,35 @@ const SPEC_LINES: usize = 14;
 
 /// One op's line, and under it what was not checked.
 pub fn probed(name: &str, width: usize, probed: &Probed, time: Duration) -> String {
-    let Probed { outcomes, findings, cut_short } = probed;
+    let Probed {
+        outcomes,
+        findings,
+        cut_short,
+    } = probed;
     let mut counts = std::collections::BTreeMap::<Status, usize>::new();
-    outcomes.iter().for_each(|outcome| *counts.entry(outcome.status).or_default() += 1);
+    outcomes
+        .iter()
+        .for_each(|outcome| *counts.entry(outcome.status).or_default() += 1);
     let (status, verdict) = match findings.len() {
         0 if counts.contains_key(&Status::Pass) => (Status::Pass, "pass".into()),
         0 => (Status::Unchecked, "unchecked".into()),
         faults => (Status::Fail, count(faults, "fault")),
     };
-    let counts: Vec<_> =
-        counts.iter().map(|(status, number)| format!("{number} {status}")).collect();
+    let counts: Vec<_> = counts
+        .iter()
+        .map(|(status, number)| format!("{number} {status}"))
+        .collect();
     let passed = outcomes
         .iter()
         .flat_map(|outcome| &outcome.tensors)
         .filter(|tensor| tensor.status == Standing::Pass);
-    let used = passed.map(|tensor| tensor.share()).reduce(f64::max).filter(|_| findings.is_empty());
-    let used =
-        used.map_or(String::new(), |used| format!("; at most {} of the bound used", share(used)));
+    let used = passed
+        .map(|tensor| tensor.share())
+        .reduce(f64::max)
+        .filter(|_| findings.is_empty());
+    let used = used.map_or(String::new(), |used| {
+        format!("; at most {} of the bound used", share(used))
+    });
     let verdict = coloured(status, format!("{verdict:9}"));
     let mut text = format!(
         "{verdict} {:width$}  {}{used} ({:.1} s)\n",
@@ -48,8 +60,15 @@ pub fn probed(name: &str, width: usize, probed: &Probed, time: Duration) -> Stri
     let mut reasons = IndexMap::<String, (usize, String)>::new();
     let mut note = |label: String, message: &str| {
         let key = label.clone()
-            + &message.chars().filter(|c| c.is_alphabetic()).take(48).collect::<String>();
-        reasons.entry(key).or_insert((0, format!("{label}: {message}"))).0 += 1;
+            + &message
+                .chars()
+                .filter(|c| c.is_alphabetic())
+                .take(48)
+                .collect::<String>();
+        reasons
+            .entry(key)
+            .or_insert((0, format!("{label}: {message}")))
+            .0 += 1;
     };
     for outcome in outcomes {
         outcome
@@ -83,13 +102,24 @@ pub fn probed(name: &str, width: usize, probed: &Probed, time: Duration) -> Stri
     text
 }
 
-pub fn finding(Finding { drawn, outcome, cases, .. }: &Finding) -> Result<String, String> {
+pub fn finding(
+    Finding {
+        drawn,
+        outcome,
+        cases,
+        ..
+    }: &Finding,
+) -> Result<String, String> {
     let status = coloured(outcome.status, outcome.status.to_string().to_uppercase());
-    let mut text =
-        format!("\n{status} {} (seen in {})\n", printable(&outcome.id), count(*cases, "case"));
+    let mut text = format!(
+        "\n{status} {} (seen in {})\n",
+        printable(&outcome.id),
+        count(*cases, "case")
+    );
     text.extend(outcome.trigger.iter().map(|trigger| wrapped(2, trigger)));
-    let spec =
-        repro::spec_text(&drawn.draft, &mut |_, view| Ok((view.len() > 8).then(|| "…".into())))?;
+    let spec = repro::spec_text(&drawn.draft, &mut |_, view| {
+        Ok((view.len() > 8).then(|| "…".into()))
+    })?;
     let lines = spec
         .lines()
         .filter(|line| !line.starts_with("seed:") && !line.starts_with("op:"))
@@ -100,7 +130,11 @@ pub fn finding(Finding { drawn, outcome, cases, .. }: &Finding) -> Result<String
 
 pub fn probe_summary(run: &Run, ops: usize, faults: usize) -> String {
     let cases = count(run.outcomes.len() - faults, "case");
-    let found = if faults == 0 { "no fault".into() } else { count(faults, "fault") };
+    let found = if faults == 0 {
+        "no fault".into()
+    } else {
+        count(faults, "fault")
+    };
     format!(
         "\n{}, {cases}: {found} found ({:.1} s)\n{}",
         count(ops, "op"),

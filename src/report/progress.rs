@@ -10,8 +10,9 @@ use crate::words::printable;
 pub fn bar(steps: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {elapsed} {wide_msg}");
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
-    let bar =
-        ProgressBar::new(steps as u64).with_style(style).with_finish(ProgressFinish::AndClear);
+    let bar = ProgressBar::new(steps as u64)
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear);
     if !bar.is_hidden() {
         bar.enable_steady_tick(std::time::Duration::from_millis(500));
     }

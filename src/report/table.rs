@@ -7,23 +7,47 @@ use crate::judge::{Standing, Verdict};
 use crate::run::{Outcome, Repeats, Status, Times, WarningKind};
 use crate::words::{count, figure, grouped, printable};
 
-const HEADINGS: [&str; 6] =
-    ["case and tensor", "max abs", "max rel", "tolerance", "used", "result"];
+const HEADINGS: [&str; 6] = [
+    "case and tensor",
+    "max abs",
+    "max rel",
+    "tolerance",
+    "used",
+    "result",
+];
 const GOLDEN: usize = "computed".len();
 
 pub fn table(outcomes: &[Outcome]) -> String {
-    let statuses = outcomes.iter().map(|outcome| outcome.status.to_string().len());
+    let statuses = outcomes
+        .iter()
+        .map(|outcome| outcome.status.to_string().len());
     let margin = statuses.fold("status".len(), usize::max) + 2;
     let rows = outcomes
         .iter()
         .flat_map(|outcome| outcome.tensors.iter().map(|tensor| row(outcome, tensor)));
-    let lines = aligned([HEADINGS.map(String::from).to_vec()].into_iter().chain(rows), &[1, 2, 4]);
-    let ids = outcomes.iter().map(|outcome| measure_text_width(&outcome.id));
-    let body = lines.iter().map(|line| measure_text_width(line)).chain(ids).max().unwrap_or(0);
+    let lines = aligned(
+        [HEADINGS.map(String::from).to_vec()]
+            .into_iter()
+            .chain(rows),
+        &[1, 2, 4],
+    );
+    let ids = outcomes
+        .iter()
+        .map(|outcome| measure_text_width(&outcome.id));
+    let body = lines
+        .iter()
+        .map(|line| measure_text_width(line))
+        .chain(ids)
+        .max()
+        .unwrap_or(0);
     let body = body.min(WIDTH - margin - 2 - GOLDEN);
 
     let mut lines = lines.into_iter();
-    let heading = format!("{:margin$}{:body$}  golden", "status", lines.next().unwrap_or_default());
+    let heading = format!(
+        "{:margin$}{:body$}  golden",
+        "status",
+        lines.next().unwrap_or_default()
+    );
     let mut text = format!("{}\n", style(heading).bold());
     for outcome in outcomes {
         let golden = outcome
@@ -42,7 +66,11 @@ pub fn table(outcomes: &[Outcome]) -> String {
             text += &format!(
                 "{:margin$}{}\n",
                 "",
-                if failed { coloured(Status::Fail, line) } else { style(line) }
+                if failed {
+                    coloured(Status::Fail, line)
+                } else {
+                    style(line)
+                }
             );
         }
         text.extend(
@@ -57,7 +85,10 @@ pub fn table(outcomes: &[Outcome]) -> String {
 
 fn row(outcome: &Outcome, tensor: &Verdict) -> Vec<String> {
     let warns = |kind| {
-        outcome.warnings.iter().any(|w| w.kind == kind && w.tensor.as_ref() == Some(&tensor.name))
+        outcome
+            .warnings
+            .iter()
+            .any(|w| w.kind == kind && w.tensor.as_ref() == Some(&tensor.name))
     };
     let result = match tensor.status {
         Standing::Fail => "FAIL",
@@ -78,7 +109,11 @@ fn row(outcome: &Outcome, tensor: &Verdict) -> Vec<String> {
         known(tensor.max_abs.0),
         known(tensor.max_rel.0),
         truncate_str(&tensor.tolerance, 21, "…").into(),
-        if tensor.status == Standing::Unchecked { "-".into() } else { share(tensor.share()) },
+        if tensor.status == Standing::Unchecked {
+            "-".into()
+        } else {
+            share(tensor.share())
+        },
         result.into(),
     ]
 }
@@ -102,7 +137,11 @@ pub fn notes(outcome: &Outcome) -> Vec<String> {
             _ => {}
         }
     }
-    for tensor in outcome.tensors.iter().filter(|tensor| tensor.status != Standing::Unchecked) {
+    for tensor in outcome
+        .tensors
+        .iter()
+        .filter(|tensor| tensor.status != Standing::Unchecked)
+    {
         if tensor.unjudged > 0 {
             notes.push(format!(
                 "{}: no verdict on {} of {}",
@@ -122,7 +161,12 @@ pub fn notes(outcome: &Outcome) -> Vec<String> {
     let mut lengths = indexmap::IndexMap::<_, Vec<_>>::new();
     for tensor in &outcome.tensors {
         let inferred = tensor.inferred_reduction.iter();
-        inferred.for_each(|length| lengths.entry(*length).or_default().push(tensor.name.as_str()));
+        inferred.for_each(|length| {
+            lengths
+                .entry(*length)
+                .or_default()
+                .push(tensor.name.as_str())
+        });
     }
     let each = lengths.iter().map(|(length, names)| match lengths.len() {
         1 => grouped(*length),
@@ -130,8 +174,17 @@ pub fn notes(outcome: &Outcome) -> Vec<String> {
     });
     let lengths = each.collect::<Vec<_>>().join("; ");
     notes.extend((!lengths.is_empty()).then(|| format!("inferred reduction length: {lengths}")));
-    if let Some(Repeats { runs, failed, identical }) = outcome.repeat {
-        let failed = if failed > 0 { format!(", {failed} failed") } else { String::new() };
+    if let Some(Repeats {
+        runs,
+        failed,
+        identical,
+    }) = outcome.repeat
+    {
+        let failed = if failed > 0 {
+            format!(", {failed} failed")
+        } else {
+            String::new()
+        };
         notes.push(format!(
             "{runs} runs{failed}, {}bit-identical",
             if identical { "" } else { "not " }
@@ -145,10 +198,19 @@ fn times(outcome: &Outcome) -> Vec<String> {
     if outcome.time.warmed_up {
         let (own, other) = (outcome.time.candidate, outcome.time.reference);
         let pass = |name: &str, of: fn(Times) -> Option<f64>| {
-            let reference = other.and_then(of).map(|ms| format!(" (reference {})", duration(ms)));
-            Some(format!("{name} {}{}", duration(own.and_then(of)?), reference.unwrap_or_default()))
+            let reference = other
+                .and_then(of)
+                .map(|ms| format!(" (reference {})", duration(ms)));
+            Some(format!(
+                "{name} {}{}",
+                duration(own.and_then(of)?),
+                reference.unwrap_or_default()
+            ))
         };
-        let passes = [pass("forward", |t| Some(t.forward_ms)), pass("backward", |t| t.backward_ms)];
+        let passes = [
+            pass("forward", |t| Some(t.forward_ms)),
+            pass("backward", |t| t.backward_ms),
+        ];
         notes.push(passes.into_iter().flatten().collect::<Vec<_>>().join(", "));
     }
     notes

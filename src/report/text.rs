@@ -28,14 +28,23 @@ pub fn eprint(text: &str) {
 /// Lines of at most [`WIDTH`] columns. Those after the first are indented by two more.
 pub fn wrapped(indent: usize, text: &str) -> String {
     let (first, later) = (" ".repeat(indent), " ".repeat(indent + 2));
-    let options = textwrap::Options::new(WIDTH).initial_indent(&first).subsequent_indent(&later);
-    let options = options.word_splitter(textwrap::WordSplitter::NoHyphenation).break_words(false);
-    textwrap::fill(&printable(text), options.word_separator(textwrap::WordSeparator::AsciiSpace))
-        + "\n"
+    let options = textwrap::Options::new(WIDTH)
+        .initial_indent(&first)
+        .subsequent_indent(&later);
+    let options = options
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+        .break_words(false);
+    textwrap::fill(
+        &printable(text),
+        options.word_separator(textwrap::WordSeparator::AsciiSpace),
+    ) + "\n"
 }
 
 pub fn indented(indent: usize, text: &str) -> String {
-    printable(text).lines().map(|line| format!("{:indent$}{line}\n", "")).collect()
+    printable(text)
+        .lines()
+        .map(|line| format!("{:indent$}{line}\n", ""))
+        .collect()
 }
 
 /// Lines whose columns line up. Those named in `right` are set against their right edge.
@@ -43,7 +52,9 @@ pub fn aligned(rows: impl IntoIterator<Item = Vec<String>>, right: &[usize]) -> 
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
     table.add_rows(rows.into_iter().map(|row| {
-        row.iter().map(|cell| printable(cell).replace(['\n', '\t'], " ")).collect::<Vec<_>>()
+        row.iter()
+            .map(|cell| printable(cell).replace(['\n', '\t'], " "))
+            .collect::<Vec<_>>()
     }));
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((0, 2));
@@ -51,7 +62,10 @@ pub fn aligned(rows: impl IntoIterator<Item = Vec<String>>, right: &[usize]) -> 
             column.set_cell_alignment(CellAlignment::Right);
         }
     }
-    table.lines().map(|line| line.trim_end().to_owned()).collect()
+    table
+        .lines()
+        .map(|line| line.trim_end().to_owned())
+        .collect()
 }
 
 pub fn coloured<T>(status: Status, text: T) -> StyledObject<T> {

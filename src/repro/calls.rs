@@ -16,18 +16,38 @@ const FUNCTIONAL: &[&str] = &[
     "softmaxes",
     "activations",
 ];
-const EXCEPTIONS: &[&str] =
-    &["linear", "normalize", "logsumexp", "logcumsumexp", "group_norm", "sigmoid", "tanh"];
+const EXCEPTIONS: &[&str] = &[
+    "linear",
+    "normalize",
+    "logsumexp",
+    "logcumsumexp",
+    "group_norm",
+    "sigmoid",
+    "tanh",
+];
 
 /// The op and its `then`, as the user's function or as PyTorch's. With `resolved`, as the
 /// reference computes it.
 pub fn chain(case: &Case, framework: &str, by_user: bool, resolved: bool) -> String {
-    let first = if resolved { case.call().resolved() } else { case.call().clone() };
+    let first = if resolved {
+        case.call().resolved()
+    } else {
+        case.call().clone()
+    };
     let order = case.order.as_deref().filter(|_| by_user);
-    let function = if by_user { "kernel".into() } else { pytorch(&first) };
-    let start =
-        format!("{function}({})", arguments(&first.args, order, framework, resolved).join(", "));
-    let later = case.steps.windows(2).filter(|_| !(by_user && case.terms.fused));
+    let function = if by_user {
+        "kernel".into()
+    } else {
+        pytorch(&first)
+    };
+    let start = format!(
+        "{function}({})",
+        arguments(&first.args, order, framework, resolved).join(", ")
+    );
+    let later = case
+        .steps
+        .windows(2)
+        .filter(|_| !(by_user && case.terms.fused));
     later.fold(start, |inner, pair| {
         let several = pair[0]
             .op
@@ -37,9 +57,12 @@ pub fn chain(case: &Case, framework: &str, by_user: bool, resolved: bool) -> Str
         format!(
             "{}({})",
             pytorch(&pair[1]),
-            [vec![inner], arguments(&pair[1].args[1..], None, "torch", resolved)]
-                .concat()
-                .join(", ")
+            [
+                vec![inner],
+                arguments(&pair[1].args[1..], None, "torch", resolved)
+            ]
+            .concat()
+            .join(", ")
         )
     })
 }
@@ -62,7 +85,14 @@ fn arguments(args: &[Arg], order: Option<&[String]>, framework: &str, truth: boo
             Attr::Bool(flag) => if *flag { "True" } else { "False" }.into(),
             Attr::Str(text) => string(text),
             Attr::DType(dtype) if truth => {
-                format!("torch.{}", if dtype.is_float() { "float64" } else { dtype.name() })
+                format!(
+                    "torch.{}",
+                    if dtype.is_float() {
+                        "float64"
+                    } else {
+                        dtype.name()
+                    }
+                )
             }
             Attr::DType(dtype) => format!(
                 "{}.{dtype}",
@@ -74,9 +104,15 @@ fn arguments(args: &[Arg], order: Option<&[String]>, framework: &str, truth: boo
             ),
             Attr::Tensor(meta) => format!("t[{}]", string(&meta.name)),
             Attr::List(items) => {
-                let items: Vec<_> =
-                    items.iter().map(|item| value(item, framework, truth)).collect();
-                format!("({}{})", items.join(", "), if items.len() == 1 { "," } else { "" })
+                let items: Vec<_> = items
+                    .iter()
+                    .map(|item| value(item, framework, truth))
+                    .collect();
+                format!(
+                    "({}{})",
+                    items.join(", "),
+                    if items.len() == 1 { "," } else { "" }
+                )
             }
             number => number.to_string(),
         }
@@ -85,12 +121,17 @@ fn arguments(args: &[Arg], order: Option<&[String]>, framework: &str, truth: boo
         Some(order) => order.iter().position(|name| *name == arg.name),
         None => arg.positional.then_some(0),
     };
-    let mut given: Vec<_> =
-        args.iter().filter(|arg| arg.given || position(arg).is_some()).collect();
+    let mut given: Vec<_> = args
+        .iter()
+        .filter(|arg| arg.given || position(arg).is_some())
+        .collect();
     given.sort_by_key(|arg| position(arg).unwrap_or(usize::MAX));
     let spell = |arg: &Arg| {
         let value = value(&arg.value, framework, truth);
-        let is_name = arg.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        let is_name = arg
+            .name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || c == '_')
             && !["lambda", "in", "from", "is"].contains(&arg.name.as_str());
         match position(arg) {
             Some(_) => value,

@@ -16,11 +16,15 @@ pub fn dump(folder: &Path, attempt: &Attempt, answer: Option<&Answer>) -> Result
     for (name, input) in &attempt.case.inputs {
         save(format!("input.{name}"), input.source.tensor().view())?;
     }
-    attempt.flows.iter().try_for_each(|flow| save(flow.label(), attempt.upstream(flow).view()))?;
+    attempt
+        .flows
+        .iter()
+        .try_for_each(|flow| save(flow.label(), attempt.upstream(flow).view()))?;
     for expected in attempt.golden.tensors() {
         save(format!("golden.{}", expected.name), expected.values)?;
         let got = answer.and_then(|answer| attempt.result(answer, expected.name));
-        got.into_iter().try_for_each(|got| save(format!("got.{}", expected.name), got.view()))?;
+        got.into_iter()
+            .try_for_each(|got| save(format!("got.{}", expected.name), got.view()))?;
     }
     Ok(folder)
 }

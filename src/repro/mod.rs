@@ -22,7 +22,13 @@ const INLINE: usize = 256;
 pub fn stem(id: &str) -> String {
     let plain: String = id
         .chars()
-        .map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' })
+        .map(|c| {
+            if c.is_ascii_alphanumeric() || c == '-' {
+                c
+            } else {
+                '_'
+            }
+        })
         .take(100)
         .collect();
     // A script that is named after a module, such as `torch`, would import itself.
@@ -30,7 +36,11 @@ pub fn stem(id: &str) -> String {
         Some((op, fault)) if format!("{op}_{fault}") == plain && fault.starts_with("fault-") => {
             plain
         }
-        _ => format!("{}-{:.6}", plain.trim_matches(['_', '-']), sha256(id.as_bytes())),
+        _ => format!(
+            "{}-{:.6}",
+            plain.trim_matches(['_', '-']),
+            sha256(id.as_bytes())
+        ),
     }
 }
 
@@ -41,7 +51,9 @@ pub fn save_if_large(
     name: &str,
     view: View,
 ) -> Result<Option<String>, String> {
-    (view.len() > INLINE).then(|| save(folder, id, name, view)).transpose()
+    (view.len() > INLINE)
+        .then(|| save(folder, id, name, view))
+        .transpose()
 }
 
 /// Saves a tensor beside the case's other files, and returns the file's name.
@@ -99,5 +111,8 @@ fn string(text: &str) -> String {
 /// Text as comment lines, whatever is in it.
 pub fn comment(text: &str) -> String {
     let text = crate::words::printable(text).replace(['\u{2028}', '\u{2029}'], " ");
-    textwrap::fill(&text, 98).lines().map(|line| format!("# {line}\n")).collect()
+    textwrap::fill(&text, 98)
+        .lines()
+        .map(|line| format!("# {line}\n"))
+        .collect()
 }

@@ -49,14 +49,23 @@ pub fn script(
     let gradients = !forward
         && !runner.options.forward_only
         && backend.ready().is_ok_and(|ready| ready.gradients);
-    let case = &Case { grad: case.grad.clone().filter(|_| gradients), ..case.clone() };
-    let golden =
-        runner.goldens.obtain(case, &runner.installed).map_err(|fault| fault.message)?.golden;
+    let case = &Case {
+        grad: case.grad.clone().filter(|_| gradients),
+        ..case.clone()
+    };
+    let golden = runner
+        .goldens
+        .obtain(case, &runner.installed)
+        .map_err(|fault| fault.message)?
+        .golden;
     let case = &*golden.prepared(case);
     let has_torch = backend.python().is_none_or(|python| {
         runner
             .installed
-            .version(&Address { python: Some(python.clone()), ..Address::of("torch") })
+            .version(&Address {
+                python: Some(python.clone()),
+                ..Address::of("torch")
+            })
             .is_some()
     });
     let by_torch = has_torch
@@ -90,13 +99,20 @@ struct Script<'a> {
 
 impl Script<'_> {
     fn failed(&self) -> impl Iterator<Item = &Verdict> {
-        self.outcome.tensors.iter().filter(|tensor| tensor.status == Standing::Fail)
+        self.outcome
+            .tensors
+            .iter()
+            .filter(|tensor| tensor.status == Standing::Fail)
     }
 
     fn text(&mut self, backend: &mut Backend) -> Result<String, String> {
         let ready = backend.ready().map_err(|fault| fault.message)?.clone();
         let what = self.failed().map(|tensor| {
-            format!("{}: {}", tensor.name, tensor.message.as_deref().unwrap_or_default())
+            format!(
+                "{}: {}",
+                tensor.name,
+                tensor.message.as_deref().unwrap_or_default()
+            )
         });
         let what: Vec<_> = what
             .chain(self.outcome.message.clone())
@@ -111,8 +127,14 @@ impl Script<'_> {
             what.join(". ")
         ));
         let is_torch = self.address.package() == "torch";
-        let body =
-            [self.data()?, if is_torch || self.by_torch { self.in_torch() } else { String::new() }];
+        let body = [
+            self.data()?,
+            if is_torch || self.by_torch {
+                self.in_torch()
+            } else {
+                String::new()
+            },
+        ];
         let body = body.concat() + &self.elsewhere(backend)? + &self.checks()?;
 
         let imports = [
@@ -131,7 +153,12 @@ impl Script<'_> {
             (CLANG, "Tensor("),
         ];
         let body = self.kernel() + &body;
-        text.extend(imports.iter().filter(|import| body.contains(import.1)).map(|import| import.0));
+        text.extend(
+            imports
+                .iter()
+                .filter(|import| body.contains(import.1))
+                .map(|import| import.0),
+        );
         Ok(text + "\n" + &body)
     }
 
@@ -146,7 +173,12 @@ impl Script<'_> {
         if let Some(kernels) = self.address.functions() {
             text += &load("kernel", kernels, &self.case.call().name);
         }
-        text.extend(self.address.context.iter().map(|context| load("context", context, "")));
+        text.extend(
+            self.address
+                .context
+                .iter()
+                .map(|context| load("context", context, "")),
+        );
         text
     }
 
@@ -166,16 +198,37 @@ impl Script<'_> {
     }
 
     fn tensors(&self) -> impl Iterator<Item = (String, &Input)> {
-        let inputs = self.case.inputs.iter().map(|(name, input)| (name.clone(), input));
-        inputs.chain(self.attempt.flows.iter().map(|flow| (flow.label(), &flow.input)))
+        let inputs = self
+            .case
+            .inputs
+            .iter()
+            .map(|(name, input)| (name.clone(), input));
+        inputs.chain(
+            self.attempt
+                .flows
+                .iter()
+                .map(|flow| (flow.label(), &flow.input)),
+        )
     }
 
     fn data(&self) -> Result<String, String> {
         let mut text = "data = {\n".to_owned();
-        let inputs = self.case.inputs.iter().map(|(name, own)| (name.clone(), own.source.tensor()));
-        let flows = self.attempt.flows.iter().map(|own| (own.label(), self.attempt.upstream(own)));
+        let inputs = self
+            .case
+            .inputs
+            .iter()
+            .map(|(name, own)| (name.clone(), own.source.tensor()));
+        let flows = self
+            .attempt
+            .flows
+            .iter()
+            .map(|own| (own.label(), self.attempt.upstream(own)));
         for (name, tensor) in inputs.chain(flows) {
-            text += &format!("    {}: {},\n", string(&name), self.array(&name, tensor.view())?);
+            text += &format!(
+                "    {}: {},\n",
+                string(&name),
+                self.array(&name, tensor.view())?
+            );
         }
         Ok(text + "}\n\n")
     }
@@ -183,7 +236,12 @@ impl Script<'_> {
     /// The body of a function that calls the op and gathers its results by name.
     fn gather(&self, call: &str, gradients: &str) -> String {
         let outputs: Vec<_> = match &self.case.custom.outputs[..] {
-            [] => self.golden.outputs().iter().map(|own| string(&own.name)).collect(),
+            [] => self
+                .golden
+                .outputs()
+                .iter()
+                .map(|own| string(&own.name))
+                .collect(),
             declared => declared.iter().map(|own| string(&own.name)).collect(),
         };
         let mut text = format!("    y = {call}\n    names = [{}]\n", outputs.join(", "));
@@ -239,7 +297,10 @@ impl Script<'_> {
             truth if self.by_torch && truth != own => format!("{truth} if truth else {own}"),
             _ => own,
         };
-        text + &self.gather(&call, "torch.autograd.grad(ys, leaves, gs, allow_unused=True)")
+        text + &self.gather(
+            &call,
+            "torch.autograd.grad(ys, leaves, gs, allow_unused=True)",
+        )
     }
 
     /// The candidate, where it is not PyTorch.
@@ -254,7 +315,9 @@ impl Script<'_> {
                         .address
                         .device
                         .as_ref()
-                        .map_or(String::new(), |device| format!(", device={}", string(device)));
+                        .map_or(String::new(), |device| {
+                            format!(", device={}", string(device))
+                        });
                     format!(
                         "        {name}: Tensor(data[{name}].astype(\"{}\"){device}).cast(dtypes.{dtype}).realize(),\n",
                         in_numpy(dtype)
@@ -280,16 +343,26 @@ impl Script<'_> {
             }
             (_, None) => {
                 let feeds = case.inputs.iter().map(|(name, input)| {
-                    (name.as_str(), Feed::Source(&input.source, &Layout::Contiguous, &[]))
+                    (
+                        name.as_str(),
+                        Feed::Source(&input.source, &Layout::Contiguous, &[]),
+                    )
                 });
                 let (steps, feeds) = (&case.steps[..], feeds.collect());
-                let job = Job { steps, feeds, spell: true, ..Job::default() };
+                let job = Job {
+                    steps,
+                    feeds,
+                    spell: true,
+                    ..Job::default()
+                };
                 let done = backend.call(&job).map_err(|fault| fault.message)?.done;
                 text.insert_str(0, &done.prelude);
-                done.source.filter(|source| !source.is_empty()).ok_or(format!(
-                    "no script for {}: {framework} cannot spell its call",
-                    case.id
-                ))?
+                done.source
+                    .filter(|source| !source.is_empty())
+                    .ok_or(format!(
+                        "no script for {}: {framework} cannot spell its call",
+                        case.id
+                    ))?
             }
         };
         let gradients = match self.attempt.flows.len() {
@@ -305,19 +378,30 @@ def strided(array, strides):
     return view
 
 ";
-        Ok(if text.contains("strided(") { format!("{helper}{text}") } else { text })
+        Ok(if text.contains("strided(") {
+            format!("{helper}{text}")
+        } else {
+            text
+        })
     }
 
     fn checks(&self) -> Result<String, String> {
         let (run, plain) = match self.address.package() {
-            "torch" => ("in_torch(truth=False)", "{}.detach().cpu().double().numpy()"),
+            "torch" => (
+                "in_torch(truth=False)",
+                "{}.detach().cpu().double().numpy()",
+            ),
             "tinygrad" => (
                 "candidate()",
                 "{}.realize().cast(dtypes.float64 if {}.dtype.itemsize > 4 else dtypes.float32).numpy()",
             ),
             _ => ("candidate()", "np.asarray({}, \"float64\")"),
         };
-        let within = self.address.context.as_ref().map(|_| "    with context():\n    ");
+        let within = self
+            .address
+            .context
+            .as_ref()
+            .map(|_| "    with context():\n    ");
         let mut text = format!("{}    results = {run}\n", within.unwrap_or_default());
         if self.failed().next().is_none() {
             text += &format!(
@@ -327,8 +411,10 @@ def strided(array, strides):
         }
         for tensor in self.failed() {
             let name = string(&tensor.name);
-            let Some(expected) =
-                self.golden.tensors().find(|expected| expected.name == tensor.name)
+            let Some(expected) = self
+                .golden
+                .tensors()
+                .find(|expected| expected.name == tensor.name)
             else {
                 text += &match tensor.name.strip_prefix("after.") {
                     Some(input) => format!(
@@ -382,7 +468,10 @@ def strided(array, strides):
         }
         let runs = self.outcome.repeat.map_or(1, |repeat| repeat.runs);
         Ok(match runs {
-            1 => format!("\n{}print(\"the fault does not show\")\n", textwrap::dedent(&text)),
+            1 => format!(
+                "\n{}print(\"the fault does not show\")\n",
+                textwrap::dedent(&text)
+            ),
             _ => format!("\nfor _ in range({runs}):\n{text}print(\"the fault does not show\")\n"),
         })
     }
@@ -393,17 +482,25 @@ fn load(name: &str, kernels: &Kernels, op: &str) -> String {
     let function = string(kernels.function.as_deref().unwrap_or(op));
     let found = match &kernels.file {
         Some(file) if file.extension().is_some_and(|end| end == "py") => {
-            format!("runpy.run_path({})[{function}]", string(&file.to_string_lossy()))
+            format!(
+                "runpy.run_path({})[{function}]",
+                string(&file.to_string_lossy())
+            )
         }
         file => {
-            let stem = file.as_ref().and_then(|file| file.file_name()?.to_str()?.split('.').next());
+            let stem = file
+                .as_ref()
+                .and_then(|file| file.file_name()?.to_str()?.split('.').next());
             format!(
                 "getattr(importlib.import_module({}), {function})",
                 string(stem.unwrap_or(&kernels.place))
             )
         }
     };
-    format!("sys.path.insert(0, {})\n{name} = {found}\n", string(&kernels.home().to_string_lossy()))
+    format!(
+        "sys.path.insert(0, {})\n{name} = {found}\n",
+        string(&kernels.home().to_string_lossy())
+    )
 }
 
 fn comparison(tensor: &Verdict) -> String {
@@ -414,7 +511,11 @@ fn comparison(tensor: &Verdict) -> String {
             true => "np.sqrt(np.nanmean((got - want) ** 2))",
             false => "abs(np.nanmean((got - want) * np.sign(want))) * 2",
         };
-        let limit = if measure.starts_with("abs") { tensor.rms.0 } else { limit };
+        let limit = if measure.starts_with("abs") {
+            tensor.rms.0
+        } else {
+            limit
+        };
         return format!(
             "    error = {measure}\n    assert error <= {limit:.3e}, f\"{name} errs by {{error:.3g}} overall, more than rounding explains\"\n"
         );
@@ -422,7 +523,11 @@ fn comparison(tensor: &Verdict) -> String {
     let index: String = worst.index.iter().map(|at| format!("{at}, ")).collect();
     let index = format!(
         "({})",
-        if worst.index.len() > 1 { index.trim_end_matches(", ") } else { index.trim_end() }
+        if worst.index.len() > 1 {
+            index.trim_end_matches(", ")
+        } else {
+            index.trim_end()
+        }
     );
     format!(
         "    got, want = got[{index}], want[{index}]\n    right = np.isclose(got, want, rtol=0, atol={:e}, equal_nan=True)\n    assert right, f\"{name}{:?} is {{got}}, and should be {{want}}\"\n",

@@ -14,7 +14,9 @@ use crate::tensor::layout::Requested;
 use crate::tensor::{Layout, Recipe, Tensor, View};
 
 pub fn spec(folder: &Path, id: &str, draft: &Draft, heading: &str) -> Result<PathBuf, String> {
-    let text = text(draft, &mut |name, view| save_if_large(folder, id, name, view))?;
+    let text = text(draft, &mut |name, view| {
+        save_if_large(folder, id, name, view)
+    })?;
     super::write(folder, id, "yaml", &(comment(heading) + &text))
 }
 
@@ -38,18 +40,39 @@ pub fn text(draft: &Draft, save: &mut Save) -> Result<String, String> {
             format!(", depends: [{}]", depends.join(", "))
         };
         let (name, dtype) = (absolute(&reference.address), reference.dtype);
-        lines.push(format!("reference: {{use: {name}, dtype: {dtype}{depends}}}"));
+        lines.push(format!(
+            "reference: {{use: {name}, dtype: {dtype}{depends}}}"
+        ));
     }
     let custom = &draft.custom;
-    lines.extend(custom.prepare.iter().map(|own| format!("prepare: {}", absolute(own))));
     lines.extend(
-        custom.raises.iter().map(|text| format!("raises: {}", string(&text.replace('$', "$$")))),
+        custom
+            .prepare
+            .iter()
+            .map(|own| format!("prepare: {}", absolute(own))),
+    );
+    lines.extend(
+        custom
+            .raises
+            .iter()
+            .map(|text| format!("raises: {}", string(&text.replace('$', "$$")))),
     );
     lines.extend((!custom.outputs.is_empty()).then(|| "outputs:".into()));
-    lines
-        .extend(custom.outputs.iter().map(|own| format!("  {}: {}", word(&own.name), output(own))));
+    lines.extend(
+        custom
+            .outputs
+            .iter()
+            .map(|own| format!("  {}: {}", word(&own.name), output(own))),
+    );
     lines.extend(draft.order.iter().map(|order| {
-        format!("args: [{}]", order.iter().map(|name| word(name)).collect::<Vec<_>>().join(", "))
+        format!(
+            "args: [{}]",
+            order
+                .iter()
+                .map(|name| word(name))
+                .collect::<Vec<_>>()
+                .join(", ")
+        )
     }));
     lines.push(format!("dtype: {}", draft.dtype));
     lines.extend((draft.seed != 0).then(|| format!("seed: {}", draft.seed)));
@@ -84,15 +107,24 @@ pub fn text(draft: &Draft, save: &mut Save) -> Result<String, String> {
 
 /// An address that holds wherever the spec is saved.
 fn absolute(address: &Address) -> String {
-    let own = address.kernels.as_ref().and_then(|own| Some((&own.place, own.file.as_ref()?)));
+    let own = address
+        .kernels
+        .as_ref()
+        .and_then(|own| Some((&own.place, own.file.as_ref()?)));
     word(&own.map_or(address.label.clone(), |(place, file)| {
-        address.label.replacen(&format!("@{place}"), &format!("@{}", file.display()), 1)
+        address
+            .label
+            .replacen(&format!("@{place}"), &format!("@{}", file.display()), 1)
     }))
 }
 
 fn output(own: &Declared) -> String {
     let given = |own: &Tensor| {
-        format!("shape: {:?}, values: {}", own.shape, listed(&literals(own.view()), 6))
+        format!(
+            "shape: {:?}, values: {}",
+            own.shape,
+            listed(&literals(own.view()), 6)
+        )
     };
     let fields = [
         own.dtype.map(|dtype| format!("dtype: {dtype}")),
@@ -100,7 +132,11 @@ fn output(own: &Declared) -> String {
         own.values.as_deref().map(given),
     ];
     let fields: Vec<_> = fields.into_iter().flatten().collect();
-    if own.ignored { "ignore".into() } else { format!("{{{}}}", fields.join(", ")) }
+    if own.ignored {
+        "ignore".into()
+    } else {
+        format!("{{{}}}", fields.join(", "))
+    }
 }
 
 fn input(draft: &Draft, name: &str, input: &InputDraft, save: &mut Save) -> Result<String, String> {
@@ -117,7 +153,11 @@ fn input(draft: &Draft, name: &str, input: &InputDraft, save: &mut Save) -> Resu
     fields.extend(match &input.recipe {
         _ if mutation == Some(&Mutation::Out) => None,
         Some(Recipe::Data(bytes)) => {
-            let view = View { dtype: *dtype, shape, bytes };
+            let view = View {
+                dtype: *dtype,
+                shape,
+                bytes,
+            };
             let inline = || format!("values: {}", listed(&literals(view), 6));
             Some(save(name, view)?.map_or_else(inline, |file| format!("file: {}", word(&file))))
         }
@@ -158,7 +198,13 @@ fn grad(grad: Option<&GradDraft>) -> Option<String> {
     };
     let fields = [
         grad.wrt.as_ref().map(|wrt| {
-            format!("wrt: [{}]", wrt.iter().map(|name| word(name)).collect::<Vec<_>>().join(", "))
+            format!(
+                "wrt: [{}]",
+                wrt.iter()
+                    .map(|name| word(name))
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            )
         }),
         upstream.map(|upstream| format!("upstream: {upstream}")),
         layout(&grad.layout),
@@ -174,17 +220,27 @@ fn attrs(attrs: &IndexMap<String, Attr>) -> String {
         match attr {
             Attr::Str(text) => word(text),
             Attr::List(items) => {
-                format!("[{}]", items.iter().map(value).collect::<Vec<_>>().join(", "))
+                format!(
+                    "[{}]",
+                    items.iter().map(value).collect::<Vec<_>>().join(", ")
+                )
             }
             other => other.to_string(),
         }
     }
-    let fields = attrs.iter().map(|(name, attr)| format!("{}: {}", word(name), value(attr)));
+    let fields = attrs
+        .iter()
+        .map(|(name, attr)| format!("{}: {}", word(name), value(attr)));
     format!("{{{}}}", fields.collect::<Vec<_>>().join(", "))
 }
 
 fn declarations(
-    Precision { accumulate, compute, flush_to_zero, reduction }: Precision,
+    Precision {
+        accumulate,
+        compute,
+        flush_to_zero,
+        reduction,
+    }: Precision,
 ) -> Vec<String> {
     let fields = [
         accumulate.map(|format| format!("accumulate: {format}")),
@@ -198,7 +254,12 @@ fn declarations(
 fn rule(rule: Rule) -> String {
     match rule {
         Rule::Auto(own) => {
-            format!("{{{}}}", [vec!["rule: auto".into()], declarations(own)].concat().join(", "))
+            format!(
+                "{{{}}}",
+                [vec!["rule: auto".into()], declarations(own)]
+                    .concat()
+                    .join(", ")
+            )
         }
         Rule::Close { rtol, atol } => format!("{{rtol: {rtol:?}, atol: {atol:?}}}"),
         Rule::Torch => "torch".into(),
@@ -214,7 +275,13 @@ fn rule(rule: Rule) -> String {
 /// Text that a spec reads back as the same text.
 fn word(text: &str) -> String {
     let plain = text.starts_with(|c: char| c.is_ascii_alphabetic())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
         && !["true", "false", "null"].contains(&text.to_lowercase().as_str());
-    if plain { text.into() } else { string(&text.replace('$', "$$")) }
+    if plain {
+        text.into()
+    } else {
+        string(&text.replace('$', "$$"))
+    }
 }

@@ -33,19 +33,34 @@ fn add_defect(
         return verdicts.push(Verdict::broken(tensor, Defect::Changed, message.clone()));
     };
     let earlier = verdict.message.replace(message.clone());
-    verdict.diagnosis.splice(..0, earlier.filter(|_| verdict.status == Standing::Fail));
+    verdict
+        .diagnosis
+        .splice(..0, earlier.filter(|_| verdict.status == Standing::Fail));
     (verdict.status, verdict.defect) = (Standing::Fail, verdict.defect.or(Some(Defect::Changed)));
 }
 
 impl<'a> Attempt<'a> {
     pub fn new(case: &'a Case, golden: &'a Golden, gradients: bool) -> Self {
-        let flows = gradients.then(|| case.flows(&golden.outputs()).ok()).flatten();
+        let flows = gradients
+            .then(|| case.flows(&golden.outputs()).ok())
+            .flatten();
         let (flows, doubt) = (flows.unwrap_or_default(), golden.doubt());
-        Self { case, golden, flows, doubt, explain: false, pictures: false }
+        Self {
+            case,
+            golden,
+            flows,
+            doubt,
+            explain: false,
+            pictures: false,
+        }
     }
 
     pub fn wrt(&self) -> &[String] {
-        if self.flows.is_empty() { &[] } else { self.case.wrt() }
+        if self.flows.is_empty() {
+            &[]
+        } else {
+            self.case.wrt()
+        }
     }
 
     pub fn call<'b>(
@@ -54,18 +69,31 @@ impl<'a> Attempt<'a> {
         timing: Option<Timing>,
     ) -> Result<Answer<'b>, Fault> {
         let case = self.case;
-        let inputs = case
-            .inputs
-            .iter()
-            .map(|(name, input)| (name.as_str(), Feed::Source(&input.source, &input.layout, &[])));
+        let inputs = case.inputs.iter().map(|(name, input)| {
+            (
+                name.as_str(),
+                Feed::Source(&input.source, &input.layout, &[]),
+            )
+        });
         let upstream = self.flows.iter().map(|Flow { name, input, .. }| {
-            (name.as_str(), Feed::Source(&input.source, &input.layout, &self.doubt))
+            (
+                name.as_str(),
+                Feed::Source(&input.source, &input.layout, &self.doubt),
+            )
         });
         let feeds = inputs.chain(upstream).collect();
         let fused = case.terms.fused && backend.address.can_fuse();
-        let steps = if fused { &case.steps[..1] } else { &case.steps[..] };
+        let steps = if fused {
+            &case.steps[..1]
+        } else {
+            &case.steps[..]
+        };
         let order = case.order.as_deref();
-        let shapes = if backend.ready()?.buffers { self.shapes() } else { Vec::new() };
+        let shapes = if backend.ready()?.buffers {
+            self.shapes()
+        } else {
+            Vec::new()
+        };
         let answer = backend.call(&Job {
             shapes,
             steps,
@@ -78,11 +106,11 @@ impl<'a> Attempt<'a> {
             ..Job::default()
         })?;
         let recorded = &self.golden.manifest.inputs;
-        match answer
-            .placed
-            .iter()
-            .find(|(name, placed)| recorded.get(*name).is_some_and(|sum| *sum != placed.content))
-        {
+        match answer.placed.iter().find(|(name, placed)| {
+            recorded
+                .get(*name)
+                .is_some_and(|sum| *sum != placed.content)
+        }) {
             Some((name, _)) => Err(Fault::new(
                 FaultKind::Absent,
                 format!(
@@ -95,11 +123,19 @@ impl<'a> Attempt<'a> {
 
     fn shapes(&self) -> Vec<Option<Shaped>> {
         let mut shapes = vec![None; self.case.custom.outputs.len()];
-        let outputs = self.case.outputs.clone().unwrap_or_else(|| self.golden.outputs());
+        let outputs = self
+            .case
+            .outputs
+            .clone()
+            .unwrap_or_else(|| self.golden.outputs());
         for (index, Output { name, dtype, shape }) in outputs.into_iter().enumerate() {
             let position = self.case.position(&name, index);
             shapes.resize(shapes.len().max(position + 1), None);
-            shapes[position] = Some(Shaped { name, dtype: dtype.name().into(), shape });
+            shapes[position] = Some(Shaped {
+                name,
+                dtype: dtype.name().into(),
+                shape,
+            });
         }
         shapes
     }
@@ -115,8 +151,10 @@ impl<'a> Attempt<'a> {
         let grads: Vec<_> = grads.collect();
         let upstream = self.flows.first().map(|flow| &flow.input.source);
         if upstream.is_some() && answer.done.forward_only {
-            let message =
-                format!("gradients were not checked: {} has no backward pass", outcome.op);
+            let message = format!(
+                "gradients were not checked: {} has no backward pass",
+                outcome.op
+            );
             outcome.warn(WarningKind::ForwardOnly, None, message);
         }
         let upstream = upstream.filter(|_| !answer.done.forward_only);
@@ -128,10 +166,18 @@ impl<'a> Attempt<'a> {
             explain: self.explain,
             pictures: self.pictures,
         };
-        let distrust = self.golden.manifest.distrust.as_ref().filter(|_| upstream.is_some());
+        let distrust = self
+            .golden
+            .manifest
+            .distrust
+            .as_ref()
+            .filter(|_| upstream.is_some());
         let mut expected_outputs = 0;
         for expected in self.golden.tensors() {
-            let after = expected.name.strip_prefix("after.").and_then(|name| answer.after(name));
+            let after = expected
+                .name
+                .strip_prefix("after.")
+                .and_then(|name| answer.after(name));
             let got = match expected.name.split_once('.') {
                 Some(("grad", _)) if upstream.is_none() => continue,
                 Some(("grad", _)) if distrust.is_some() => {
@@ -159,7 +205,10 @@ impl<'a> Attempt<'a> {
             };
             // No gradient is taken through an output of the wrong shape, and that is one fault.
             let misshapen = expected.name.starts_with("grad.")
-                && outcome.tensors.iter().any(|own| own.defect == Some(Defect::Shape));
+                && outcome
+                    .tensors
+                    .iter()
+                    .any(|own| own.defect == Some(Defect::Shape));
             let has_none = expected.name.strip_prefix("grad.").is_some_and(|name| {
                 expected.values.len() == 0
                     || self.golden.manifest.unused.iter().any(|own| own == name)
@@ -168,9 +217,10 @@ impl<'a> Attempt<'a> {
                 continue;
             }
             let judged = court.judge(got, expected);
-            for (kind, message) in
-                [(WarningKind::Weak, judged.weak), (WarningKind::Outliers, judged.outliers)]
-            {
+            for (kind, message) in [
+                (WarningKind::Weak, judged.weak),
+                (WarningKind::Outliers, judged.outliers),
+            ] {
                 message
                     .into_iter()
                     .for_each(|message| outcome.warn(kind, Some(expected.name), message));
@@ -190,16 +240,28 @@ impl<'a> Attempt<'a> {
             ));
         }
         self.check_contract(answer, outcome);
-        answer.done.defects.iter().for_each(|defect| add_defect(defect, &mut outcome.tensors));
+        answer
+            .done
+            .defects
+            .iter()
+            .for_each(|defect| add_defect(defect, &mut outcome.tensors));
 
-        let any = |standing| outcome.tensors.iter().any(|tensor| tensor.status == standing);
+        let any = |standing| {
+            outcome
+                .tensors
+                .iter()
+                .any(|tensor| tensor.status == standing)
+        };
         (outcome.status, outcome.message) = match distrust {
             _ if any(Standing::Fail) => (Status::Fail, None),
             Some(why) => (Status::Unchecked, Some(why.clone())),
             None if any(Standing::Pass) => (Status::Pass, None),
             None => (
                 Status::Unchecked,
-                outcome.tensors.first().and_then(|tensor| tensor.message.clone()),
+                outcome
+                    .tensors
+                    .first()
+                    .and_then(|tensor| tensor.message.clone()),
             ),
         };
         let (phases, kernel) = (
@@ -265,7 +327,9 @@ impl<'a> Attempt<'a> {
     pub fn upstream(&self, flow: &Flow) -> Tensor {
         let mut tensor = flow.input.source.tensor();
         let size = tensor.dtype.size();
-        self.doubt.iter().for_each(|index| tensor.bytes_mut()[index * size..][..size].fill(0));
+        self.doubt
+            .iter()
+            .for_each(|index| tensor.bytes_mut()[index * size..][..size].fill(0));
         tensor
     }
 
@@ -277,7 +341,13 @@ impl<'a> Attempt<'a> {
             .into_iter()
             .chain(grads)
             .map(|view| checksum(view.map_or(&[], |view| view.bytes)));
-        let after = self.case.updated().into_iter().filter_map(|name| answer.after(name));
-        results.chain(after.map(|tensor| checksum(tensor.bytes()))).collect()
+        let after = self
+            .case
+            .updated()
+            .into_iter()
+            .filter_map(|name| answer.after(name));
+        results
+            .chain(after.map(|tensor| checksum(tensor.bytes())))
+            .collect()
     }
 }

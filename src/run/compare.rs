@@ -62,7 +62,9 @@ pub struct Pair {
 
 impl Comparison {
     pub fn misses_level(&self) -> bool {
-        self.pairs.iter().any(|pair| pair.benchmark && pair.level < self.required)
+        self.pairs
+            .iter()
+            .any(|pair| pair.benchmark && pair.level < self.required)
     }
 }
 
@@ -99,12 +101,19 @@ fn fold<const N: usize>(
             .map(|(&x, &y)| each(x, y))
             .fold(([0.0; N], [0.0; N]), |all, one| join(all, (one, one)))
     };
-    let parts: Vec<_> = (0..a.len().div_ceil(CHUNK)).into_par_iter().map(chunk).collect();
+    let parts: Vec<_> = (0..a.len().div_ceil(CHUNK))
+        .into_par_iter()
+        .map(chunk)
+        .collect();
     parts.into_iter().fold(([0.0; N], [0.0; N]), join)
 }
 
 fn distance(a: f64, b: f64) -> f64 {
-    if a == b || (a.is_nan() && b.is_nan()) { 0.0 } else { (a - b).abs().min(f64::INFINITY) }
+    if a == b || (a.is_nan() && b.is_nan()) {
+        0.0
+    } else {
+        (a - b).abs().min(f64::INFINITY)
+    }
 }
 
 impl Panel {
@@ -130,17 +139,24 @@ impl Panel {
             let (count, unit) = (values.len().max(1) as f64, expected.dtype.unit());
             let errors = [largest, relative / count, (squares / count).sqrt()];
             let floors = [unit, 0.35 * unit, 0.4 * unit * (sizes / count).sqrt()];
-            self.0
-                .entry(expected.name.into())
-                .or_default()
-                .insert(backend.into(), Heard { values, errors, floors });
+            self.0.entry(expected.name.into()).or_default().insert(
+                backend.into(),
+                Heard {
+                    values,
+                    errors,
+                    floors,
+                },
+            );
         }
     }
 
     /// `first` names the backend that the dual benchmark takes as the peer.
     pub fn comparisons(self, id: &str, first: &str, required: Option<Level>) -> Vec<Comparison> {
         let compare = |(tensor, heard): (String, IndexMap<String, Heard>)| {
-            let least = heard.values().map(|own| own.errors[2]).fold(f64::INFINITY, f64::min);
+            let least = heard
+                .values()
+                .map(|own| own.errors[2])
+                .fold(f64::INFINITY, f64::min);
             let mut best = heard
                 .iter()
                 .filter(|(_, own)| own.errors[2] == least)
@@ -150,10 +166,22 @@ impl Panel {
                 .iter()
                 .enumerate()
                 .flat_map(|(i, peer)| heard.iter().skip(i + 1).map(move |other| (peer, other)));
-            let pairs = all.map(|(peer, other)| pair(peer, other, peer.0 == first)).collect();
-            Comparison { id: id.into(), tensor, closest, pairs, required }
+            let pairs = all
+                .map(|(peer, other)| pair(peer, other, peer.0 == first))
+                .collect();
+            Comparison {
+                id: id.into(),
+                tensor,
+                closest,
+                pairs,
+                required,
+            }
         };
-        self.0.into_iter().filter(|(_, heard)| heard.len() > 1).map(compare).collect()
+        self.0
+            .into_iter()
+            .filter(|(_, heard)| heard.len() > 1)
+            .map(compare)
+            .collect()
     }
 }
 
@@ -167,14 +195,22 @@ fn pair(
     let max_abs = if identical {
         0.0
     } else {
-        fold(own.values.view(), theirs.values.view(), |a, b| [distance(a, b)]).1[0]
+        fold(own.values.view(), theirs.values.view(), |a, b| {
+            [distance(a, b)]
+        })
+        .1[0]
     };
     let ratio = |i: usize| match (own.errors[i], theirs.errors[i].max(theirs.floors[i])) {
         (error, other) if error == other => f64::from(error > 0.0),
         (error, other) => error / other,
     };
-    let meets =
-        |level: &Level| level.limits().into_iter().enumerate().all(|(i, limit)| ratio(i) <= limit);
+    let meets = |level: &Level| {
+        level
+            .limits()
+            .into_iter()
+            .enumerate()
+            .all(|(i, limit)| ratio(i) <= limit)
+    };
     let level = [Level::L2, Level::L1, Level::L0].into_iter().find(meets);
     let ratios = [0, 1, 2].map(|i| Figure(ratio(i)));
     Pair {

@@ -25,7 +25,11 @@ impl Run {
     /// Each candidate once, though merged shards may have run it on several devices.
     pub fn backends(&self) -> Vec<&Party> {
         let mut names = BTreeSet::new();
-        self.header.candidates.iter().filter(|party| names.insert(&party.name)).collect()
+        self.header
+            .candidates
+            .iter()
+            .filter(|party| names.insert(&party.name))
+            .collect()
     }
 
     /// A probe's seed, or the first few among those of the cases.
@@ -33,7 +37,12 @@ impl Run {
         let own = || self.outcomes.iter().map(|outcome| outcome.seed).collect();
         let seeds: BTreeSet<_> = self.header.seed.map_or_else(own, |seed| [seed].into());
         let shown: Vec<_> = seeds.iter().take(8).map(u64::to_string).collect();
-        shown.join(", ") + if seeds.len() > shown.len() { ", …" } else { "" }
+        shown.join(", ")
+            + if seeds.len() > shown.len() {
+                ", …"
+            } else {
+                ""
+            }
     }
 }
 
@@ -51,7 +60,10 @@ pub struct Audience {
 
 impl Audience {
     pub fn tell(&mut self, event: &Event) {
-        self.errors
-            .extend(self.reporters.iter_mut().filter_map(|reporter| reporter.hear(event).err()));
+        self.errors.extend(
+            self.reporters
+                .iter_mut()
+                .filter_map(|reporter| reporter.hear(event).err()),
+        );
     }
 }

@@ -59,9 +59,23 @@ pub struct Shard {
 impl Party {
     /// Starts the backend, if it is not running.
     pub fn of(backend: &mut Backend) -> Result<Self, Fault> {
-        let Ready { framework, version, device, notes, lacks, .. } = backend.ready()?.clone();
+        let Ready {
+            framework,
+            version,
+            device,
+            notes,
+            lacks,
+            ..
+        } = backend.ready()?.clone();
         let name = backend.address.label.clone();
-        Ok(Self { name, framework, version: Some(version), device: Some(device), notes, lacks })
+        Ok(Self {
+            name,
+            framework,
+            version: Some(version),
+            device: Some(device),
+            notes,
+            lacks,
+        })
     }
 }
 
@@ -69,7 +83,11 @@ impl Shard {
     pub fn new<'a>(index: usize, count: usize, ids: impl Iterator<Item = &'a str>) -> Self {
         let mut ids: Vec<_> = ids.collect();
         ids.sort_unstable();
-        Self { index, count, of: sha256(ids.join("\n").as_bytes())[..16].into() }
+        Self {
+            index,
+            count,
+            of: sha256(ids.join("\n").as_bytes())[..16].into(),
+        }
     }
 }
 
@@ -82,6 +100,9 @@ impl Scope {
                 .take(if self.recursive { usize::MAX } else { 2 })
                 .any(|own| own == path)
         };
-        self.paths.iter().map(|path| settled(Path::new(path))).any(takes)
+        self.paths
+            .iter()
+            .map(|path| settled(Path::new(path)))
+            .any(takes)
     }
 }

@@ -63,7 +63,10 @@ impl Runner {
             header.candidates.push(Party::of(backend)?);
         }
         let mut references = Vec::<&Address>::new();
-        let default = cases.peek().is_none().then_some(&self.goldens.references.default);
+        let default = cases
+            .peek()
+            .is_none()
+            .then_some(&self.goldens.references.default);
         for address in cases
             .filter(|case| case.has_reference())
             .map(|case| self.goldens.references.address(case))
@@ -79,10 +82,16 @@ impl Runner {
             framework: address.framework.clone(),
             version: (!frozen).then(|| self.installed.version(address)).flatten(),
             device: address.device.clone(),
-            notes: frozen.then(|| "frozen goldens".into()).into_iter().collect(),
+            notes: frozen
+                .then(|| "frozen goldens".into())
+                .into_iter()
+                .collect(),
             lacks: Vec::new(),
         };
-        Ok(Header { references: references.into_iter().map(party).collect(), ..header })
+        Ok(Header {
+            references: references.into_iter().map(party).collect(),
+            ..header
+        })
     }
 
     /// An error is one that no other case could get past either.
@@ -117,7 +126,10 @@ impl Runner {
             backend: candidate.label.clone(),
             dtype: case.dtype.name().into(),
             seed: case.seed,
-            spec: case.origin.as_ref().map(|path| path.to_string_lossy().into()),
+            spec: case
+                .origin
+                .as_ref()
+                .map(|path| path.to_string_lossy().into()),
             ..Outcome::default()
         }
     }
@@ -144,7 +156,11 @@ impl Runner {
                     FaultKind::Absent => fault.message,
                     _ => format!("the reference failed: {}", fault.message),
                 };
-                outcome.end(Fault { kind: FaultKind::Absent, message, ..fault });
+                outcome.end(Fault {
+                    kind: FaultKind::Absent,
+                    message,
+                    ..fault
+                });
                 Ok(None)
             }
         }
@@ -158,14 +174,21 @@ impl Runner {
         mut outcome: Outcome,
         watch: &mut Watch,
     ) -> Result<Outcome, Fault> {
-        let Obtained { golden, cached, note, unstored } = obtained;
+        let Obtained {
+            golden,
+            cached,
+            note,
+            unstored,
+        } = obtained;
         let (manifest, case) = (&golden.manifest, &*golden.prepared(case));
         (outcome.cached, outcome.golden) = (*cached, Some(manifest.key.clone()));
         note.iter()
             .chain(unstored)
             .for_each(|message| outcome.warn(WarningKind::Golden, None, message));
-        outcome.time.reference =
-            Some(Times { forward_ms: manifest.forward_ms, backward_ms: manifest.backward_ms });
+        outcome.time.reference = Some(Times {
+            forward_ms: manifest.forward_ms,
+            backward_ms: manifest.backward_ms,
+        });
         if let Some(dtype) = manifest.rounds_to {
             let message =
                 format!("the reference rounds to {dtype}, so `auto` allows for its errors too");
@@ -176,7 +199,9 @@ impl Runner {
             }
         }
 
-        let has_gradients = golden.tensors().any(|tensor| tensor.name.starts_with("grad."));
+        let has_gradients = golden
+            .tensors()
+            .any(|tensor| tensor.name.starts_with("grad."));
         let lacking = match (backend.ready()?.gradients, has_gradients) {
             _ if self.options.forward_only => Some("--forward-only is set".to_owned()),
             (false, _) => Some(format!("{} has no gradients", backend.ready()?.framework)),
@@ -205,7 +230,10 @@ impl Runner {
         let mut outcome = self.repeat(&attempt, backend, outcome, watch)?;
         if self.options.time && outcome.time.candidate.is_some() {
             outcome.time.warmed_up = true;
-            let timed = self.options.time_reference.then(|| self.time_reference(&attempt));
+            let timed = self
+                .options
+                .time_reference
+                .then(|| self.time_reference(&attempt));
             outcome.time.reference = timed.flatten().or(outcome.time.reference);
         }
         Ok(outcome)
@@ -220,7 +248,11 @@ impl Runner {
         watch: &mut Watch,
     ) -> Result<Outcome, Fault> {
         let (mut shown, mut first_print): (Option<Outcome>, _) = (None, None);
-        let mut repeats = Repeats { runs: 0, failed: 0, identical: true };
+        let mut repeats = Repeats {
+            runs: 0,
+            failed: 0,
+            identical: true,
+        };
         while repeats.runs < self.options.repeat {
             let mut outcome = blank.clone();
             let timing = (self.options.time && repeats.runs == 0).then_some(TIMING);
@@ -232,7 +264,9 @@ impl Runner {
                     None
                 }
             };
-            answer.iter().for_each(|answer| attempt.judge(answer, &mut outcome));
+            answer
+                .iter()
+                .for_each(|answer| attempt.judge(answer, &mut outcome));
             let print = answer
                 .as_ref()
                 .filter(|_| self.options.repeat > 1)
@@ -244,8 +278,9 @@ impl Runner {
                 .as_ref()
                 .is_none_or(|shown| !shown.status.is_failure() && (failed || !answered))
             {
-                outcome.time.candidate =
-                    shown.and_then(|first| first.time.candidate).or(outcome.time.candidate);
+                outcome.time.candidate = shown
+                    .and_then(|first| first.time.candidate)
+                    .or(outcome.time.candidate);
                 watch(attempt, answer.as_ref(), &outcome);
                 shown = Some(outcome);
             }
@@ -254,7 +289,10 @@ impl Runner {
             }
         }
         let repeat = (repeats.runs > 1).then_some(repeats);
-        Ok(Outcome { repeat, ..shown.unwrap_or(blank) })
+        Ok(Outcome {
+            repeat,
+            ..shown.unwrap_or(blank)
+        })
     }
 
     /// The reference's framework on the very same tensors, so that the two times compare.
@@ -267,6 +305,9 @@ impl Runner {
         let mut attempt = attempt.clone();
         attempt.case = &unfused;
         let done = attempt.call(backend, Some(TIMING)).ok()?.done;
-        Some(Times { forward_ms: done.forward_ms, backward_ms: done.backward_ms })
+        Some(Times {
+            forward_ms: done.forward_ms,
+            backward_ms: done.backward_ms,
+        })
     }
 }

@@ -42,7 +42,10 @@ pub enum Status {
 impl Status {
     /// Whether the kernel is to blame.
     pub fn is_failure(self) -> bool {
-        matches!(self, Self::Fail | Self::Error | Self::Crash | Self::Timeout | Self::Xpass)
+        matches!(
+            self,
+            Self::Fail | Self::Error | Self::Crash | Self::Timeout | Self::Xpass
+        )
     }
 
     /// Whether the case went without a verdict that nobody had waived.
@@ -53,7 +56,12 @@ impl Status {
 
 /// The name that serde gives a variant.
 fn name(value: &impl Serialize, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    f.pad(serde_json::to_value(value).map_err(|_| fmt::Error)?.as_str().unwrap_or_default())
+    f.pad(
+        serde_json::to_value(value)
+            .map_err(|_| fmt::Error)?
+            .as_str()
+            .unwrap_or_default(),
+    )
 }
 
 impl fmt::Display for Status {
@@ -190,10 +198,17 @@ impl Outcome {
     /// Anything but a pass is then as expected.
     pub fn expect_failure(&mut self, reason: String) {
         if self.status != Status::Pass {
-            let was = self.message.as_ref().map_or(String::new(), |message| format!(": {message}"));
+            let was = self
+                .message
+                .as_ref()
+                .map_or(String::new(), |message| format!(": {message}"));
             self.message = Some(format!("{}{was}", self.status));
         }
-        self.status = if self.status == Status::Pass { Status::Xpass } else { Status::Xfail };
+        self.status = if self.status == Status::Pass {
+            Status::Xpass
+        } else {
+            Status::Xfail
+        };
         self.reason = Some(reason);
     }
 
@@ -209,7 +224,14 @@ impl Outcome {
     }
 
     /// Ends the case on a fault of the candidate's.
-    pub fn end(&mut self, Fault { kind, message, detail }: Fault) {
+    pub fn end(
+        &mut self,
+        Fault {
+            kind,
+            message,
+            detail,
+        }: Fault,
+    ) {
         self.status = match kind {
             FaultKind::Unsupported => Status::Unsupported,
             FaultKind::Error => Status::Error,

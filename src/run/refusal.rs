@@ -11,22 +11,50 @@ pub fn judge(wanted: &str, fault: Option<Fault>, outcome: &mut Outcome) {
     let complaint = match fault {
         None => Some(format!("the kernel returned, and should raise `{wanted}`")),
         Some(fault) if mentions(&fault, wanted) => None,
-        Some(Fault { kind: FaultKind::Error, message, detail }) => {
+        Some(Fault {
+            kind: FaultKind::Error,
+            message,
+            detail,
+        }) => {
             outcome.detail = Some(detail).filter(|text| !text.is_empty());
-            Some(format!("the kernel raised `{message}`, and should raise `{wanted}`"))
+            Some(format!(
+                "the kernel raised `{message}`, and should raise `{wanted}`"
+            ))
         }
         Some(fault) => return outcome.end(fault),
     };
-    let passed = Verdict { name: "raises".into(), status: Standing::Pass, ..Verdict::default() };
-    outcome.status = if complaint.is_some() { Status::Fail } else { Status::Pass };
-    let verdict = complaint.map_or(passed, |why| Verdict::broken("raises", Defect::Missing, why));
-    outcome.tensors.push(Verdict { tolerance: wanted.into(), ..verdict });
+    let passed = Verdict {
+        name: "raises".into(),
+        status: Standing::Pass,
+        ..Verdict::default()
+    };
+    outcome.status = if complaint.is_some() {
+        Status::Fail
+    } else {
+        Status::Pass
+    };
+    let verdict = complaint.map_or(passed, |why| {
+        Verdict::broken("raises", Defect::Missing, why)
+    });
+    outcome.tensors.push(Verdict {
+        tolerance: wanted.into(),
+        ..verdict
+    });
 }
 
 /// As text, or as a regular expression.
-fn mentions(Fault { kind, message, detail }: &Fault, wanted: &str) -> bool {
+fn mentions(
+    Fault {
+        kind,
+        message,
+        detail,
+    }: &Fault,
+    wanted: &str,
+) -> bool {
     // A traceback ends with the whole message. The lines before it are source code.
-    let text = detail.rfind(message.as_str()).map_or(&message[..], |start| &detail[start..]);
+    let text = detail
+        .rfind(message.as_str())
+        .map_or(&message[..], |start| &detail[start..]);
     matches!(kind, FaultKind::Error | FaultKind::Unsupported)
         && (text.contains(wanted) || Regex::new(wanted).is_ok_and(|own| own.is_match(text)))
 }

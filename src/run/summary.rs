@@ -41,7 +41,10 @@ impl From<Exit> for u8 {
 
 impl From<u8> for Exit {
     fn from(status: u8) -> Self {
-        [Self::Clean, Self::Failure].get(usize::from(status)).copied().unwrap_or(Self::Trouble)
+        [Self::Clean, Self::Failure]
+            .get(usize::from(status))
+            .copied()
+            .unwrap_or(Self::Trouble)
     }
 }
 
@@ -62,7 +65,10 @@ pub struct Summary {
 impl Summary {
     /// With `lenient`, as in a probe, cases without a verdict are only counted.
     pub fn of(outcomes: &[Outcome], denied: &[Denial], lenient: bool, seconds: f64) -> Self {
-        let mut summary = Self { seconds, ..Self::default() };
+        let mut summary = Self {
+            seconds,
+            ..Self::default()
+        };
         for Outcome { status, .. } in outcomes {
             *summary.counts.entry(*status).or_default() += 1;
             summary.exit = summary.exit.max(match status {

@@ -9,7 +9,9 @@ pub type Result<T> = std::result::Result<T, String>;
 
 /// Runs `command` on our own terminal. Only a failure to start it is an error.
 pub fn status(command: &mut Command) -> Result<ExitStatus> {
-    command.status().map_err(|error| format!("cannot start `{}`: {error}", describe(command)))
+    command
+        .status()
+        .map_err(|error| format!("cannot start `{}`: {error}", describe(command)))
 }
 
 /// Runs `command` on our own terminal, and requires it to succeed.
@@ -23,7 +25,10 @@ pub fn run(command: &mut Command) -> Result<()> {
 /// What `command` prints, if it exists and succeeds.
 pub fn output(command: &mut Command) -> Option<String> {
     let output = command.stdin(Stdio::null()).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().into())
+    output
+        .status
+        .success()
+        .then(|| String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
 pub fn works(program: impl AsRef<OsStr>) -> bool {
@@ -37,7 +42,12 @@ pub fn missing(what: &str, package: &str) -> String {
 
 /// The command as one would type it, without the program's folder.
 pub fn describe(command: &Command) -> String {
-    let program = Path::new(command.get_program()).file_name().unwrap_or_default();
+    let program = Path::new(command.get_program())
+        .file_name()
+        .unwrap_or_default();
     let words = [program].into_iter().chain(command.get_args());
-    words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
+    words
+        .map(|word| word.to_string_lossy())
+        .collect::<Vec<_>>()
+        .join(" ")
 }

@@ -9,7 +9,13 @@ use std::process::Command;
 use super::process::{self, Result};
 
 const REQUIREMENTS: &str = include_str!("../../python/requirements.txt");
-const PYTHONS: [&str; 5] = ["python3", "python3.14", "python3.13", "python3.12", "python3.11"];
+const PYTHONS: [&str; 5] = [
+    "python3",
+    "python3.14",
+    "python3.13",
+    "python3.12",
+    "python3.11",
+];
 const UV_VERSION: &str = "0.13.15";
 /// Empty while an installation is under way, and a list of its pins after it.
 const STAMP: &str = "opcheck-installed.txt";
@@ -25,8 +31,9 @@ impl Venv {
     pub fn provide(more: &str) -> Result<Self> {
         let (folder, cache) = (folder()?, cache()?);
         let lines = REQUIREMENTS.lines().chain(more.lines());
-        let pins: Vec<_> =
-            lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
+        let pins: Vec<_> = lines
+            .filter(|line| !line.is_empty() && !line.starts_with('#'))
+            .collect();
         if let Some(venv) = Self::installed(&folder, &pins) {
             return Ok(venv);
         }
@@ -45,9 +52,14 @@ impl Venv {
 
     fn installed(folder: &Path, pins: &[&str]) -> Option<Self> {
         let stamp = fs::read_to_string(folder.join(STAMP)).ok()?;
-        pins.iter().all(|pin| stamp.lines().any(|line| line == *pin)).then_some(())?;
+        pins.iter()
+            .all(|pin| stamp.lines().any(|line| line == *pin))
+            .then_some(())?;
         let libtorch = site_packages(folder)?.join("torch");
-        libtorch.join("lib").is_dir().then(|| Self { folder: folder.into(), libtorch })
+        libtorch.join("lib").is_dir().then(|| Self {
+            folder: folder.into(),
+            libtorch,
+        })
     }
 }
 
@@ -57,12 +69,18 @@ pub fn folder() -> Result<PathBuf> {
 
 /// It is also that of the libtorch that tch binds.
 pub fn torch_version() -> &'static str {
-    let version = REQUIREMENTS.lines().find_map(|line| line.strip_prefix("torch=="));
+    let version = REQUIREMENTS
+        .lines()
+        .find_map(|line| line.strip_prefix("torch=="));
     version.expect("requirements.txt pins torch")
 }
 
 fn cache() -> Result<PathBuf> {
-    let var = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let var = |name| {
+        env::var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
     let cache = var("OPCHECK_CACHE")
         .or_else(|| Some(var("XDG_CACHE_HOME")?.join("opcheck")))
         .or_else(|| Some(env::home_dir()?.join(".cache/opcheck")))
@@ -93,16 +111,29 @@ fn site_packages(folder: &Path) -> Option<PathBuf> {
 fn python() -> Result<String> {
     let script = "import sys; assert sys.version_info >= (3, 11); print(sys.executable)";
     let path = |name: &&str| process::output(Command::new(name).args(["-I", "-c", script]));
-    PYTHONS.iter().find_map(path).ok_or_else(|| process::missing("Python 3.11 or later", "python3"))
+    PYTHONS
+        .iter()
+        .find_map(path)
+        .ok_or_else(|| process::missing("Python 3.11 or later", "python3"))
 }
 
 fn install(cache: &Path, folder: &Path, pins: &[&str]) -> Result<()> {
     let python = python()?;
     let uv = uv(cache, &python)?;
-    eprintln!("Installing PyTorch and other Python packages (about 6 GB) in {}", folder.display());
+    eprintln!(
+        "Installing PyTorch and other Python packages (about 6 GB) in {}",
+        folder.display()
+    );
     if site_packages(folder).is_none() {
         let mut create = Command::new(&uv);
-        create.args(["venv", "--quiet", "--no-project", "--allow-existing", "--python", &python]);
+        create.args([
+            "venv",
+            "--quiet",
+            "--no-project",
+            "--allow-existing",
+            "--python",
+            &python,
+        ]);
         process::run(create.arg(folder))?;
     }
 
@@ -115,7 +146,11 @@ fn install(cache: &Path, folder: &Path, pins: &[&str]) -> Result<()> {
     install
         .args(["pip", "install", "--compile-bytecode", "--python"])
         .arg(folder.join("bin/python"));
-    process::run(install.args(interrupted.then_some("--reinstall")).args(pins))?;
+    process::run(
+        install
+            .args(interrupted.then_some("--reinstall"))
+            .args(pins),
+    )?;
     fs::write(&stamp, pins.join("\n")).map_err(cannot_write(&stamp))
 }
 
@@ -123,14 +158,21 @@ fn install(cache: &Path, folder: &Path, pins: &[&str]) -> Result<()> {
 fn uv(cache: &Path, python: &str) -> Result<PathBuf> {
     let folder = cache.join(format!("uv-{UV_VERSION}"));
     let own = folder.join("bin/uv");
-    if let Some(uv) = [Path::new("uv"), &own].into_iter().find(|uv| process::works(uv)) {
+    if let Some(uv) = [Path::new("uv"), &own]
+        .into_iter()
+        .find(|uv| process::works(uv))
+    {
         return Ok(uv.into());
     }
     // Debian and Ubuntu package the part of `venv` that installs pip separately.
     process::output(Command::new(python).args(["-I", "-c", "import ensurepip, venv"]))
         .ok_or_else(|| process::missing("Python's venv module", "python3-venv"))?;
     eprintln!("Installing uv {UV_VERSION} in {}", folder.display());
-    process::run(Command::new(python).args(["-I", "-m", "venv", "--clear"]).arg(&folder))?;
+    process::run(
+        Command::new(python)
+            .args(["-I", "-m", "venv", "--clear"])
+            .arg(&folder),
+    )?;
     let mut pip = Command::new(folder.join("bin/python"));
     pip.args(["-I", "-m", "pip", "install", "--disable-pip-version-check"]);
     process::run(pip.arg(format!("uv=={UV_VERSION}")))?;

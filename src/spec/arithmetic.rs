@@ -26,7 +26,11 @@ impl Reader<'_> {
     /// A run of operands that these two operators join.
     fn level(&mut self, operators: [char; 2]) -> Option<Number> {
         let operand = |this: &mut Self| {
-            if operators[0] == '+' { this.level(['*', '/']) } else { this.atom() }
+            if operators[0] == '+' {
+                this.level(['*', '/'])
+            } else {
+                this.atom()
+            }
         };
         let mut value = operand(self)?;
         while let Some(operator) = self.take(&operators) {
@@ -39,10 +43,14 @@ impl Reader<'_> {
     fn atom(&mut self) -> Option<Number> {
         match self.take(&['(', '-']) {
             Some('-') => Some(self.atom()?.and_then(|value| apply('-', 0, value))),
-            Some(_) => self.level(['+', '-']).filter(|_| self.take(&[')']).is_some()),
+            Some(_) => self
+                .level(['+', '-'])
+                .filter(|_| self.take(&[')']).is_some()),
             None => {
                 let rest = self.rest.trim_start();
-                let end = rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len());
+                let end = rest
+                    .find(|c: char| !c.is_ascii_digit())
+                    .unwrap_or(rest.len());
                 self.rest = &rest[end..];
                 rest[..end].parse().ok().map(Ok)
             }
@@ -61,7 +69,12 @@ fn apply(operator: char, a: i128, b: i128) -> Number {
             return Err((format!("{a} / {b} is not a whole number"), fix));
         }
     };
-    value.ok_or_else(|| (format!("{a} {operator} {b} overflows"), "use smaller numbers"))
+    value.ok_or_else(|| {
+        (
+            format!("{a} {operator} {b} overflows"),
+            "use smaller numbers",
+        )
+    })
 }
 
 #[cfg(test)]

@@ -17,7 +17,9 @@ const RESERVED: &[&str] = &["grad", "after", "default"];
 /// All but what the inputs say.
 pub fn read(spec: &Node, folder: &Path) -> Result<Custom> {
     Ok(Custom {
-        outputs: spec.read("outputs", |node| outputs(node, folder))?.unwrap_or_default(),
+        outputs: spec
+            .read("outputs", |node| outputs(node, folder))?
+            .unwrap_or_default(),
         prepare: spec.read("prepare", |node| prepare(node, folder))?,
         raises: spec.read("raises", raises)?,
         ..Custom::default()
@@ -32,7 +34,8 @@ pub fn reference(node: &Node, folder: &Path) -> Result<Reference> {
     let name = match node.map() {
         Ok(_) => {
             node.keys(REFERENCE_KEYS)?;
-            node.get("use").ok_or_else(|| node.not("`{use: torch@ref.py:function}`"))?
+            node.get("use")
+                .ok_or_else(|| node.not("`{use: torch@ref.py:function}`"))?
         }
         Err(_) => node,
     };
@@ -53,7 +56,11 @@ pub fn reference(node: &Node, folder: &Path) -> Result<Reference> {
 fn prepare(node: &Node, folder: &Path) -> Result<Address> {
     let fix = "write it as `numpy@gen.py:function`";
     let address = Address::parse(&node.text()?, folder).map_err(|why| node.problem(why, fix))?;
-    match address.functions().is_some_and(|own| own.function.is_some()) && address.is_python() {
+    match address
+        .functions()
+        .is_some_and(|own| own.function.is_some())
+        && address.is_python()
+    {
         true => Ok(address),
         false => Err(node.problem("this names no Python function", fix)),
     }
@@ -71,12 +78,17 @@ fn outputs(node: &Node, folder: &Path) -> Result<Vec<Declared>> {
         true => Ok(Declared::named(name)),
         false => {
             let fix = "use letters, digits and `_`, and not `grad`, `after` or `default`";
-            Err(Problem::new(at, format!("`{name}` cannot name an output"), fix))
+            Err(Problem::new(
+                at,
+                format!("`{name}` cannot name an output"),
+                fix,
+            ))
         }
     };
     let Value::List(items) = &node.value else {
-        let each =
-            node.entries()?.map(|(name, own)| output(named(name, own.key)?, &own.node, folder));
+        let each = node
+            .entries()?
+            .map(|(name, own)| output(named(name, own.key)?, &own.node, folder));
         return each.collect();
     };
     let mut all = Vec::<Declared>::new();
@@ -92,7 +104,13 @@ fn outputs(node: &Node, folder: &Path) -> Result<Vec<Declared>> {
 
 fn output(plain: Declared, node: &Node, folder: &Path) -> Result<Declared> {
     if node.map().is_err() {
-        return node.word(&[("ignore", Declared { ignored: true, ..plain })]);
+        return node.word(&[(
+            "ignore",
+            Declared {
+                ignored: true,
+                ..plain
+            },
+        )]);
     }
     node.keys(OUTPUT_KEYS)?;
     let (mut dtype, mut values) = (node.read("dtype", tensor::dtype)?, None);
@@ -101,12 +119,21 @@ fn output(plain: Declared, node: &Node, folder: &Path) -> Result<Declared> {
         let exact = dtype.filter(|dtype| !dtype.is_float());
         let given = tensor::described(node, exact, DType::F64, folder, false)?;
         if let Some(Recipe::Data(bytes)) = &given.recipe {
-            let view = View { dtype: given.dtype, shape: &given.shape, bytes };
+            let view = View {
+                dtype: given.dtype,
+                shape: &given.shape,
+                bytes,
+            };
             values = Some(Arc::new(view.to_tensor()));
         }
         dtype = dtype.or(Some(given.dtype).filter(|dtype| !dtype.is_float()));
     } else if let Some(shape) = node.get("shape") {
         return Err(shape.problem("an output has the reference's shape", "remove `shape`"));
     }
-    Ok(Declared { dtype, values, grad: node.read("grad", Node::flag)?.unwrap_or(true), ..plain })
+    Ok(Declared {
+        dtype,
+        values,
+        grad: node.read("grad", Node::flag)?.unwrap_or(true),
+        ..plain
+    })
 }

@@ -18,8 +18,15 @@ pub fn find(paths: &[PathBuf], recurse: bool) -> Result<Vec<PathBuf>, String> {
         let before = files.len();
         walk(path, recurse, &mut files, &mut HashSet::new())?;
         if files.len() == before {
-            let hint = if recurse { "" } else { "; `-r` looks in its subfolders too" };
-            return Err(format!("there are no .yaml or .json specs in {}{hint}", path.display()));
+            let hint = if recurse {
+                ""
+            } else {
+                "; `-r` looks in its subfolders too"
+            };
+            return Err(format!(
+                "there are no .yaml or .json specs in {}{hint}",
+                path.display()
+            ));
         }
     }
     files.retain(|file| seen.insert(identity(file)));
@@ -41,14 +48,21 @@ fn walk(
     }
     let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let entries = entries.map_err(|error| format!("cannot read {}: {error}", folder.display()))?;
-    let visible =
-        entries.iter().filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
+    let visible = entries
+        .iter()
+        .filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
     let mut paths: Vec<_> = visible.map(fs::DirEntry::path).collect();
     paths.sort();
     let (folders, others): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| path.is_dir());
     files.extend(others.into_iter().filter(|path| {
-        path.extension()
-            .is_some_and(|end| EXTENSIONS.iter().any(|known| end.eq_ignore_ascii_case(known)))
+        path.extension().is_some_and(|end| {
+            EXTENSIONS
+                .iter()
+                .any(|known| end.eq_ignore_ascii_case(known))
+        })
     }));
-    folders.iter().filter(|_| recurse).try_for_each(|inner| walk(inner, recurse, files, visited))
+    folders
+        .iter()
+        .filter(|_| recurse)
+        .try_for_each(|inner| walk(inner, recurse, files, visited))
 }

@@ -30,7 +30,12 @@ type Values<'a> = IndexMap<&'a str, &'a Node>;
 
 /// Each name of the `matrix` of a spec, with its values.
 pub fn axes(spec: &Node) -> Result<Vec<(&str, &[Node])>> {
-    let entries = spec.get("matrix").map(Node::entries).transpose()?.into_iter().flatten();
+    let entries = spec
+        .get("matrix")
+        .map(Node::entries)
+        .transpose()?
+        .into_iter()
+        .flatten();
     let named = entries.filter(|(name, _)| *name != "exclude");
     named
         .map(|(name, Entry { node, .. })| match node.list()? {
@@ -77,14 +82,19 @@ pub fn admit<'a>(
                 rule.problem("this names no value", "write it as in `{batch: 8}`")
             })?;
             all.retain(|values| {
-                !fields.iter().all(|(name, entry)| covers(&entry.node, values[name.as_str()]))
+                !fields
+                    .iter()
+                    .all(|(name, entry)| covers(&entry.node, values[name.as_str()]))
             });
         }
         if all.is_empty() {
             return Err(exclude.problem("this excludes every combination", "exclude less"));
         }
     }
-    Ok(all.into_iter().map(|values| Combination { values, used }).collect())
+    Ok(all
+        .into_iter()
+        .map(|values| Combination { values, used })
+        .collect())
 }
 
 pub fn mentions(text: &str, name: &str) -> bool {
@@ -97,7 +107,9 @@ pub fn mentions(text: &str, name: &str) -> bool {
 fn covers(pattern: &Node, value: &Node) -> bool {
     match (&pattern.value, pattern.number(), value.number()) {
         (Value::Map(fields), ..) => fields.iter().all(|(key, field)| {
-            value.entry(key).is_some_and(|entry| covers(&field.node, &entry.node))
+            value
+                .entry(key)
+                .is_some_and(|entry| covers(&field.node, &entry.node))
         }),
         (_, Ok(a), Ok(b)) if a == b => true,
         _ => pattern.spelling() == value.spelling(),
@@ -112,7 +124,11 @@ impl Combination<'_> {
         let spell =
             |(name, node): (&&str, &&Node)| format!("{name}={}", self.substitute(node).spelling());
         let parts: Vec<_> = values.into_iter().map(spell).collect();
-        if parts.is_empty() { String::new() } else { format!("[{}]", parts.join(",")) }
+        if parts.is_empty() {
+            String::new()
+        } else {
+            format!("[{}]", parts.join(","))
+        }
     }
 
     pub fn substitute(&self, node: &Node) -> Node {
@@ -121,9 +137,12 @@ impl Combination<'_> {
 
     fn within(&self, node: &Node, textual: bool, depth: usize) -> Node {
         node.with(match &node.value {
-            Value::List(items) => {
-                Value::List(items.iter().map(|item| self.within(item, textual, depth)).collect())
-            }
+            Value::List(items) => Value::List(
+                items
+                    .iter()
+                    .map(|item| self.within(item, textual, depth))
+                    .collect(),
+            ),
             Value::Map(map) => {
                 let entry = |(key, entry): (&String, &Entry)| {
                     let textual = TEXTUAL.contains(&key.as_str()) || key == "raises";
@@ -166,7 +185,9 @@ impl Combination<'_> {
         }
         expanded += &text[done..];
         match arithmetic::evaluate(&expanded).filter(|_| !textual) {
-            Some(value) => value.map(Value::Int).map_err(|(what, fix)| node.problem(what, fix)),
+            Some(value) => value
+                .map(Value::Int)
+                .map_err(|(what, fix)| node.problem(what, fix)),
             None => Ok(Value::Str(expanded)),
         }
     }

@@ -16,7 +16,10 @@ fn at<'a>(path: &mut Vec<&'a str>, base: &Node, over: &'a Node) -> Node {
     let base = match path.as_slice() {
         ["tolerance"] if tolerance::is_rule(over) => return over.clone(),
         ["tolerance"] if tolerance::is_rule(base) => {
-            let entry = Entry { key: base.span, node: base.clone() };
+            let entry = Entry {
+                key: base.span,
+                node: base.clone(),
+            };
             &base.with(Value::Map(Map::from([(tolerance::ALL.to_owned(), entry)])))
         }
         ["tolerance" | "matrix", _] | ["grad", "upstream"] => return over.clone(),
@@ -36,8 +39,9 @@ fn at<'a>(path: &mut Vec<&'a str>, base: &Node, over: &'a Node) -> Node {
     }
     for (key, entry) in entries {
         path.push(key);
-        let node =
-            merged.get(key).map_or(entry.node.clone(), |old| at(path, &old.node, &entry.node));
+        let node = merged
+            .get(key)
+            .map_or(entry.node.clone(), |old| at(path, &old.node, &entry.node));
         path.pop();
         merged.insert(key.clone(), Entry { node, ..*entry });
     }

@@ -50,7 +50,11 @@ impl Document {
 
     pub fn parse(path: &Path, text: String) -> Result<Self, String> {
         match parse::parse(&text) {
-            Ok(root) => Ok(Self { path: path.into(), text, root }),
+            Ok(root) => Ok(Self {
+                path: path.into(),
+                text,
+                root,
+            }),
             Err(problem) => Err(problem.render(path, &text, Severity::Error)),
         }
     }
@@ -87,12 +91,21 @@ pub fn load(files: &[PathBuf]) -> Loaded {
 impl Loaded {
     /// `owners` holds the file of each id so far.
     pub fn add(&mut self, document: &Document, owners: &mut HashMap<String, PathBuf>) {
-        let mut file = File { document, cases: Vec::new(), problems: Vec::new() };
+        let mut file = File {
+            document,
+            cases: Vec::new(),
+            problems: Vec::new(),
+        };
         match file.expand(owners) {
             Ok(warnings) => self.warnings.extend(warnings),
             Err(problem) => file.complain(problem),
         }
-        self.errors.extend(file.problems.iter().take(MOST_SHOWN).map(|p| document.error(p)));
+        self.errors.extend(
+            file.problems
+                .iter()
+                .take(MOST_SHOWN)
+                .map(|p| document.error(p)),
+        );
         self.cases.append(&mut file.cases);
     }
 }
@@ -137,8 +150,12 @@ impl File<'_> {
         let mut warnings = Vec::new();
         for level in templates.iter().map(|template| &template.own).chain([root]) {
             read::check_tensor_names(level, &self.cases)?;
-            for (name, entry) in
-                level.get("matrix").map(Node::entries).transpose()?.into_iter().flatten()
+            for (name, entry) in level
+                .get("matrix")
+                .map(Node::entries)
+                .transpose()?
+                .into_iter()
+                .flatten()
             {
                 if name != "exclude" && !used.borrow().contains(name) {
                     let message = format!("nothing uses `${name}`, so its cases are all alike");
@@ -162,17 +179,29 @@ fn claim(
     at: Span,
 ) -> node::Result<()> {
     if id.chars().any(char::is_control) {
-        return Err(Problem::new(at, "a case's id cannot hold control characters", "rename it"));
+        return Err(Problem::new(
+            at,
+            "a case's id cannot hold control characters",
+            "rename it",
+        ));
     }
     match owners.insert(id.into(), path.into()) {
         None => Ok(()),
         Some(other) if other == path => {
             let fix = "give each case its own `name`, and each matrix value once";
-            Err(Problem::new(at, format!("two cases have the id `{id}`"), fix))
+            Err(Problem::new(
+                at,
+                format!("two cases have the id `{id}`"),
+                fix,
+            ))
         }
         Some(other) => {
             let message = format!("{} has a case `{id}` too", other.display());
-            Err(Problem::new(at, message, "give one of the files a top-level `name`"))
+            Err(Problem::new(
+                at,
+                message,
+                "give one of the files a top-level `name`",
+            ))
         }
     }
 }

@@ -37,7 +37,10 @@ pub type Result<T> = std::result::Result<T, Problem>;
 
 impl Node {
     pub fn with(&self, value: Value) -> Self {
-        Self { value, span: self.span }
+        Self {
+            value,
+            span: self.span,
+        }
     }
 
     pub fn problem(&self, message: impl Into<String>, fix: impl Into<String>) -> Problem {
@@ -57,7 +60,10 @@ impl Node {
             Value::Map(_) => "a map".into(),
             _ => format!("`{}`", self.spelling()),
         };
-        self.problem(format!("expected {wanted}, but found {found}"), format!("write {wanted}"))
+        self.problem(
+            format!("expected {wanted}, but found {found}"),
+            format!("write {wanted}"),
+        )
     }
 
     /// As it appears in a case's id.
@@ -87,7 +93,9 @@ impl Node {
 
     /// The value of a key, unless this is no map or the value is null.
     pub fn get(&self, key: &str) -> Option<&Node> {
-        self.entry(key).map(|entry| &entry.node).filter(|node| !node.is_null())
+        self.entry(key)
+            .map(|entry| &entry.node)
+            .filter(|node| !node.is_null())
     }
 
     pub fn entry(&self, key: &str) -> Option<&Entry> {
@@ -111,12 +119,19 @@ impl Node {
 
     /// The entries whose values are not null.
     pub fn entries(&self) -> Result<impl Iterator<Item = (&String, &Entry)>> {
-        Ok(self.map()?.iter().filter(|(_, entry)| !entry.node.is_null()))
+        Ok(self
+            .map()?
+            .iter()
+            .filter(|(_, entry)| !entry.node.is_null()))
     }
 
     /// Checks that this is a map with none but the `known` keys.
     pub fn keys(&self, known: &[&str]) -> Result<()> {
-        match self.map()?.iter().find(|(key, _)| !known.contains(&key.as_str())) {
+        match self
+            .map()?
+            .iter()
+            .find(|(key, _)| !known.contains(&key.as_str()))
+        {
             Some((key, entry)) => {
                 let fix = words::choices(key, known.iter().copied());
                 Err(Problem::new(entry.key, format!("unknown key `{key}`"), fix))
@@ -166,10 +181,14 @@ impl Node {
     /// The meaning of one of a few words.
     pub fn word<T: Clone>(&self, words: &[(&str, T)]) -> Result<T> {
         let text = self.text()?;
-        words.iter().find(|word| word.0 == text).map(|word| word.1.clone()).ok_or_else(|| {
-            let fix = words::choices(&text, words.iter().map(|word| word.0));
-            self.problem(format!("`{text}` has no meaning here"), fix)
-        })
+        words
+            .iter()
+            .find(|word| word.0 == text)
+            .map(|word| word.1.clone())
+            .ok_or_else(|| {
+                let fix = words::choices(&text, words.iter().map(|word| word.0));
+                self.problem(format!("`{text}` has no meaning here"), fix)
+            })
     }
 
     pub fn flag(&self) -> Result<bool> {
@@ -190,11 +209,15 @@ impl Node {
     }
 
     pub fn finite(&self) -> Result<f64> {
-        Some(self.number()?).filter(|x| x.is_finite()).ok_or_else(|| self.not("a finite number"))
+        Some(self.number()?)
+            .filter(|x| x.is_finite())
+            .ok_or_else(|| self.not("a finite number"))
     }
 
     pub fn not_negative(&self) -> Result<f64> {
-        Some(self.finite()?).filter(|&x| x >= 0.0).ok_or_else(|| self.not("a number, 0 or more"))
+        Some(self.finite()?)
+            .filter(|&x| x >= 0.0)
+            .ok_or_else(|| self.not("a number, 0 or more"))
     }
 
     /// An integer that is not negative, or arithmetic that gives one.
@@ -221,7 +244,12 @@ pub fn special(text: &str) -> Option<f64> {
         Some(rest) => (-1.0, rest),
         None => (1.0, text.strip_prefix('+').unwrap_or(text)),
     };
-    match rest.strip_prefix('.').unwrap_or(rest).to_ascii_lowercase().as_str() {
+    match rest
+        .strip_prefix('.')
+        .unwrap_or(rest)
+        .to_ascii_lowercase()
+        .as_str()
+    {
         "nan" => Some(f64::NAN),
         "inf" | "infinity" => Some(sign * f64::INFINITY),
         _ => None,

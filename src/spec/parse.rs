@@ -44,7 +44,10 @@ pub fn parse(text: &str) -> Result<Node> {
             let message = format!("this is not valid YAML or JSON: {}", error.info());
             Problem::new(Span { start, end: start }, message, likely_fix(text))
         })?;
-        let span = Span { start: byte(marks.start.index()), end: byte(marks.end.index()) };
+        let span = Span {
+            start: byte(marks.start.index()),
+            end: byte(marks.end.index()),
+        };
         let (node, anchor) = match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let literal = style != ScalarStyle::Plain || tag.is_some_and(|t| t.suffix == "str");
@@ -56,7 +59,11 @@ pub fn parse(text: &str) -> Result<Node> {
                         fix,
                     ));
                 }
-                let value = if literal { Value::Str(text.into()) } else { scalar(&text) };
+                let value = if literal {
+                    Value::Str(text.into())
+                } else {
+                    scalar(&text)
+                };
                 (Node { value, span }, anchor)
             }
             Event::Alias(anchor) => {
@@ -102,13 +109,20 @@ pub fn parse(text: &str) -> Result<Node> {
             }
         }
     }
-    Ok(root.unwrap_or(Node { value: Value::Null, span: Span::default() }))
+    Ok(root.unwrap_or(Node {
+        value: Value::Null,
+        span: Span::default(),
+    }))
 }
 
 /// `(2, 3)`, or within braces or brackets, where a comma ends it, `(2`.
 fn is_tuple(text: &str) -> bool {
-    let Some(rest) = text.strip_prefix('(') else { return false };
-    let is_number = rest.trim_start().starts_with(|c: char| c.is_ascii_digit() || "$-".contains(c));
+    let Some(rest) = text.strip_prefix('(') else {
+        return false;
+    };
+    let is_number = rest
+        .trim_start()
+        .starts_with(|c: char| c.is_ascii_digit() || "$-".contains(c));
     is_number && (!rest.contains(')') || rest.contains(','))
 }
 
@@ -134,14 +148,22 @@ impl Open {
                 name if name == "<<" => {
                     for base in node.items() {
                         for (name, entry) in base.map()? {
-                            self.inherited.entry(name.clone()).or_insert_with(|| entry.clone());
+                            self.inherited
+                                .entry(name.clone())
+                                .or_insert_with(|| entry.clone());
                         }
                     }
                 }
                 name if map.contains_key(&name) => {
                     return Err(key.problem(format!("`{name}` is given twice"), "keep one of them"));
                 }
-                name => drop(map.insert(name, Entry { key: key.span, node })),
+                name => drop(map.insert(
+                    name,
+                    Entry {
+                        key: key.span,
+                        node,
+                    },
+                )),
             },
             _ => self.key = Some(node),
         }
@@ -180,7 +202,10 @@ fn scalar(text: &str) -> Value {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         "true" | "True" | "TRUE" => Value::Bool(true),
         "false" | "False" | "FALSE" => Value::Bool(false),
-        _ => match (text.parse(), special(text).or(text.parse().ok().filter(|_| numeric))) {
+        _ => match (
+            text.parse(),
+            special(text).or(text.parse().ok().filter(|_| numeric)),
+        ) {
             (Ok(n), _) => Value::Int(n),
             (_, Some(x)) => Value::Float(x, text.into()),
             _ => Value::Str(text.into()),

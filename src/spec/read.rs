@@ -39,20 +39,39 @@ pub const KEYS: &[&str] = &[
     "nan",
 ];
 
-pub const GRAD_KEYS: &[&str] = &["wrt", "upstream", "format", "strides", "mutate", "self_check"];
+pub const GRAD_KEYS: &[&str] = &[
+    "wrt",
+    "upstream",
+    "format",
+    "strides",
+    "mutate",
+    "self_check",
+];
 
 pub fn case(spec: &Node, id: &str, path: &Path) -> Result<Case> {
-    Draft { id: id.into(), ..draft(spec, path)? }.finish().map_err(|invalid| locate(spec, invalid))
+    Draft {
+        id: id.into(),
+        ..draft(spec, path)?
+    }
+    .finish()
+    .map_err(|invalid| locate(spec, invalid))
 }
 
 pub fn draft(spec: &Node, path: &Path) -> Result<Draft> {
     let folder = path.parent().unwrap_or(Path::new(""));
     let required = |key: &str, example: &str| {
-        let missing =
-            || spec.problem(format!("`{key}` is missing"), format!("add `{key}: {example}`"));
+        let missing = || {
+            spec.problem(
+                format!("`{key}` is missing"),
+                format!("add `{key}: {example}`"),
+            )
+        };
         spec.get(key).ok_or_else(missing)
     };
-    let op = StepDraft { name: required("op", "relu")?.text()?, attrs: attrs(spec)? };
+    let op = StepDraft {
+        name: required("op", "relu")?.text()?,
+        attrs: attrs(spec)?,
+    };
     let dtype = spec.read("dtype", tensor::dtype)?.unwrap_or(DType::F32);
     let mut custom = custom::read(spec, folder)?;
     let given = required("inputs", "{input: {shape: [2, 3]}}")?;
@@ -68,7 +87,9 @@ pub fn draft(spec: &Node, path: &Path) -> Result<Draft> {
             .read("then", |then| then.items().iter().map(step).collect())?
             .unwrap_or_default(),
         order: spec.read("args", Node::texts)?,
-        grad: spec.read("grad", |node| grad(node, folder))?.unwrap_or(Some(GradDraft::default())),
+        grad: spec
+            .read("grad", |node| grad(node, folder))?
+            .unwrap_or(Some(GradDraft::default())),
         reference: spec.read("reference", |node| custom::reference(node, folder))?,
         custom,
         terms: terms(spec)?,
@@ -77,11 +98,15 @@ pub fn draft(spec: &Node, path: &Path) -> Result<Draft> {
 
 pub fn terms(spec: &Node) -> Result<Terms> {
     let choice = |key, words: [&str; 2]| {
-        let chosen = spec.read(key, |node| node.word(&[(words[0], false), (words[1], true)]));
+        let chosen = spec.read(key, |node| {
+            node.word(&[(words[0], false), (words[1], true)])
+        });
         chosen.map(|chosen| chosen.unwrap_or(false))
     };
     Ok(Terms {
-        tolerances: spec.read("tolerance", tolerance::tolerances)?.unwrap_or_default(),
+        tolerances: spec
+            .read("tolerance", tolerance::tolerances)?
+            .unwrap_or_default(),
         precision: tolerance::precision(spec)?,
         strict_kinks: choice("kinks", ["any", "pytorch"])?,
         drops_nan: choice("nan", ["propagate", "drop"])?,
@@ -98,14 +123,19 @@ fn locate(spec: &Node, Invalid { at, problem, fix }: Invalid) -> Problem {
             let item =
                 || Some(node.items().get(part.parse::<usize>().ok()?)?).map(|n| (n.span.start, n));
             let keyed = node.entry(part).map(|entry| (entry.key.start, &entry.node));
-            let Some((start, inner)) = keyed.or_else(item) else { break };
+            let Some((start, inner)) = keyed.or_else(item) else {
+                break;
+            };
             let end = inner.span.end.max(start);
             (found, node) = (Some(super::problem::Span { start, end }), inner);
         }
         found
     };
     let places = [spec.get("inputs"), spec.get("attrs"), Some(spec)];
-    let span = places.into_iter().find_map(follow).or(spec.get("op").map(|op| op.span));
+    let span = places
+        .into_iter()
+        .find_map(follow)
+        .or(spec.get("op").map(|op| op.span));
     Problem::new(span.unwrap_or(spec.span), problem, fix)
 }
 
@@ -120,17 +150,30 @@ fn inputs(
     for (name, entry) in node.entries()? {
         if !custom::is_name(name) {
             let fix = "use letters, digits and `_`, as for a Python parameter";
-            return Err(Problem::new(entry.key, format!("`{name}` cannot name an input"), fix));
+            return Err(Problem::new(
+                entry.key,
+                format!("`{name}` cannot name an input"),
+                fix,
+            ));
         }
         let (usual, before) = (InputDraft::usual_dtype(op, name, dtype), inputs.len());
-        let list = entry.node.list().ok().filter(|all| all.iter().any(|one| one.number().is_err()));
+        let list = entry
+            .node
+            .list()
+            .ok()
+            .filter(|all| all.iter().any(|one| one.number().is_err()));
         for node in list.unwrap_or(std::slice::from_ref(&entry.node)) {
             let Some(mut input) = tensor::input(node, usual, folder, custom.prepare.is_some())?
             else {
                 continue;
             };
-            let name = list.map_or(name.clone(), |_| format!("{name}.{}", inputs.len() - before));
-            if ["shape", "values", "file"].iter().all(|key| node.get(key).is_none()) {
+            let name = list.map_or(name.clone(), |_| {
+                format!("{name}.{}", inputs.len() - before)
+            });
+            if ["shape", "values", "file"]
+                .iter()
+                .all(|key| node.get(key).is_none())
+            {
                 custom.unshaped.push(name.clone());
             }
             let mutation = node.read("mutate", |node| node.word(&Mutation::WORDS))?;
@@ -141,19 +184,31 @@ fn inputs(
                 }
                 input.recipe = Some(Mutation::poison(input.dtype));
             }
-            custom.mutations.extend(mutation.map(|how| (name.clone(), how)));
+            custom
+                .mutations
+                .extend(mutation.map(|how| (name.clone(), how)));
             inputs.insert(name, input);
         }
     }
     match inputs.is_empty() {
-        true => Err(node.problem("there are no inputs", "add one, as in `input: {shape: [2, 3]}`")),
+        true => Err(node.problem(
+            "there are no inputs",
+            "add one, as in `input: {shape: [2, 3]}`",
+        )),
         false => Ok(inputs),
     }
 }
 
 pub fn attrs(owner: &Node) -> Result<IndexMap<String, Attr>> {
-    let entries = owner.get("attrs").map(Node::entries).transpose()?.into_iter().flatten();
-    entries.map(|(name, entry)| Ok((name.clone(), attr(&entry.node)?))).collect()
+    let entries = owner
+        .get("attrs")
+        .map(Node::entries)
+        .transpose()?
+        .into_iter()
+        .flatten();
+    entries
+        .map(|(name, entry)| Ok((name.clone(), attr(&entry.node)?)))
+        .collect()
 }
 
 pub fn attr(node: &Node) -> Result<Attr> {
@@ -173,11 +228,20 @@ pub fn attr(node: &Node) -> Result<Attr> {
 
 fn step(node: &Node) -> Result<StepDraft> {
     if node.map().is_err() {
-        return Ok(StepDraft { name: node.text()?, attrs: IndexMap::new() });
+        return Ok(StepDraft {
+            name: node.text()?,
+            attrs: IndexMap::new(),
+        });
     }
     node.keys(&["op", "attrs"])?;
-    let name = node.get("op").ok_or_else(|| node.not("`{op: …, attrs: …}`"))?.text()?;
-    Ok(StepDraft { name, attrs: attrs(node)? })
+    let name = node
+        .get("op")
+        .ok_or_else(|| node.not("`{op: …, attrs: …}`"))?
+        .text()?;
+    Ok(StepDraft {
+        name,
+        attrs: attrs(node)?,
+    })
 }
 
 pub fn grad(node: &Node, folder: &Path) -> Result<Option<GradDraft>> {
@@ -187,42 +251,74 @@ pub fn grad(node: &Node, folder: &Path) -> Result<Option<GradDraft>> {
     node.keys(GRAD_KEYS)?;
     Ok(Some(GradDraft {
         wrt: node.read("wrt", Node::texts)?,
-        upstream: node.read("upstream", |node| tensor::upstream(node, folder))?.unwrap_or_default(),
+        upstream: node
+            .read("upstream", |node| tensor::upstream(node, folder))?
+            .unwrap_or_default(),
         layout: tensor::layout(node)?,
-        may_mutate: node.read("mutate", |node| node.word(&[("allow", true)]))?.unwrap_or(false),
+        may_mutate: node
+            .read("mutate", |node| node.word(&[("allow", true)]))?
+            .unwrap_or(false),
         trust_reference: node.read("self_check", Node::flag)? == Some(false),
     }))
 }
 
 /// Checks that the tolerances name tensors that at least one of `cases` has.
 pub fn check_tensor_names(spec: &Node, cases: &[Case]) -> Result<()> {
-    let Some(rules) = spec.get("tolerance").filter(|node| !tolerance::is_rule(node)) else {
+    let Some(rules) = spec
+        .get("tolerance")
+        .filter(|node| !tolerance::is_rule(node))
+    else {
         return Ok(());
     };
-    let mut known = vec![tolerance::ALL.to_owned(), "output".into(), "grad".into(), "after".into()];
+    let mut known = vec![
+        tolerance::ALL.to_owned(),
+        "output".into(),
+        "grad".into(),
+        "after".into(),
+    ];
     for case in cases {
         // A rule may outlive a gradient that one case turns off, but not name a stranger.
-        let params = case.call().args.iter().map(|arg| &arg.name).chain(case.inputs.keys());
+        let params = case
+            .call()
+            .args
+            .iter()
+            .map(|arg| &arg.name)
+            .chain(case.inputs.keys());
         known.extend(params.map(|name| format!("grad.{name}")));
-        known.extend(case.updated().into_iter().map(|name| format!("after.{name}")));
         known.extend(
-            case.tensor_names().unwrap_or_else(|| (1..64).map(|i| format!("output{i}")).collect()),
+            case.updated()
+                .into_iter()
+                .map(|name| format!("after.{name}")),
         );
         known.extend(
-            case.call().op.and_then(|op| op.param("return_indices")).map(|_| "indices".into()),
+            case.tensor_names()
+                .unwrap_or_else(|| (1..64).map(|i| format!("output{i}")).collect()),
+        );
+        known.extend(
+            case.call()
+                .op
+                .and_then(|op| op.param("return_indices"))
+                .map(|_| "indices".into()),
         );
     }
     known.sort();
     known.dedup();
     match rules.entries()?.find(|(name, _)| !known.contains(name)) {
         Some((name, entry)) => {
-            let mut judged: Vec<_> =
-                cases.iter().filter_map(Case::tensor_names).flatten().collect();
+            let mut judged: Vec<_> = cases
+                .iter()
+                .filter_map(Case::tensor_names)
+                .flatten()
+                .collect();
             judged.extend(["output".into(), "grad".into()]);
             judged.sort();
             judged.dedup();
             let fix = words::choices(name, judged.iter().map(String::as_str));
-            Err(Problem::new(entry.key, format!("no case has a tensor `{name}`"), fix))
+            Err(Problem::new(
+                entry.key,
+                format!("no case has a tensor `{name}`"),
+                fix,
+            ))
         }
         None => Ok(()),
     }

@@ -25,7 +25,10 @@ fn each(schema: Value) -> Value {
 fn map(keys: &[&str], describe: fn(&str) -> (&'static str, Value)) -> Value {
     let property = |key: &&str| {
         let (text, schema) = describe(key);
-        ((*key).to_owned(), json!({"description": text, "allOf": [schema]}))
+        (
+            (*key).to_owned(),
+            json!({"description": text, "allOf": [schema]}),
+        )
     };
     json!({"properties": keys.iter().map(property).collect::<Map<_, _>>(), "additionalProperties": false})
 }
@@ -35,7 +38,10 @@ fn describe(key: &str) -> (&'static str, Value) {
     let (any, flag) = (json!({}), || json!({"anyOf": [{"type": "boolean"}, {}]}));
     let formats = || suggest(["tf32", "float32", "float16", "bfloat16"]);
     match key {
-        "name" => ("The start of the ids, or within `cases` this case's name", any),
+        "name" => (
+            "The start of the ids, or within `cases` this case's name",
+            any,
+        ),
         "op" => (
             "An op of the catalog, or with `reference` any name",
             suggest(ops::all().iter().map(|op| op.name)),
@@ -46,11 +52,15 @@ fn describe(key: &str) -> (&'static str, Value) {
         "seed" => ("Of the generated inputs", any),
         "inputs" => ("The tensors, by name", each(link("input"))),
         "attrs" => ("The op's other parameters", any),
-        "matrix" => {
-            ("A case for every combination of these lists; `$name` stands for a value", any)
-        }
+        "matrix" => (
+            "A case for every combination of these lists; `$name` stands for a value",
+            any,
+        ),
         "exclude" => ("Combinations of the matrix to leave out", any),
-        "grad" => ("The gradients to check, or false", map(read::GRAD_KEYS, within_grad)),
+        "grad" => (
+            "The gradients to check, or false",
+            map(read::GRAD_KEYS, within_grad),
+        ),
         "tolerance" => (
             "One rule, or one for each tensor",
             json!({"anyOf": [link("rule"), each(link("rule"))]}),
@@ -65,14 +75,32 @@ fn describe(key: &str) -> (&'static str, Value) {
             "The results in order: a list of names, or a map",
             each(map(custom::OUTPUT_KEYS, within_output)),
         ),
-        "prepare" => ("A function that makes structured inputs, as in numpy@gen.py:fill", any),
-        "raises" => ("The kernel has to refuse the case, with this in its message", any),
+        "prepare" => (
+            "A function that makes structured inputs, as in numpy@gen.py:fill",
+            any,
+        ),
+        "raises" => (
+            "The kernel has to refuse the case, with this in its message",
+            any,
+        ),
         "accumulate" => ("The format of the kernel's running sums", formats()),
-        "compute" => ("The format of its operands and other intermediate results", formats()),
+        "compute" => (
+            "The format of its operands and other intermediate results",
+            formats(),
+        ),
         "flush_to_zero" => ("Subnormal results may come out as zero", flag()),
-        "kinks" => ("Whose choice passes at a tie or a kink", suggest(["any", "pytorch"])),
-        "nan" => ("Whether a NaN wins a comparison", suggest(["propagate", "drop"])),
-        "cases" => ("Each is merged over the top level", json!({"items": link("case")})),
+        "kinks" => (
+            "Whose choice passes at a tie or a kink",
+            suggest(["any", "pytorch"]),
+        ),
+        "nan" => (
+            "Whether a NaN wins a comparison",
+            suggest(["propagate", "drop"]),
+        ),
+        "cases" => (
+            "Each is merged over the top level",
+            json!({"items": link("case")}),
+        ),
         "probe" => ("Choices that `opcheck probe` keeps to", any),
         "shape" => ("The logical shape, as in [2, 3]", any),
         "format" => ("How the tensor is stored", suggest(Requested::names())),
@@ -83,19 +111,35 @@ fn describe(key: &str) -> (&'static str, Value) {
         "values" => ("The elements, nested or flat", any),
         "file" => ("A .npy file, relative to the spec", any),
         "when" => ("False leaves the input out", flag()),
-        "mutate" => ("The kernel writes to it", suggest(["check", "allow", "out"])),
+        "mutate" => (
+            "The kernel writes to it",
+            suggest(["check", "allow", "out"]),
+        ),
         "use" => ("The backend, as in torch@ref.py:function", any),
         "depends" => ("Python packages whose versions the goldens depend on", any),
         "wrt" => ("The inputs to differentiate", any),
-        "upstream" => ("The gradient that is sent back", suggest(["random", "ones", "mean"])),
-        "self_check" => {
-            ("False if the reference's gradient is meant not to be its derivative", flag())
-        }
-        "rule" => ("The kind of rule", suggest(["auto", "exact", "torch", "ascend", "peer"])),
+        "upstream" => (
+            "The gradient that is sent back",
+            suggest(["random", "ones", "mean"]),
+        ),
+        "self_check" => (
+            "False if the reference's gradient is meant not to be its derivative",
+            flag(),
+        ),
+        "rule" => (
+            "The kind of rule",
+            suggest(["auto", "exact", "torch", "ascend", "peer"]),
+        ),
         "rtol" | "atol" => ("An element may err by atol + rtol * abs(expected)", any),
-        "ulp" => ("An element may be this many spacings from the rounded result", any),
+        "ulp" => (
+            "An element may be this many spacings from the rounded result",
+            any,
+        ),
         "prec" | "prec16" => ("The `ascend` rule's precision, and that for 16 bits", any),
-        "max" => ("The `peer` rule's multiple of the reference's own error", any),
+        "max" => (
+            "The `peer` rule's multiple of the reference's own error",
+            any,
+        ),
         "reduction" => ("The length of the sums behind a custom op's tensor", any),
         _ => ("", any),
     }
@@ -103,7 +147,10 @@ fn describe(key: &str) -> (&'static str, Value) {
 
 fn within_grad(key: &str) -> (&'static str, Value) {
     match key {
-        "mutate" => ("The kernel may overwrite the upstream gradient", suggest(["allow"])),
+        "mutate" => (
+            "The kernel may overwrite the upstream gradient",
+            suggest(["allow"]),
+        ),
         _ => describe(key),
     }
 }
@@ -118,7 +165,10 @@ fn within_output(key: &str) -> (&'static str, Value) {
 /// Suggests an op's own inputs and attributes.
 fn parameters(op: &Op) -> Value {
     let named = |tensors: bool| {
-        let own = op.params.iter().filter(|param| param.elements().is_some() == tensors);
+        let own = op
+            .params
+            .iter()
+            .filter(|param| param.elements().is_some() == tensors);
         let described = own.map(|param| {
             let text = list(&param.kinds, "or");
             (param.name.to_owned(), json!({"description": text}))
@@ -132,7 +182,10 @@ fn parameters(op: &Op) -> Value {
 }
 
 pub fn text() -> String {
-    let (mut input, mut rule) = (map(tensor::KEYS, describe), map(tolerance::RULE_KEYS, describe));
+    let (mut input, mut rule) = (
+        map(tensor::KEYS, describe),
+        map(tolerance::RULE_KEYS, describe),
+    );
     input["items"] = link("input");
     rule["anyOf"] = describe("rule").1["anyOf"].take();
     let mut root = map(&[read::KEYS, &["cases", "probe"]].concat(), describe);

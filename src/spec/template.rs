@@ -27,8 +27,16 @@ fn is_matrix(key: &str) -> bool {
 }
 
 fn only(node: &Node, keep: impl Fn(&str) -> bool) -> Node {
-    let entries = node.map().into_iter().flatten().filter(|(key, _)| keep(key));
-    node.with(Value::Map(entries.map(|(key, entry)| (key.clone(), entry.clone())).collect()))
+    let entries = node
+        .map()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| keep(key));
+    node.with(Value::Map(
+        entries
+            .map(|(key, entry)| (key.clone(), entry.clone()))
+            .collect(),
+    ))
 }
 
 impl Template {
@@ -56,11 +64,18 @@ impl Template {
     }
 
     pub fn has(&self, key: &str) -> bool {
-        self.own.get(key).or(self.top.get(key)).or(self.matrix.get(key)).is_some()
+        self.own
+            .get(key)
+            .or(self.top.get(key))
+            .or(self.matrix.get(key))
+            .is_some()
     }
 
     pub fn set(&mut self, key: &str, value: Value) {
-        let entry = Entry { key: self.own.span, node: self.own.with(value) };
+        let entry = Entry {
+            key: self.own.span,
+            node: self.own.with(value),
+        };
         if let Value::Map(map) = &mut self.own.value {
             map.insert(key.into(), entry);
         }
@@ -68,7 +83,9 @@ impl Template {
 
     /// Its name as written, or else its place among the cases.
     pub fn name(&self, index: usize) -> String {
-        self.own.get("name").map_or((index + 1).to_string(), Node::spelling)
+        self.own
+            .get("name")
+            .map_or((index + 1).to_string(), Node::spelling)
     }
 
     pub fn axes(&self) -> Result<Vec<(&str, &[Node])>> {
@@ -81,9 +98,12 @@ impl Template {
             .into_iter()
             .filter_map(|level| level.get("inputs")?.map().ok())
             .flatten();
-        let shapes =
-            inputs.flat_map(|(_, entry)| entry.node.items()).filter_map(|input| input.get("shape"));
-        shapes.flat_map(Node::items).any(|size| matrix::mentions(&size.spelling(), name))
+        let shapes = inputs
+            .flat_map(|(_, entry)| entry.node.items())
+            .filter_map(|input| input.get("shape"));
+        shapes
+            .flat_map(Node::items)
+            .any(|size| matrix::mentions(&size.spelling(), name))
     }
 
     pub fn combinations<'a>(&'a self, used: &'a Used) -> Result<Vec<Combination<'a>>> {
@@ -107,13 +127,27 @@ impl Template {
         number: Option<usize>,
     ) -> Result<(String, super::problem::Span)> {
         let name = |level: &Node| {
-            values.substitute(&only(level, |key| key == "name")).read("name", Node::text)
+            values
+                .substitute(&only(level, |key| key == "name"))
+                .read("name", Node::text)
         };
-        let stem = name(&self.top)?
-            .unwrap_or(path.file_stem().unwrap_or_default().to_string_lossy().into());
+        let stem = name(&self.top)?.unwrap_or(
+            path.file_stem()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into(),
+        );
         let own = name(&self.own)?.or(number.map(|number| number.to_string()));
-        let place = self.own.get("name").or(self.top.get("name")).unwrap_or(&self.own).span;
-        Ok((own.map_or(stem.clone(), |own| format!("{stem}/{own}")) + &values.suffix(), place))
+        let place = self
+            .own
+            .get("name")
+            .or(self.top.get("name"))
+            .unwrap_or(&self.own)
+            .span;
+        Ok((
+            own.map_or(stem.clone(), |own| format!("{stem}/{own}")) + &values.suffix(),
+            place,
+        ))
     }
 
     pub fn spec(&self, values: &Combination) -> Node {

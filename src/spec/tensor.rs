@@ -18,7 +18,10 @@ pub const KEYS: &[&str] = &[
 pub fn dtype(node: &Node) -> Result<DType> {
     let text = node.text()?;
     DType::parse(&text).ok_or_else(|| {
-        node.problem(format!("there is no dtype `{text}`"), words::choices(&text, DType::names()))
+        node.problem(
+            format!("there is no dtype `{text}`"),
+            words::choices(&text, DType::names()),
+        )
     })
 }
 
@@ -107,23 +110,38 @@ pub fn described(
         (Some(shape), _) | (None, Some((_, shape))) => shape,
         (None, None) if prepared => vec![0],
         (None, None) => {
-            return Err(node.problem("this input has no `shape`", "add one, as in `shape: [2, 3]`"));
+            return Err(node.problem(
+                "this input has no `shape`",
+                "add one, as in `shape: [2, 3]`",
+            ));
         }
     };
-    Ok(InputDraft { shape, dtype, recipe, layout: layout(node)? })
+    Ok(InputDraft {
+        shape,
+        dtype,
+        recipe,
+        layout: layout(node)?,
+    })
 }
 
 pub fn upstream(node: &Node, folder: &Path) -> Result<Upstream> {
     if node.map().is_err() {
-        let words =
-            [("random", Upstream::Random), ("ones", Upstream::Ones), ("mean", Upstream::Mean)];
+        let words = [
+            ("random", Upstream::Random),
+            ("ones", Upstream::Ones),
+            ("mean", Upstream::Mean),
+        ];
         return node.word(&words);
     }
     node.keys(RECIPES)?;
     Ok(match node.one_of(RECIPES)? {
         None => Upstream::Random,
         Some(("values", values)) => Upstream::Values(
-            leaves(values)?.1.into_iter().map(Node::number).collect::<Result<_>>()?,
+            leaves(values)?
+                .1
+                .into_iter()
+                .map(Node::number)
+                .collect::<Result<_>>()?,
         ),
         Some(("file", file)) => Upstream::Values(load(file, folder)?.values().into_owned()),
         Some((key, pair)) => Upstream::Recipe(random(key, pair)?),
@@ -144,7 +162,9 @@ fn random(key: &str, pair: &Node) -> Result<Recipe> {
 
 /// The shape of nested lists, and their elements in row-major order.
 fn leaves(node: &Node) -> Result<(Vec<usize>, Vec<&Node>)> {
-    let Value::List(items) = &node.value else { return Ok((Vec::new(), vec![node])) };
+    let Value::List(items) = &node.value else {
+        return Ok((Vec::new(), vec![node]));
+    };
     let (mut inner, mut all) = (None, Vec::new());
     for item in items {
         let (shape, elements) = leaves(item)?;
@@ -158,12 +178,13 @@ fn leaves(node: &Node) -> Result<(Vec<usize>, Vec<&Node>)> {
 
 fn literal(leaves: &[&Node], dtype: DType) -> Result<Recipe> {
     let Some((least, most)) = dtype.limits() else {
-        let number =
-            |leaf: &&Node| match leaf.number()? {
-                x if x.is_finite() && !dtype.round(x).is_finite() => Err(leaf
-                    .problem(format!("{dtype} cannot hold this"), "use a smaller value, or `inf`")),
-                x => Ok(x),
-            };
+        let number = |leaf: &&Node| match leaf.number()? {
+            x if x.is_finite() && !dtype.round(x).is_finite() => Err(leaf.problem(
+                format!("{dtype} cannot hold this"),
+                "use a smaller value, or `inf`",
+            )),
+            x => Ok(x),
+        };
         return Ok(Recipe::of_values(
             dtype,
             &leaves.iter().map(number).collect::<Result<Vec<_>>>()?,
@@ -177,8 +198,14 @@ fn literal(leaves: &[&Node], dtype: DType) -> Result<Recipe> {
             Value::Float(x, _) if x.fract() == 0.0 => Some(x as i128),
             _ => None,
         };
-        let wanted = || leaf.not(&format!("a whole number from {least} to {most}, for {dtype}"));
-        let whole = whole.filter(|n| (least..=most).contains(n)).ok_or_else(wanted)?;
+        let wanted = || {
+            leaf.not(&format!(
+                "a whole number from {least} to {most}, for {dtype}"
+            ))
+        };
+        let whole = whole
+            .filter(|n| (least..=most).contains(n))
+            .ok_or_else(wanted)?;
         bytes.extend(&whole.to_le_bytes()[..dtype.size()]);
     }
     Ok(Recipe::Data(bytes.into()))

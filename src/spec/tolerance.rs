@@ -36,8 +36,10 @@ pub fn tolerances(node: &Node) -> Result<Tolerances> {
             if let Some(meant) = crate::words::nearest(name, RULE_KEYS.iter().copied())
                 && entry.node.number().is_ok()
             {
-                let (message, fix) =
-                    (format!("unknown key `{name}`"), format!("did you mean `{meant}`?"));
+                let (message, fix) = (
+                    format!("unknown key `{name}`"),
+                    format!("did you mean `{meant}`?"),
+                );
                 return Err(super::Problem::new(entry.key, message, fix));
             }
             tolerances.set(name, rule(&entry.node)?);
@@ -89,7 +91,11 @@ fn rule(node: &Node) -> Result<Rule> {
         entries.find(|(key, _)| *key != "rule" && !own.contains(&key.as_str()))
     {
         let message = format!("`{key}` belongs to another rule");
-        return Err(super::Problem::new(entry.key, message, "give each tensor one rule"));
+        return Err(super::Problem::new(
+            entry.key,
+            message,
+            "give each tensor one rule",
+        ));
     }
     let number = |key, default| Ok(node.read(key, Node::not_negative)?.unwrap_or(default));
     Ok(match kind {
@@ -97,10 +103,14 @@ fn rule(node: &Node) -> Result<Rule> {
         Kind::Exact => Rule::Exact,
         Kind::Torch => Rule::Torch,
         Kind::Peer => Rule::Peer(number("max", 2.0)?),
-        Kind::Ascend => {
-            Rule::Ascend { prec: number("prec", 1e-4)?, prec16: number("prec16", 1e-3)? }
-        }
-        Kind::Close => Rule::Close { rtol: number("rtol", 0.0)?, atol: number("atol", 0.0)? },
+        Kind::Ascend => Rule::Ascend {
+            prec: number("prec", 1e-4)?,
+            prec16: number("prec16", 1e-3)?,
+        },
+        Kind::Close => Rule::Close {
+            rtol: number("rtol", 0.0)?,
+            atol: number("atol", 0.0)?,
+        },
         Kind::Ulp => Rule::Ulp(number("ulp", 0.0)?),
     })
 }

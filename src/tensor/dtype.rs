@@ -37,7 +37,10 @@ const NAMES: &[(DType, &[&str])] = &[
     (F32, &["float32", "f32", "fp32", "float", "single"]),
     (F16, &["float16", "f16", "fp16", "half"]),
     (BF16, &["bfloat16", "bf16"]),
-    (F8E4M3, &["float8_e4m3fn", "float8_e4m3", "fp8_e4m3", "e4m3"]),
+    (
+        F8E4M3,
+        &["float8_e4m3fn", "float8_e4m3", "fp8_e4m3", "e4m3"],
+    ),
     (F8E5M2, &["float8_e5m2", "fp8_e5m2", "e5m2"]),
     (I64, &["int64", "i64", "long"]),
     (I32, &["int32", "i32", "int"]),
@@ -69,23 +72,40 @@ impl FloatFormat {
     #[inline(always)]
     pub fn spacing(self, x: f64) -> f64 {
         let binade = f64::from_bits(x.to_bits() & (0x7ff << 52));
-        (if binade > self.min_normal { binade } else { self.min_normal }) * (2.0 * self.unit)
+        (if binade > self.min_normal {
+            binade
+        } else {
+            self.min_normal
+        }) * (2.0 * self.unit)
     }
 
     /// Rounds to nearest, ties to even, in one step. A detour through `f32` would round twice.
     #[inline(always)]
     pub fn round(self, x: f64) -> f64 {
-        if self.unit < pow2(-52) { x } else { self.round_narrow(x) }
+        if self.unit < pow2(-52) {
+            x
+        } else {
+            self.round_narrow(x)
+        }
     }
 
     /// The same for a format narrower than float64, without a branch.
     #[inline(always)]
     pub fn round_narrow(self, x: f64) -> f64 {
-        let size = if x.abs() > pow2(200) { pow2(200) } else { x.abs() };
+        let size = if x.abs() > pow2(200) {
+            pow2(200)
+        } else {
+            x.abs()
+        };
         // Adding a number whose last place is the spacing makes the hardware do the rounding.
         let shift = self.spacing(size) * (1.5 * pow2(52));
         let rounded = (size + shift) - shift;
-        if rounded > self.max { f64::INFINITY } else { rounded }.copysign(x)
+        if rounded > self.max {
+            f64::INFINITY
+        } else {
+            rounded
+        }
+        .copysign(x)
     }
 }
 
@@ -94,8 +114,14 @@ impl DType {
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.to_ascii_lowercase();
         let prefixes = ["torch.", "np.", "numpy.", "jnp.", "dtypes.", "tl."];
-        let bare = prefixes.iter().find_map(|prefix| text.strip_prefix(prefix)).unwrap_or(&text);
-        NAMES.iter().find(|(_, names)| names.contains(&bare)).map(|(dtype, _)| *dtype)
+        let bare = prefixes
+            .iter()
+            .find_map(|prefix| text.strip_prefix(prefix))
+            .unwrap_or(&text);
+        NAMES
+            .iter()
+            .find(|(_, names)| names.contains(&bare))
+            .map(|(dtype, _)| *dtype)
     }
 
     pub fn names() -> impl Iterator<Item = &'static str> {
@@ -129,7 +155,11 @@ impl DType {
             F8E5M2 => (3, -14, 57344.0),
             _ => return None,
         };
-        Some(FloatFormat { unit: pow2(-digits), min_normal: pow2(min_exponent), max })
+        Some(FloatFormat {
+            unit: pow2(-digits),
+            min_normal: pow2(min_exponent),
+            max,
+        })
     }
 
     /// The unit roundoff, which is 0 for an integer type.
@@ -180,7 +210,9 @@ fn decode(dtype: DType, bytes: &[u8], out: &mut [f64]) {
                 for (halves, out) in halves.chunks(RUN).zip(out.chunks_mut(RUN)) {
                     let singles = &mut [0.0; RUN][..halves.len()];
                     halves.convert_to_f32_slice(singles);
-                    out.iter_mut().zip(singles).for_each(|(value, x)| *value = f64::from(*x));
+                    out.iter_mut()
+                        .zip(singles)
+                        .for_each(|(value, x)| *value = f64::from(*x));
                 }
             }
             Err(_) => each!(f16, f64::from),
@@ -232,12 +264,20 @@ fn encode(dtype: DType, values: &[f64], bytes: &mut [u8]) {
 // E4M3 is float16 scaled by 2^8 with fewer bits, except that it has no infinity and one NaN.
 fn decode_e4m3(bits: u8) -> f64 {
     let wide = u16::from(bits & 0x80) << 8 | u16::from(bits & 0x7f) << 7;
-    if bits & 0x7f == 0x7f { f64::NAN } else { f16::from_bits(wide).to_f64() * 256.0 }
+    if bits & 0x7f == 0x7f {
+        f64::NAN
+    } else {
+        f16::from_bits(wide).to_f64() * 256.0
+    }
 }
 
 fn encode_e4m3(rounded: f32) -> u8 {
     let wide = f16::from_f32(rounded / 256.0).to_bits();
-    if rounded.is_finite() { (wide >> 8 & 0x80 | wide >> 7 & 0x7f) as u8 } else { 0x7f }
+    if rounded.is_finite() {
+        (wide >> 8 & 0x80 | wide >> 7 & 0x7f) as u8
+    } else {
+        0x7f
+    }
 }
 
 impl fmt::Display for DType {

@@ -26,12 +26,17 @@ fn mix(mut z: u64) -> u64 {
 
 impl Stream {
     pub fn new(seed: u64, name: &str) -> Self {
-        Self(name.bytes().fold(Self(seed).word(0), |key, byte| Self(key).word(byte.into())))
+        Self(
+            name.bytes()
+                .fold(Self(seed).word(0), |key, byte| Self(key).word(byte.into())),
+        )
     }
 
     #[inline(always)]
     pub fn word(self, counter: u64) -> u64 {
-        mix(self.0.wrapping_add(counter.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15)))
+        mix(self
+            .0
+            .wrapping_add(counter.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15)))
     }
 
     /// Uniform in [0, 1).
@@ -50,7 +55,10 @@ impl Stream {
 pub fn representable(dtype: DType, lo: f64, hi: f64) -> Option<(f64, f64)> {
     let format = dtype.float()?;
     let below = |x: f64| x - format.spacing(x.next_down());
-    let (first, last) = (format.round(lo).max(-format.max), format.round(hi).min(format.max));
+    let (first, last) = (
+        format.round(lo).max(-format.max),
+        format.round(hi).min(format.max),
+    );
     let first = if first < lo { -below(-first) } else { first };
     let last = if last >= hi { below(last) } else { last };
     (first <= last).then_some((first, last))
@@ -69,7 +77,10 @@ fn in_blocks<T: Copy + Default>(
     let skip = start % 2;
     for (i, bytes) in out.chunks_mut(BLOCK * size).enumerate() {
         let count = bytes.len() / size;
-        make(start - skip + i * BLOCK, &mut block[..(skip + count).next_multiple_of(2)]);
+        make(
+            start - skip + i * BLOCK,
+            &mut block[..(skip + count).next_multiple_of(2)],
+        );
         keep(&block[skip..skip + count], bytes);
     }
 }
@@ -77,13 +88,21 @@ fn in_blocks<T: Copy + Default>(
 /// Elements from `start` on, uniform in [lo, hi), which must hold a value of `dtype`.
 pub fn uniform(stream: Stream, dtype: DType, (lo, hi): (f64, f64), start: usize, out: &mut [u8]) {
     let Some((least, greatest)) = representable(dtype, lo, hi) else {
-        return integers(stream, dtype, (lo.ceil() as i128, hi.ceil() as i128), start, out);
+        return integers(
+            stream,
+            dtype,
+            (lo.ceil() as i128, hi.ceil() as i128),
+            start,
+            out,
+        );
     };
     let (base, width) = (lo as f32, (hi - lo) as f32);
     if matches!(dtype, DType::F32 | DType::F16 | DType::BF16) && width.is_normal() {
         let range = [base, width, least as f32, greatest as f32];
         let make = |first, block: &mut [f32]| uniform_singles(stream, range, first, block);
-        in_blocks(dtype.size(), start, out, make, |block, bytes| narrow(dtype, block, bytes));
+        in_blocks(dtype.size(), start, out, make, |block, bytes| {
+            narrow(dtype, block, bytes)
+        });
     } else {
         let make = |first: usize, block: &mut [f64]| {
             for (i, value) in block.iter_mut().enumerate() {
@@ -91,7 +110,9 @@ pub fn uniform(stream: Stream, dtype: DType, (lo, hi): (f64, f64), start: usize,
                 *value = (lo * (1.0 - t) + hi * t).clamp(least, greatest);
             }
         };
-        in_blocks(dtype.size(), start, out, make, |block, bytes| dtype.encode(block, bytes));
+        in_blocks(dtype.size(), start, out, make, |block, bytes| {
+            dtype.encode(block, bytes)
+        });
     }
 }
 
@@ -142,12 +163,17 @@ pub fn normal(stream: Stream, dtype: DType, (mean, std): (f64, f64), start: usiz
     if matches!(dtype, DType::F16 | DType::BF16) {
         let keep = |block: &[f64], bytes: &mut [u8]| {
             let singles = &mut [0.0; BLOCK][..block.len()];
-            singles.iter_mut().zip(block).for_each(|(single, &x)| *single = x as f32);
+            singles
+                .iter_mut()
+                .zip(block)
+                .for_each(|(single, &x)| *single = x as f32);
             narrow(dtype, singles, bytes);
         };
         in_blocks(dtype.size(), start, out, make, keep);
     } else {
-        in_blocks(dtype.size(), start, out, make, |block, bytes| dtype.encode(block, bytes));
+        in_blocks(dtype.size(), start, out, make, |block, bytes| {
+            dtype.encode(block, bytes)
+        });
     }
 }
 

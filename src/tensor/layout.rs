@@ -36,9 +36,24 @@ const FORMATS: &[Format] = &[
     ("sliced", None, Layout::Sliced, (1, usize::MAX)),
     ("broadcast", None, Layout::Broadcast, (1, usize::MAX)),
     ("NC1HWC0", Some(3), Layout::Packed("NC1HWC0", None), (1, 4)),
-    ("NDC1HWC0", Some(32), Layout::Packed("NDC1HWC0", None), (5, 5)),
-    ("FRACTAL_Z", Some(4), Layout::Packed("FRACTAL_Z", None), (1, 4)),
-    ("FRACTAL_NZ", Some(29), Layout::Packed("FRACTAL_NZ", None), (1, usize::MAX)),
+    (
+        "NDC1HWC0",
+        Some(32),
+        Layout::Packed("NDC1HWC0", None),
+        (5, 5),
+    ),
+    (
+        "FRACTAL_Z",
+        Some(4),
+        Layout::Packed("FRACTAL_Z", None),
+        (1, 4),
+    ),
+    (
+        "FRACTAL_NZ",
+        Some(29),
+        Layout::Packed("FRACTAL_NZ", None),
+        (1, usize::MAX),
+    ),
 ];
 
 /// A layout as a spec names it, which may suit only some ranks.
@@ -58,11 +73,17 @@ impl Requested {
         let id = text.parse().ok();
         let matches = |f: &&Format| f.0.eq_ignore_ascii_case(text) || (id.is_some() && f.1 == id);
         let format = FORMATS.iter().find(matches)?;
-        Some(Self { layout: format.2.clone(), format: Some(format) })
+        Some(Self {
+            layout: format.2.clone(),
+            format: Some(format),
+        })
     }
 
     pub fn strides(strides: Vec<usize>) -> Self {
-        Self { layout: Layout::Strides(strides), format: None }
+        Self {
+            layout: Layout::Strides(strides),
+            format: None,
+        }
     }
 
     /// False for the default, which nobody asked for.
@@ -81,7 +102,9 @@ impl Requested {
                 _ if least == most => least.to_string(),
                 _ => format!("{least} to {most}"),
             };
-            return Err(format!("{name} needs {needed} dimensions, but the shape is {shape:?}"));
+            return Err(format!(
+                "{name} needs {needed} dimensions, but the shape is {shape:?}"
+            ));
         }
         if let Layout::Strides(strides) = &self.layout {
             if strides.len() != rank {
@@ -98,13 +121,18 @@ impl Requested {
 
 /// Each axis must step over all that the faster ones span, unless its stride is zero.
 fn check_disjoint(shape: &[usize], strides: &[usize]) -> Result<(), String> {
-    let axes = strides.iter().zip(shape).filter(|&(&stride, &size)| stride > 0 && size > 1);
+    let axes = strides
+        .iter()
+        .zip(shape)
+        .filter(|&(&stride, &size)| stride > 0 && size > 1);
     let mut axes: Vec<_> = axes.collect();
     axes.sort();
     let mut span = 1_usize;
     for (&stride, &size) in axes {
         if stride < span && numel(shape) > 0 {
-            return Err(format!("with these strides, elements of {shape:?} overlap or interleave"));
+            return Err(format!(
+                "with these strides, elements of {shape:?} overlap or interleave"
+            ));
         }
         span = span.saturating_add(stride.saturating_mul(size - 1));
     }
@@ -133,7 +161,10 @@ impl Layout {
         let stored_as = |order: Vec<usize>| {
             let stored: Vec<_> = order.iter().map(|&axis| shape[axis]).collect();
             let mut strides = vec![0; rank];
-            order.iter().zip(shape::strides(&stored)).for_each(|(&axis, s)| strides[axis] = s);
+            order
+                .iter()
+                .zip(shape::strides(&stored))
+                .for_each(|(&axis, s)| strides[axis] = s);
             strides
         };
         Some(match self {
@@ -159,7 +190,9 @@ impl Layout {
     /// The axes along which this layout forces the values to repeat.
     pub fn broadcast_axes(&self, shape: &[usize]) -> Vec<usize> {
         let strides = self.strides(shape).unwrap_or_default();
-        (0..strides.len()).filter(|&axis| strides[axis] == 0 && shape[axis] > 1).collect()
+        (0..strides.len())
+            .filter(|&axis| strides[axis] == 0 && shape[axis] > 1)
+            .collect()
     }
 }
 
@@ -167,7 +200,13 @@ impl Layout {
 pub fn span(shape: &[usize], strides: &[usize]) -> usize {
     match numel(shape) {
         0 => 0,
-        _ => 1 + shape.iter().zip(strides).map(|(size, stride)| (size - 1) * stride).sum::<usize>(),
+        _ => {
+            1 + shape
+                .iter()
+                .zip(strides)
+                .map(|(size, stride)| (size - 1) * stride)
+                .sum::<usize>()
+        }
     }
 }
 
@@ -175,11 +214,20 @@ pub fn span(shape: &[usize], strides: &[usize]) -> usize {
 /// so a kernel that ignores the strides cannot be right by luck.
 pub fn scatter(tensor: View, strides: &[usize], storage: &mut [u8]) {
     fn rows<const SIZE: usize>(tensor: View, strides: &[usize], storage: &mut [u8]) {
-        let (from, to) = (tensor.bytes.as_chunks::<SIZE>().0, storage.as_chunks_mut::<SIZE>().0);
-        let (width, step) = (*tensor.shape.last().unwrap_or(&1), *strides.last().unwrap_or(&1));
+        let (from, to) = (
+            tensor.bytes.as_chunks::<SIZE>().0,
+            storage.as_chunks_mut::<SIZE>().0,
+        );
+        let (width, step) = (
+            *tensor.shape.last().unwrap_or(&1),
+            *strides.last().unwrap_or(&1),
+        );
         for (row, elements) in from.chunks(width.max(1)).enumerate() {
             let base = shape::locate(row * width, tensor.shape, strides);
-            elements.iter().enumerate().for_each(|(i, element)| to[base + i * step] = *element);
+            elements
+                .iter()
+                .enumerate()
+                .for_each(|(i, element)| to[base + i * step] = *element);
         }
     }
     storage.fill(0xff);
@@ -197,7 +245,10 @@ mod tests {
 
     #[test]
     fn strides_are_those_of_the_pytorch_view() {
-        assert_eq!(Layout::ChannelsLast.strides(&[2, 3, 4, 5]), Some(vec![60, 1, 15, 3]));
+        assert_eq!(
+            Layout::ChannelsLast.strides(&[2, 3, 4, 5]),
+            Some(vec![60, 1, 15, 3])
+        );
         assert_eq!(Layout::Transposed.strides(&[2, 3, 4]), Some(vec![12, 1, 3]));
         assert_eq!(Layout::Sliced.strides(&[2, 3]), Some(vec![7, 2]));
         assert_eq!(Layout::Broadcast.broadcast_axes(&[1, 3, 4]), [1]);
@@ -206,6 +257,10 @@ mod tests {
     #[test]
     fn overlapping_strides_are_refused() {
         assert!(Requested::strides(vec![2, 1]).fit(&[2, 3]).is_err());
-        assert!(Requested::strides(vec![3, 1, 15, 3]).fit(&[1, 3, 4, 5]).is_ok());
+        assert!(
+            Requested::strides(vec![3, 1, 15, 3])
+                .fit(&[1, 3, 4, 5])
+                .is_ok()
+        );
     }
 }

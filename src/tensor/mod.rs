@@ -32,18 +32,28 @@ pub struct Tensor {
 impl Tensor {
     pub fn zeros(dtype: DType, shape: &[usize]) -> Self {
         let words = vec![0.0; (numel(shape) * dtype.size()).div_ceil(8)];
-        Self { dtype, shape: shape.to_vec(), words }
+        Self {
+            dtype,
+            shape: shape.to_vec(),
+            words,
+        }
     }
 
     pub fn from_values(shape: &[usize], values: Vec<f64>) -> Self {
         debug_assert_eq!(numel(shape), values.len());
-        Self { dtype: DType::F64, shape: shape.to_vec(), words: values }
+        Self {
+            dtype: DType::F64,
+            shape: shape.to_vec(),
+            words: values,
+        }
     }
 
     /// The values of several tensors, end to end.
     pub fn joined<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
-        let values: Vec<_> =
-            parts.into_iter().flat_map(|part| part.values().into_owned()).collect();
+        let values: Vec<_> = parts
+            .into_iter()
+            .flat_map(|part| part.values().into_owned())
+            .collect();
         Self::from_values(&[values.len()], values)
     }
 
@@ -61,7 +71,11 @@ impl Tensor {
     }
 
     pub fn view(&self) -> View<'_> {
-        View { dtype: self.dtype, shape: &self.shape, bytes: self.bytes() }
+        View {
+            dtype: self.dtype,
+            shape: &self.shape,
+            bytes: self.bytes(),
+        }
     }
 
     pub fn values(&self) -> Cow<'_, [f64]> {
@@ -88,7 +102,11 @@ impl Tensor {
     /// A float64 tensor of `f(index, value)`.
     pub fn map(&self, f: impl Fn(usize, f64) -> f64 + Sync) -> Self {
         let values = self.values();
-        let mapped = values.par_iter().with_min_len(CHUNK).enumerate().map(|(i, &v)| f(i, v));
+        let mapped = values
+            .par_iter()
+            .with_min_len(CHUNK)
+            .enumerate()
+            .map(|(i, &v)| f(i, v));
         Self::from_values(&self.shape, mapped.collect())
     }
 }
@@ -123,7 +141,10 @@ impl View<'_> {
 
     pub fn to_values(self) -> Vec<f64> {
         let mut values = vec![0.0; self.len()];
-        values.par_chunks_mut(CHUNK).enumerate().for_each(|(i, out)| self.read(i * CHUNK, out));
+        values
+            .par_chunks_mut(CHUNK)
+            .enumerate()
+            .for_each(|(i, out)| self.read(i * CHUNK, out));
         values
     }
 

@@ -8,7 +8,11 @@ use super::{DType, Tensor, View, numel, shape};
 
 /// The dtype of numpy's that holds every value of this one.
 pub fn holding(dtype: DType) -> DType {
-    if matches!(dtype, DType::BF16 | DType::F8E4M3 | DType::F8E5M2) { DType::F32 } else { dtype }
+    if matches!(dtype, DType::BF16 | DType::F8E4M3 | DType::F8E5M2) {
+        DType::F32
+    } else {
+        dtype
+    }
 }
 
 /// What precedes the data in a file of a row-major, little-endian array.
@@ -56,9 +60,15 @@ impl Array {
         if header.uses_pickled_array() {
             return Err("it holds pickled objects, which opcheck never loads".into());
         }
-        let unsupported =
-            || format!("its element type {} is not supported", header.dtype().descr());
-        let npyz::DType::Plain(element) = header.dtype() else { return Err(unsupported()) };
+        let unsupported = || {
+            format!(
+                "its element type {} is not supported",
+                header.dtype().descr()
+            )
+        };
+        let npyz::DType::Plain(element) = header.dtype() else {
+            return Err(unsupported());
+        };
         let bits = element.size_field().saturating_mul(8);
         let name = match element.type_char() {
             TypeChar::Float => format!("float{bits}"),
@@ -71,7 +81,10 @@ impl Array {
         let shape: Vec<_> = header.shape().iter().map(|&size| size as usize).collect();
         let needed = numel(&shape).saturating_mul(dtype.size());
         if rest.len() < needed {
-            return Err(format!("it is cut short: {} of {needed} bytes of data", rest.len()));
+            return Err(format!(
+                "it is cut short: {} of {needed} bytes of data",
+                rest.len()
+            ));
         }
         Ok(Self {
             dtype,
@@ -84,12 +97,20 @@ impl Array {
 
     /// The commonest files of a golden. The general parser would take longer than a small case.
     fn plain(file: &[u8]) -> Option<Self> {
-        let (length, rest) = file.strip_prefix(b"\x93NUMPY\x01\x00")?.split_first_chunk()?;
+        let (length, rest) = file
+            .strip_prefix(b"\x93NUMPY\x01\x00")?
+            .split_first_chunk()?;
         let (text, data) = rest.split_at_checked(u16::from_le_bytes(*length).into())?;
         let text = str::from_utf8(text).ok()?.strip_prefix("{'descr': '<")?;
         let (element, text) = text.split_once("', 'fortran_order': False, 'shape': (")?;
-        let sizes = text.trim_end().strip_suffix("), }")?.split(',').map(str::trim);
-        let sizes = sizes.filter(|size| !size.is_empty()).map(|size| size.parse().ok());
+        let sizes = text
+            .trim_end()
+            .strip_suffix("), }")?
+            .split(',')
+            .map(str::trim);
+        let sizes = sizes
+            .filter(|size| !size.is_empty())
+            .map(|size| size.parse().ok());
         let shape: Vec<usize> = sizes.collect::<Option<_>>()?;
         let dtype = match element {
             "f4" => DType::F32,
@@ -109,7 +130,11 @@ impl Array {
     /// The data in place. Right only for files that [`header`] began.
     pub fn view<'a>(&'a self, file: &'a [u8]) -> View<'a> {
         let bytes = &file[self.offset..][..numel(&self.shape) * self.dtype.size()];
-        View { dtype: self.dtype, shape: &self.shape, bytes }
+        View {
+            dtype: self.dtype,
+            shape: &self.shape,
+            bytes,
+        }
     }
 
     /// A row-major, little-endian copy.
@@ -124,7 +149,10 @@ impl Array {
             }
         }
         if self.big_endian {
-            tensor.bytes_mut().chunks_mut(self.dtype.size()).for_each(<[u8]>::reverse);
+            tensor
+                .bytes_mut()
+                .chunks_mut(self.dtype.size())
+                .for_each(<[u8]>::reverse);
         }
         tensor
     }

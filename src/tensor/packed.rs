@@ -33,26 +33,44 @@ impl Packing {
             ("NC1HWC0", Some([n, c, h, w]), _) => {
                 ("NC1HWC0", vec![n, blocks(c), h, w, c0], [n, c, h * w], 1)
             }
-            ("NDC1HWC0", _, &[n, c, d, h, w]) => {
-                ("NDC1HWC0", vec![n, d, blocks(c), h, w, c0], [n, c, d * h * w], d)
-            }
-            ("FRACTAL_Z", Some([n, c, h, w]), _) => {
-                ("FRACTAL_Z", vec![blocks(c) * h * w, n.div_ceil(TILE), TILE, c0], [n, c, h * w], 1)
-            }
+            ("NDC1HWC0", _, &[n, c, d, h, w]) => (
+                "NDC1HWC0",
+                vec![n, d, blocks(c), h, w, c0],
+                [n, c, d * h * w],
+                d,
+            ),
+            ("FRACTAL_Z", Some([n, c, h, w]), _) => (
+                "FRACTAL_Z",
+                vec![blocks(c) * h * w, n.div_ceil(TILE), TILE, c0],
+                [n, c, h * w],
+                1,
+            ),
             ("FRACTAL_NZ", _, [before @ .., k]) => {
-                let (m, batch) = before.split_last().map_or((1, before), |(m, batch)| (*m, batch));
+                let (m, batch) = before
+                    .split_last()
+                    .map_or((1, before), |(m, batch)| (*m, batch));
                 let stored = [batch, &[blocks(*k), m.div_ceil(TILE), TILE, c0]].concat();
                 ("FRACTAL_NZ", stored, [numel(batch), m, *k], 1)
             }
             _ => return None,
         };
-        Some(Self { format, c0, stored, sizes, depth })
+        Some(Self {
+            format,
+            c0,
+            stored,
+            sizes,
+            depth,
+        })
     }
 
     /// Where the element with this row-major index lies.
     pub fn offset(&self, index: usize) -> usize {
         let ([outer, middle, inner], c0) = (self.sizes, self.c0);
-        let (n, c, at) = (index / inner / middle, index / inner % middle, index % inner);
+        let (n, c, at) = (
+            index / inner / middle,
+            index / inner % middle,
+            index % inner,
+        );
         match self.format {
             "FRACTAL_NZ" => {
                 ((n * inner.div_ceil(c0) + at / c0) * middle.next_multiple_of(TILE) + c) * c0
@@ -74,9 +92,15 @@ mod tests {
     use crate::tensor::shape;
 
     fn offset(format: &str, shape: &[usize], at: &[usize]) -> usize {
-        let index = at.iter().zip(shape::strides(shape)).map(|(at, stride)| at * stride).sum();
+        let index = at
+            .iter()
+            .zip(shape::strides(shape))
+            .map(|(at, stride)| at * stride)
+            .sum();
         let packing = Packing::new(format, shape, DType::F16, None).unwrap();
-        let mut all: Vec<_> = (0..numel(shape)).map(|index| packing.offset(index)).collect();
+        let mut all: Vec<_> = (0..numel(shape))
+            .map(|index| packing.offset(index))
+            .collect();
         all.sort_unstable();
         assert!(all.is_sorted_by(|a, b| a < b) && all[all.len() - 1] < numel(&packing.stored));
         packing.offset(index)

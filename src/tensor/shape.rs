@@ -1,7 +1,11 @@
 //! Arithmetic on shapes and indices.
 
 pub fn numel(shape: &[usize]) -> usize {
-    if shape.contains(&0) { 0 } else { shape.iter().fold(1, |n, &size| n.saturating_mul(size)) }
+    if shape.contains(&0) {
+        0
+    } else {
+        shape.iter().fold(1, |n, &size| n.saturating_mul(size))
+    }
 }
 
 /// Row-major strides, in elements.
@@ -36,7 +40,9 @@ pub fn locate(mut index: usize, shape: &[usize], strides: &[usize]) -> usize {
 pub fn broadcast(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
     let rank = a.len().max(b.len());
     let size = |shape: &[usize], axis: usize| {
-        (axis + shape.len()).checked_sub(rank).map_or(1, |axis| shape[axis])
+        (axis + shape.len())
+            .checked_sub(rank)
+            .map_or(1, |axis| shape[axis])
     };
     (0..rank)
         .map(|axis| match (size(a, axis), size(b, axis)) {
@@ -49,7 +55,12 @@ pub fn broadcast(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
 /// Strides that read a row-major tensor of `shape` as if it were broadcast to `full`.
 pub fn broadcast_strides(shape: &[usize], full: &[usize]) -> Vec<usize> {
     let mut result = vec![0; full.len() - shape.len()];
-    result.extend(shape.iter().zip(strides(shape)).map(|(&n, s)| if n == 1 { 0 } else { s }));
+    result.extend(
+        shape
+            .iter()
+            .zip(strides(shape))
+            .map(|(&n, s)| if n == 1 { 0 } else { s }),
+    );
     result
 }
 

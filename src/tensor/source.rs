@@ -59,7 +59,11 @@ impl Source {
                 }
             }
             (Recipe::Data(bytes), _) if !self.broadcast.is_empty() => {
-                let view = View { dtype, shape: &self.shape, bytes };
+                let view = View {
+                    dtype,
+                    shape: &self.shape,
+                    bytes,
+                };
                 let mut strides = shape::strides(&self.shape);
                 self.broadcast.iter().for_each(|&axis| strides[axis] = 0);
                 let first = |i| view.raw(shape::locate(i, &self.shape, &strides), 1);
@@ -82,7 +86,12 @@ impl Source {
             Recipe::Normal(mean, std) => Some((mean - 7.0 * std, mean + 7.0 * std)),
             Recipe::Constant(value) => Some((value, value)),
             Recipe::Data(ref bytes) => {
-                let values = View { dtype: self.dtype, shape: &self.shape, bytes }.to_values();
+                let values = View {
+                    dtype: self.dtype,
+                    shape: &self.shape,
+                    bytes,
+                }
+                .to_values();
                 let each = values.into_iter().filter(|x| !x.is_nan()).map(|x| (x, x));
                 each.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
             }
@@ -113,14 +122,24 @@ impl Source {
             let chunks = out.par_chunks_mut(CHUNK * size).enumerate();
             return chunks.for_each(|(i, bytes)| self.fill_plain(start + i * CHUNK, bytes));
         }
-        let mut distinct = Self { broadcast: Vec::new(), ..self.clone() };
-        self.broadcast.iter().for_each(|&axis| distinct.shape[axis] = 1);
+        let mut distinct = Self {
+            broadcast: Vec::new(),
+            ..self.clone()
+        };
+        self.broadcast
+            .iter()
+            .for_each(|&axis| distinct.shape[axis] = 1);
         let strides = shape::broadcast_strides(&distinct.shape, &self.shape);
         let distinct = distinct.tensor();
         let distinct = distinct.view();
-        out.par_chunks_mut(size).with_min_len(CHUNK).enumerate().for_each(|(i, bytes)| {
-            bytes.copy_from_slice(distinct.raw(shape::locate(start + i, &self.shape, &strides), 1));
-        });
+        out.par_chunks_mut(size)
+            .with_min_len(CHUNK)
+            .enumerate()
+            .for_each(|(i, bytes)| {
+                bytes.copy_from_slice(
+                    distinct.raw(shape::locate(start + i, &self.shape, &strides), 1),
+                );
+            });
     }
 
     /// [`Self::fill`] on this thread alone, for a tensor with no broadcast axis.
@@ -132,7 +151,8 @@ impl Source {
             Recipe::Constant(value) => {
                 let mut pattern = [0; 512];
                 dtype.encode(&[value; 512], &mut pattern);
-                out.chunks_mut(512).for_each(|run| run.copy_from_slice(&pattern[..run.len()]));
+                out.chunks_mut(512)
+                    .for_each(|run| run.copy_from_slice(&pattern[..run.len()]));
             }
             Recipe::Data(ref bytes) => out.copy_from_slice(&bytes[start * size..][..out.len()]),
         }
@@ -157,14 +177,27 @@ mod tests {
 
     fn source(dtype: DType, recipe: Recipe, len: usize) -> Source {
         let stream = Stream::new(0, "input");
-        Source { dtype, shape: vec![len], recipe, stream, broadcast: Vec::new() }
+        Source {
+            dtype,
+            shape: vec![len],
+            recipe,
+            stream,
+            broadcast: Vec::new(),
+        }
     }
 
     /// Users' stores depend on these bits. A change here is a break, never a fix.
     #[test]
     fn known_answers() {
         let (range, normal) = (Recipe::Range(-5.0, 5.0), Recipe::Normal(1.0, 2.0));
-        let dtypes = [DType::F64, DType::F32, DType::F16, DType::BF16, DType::F8E4M3, DType::I32];
+        let dtypes = [
+            DType::F64,
+            DType::F32,
+            DType::F16,
+            DType::BF16,
+            DType::F8E4M3,
+            DType::I32,
+        ];
         let digests = dtypes.map(|dtype| {
             let hash = |recipe: &Recipe| {
                 digest::sha256(source(dtype, recipe.clone(), 100_001).tensor().bytes())
@@ -195,9 +228,18 @@ mod tests {
 
     #[test]
     fn a_range_excludes_its_upper_end_after_rounding() {
-        for dtype in [DType::F32, DType::F16, DType::BF16, DType::F8E5M2, DType::I8] {
+        for dtype in [
+            DType::F32,
+            DType::F16,
+            DType::BF16,
+            DType::F8E5M2,
+            DType::I8,
+        ] {
             let tensor = source(dtype, Recipe::Range(0.1, 100.0), 100_000).tensor();
-            assert!(tensor.values().iter().all(|x| (0.1..100.0).contains(x)), "{dtype}");
+            assert!(
+                tensor.values().iter().all(|x| (0.1..100.0).contains(x)),
+                "{dtype}"
+            );
         }
     }
 
@@ -207,10 +249,16 @@ mod tests {
         let values = tensor.values();
         for (power, expected, slack) in [(1, 0.0, 0.004), (2, 1.0, 0.006), (4, 3.0, 0.04)] {
             let moment = values.iter().map(|x| x.powi(power)).sum::<f64>() / 1e6;
-            assert!((moment - expected).abs() < slack, "moment {power} is {moment}");
+            assert!(
+                (moment - expected).abs() < slack,
+                "moment {power} is {moment}"
+            );
         }
         let neighbours = values.windows(2).map(|pair| pair[0] * pair[1]).sum::<f64>() / 1e6;
-        assert!(neighbours.abs() < 0.004, "neighbours correlate: {neighbours}");
+        assert!(
+            neighbours.abs() < 0.004,
+            "neighbours correlate: {neighbours}"
+        );
     }
 
     /// The figure in `docs/performance.md`: `cargo xtask test throughput -- --ignored --nocapture`.

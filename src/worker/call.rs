@@ -16,7 +16,11 @@ pub struct Tensor {
 impl Tensor {
     /// `dtype` is as in a spec, such as `float16`, and `bytes` are in the machine's order.
     pub fn new(dtype: &str, shape: &[usize], bytes: Vec<u8>) -> Self {
-        Self { dtype: dtype.into(), shape: shape.into(), bytes }
+        Self {
+            dtype: dtype.into(),
+            shape: shape.into(),
+            bytes,
+        }
     }
 
     pub fn from_f32(shape: &[usize], values: &[f32]) -> Self {
@@ -38,9 +42,14 @@ impl Tensor {
     /// Any other dtype than float32 is unsupported.
     pub fn to_f32(&self) -> Result<Vec<f32>, Error> {
         match self.dtype() {
-            "float32" => {
-                Ok(self.bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect())
-            }
+            "float32" => Ok(self
+                .bytes
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(f32::from_ne_bytes)
+                .collect()),
             other => Err(Error::unsupported(format!("this kernel takes no {other}"))),
         }
     }
@@ -71,12 +80,20 @@ impl Call {
 
     /// Within a list, a tensor's name is `NAME.INDEX`.
     pub fn tensor(&self, name: &str) -> Result<&Tensor, Error> {
-        self.tensors.get(name).ok_or_else(|| self.not(name, "a tensor"))
+        self.tensors
+            .get(name)
+            .ok_or_else(|| self.not(name, "a tensor"))
     }
 
     /// A list of integers, or a single one.
     pub fn ints(&self, name: &str) -> Result<Vec<i64>, Error> {
-        let int = |value: &Value| if let Value::Int(n) = value { Some(*n) } else { None };
+        let int = |value: &Value| {
+            if let Value::Int(n) = value {
+                Some(*n)
+            } else {
+                None
+            }
+        };
         let ints = self.attrs.get(name).and_then(|value| match value {
             Value::Sequence(items) => items.iter().map(int).collect(),
             single => Some(vec![int(single)?]),
@@ -87,7 +104,9 @@ impl Call {
     /// One integer, or a list that repeats one.
     pub fn int(&self, name: &str) -> Result<i64, Error> {
         let ints = self.ints(name)?;
-        let only = ints.first().filter(|first| ints.iter().all(|n| n == *first));
+        let only = ints
+            .first()
+            .filter(|first| ints.iter().all(|n| n == *first));
         only.copied().ok_or_else(|| self.not(name, "one integer"))
     }
 
@@ -138,7 +157,10 @@ pub struct Results {
 
 impl Results {
     pub fn new(outputs: impl IntoIterator<Item = Tensor>) -> Self {
-        Self { outputs: outputs.into_iter().collect(), grads: HashMap::new() }
+        Self {
+            outputs: outputs.into_iter().collect(),
+            grads: HashMap::new(),
+        }
     }
 
     /// Adds the gradient of one of [`Call::wrt`].

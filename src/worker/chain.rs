@@ -15,10 +15,14 @@ pub fn answer(
     kernels: &mut Kernels,
 ) -> Result<Done, Error> {
     if !request.in_place.is_empty() {
-        return Err(Error::unsupported("this worker's kernels cannot write to their inputs"));
+        return Err(Error::unsupported(
+            "this worker's kernels cannot write to their inputs",
+        ));
     }
     let steps = [&request.op].into_iter().chain(&request.then);
-    let mut steps = steps.map(|step| load(step, files)).collect::<Result<Vec<_>, _>>()?;
+    let mut steps = steps
+        .map(|step| load(step, files))
+        .collect::<Result<Vec<_>, _>>()?;
     let upstream = request.upstream.iter().map(|value| match value {
         Value::Tensor(place) => read(place, files).map(Some),
         _ => Ok(None),
@@ -39,10 +43,16 @@ pub fn answer(
         })?,
     };
     let mut put = |tensor: Option<Tensor>| {
-        tensor.map_or(Ok(Value::None), |own| files.put(own.dtype(), own.shape(), own.bytes()))
+        tensor.map_or(Ok(Value::None), |own| {
+            files.put(own.dtype(), own.shape(), own.bytes())
+        })
     };
     Ok(Done {
-        outputs: results.outputs.into_iter().map(|own| put(Some(own))).collect::<Result<_, _>>()?,
+        outputs: results
+            .outputs
+            .into_iter()
+            .map(|own| put(Some(own)))
+            .collect::<Result<_, _>>()?,
         grads: request
             .wrt
             .iter()
@@ -59,7 +69,10 @@ fn read(place: &protocol::Tensor, files: &Files) -> Result<Tensor, Error> {
 }
 
 fn load(step: &Step, files: &Files) -> Result<Call, Error> {
-    let mut call = Call { op: step.name.clone(), ..Call::default() };
+    let mut call = Call {
+        op: step.name.clone(),
+        ..Call::default()
+    };
     for argument in step.args.iter().chain(&step.defaults) {
         let name = &argument.name;
         match &argument.value {
@@ -67,7 +80,8 @@ fn load(step: &Step, files: &Files) -> Result<Call, Error> {
             Value::Sequence(items) => {
                 for (index, item) in items.iter().enumerate() {
                     if let Value::Tensor(place) = item {
-                        call.tensors.insert(format!("{name}.{index}"), read(place, files)?);
+                        call.tensors
+                            .insert(format!("{name}.{index}"), read(place, files)?);
                     }
                 }
             }
@@ -99,9 +113,16 @@ fn run(
     }
     let (mut all, mut upstream) = (None::<Results>, upstream.to_vec());
     for (index, step) in steps.iter_mut().enumerate().rev() {
-        let wanted = if index == 0 { wrt.to_vec() } else { vec![link(step).into()] };
-        (step.wrt, step.upstream) =
-            if wrt.is_empty() { Default::default() } else { (wanted, upstream) };
+        let wanted = if index == 0 {
+            wrt.to_vec()
+        } else {
+            vec![link(step).into()]
+        };
+        (step.wrt, step.upstream) = if wrt.is_empty() {
+            Default::default()
+        } else {
+            (wanted, upstream)
+        };
         let mut own = kernels(step)?;
         let passed = (index > 0).then(|| own.grads.remove(link(step))).flatten();
         let all = all.get_or_insert(Results::new(own.outputs));

@@ -36,7 +36,11 @@ impl Link {
         let replies = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
         rustix::stdio::dup2_stdout(io::stderr())?;
-        Ok(Self { requests: BufReader::new(requests), replies, inline: None })
+        Ok(Self {
+            requests: BufReader::new(requests),
+            replies,
+            inline: None,
+        })
     }
 
     /// The next request, or what is wrong with it. `None` once the runner has closed the channel.
@@ -56,7 +60,9 @@ impl Link {
                     return Ok(Some(Ok(Request::Hello(hello))));
                 }
                 (request, _) => {
-                    return Ok(Some(request.map_err(|why| format!("malformed request: {why}"))));
+                    return Ok(Some(
+                        request.map_err(|why| format!("malformed request: {why}")),
+                    ));
                 }
             }
         }
@@ -65,8 +71,15 @@ impl Link {
 
     fn go_inline(&mut self) -> io::Result<Memory> {
         let (inputs, outputs) = (tempfile::tempfile()?, tempfile::tempfile()?);
-        let memory = Memory { inputs: inputs.as_raw_fd(), outputs: outputs.as_raw_fd() };
-        self.inline = Some(Inline { inputs, outputs, received: Vec::new() });
+        let memory = Memory {
+            inputs: inputs.as_raw_fd(),
+            outputs: outputs.as_raw_fd(),
+        };
+        self.inline = Some(Inline {
+            inputs,
+            outputs,
+            received: Vec::new(),
+        });
         // The runner cannot kill a worker on another machine, so one that hangs has to notice that
         // the channel has closed.
         let channel = self.requests.get_ref().try_clone()?;
@@ -82,7 +95,12 @@ impl Link {
     }
 
     pub fn send(&mut self, reply: &Reply) -> io::Result<()> {
-        if let Some(Inline { inputs, outputs, received }) = &mut self.inline {
+        if let Some(Inline {
+            inputs,
+            outputs,
+            received,
+        }) = &mut self.inline
+        {
             let received = std::mem::take(received);
             if let Reply::Done(done) = reply {
                 let data = Data {
@@ -98,7 +116,11 @@ impl Link {
                         let now = &mut now[..before.len()];
                         inputs.read_exact_at(now, offset as u64)?;
                         if now != before {
-                            let data = Data { file: Side::Inputs, offset, bytes: now.len() };
+                            let data = Data {
+                                file: Side::Inputs,
+                                offset,
+                                bytes: now.len(),
+                            };
                             send_data(&mut self.replies, data, &*now)?;
                         }
                     }

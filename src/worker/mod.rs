@@ -38,26 +38,46 @@ impl Worker {
     /// On the CPU, with no gradients.
     pub fn new(name: &str, version: &str) -> Self {
         let (framework, version, device) = (name.into(), version.into(), "cpu".into());
-        Self(Ready { framework, version, device, ..Ready::default() })
+        Self(Ready {
+            framework,
+            version,
+            device,
+            ..Ready::default()
+        })
     }
 
     /// Names the device, for the header of a run and for expectations.
     pub fn device(self, device: &str) -> Self {
-        Self(Ready { device: device.into(), ..self.0 })
+        Self(Ready {
+            device: device.into(),
+            ..self.0
+        })
     }
 
     /// Its calls may then have [`Call::wrt`].
     pub fn with_gradients(self) -> Self {
-        Self(Ready { gradients: true, ..self.0 })
+        Self(Ready {
+            gradients: true,
+            ..self.0
+        })
     }
 
     /// Answers calls until opcheck hangs up. Whatever the program prints from now on goes to stderr.
     pub fn serve(self, mut kernels: impl FnMut(&Call) -> Result<Results, Error>) -> ExitCode {
         serve::serve(|hello| {
-            if let Some(device) = hello.device.as_ref().filter(|&named| *named != self.0.device) {
-                return Err(Error::failed(format!("it runs on {}, not {device}", self.0.device)));
+            if let Some(device) = hello
+                .device
+                .as_ref()
+                .filter(|&named| *named != self.0.device)
+            {
+                return Err(Error::failed(format!(
+                    "it runs on {}, not {device}",
+                    self.0.device
+                )));
             }
-            Ok((self.0, |call: &_, files: &mut _| chain::answer(call, files, &mut kernels)))
+            Ok((self.0, |call: &_, files: &mut _| {
+                chain::answer(call, files, &mut kernels)
+            }))
         })
     }
 }
@@ -72,12 +92,18 @@ pub struct Error {
 impl Error {
     /// The backend does not implement the case.
     pub fn unsupported(message: impl Into<String>) -> Self {
-        Self { unsupported: true, message: message.into() }
+        Self {
+            unsupported: true,
+            message: message.into(),
+        }
     }
 
     /// The kernel failed.
     pub fn failed(message: impl Into<String>) -> Self {
-        Self { unsupported: false, message: message.into() }
+        Self {
+            unsupported: false,
+            message: message.into(),
+        }
     }
 }
 

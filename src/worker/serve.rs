@@ -26,13 +26,23 @@ impl Files {
         let memory = memory.ok_or_else(|| io::Error::other("there is no memory to share"))?;
         // SAFETY: the number is not -1, and is borrowed only to duplicate it, which fails cleanly
         // if it is not open.
-        let file = |fd| unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned().map(File::from);
-        Ok(Self { inputs: file(memory.inputs)?, outputs: file(memory.outputs)?, end: 0 })
+        let file = |fd| {
+            unsafe { BorrowedFd::borrow_raw(fd) }
+                .try_clone_to_owned()
+                .map(File::from)
+        };
+        Ok(Self {
+            inputs: file(memory.inputs)?,
+            outputs: file(memory.outputs)?,
+            end: 0,
+        })
     }
 
     pub fn read(&self, tensor: &protocol::Tensor) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; tensor.bytes];
-        self.inputs.read_exact_at(&mut bytes, tensor.offset as u64).map(|()| bytes)
+        self.inputs
+            .read_exact_at(&mut bytes, tensor.offset as u64)
+            .map(|()| bytes)
     }
 
     /// Shows the runner what a kernel has done to an input.
@@ -42,11 +52,21 @@ impl Files {
 
     /// Adds a row-major result.
     pub fn put(&mut self, dtype: &str, shape: &[usize], bytes: &[u8]) -> io::Result<Value> {
-        let offset = if bytes.is_empty() { 0 } else { self.end.next_multiple_of(ALIGNMENT) };
+        let offset = if bytes.is_empty() {
+            0
+        } else {
+            self.end.next_multiple_of(ALIGNMENT)
+        };
         self.outputs.write_all_at(bytes, offset as u64)?;
         self.end = self.end.max(offset + bytes.len());
         let (dtype, shape, bytes) = (dtype.into(), shape.into(), bytes.len());
-        Ok(Value::Tensor(protocol::Tensor { dtype, shape, offset, bytes, ..Default::default() }))
+        Ok(Value::Tensor(protocol::Tensor {
+            dtype,
+            shape,
+            offset,
+            bytes,
+            ..Default::default()
+        }))
     }
 }
 
@@ -56,7 +76,9 @@ pub fn timed(
     mut run: impl FnMut() -> Result<[f64; 2], Error>,
 ) -> Result<[f64; 2], Error> {
     (1..timing.warmup).try_for_each(|_| run().map(drop))?;
-    let all = (0..timing.runs.max(1)).map(|_| run()).collect::<Result<Vec<_>, _>>()?;
+    let all = (0..timing.runs.max(1))
+        .map(|_| run())
+        .collect::<Result<Vec<_>, _>>()?;
     Ok([0, 1].map(|pass| {
         let mut times: Vec<_> = all.iter().map(|run| run[pass]).collect();
         times.sort_by(f64::total_cmp);
@@ -89,15 +111,19 @@ fn converse<F: FnMut(&Call, &mut Files) -> Result<Done, Error>>(
         Some(Ok(Request::Hello(hello))) if hello.protocol == protocol::VERSION => {
             start(&hello).and_then(|started| Ok((started, Files::inherit(hello.memory)?)))
         }
-        Some(_) => {
-            Err(Error::failed(format!("expected a `hello` of protocol {}", protocol::VERSION)))
-        }
+        Some(_) => Err(Error::failed(format!(
+            "expected a `hello` of protocol {}",
+            protocol::VERSION
+        ))),
     };
     let ((ready, mut answer), mut files) = match started {
         Ok(started) => started,
         Err(error) => return link.send(&refusal(error)),
     };
-    link.send(&Reply::Ready(Ready { protocol: protocol::VERSION, ..ready }))?;
+    link.send(&Reply::Ready(Ready {
+        protocol: protocol::VERSION,
+        ..ready
+    }))?;
     while let Some(request) = link.receive()? {
         files.end = 0;
         let done = match request {
@@ -110,9 +136,26 @@ fn converse<F: FnMut(&Call, &mut Files) -> Result<Done, Error>>(
     Ok(())
 }
 
-fn refusal(Error { unsupported, message: detail }: Error) -> Reply {
+fn refusal(
+    Error {
+        unsupported,
+        message: detail,
+    }: Error,
+) -> Reply {
     let message = detail.lines().next().unwrap_or_default().to_owned();
-    let detail = if detail.trim_end() == message { String::new() } else { detail };
-    let refusal = Refusal { message, detail, fatal: false };
-    if unsupported { Reply::Unsupported(refusal) } else { Reply::Error(refusal) }
+    let detail = if detail.trim_end() == message {
+        String::new()
+    } else {
+        detail
+    };
+    let refusal = Refusal {
+        message,
+        detail,
+        fatal: false,
+    };
+    if unsupported {
+        Reply::Unsupported(refusal)
+    } else {
+        Reply::Error(refusal)
+    }
 }

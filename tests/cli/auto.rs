@@ -4,15 +4,19 @@ use crate::support::{Ran, Scratch};
 
 fn on_faults(spec: &str, flags: &str) -> Ran {
     let spec = spec.replace("%/", &crate::support::repo(""));
-    Scratch::with(&[("s.yaml", &spec)])
-        .report(&format!("run s.yaml -b torch@%/tests/kernels/faults.py {flags}"))
+    Scratch::with(&[("s.yaml", &spec)]).report(&format!(
+        "run s.yaml -b torch@%/tests/kernels/faults.py {flags}"
+    ))
 }
 
 #[track_caller]
 fn finds(ran: &Ran, id: &str, tensor: &str, words: &str) {
     let tensor = ran.tensor(id, tensor);
     let said = format!("{} {}", tensor["message"], tensor["diagnosis"]);
-    assert!(tensor["status"] == "fail" && said.contains(words), "{id}: {said}");
+    assert!(
+        tensor["status"] == "fail" && said.contains(words),
+        "{id}: {said}"
+    );
 }
 
 #[test]
@@ -25,8 +29,9 @@ cases:
   - {name: large, matrix: {n: [6]}, inputs: {input: {range: [0, 100]}}}
   - {name: allowed, matrix: {n: [13]}, grad: {mutate: allow}}
 ";
-    let ran =
-        on_faults(spec, "").exits(1).statuses(&[("s/n[n=1]", "pass"), ("s/allowed[n=13]", "pass")]);
+    let ran = on_faults(spec, "")
+        .exits(1)
+        .statuses(&[("s/n[n=1]", "pass"), ("s/allowed[n=13]", "pass")]);
     for (n, tensor, words) in [
         (2, "output", "only the last 3 of 67 columns"),
         (3, "output", "every batch after the first"),
@@ -45,7 +50,12 @@ cases:
     ] {
         finds(&ran, &format!("s/n[n={n}]"), tensor, words);
     }
-    finds(&ran, "s/large[n=6]", "output", "NaN where the input is above 88");
+    finds(
+        &ran,
+        "s/large[n=6]",
+        "output",
+        "NaN where the input is above 88",
+    );
     assert_eq!(ran.tensor("s/n[n=11]", "output")["status"], "pass");
 }
 
@@ -87,7 +97,12 @@ cases:
         .map(|case| &case["id"])
         .collect();
     assert_eq!(failed, ["s/relu[n=4]", "s/strict[n=2]", "s/pool[n=3]"]);
-    finds(&ran, "s/pool[n=3]", "grad.input", "not a split of the upstream value");
+    finds(
+        &ran,
+        "s/pool[n=3]",
+        "grad.input",
+        "not a split of the upstream value",
+    );
     finds(&ran, "s/pool[n=3]", "indices", "wrong");
     assert!(ran.tensor("s/pool[n=1]", "indices")["at_kinks"].as_u64() > Some(0));
 }
@@ -106,10 +121,17 @@ cases:
     flush_to_zero: $flush
 ";
     let declare = |[tf32, half, flush]: [&str; 3]| {
-        spec.replace("$tf32", tf32).replace("$half", half).replace("$flush", flush)
+        spec.replace("$tf32", tf32)
+            .replace("$half", half)
+            .replace("$flush", flush)
     };
     let ran = on_faults(&declare(["null"; 3]), "").exits(1);
-    finds(&ran, "s/tf32", "output", "errors are the size of TF32 rounding");
+    finds(
+        &ran,
+        "s/tf32",
+        "output",
+        "errors are the size of TF32 rounding",
+    );
     finds(&ran, "s/sums", "output", "`accumulate: float16`");
     finds(&ran, "s/flush", "output", "`flush_to_zero: true`");
     on_faults(&declare(["tf32", "float16", "true"]), "").exits(0);
@@ -134,11 +156,25 @@ fn a_check_that_cannot_fail_is_weak() {
         .says("Use `upstream: random`")
         .says("off by half");
     for case in ran.cases().iter().filter(|case| case["id"] != "loose") {
-        let weak =
-            case["warnings"].as_array().unwrap().iter().filter(|warning| warning["kind"] == "weak");
-        let weak: Vec<_> = weak.map(|warning| warning["tensor"].as_str().unwrap()).collect();
+        let weak = case["warnings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|warning| warning["kind"] == "weak");
+        let weak: Vec<_> = weak
+            .map(|warning| warning["tensor"].as_str().unwrap())
+            .collect();
         let original = case["id"].as_str().unwrap().contains("ascend");
-        assert_eq!(weak, if original { vec!["grad.input"] } else { Vec::new() }, "{}", case["id"]);
+        assert_eq!(
+            weak,
+            if original {
+                vec!["grad.input"]
+            } else {
+                Vec::new()
+            },
+            "{}",
+            case["id"]
+        );
     }
     scratch.run("run loose.yaml --deny weak").exits(1);
     scratch
@@ -160,7 +196,12 @@ matrix: {reference: [true_swiglu, narrow_swiglu], dtype: [float32, float16], n: 
         let id = case["id"].as_str().unwrap();
         // Float16 values have no more bits than TF32 keeps.
         let sound = id.contains("n=8") || id.contains("float16,n=10");
-        assert_eq!(case["status"], if sound { "pass" } else { "fail" }, "{id}\n{}", ran.out);
+        assert_eq!(
+            case["status"],
+            if sound { "pass" } else { "fail" },
+            "{id}\n{}",
+            ran.out
+        );
     }
 }
 
@@ -175,7 +216,10 @@ fn a_reference_that_disagrees_with_itself_blames_nobody() {
 
     let nearest =
         "op: interpolate\ninputs: {input: {shape: [1, 3, 2, 120]}}\nattrs: {scale_factor: 1.3}";
-    Scratch::with(&[("s.yaml", nearest)]).run("run s.yaml").exits(2).says("disagrees with itself");
+    Scratch::with(&[("s.yaml", nearest)])
+        .run("run s.yaml")
+        .exits(2)
+        .says("disagrees with itself");
 }
 
 #[test]
@@ -189,8 +233,14 @@ matrix: {dtype: [float32, bfloat16]}
 ";
     let scratch = Scratch::with(&[
         ("s.yaml", spec),
-        ("k.py", "def linear(x, w, bias): return (x @ w.T) * 1.05 + bias"),
+        (
+            "k.py",
+            "def linear(x, w, bias): return (x @ w.T) * 1.05 + bias",
+        ),
     ]);
     scratch.run("run s.yaml --deny weak").exits(0);
-    scratch.run("run s.yaml -b torch@k.py").exits(1).says("2 fail");
+    scratch
+        .run("run s.yaml -b torch@k.py")
+        .exits(1)
+        .says("2 fail");
 }

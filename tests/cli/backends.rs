@@ -16,9 +16,15 @@ pub const LENGTHS: &str =
 
 #[test]
 fn the_five_specs_pass_on_tinygrad_where_it_has_the_op() {
-    let ran = Scratch::new().report(&format!("run {FIVE} -b tinygrad:CPU")).exits(2);
+    let ran = Scratch::new()
+        .report(&format!("run {FIVE} -b tinygrad:CPU"))
+        .exits(2);
     for case in ran.cases() {
-        let expected = if case["op"] == "deform_conv2d" { "unsupported" } else { "pass" };
+        let expected = if case["op"] == "deform_conv2d" {
+            "unsupported"
+        } else {
+            "pass"
+        };
         assert_eq!(case["status"], expected, "{}:\n{}", case["id"], ran.out);
     }
 }
@@ -35,8 +41,17 @@ fn the_composed_deformable_convolution_is_torchvisions() {
             "{top}dtype: float64\ntolerance: {{rtol: 1.0e-11, atol: 1.0e-12}}\ncases:\n{cases}"
         ),
     );
-    let ran = scratch.report("run d.yaml -b torch --reference libtorch").exits(0);
-    for name in ["output", "grad.input", "grad.offset", "grad.weight", "grad.mask", "grad.bias"] {
+    let ran = scratch
+        .report("run d.yaml -b torch --reference libtorch")
+        .exits(0);
+    for name in [
+        "output",
+        "grad.input",
+        "grad.offset",
+        "grad.weight",
+        "grad.mask",
+        "grad.bias",
+    ] {
         assert_eq!(ran.tensor("d/mask_bias", name)["status"], "pass");
     }
 }
@@ -45,11 +60,24 @@ fn the_composed_deformable_convolution_is_torchvisions() {
 fn a_kernel_that_misbehaves_costs_one_case() {
     let ran = Scratch::with(&[("s.yaml", LENGTHS)])
         .report(&format!("run s.yaml -b {UNRULY} --timeout 3"));
-    let statuses: Vec<_> =
-        ran.cases().iter().map(|case| case["status"].as_str().unwrap()).collect();
+    let statuses: Vec<_> = ran
+        .cases()
+        .iter()
+        .map(|case| case["status"].as_str().unwrap())
+        .collect();
     assert_eq!(
         statuses,
-        ["pass", "error", "crash", "timeout", "crash", "pass", "unsupported", "fail", "pass"]
+        [
+            "pass",
+            "error",
+            "crash",
+            "timeout",
+            "crash",
+            "pass",
+            "unsupported",
+            "fail",
+            "pass"
+        ]
     );
     let ran = ran
         .exits(1)
@@ -57,7 +85,12 @@ fn a_kernel_that_misbehaves_costs_one_case() {
         .says("SIGSEGV")
         .says("in hang")
         .says("exited with status 3");
-    assert!(!ran.says("last words").says("numpy has no gradients").out.contains('\x1b'));
+    assert!(
+        !ran.says("last words")
+            .says("numpy has no gradients")
+            .out
+            .contains('\x1b')
+    );
 }
 
 #[test]
@@ -75,7 +108,10 @@ fn is_alive(pid: &str) -> bool {
 pub fn eventually(mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
     while !condition() {
-        assert!(started.elapsed() < Duration::from_secs(120), "waited in vain");
+        assert!(
+            started.elapsed() < Duration::from_secs(120),
+            "waited in vain"
+        );
         thread::sleep(Duration::from_millis(10));
     }
 }
@@ -96,7 +132,12 @@ fn ctrl_c_leaves_no_process_and_no_file() {
         assert_eq!(child.wait().unwrap().code(), Some(130));
         eventually(|| !scratch.read("pids").split(' ').any(is_alive));
         assert_eq!(scratch.list("tmp"), ["keep"]);
-        assert!(scratch.list("golden").iter().all(|name| !name.starts_with('.')));
+        assert!(
+            scratch
+                .list("golden")
+                .iter()
+                .all(|name| !name.starts_with('.'))
+        );
     }
 }
 
@@ -107,13 +148,19 @@ fn a_backend_that_will_not_start_is_exit_2_with_the_reason() {
         ("-b trch", "did you mean `torch`?"),
         ("-b numpy@none.py", "there is no file"),
         ("-b numpy@broken.py", "no_such_package"),
-        ("-b numpy@%/tests/kernels/unruly.py:rleu", "has no function `rleu`"),
+        (
+            "-b numpy@%/tests/kernels/unruly.py:rleu",
+            "has no function `rleu`",
+        ),
         ("-b torch --python ./none", "cannot run ./none"),
         ("-b libtorch:cuda:99", "cuda"),
         ("-b torch:cuda:99", "cuda"),
         ("-b torch:npu", "torch_npu"),
     ] {
-        scratch.run(&format!("run s.yaml {flags}")).exits(2).says(reason);
+        scratch
+            .run(&format!("run s.yaml {flags}"))
+            .exits(2)
+            .says(reason);
     }
 }
 
@@ -122,10 +169,21 @@ fn a_users_function_is_called_as_pytorchs_would_be() {
     let spec = "op: group_norm\ninputs: {input: {shape: [2, 4, 3]}, bias: {shape: [4]}}\nattrs: {num_groups: 2}";
     let own = "def f(x, groups, /, *, bias): return x.reshape(2, groups, -1).layernorm().reshape(x.shape) + bias[:, None]";
     let scratch = Scratch::with(&[("s.yaml", spec), ("k.py", own)]);
-    scratch.run("run s.yaml -b torch@torch.nn.functional:group_norm").exits(0);
-    scratch.run("run s.yaml -b tinygrad:CPU@k.py:f").exits(0).says("grad.bias");
-    scratch.write("k.py", &own.replace("bias[", "((bias.detach() + bias) / 2)["));
-    let ran = scratch.report("run s.yaml -b tinygrad:CPU@k.py:f").exits(1).says("× 0.5");
+    scratch
+        .run("run s.yaml -b torch@torch.nn.functional:group_norm")
+        .exits(0);
+    scratch
+        .run("run s.yaml -b tinygrad:CPU@k.py:f")
+        .exits(0)
+        .says("grad.bias");
+    scratch.write(
+        "k.py",
+        &own.replace("bias[", "((bias.detach() + bias) / 2)["),
+    );
+    let ran = scratch
+        .report("run s.yaml -b tinygrad:CPU@k.py:f")
+        .exits(1)
+        .says("× 0.5");
     assert_eq!(ran.tensor("s", "output")["status"], "pass");
 }
 
@@ -169,11 +227,18 @@ fn fused_hands_the_whole_chain_to_the_users_function() {
 fn opcheck_toml_gives_defaults_and_names_from_any_subfolder() {
     let toml = "backend = 'mine'\ngolden = 'store'\n[backends.mine]\nuse = 'numpy@k.py'\nenv = {GAIN = '1'}\n";
     let kernel = "import os\ndef relu(x): return x.clip(0) * int(os.environ['GAIN'])";
-    let scratch =
-        Scratch::with(&[("opcheck.toml", toml), ("k.py", kernel), ("sub/s.yaml", LENGTHS)]);
-    Ran::of(scratch.command("run s.yaml").current_dir(scratch.path("sub")))
-        .exits(0)
-        .says("candidate: mine with numpy");
+    let scratch = Scratch::with(&[
+        ("opcheck.toml", toml),
+        ("k.py", kernel),
+        ("sub/s.yaml", LENGTHS),
+    ]);
+    Ran::of(
+        scratch
+            .command("run s.yaml")
+            .current_dir(scratch.path("sub")),
+    )
+    .exits(0)
+    .says("candidate: mine with numpy");
     assert_eq!(scratch.list("store").len(), 9);
     scratch.write("opcheck.toml", "bakend = 'mine'");
     scratch.run("run sub").exits(2).says("bakend");
@@ -182,8 +247,12 @@ fn opcheck_toml_gives_defaults_and_names_from_any_subfolder() {
 #[test]
 fn without_the_libtorch_worker_torch_stands_in() {
     let scratch = Scratch::with(&[("s.yaml", LENGTHS)]);
-    Ran::of(scratch.program(Path::new("cp")).args([env!("CARGO_BIN_EXE_opcheck"), "alone"]))
-        .exits(0);
+    Ran::of(
+        scratch
+            .program(Path::new("cp"))
+            .args([env!("CARGO_BIN_EXE_opcheck"), "alone"]),
+    )
+    .exits(0);
     let alone = |flags: &[&str]| {
         Ran::of(
             scratch
@@ -192,8 +261,13 @@ fn without_the_libtorch_worker_torch_stands_in() {
                 .args(flags),
         )
     };
-    alone(&[]).exits(0).says("reference: torch 2.").says("PyTorch's own CPU kernels");
-    alone(&["-b", "libtorch"]).exits(2).says("cargo xtask install");
+    alone(&[])
+        .exits(0)
+        .says("reference: torch 2.")
+        .says("PyTorch's own CPU kernels");
+    alone(&["-b", "libtorch"])
+        .exits(2)
+        .says("cargo xtask install");
     scratch.run("run s.yaml").exits(0).says("9 cached");
     Ran::of(scratch.command("run s.yaml --golden other").env_clear())
         .exits(0)
@@ -208,7 +282,11 @@ fn jobs_give_the_verdicts_of_one_worker_in_the_same_order() {
         let line = format!("run %/specs/maxpool.yaml %/specs/unary.yaml --expect e.yaml {flags}");
         let ran = scratch.report(&line).exits(0);
         let verdict = |case: &serde_json::Value| {
-            (case["id"].clone(), case["status"].clone(), case["tensors"].as_array().unwrap().len())
+            (
+                case["id"].clone(),
+                case["status"].clone(),
+                case["tensors"].as_array().unwrap().len(),
+            )
         };
         ran.cases().iter().map(verdict).collect::<Vec<_>>()
     };

@@ -7,18 +7,34 @@ fn a_training_step_gives_specs_that_run() {
     let scratch = Scratch::new();
     let capture = |model: &str| {
         let train = format!("{} %/tests/kernels/train.py {model}", python());
-        scratch.run(&format!("capture --out {model} -- {train}")).exits(0).says("trained")
+        scratch
+            .run(&format!("capture --out {model} -- {train}"))
+            .exits(0)
+            .says("trained")
     };
     capture("resnet").says("resnet/conv2d.yaml 11 cases");
     let stem = "input: {shape: [2, 3, 64, 64], format: channels_last, range: [";
     assert!(scratch.read("resnet/conv2d.yaml").contains(stem));
-    assert!(scratch.read("resnet/conv2d.yaml").contains("grad: {wrt: [weight]}"));
-    scratch.report("run resnet").exits(0).tensor("batch_norm/1-2x64x32x32", "after.running_var");
+    assert!(
+        scratch
+            .read("resnet/conv2d.yaml")
+            .contains("grad: {wrt: [weight]}")
+    );
+    scratch
+        .report("run resnet")
+        .exits(0)
+        .tensor("batch_norm/1-2x64x32x32", "after.running_var");
 
     capture("gpt2").says("not expressed: dropout: not in the catalog");
     assert!(scratch.read("gpt2/cross_entropy.yaml").contains("-100"));
-    scratch.report("run gpt2").exits(0).tensor("layer_norm/1-2x16x32", "grad.weight");
-    scratch.run("capture --out gpt2 -- false").exits(2).says("gpt2 is not an empty folder");
+    scratch
+        .report("run gpt2")
+        .exits(0)
+        .tensor("layer_norm/1-2x16x32", "grad.weight");
+    scratch
+        .run("capture --out gpt2 -- false")
+        .exits(2)
+        .says("gpt2 is not an empty folder");
 }
 
 #[test]
@@ -37,13 +53,28 @@ os.kill(os.getppid(), 2)  # As Ctrl-C would.
 raise KeyboardInterrupt
 ";
     let scratch = Scratch::with(&[("train.py", program)]);
-    let ran = scratch.run(&format!("capture -- {} train.py", python())).exits(2);
-    ran.says("calls may be missing").says("fft_rfft").says("captured/tanh.yaml 1 case");
-    assert!(scratch.read("captured/tanh.yaml").contains("range: [-50.0, 50.0]"));
-    assert!(scratch.read("captured/matmul.yaml").contains("dtype: bfloat16"));
+    let ran = scratch
+        .run(&format!("capture -- {} train.py", python()))
+        .exits(2);
+    ran.says("calls may be missing")
+        .says("fft_rfft")
+        .says("captured/tanh.yaml 1 case");
+    assert!(
+        scratch
+            .read("captured/tanh.yaml")
+            .contains("range: [-50.0, 50.0]")
+    );
+    assert!(
+        scratch
+            .read("captured/matmul.yaml")
+            .contains("dtype: bfloat16")
+    );
     assert!(scratch.list("captured").contains(&"softmax.yaml".into()));
     scratch.run("run captured").exits(0);
-    scratch.run("capture -o other -- true").exits(2).says("called no op of the catalog");
+    scratch
+        .run("capture -o other -- true")
+        .exits(2)
+        .says("called no op of the catalog");
 }
 
 #[test]
@@ -70,10 +101,20 @@ onnx.save(model, "model.onnx")
     let scratch = Scratch::with(&[("bad.onnx", "no model")]);
     scratch.python(&["-c", graph]).exits(0);
     let ran = scratch.run("capture model.onnx --dim batch=6").exits(0);
-    ran.says("LRN: not in the catalog").says("MaxPool: its padding is not symmetric");
+    ran.says("LRN: not in the catalog")
+        .says("MaxPool: its padding is not symmetric");
     let ran = scratch.report("run captured -b onnxruntime").exits(0);
-    assert_eq!(ran.tensor("conv2d/1-6x3x9x9", "output")["shape"], serde_json::json!([6, 4, 5, 5]));
+    assert_eq!(
+        ran.tensor("conv2d/1-6x3x9x9", "output")["shape"],
+        serde_json::json!([6, 4, 5, 5])
+    );
     assert_eq!(ran.cases().len(), 5);
-    scratch.run("capture -o a model.onnx --dim size=6").exits(2).says("no dimension `size`");
-    scratch.run("capture -o b bad.onnx").exits(2).says("cannot run bad.onnx");
+    scratch
+        .run("capture -o a model.onnx --dim size=6")
+        .exits(2)
+        .says("no dimension `size`");
+    scratch
+        .run("capture -o b bad.onnx")
+        .exits(2)
+        .says("cannot run bad.onnx");
 }

@@ -6,7 +6,10 @@ use crate::support::{Scratch, repo};
 fn every_spec_passes_on_libtorch_and_torch() {
     let scratch = Scratch::new();
     scratch.run("run %/specs -b libtorch").exits(0);
-    scratch.run("run %/specs -b torch").exits(0).says("0 computed");
+    scratch
+        .run("run %/specs -b torch")
+        .exits(0)
+        .says("0 computed");
 }
 
 #[test]
@@ -14,19 +17,30 @@ fn every_op_has_a_starter_spec_that_passes() {
     let scratch = Scratch::new();
     let listed = scratch.run("ops").exits(0).out;
     let families = listed.split("\n\n").next().unwrap().lines();
-    let names: Vec<_> =
-        families.flat_map(|line| line.rsplit(':').next().unwrap().split_whitespace()).collect();
+    let names: Vec<_> = families
+        .flat_map(|line| line.rsplit(':').next().unwrap().split_whitespace())
+        .collect();
     assert!(names.len() >= 100, "{names:?}");
     for name in &names {
-        scratch.write(&format!("s/{name}.yaml"), &scratch.run(&format!("ops {name}")).exits(0).out);
+        scratch.write(
+            &format!("s/{name}.yaml"),
+            &scratch.run(&format!("ops {name}")).exits(0).out,
+        );
     }
     for backend in ["libtorch", "torch"] {
         assert_eq!(
-            scratch.report(&format!("run s -b {backend}")).exits(0).cases().len(),
+            scratch
+                .report(&format!("run s -b {backend}"))
+                .exits(0)
+                .cases()
+                .len(),
             names.len()
         );
     }
-    scratch.run("ops sofmax").exits(2).says("did you mean `softmax`?");
+    scratch
+        .run("ops sofmax")
+        .exits(2)
+        .says("did you mean `softmax`?");
 }
 
 #[test]
@@ -58,12 +72,16 @@ fn the_zoo_gets_the_right_verdict_on_every_witness_and_over_20_seeds() {
 #[test]
 fn the_readme_shows_what_the_example_prints() {
     let readme = std::fs::read_to_string(repo("README.md")).unwrap();
-    let (_, shown) =
-        readme.split_once("$ opcheck run specs/maxpool.yaml -b torch@examples/").unwrap();
+    let (_, shown) = readme
+        .split_once("$ opcheck run specs/maxpool.yaml -b torch@examples/")
+        .unwrap();
     let (flags, shown) = shown.split_once("```").unwrap().0.split_once('\n').unwrap();
     let scratch = Scratch::new();
-    let ran =
-        scratch.run(&format!("run %/specs/maxpool.yaml -b torch@%/examples/{flags}")).exits(1);
+    let ran = scratch
+        .run(&format!(
+            "run %/specs/maxpool.yaml -b torch@%/examples/{flags}"
+        ))
+        .exits(1);
     let table = shown
         .lines()
         .skip_while(|line| !line.starts_with("status"))

@@ -35,8 +35,13 @@ fn backends_in_their_own_environments_stand_side_by_side() {
         .exits(1)
         .says("the dual benchmark fails on 1 tensor");
     assert_eq!(ran.json["comparisons"][0]["closest"], "blocked");
-    scratch.run("compare mm.yaml --filter 16 -b sequential -b blocked --dual L1").exits(0);
-    scratch.run("compare mm.yaml -b blocked").exits(2).says("two backends");
+    scratch
+        .run("compare mm.yaml --filter 16 -b sequential -b blocked --dual L1")
+        .exits(0);
+    scratch
+        .run("compare mm.yaml -b blocked")
+        .exits(2)
+        .says("two backends");
 }
 
 #[test]
@@ -48,7 +53,10 @@ fn a_wrong_backend_fails_in_its_own_column() {
         .says("FAIL maxpool/negative on torch@")
         .says("backward");
     assert_eq!(
-        ran.cases().iter().map(|case| &case["status"]).collect::<Vec<_>>(),
+        ran.cases()
+            .iter()
+            .map(|case| &case["status"])
+            .collect::<Vec<_>>(),
         ["pass", "fail"]
     );
 }

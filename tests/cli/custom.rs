@@ -22,18 +22,38 @@ fn each_fused_example_tells_its_sound_kernel_from_its_faulty_one() {
     );
 
     // A frozen machine has the specs and the store, but no reference and no `prepare`.
-    for name in fs::read_dir(repo("examples/fused")).unwrap().map(|entry| entry.unwrap().path()) {
+    for name in fs::read_dir(repo("examples/fused"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
         if name.extension().is_some_and(|end| end == "yaml") {
-            fs::copy(&name, scratch.path(name.file_name().unwrap().to_str().unwrap())).unwrap();
+            fs::copy(
+                &name,
+                scratch.path(name.file_name().unwrap().to_str().unwrap()),
+            )
+            .unwrap();
         }
     }
-    let ran =
-        scratch.report("run . --frozen -b torch@%/examples/fused/faulty.py --repro out").exits(1);
-    let all =
-        ["add_rms_norm", "linear_cross_entropy", "nms", "rope", "scaled_mm", "varlen_attention"];
+    let ran = scratch
+        .report("run . --frozen -b torch@%/examples/fused/faulty.py --repro out")
+        .exits(1);
+    let all = [
+        "add_rms_norm",
+        "linear_cross_entropy",
+        "nms",
+        "rope",
+        "scaled_mm",
+        "varlen_attention",
+    ];
     assert_eq!(failing_specs(&ran), all);
-    for id in ["add_rms_norm/plain[dtype=float32,tokens=1]", "rope[dtype=float32,tokens=77]"] {
-        scratch.python(&[ran.case(id)["script"].as_str().unwrap()]).exits(1).says("and should be");
+    for id in [
+        "add_rms_norm/plain[dtype=float32,tokens=1]",
+        "rope[dtype=float32,tokens=77]",
+    ] {
+        scratch
+            .python(&[ran.case(id)["script"].as_str().unwrap()])
+            .exits(1)
+            .says("and should be");
     }
 }
 
@@ -71,7 +91,8 @@ fn ligers_kernels_pass_under_tritons_interpreter() {
     let scratch = Scratch::new();
     let mut command = scratch.command("run %/examples/liger -b torch@%/examples/liger/kernels.py");
     let ran = Ran::of(command.env("TRITON_INTERPRET", "1")).exits(0);
-    ran.says("4 cases: 4 pass").says("the reference rounds to float32");
+    ran.says("4 cases: 4 pass")
+        .says("the reference rounds to float32");
 }
 
 const KINDS: &str = "
@@ -111,19 +132,38 @@ fn with_kernels(files: &[(&str, &str)]) -> Scratch {
 #[test]
 fn outputs_buffers_casts_and_peers_are_judged() {
     let scratch = with_kernels(&[("s.yaml", KINDS)]);
-    let ran = scratch.report("run s.yaml -b torch@custom.py:sound --repeat 2 --time").exits(0);
+    let ran = scratch
+        .report("run s.yaml -b torch@custom.py:sound --repeat 2 --time")
+        .exits(0);
     assert_eq!(ran.tensor("s/pair", "y")["dtype"], "bfloat16");
     assert_eq!(ran.tensor("s/pair", "z")["dtype"], "float32");
-    assert_eq!(ran.tensor("s/quantise", "output")["unjudged"], 2, "the two that lie halfway");
+    assert_eq!(
+        ran.tensor("s/quantise", "output")["unjudged"],
+        2,
+        "the two that lie halfway"
+    );
     assert_eq!(ran.tensor("s/casts", "output")["inferred_reduction"], 700);
-    let noticed =
-        ran.cases().iter().filter(|case| case["warnings"].to_string().contains("rounds to"));
-    assert_eq!(noticed.map(|case| &case["id"]).collect::<Vec<_>>(), ["s/casts"]);
+    let noticed = ran
+        .cases()
+        .iter()
+        .filter(|case| case["warnings"].to_string().contains("rounds to"));
+    assert_eq!(
+        noticed.map(|case| &case["id"]).collect::<Vec<_>>(),
+        ["s/casts"]
+    );
 
-    let ran = scratch.report("run s.yaml -b torch@custom.py:faulty --frozen").exits(1);
-    let ran = ran.says("5 cases: 5 fail").says("the kernel did not write the wrong elements");
+    let ran = scratch
+        .report("run s.yaml -b torch@custom.py:faulty --frozen")
+        .exits(1);
+    let ran = ran
+        .says("5 cases: 5 fail")
+        .says("the kernel did not write the wrong elements");
     assert_eq!(ran.tensor("s/pair", "z")["status"], "pass");
-    assert_eq!(ran.tensor("s/pair", "grad.x")["status"], "fail", "the last output has a gradient");
+    assert_eq!(
+        ran.tensor("s/pair", "grad.x")["status"],
+        "fail",
+        "the last output has a gradient"
+    );
 }
 
 #[test]
@@ -140,7 +180,9 @@ cases:
     outputs: {output: {values: [3, $last]}}
     matrix: {last: [5, 6]}
 ";
-    let ran = Scratch::with(&[("s.yaml", spec)]).report("run s.yaml").exits(1);
+    let ran = Scratch::with(&[("s.yaml", spec)])
+        .report("run s.yaml")
+        .exits(1);
     let ran = ran.says("the kernel returned, and should raise `stride`");
     ran.statuses(&[
         ("s/right", "pass"),
@@ -161,17 +203,27 @@ inputs: {x: {shape: [6]}, index: {dtype: int32}}
 ";
     let generator =
         |index: &str| format!("def fill(inputs, attrs, seed):\n    return {{'index': {index}}}");
-    let scratch =
-        Scratch::with(&[("s.yaml", spec), ("k.py", "def take(x, index):\n    return x[index]")]);
+    let scratch = Scratch::with(&[
+        ("s.yaml", spec),
+        ("k.py", "def take(x, index):\n    return x[index]"),
+    ]);
     let run = || {
-        Ran::of(scratch.command("run s.yaml -b numpy@k.py").env("PYTHONPATH", scratch.path("site")))
+        Ran::of(
+            scratch
+                .command("run s.yaml -b numpy@k.py")
+                .env("PYTHONPATH", scratch.path("site")),
+        )
     };
     let install = |version| {
-        scratch
-            .write("site/helper-0.dist-info/METADATA", &format!("Name: helper\nVersion: {version}"))
+        scratch.write(
+            "site/helper-0.dist-info/METADATA",
+            &format!("Name: helper\nVersion: {version}"),
+        )
     };
     scratch.write("gen.py", &generator("[5, 0]"));
-    run().exits(2).says("it depends on helper, which is not installed");
+    run()
+        .exits(2)
+        .says("it depends on helper, which is not installed");
     install("1.0");
     run().exits(0);
     run().exits(0).says("1 cached");
@@ -180,7 +232,9 @@ inputs: {x: {shape: [6]}, index: {dtype: int32}}
     scratch.write("gen.py", &generator("[4, 0, 1]"));
     run().exits(0).says("gen.py has changed");
     scratch.write("gen.py", &generator("[0.5]"));
-    run().exits(2).says("`prepare` failed: it put 0.5 into `index`, which is int32");
+    run()
+        .exits(2)
+        .says("`prepare` failed: it put 0.5 into `index`, which is int32");
 }
 
 #[test]
@@ -188,7 +242,10 @@ fn a_context_is_held_around_the_frameworks_own_ops() {
     let config = "[backends.taken]\nuse = 'torch'\ncontext = 'custom.py:takeover'";
     let spec = "{op: $op, inputs: {input: {shape: [50]}}, matrix: {op: [sin, tanh]}}";
     let scratch = with_kernels(&[("opcheck.toml", config), ("s.yaml", spec)]);
-    let ran = scratch.report("run s.yaml -b taken --repro out").exits(1).says("within takeover");
+    let ran = scratch
+        .report("run s.yaml -b taken --repro out")
+        .exits(1)
+        .says("within takeover");
     let ran = ran.statuses(&[("s[op=sin]", "pass"), ("s[op=tanh]", "fail")]);
     scratch
         .python(&[ran.case("s[op=tanh]")["script"].as_str().unwrap()])
@@ -213,8 +270,12 @@ def blocked(out, x):
     out[:100] = x[:100] * x[:100]
 ";
     let scratch = Scratch::with(&[("s.yaml", spec), ("k.py", kernels)]);
-    scratch.run("probe s.yaml -b numpy@k.py --dtype float32").exits(0);
-    let ran = scratch.run("probe s.yaml -b numpy@k.py:blocked --dtype float32").exits(1);
+    scratch
+        .run("probe s.yaml -b numpy@k.py --dtype float32")
+        .exits(0);
+    let ran = scratch
+        .run("probe s.yaml -b numpy@k.py:blocked --dtype float32")
+        .exits(1);
     ran.says("needs n as large as 101");
     scratch
         .run("run opcheck-faults/s_fault-1.yaml -b numpy@k.py:blocked")
@@ -250,8 +311,14 @@ fn mistakes_in_the_custom_keys_are_named() {
             "op: relu\ninputs: {input: {shape: [2], mutate: check}}".into(),
             "relu does not write to `input`",
         ),
-        ("op: f\ninputs: {x: {shape: [2]}}\noutputs: [y]".into(), "needs a `reference`"),
+        (
+            "op: f\ninputs: {x: {shape: [2]}}\noutputs: [y]".into(),
+            "needs a `reference`",
+        ),
     ] {
-        Scratch::with(&[("s.yaml", &spec)]).run("run s.yaml").exits(2).says(complaint);
+        Scratch::with(&[("s.yaml", &spec)])
+            .run("run s.yaml")
+            .exits(2)
+            .says(complaint);
     }
 }

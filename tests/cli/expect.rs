@@ -21,15 +21,28 @@ fn expectations_skip_excuse_and_loosen_under_their_conditions() {
         .exits(0)
         .says("the pattern `nothing` in e.yaml matches no case")
         .says("off by one");
-    let statuses: Vec<_> =
-        ran.cases().iter().map(|case| case["status"].as_str().unwrap()).collect();
+    let statuses: Vec<_> = ran
+        .cases()
+        .iter()
+        .map(|case| case["status"].as_str().unwrap())
+        .collect();
     assert_eq!(
         statuses,
-        ["pass", "xfail", "skip", "skip", "skip", "skip", "xfail", "pass", "pass"]
+        [
+            "pass", "xfail", "skip", "skip", "skip", "skip", "xfail", "pass", "pass"
+        ]
     );
     assert!(!ran.has("idle elsewhere"));
-    assert!(!scratch.run(&format!("{line} --filter n=9")).exits(0).has("`n=8`"));
-    scratch.run(&format!("{line} --filter n=3")).exits(2).says("nothing was compared");
+    assert!(
+        !scratch
+            .run(&format!("{line} --filter n=9"))
+            .exits(0)
+            .has("`n=8`")
+    );
+    scratch
+        .run(&format!("{line} --filter n=3"))
+        .exits(2)
+        .says("nothing was compared");
     scratch
         .report("run s.yaml --expect e.yaml")
         .exits(1)
@@ -43,7 +56,10 @@ fn one_flag_adopts_the_gate_and_keeps_what_was_written() {
     let scratch = Scratch::with(&[
         ("s.yaml", LENGTHS),
         ("e.yaml", own),
-        ("e.json", r#"[{"match": "n=4", "status": "skip", "reason": "hangs"}]"#),
+        (
+            "e.json",
+            r#"[{"match": "n=4", "status": "skip", "reason": "hangs"}]"#,
+        ),
     ]);
     for file in ["e.yaml", "e.json"] {
         scratch
@@ -54,7 +70,10 @@ fn one_flag_adopts_the_gate_and_keeps_what_was_written() {
             .run(&format!("run s.yaml -b {UNRULY} --expect {file}"))
             .exits(0)
             .says("3 pass, 3 xfail, 3 skip");
-        scratch.run(&format!("run s.yaml --expect {file}")).exits(0).says("8 pass");
+        scratch
+            .run(&format!("run s.yaml --expect {file}"))
+            .exits(0)
+            .says("8 pass");
     }
     assert!(scratch.read("e.yaml").starts_with(own));
 }
@@ -63,12 +82,25 @@ fn one_flag_adopts_the_gate_and_keeps_what_was_written() {
 fn a_mistake_in_the_file_gets_its_line() {
     for (entry, fix) in [
         ("{match: [a], status: skip}", "`reason` is missing"),
-        ("{match: ['['], status: skip, reason: r}", "no regular expression"),
-        ("{match: [a], status: xfial, reason: r}", "did you mean `xfail`?"),
+        (
+            "{match: ['['], status: skip, reason: r}",
+            "no regular expression",
+        ),
+        (
+            "{match: [a], status: xfial, reason: r}",
+            "did you mean `xfail`?",
+        ),
         ("{match: [a], reason: r}", "expects nothing"),
-        ("{match: [a], status: skip, reason: r, when: {devise: cpu}}", "did you mean `device`?"),
+        (
+            "{match: [a], status: skip, reason: r, when: {devise: cpu}}",
+            "did you mean `device`?",
+        ),
     ] {
         let scratch = Scratch::with(&[("s.yaml", LENGTHS), ("e.yaml", &format!("\n- {entry}"))]);
-        scratch.run("run s.yaml --expect e.yaml").exits(2).says("e.yaml:2:").says(fix);
+        scratch
+            .run("run s.yaml --expect e.yaml")
+            .exits(2)
+            .says("e.yaml:2:")
+            .says(fix);
     }
 }

@@ -10,16 +10,28 @@ fn a_spec_gives_the_clean_files_result_however_it_was_saved() {
     let anchored = clean
         .replace("weight: {", "weight: &w {")
         .replace("bias: {shape: [4], dtype: float32}", "bias: {<<: *w}");
-    let spelt =
-        clean.replace("float16", "FP16").replace("float32", "np.float32").replace("NHWC", "nhwc");
+    let spelt = clean
+        .replace("float16", "FP16")
+        .replace("float32", "np.float32")
+        .replace("NHWC", "nhwc");
     let scratch = Scratch::with(&[
         ("specs/clean.yaml", clean),
-        ("specs/windows.yml", &format!("\u{feff}{}", clean.replace('\n', "\r\n"))),
+        (
+            "specs/windows.yml",
+            &format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+        ),
         ("specs/anchored.YAML", &format!("---\n{anchored}...\n---\n")),
         ("specs/spelt.yaml", &spelt.replace("1.0e-3", "1e-3")),
     ]);
-    let ran = scratch.report("run specs --forward-only").exits(0).says("4 cases: 4 pass");
-    assert!(ran.cases().iter().all(|case| case["golden"] == ran.cases()[0]["golden"]));
+    let ran = scratch
+        .report("run specs --forward-only")
+        .exits(0)
+        .says("4 cases: 4 pass");
+    assert!(
+        ran.cases()
+            .iter()
+            .all(|case| case["golden"] == ran.cases()[0]["golden"])
+    );
 }
 
 #[test]
@@ -31,10 +43,16 @@ fn what_cannot_be_read_is_refused_quickly_with_its_cause() {
     for (spec, cause) in [
         (relu("{shape: (2, 3)}"), "this is a Python tuple"),
         (relu("\n    shape: (2, 3)"), "this is a Python tuple"),
-        (relu("{shape: [2]}") + "---\nop: abs", "a second document starts here"),
+        (
+            relu("{shape: [2]}") + "---\nop: abs",
+            "a second document starts here",
+        ),
         (relu("{shape: [2], shape: [3]}"), "`shape` is given twice"),
         (relu(&"[".repeat(10_000)), "nested too deeply"),
-        ("a0: &a0 [1]\n".to_owned() + &laughs.collect::<String>(), "expands without end"),
+        (
+            "a0: &a0 [1]\n".to_owned() + &laughs.collect::<String>(),
+            "expands without end",
+        ),
         (
             relu("{shape: [$a, $b, $c]}") + &format!("matrix: {{a: {wide}, b: {wide}, c: {wide}}}"),
             "over 100000 combinations",
@@ -47,8 +65,10 @@ fn what_cannot_be_read_is_refused_quickly_with_its_cause() {
         scratch.run("run s.yaml").exits(2).says(cause);
         assert!(started.elapsed().as_secs() < 30, "{cause}");
     }
-    scratch
-        .write("s.yaml", &relu("{shape: [60000000000], dtype: float64}").replace("relu", "sort"));
+    scratch.write(
+        "s.yaml",
+        &relu("{shape: [60000000000], dtype: float64}").replace("relu", "sort"),
+    );
     scratch.run("regen-golden s.yaml").exits(2).says("is free");
 }
 
@@ -68,12 +88,25 @@ for version in (2, 3):
         format!("{{op: abs, inputs: {{input: {{file: $f.npy}}}}, matrix: {{f: [{files}]}}}}")
     };
     let scratch = Scratch::with(&[
-        ("s.yaml", &spec("plain, fortran, big, double, v2, v3, scalar, empty")),
+        (
+            "s.yaml",
+            &spec("plain, fortran, big, double, v2, v3, scalar, empty"),
+        ),
         ("p.yaml", &spec("pickled")),
     ]);
     scratch.python(&["-c", save]).exits(0);
-    let ran = scratch.report("run s.yaml").exits(0).says("8 cases: 8 pass");
-    assert!(ran.cases()[..6].iter().all(|case| case["golden"] == ran.cases()[0]["golden"]));
-    assert_eq!(ran.tensor("s[f=scalar]", "output")["shape"], serde_json::json!([]));
+    let ran = scratch
+        .report("run s.yaml")
+        .exits(0)
+        .says("8 cases: 8 pass");
+    assert!(
+        ran.cases()[..6]
+            .iter()
+            .all(|case| case["golden"] == ran.cases()[0]["golden"])
+    );
+    assert_eq!(
+        ran.tensor("s[f=scalar]", "output")["shape"],
+        serde_json::json!([])
+    );
     scratch.run("run p.yaml").exits(2).says("pickled objects");
 }

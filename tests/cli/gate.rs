@@ -11,7 +11,9 @@ matrix: {m: [1, 3, 16]}
 fn run(scratch: &Scratch, order: &str, flags: &str) -> Ran {
     Ran::of(
         scratch
-            .command(&format!("run specs -b numpy@%/tests/kernels/sums.py {flags}"))
+            .command(&format!(
+                "run specs -b numpy@%/tests/kernels/sums.py {flags}"
+            ))
             .env("ORDER", order),
     )
 }
@@ -35,7 +37,9 @@ fn a_loss_of_precision_inside_the_tolerance_trips_the_gate() {
     assert_eq!(scratch.read("b.json"), before);
     assert!(scratch.read("r.xml").contains("<failure"));
     run(&scratch, "sequential", "--save-baseline b.json").exits(0);
-    run(&scratch, "blocked", "--baseline b.json").exits(0).says("improved mm[m=16]");
+    run(&scratch, "blocked", "--baseline b.json")
+        .exits(0)
+        .says("improved mm[m=16]");
 }
 
 #[test]
@@ -67,9 +71,17 @@ fn a_case_that_is_lost_fails_and_one_that_changed_is_not_compared() {
         .exits(0)
         .says("2 cases of the baseline not run");
     scratch.write("specs/mm.yaml", &format!("{MATMUL}seed: 1"));
-    run(&scratch, "sequential", "--baseline b.json").exits(0).says("3 changed");
-    std::fs::rename(scratch.path("specs/mm.yaml"), scratch.path("specs/other.yaml")).unwrap();
-    run(&scratch, "blocked", "--baseline b.json").exits(1).says("3 vanished");
+    run(&scratch, "sequential", "--baseline b.json")
+        .exits(0)
+        .says("3 changed");
+    std::fs::rename(
+        scratch.path("specs/mm.yaml"),
+        scratch.path("specs/other.yaml"),
+    )
+    .unwrap();
+    run(&scratch, "blocked", "--baseline b.json")
+        .exits(1)
+        .says("3 vanished");
 }
 
 #[test]
@@ -80,18 +92,41 @@ fn a_filtered_run_updates_only_its_own_entries() {
     run(&scratch, "sequential", "--save-baseline b.json --filter 16").exits(0);
     let after = scratch.read("b.json");
     assert_eq!(before.lines().count(), after.lines().count());
-    assert_eq!(before.lines().zip(after.lines()).filter(|(a, b)| a != b).count(), 1);
+    assert_eq!(
+        before
+            .lines()
+            .zip(after.lines())
+            .filter(|(a, b)| a != b)
+            .count(),
+        1
+    );
 }
 
 #[test]
 fn a_baseline_that_cannot_gate_is_refused() {
     let scratch = baselined("blocked");
-    scratch.run("run specs --baseline b.json").exits(2).says("has no figures for `libtorch`");
-    scratch.run("run specs --baseline none.json").exits(2).says("--save-baseline");
-    scratch.run("run specs --save-baseline specs/mm.yaml").exits(2);
+    scratch
+        .run("run specs --baseline b.json")
+        .exits(2)
+        .says("has no figures for `libtorch`");
+    scratch
+        .run("run specs --baseline none.json")
+        .exits(2)
+        .says("--save-baseline");
+    scratch
+        .run("run specs --save-baseline specs/mm.yaml")
+        .exits(2);
     assert_eq!(scratch.read("specs/mm.yaml"), MATMUL);
-    scratch.write("b.json", &scratch.read("b.json").replace("\"version\": 1", "\"version\": 9"));
-    scratch.run("run specs --save-baseline b.json").exits(2).says("later opcheck");
+    scratch.write(
+        "b.json",
+        &scratch
+            .read("b.json")
+            .replace("\"version\": 1", "\"version\": 9"),
+    );
+    scratch
+        .run("run specs --save-baseline b.json")
+        .exits(2)
+        .says("later opcheck");
 }
 
 #[test]
@@ -102,12 +137,27 @@ fn shards_merge_into_one_gated_run() {
             drop(run(&scratch, order, &format!("--shard {k}/2 --report {k}.json")).exits(0))
         });
         assert_eq!(
-            scratch.report("merge 2.json 1.json --baseline b.json").exits(exit).cases().len(),
+            scratch
+                .report("merge 2.json 1.json --baseline b.json")
+                .exits(exit)
+                .cases()
+                .len(),
             3
         );
     }
     scratch.run("merge 1.json").exits(2).says("no report for 2");
-    scratch.run("merge 1.json 2.json 1.json").exits(2).says("given twice");
-    run(&scratch, "blocked", "--shard 2/2 --filter 'm=1' --report 2.json").exits(0);
-    scratch.run("merge 1.json 2.json").exits(2).says("not shards of one run");
+    scratch
+        .run("merge 1.json 2.json 1.json")
+        .exits(2)
+        .says("given twice");
+    run(
+        &scratch,
+        "blocked",
+        "--shard 2/2 --filter 'm=1' --report 2.json",
+    )
+    .exits(0);
+    scratch
+        .run("merge 1.json 2.json")
+        .exits(2)
+        .says("not shards of one run");
 }

@@ -11,7 +11,10 @@ const POOL: &str = "op: max_pool2d\ninputs: {input: {shape: [2, 3, 8, 8], range:
 /// A reference that leaves a mark each time it starts.
 fn with_own_reference() -> Scratch {
     Scratch::with(&[
-        ("s.yaml", "op: double\nreference: numpy@ref.py:double\ninputs: {x: {shape: [5]}}"),
+        (
+            "s.yaml",
+            "op: double\nreference: numpy@ref.py:double\ninputs: {x: {shape: [5]}}",
+        ),
         (
             "ref.py",
             "from gain import GAIN\nopen('starts', 'a').write('x')\ndef double(x): return GAIN * x",
@@ -30,8 +33,15 @@ fn keys_have_known_answers() {
     scratch.write("a.yaml", POOL);
     scratch.write("b.yaml", chain);
     scratch.run("regen-golden .").exits(0);
-    let keys: Vec<_> = scratch.list("golden").iter().map(|key| key[..16].to_owned()).collect();
-    assert_eq!(keys, ["031f8b5de0b183fc", "d963d683ae866218", "f3944cf406dfb867"]);
+    let keys: Vec<_> = scratch
+        .list("golden")
+        .iter()
+        .map(|key| key[..16].to_owned())
+        .collect();
+    assert_eq!(
+        keys,
+        ["031f8b5de0b183fc", "d963d683ae866218", "f3944cf406dfb867"]
+    );
 }
 
 #[test]
@@ -62,7 +72,10 @@ fn a_second_run_starts_no_reference_until_one_of_its_files_changes() {
     run("").exits(0).says("1 cached");
     assert_eq!(scratch.read("starts"), "x");
     scratch.write("gain.py", "GAIN = 3");
-    scratch.run("golden verify s.yaml").exits(1).says("stale: gain.py has changed");
+    scratch
+        .run("golden verify s.yaml")
+        .exits(1)
+        .says("stale: gain.py has changed");
     run("--frozen").exits(0).says("stale");
     run("").exits(1).says("gain.py has changed");
     fs::remove_file(scratch.path("ref.py")).unwrap();
@@ -80,11 +93,16 @@ fn each_of_many_cases_gets_its_own_sound_golden() {
     let scratch = Scratch::with(&[("s.yaml", &spec), ("skips.yaml", skips)]);
     let first = scratch.report("run s.yaml").exits(0);
     let file = |id: &str| {
-        scratch.path(&format!("golden/{}/output.npy", first.case(id)["golden"].as_str().unwrap()))
+        scratch.path(&format!(
+            "golden/{}/output.npy",
+            first.case(id)["golden"].as_str().unwrap()
+        ))
     };
     fs::copy(file("s[s=240]"), file("s[s=250]")).unwrap();
     let second = scratch.report("run s.yaml --expect skips.yaml").exits(0);
-    let second = second.says("199 cached, 1 computed").says("does not match its checksum");
+    let second = second
+        .says("199 cached, 1 computed")
+        .says("does not match its checksum");
     assert_eq!(second.case("s[s=250]")["cached"], false);
 }
 
@@ -96,8 +114,11 @@ fn a_newer_reference_makes_a_golden_stale() {
         "site/numpy-99.0.dist-info/METADATA",
         "Metadata-Version: 2.1\nName: numpy\nVersion: 99.0\n",
     );
-    let verify =
-        Ran::of(scratch.command("golden verify s.yaml").env("PYTHONPATH", scratch.path("site")));
+    let verify = Ran::of(
+        scratch
+            .command("golden verify s.yaml")
+            .env("PYTHONPATH", scratch.path("site")),
+    );
     verify.exits(1).says("numpy 99.0 is newer");
     assert_eq!(scratch.read("starts"), "x");
 }
@@ -105,10 +126,16 @@ fn a_newer_reference_makes_a_golden_stale() {
 #[test]
 fn frozen_makes_nothing() {
     let scratch = Scratch::with(&[("s.yaml", POOL)]);
-    scratch.run("run s.yaml --frozen").exits(2).says("regen-golden");
+    scratch
+        .run("run s.yaml --frozen")
+        .exits(2)
+        .says("regen-golden");
     assert!(scratch.list("golden").is_empty());
     scratch.run("regen-golden s.yaml").exits(0);
-    scratch.run("run s.yaml --frozen --forward-only").exits(0).says("forward only");
+    scratch
+        .run("run s.yaml --frozen --forward-only")
+        .exits(0)
+        .says("forward only");
 }
 
 #[test]
@@ -126,7 +153,10 @@ fn any_damage_is_noticed_and_repaired() {
         },
         |_| None,
     ];
-    for (name, harm) in scratch.list(&entry).iter().flat_map(|name| harms.map(|harm| (name, harm)))
+    for (name, harm) in scratch
+        .list(&entry)
+        .iter()
+        .flat_map(|name| harms.map(|harm| (name, harm)))
     {
         let path = scratch.path(&format!("{entry}/{name}"));
         harm(fs::read(&path).unwrap())
@@ -144,7 +174,10 @@ fn numpy_opens_an_entry() {
     let scratch = Scratch::with(&[("s.yaml", spec)]);
     scratch.run("run s.yaml").exits(0);
     let show = "import glob, numpy as n\nfor a in sorted(map(n.load, glob.glob('golden/*/output.npy')), key=max): print(a.dtype, f'{a[1]:.4g}')";
-    assert_eq!(scratch.python(&["-c", show]).exits(0).out, "float32 2.718\nfloat64 7.226e+86\n");
+    assert_eq!(
+        scratch.python(&["-c", show]).exits(0).out,
+        "float32 2.718\nfloat64 7.226e+86\n"
+    );
 }
 
 #[test]
@@ -175,10 +208,17 @@ fn gc_takes_what_a_killed_run_left_and_nothing_of_the_users() {
     ]);
     scratch.run("regen-golden specs s.yaml -r").exits(0);
     let mut command = scratch.command(&format!("run s.yaml --filter 4 --reference {UNRULY}"));
-    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let mut child = command
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     eventually(|| scratch.path("pids").exists());
     assert!(
-        !scratch.run("golden gc specs s.yaml").exits(0).has("unfinished"),
+        !scratch
+            .run("golden gc specs s.yaml")
+            .exits(0)
+            .has("unfinished"),
         "a live draft must stay"
     );
     child.kill().unwrap();
@@ -194,18 +234,33 @@ fn gc_takes_what_a_killed_run_left_and_nothing_of_the_users() {
     let _ = rustix::process::kill_process(sleeper.unwrap(), rustix::process::Signal::KILL);
 
     scratch.run("golden verify s.yaml").exits(0);
-    scratch.run("golden gc --dry-run").exits(0).says("would remove 9 goldens");
-    scratch.run("golden gc").exits(0).says("removed 9 goldens").says("1 unfinished");
+    scratch
+        .run("golden gc --dry-run")
+        .exits(0)
+        .says("would remove 9 goldens");
+    scratch
+        .run("golden gc")
+        .exits(0)
+        .says("removed 9 goldens")
+        .says("1 unfinished");
     assert_eq!(scratch.list("golden").len(), 3);
     assert!(scratch.path(&stranger).exists() && scratch.path("golden/notes.txt").exists());
-    scratch.run("golden list specs -r").exits(0).says("1 golden in");
+    scratch
+        .run("golden list specs -r")
+        .exits(0)
+        .says("1 golden in");
 }
 
 #[test]
 fn a_store_that_cannot_be_written_costs_a_warning() {
     let scratch = Scratch::with(&[("s.yaml", POOL)]);
-    scratch.run("run s.yaml --golden s.yaml/golden").exits(0).says("cannot write to");
-    scratch.run("regen-golden s.yaml --golden s.yaml/golden").exits(2);
+    scratch
+        .run("run s.yaml --golden s.yaml/golden")
+        .exits(0)
+        .says("cannot write to");
+    scratch
+        .run("regen-golden s.yaml --golden s.yaml/golden")
+        .exits(2);
 }
 
 #[test]
@@ -223,5 +278,7 @@ cases:
     inputs: {input: {shape: [2, 6, 600, 600]}, weight: {shape: [6]}, bias: {shape: [6]}}
     attrs: {num_groups: 3}
 ";
-    Scratch::with(&[("s.yaml", spec)]).run("run s.yaml").exits(0);
+    Scratch::with(&[("s.yaml", spec)])
+        .run("run s.yaml")
+        .exits(0);
 }

@@ -15,7 +15,10 @@ fn the_table_fits_100_columns() {
         .run("run %/specs/groupnorm.yaml %/specs/deform_conv2d.yaml s.yaml --time");
     let ran = ran.exits(0).says("forward").says("ms (reference");
     let table = ran.out.split("\nwarning").next().unwrap();
-    assert!(table.lines().all(|line| line.chars().count() <= 100), "{table}");
+    assert!(
+        table.lines().all(|line| line.chars().count() <= 100),
+        "{table}"
+    );
 }
 
 #[test]
@@ -23,7 +26,9 @@ fn the_rerun_command_reruns_that_case_alone() {
     let spec = format!("name: \"it's $$HOME; `id`\"\n{LENGTHS}");
     let scratch = Scratch::with(&[("my specs/s.yaml", &spec)]);
     let ran = scratch
-        .report(&format!("run 'my specs' -b {UNRULY} --filter 'n=[189]' --golden 'my store'"))
+        .report(&format!(
+            "run 'my specs' -b {UNRULY} --filter 'n=[189]' --golden 'my store'"
+        ))
         .exits(1);
     let case = ran.case("it's $HOME; `id`[n=8]");
     assert!(
@@ -31,8 +36,11 @@ fn the_rerun_command_reruns_that_case_alone() {
             && case["time"]["reference"]["forward_ms"].is_number()
     );
     assert_eq!(case["tensors"][0]["worst"].as_array().unwrap().len(), 5);
-    let again =
-        Ran::of(scratch.program(Path::new("sh")).args(["-c", case["rerun"].as_str().unwrap()]));
+    let again = Ran::of(
+        scratch
+            .program(Path::new("sh"))
+            .args(["-c", case["rerun"].as_str().unwrap()]),
+    );
     again.exits(1).says("1 case: 1 fail").says("1 cached");
 }
 
@@ -46,7 +54,13 @@ fn a_terminal_gets_a_bar_and_colour_and_a_pipe_plain_lines() {
             "import os, pty, sys\nos.environ.pop('NO_COLOR', 0)\nos.environ.update(TERM='xterm', {setting})\npty.spawn(sys.argv[1:])"
         );
         scratch
-            .python(&["-c", &script, env!("CARGO_BIN_EXE_opcheck"), "run", "s.yaml"])
+            .python(&[
+                "-c",
+                &script,
+                env!("CARGO_BIN_EXE_opcheck"),
+                "run",
+                "s.yaml",
+            ])
             .exits(0)
             .out
     };

@@ -5,20 +5,31 @@ use serde_json::Value;
 use crate::support::{Ran, Scratch};
 
 fn findings(ran: &Ran) -> Vec<&Value> {
-    ran.cases().iter().filter(|case| case["trigger"].is_string()).collect()
+    ran.cases()
+        .iter()
+        .filter(|case| case["trigger"].is_string())
+        .collect()
 }
 
 /// The finding's spec and its script both have to show the fault.
 fn confirm(scratch: &Scratch, finding: &Value, backend: &str) {
-    scratch.run(&format!("run {} -b {backend}", finding["spec"])).exits(1);
-    scratch.python(&[finding["script"].as_str().unwrap()]).exits(1).says("AssertionError");
+    scratch
+        .run(&format!("run {} -b {backend}", finding["spec"]))
+        .exits(1);
+    scratch
+        .python(&[finding["script"].as_str().unwrap()])
+        .exits(1)
+        .says("AssertionError");
 }
 
 #[test]
 fn a_fault_is_shrunk_to_its_trigger_and_a_sound_kernel_passes() {
     let (scratch, kernel) = (Scratch::new(), "torch@%/examples/max_pool.py");
-    let ran =
-        scratch.report(&format!("probe %/examples/max_pool.yaml -b {kernel}:max_pool")).exits(1);
+    let ran = scratch
+        .report(&format!(
+            "probe %/examples/max_pool.yaml -b {kernel}:max_pool"
+        ))
+        .exits(1);
     let first = findings(&ran)[0];
     assert!(
         findings(&ran)
@@ -34,10 +45,17 @@ fn a_fault_is_shrunk_to_its_trigger_and_a_sound_kernel_passes() {
     );
     confirm(&scratch, first, &format!("{kernel}:max_pool"));
     assert!(
-        scratch.list("golden").iter().filter(|name| name.len() == 64).count() == 1,
+        scratch
+            .list("golden")
+            .iter()
+            .filter(|name| name.len() == 64)
+            .count()
+            == 1,
         "only `run` stores"
     );
-    scratch.run(&format!("probe %/examples/max_pool.yaml -b {kernel}:fixed")).exits(0);
+    scratch
+        .run(&format!("probe %/examples/max_pool.yaml -b {kernel}:fixed"))
+        .exits(0);
 }
 
 #[test]
@@ -55,9 +73,15 @@ def tanh(x):
             .exits(1)
             .says("unsupported")
     };
-    let tensors =
-        |ran: &Ran| ran.cases().iter().map(|case| case["tensors"].to_string()).collect::<Vec<_>>();
-    let ran = probe(0).says("`input` to be sliced").says("as large as 301");
+    let tensors = |ran: &Ran| {
+        ran.cases()
+            .iter()
+            .map(|case| case["tensors"].to_string())
+            .collect::<Vec<_>>()
+    };
+    let ran = probe(0)
+        .says("`input` to be sliced")
+        .says("as large as 301");
     assert_eq!(tensors(&ran), tensors(&probe(0)));
     assert_ne!(tensors(&ran), tensors(&probe(1)));
     confirm(&scratch, findings(&probe(0))[0], "numpy@k.py");
@@ -85,10 +109,26 @@ fn a_spec_pins_part_of_the_domain() {
         ("p.yaml", pinned),
         ("typo.yaml", &pinned.replace("length", "lenght")),
     ]);
-    assert!(scratch.report("probe p.yaml -b numpy@k.py").exits(0).cases().len() > 50);
-    scratch.run("probe tanh -b numpy@k.py").exits(1).says("AssertionError");
-    scratch.run("probe typo.yaml").exits(2).says("did you mean `length`?");
-    scratch.run("probe softmax --dtype int32").exits(2).says("no valid case");
+    assert!(
+        scratch
+            .report("probe p.yaml -b numpy@k.py")
+            .exits(0)
+            .cases()
+            .len()
+            > 50
+    );
+    scratch
+        .run("probe tanh -b numpy@k.py")
+        .exits(1)
+        .says("AssertionError");
+    scratch
+        .run("probe typo.yaml")
+        .exits(2)
+        .says("did you mean `length`?");
+    scratch
+        .run("probe softmax --dtype int32")
+        .exits(2)
+        .says("no valid case");
 }
 
 #[test]
@@ -96,8 +136,10 @@ fn a_spec_with_inputs_is_probed_around_its_matrix() {
     let code = "def true(x): return x.sum(-1)\ndef own(x): return x[:, :128].astype('float64').sum(-1).astype(x.dtype)";
     let spec = "op: total\nreference: numpy@k.py:true\ndtype: float32\ninputs: {x: {shape: [3, $n]}}\nmatrix: {n: [16]}";
     let scratch = Scratch::with(&[("k.py", code), ("s.yaml", spec)]);
-    let ran =
-        scratch.report("probe s.yaml -b numpy@k.py:own").exits(1).says("needs n as large as 129");
+    let ran = scratch
+        .report("probe s.yaml -b numpy@k.py:own")
+        .exits(1)
+        .says("needs n as large as 129");
     confirm(&scratch, findings(&ran)[0], "numpy@k.py:own");
 }
 
@@ -107,10 +149,18 @@ fn live_faults_are_found_and_confirmed_without_opcheck() {
         "elu.yaml",
         "op: elu\ndtype: float32\nprobe: {rank: 1, length: 5}\nattrs: {alpha: 1}",
     )]);
-    let ran = scratch.report("probe adaptive_avg_pool3d --dtype bfloat16 -b torch").exits(1);
+    let ran = scratch
+        .report("probe adaptive_avg_pool3d --dtype bfloat16 -b torch")
+        .exits(1);
     confirm(&scratch, findings(&ran)[0], "torch");
-    let ran = scratch.report("probe elu.yaml -b tinygrad:CPU").exits(1).says("grad.input");
-    findings(&ran).iter().take(2).for_each(|finding| confirm(&scratch, finding, "tinygrad:CPU"));
+    let ran = scratch
+        .report("probe elu.yaml -b tinygrad:CPU")
+        .exits(1)
+        .says("grad.input");
+    findings(&ran)
+        .iter()
+        .take(2)
+        .for_each(|finding| confirm(&scratch, finding, "tinygrad:CPU"));
 }
 
 #[test]
@@ -118,10 +168,21 @@ fn run_writes_a_script_for_each_kind_of_failure_and_it_passes_once_fixed() {
     let spec = "op: tanh\ninputs: {input: {shape: [$n, 40]}}\nmatrix: {n: [4, 8, 11, 12]}";
     let source = std::fs::read_to_string(crate::support::repo("tests/kernels/faults.py")).unwrap();
     let scratch = Scratch::with(&[("s.yaml", spec), ("k.py", &source)]);
-    let ran = scratch.report("run s.yaml -b torch@k.py --repro out").exits(1);
-    let scripts: Vec<_> = ran.cases().iter().map(|case| case["script"].as_str().unwrap()).collect();
+    let ran = scratch
+        .report("run s.yaml -b torch@k.py --repro out")
+        .exits(1);
+    let scripts: Vec<_> = ran
+        .cases()
+        .iter()
+        .map(|case| case["script"].as_str().unwrap())
+        .collect();
     let each = "import runpy, sys\nfor path in sys.argv[1:]:\n    try: runpy.run_path(path)\n    except AssertionError: print('shown')";
-    let run_all = || scratch.python(&[&["-c", each], &scripts[..]].concat()).exits(0).out;
+    let run_all = || {
+        scratch
+            .python(&[&["-c", each], &scripts[..]].concat())
+            .exits(0)
+            .out
+    };
     assert_eq!(run_all(), "shown\n".repeat(4));
     scratch.write("k.py", "from torch import tanh");
     assert_eq!(run_all(), "the fault does not show\n".repeat(4));

@@ -12,7 +12,11 @@ fn reported() -> Scratch {
     let scratch = Scratch::with(&[("s.yaml", &format!("name: \"{NAME}\"\nseed: 41\n{LENGTHS}"))]);
     let reports =
         "--report out/r.json --report out/r.xml --report out/r.md --report out/r.html --dump dump";
-    scratch.run(&format!("run s.yaml -b {UNRULY} --filter 'n=[1278]' {reports}")).exits(1);
+    scratch
+        .run(&format!(
+            "run s.yaml -b {UNRULY} --filter 'n=[1278]' {reports}"
+        ))
+        .exits(1);
     scratch
 }
 
@@ -22,8 +26,9 @@ fn in_browser(scratch: &Scratch, page: &str, script: &str) -> serde_json::Value 
         "<script>document.body.textContent = '@@' + encodeURIComponent(JSON.stringify((() => {{{script}}})())) + '@@'</script></body>"
     );
     scratch.write("page.html", &scratch.read(page).replace("</body>", &probe));
-    let mut browser =
-        scratch.program(Path::new(&std::env::var("CHROMIUM").unwrap_or("chromium".into())));
+    let mut browser = scratch.program(Path::new(
+        &std::env::var("CHROMIUM").unwrap_or("chromium".into()),
+    ));
     browser.args([
         "--headless",
         "--disable-gpu",
@@ -36,12 +41,25 @@ fn in_browser(scratch: &Scratch, page: &str, script: &str) -> serde_json::Value 
         "--disable-component-update",
         "--host-resolver-rules=MAP * ~NOTFOUND",
     ]);
-    browser.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
-    browser.arg(format!("--user-data-dir={}", scratch.path("profile").display()));
-    let dom = Ran::of(browser.arg("--dump-dom").arg(scratch.path("page.html"))).exits(0).out;
+    browser.args(
+        rustix::process::geteuid()
+            .is_root()
+            .then_some("--no-sandbox"),
+    );
+    browser.arg(format!(
+        "--user-data-dir={}",
+        scratch.path("profile").display()
+    ));
+    let dom = Ran::of(browser.arg("--dump-dom").arg(scratch.path("page.html")))
+        .exits(0)
+        .out;
     let decode = "import sys, urllib.parse as u; print(u.unquote(sys.argv[1]))";
-    serde_json::from_str(&scratch.python(&["-c", decode, dom.split("@@").nth(1).unwrap()]).out)
-        .expect("the page's script ran")
+    serde_json::from_str(
+        &scratch
+            .python(&["-c", decode, dom.split("@@").nth(1).unwrap()])
+            .out,
+    )
+    .expect("the page's script ran")
 }
 
 #[test]
@@ -54,7 +72,9 @@ fn json_follows_its_published_schema() {
         "run `opcheck schema report`"
     );
     scratch.write("schema.json", &schema);
-    scratch.run("compare s.yaml -b libtorch -b libtorch --save-baseline b.json").exits(0);
+    scratch
+        .run("compare s.yaml -b libtorch -b libtorch --save-baseline b.json")
+        .exits(0);
     scratch
         .run("compare s.yaml -b libtorch -b libtorch --baseline b.json --report both.json")
         .exits(0);
@@ -80,10 +100,9 @@ print(*(suite.get(key) for key in ('tests', 'failures', 'errors')))
 print(suite.find('testcase').get('name'))
 print(suite.find('properties/*[@name=\"seed\"]').get('value'), suite.find('testcase/error').get('message'))
 ";
-    let ran = scratch
-        .python(&["-c", read])
-        .exits(0)
-        .says(&format!("4 1 2 {NAME}[n=1] 41 ValueError: bad <b>stride</b>"));
+    let ran = scratch.python(&["-c", read]).exits(0).says(&format!(
+        "4 1 2 {NAME}[n=1] 41 ValueError: bad <b>stride</b>"
+    ));
     assert!(!ran.out.contains('\x1b'));
 
     let markdown = scratch.read("out/r.md");
@@ -93,9 +112,18 @@ print(suite.find('properties/*[@name=\"seed\"]').get('value'), suite.find('testc
             && !outside_fences.contains("<b>")
             && markdown.contains("seed 41")
     );
-    let rows: Vec<_> = outside_fences.lines().filter(|line| line.starts_with('|')).collect();
-    assert!(rows.len() == 6 && rows.iter().all(|row| row.matches('|').count() == 8), "{markdown}");
-    scratch.run("run s.yaml --report r.txt").exits(2).says("must end in");
+    let rows: Vec<_> = outside_fences
+        .lines()
+        .filter(|line| line.starts_with('|'))
+        .collect();
+    assert!(
+        rows.len() == 6 && rows.iter().all(|row| row.matches('|').count() == 8),
+        "{markdown}"
+    );
+    scratch
+        .run("run s.yaml --report r.txt")
+        .exits(2)
+        .says("must end in");
 }
 
 #[test]
@@ -118,11 +146,22 @@ fn the_page_filters_and_draws_and_keeps_text_as_text() {
     );
     assert_eq!(
         (&seen["ids"], &seen["title"]),
-        (&serde_json::json!([format!("{NAME}[n=8]")]), &"opcheck report".into())
+        (
+            &serde_json::json!([format!("{NAME}[n=8]")]),
+            &"opcheck report".into()
+        )
     );
-    assert!(seen["message"].as_str().unwrap().contains("bad <b>stride</b>"));
     assert!(
-        seen["matrix"].as_str().unwrap().contains("relu1 pass, 1 error, 1 unsupported, 1 fail"),
+        seen["message"]
+            .as_str()
+            .unwrap()
+            .contains("bad <b>stride</b>")
+    );
+    assert!(
+        seen["matrix"]
+            .as_str()
+            .unwrap()
+            .contains("relu1 pass, 1 error, 1 unsupported, 1 fail"),
         "{seen}"
     );
 }
@@ -134,13 +173,18 @@ fn the_page_holds_10000_cases_in_a_small_tree() {
         "op: relu\ngrad: false\ntags: [t$a, t$b]\ninputs: {{input: {{shape: [9]}}}}\nmatrix: {{a: {hundred}, b: {hundred}}}"
     );
     let scratch = Scratch::with(&[("s.yaml", &spec)]);
-    scratch.run("run s.yaml --report r.html --report r.md").exits(0);
+    scratch
+        .run("run s.yaml --report r.html --report r.md")
+        .exits(0);
     let script = "
         const nodes = document.querySelectorAll('*').length, search = document.getElementById('search');
         search.value = 'a=99,';
         search.dispatchEvent(new Event('input'));
         return [nodes < 2000, document.getElementById('shown').textContent];";
-    assert_eq!(in_browser(&scratch, "r.html", script), serde_json::json!([true, "1–100 of 100"]));
+    assert_eq!(
+        in_browser(&scratch, "r.html", script),
+        serde_json::json!([true, "1–100 of 100"])
+    );
     assert!(scratch.read("r.md").len() < 1 << 20);
 }
 

@@ -4,7 +4,8 @@ use crate::support::{Ran, Scratch};
 
 fn ids(ran: &Ran) -> Vec<&str> {
     let rows = ran.out.lines().skip(1).take_while(|line| !line.is_empty());
-    rows.map(|line| line.split_whitespace().next().unwrap()).collect()
+    rows.map(|line| line.split_whitespace().next().unwrap())
+        .collect()
 }
 
 const FULL: &str = "
@@ -34,14 +35,28 @@ cases:
 
 #[test]
 fn a_spec_with_every_key_expands_and_passes() {
-    let ran = Scratch::with(&[("c.yaml", FULL)]).report("run c.yaml").exits(0);
+    let ran = Scratch::with(&[("c.yaml", FULL)])
+        .report("run c.yaml")
+        .exits(0);
     assert_eq!(ran.cases().len(), 12);
     let id = |name| format!("c/{name}[batch=1,bias=true,channels=6,groups=2,k={{h=2,w=3}}]");
-    assert_eq!(ran.tensor(&id("plain"), "output")["tolerance"], "rtol 1e-5 atol 2e-5");
-    assert_eq!(ran.tensor(&id("plain"), "output")["shape"], serde_json::json!([1, 4, 3, 14]));
+    assert_eq!(
+        ran.tensor(&id("plain"), "output")["tolerance"],
+        "rtol 1e-5 atol 2e-5"
+    );
+    assert_eq!(
+        ran.tensor(&id("plain"), "output")["shape"],
+        serde_json::json!([1, 4, 3, 14])
+    );
     assert_eq!(ran.tensor(&id("double"), "output")["tolerance"], "auto");
-    assert_eq!(ran.tensor(&id("double"), "grad.weight")["tolerance"], "ascend 1e-2");
-    assert_eq!(ran.case(&id("double"))["tensors"].as_array().unwrap().len(), 3);
+    assert_eq!(
+        ran.tensor(&id("double"), "grad.weight")["tolerance"],
+        "ascend 1e-2"
+    );
+    assert_eq!(
+        ran.case(&id("double"))["tensors"].as_array().unwrap().len(),
+        3
+    );
 }
 
 #[test]
@@ -63,7 +78,11 @@ fn spellings_of_one_case_share_a_golden() {
         ),
     ]);
     let ran = scratch.report("run .").exits(0);
-    assert!(ran.cases().iter().all(|case| case["golden"] == ran.case("a")["golden"]));
+    assert!(
+        ran.cases()
+            .iter()
+            .all(|case| case["golden"] == ran.case("a")["golden"])
+    );
     assert_eq!(ran.cases().len(), 3);
 }
 
@@ -83,19 +102,47 @@ fn a_mistake_gets_its_place_and_its_fix_before_anything_runs() {
         (with("dtype: int32"), 3, "a floating dtype"),
         (with("seed: 1\nseed: 2"), 6, "given twice"),
         (with("seed: $n"), 5, "the matrix has no `n`"),
-        (with("seed: $n / 2\nmatrix: {n: [4, 5]}"), 5, "5 / 2 is not a whole number"),
+        (
+            with("seed: $n / 2\nmatrix: {n: [4, 5]}"),
+            5,
+            "5 / 2 is not a whole number",
+        ),
         (with("grad: {wrt: [wieght]}"), 5, "did you mean `weight`?"),
-        (with("tolerance: {grad.wieght: exact}"), 5, "did you mean `grad.weight`?"),
+        (
+            with("tolerance: {grad.wieght: exact}"),
+            5,
+            "did you mean `grad.weight`?",
+        ),
         (with("tolerance: {rtol: -1}"), 5, "0 or more"),
         (with("tolerance: {rtol: 1, ulp: 2}"), 5, "another rule"),
         (with("then: [rleu]"), 5, "did you mean `relu`?"),
-        (with("cases: [{name: a}, {name: a}]"), 5, "two cases have the id `bad/a`"),
-        (conv.replace("5]}", "5], range: [0, 1], normal: [0, 1]}"), 3, "exclude each other"),
+        (
+            with("cases: [{name: a}, {name: a}]"),
+            5,
+            "two cases have the id `bad/a`",
+        ),
+        (
+            conv.replace("5]}", "5], range: [0, 1], normal: [0, 1]}"),
+            3,
+            "exclude each other",
+        ),
         (conv.replace("5]}", "5], range: [1, 1]}"), 3, "empty"),
-        (conv.replace("5]}", "5], format: NDHWC}"), 3, "needs 5 dimensions"),
-        (conv.replace("5]}", "5], values: [1, 2]}"), 3, "have the shape [2]"),
+        (
+            conv.replace("5]}", "5], format: NDHWC}"),
+            3,
+            "needs 5 dimensions",
+        ),
+        (
+            conv.replace("5]}", "5], values: [1, 2]}"),
+            3,
+            "have the shape [2]",
+        ),
         (conv.replace("5]}", "5], file: none.npy}"), 3, "cannot read"),
-        (conv.replace("[1, 4, 5, 5]", "[99999999, 4, 99999999, 5]"), 3, "no machine holds"),
+        (
+            conv.replace("[1, 4, 5, 5]", "[99999999, 4, 99999999, 5]"),
+            3,
+            "no machine holds",
+        ),
         (conv.replace("5]}", "5}"), 3, "not valid YAML"),
     ];
     let scratch = Scratch::with(&[("good.yaml", conv)]);
@@ -130,7 +177,10 @@ cases:
     let save =
         "import numpy as n; n.save('in/x.npy', n.asfortranarray(n.arange(4).reshape(2, 2), '>f8'))";
     scratch.python(&["-c", save]).exits(0);
-    scratch.run("run in -b numpy@spy.py").exits(0).says("has no NC1HWC0 layout");
+    scratch
+        .run("run in -b numpy@spy.py")
+        .exits(0)
+        .says("has no NC1HWC0 layout");
     let seen = [
         "float32 [1, 2] [1.0, nan, -inf]",
         "float16 [7, 2] [1.0, 2.0, 3.0]",
@@ -140,7 +190,9 @@ cases:
         "float32 [1, 1, 1, 1] [4.0]",
     ];
     assert_eq!(scratch.read("seen").lines().collect::<Vec<_>>(), seen);
-    scratch.run("run in -b numpy@spy.py --deny layout-fallback").exits(1);
+    scratch
+        .run("run in -b numpy@spy.py --deny layout-fallback")
+        .exits(1);
 }
 
 #[test]
@@ -154,18 +206,29 @@ fn flags_select_cases() {
     assert_eq!(listed("--skip-tag slow --filter 8"), "x/b[shape=8]");
     let mut shards: Vec<_> = (1..=3)
         .flat_map(|k| {
-            listed(&format!("-r --shard {k}/3")).split(' ').map(String::from).collect::<Vec<_>>()
+            listed(&format!("-r --shard {k}/3"))
+                .split(' ')
+                .map(String::from)
+                .collect::<Vec<_>>()
         })
         .collect();
     let mut all: Vec<_> = listed("-r").split(' ').map(String::from).collect();
     shards.sort();
     all.sort();
     assert_eq!(shards, all);
-    scratch.run("run s --filter nothing").exits(2).says("nothing was checked");
-    scratch.run("run s --case x/a").exits(2).says("no case has the id");
+    scratch
+        .run("run s --filter nothing")
+        .exits(2)
+        .says("nothing was checked");
+    scratch
+        .run("run s --case x/a")
+        .exits(2)
+        .says("no case has the id");
     scratch.run("run s --shard 0/2").exits(2);
 
-    scratch.run("run s -b numpy@%/tests/kernels/unruly.py").exits(1);
+    scratch
+        .run("run s -b numpy@%/tests/kernels/unruly.py")
+        .exits(1);
     assert_eq!(listed("--last-failed").split(' ').count(), 4);
     scratch.run("run s --filter 3x2").exits(0);
     assert_eq!(listed("--last-failed"), "x/a[shape=8] x/b[shape=8]");
@@ -173,7 +236,17 @@ fn flags_select_cases() {
 
 #[test]
 fn the_large_specs_hold_the_big_shapes() {
-    let ran = Scratch::new().run("list %/specs/large").exits(0).says("35 cases").says("GB");
-    assert_eq!(ids(&ran).iter().filter(|id| id.starts_with("large/groupnorm")).count(), 31);
+    let ran = Scratch::new()
+        .run("list %/specs/large")
+        .exits(0)
+        .says("35 cases")
+        .says("GB");
+    assert_eq!(
+        ids(&ran)
+            .iter()
+            .filter(|id| id.starts_with("large/groupnorm"))
+            .count(),
+        31
+    );
     Scratch::new().run("list -r %/specs").exits(0);
 }

@@ -36,7 +36,9 @@ impl Scratch {
     /// With these files in it.
     pub fn with(files: &[(&str, &str)]) -> Self {
         let scratch = Self::new();
-        files.iter().for_each(|(name, text)| scratch.write(name, text));
+        files
+            .iter()
+            .for_each(|(name, text)| scratch.write(name, text));
         scratch
     }
 
@@ -56,16 +58,19 @@ impl Scratch {
     /// The names in a folder, sorted. None if there is no such folder.
     pub fn list(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(folder)).into_iter().flatten();
-        let mut names: Vec<_> =
-            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let mut names: Vec<_> = entries
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect();
         names.sort();
         names
     }
 
     /// `line` is split as a shell would split it, and `%/` stands for the repository.
     pub fn command(&self, line: &str) -> Command {
-        let words =
-            shlex::split(line).unwrap().into_iter().map(|word| word.replace("%/", &repo("")));
+        let words = shlex::split(line)
+            .unwrap()
+            .into_iter()
+            .map(|word| word.replace("%/", &repo("")));
         let mut command = self.program(Path::new(env!("CARGO_BIN_EXE_opcheck")));
         command.args(words);
         command
@@ -73,8 +78,12 @@ impl Scratch {
 
     pub fn program(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.0.path()).env("OPCHECK_PYTHON", python());
-        command.env("PYTHONDONTWRITEBYTECODE", "1").env_remove("CLICOLOR_FORCE");
+        command
+            .current_dir(self.0.path())
+            .env("OPCHECK_PYTHON", python());
+        command
+            .env("PYTHONDONTWRITEBYTECODE", "1")
+            .env_remove("CLICOLOR_FORCE");
         command
     }
 
@@ -88,13 +97,25 @@ impl Scratch {
         let ran = self.run(&format!("{line} --report .report.json"));
         let json = fs::read(self.path(".report.json"))
             .map(|bytes| serde_json::from_slice(&bytes).unwrap());
-        Ran { json: json.unwrap_or_default(), ..ran }
+        Ran {
+            json: json.unwrap_or_default(),
+            ..ran
+        }
     }
 
     /// Builds a shared library in this folder from a C file of the repository's.
     pub fn compile(&self, source: &str, library: &str) {
         let mut cc = self.program(Path::new("cc"));
-        cc.args(["-shared", "-fPIC", "-O1", "-Wall", "-Wextra", "-Werror", "-I", &repo("include")]);
+        cc.args([
+            "-shared",
+            "-fPIC",
+            "-O1",
+            "-Wall",
+            "-Wextra",
+            "-Werror",
+            "-I",
+            &repo("include"),
+        ]);
         Ran::of(cc.args([&repo(source), "-o", library, "-lm"])).exits(0);
     }
 
@@ -110,7 +131,12 @@ impl Ran {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let (out, err) = (text(&output.stdout), text(&output.stderr));
         assert!(!err.contains("panicked at"), "{err}");
-        Self { code: output.status.code().unwrap_or(-1), out, err, json: Value::Null }
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            out,
+            err,
+            json: Value::Null,
+        }
     }
 
     #[track_caller]
@@ -127,7 +153,12 @@ impl Ran {
 
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.has(text), "no `{text}` in:\n{}\n{}", self.out, self.err);
+        assert!(
+            self.has(text),
+            "no `{text}` in:\n{}\n{}",
+            self.out,
+            self.err
+        );
         self
     }
 

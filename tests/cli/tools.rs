@@ -7,23 +7,44 @@ use crate::support::{Ran, Scratch, repo};
 #[test]
 fn the_starter_project_passes_and_fails_as_its_comment_says() {
     let scratch = Scratch::new();
-    scratch.run("init").exits(0).says("wrote specs/softmax.yaml");
-    scratch.run("run specs --deny weak").exits(0).says("candidate: mine");
-    let slipped =
-        scratch.read("kernels.py").replace(" - wide.detach().amax(dim, keepdim=True)", "");
+    scratch
+        .run("init")
+        .exits(0)
+        .says("wrote specs/softmax.yaml");
+    scratch
+        .run("run specs --deny weak")
+        .exits(0)
+        .says("candidate: mine");
+    let slipped = scratch
+        .read("kernels.py")
+        .replace(" - wide.detach().amax(dim, keepdim=True)", "");
     scratch.write("kernels.py", &slipped);
     scratch.run("init").exits(0).says("kept kernels.py");
-    scratch.run("run specs").exits(1).says("FAIL softmax/large").says("4 pass, 4 fail");
+    scratch
+        .run("run specs")
+        .exits(1)
+        .says("FAIL softmax/large")
+        .says("4 pass, 4 fail");
 }
 
 #[test]
 fn doctor_says_what_is_there_and_how_to_get_the_rest() {
     let scratch = Scratch::new();
-    scratch.run("doctor").exits(0).says("found jax 0.").says("The reference is libtorch");
-    let ran = scratch.run("doctor --python ./absent --reference torch").exits(2);
-    ran.says("missing jax for -b jax: pip install jax").says("run `opcheck setup`");
+    scratch
+        .run("doctor")
+        .exits(0)
+        .says("found jax 0.")
+        .says("The reference is libtorch");
+    let ran = scratch
+        .run("doctor --python ./absent --reference torch")
+        .exits(2);
+    ran.says("missing jax for -b jax: pip install jax")
+        .says("run `opcheck setup`");
     for backend in ["libtorch", "torch"] {
-        scratch.run(&format!("doctor -b {backend}")).exits(0).says("ok takes tensors on the pipe");
+        scratch
+            .run(&format!("doctor -b {backend}"))
+            .exits(0)
+            .says("ok takes tensors on the pipe");
     }
 }
 
@@ -42,8 +63,13 @@ for wrong in ({'input': {}}, {'inputs': {'x': {'shap': []}}}, {'cases': [{'grad'
     assert not validator.is_valid(wrong), wrong
 ";
     let scratch = Scratch::new();
-    scratch.write("schema.json", &scratch.run("schema").exits(0).says("kernel_size").out);
-    scratch.python(&["-c", check, &repo("specs"), &repo("examples")]).exits(0);
+    scratch.write(
+        "schema.json",
+        &scratch.run("schema").exits(0).says("kernel_size").out,
+    );
+    scratch
+        .python(&["-c", check, &repo("specs"), &repo("examples")])
+        .exits(0);
 }
 
 #[test]
@@ -62,10 +88,19 @@ fn a_shard_has_its_place_in_any_even_job_array() {
         let names =
             ["ID", "MIN", "MAX", "STEP", "COUNT"].map(|name| format!("SLURM_ARRAY_TASK_{name}"));
         Ran::of(
-            scratch.command(&format!("list %/specs --shard {shard}")).envs(names.iter().zip(array)),
+            scratch
+                .command(&format!("list %/specs --shard {shard}"))
+                .envs(names.iter().zip(array)),
         )
     };
-    assert_eq!(list("slurm", ["4", "0", "8", "4", "3"]).exits(0).out, list("2/3", [""; 5]).out);
-    list("slurm", ["1", "1", "7", "1", "3"]).exits(2).says("the job array has gaps");
-    list("slurm", [""; 5]).exits(2).says("run this under `sbatch --array`");
+    assert_eq!(
+        list("slurm", ["4", "0", "8", "4", "3"]).exits(0).out,
+        list("2/3", [""; 5]).out
+    );
+    list("slurm", ["1", "1", "7", "1", "3"])
+        .exits(2)
+        .says("the job array has gaps");
+    list("slurm", [""; 5])
+        .exits(2)
+        .says("run this under `sbatch --array`");
 }

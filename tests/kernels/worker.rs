@@ -14,8 +14,15 @@ fn kernels(call: &Call) -> Result<Results, Error> {
     let (values, slopes): (Vec<_>, Vec<_>) =
         input.to_f32()?.into_iter().map(value_and_slope).unzip();
     let results = Results::new([Tensor::from_f32(input.shape(), &values)]);
-    let Some(upstream) = call.upstream(0) else { return Ok(results) };
-    let grad: Vec<_> = upstream.to_f32()?.iter().zip(slopes).map(|(g, slope)| g * slope).collect();
+    let Some(upstream) = call.upstream(0) else {
+        return Ok(results);
+    };
+    let grad: Vec<_> = upstream
+        .to_f32()?
+        .iter()
+        .zip(slopes)
+        .map(|(g, slope)| g * slope)
+        .collect();
     Ok(results.with_grad("input", Tensor::from_f32(input.shape(), &grad)))
 }
 

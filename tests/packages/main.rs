@@ -19,13 +19,23 @@ const SPEC: &str = "{op: gelu, inputs: {input: {shape: [300]}}}";
 static BUILDING: Mutex<()> = Mutex::new(());
 
 fn target() -> PathBuf {
-    Path::new(env!("CARGO_BIN_EXE_opcheck")).ancestors().nth(2).unwrap().join("packages")
+    Path::new(env!("CARGO_BIN_EXE_opcheck"))
+        .ancestors()
+        .nth(2)
+        .unwrap()
+        .join("packages")
 }
 
 /// Without what `cargo test` tells a test: build scripts that watch it would run again.
 fn plain_cargo(scratch: &Scratch) -> Command {
     let mut cargo = scratch.program(Path::new(env!("CARGO")));
-    let told = ["CARGO_PKG", "CARGO_MANIFEST", "CARGO_BIN", "OUT_DIR", "LIBTORCH"];
+    let told = [
+        "CARGO_PKG",
+        "CARGO_MANIFEST",
+        "CARGO_BIN",
+        "OUT_DIR",
+        "LIBTORCH",
+    ];
     for (name, _) in env::vars().filter(|own| told.iter().any(|start| own.0.starts_with(start))) {
         cargo.env_remove(name);
     }
@@ -43,7 +53,12 @@ fn cargo(scratch: &Scratch, arguments: &[&str]) {
 }
 
 fn shell(scratch: &Scratch, script: &str) {
-    Ran::of(scratch.program(Path::new("sh")).args(["-ec", script, "sh", &repo("")])).exits(0);
+    Ran::of(
+        scratch
+            .program(Path::new("sh"))
+            .args(["-ec", script, "sh", &repo("")]),
+    )
+    .exits(0);
 }
 
 /// The installed program in an empty folder, with no interpreter chosen and nothing set up.
@@ -73,14 +88,23 @@ fn the_crate_installs_and_runs_on_the_users_pytorch() {
         ],
     );
     let name = concat!("opcheck-", env!("CARGO_PKG_VERSION"));
-    fs::copy(target().join(format!("package/{name}.crate")), scratch.path("crate")).unwrap();
+    fs::copy(
+        target().join(format!("package/{name}.crate")),
+        scratch.path("crate"),
+    )
+    .unwrap();
     shell(&scratch, "tar xzf crate");
     assert!(
         ["LICENSE-MIT", "LICENSE-APACHE", "include/opcheck.h"]
             .iter()
             .all(|own| scratch.path(name).join(own).is_file())
     );
-    cargo(&scratch, &["install", "--debug", "--locked", "--root", "root", "--path", name]);
+    cargo(
+        &scratch,
+        &[
+            "install", "--debug", "--locked", "--root", "root", "--path", name,
+        ],
+    );
     fs::remove_dir_all(scratch.path(name)).unwrap();
 
     let path = format!(
@@ -89,7 +113,9 @@ fn the_crate_installs_and_runs_on_the_users_pytorch() {
         env::var("PATH").unwrap()
     );
     let ran = Ran::of(installed(&scratch, &["run", "../s.yaml"]).env("PATH", path));
-    ran.exits(0).says("reference: torch 2.").says("1 case: 1 pass");
+    ran.exits(0)
+        .says("reference: torch 2.")
+        .says("1 case: 1 pass");
 }
 
 #[test]
@@ -102,13 +128,21 @@ fn a_git_url_installs_and_runs_after_setup() {
     let url = format!("file://{}", scratch.path("source").display());
     cargo(
         &scratch,
-        &["install", "--debug", "--locked", "--root", "root", "--git", &url, "opcheck"],
+        &[
+            "install", "--debug", "--locked", "--root", "root", "--git", &url, "opcheck",
+        ],
     );
     fs::remove_dir_all(scratch.path("source")).unwrap();
 
     // A Python of its own hides any PyTorch that this machine has.
-    scratch.python(&["-m", "venv", "--without-pip", "bare"]).exits(0);
-    let path = format!("{}:{}", scratch.path("bare/bin").display(), env::var("PATH").unwrap());
+    scratch
+        .python(&["-m", "venv", "--without-pip", "bare"])
+        .exits(0);
+    let path = format!(
+        "{}:{}",
+        scratch.path("bare/bin").display(),
+        env::var("PATH").unwrap()
+    );
     let run = |arguments: &[&str]| Ran::of(installed(&scratch, arguments).env("PATH", &path));
     run(&["run", "../s.yaml"]).exits(2).says("opcheck setup");
     run(&["doctor"]).exits(2).says("There is no reference");
@@ -121,9 +155,16 @@ fn a_git_url_installs_and_runs_after_setup() {
 fn xtask_installs_the_libtorch_worker_too() {
     let scratch = Scratch::with(&[("s.yaml", SPEC)]);
     let mut xtask = plain_cargo(&scratch);
-    Ran::of(xtask.current_dir(repo("")).args(["xtask", "install"]).arg(scratch.path("root/bin")))
-        .exits(0);
-    Ran::of(&mut installed(&scratch, &["run", "../s.yaml"])).exits(0).says("reference: libtorch");
+    Ran::of(
+        xtask
+            .current_dir(repo(""))
+            .args(["xtask", "install"])
+            .arg(scratch.path("root/bin")),
+    )
+    .exits(0);
+    Ran::of(&mut installed(&scratch, &["run", "../s.yaml"]))
+        .exits(0)
+        .says("reference: libtorch");
 }
 
 #[test]
@@ -131,12 +172,22 @@ fn candle_is_a_backend_through_the_worker_library() {
     let scratch = Scratch::new();
     cargo(
         &scratch,
-        &["install", "--debug", "--locked", "--root", "root", "--path", &repo("examples/candle")],
+        &[
+            "install",
+            "--debug",
+            "--locked",
+            "--root",
+            "root",
+            "--path",
+            &repo("examples/candle"),
+        ],
     );
     let ran =
         scratch.report("run %/examples/candle -b exec@root/bin/candle-worker --time --deny weak");
     assert_eq!(
-        ran.exits(0).says("with candle").tensor("layers/conv", "grad.weight")["status"],
+        ran.exits(0)
+            .says("with candle")
+            .tensor("layers/conv", "grad.weight")["status"],
         "pass"
     );
     scratch

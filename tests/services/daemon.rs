@@ -20,8 +20,9 @@ pub struct Daemon {
 /// A program on `PATH` or in `/usr/sbin`.
 pub fn installed(name: &str, source: &str) -> PathBuf {
     let path = env::var_os("PATH").unwrap_or_default();
-    let mut places =
-        env::split_paths(&path).chain(["/usr/sbin".into()]).map(|folder| folder.join(name));
+    let mut places = env::split_paths(&path)
+        .chain(["/usr/sbin".into()])
+        .map(|folder| folder.join(name));
     places
         .find(|path| path.is_file())
         .unwrap_or_else(|| panic!("there is no {name}: install {source}"))
@@ -58,7 +59,10 @@ impl Daemon {
     ) -> Self {
         let log = scratch.path(&format!(
             "{}.log",
-            Path::new(command.get_program()).file_name().unwrap().display()
+            Path::new(command.get_program())
+                .file_name()
+                .unwrap()
+                .display()
         ));
         let file = File::create(&log).unwrap();
         command
@@ -66,9 +70,15 @@ impl Daemon {
             .stdout(file.try_clone().unwrap())
             .stderr(file)
             .process_group(0);
-        let mut daemon = Self { child: command.spawn().unwrap(), log };
+        let mut daemon = Self {
+            child: command.spawn().unwrap(),
+            log,
+        };
         let is_up = eventually(|| daemon.child.try_wait().unwrap().is_some() || ready());
-        assert!(is_up && daemon.child.try_wait().unwrap().is_none(), "{command:?} did not come up");
+        assert!(
+            is_up && daemon.child.try_wait().unwrap().is_none(),
+            "{command:?} did not come up"
+        );
         daemon
     }
 }

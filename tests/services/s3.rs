@@ -74,29 +74,55 @@ fn machines_share_goldens_and_outlive_the_bucket() {
             .env("AWS_ENDPOINT_URL", &endpoint)
             .env("AWS_REGION", "us-east-1")
             .env("NO_PROXY", "127.0.0.1");
-        command.env("AWS_ACCESS_KEY_ID", "test-key").env("AWS_SECRET_ACCESS_KEY", "test-secret");
+        command
+            .env("AWS_ACCESS_KEY_ID", "test-key")
+            .env("AWS_SECRET_ACCESS_KEY", "test-secret");
         command
     };
     let on = |machine: &str, line: &str| {
-        Ran::of(&mut command(machine, &format!("{line} --golden s3://team/goldens")))
+        Ran::of(&mut command(
+            machine,
+            &format!("{line} --golden s3://team/goldens"),
+        ))
     };
 
-    assert!(!on("a", "run s.yaml").exits(0).says("0 cached, 2 computed").has("warning"));
+    assert!(
+        !on("a", "run s.yaml")
+            .exits(0)
+            .says("0 cached, 2 computed")
+            .has("warning")
+    );
     on("b", "run s.yaml --frozen").exits(0).says("2 cached");
     on("c", "golden pull").exits(0).says("pulled 2 goldens");
-    on("c", "golden pull s.yaml").exits(0).says("pulled 0 goldens").says("2 on both sides");
+    on("c", "golden pull s.yaml")
+        .exits(0)
+        .says("pulled 0 goldens")
+        .says("2 on both sides");
     scratch.run("golden verify s.yaml --golden c").exits(0);
     let elsewhere = |machine, line: &str| {
-        Ran::of(&mut command(machine, &format!("{line} --golden s3://team/other")))
+        Ran::of(&mut command(
+            machine,
+            &format!("{line} --golden s3://team/other"),
+        ))
     };
-    elsewhere("d", "golden pull s.yaml").exits(2).says("there is no golden of s[n=5]");
-    elsewhere("c", "golden push").exits(0).says("pushed 2 goldens");
+    elsewhere("d", "golden pull s.yaml")
+        .exits(2)
+        .says("there is no golden of s[n=5]");
+    elsewhere("c", "golden push")
+        .exits(0)
+        .says("pushed 2 goldens");
     elsewhere("d", "run s.yaml --frozen").exits(0);
 
     for key in scratch.list("a") {
-        assert!(request("PUT", &format!("team/goldens/{key}/output.npy"), "damaged"));
+        assert!(request(
+            "PUT",
+            &format!("team/goldens/{key}/output.npy"),
+            "damaged"
+        ));
     }
-    on("e", "golden pull").exits(2).says("output.npy does not match its checksum");
+    on("e", "golden pull")
+        .exits(2)
+        .says("output.npy does not match its checksum");
     assert_eq!(scratch.list("e"), [""; 0]);
     on("e", "run s.yaml")
         .exits(0)
@@ -110,9 +136,21 @@ fn machines_share_goldens_and_outlive_the_bucket() {
         .says("s3://team/goldens failed")
         .says("2 computed");
     drop(weed);
-    on("h", "run s.yaml").exits(0).says("s3://team/goldens failed").says("so it was recomputed");
-    assert!(!on("a", "run s.yaml").exits(0).says("2 cached").has("warning"));
+    on("h", "run s.yaml")
+        .exits(0)
+        .says("s3://team/goldens failed")
+        .says("so it was recomputed");
+    assert!(
+        !on("a", "run s.yaml")
+            .exits(0)
+            .says("2 cached")
+            .has("warning")
+    );
     fs::remove_dir_all(scratch.path("a")).unwrap();
-    on("a", "run s.yaml --frozen").exits(2).says("--frozen makes none");
-    on("b", "golden push").exits(2).says("s3://team/goldens failed");
+    on("a", "run s.yaml --frozen")
+        .exits(2)
+        .says("--frozen makes none");
+    on("b", "golden push")
+        .exits(2)
+        .says("s3://team/goldens failed");
 }

@@ -11,8 +11,12 @@ use crate::support::{Ran, Scratch, repo};
 fn the_recipe_checks_shards_and_merges_them() {
     let scratch = Scratch::with(&[("state/.keep", ""), ("spool/.keep", "")]);
     let ([control, node], here) = (free_ports(), scratch.path("").display().to_string());
-    let said =
-        |program: &str, flag: &str| Ran::of(Command::new(program).arg(flag)).out.trim().to_owned();
+    let said = |program: &str, flag: &str| {
+        Ran::of(Command::new(program).arg(flag))
+            .out
+            .trim()
+            .to_owned()
+    };
     let (host, user) = (said("hostname", "-s"), said("id", "-un"));
     let config = format!(
         "ClusterName=test\nSlurmctldHost={host}(127.0.0.1)\nSlurmctldPort={control}\nSlurmdPort={node}
@@ -29,7 +33,9 @@ NodeName={host} NodeAddr=127.0.0.1 CPUs=2\nPartitionName=all Nodes={host} Defaul
     let bin = Path::new(env!("CARGO_BIN_EXE_opcheck")).parent().unwrap();
     let within = |mut command: Command| {
         let path = format!("{}:{}", bin.display(), env::var("PATH").unwrap());
-        command.env("SLURM_CONF", scratch.path("slurm.conf")).env("PATH", path);
+        command
+            .env("SLURM_CONF", scratch.path("slurm.conf"))
+            .env("PATH", path);
         command
     };
     let slurm = |name: &str| within(scratch.program(&installed(name, "slurm-wlm")));
@@ -38,10 +44,19 @@ NodeName={host} NodeAddr=127.0.0.1 CPUs=2\nPartitionName=all Nodes={host} Defaul
     let files = ["key-file", "pid-file", "seed-file"]
         .map(|name| format!("--{name}={here}munge.{}", &name[..name.len() - 5]));
     let mut munged = slurm("munged");
-    munged.args(["--foreground", "--force", &format!("--socket={here}munge.socket")]).args(files);
-    let _munged = Daemon::start(&scratch, &mut munged, || scratch.path("munge.socket").exists());
-    let _control =
-        Daemon::start(&scratch, slurm("slurmctld").arg("-Di"), || crate::daemon::listens(control));
+    munged
+        .args([
+            "--foreground",
+            "--force",
+            &format!("--socket={here}munge.socket"),
+        ])
+        .args(files);
+    let _munged = Daemon::start(&scratch, &mut munged, || {
+        scratch.path("munge.socket").exists()
+    });
+    let _control = Daemon::start(&scratch, slurm("slurmctld").arg("-Di"), || {
+        crate::daemon::listens(control)
+    });
     let is_idle = || Ran::of(slurm("sinfo").args(["-h", "-o", "%t"])).out.trim() == "idle";
     let _node = Daemon::start(&scratch, slurm("slurmd").args(["-D", "-N", &host]), is_idle);
 
@@ -51,15 +66,34 @@ NodeName={host} NodeAddr=127.0.0.1 CPUs=2\nPartitionName=all Nodes={host} Defaul
         )
     };
     let spec = repo("specs/maxpool.yaml");
-    let whole = scratch.report("run %/specs/maxpool.yaml").exits(0).cases().len();
-    submit(&["3", &spec]).exits(0).says(&format!("{whole} cases: {whole} pass"));
-    let run = scratch.path("opcheck-runs").join(&scratch.list("opcheck-runs")[0]);
-    assert!(fs::read_to_string(run.join("report.html")).unwrap().contains("maxpool/negative"));
-    let faulty = format!("torch@{}:max_pool", repo("examples/max_pool.py"));
-    submit(&["2", &spec, "-b", &faulty]).exits(1).says("FAIL maxpool/negative");
-
-    scratch.write("opcheck.toml", "[backends.node]\nuse = 'libtorch'\nlauncher = 'srun'");
-    Ran::of(&mut within(scratch.command("run %/specs/maxpool.yaml -b node")))
+    let whole = scratch
+        .report("run %/specs/maxpool.yaml")
         .exits(0)
-        .says(&format!("{whole} pass"));
+        .cases()
+        .len();
+    submit(&["3", &spec])
+        .exits(0)
+        .says(&format!("{whole} cases: {whole} pass"));
+    let run = scratch
+        .path("opcheck-runs")
+        .join(&scratch.list("opcheck-runs")[0]);
+    assert!(
+        fs::read_to_string(run.join("report.html"))
+            .unwrap()
+            .contains("maxpool/negative")
+    );
+    let faulty = format!("torch@{}:max_pool", repo("examples/max_pool.py"));
+    submit(&["2", &spec, "-b", &faulty])
+        .exits(1)
+        .says("FAIL maxpool/negative");
+
+    scratch.write(
+        "opcheck.toml",
+        "[backends.node]\nuse = 'libtorch'\nlauncher = 'srun'",
+    );
+    Ran::of(&mut within(
+        scratch.command("run %/specs/maxpool.yaml -b node"),
+    ))
+    .exits(0)
+    .says(&format!("{whole} pass"));
 }

@@ -43,14 +43,18 @@ fn workers_run_over_ssh_with_their_tensors_on_the_pipe() {
         "ListenAddress 127.0.0.1:{port}\nHostKey {here}host\nAuthorizedKeysFile {here}user.pub\nPidFile none\nStrictModes no\nUsePAM no\n"
     );
     scratch.write("sshd_config", &config);
-    scratch.write("known_hosts", &format!("[127.0.0.1]:{port} {}", scratch.read("host.pub")));
+    scratch.write(
+        "known_hosts",
+        &format!("[127.0.0.1]:{port} {}", scratch.read("host.pub")),
+    );
     // As root, sshd needs this folder, which its service would make.
     let _ = fs::create_dir_all("/run/sshd");
     let mut sshd = scratch.program(&installed("sshd", "openssh-server"));
-    let sshd =
-        Daemon::start(&scratch, sshd.args(["-De", "-f", &format!("{here}sshd_config")]), || {
-            listens(port)
-        });
+    let sshd = Daemon::start(
+        &scratch,
+        sshd.args(["-De", "-f", &format!("{here}sshd_config")]),
+        || listens(port),
+    );
 
     let launcher = format!(
         "launcher = 'ssh -F none -p {port} -i {here}user -o IdentitiesOnly=yes -o BatchMode=yes -o UserKnownHostsFile={here}known_hosts 127.0.0.1'"
@@ -62,8 +66,10 @@ fn workers_run_over_ssh_with_their_tensors_on_the_pipe() {
         shared("board", "numpy@k.py"),
         python()
     );
-    let fused =
-        shared("fused", &format!("torch@{}", crate::support::repo("examples/fused/sound.py")));
+    let fused = shared(
+        "fused",
+        &format!("torch@{}", crate::support::repo("examples/fused/sound.py")),
+    );
     scratch.write(
         "opcheck.toml",
         &[
@@ -76,17 +82,35 @@ fn workers_run_over_ssh_with_their_tensors_on_the_pipe() {
         .concat(),
     );
 
-    let ran = scratch.report("run s.yaml -b board --timeout 8").exits(1).says("changed its input");
-    let expected =
-        [("neg", "pass"), ("abs", "fail"), ("exp", "crash"), ("sin", "timeout"), ("cos", "pass")];
+    let ran = scratch
+        .report("run s.yaml -b board --timeout 8")
+        .exits(1)
+        .says("changed its input");
+    let expected = [
+        ("neg", "pass"),
+        ("abs", "fail"),
+        ("exp", "crash"),
+        ("sin", "timeout"),
+        ("cos", "pass"),
+    ];
     for (op, status) in expected {
-        assert_eq!(ran.case(&format!("s[op={op}]"))["status"], status, "{}", ran.out);
+        assert_eq!(
+            ran.case(&format!("s[op={op}]"))["status"],
+            status,
+            "{}",
+            ran.out
+        );
     }
-    let state = Path::new("/proc").join(scratch.read("far away/hung")).join("stat");
+    let state = Path::new("/proc")
+        .join(scratch.read("far away/hung"))
+        .join("stat");
     let is_gone = || fs::read_to_string(&state).map_or(true, |text| text.contains(") Z "));
     assert!(eventually(is_gone), "the kernel that hung was left running");
 
-    scratch.run("run %/examples/fused/add_rms_norm.yaml -b fused").exits(0).says("after.residual");
+    scratch
+        .run("run %/examples/fused/add_rms_norm.yaml -b fused")
+        .exits(0)
+        .says("after.residual");
     scratch.compile("examples/c/max_pool.c", "libpool.so");
     scratch.run("run %/examples/c -b native").exits(0);
     scratch.run("run %/specs/maxpool.yaml -b tch").exits(0);

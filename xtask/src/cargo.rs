@@ -26,7 +26,14 @@ pub fn plain() -> Command {
 
 pub fn with_libtorch(subcommand: &str, venv: &Venv) -> Command {
     let mut cargo = plain();
-    cargo.args([subcommand, "--release", "--features", "libtorch", "--locked", "--workspace"]);
+    cargo.args([
+        subcommand,
+        "--release",
+        "--features",
+        "libtorch",
+        "--locked",
+        "--workspace",
+    ]);
     cargo.env("LIBTORCH", &venv.libtorch);
     cargo
 }
@@ -39,6 +46,9 @@ pub fn workspace() -> PathBuf {
 /// Where `opcheck` is built. xtask itself lies in `debug`, beside it, wherever `target` may be.
 pub fn opcheck() -> Result<PathBuf> {
     let xtask = env::current_exe().map_err(|error| format!("cannot locate xtask: {error}"))?;
-    let target = xtask.ancestors().nth(2).ok_or("xtask is not in cargo's target folder")?;
+    let target = xtask
+        .ancestors()
+        .nth(2)
+        .ok_or("xtask is not in cargo's target folder")?;
     Ok(target.join("release/opcheck"))
 }

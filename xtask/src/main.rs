@@ -56,7 +56,9 @@ fn main() -> ExitCode {
         ("" | "help" | "-h" | "--help", _) => help(),
         ("setup" | "build" | "lint", [flag]) if flag == "-h" || flag == "--help" => help(),
         (name @ ("setup" | "build" | "lint"), _) => Err(format!("`{name}` takes no arguments")),
-        (name, _) => Err(format!("there is no command `{name}`: see `cargo xtask help`")),
+        (name, _) => Err(format!(
+            "there is no command `{name}`: see `cargo xtask help`"
+        )),
     };
     result.unwrap_or_else(|message| {
         eprintln!("error: {message}");

@@ -12,11 +12,18 @@ use candle_core::{Device, Tensor, Var};
 use opcheck::worker::{self, Call, Error, Results, Worker};
 
 fn import(tensor: &worker::Tensor) -> Result<Tensor, Error> {
-    Ok(Tensor::from_vec(tensor.to_f32()?, tensor.shape(), &Device::Cpu)?)
+    Ok(Tensor::from_vec(
+        tensor.to_f32()?,
+        tensor.shape(),
+        &Device::Cpu,
+    )?)
 }
 
 fn export(tensor: &Tensor) -> Result<worker::Tensor, Error> {
-    Ok(worker::Tensor::from_f32(tensor.dims(), &tensor.flatten_all()?.to_vec1()?))
+    Ok(worker::Tensor::from_f32(
+        tensor.dims(),
+        &tensor.flatten_all()?.to_vec1()?,
+    ))
 }
 
 fn kernels(call: &Call) -> Result<Results, Error> {
@@ -36,7 +43,11 @@ fn kernels(call: &Call) -> Result<Results, Error> {
             let (dilation, groups) = (size("dilation")?, size("groups")?);
             input("input")?.conv2d(&input("weight")?, padding, stride, dilation, groups)?
         }
-        other => return Err(Error::unsupported(format!("this worker has no such {other}"))),
+        other => {
+            return Err(Error::unsupported(format!(
+                "this worker has no such {other}"
+            )));
+        }
     };
     let mut results = Results::new([export(&output)?]);
     if let Some(upstream) = call.upstream(0) {
@@ -51,5 +62,7 @@ fn kernels(call: &Call) -> Result<Results, Error> {
 }
 
 fn main() -> ExitCode {
-    Worker::new("candle", "0.11").with_gradients().serve(kernels)
+    Worker::new("candle", "0.11")
+        .with_gradients()
+        .serve(kernels)
 }

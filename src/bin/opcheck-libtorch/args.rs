@@ -26,22 +26,34 @@ impl Arg {
             Value::Bool(flag) => Self::Bool(*flag),
             Value::Int(int) => Self::Int(*int),
             Value::Float(text) => Self::Float(
-                text.parse().map_err(|_| Error::Failed(format!("`{text}` is not a number")))?,
+                text.parse()
+                    .map_err(|_| Error::Failed(format!("`{text}` is not a number")))?,
             ),
             Value::Str(text) | Value::Dtype(text) => Self::Str(text.clone()),
             Value::Sequence(items) => Self::List(
-                items.iter().map(|item| Self::load(item, reader)).collect::<Result<_>>()?,
+                items
+                    .iter()
+                    .map(|item| Self::load(item, reader))
+                    .collect::<Result<_>>()?,
             ),
             Value::Tensor(place) => Self::Tensor(reader.read(place)?),
         })
     }
 
     pub fn as_tensor(&self) -> Option<&Tensor> {
-        if let Self::Tensor(tensor) = self { Some(tensor) } else { None }
+        if let Self::Tensor(tensor) = self {
+            Some(tensor)
+        } else {
+            None
+        }
     }
 
     fn as_int(&self) -> Option<i64> {
-        if let Self::Int(int) = self { Some(*int) } else { None }
+        if let Self::Int(int) = self {
+            Some(*int)
+        } else {
+            None
+        }
     }
 }
 
@@ -70,13 +82,19 @@ impl Args {
                 });
             }
         }
-        Ok(Self { op: step.name.clone(), entries })
+        Ok(Self {
+            op: step.name.clone(),
+            entries,
+        })
     }
 
     /// Runs `body` with `input` as the argument of that name.
     pub fn with_input<T>(&mut self, input: Tensor, body: impl FnOnce(&Self) -> T) -> T {
-        let entry =
-            Entry { name: "input".into(), value: Arg::Tensor(input), ignored: false.into() };
+        let entry = Entry {
+            name: "input".into(),
+            value: Arg::Tensor(input),
+            ignored: false.into(),
+        };
         self.entries.insert(0, entry);
         let result = body(self);
         self.entries.remove(0);
@@ -87,16 +105,23 @@ impl Args {
     pub fn leaf(&self, path: &str) -> Result<&Tensor> {
         let item = || {
             let (name, index) = path.rsplit_once('.')?;
-            let Arg::List(items) = &self.entry(name)?.value else { return None };
+            let Arg::List(items) = &self.entry(name)?.value else {
+                return None;
+            };
             items.get(index.parse::<usize>().ok()?)
         };
         let found = self.entry(path).map(|entry| &entry.value).or_else(item);
-        found.and_then(Arg::as_tensor).ok_or_else(|| self.mistyped(path, "a tensor"))
+        found
+            .and_then(Arg::as_tensor)
+            .ok_or_else(|| self.mistyped(path, "a tensor"))
     }
 
     /// An argument that the caller set and the binding never asked for.
     pub fn ignored(&self) -> Option<&str> {
-        self.entries.iter().find(|entry| entry.ignored.get()).map(|entry| entry.name.as_str())
+        self.entries
+            .iter()
+            .find(|entry| entry.ignored.get())
+            .map(|entry| entry.name.as_str())
     }
 
     /// Reads an optional argument: `a.maybe("bias", Args::tensor)`.
@@ -116,7 +141,9 @@ impl Args {
     }
 
     pub fn tensor(&self, name: &str) -> Result<&Tensor> {
-        self.get(name).as_tensor().ok_or_else(|| self.mistyped(name, "a tensor"))
+        self.get(name)
+            .as_tensor()
+            .ok_or_else(|| self.mistyped(name, "a tensor"))
     }
 
     pub fn tensors(&self, name: &str) -> Result<Vec<&Tensor>> {
@@ -135,7 +162,9 @@ impl Args {
     }
 
     pub fn int(&self, name: &str) -> Result<i64> {
-        self.get(name).as_int().ok_or_else(|| self.mistyped(name, "an integer"))
+        self.get(name)
+            .as_int()
+            .ok_or_else(|| self.mistyped(name, "an integer"))
     }
 
     pub fn float(&self, name: &str) -> Result<f64> {
@@ -176,7 +205,9 @@ impl Args {
     }
 
     pub fn get(&self, name: &str) -> &Arg {
-        let Some(entry) = self.entry(name) else { return &Arg::None };
+        let Some(entry) = self.entry(name) else {
+            return &Arg::None;
+        };
         entry.ignored.set(false);
         &entry.value
     }

@@ -17,7 +17,11 @@ pub struct Worker {
 impl Worker {
     pub fn new(device: Device, memory: &Memory) -> Result<Self> {
         let inputs = SharedFile::inherit(memory.inputs)?;
-        Ok(Self { device, inputs, outputs: SharedFile::inherit(memory.outputs)? })
+        Ok(Self {
+            device,
+            inputs,
+            outputs: SharedFile::inherit(memory.outputs)?,
+        })
     }
 
     pub fn call(&mut self, call: &Call) -> Result<Done> {
@@ -25,7 +29,11 @@ impl Worker {
         let mut reader = unsafe { Reader::new(&mut self.inputs, self.device) }?;
         let mut job = Job::load(call, &mut reader, self.device)?;
 
-        let Pass { outputs, grads, mut times } = shim::with_poison(call.poison, || job.run())?;
+        let Pass {
+            outputs,
+            grads,
+            mut times,
+        } = shim::with_poison(call.poison, || job.run())?;
         let output_count = outputs.len();
         let results: Vec<_> = outputs.into_iter().map(Some).chain(grads).collect();
         let mut outputs = self.outputs.write(&results)?;
@@ -72,23 +80,43 @@ impl<'a> Job<'a> {
         for path in &call.wrt {
             let _ = op.leaf(path)?.f_set_requires_grad(true)?;
         }
-        let then = call.then.iter().map(|step| Args::load(step, reader)).collect::<Result<_>>()?;
-        let upstream =
-            call.upstream.iter().map(|value| Arg::load(value, reader)).collect::<Result<_>>()?;
-        Ok(Self { device, op, then, wrt: &call.wrt, upstream })
+        let then = call
+            .then
+            .iter()
+            .map(|step| Args::load(step, reader))
+            .collect::<Result<_>>()?;
+        let upstream = call
+            .upstream
+            .iter()
+            .map(|value| Arg::load(value, reader))
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            device,
+            op,
+            then,
+            wrt: &call.wrt,
+            upstream,
+        })
     }
 
     fn run(&mut self) -> Result<Pass> {
         let (outputs, forward) = device::timed(self.device, || self.forward())?;
         let (grads, backward) = device::timed(self.device, || self.backward(&outputs))?;
-        Ok(Pass { outputs, grads, times: Milliseconds { forward, backward } })
+        Ok(Pass {
+            outputs,
+            grads,
+            times: Milliseconds { forward, backward },
+        })
     }
 
     fn forward(&mut self) -> Result<Vec<Tensor>> {
         let mut outputs = ops::apply(&self.op)?;
         for step in &mut self.then {
             let Some(input) = outputs.into_iter().next() else {
-                return Err(Error::Failed(format!("{} has no output to work on", step.op)));
+                return Err(Error::Failed(format!(
+                    "{} has no output to work on",
+                    step.op
+                )));
             };
             outputs = step.with_input(input, ops::apply)?;
         }
@@ -96,7 +124,11 @@ impl<'a> Job<'a> {
     }
 
     fn backward(&self, outputs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
-        let leaves = self.wrt.iter().map(|path| self.op.leaf(path)).collect::<Result<Vec<_>>>()?;
+        let leaves = self
+            .wrt
+            .iter()
+            .map(|path| self.op.leaf(path))
+            .collect::<Result<Vec<_>>>()?;
         let roots: Vec<_> = (outputs.iter().zip(&self.upstream))
             .filter(|(output, _)| output.requires_grad())
             .filter_map(|(output, upstream)| Some((output, upstream.as_tensor()?)))
@@ -118,7 +150,10 @@ impl<'a> Job<'a> {
             forward.push(times.forward);
             backward.push(times.backward);
         }
-        Ok(Milliseconds { forward: median(forward), backward: median(backward) })
+        Ok(Milliseconds {
+            forward: median(forward),
+            backward: median(backward),
+        })
     }
 }
 

@@ -11,7 +11,9 @@ pub fn open(name: &str) -> Result<Device> {
     let index = match name {
         "cpu" => return Ok(Device::Cpu),
         "cuda" => Some(0),
-        _ => name.strip_prefix("cuda:").and_then(|index| index.parse().ok()),
+        _ => name
+            .strip_prefix("cuda:")
+            .and_then(|index| index.parse().ok()),
     };
     let Some(index) = index else {
         return Err(Error::Failed(format!(

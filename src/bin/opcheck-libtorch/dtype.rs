@@ -20,11 +20,17 @@ const DTYPES: [(&str, Kind); 12] = [
 ];
 
 pub fn kind(name: &str) -> Result<Kind> {
-    let found = DTYPES.iter().find(|entry| entry.0 == name).map(|entry| entry.1);
+    let found = DTYPES
+        .iter()
+        .find(|entry| entry.0 == name)
+        .map(|entry| entry.1);
     found.ok_or_else(|| Error::Unsupported(format!("libtorch has no dtype `{name}`")))
 }
 
 pub fn name(kind: Kind) -> Result<&'static str> {
-    let found = DTYPES.iter().find(|entry| entry.1 == kind).map(|entry| entry.0);
+    let found = DTYPES
+        .iter()
+        .find(|entry| entry.1 == kind)
+        .map(|entry| entry.0);
     found.ok_or_else(|| Error::Unsupported(format!("opcheck has no dtype for a {kind:?} result")))
 }

@@ -21,8 +21,13 @@ const STACK: &str = "\nException raised from ";
 
 impl From<TchError> for Error {
     fn from(error: TchError) -> Self {
-        let TchError::Torch(text) = error else { return Self::Failed(error.to_string()) };
-        let text = text.split_once(STACK).map_or(text.as_str(), |(message, _)| message).trim();
+        let TchError::Torch(text) = error else {
+            return Self::Failed(error.to_string());
+        };
+        let text = text
+            .split_once(STACK)
+            .map_or(text.as_str(), |(message, _)| message)
+            .trim();
         if NO_KERNEL.iter().any(|words| text.contains(words)) {
             Self::Unsupported(text.into())
         } else {
@@ -41,7 +46,11 @@ impl From<Error> for Reply {
     fn from(error: Error) -> Self {
         let refusal = |text: &str| {
             let (message, detail) = text.split_once('\n').unwrap_or((text, ""));
-            Refusal { message: message.into(), detail: detail.into(), fatal: false }
+            Refusal {
+                message: message.into(),
+                detail: detail.into(),
+                fatal: false,
+            }
         };
         match error {
             Error::Unsupported(text) => Self::Unsupported(refusal(&text)),

@@ -40,7 +40,9 @@ fn main() -> ExitCode {
 fn serve() -> io::Result<()> {
     let (mut link, mut worker) = (Link::take_stdio()?, None);
     while let Some(request) = link.receive()? {
-        let reply = request.map_err(Error::Failed).and_then(|request| answer(request, &mut worker));
+        let reply = request
+            .map_err(Error::Failed)
+            .and_then(|request| answer(request, &mut worker));
         link.send(&reply.unwrap_or_else(Reply::from))?;
     }
     Ok(())
@@ -54,7 +56,9 @@ fn answer(request: Request, worker: &mut Option<Worker>) -> Result<Reply> {
             *worker = Some(started);
             Ok(Reply::Ready(ready))
         }
-        _ => Err(Error::Failed("`hello` must come first, and only once".into())),
+        _ => Err(Error::Failed(
+            "`hello` must come first, and only once".into(),
+        )),
     }
 }
 
@@ -67,7 +71,9 @@ fn start(hello: &Hello) -> Result<(Worker, Ready)> {
         )));
     }
     if hello.file.is_some() || hello.module.is_some() {
-        return Err(Error::Failed("libtorch cannot load your own kernels: use `torch@…`".into()));
+        return Err(Error::Failed(
+            "libtorch cannot load your own kernels: use `torch@…`".into(),
+        ));
     }
     let device = device::open(hello.device.as_deref().unwrap_or("cpu"))?;
     let ready = Ready {
@@ -77,9 +83,15 @@ fn start(hello: &Hello) -> Result<(Worker, Ready)> {
         device: device::name(device),
         gradients: true,
         layouts: vec!["strided".into()],
-        notes: if device.is_cuda() { vec!["TF32 off".into()] } else { Vec::new() },
+        notes: if device.is_cuda() {
+            vec!["TF32 off".into()]
+        } else {
+            Vec::new()
+        },
         ..Ready::default()
     };
-    let memory = hello.memory.ok_or_else(|| Error::Failed("there is no memory to share".into()))?;
+    let memory = hello
+        .memory
+        .ok_or_else(|| Error::Failed("there is no memory to share".into()))?;
     Ok((Worker::new(device, &memory)?, ready))
 }

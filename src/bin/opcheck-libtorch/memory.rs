@@ -24,7 +24,9 @@ impl SharedFile {
         }
         // SAFETY: the number is not -1, and is borrowed only to duplicate it, which fails cleanly
         // if it is not open.
-        let file = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned()?.into();
+        let file = unsafe { BorrowedFd::borrow_raw(fd) }
+            .try_clone_to_owned()?
+            .into();
         Ok(Self { file, map: None })
     }
 
@@ -52,8 +54,17 @@ impl SharedFile {
         if bytes == 0 {
             return Ok(Tensor::f_empty([0], (kind, Device::Cpu))?);
         }
-        let fits = |map: &&MmapRaw| offset.checked_add(bytes).is_some_and(|end| end <= map.len());
-        let Some(map) = self.map.as_ref().filter(fits).filter(|_| offset % ALIGNMENT == 0) else {
+        let fits = |map: &&MmapRaw| {
+            offset
+                .checked_add(bytes)
+                .is_some_and(|end| end <= map.len())
+        };
+        let Some(map) = self
+            .map
+            .as_ref()
+            .filter(fits)
+            .filter(|_| offset % ALIGNMENT == 0)
+        else {
             return Err(Error::Failed(format!(
                 "{bytes} bytes at offset {offset} are misaligned or outside the shared file"
             )));
@@ -105,12 +116,18 @@ impl<'a> Reader<'a> {
     /// Every tensor read, and every view of one, must be dropped while `file` is still borrowed.
     pub unsafe fn new(file: &'a mut SharedFile, device: Device) -> Result<Self> {
         file.remap(0)?;
-        Ok(Self { file, device, copies: Vec::new() })
+        Ok(Self {
+            file,
+            device,
+            copies: Vec::new(),
+        })
     }
 
     pub fn read(&mut self, place: &protocol::Tensor) -> Result<Tensor> {
         if let Some(format) = &place.format {
-            return Err(Error::Unsupported(format!("libtorch has no format {format}")));
+            return Err(Error::Unsupported(format!(
+                "libtorch has no format {format}"
+            )));
         }
         // SAFETY: the caller of `new` promised it.
         let host = unsafe { self.file.storage(place) }?;
@@ -149,8 +166,14 @@ fn view(storage: &Tensor, place: &protocol::Tensor) -> Result<Tensor> {
 }
 
 fn row_major_strides(shape: &[i64]) -> Vec<i64> {
-    let stride = |inner: &[i64]| inner.iter().fold(1i64, |n, &size| n.saturating_mul(size.max(1)));
-    (1..=shape.len()).map(|axis| stride(&shape[axis..])).collect()
+    let stride = |inner: &[i64]| {
+        inner
+            .iter()
+            .fold(1i64, |n, &size| n.saturating_mul(size.max(1)))
+    };
+    (1..=shape.len())
+        .map(|axis| stride(&shape[axis..]))
+        .collect()
 }
 
 fn row_major(tensor: &Tensor, offset: usize) -> Result<protocol::Tensor> {
@@ -158,7 +181,11 @@ fn row_major(tensor: &Tensor, offset: usize) -> Result<protocol::Tensor> {
     let bytes = tensor.numel() * kind.elt_size_in_bytes();
     Ok(protocol::Tensor {
         dtype: dtype::name(kind)?.into(),
-        shape: tensor.size().into_iter().map(|size| size as usize).collect(),
+        shape: tensor
+            .size()
+            .into_iter()
+            .map(|size| size as usize)
+            .collect(),
         offset,
         bytes,
         ..protocol::Tensor::default()

@@ -51,7 +51,9 @@ unsafe extern "C" {
 
 pub fn version() -> String {
     // SAFETY: the shim returns a string literal.
-    unsafe { CStr::from_ptr(opcheck_version()) }.to_string_lossy().into_owned()
+    unsafe { CStr::from_ptr(opcheck_version()) }
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// Registers the CUDA kernels. libtorch looks for them only once, so call this before all else.
@@ -80,8 +82,10 @@ pub fn with_poison<T>(on: bool, body: impl FnOnce() -> T) -> T {
 /// Unlike the gradient of `(output * upstream).sum()`, this shows the backward kernel the
 /// upstream's own strides.
 pub fn grad(roots: &[(&Tensor, &Tensor)], inputs: &[&Tensor]) -> Result<Vec<Option<Tensor>>> {
-    let (outputs, upstream): (Vec<_>, Vec<_>) =
-        roots.iter().map(|(output, upstream)| (output.as_ptr(), upstream.as_ptr())).unzip();
+    let (outputs, upstream): (Vec<_>, Vec<_>) = roots
+        .iter()
+        .map(|(output, upstream)| (output.as_ptr(), upstream.as_ptr()))
+        .unzip();
     let inputs: Vec<_> = inputs.iter().map(|input| input.as_ptr()).collect();
     let mut grads = vec![ptr::null_mut(); inputs.len()];
     // SAFETY: each array is as long as its count says, and the tensors are borrowed throughout.

@@ -10,18 +10,28 @@ use crate::ops::{Attr, Call, Op, Output};
 macro_rules! pair {
     ($max:literal, $average:literal, $rank:literal, $kinds:literal) => {{
         let plain = concat!("input: Tensor, output_size: ", $kinds);
-        let indexed =
-            concat!("input: Tensor, output_size: ", $kinds, ", return_indices: bool = false");
-        let max = Op::new($max, indexed, shape, |scene| regions(scene.call).max_model(scene));
+        let indexed = concat!(
+            "input: Tensor, output_size: ",
+            $kinds,
+            ", return_indices: bool = false"
+        );
+        let max = Op::new($max, indexed, shape, |scene| {
+            regions(scene.call).max_model(scene)
+        });
         [
-            Op { nan_as: Some(f64::NEG_INFINITY), ..max }
-                .kinks(|query| regions(query.call).max_kinks(query))
-                .probe(|draw| {
-                    probe(draw, $rank);
-                    draw.attr("return_indices", "- | true");
-                }),
-            Op::new($average, plain, shape, |scene| regions(scene.call).average_model(scene))
-                .probe(|draw| probe(draw, $rank)),
+            Op {
+                nan_as: Some(f64::NEG_INFINITY),
+                ..max
+            }
+            .kinks(|query| regions(query.call).max_kinks(query))
+            .probe(|draw| {
+                probe(draw, $rank);
+                draw.attr("return_indices", "- | true");
+            }),
+            Op::new($average, plain, shape, |scene| {
+                regions(scene.call).average_model(scene)
+            })
+            .probe(|draw| probe(draw, $rank)),
         ]
     }};
 }
@@ -29,11 +39,25 @@ macro_rules! pair {
 pub fn ops() -> Vec<Op> {
     let pairs = [
         pair!("adaptive_max_pool1d", "adaptive_avg_pool1d", 1, "int[1]"),
-        pair!("adaptive_max_pool2d", "adaptive_avg_pool2d", 2, "int[2] | size[2]"),
-        pair!("adaptive_max_pool3d", "adaptive_avg_pool3d", 3, "int[3] | size[3]"),
+        pair!(
+            "adaptive_max_pool2d",
+            "adaptive_avg_pool2d",
+            2,
+            "int[2] | size[2]"
+        ),
+        pair!(
+            "adaptive_max_pool3d",
+            "adaptive_avg_pool3d",
+            3,
+            "int[3] | size[3]"
+        ),
     ];
     let planes = |call: &Call| Rows::of_input(call.first().rank() - checked(sizes(call)).len());
-    pairs.into_iter().flatten().map(|op| op.rows(planes)).collect()
+    pairs
+        .into_iter()
+        .flatten()
+        .map(|op| op.rows(planes))
+        .collect()
 }
 
 /// The spatial sizes of the output.

@@ -24,9 +24,14 @@ pub fn ops() -> Vec<Op> {
     let signature = "query: Tensor, key: Tensor, value: Tensor, attn_mask: AnyTensor = none, \
         dropout_p: float = 0, is_causal: bool = false, scale: float = none, enable_gqa: bool = false";
     vec![
-        Op::new("scaled_dot_product_attention", signature, outputs, |scene| Ok(model(scene)))
-            .rows(rows)
-            .probe(probe),
+        Op::new(
+            "scaled_dot_product_attention",
+            signature,
+            outputs,
+            |scene| Ok(model(scene)),
+        )
+        .rows(rows)
+        .probe(probe),
     ]
 }
 
@@ -56,7 +61,11 @@ fn outputs(call: &Call) -> Result<Vec<Output>, Invalid> {
     number(call, "scale", |_| true, "a finite number")?;
     let ((queries, size), keys) = (matrix(&query.shape), matrix(&key.shape).0);
     check::shape(call, "key", &[batch(&key.shape), &[keys, size]].concat())?;
-    check::shape(call, "value", &[batch(&value.shape), &[keys, matrix(&value.shape).1]].concat())?;
+    check::shape(
+        call,
+        "value",
+        &[batch(&value.shape), &[keys, matrix(&value.shape).1]].concat(),
+    )?;
     let mut heads = batch(&query.shape).to_vec();
     for tensor in [key, value] {
         let mut theirs = batch(&tensor.shape).to_vec();
@@ -71,7 +80,11 @@ fn outputs(call: &Call) -> Result<Vec<Output>, Invalid> {
                 "the heads of {:?} do not fit those of the query {:?}",
                 tensor.shape, query.shape
             );
-            invalid(&tensor.name, problem, "make them equal, or a divisor with `enable_gqa: true`")
+            invalid(
+                &tensor.name,
+                problem,
+                "make them equal, or a divisor with `enable_gqa: true`",
+            )
         })?;
     }
     if let Some(mask) = call.optional("attn_mask") {
@@ -90,7 +103,10 @@ fn outputs(call: &Call) -> Result<Vec<Output>, Invalid> {
             check::same_dtype(call, &["attn_mask"])?;
         }
     }
-    single(call, &[&heads[..], &[queries, matrix(&value.shape).1]].concat())
+    single(
+        call,
+        &[&heads[..], &[queries, matrix(&value.shape).1]].concat(),
+    )
 }
 
 fn rows(call: &Call) -> Rows {
@@ -108,7 +124,10 @@ fn rows(call: &Call) -> Rows {
             inputs: &["query", "key", "value", "attn_mask"],
             axes: axes.min(common("attn_mask")),
         },
-        _ => Rows { inputs: &["query", "key", "value"], axes },
+        _ => Rows {
+            inputs: &["query", "key", "value"],
+            axes,
+        },
     }
 }
 
@@ -126,21 +145,39 @@ impl<'a> Heads<'a> {
     fn new(operand: Operand<'a>, heads: &[usize]) -> Self {
         let (own, (rows, columns)) = (batch(operand.shape), matrix(operand.shape));
         // Grouped heads: each of these serves a run of the query's.
-        let run = own.last().zip(heads.last()).map_or(1, |(&own, &all)| (all / own.max(1)).max(1));
+        let run = own
+            .last()
+            .zip(heads.last())
+            .map_or(1, |(&own, &all)| (all / own.max(1)).max(1));
         let mut grouped = heads.to_vec();
-        grouped.last_mut().into_iter().for_each(|count| *count /= run);
+        grouped
+            .last_mut()
+            .into_iter()
+            .for_each(|count| *count /= run);
         let strides = broadcast_strides(own, &grouped);
         let starts =
             (0..numel(heads)).map(|head| locate(head / run, &grouped, &strides) * rows * columns);
-        let steps = (if rows == 1 { 0 } else { columns }, usize::from(columns != 1));
+        let steps = (
+            if rows == 1 { 0 } else { columns },
+            usize::from(columns != 1),
+        );
         let texture = Texture::of(&operand.values, operand.shape);
-        Self { starts: starts.collect(), steps, texture, operand }
+        Self {
+            starts: starts.collect(),
+            steps,
+            texture,
+            operand,
+        }
     }
 
     fn is_finite(&self, head: usize, rows: Range<usize>) -> bool {
-        let (values, columns) =
-            (&self.operand.values[self.starts[head]..], matrix(self.operand.shape).1);
-        values[rows.start * columns..rows.end * columns].iter().all(|x| x.is_finite())
+        let (values, columns) = (
+            &self.operand.values[self.starts[head]..],
+            matrix(self.operand.shape).1,
+        );
+        values[rows.start * columns..rows.end * columns]
+            .iter()
+            .all(|x| x.is_finite())
     }
 
     #[inline(always)]
@@ -170,10 +207,19 @@ impl Gathered {
     }
 
     fn add(&mut self, arith: Arith, input: &Heads, head: usize, columns: usize, parts: &[Approx]) {
-        let shared = input.starts.iter().filter(|&&start| start == input.starts[head]).count() > 1;
+        let shared = input
+            .starts
+            .iter()
+            .filter(|&&start| start == input.starts[head])
+            .count()
+            > 1;
         for (i, &part) in parts.iter().enumerate() {
             let index = input.index(head, i / columns, i % columns);
-            let part = if shared { arith.stored(part.rounded(2.0)) } else { part };
+            let part = if shared {
+                arith.stored(part.rounded(2.0))
+            } else {
+                part
+            };
             self.0.work[index] += part.work;
             self.0.stored[index] += part.storage();
         }
@@ -186,12 +232,21 @@ fn model(scene: &Scene) -> Bounds {
     let (arith, shape) = (scene.arith, &scene.results.outputs[0].shape);
     let heads = batch(shape);
     let [q, k, v] = ["query", "key", "value"].map(|name| Heads::new(scene.input(name), heads));
-    let mask = scene.optional("attn_mask").map(|mask| Heads::new(mask, heads));
-    let boolean = scene.call.optional("attn_mask").is_some_and(|mask| mask.dtype == DType::Bool);
+    let mask = scene
+        .optional("attn_mask")
+        .map(|mask| Heads::new(mask, heads));
+    let boolean = scene
+        .call
+        .optional("attn_mask")
+        .is_some_and(|mask| mask.dtype == DType::Bool);
     let upstream = scene.upstream().map(|g| Heads::new(g, heads));
     let ((queries, width), (keys, size)) = (matrix(shape), matrix(k.operand.shape));
-    let scale =
-        Approx::constant(scene.call.maybe_float("scale").unwrap_or(1.0 / (size as f64).sqrt()));
+    let scale = Approx::constant(
+        scene
+            .call
+            .maybe_float("scale")
+            .unwrap_or(1.0 / (size as f64).sqrt()),
+    );
     let causal = scene.call.flag("is_causal");
 
     let over_size = dot(arith, size, Texture::product([q.texture, k.texture]));
@@ -204,7 +259,10 @@ fn model(scene: &Scene) -> Bounds {
         }
         let score = over_size(&Sum::of(size, |d| q.at(head, i, d) * k.at(head, j, d))) * scale;
         let score = bias.filter(|_| !boolean).map_or(score, |bias| score + bias);
-        Approx { noise: score.noise + score.value.abs().min(STORED_SCORE), ..score }
+        Approx {
+            noise: score.noise + score.value.abs().min(STORED_SCORE),
+            ..score
+        }
     };
     // Rows of `weights` times a head's matrix, as a row-major matrix.
     let product =
@@ -220,7 +278,10 @@ fn model(scene: &Scene) -> Bounds {
                 }
                 sums.iter().map(&total).collect::<Vec<_>>()
             };
-            (0..rows).into_par_iter().flat_map_iter(row).collect::<Vec<_>>()
+            (0..rows)
+                .into_par_iter()
+                .flat_map_iter(row)
+                .collect::<Vec<_>>()
         };
 
     let length = keys.max(size).max(queries);
@@ -232,18 +293,28 @@ fn model(scene: &Scene) -> Bounds {
             let scores: Vec<_> = (0..keys).map(|j| score(head, i, j)).collect();
             let masked = scores.iter().all(|score| score.value == f64::NEG_INFINITY);
             let normaliser = Normaliser::of(arith, keys, |j| scores[j]);
-            scores
-                .into_iter()
-                .map(move |s| if masked { Approx::default() } else { normaliser.probability(s) })
+            scores.into_iter().map(move |s| {
+                if masked {
+                    Approx::default()
+                } else {
+                    normaliser.probability(s)
+                }
+            })
         };
-        let p: Vec<Approx> = (0..queries).into_par_iter().flat_map_iter(probabilities).collect();
+        let p: Vec<Approx> = (0..queries)
+            .into_par_iter()
+            .flat_map_iter(probabilities)
+            .collect();
         let stored_p = |i: usize, j: usize| arith.stored(p[i * keys + j]);
         let out: Vec<Approx> = product(&stored_p, queries, keys, &v, head);
         // Whether a value that is masked, or has no weight, spreads its NaN depends on the tiling.
         let is_clean = k.is_finite(head, 0..keys) && v.is_finite(head, 0..keys);
         for (i, row) in out.chunks(width.max(1)).enumerate() {
             let is_clean = is_clean && q.is_finite(head, i..i + 1);
-            output.work.extend(row.iter().map(|y| if is_clean { y.work } else { NO_VERDICT }));
+            output.work.extend(
+                row.iter()
+                    .map(|y| if is_clean { y.work } else { NO_VERDICT }),
+            );
         }
         let is_waived = !is_clean || !q.is_finite(head, 0..queries);
         output.stored.extend(out.iter().map(|y| y.storage()));
@@ -261,16 +332,29 @@ fn model(scene: &Scene) -> Bounds {
                 )
             })
         };
-        let ds: Vec<_> = (0..queries).into_par_iter().flat_map_iter(score_gradients).collect();
+        let ds: Vec<_> = (0..queries)
+            .into_par_iter()
+            .flat_map_iter(score_gradients)
+            .collect();
         let scaled = |i: usize, j: usize| ds[i * keys + j] * scale;
         let parts = [
             (&q, size, product(&scaled, queries, keys, &k, head)),
-            (&k, size, product(&|j, i| scaled(i, j), keys, queries, &q, head)),
-            (&v, width, product(&|j, i| stored_p(i, j), keys, queries, g, head)),
+            (
+                &k,
+                size,
+                product(&|j, i| scaled(i, j), keys, queries, &q, head),
+            ),
+            (
+                &v,
+                width,
+                product(&|j, i| stored_p(i, j), keys, queries, g, head),
+            ),
         ];
         let of_mask = mask.as_ref().map(|mask| (mask, keys, ds));
-        for (grad, (input, columns, mut parts)) in
-            grads.iter_mut().flatten().zip(parts.into_iter().chain(of_mask))
+        for (grad, (input, columns, mut parts)) in grads
+            .iter_mut()
+            .flatten()
+            .zip(parts.into_iter().chain(of_mask))
         {
             if is_waived {
                 parts.fill(Approx::UNKNOWN);
@@ -278,21 +362,33 @@ fn model(scene: &Scene) -> Bounds {
             grad.add(arith, input, head, columns, &parts);
         }
     }
-    let named = ["query", "key", "value", "attn_mask"].into_iter().zip(grads.into_iter().flatten());
-    named.fold(Bounds::of(output), |bounds, (name, grad)| bounds.with(name, grad.0))
+    let named = ["query", "key", "value", "attn_mask"]
+        .into_iter()
+        .zip(grads.into_iter().flatten());
+    named.fold(Bounds::of(output), |bounds, (name, grad)| {
+        bounds.with(name, grad.0)
+    })
 }
 
 fn probe(draw: &mut Draw) {
     let mut queries = draw.count("queries", "3 | 1 | 0 | 2 | 17 | 33 | 65 | 129 | 300");
-    let keys =
-        match draw.count("keys", "4 | 1 | 0 | 2 | 15 | 33 | 64 | 67 | 129 | 257 | 515 | 1100") {
-            0 => queries.clamp(1, 129),
-            keys => keys,
-        };
+    let keys = match draw.count(
+        "keys",
+        "4 | 1 | 0 | 2 | 15 | 33 | 64 | 67 | 129 | 257 | 515 | 1100",
+    ) {
+        0 => queries.clamp(1, 129),
+        keys => keys,
+    };
     queries = queries.min((10_000 / keys).max(2));
     let room = (50_000 / (queries * keys).max(1)).max(4);
-    let size = draw.count("head size", "4 | 1 | 3 | 8 | 17 | 32 | 64 | 80 | 128").min(room);
-    let width = if draw.flag("other value size") { size / 2 + 3 } else { size };
+    let size = draw
+        .count("head size", "4 | 1 | 3 | 8 | 17 | 32 | 64 | 80 | 128")
+        .min(room);
+    let width = if draw.flag("other value size") {
+        size / 2 + 3
+    } else {
+        size
+    };
     let levels = "plain | one | unbatched | no_heads | grouped | one_group | shared";
     let (own, theirs): (&[usize], &[usize]) = match draw.word("heads", levels).as_str() {
         "plain" => (&[2, 2], &[2, 2]),
@@ -315,7 +411,9 @@ fn probe(draw: &mut Draw) {
     ];
     for (name, heads, matrix) in inputs {
         let data = if name == wild { Data::Wild } else { Data::Mild };
-        draw.input(name, &[heads, &matrix].concat()).data(data).limit(1e2);
+        draw.input(name, &[heads, &matrix].concat())
+            .data(data)
+            .limit(1e2);
     }
     draw.attr("scale", "- | 1.0 | 0.05");
     if queries > 0 {
@@ -334,7 +432,12 @@ fn draw_mask(draw: &mut Draw, heads: &[usize], [queries, keys]: [usize; 2]) {
     let shape = match draw.word("mask shape", "matrix | full | keys").as_str() {
         "matrix" => vec![queries, keys],
         "full" => [heads, &[queries, keys]].concat(),
-        _ => [&heads[..heads.len().min(1)], &[1][..heads.len() / 2], &[1, keys]].concat(),
+        _ => [
+            &heads[..heads.len().min(1)],
+            &[1][..heads.len() / 2],
+            &[1, keys],
+        ]
+        .concat(),
     };
     if kind == "bias" {
         draw.input("attn_mask", &shape);
@@ -350,9 +453,15 @@ fn draw_mask(draw: &mut Draw, heads: &[usize], [queries, keys]: [usize; 2]) {
         ("a_row", row, _) => row % 3 != 1,
         (_, row, key) => key == row % keys || stream.fraction(i) < 0.6,
     };
-    let [masked, kept] = if kind == "bool" { [0.0, 1.0] } else { [f64::NEG_INFINITY, 0.0] };
+    let [masked, kept] = if kind == "bool" {
+        [0.0, 1.0]
+    } else {
+        [f64::NEG_INFINITY, 0.0]
+    };
     let values = (0..numel(&shape)).map(|i| if is_kept(i) { kept } else { masked });
-    let slot = draw.input("attn_mask", &shape).data(Data::Values(values.collect()));
+    let slot = draw
+        .input("attn_mask", &shape)
+        .data(Data::Values(values.collect()));
     if kind == "bool" {
         slot.dtype(DType::Bool);
     }

@@ -15,12 +15,24 @@ macro_rules! pair {
     ($plain:literal, $transposed:literal, $rank:literal) => {{
         let plain = concat!(
             "input: Tensor, weight: Tensor, bias: Tensor = none, ",
-            concat!("stride: int[", $rank, "] = 1, padding: int[", $rank, "] | same | valid = 0, "),
+            concat!(
+                "stride: int[",
+                $rank,
+                "] = 1, padding: int[",
+                $rank,
+                "] | same | valid = 0, "
+            ),
             concat!("dilation: int[", $rank, "] = 1, groups: int = 1"),
         );
         let transposed = concat!(
             "input: Tensor, weight: Tensor, bias: Tensor = none, ",
-            concat!("stride: int[", $rank, "] = 1, padding: int[", $rank, "] = 0, "),
+            concat!(
+                "stride: int[",
+                $rank,
+                "] = 1, padding: int[",
+                $rank,
+                "] = 0, "
+            ),
             concat!("output_padding: int[", $rank, "] = 0, groups: int = 1, "),
             concat!("dilation: int[", $rank, "] = 1"),
         );
@@ -39,7 +51,11 @@ pub fn ops() -> Vec<Op> {
         pair!("conv3d", "conv_transpose3d", 3),
     ];
     let batch = |call: &Call| Rows::of_input(call.first().rank() - spatial(call) - 1);
-    pairs.into_iter().flatten().map(|op| op.rows(batch)).collect()
+    pairs
+        .into_iter()
+        .flatten()
+        .map(|op| op.rows(batch))
+        .collect()
 }
 
 /// The number of spatial axes.
@@ -57,13 +73,21 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
 
 fn divides(groups: usize, count: usize, what: &str, source: &str) -> Result<(), Invalid> {
     if count == 0 {
-        return Err(invalid("weight", format!("there are no {what}"), "give at least one"));
+        return Err(invalid(
+            "weight",
+            format!("there are no {what}"),
+            "give at least one",
+        ));
     }
     if count.is_multiple_of(groups) {
         return Ok(());
     }
     let problem = format!("{groups} groups do not divide the {count} {what}");
-    Err(invalid(source, problem, format!("make the {what} a multiple of the groups")))
+    Err(invalid(
+        source,
+        problem,
+        format!("make the {what} a multiple of the groups"),
+    ))
 }
 
 /// Checks the weight's rank and dtype, and gives the kernel. `leading` names its first two axes.
@@ -90,7 +114,11 @@ pub fn filters(
     let filters = call.tensor("weight").shape[0];
     divides(groups, channels, "input channels", source)?;
     divides(groups, filters, "filters", source)?;
-    check::shape(call, "weight", &[&[filters, channels / groups], kernel].concat())?;
+    check::shape(
+        call,
+        "weight",
+        &[&[filters, channels / groups], kernel].concat(),
+    )?;
     check::shape(call, "bias", &[filters])?;
     Ok((filters, Window::new(call, kernel, "weight")?))
 }
@@ -99,11 +127,18 @@ fn transposed_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     let outer = planes(call, spatial(call))?;
     let groups = check::at_least(call, "groups", 1)?[0];
     let (batch, channels) = outer.split_at(outer.len() - 1);
-    let (kernel, weight) = (kernel(call, "C, filters / groups")?, &call.tensor("weight").shape);
+    let (kernel, weight) = (
+        kernel(call, "C, filters / groups")?,
+        &call.tensor("weight").shape,
+    );
     divides(groups, channels[0], "input channels", "groups")?;
     check::shape(call, "weight", &[channels, &weight[1..]].concat())?;
     if weight.contains(&0) {
-        return Err(invalid("weight", "the weight is empty", "make every size at least 1"));
+        return Err(invalid(
+            "weight",
+            "the weight is empty",
+            "make every size at least 1",
+        ));
     }
     let filters = weight[1].saturating_mul(groups);
     check::shape(call, "bias", &[filters])?;
@@ -115,7 +150,11 @@ fn transposed_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
         let limit = stride[axis].max(dilation[axis]);
         if extra[axis] >= limit {
             let problem = format!("{} is not below the stride or the dilation", extra[axis]);
-            return Err(invalid("output_padding", problem, format!("use less than {limit}")));
+            return Err(invalid(
+                "output_padding",
+                problem,
+                format!("use less than {limit}"),
+            ));
         }
         let full = (size - 1)
             .saturating_mul(stride[axis])
@@ -123,7 +162,11 @@ fn transposed_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
             .saturating_add(extra[axis] + 1);
         if full <= 2 * padding[axis] {
             let problem = format!("padding {padding:?} crops away all {full} outputs of an axis");
-            return Err(invalid("padding", problem, format!("use at most {}", (full - 1) / 2)));
+            return Err(invalid(
+                "padding",
+                problem,
+                format!("use at most {}", (full - 1) / 2),
+            ));
         }
         shape.push(full - 2 * padding[axis]);
     }
@@ -153,13 +196,22 @@ fn staged(scene: &Scene, spread: &'static str) -> Vec<(&'static str, usize)> {
 }
 
 fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
-    Linear { staged: staged(scene, "input"), ..linear(scene.call) }.model(scene)
+    Linear {
+        staged: staged(scene, "input"),
+        ..linear(scene.call)
+    }
+    .model(scene)
 }
 
 fn transposed_model(scene: &mut Scene) -> Result<Bounds, Fault> {
     let weight = &scene.call.tensor("weight").shape;
     let length = weight[0] / scene.call.int("groups") as usize * numel(&weight[2..]);
-    Linear { length, staged: staged(scene, "output"), ..linear(scene.call) }.model(scene)
+    Linear {
+        length,
+        staged: staged(scene, "output"),
+        ..linear(scene.call)
+    }
+    .model(scene)
 }
 
 /// The tensors of a probe case, before the attributes that decide whether the kernel fits.
@@ -187,7 +239,13 @@ impl Layer {
         let groups = fit(draw.count("groups", "1 | 2 | 3 | 8"));
         let channels = fit(draw.count("channels", "2 | 1 | 3 | 8 | 17 | 33 | 64 | 257"));
         let filters = fit(draw.count("filters", "2 | 1 | 3 | 8 | 17 | 65"));
-        Self { plane, kernel, groups, channels, filters }
+        Self {
+            plane,
+            kernel,
+            groups,
+            channels,
+            filters,
+        }
     }
 
     fn finish(self, draw: &mut Draw, leading: [usize; 2]) {
@@ -195,7 +253,8 @@ impl Layer {
             draw.set("groups", Attr::Int(self.groups as i64));
         }
         let outer = window::draw_outer(draw, self.groups * self.channels);
-        draw.input("input", &[outer, self.plane].concat()).multiplied();
+        draw.input("input", &[outer, self.plane].concat())
+            .multiplied();
         draw.input("weight", &[&leading, &self.kernel[..]].concat());
         draw.optional("bias", &[self.groups * self.filters]);
     }
@@ -224,15 +283,20 @@ fn transposed_probe(draw: &mut Draw, rank: usize) {
     let padding = window::draw_sizes(draw, PADDINGS, rank, 0);
     let dilation = window::draw_sizes(draw, DILATIONS, rank, 1);
     let wanted = window::per_axis(draw, "output_padding", "0 | 1 | [1, 0, 2]", rank).sizes(rank);
-    let extra: Vec<_> =
-        (0..rank).map(|axis| wanted[axis].min(stride[axis].max(dilation[axis]) - 1)).collect();
+    let extra: Vec<_> = (0..rank)
+        .map(|axis| wanted[axis].min(stride[axis].max(dilation[axis]) - 1))
+        .collect();
     if extra.iter().any(|&size| size > 0) {
         draw.set("output_padding", Attr::of_sizes(&extra));
     }
     let is_large = numel(&layer.plane) > 4096;
     for (axis, size) in layer.plane.iter_mut().enumerate() {
         // On a large plane it is the output that has the chosen size.
-        let shrunk = if is_large { size.div_ceil(stride[axis]) } else { *size };
+        let shrunk = if is_large {
+            size.div_ceil(stride[axis])
+        } else {
+            *size
+        };
         let cropped = (2 * padding[axis]).saturating_sub(dilation[axis] * (layer.kernel[axis] - 1));
         *size = shrunk.max(cropped.div_ceil(stride[axis]) + 1);
     }

@@ -21,7 +21,10 @@ pub fn ops() -> Vec<Op> {
     vec![Op {
         recipe: |_, name| (name == "mask").then_some(Recipe::Range(0.0, 1.0)),
         ..Op::new("deform_conv2d", signature, outputs, model)
-            .rows(|_| Rows { inputs: &["input", "offset", "mask"], axes: 1 })
+            .rows(|_| Rows {
+                inputs: &["input", "offset", "mask"],
+                axes: 1,
+            })
             .kinks(kinks)
             .probe(probe)
     }]
@@ -31,20 +34,39 @@ fn outputs(call: &Call) -> Result<Vec<Output>, Invalid> {
     let (input, offset, weight) = (call.first(), call.tensor("offset"), call.tensor("weight"));
     check::rank(input, 4..=4, "[N, C, H, W]")?;
     check::rank(weight, 4..=4, "[filters, C / groups, kH, kW]")?;
-    check::rank(offset, 4..=4, "[N, 2 * offset groups * kH * kW, outH, outW]")?;
+    check::rank(
+        offset,
+        4..=4,
+        "[N, 2 * offset groups * kH * kW, outH, outW]",
+    )?;
     check::same_dtype(call, &["offset", "mask"])?;
     let (batch, channels) = (input.shape[0], input.shape[1]);
     if weight.shape[1] == 0 || channels % weight.shape[1] != 0 {
-        let problem =
-            format!("groups of {} channels do not divide the input's {channels}", weight.shape[1]);
-        return Err(invalid("weight", problem, "make the weight's second size C / groups"));
+        let problem = format!(
+            "groups of {} channels do not divide the input's {channels}",
+            weight.shape[1]
+        );
+        return Err(invalid(
+            "weight",
+            problem,
+            "make the weight's second size C / groups",
+        ));
     }
-    let (filters, window) =
-        conv::filters(call, channels, (channels / weight.shape[1]).max(1), "weight")?;
+    let (filters, window) = conv::filters(
+        call,
+        channels,
+        (channels / weight.shape[1]).max(1),
+        "weight",
+    )?;
     let taps = numel(&window.kernel);
     let groups = (offset.shape[1] / 2 / taps).max(1);
-    let per_tap =
-        |count: usize| [&[batch, taps.saturating_mul(count * groups)], &window.output[..]].concat();
+    let per_tap = |count: usize| {
+        [
+            &[batch, taps.saturating_mul(count * groups)],
+            &window.output[..],
+        ]
+        .concat()
+    };
     check::shape(call, "offset", &per_tap(2))?;
     check::shape(call, "mask", &per_tap(1))?;
     if channels % groups != 0 {
@@ -59,7 +81,11 @@ fn outputs(call: &Call) -> Result<Vec<Output>, Invalid> {
 }
 
 fn window(call: &Call) -> Window {
-    checked(Window::new(call, &call.tensor("weight").shape[2..], "weight"))
+    checked(Window::new(
+        call,
+        &call.tensor("weight").shape[2..],
+        "weight",
+    ))
 }
 
 /// A rounded coordinate shifts weight between a sample's four corners, however small their own
@@ -80,9 +106,17 @@ fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
         *grad = slope_sizes(scene.call, &window, &inputs, upstream.as_ref());
     }
     let mut bounds = linear.bounds(scene, &sizes);
-    let extent = window.input.iter().zip(&window.padding).map(|(size, pad)| size + pad + 1).max();
+    let extent = window
+        .input
+        .iter()
+        .zip(&window.padding)
+        .map(|(size, pad)| size + pad + 1)
+        .max();
     let widen = |errors: &mut Errors, sizes: &Tensor, of: Option<&str>| {
-        let (texture, root) = (linear.texture(scene, of), (errors.traits.length as f64).sqrt());
+        let (texture, root) = (
+            linear.texture(scene, of),
+            (errors.traits.length as f64).sqrt(),
+        );
         let surviving = (4.0 / root + texture.coherence()).min(1.0);
         let factor = 0.5 * extent.unwrap_or(1) as f64 * surviving;
         for (error, size) in errors.work.iter_mut().zip(&*sizes.values()) {
@@ -106,15 +140,26 @@ fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
 
 /// Takes the verdict off what depends on the side of a pixel that a sample is seen on.
 fn waive(scene: &Scene, window: &Window, sizes: &Tensor, bounds: &mut Bounds) {
-    let (geometry, offsets) = (Geometry::new(scene.call, window), scene.input("offset").values);
+    let (geometry, offsets) = (
+        Geometry::new(scene.call, window),
+        scene.input("offset").values,
+    );
     let is_on_pixel = |index: usize| {
         let (sample, axis) = geometry.sample(index, &offsets);
         let at = sample.at[axis];
         (at - at.round()).abs() <= reach(scene.arith, at, offsets[index])
     };
     // A chain is not asked about its kinks.
-    if let Some(grad) = bounds.grads.get_mut("offset").filter(|_| scene.margin.is_some()) {
-        let kinks = grad.work.par_iter_mut().enumerate().filter(|(index, _)| is_on_pixel(*index));
+    if let Some(grad) = bounds
+        .grads
+        .get_mut("offset")
+        .filter(|_| scene.margin.is_some())
+    {
+        let kinks = grad
+            .work
+            .par_iter_mut()
+            .enumerate()
+            .filter(|(index, _)| is_on_pixel(*index));
         kinks.for_each(|(_, error)| *error = NO_VERDICT);
     }
     // A kernel may skip a corner of no weight, and may blend by differences, which turn an
@@ -122,8 +167,13 @@ fn waive(scene: &Scene, window: &Window, sizes: &Tensor, bounds: &mut Bounds) {
     let x = scene.input("input").values;
     let has_nan = x.iter().any(|x| x.is_nan());
     if x.iter().any(|x| x.is_infinite()) || (has_nan && (0..offsets.len()).any(is_on_pixel)) {
-        let reached = bounds.outputs[0].work.iter_mut().zip(sizes.values().into_owned());
-        reached.filter(|(_, size)| !size.is_finite()).for_each(|(error, _)| *error = NO_VERDICT);
+        let reached = bounds.outputs[0]
+            .work
+            .iter_mut()
+            .zip(sizes.values().into_owned());
+        reached
+            .filter(|(_, size)| !size.is_finite())
+            .for_each(|(error, _)| *error = NO_VERDICT);
     }
 }
 
@@ -152,7 +202,12 @@ struct Geometry<'a> {
 impl<'a> Geometry<'a> {
     fn new(call: &'a Call, window: &'a Window) -> Self {
         let shape = |name| &call.tensor(name).shape[..];
-        Self { window, input: shape("input"), weight: shape("weight"), offset: shape("offset") }
+        Self {
+            window,
+            input: shape("input"),
+            weight: shape("weight"),
+            offset: shape("offset"),
+        }
     }
 
     /// The sample that an element of `offset` moves, and the axis along which it does.
@@ -166,7 +221,16 @@ impl<'a> Geometry<'a> {
             base as f64 - window.padding[along] as f64
                 + offsets[index - axis * cells + along * cells]
         });
-        (Sample { batch: place[0], group, tap, cell: index % cells, at }, axis)
+        (
+            Sample {
+                batch: place[0],
+                group,
+                tap,
+                cell: index % cells,
+                at,
+            },
+            axis,
+        )
     }
 
     /// The input channels that a sample reads.
@@ -216,8 +280,10 @@ fn slope_sizes(
 ) -> Tensor {
     let geometry = Geometry::new(call, window);
     let [x, offsets, weight] = ["input", "offset", "weight"].map(|name| inputs[name].values());
-    let (mask, g) =
-        (inputs.get("mask").map(Tensor::values), upstream.map(Tensor::values).unwrap_or_default());
+    let (mask, g) = (
+        inputs.get("mask").map(Tensor::values),
+        upstream.map(Tensor::values).unwrap_or_default(),
+    );
     let taps = numel(&window.kernel);
     let norm = |values: &mut dyn Iterator<Item = f64>| values.map(|v| v * v).sum::<f64>().sqrt();
     let weight_norms: Vec<_> = (0..geometry.input[1] * taps)
@@ -247,8 +313,10 @@ fn slope_sizes(
                 [row + 1.0, column],
                 [row + 1.0, column + 1.0],
             ];
-            let sample_size: f64 =
-                corners.iter().map(|&at| geometry.pixel(&x, &sample, channel, at)).sum();
+            let sample_size: f64 = corners
+                .iter()
+                .map(|&at| geometry.pixel(&x, &sample, channel, at))
+                .sum();
             total +=
                 0.25 * sample_size * weight_norms[channel * taps + sample.tap] * upstream_norm.1;
         }
@@ -266,7 +334,10 @@ fn kinks(query: &Query) -> Accepted {
     let geometry = Geometry::new(query.call, &window);
     let tensors = ["input", "offset", "weight"].map(|name| query.input(name).widened());
     let [x, offsets, weight] = tensors.each_ref().map(Tensor::values);
-    let mask = query.call.optional("mask").map(|_| query.input("mask").view().to_values());
+    let mask = query
+        .call
+        .optional("mask")
+        .map(|_| query.input("mask").view().to_values());
     let (g, arith) = (g.view().to_values(), Arith::of(query.got.dtype));
     let accept = |&index: &usize| {
         let (sample, axis) = geometry.sample(index, &offsets);
@@ -289,21 +360,34 @@ fn kinks(query: &Query) -> Accepted {
                         &x,
                         &sample,
                         channel,
-                        if axis == 0 { [along, other] } else { [other, along] },
+                        if axis == 0 {
+                            [along, other]
+                        } else {
+                            [other, along]
+                        },
                     )
                 };
                 let share = across - across.floor();
                 pixel(across.floor()) * (1.0 - share) + pixel(across.floor() + 1.0) * share
             };
             let [before, here, after] = [edge - 1.0, edge, edge + 1.0].map(line);
-            slopes = [slopes[0] + pull * (here - before), slopes[1] + pull * (after - here)];
+            slopes = [
+                slopes[0] + pull * (here - before),
+                slopes[1] + pull * (after - here),
+            ];
             size = libm::hypot(size, pull * (before.abs() + here.abs() + after.abs()));
         }
         let slack = size * (4.0 * arith.storage.unit + 8.0 * reach);
-        let (least, most) = (slopes[0].min(slopes[1]) - slack, slopes[0].max(slopes[1]) + slack);
+        let (least, most) = (
+            slopes[0].min(slopes[1]) - slack,
+            slopes[0].max(slopes[1]) + slack,
+        );
         Some((index, query.got.at(index).max(least).min(most)))
     };
-    Accepted { values: query.wrong.par_iter().filter_map(accept).collect(), note: None }
+    Accepted {
+        values: query.wrong.par_iter().filter_map(accept).collect(),
+        note: None,
+    }
 }
 
 fn probe(draw: &mut Draw) {
@@ -315,28 +399,49 @@ fn probe(draw: &mut Draw) {
         layer.kernel = vec![1, 1];
     }
     window::make_room(&mut layer.plane, &layer.kernel, &padding, &dilation);
-    let conv::Layer { plane, kernel, groups, channels, filters } = layer;
+    let conv::Layer {
+        plane,
+        kernel,
+        groups,
+        channels,
+        filters,
+    } = layer;
     let output = [0, 1].map(|axis| {
         (plane[axis] + 2 * padding[axis] - dilation[axis] * (kernel[axis] - 1) - 1) / stride[axis]
             + 1
     });
-    let batch = draw.count("batch", "2 | 1 | 0 | 3").min((70_000 / numel(&plane)).max(1));
+    let batch = draw
+        .count("batch", "2 | 1 | 0 | 3")
+        .min((70_000 / numel(&plane)).max(1));
     let wanted = draw.count("offset groups", "1 | 2 | 3");
-    let sets = if (groups * channels).is_multiple_of(wanted) { wanted } else { 1 };
+    let sets = if (groups * channels).is_multiple_of(wanted) {
+        wanted
+    } else {
+        1
+    };
     let per_tap = |count: usize| [batch, count * sets * numel(&kernel), output[0], output[1]];
     let stream = Stream::new(draw.seed, "offset");
-    let offsets = match draw.word("offsets", "near | small | far | zero | lattice").as_str() {
+    let offsets = match draw
+        .word("offsets", "near | small | far | zero | lattice")
+        .as_str()
+    {
         "near" => Data::Fixed(Recipe::Range(-2.0, 2.0)),
         "small" => Data::Fixed(Recipe::Normal(0.0, 0.01)),
         "far" => Data::Fixed(Recipe::Range(-12.0, 12.0)),
         "zero" => Data::Fixed(Recipe::Constant(0.0)),
         _ => Data::Values(
-            (0..numel(&per_tap(2))).map(|i| (4.0 * stream.signed(i)).round() / 2.0).collect(),
+            (0..numel(&per_tap(2)))
+                .map(|i| (4.0 * stream.signed(i)).round() / 2.0)
+                .collect(),
         ),
     };
-    draw.input("input", &[batch, groups * channels, plane[0], plane[1]]).multiplied();
+    draw.input("input", &[batch, groups * channels, plane[0], plane[1]])
+        .multiplied();
     draw.input("offset", &per_tap(2)).data(offsets);
-    draw.input("weight", &[groups * filters, channels, kernel[0], kernel[1]]);
+    draw.input(
+        "weight",
+        &[groups * filters, channels, kernel[0], kernel[1]],
+    );
     draw.optional("bias", &[groups * filters]);
     if let Some(mask) = draw.optional("mask", &per_tap(1)) {
         mask.data(Data::Within(0.0, 1.0));

@@ -22,7 +22,9 @@ pub fn ops() -> Vec<Op> {
                 && !call.flag("scale_grad_by_freq")
                 && !renormalises(call)
         },
-        ..Op::new("embedding", signature, shape, model).rows(rows).probe(probe)
+        ..Op::new("embedding", signature, shape, model)
+            .rows(rows)
+            .probe(probe)
     }]
 }
 
@@ -38,27 +40,48 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     let (input, weight) = (call.first(), call.tensor("weight"));
     check::rank(weight, 2..=2, "[entries, width]")?;
     if ![DType::I64, DType::I32].contains(&input.dtype) {
-        return Err(invalid("input", format!("indices cannot be {}", input.dtype), "use int64"));
+        return Err(invalid(
+            "input",
+            format!("indices cannot be {}", input.dtype),
+            "use int64",
+        ));
     }
     let count = entries(call) as i128;
     if count == 0 {
-        return Err(invalid("weight", "the table has no entries", "give at least one"));
+        return Err(invalid(
+            "weight",
+            "the table has no entries",
+            "give at least one",
+        ));
     }
-    if let Some(row) =
-        call.maybe_int("padding_idx").filter(|&i| !(-count..count).contains(&i.into()))
+    if let Some(row) = call
+        .maybe_int("padding_idx")
+        .filter(|&i| !(-count..count).contains(&i.into()))
     {
         let problem = format!("a table of {count} entries has no entry {row}");
-        return Err(invalid("padding_idx", problem, format!("use {} to {}", -count, count - 1)));
+        return Err(invalid(
+            "padding_idx",
+            problem,
+            format!("use {} to {}", -count, count - 1),
+        ));
     }
     number(call, "max_norm", |x| x > 0.0, "a positive number")?;
     if call.float("norm_type") != f64::INFINITY {
         number(call, "norm_type", |x| x > 0.0, "a positive number, or inf")?;
     }
     if call.flag("sparse") {
-        return Err(invalid("sparse", "only dense gradients can be checked", "leave it out"));
+        return Err(invalid(
+            "sparse",
+            "only dense gradients can be checked",
+            "leave it out",
+        ));
     }
     let shape = [&input.shape, &weight.shape[1..]].concat();
-    Ok(vec![Output { name: "output".into(), dtype: weight.dtype, shape }])
+    Ok(vec![Output {
+        name: "output".into(),
+        dtype: weight.dtype,
+        shape,
+    }])
 }
 
 fn domain(call: &Call, name: &str, (least, greatest): (f64, f64)) -> Result<(), Invalid> {
@@ -88,7 +111,9 @@ fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
     let scaled = usize::from(scene.call.flag("scale_grad_by_freq"));
     let overlap = uses.iter().max().map_or(1, |most| most * pieces + scaled);
     let mut bounds = selection::model(scene, overlap)?;
-    let Some(limit) = scene.call.maybe_float("max_norm") else { return Ok(bounds) };
+    let Some(limit) = scene.call.maybe_float("max_norm") else {
+        return Ok(bounds);
+    };
 
     let (weight, arith) = (scene.input("weight"), scene.arith);
     let (width, p) = (weight.shape[1], scene.call.float("norm_type"));
@@ -96,11 +121,18 @@ fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
         let size = |column: usize| weight.values[row * width + column].abs();
         let power = |x: Approx, p: f64| {
             let y = x.value.powf(p);
-            if y == 0.0 { x } else { x.library(y, p * y / x.value).rounded(y.ln().abs()) }
+            if y == 0.0 {
+                x
+            } else {
+                x.library(y, p * y / x.value).rounded(y.ln().abs())
+            }
         };
         let norm = match p {
             f64::INFINITY => Approx::exact((0..width).map(size).fold(0.0, f64::max)),
-            _ => power(arith.sum(width, |column| power(Approx::exact(size(column)), p)), 1.0 / p),
+            _ => power(
+                arith.sum(width, |column| power(Approx::exact(size(column)), p)),
+                1.0 / p,
+            ),
         };
         let scale = arith.stored(Approx::constant(limit) / (arith.stored(norm) + 1e-7));
         let is_short = norm.value * (1.0 + 4.0 * arith.storage.unit + 1e-3) < limit;
@@ -128,8 +160,14 @@ fn probe(draw: &mut Draw) {
         1 => &[length],
         _ => &[2, length.div_ceil(2)],
     };
-    let dtype = if draw.flag("int32 indices") { DType::I32 } else { DType::I64 };
-    draw.input("input", shape).dtype(dtype).data(Data::Within(0.0, entries as f64));
+    let dtype = if draw.flag("int32 indices") {
+        DType::I32
+    } else {
+        DType::I64
+    };
+    draw.input("input", shape)
+        .dtype(dtype)
+        .data(Data::Within(0.0, entries as f64));
     draw.attr("padding_idx", "- | 0 | -1");
     draw.attr("scale_grad_by_freq", "- | true");
     let mut data = Data::Wild;

@@ -69,20 +69,31 @@ impl Filter {
         let (steepest, _, formula) = self.limits();
         match distance.value.abs() > self.radius() + reach(distance) {
             true => Approx::default(),
-            false => distance.through(self.value(distance.value), steepest).blurred(formula),
+            false => distance
+                .through(self.value(distance.value), steepest)
+                .blurred(formula),
         }
     }
 
     /// Every element that a kernel may read for this coordinate, if only with a weight of zero.
     pub fn taps(self, at: Approx) -> impl Iterator<Item = Tap> {
         let (radius, reach) = (self.radius(), reach(at).min(1.0));
-        let (first, last) =
-            ((at.value - reach - radius).ceil(), (at.value + reach + radius).floor());
+        let (first, last) = (
+            (at.value - reach - radius).ceil(),
+            (at.value + reach + radius).floor(),
+        );
         let (_, curvature, formula) = self.limits();
         (first as i64..=last as i64).map(move |position| {
-            let distance = Approx { value: at.value - position as f64, ..at };
+            let distance = Approx {
+                value: at.value - position as f64,
+                ..at
+            };
             let slope = distance.through(self.slope(distance.value), curvature);
-            Tap { position, weight: self.weight(distance), slope: slope.blurred(formula) }
+            Tap {
+                position,
+                weight: self.weight(distance),
+                slope: slope.blurred(formula),
+            }
         })
     }
 }
@@ -98,7 +109,12 @@ pub fn reach(at: Approx) -> f64 {
 #[inline(always)]
 pub fn term(weight: Approx, size: Approx) -> Approx {
     match size.value {
-        value if value.is_finite() => Approx { value: weight.value.abs(), ..weight } * size,
+        value if value.is_finite() => {
+            Approx {
+                value: weight.value.abs(),
+                ..weight
+            } * size
+        }
         value if value.is_nan() && weight.value.abs() > reach(weight) => Approx::UNKNOWN,
         _ => Approx::exact(f64::INFINITY),
     }
@@ -107,11 +123,18 @@ pub fn term(weight: Approx, size: Approx) -> Approx {
 /// The size of a number, with its errors.
 #[inline(always)]
 pub fn size(x: Approx) -> Approx {
-    Approx { value: x.value.abs(), ..x }
+    Approx {
+        value: x.value.abs(),
+        ..x
+    }
 }
 
 /// The errors of a sum of [`term`]s.
 #[inline(always)]
 pub fn verdict(sum: Approx) -> Approx {
-    if sum.value.is_infinite() { super::WAIVED } else { sum }
+    if sum.value.is_infinite() {
+        super::WAIVED
+    } else {
+        sum
+    }
 }

@@ -17,18 +17,31 @@ pub fn ops() -> Vec<Op> {
     let baddbmm =
         "input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1";
     vec![
-        Op::new("matmul", "input: AnyTensor, other: AnyTensor", matmul, model)
-            .rows(matmul_rows)
-            .probe(probe_matmul),
+        Op::new(
+            "matmul",
+            "input: AnyTensor, other: AnyTensor",
+            matmul,
+            model,
+        )
+        .rows(matmul_rows)
+        .probe(probe_matmul),
         Op::new("mm", pair, |call| stacked(call, 2), model)
             .rows(|_| Rows::of_input(1))
             .probe(|draw| drop(probe_stacked(draw, 2, ["input", "mat2"]))),
         Op::new("bmm", pair, |call| stacked(call, 3), model)
-            .rows(|_| Rows { inputs: &["input", "mat2"], axes: 1 })
+            .rows(|_| Rows {
+                inputs: &["input", "mat2"],
+                axes: 1,
+            })
             .probe(|draw| drop(probe_stacked(draw, 3, ["input", "mat2"]))),
-        Op::new("linear", "input: Tensor, weight: Tensor, bias: Tensor = none", linear, model)
-            .rows(linear_rows)
-            .probe(probe_linear),
+        Op::new(
+            "linear",
+            "input: Tensor, weight: Tensor, bias: Tensor = none",
+            linear,
+            model,
+        )
+        .rows(linear_rows)
+        .probe(probe_linear),
         Op::new("addmm", addmm, |call| stacked(call, 2), model)
             .rows(|call| added_rows(call, &["mat1", "input"], 1))
             .probe(|draw| probe_added(draw, 2, ["mat1", "mat2"])),
@@ -54,7 +67,11 @@ fn factors(call: &Call) -> [&Meta; 2] {
 }
 
 fn mismatch([a, b]: [&Meta; 2], fix: impl Into<String>) -> Invalid {
-    invalid(&b.name, format!("{:?} cannot be multiplied by {:?}", a.shape, b.shape), fix)
+    invalid(
+        &b.name,
+        format!("{:?} cannot be multiplied by {:?}", a.shape, b.shape),
+        fix,
+    )
 }
 
 /// The shape of the product, by the rules of `matmul`.
@@ -64,7 +81,11 @@ fn product(call: &Call) -> Result<Vec<usize>, Invalid> {
     check::rank(b, 1..=usize::MAX, "[..., K, N] or [K]")?;
     check::same_dtype(call, roles(call).0)?;
     if a.dtype == DType::Bool {
-        return Err(invalid(&a.name, "a product takes numbers, not bool", "use an integer dtype"));
+        return Err(invalid(
+            &a.name,
+            "a product takes numbers, not bool",
+            "use an integer dtype",
+        ));
     }
     let (batch_a, matrix_a) = a.shape.split_at(a.rank().saturating_sub(2));
     let (batch_b, matrix_b) = b.shape.split_at(b.rank().saturating_sub(2));
@@ -87,14 +108,22 @@ fn stacked(call: &Call, rank: usize) -> Result<Vec<Output>, Invalid> {
     check::rank(a, rank..=rank, &format!("[{batch}M, K]"))?;
     check::rank(b, rank..=rank, &format!("[{batch}K, N]"))?;
     if a.shape[..rank - 2] != b.shape[..rank - 2] {
-        return Err(mismatch([a, b], "make the batches equal, or use matmul, which broadcasts"));
+        return Err(mismatch(
+            [a, b],
+            "make the batches equal, or use matmul, which broadcasts",
+        ));
     }
     let shape = product(call)?;
     if let Some(addend) = roles(call).1 {
         broadcasts(call, addend, &shape)?;
     }
     for name in ["alpha", "beta"] {
-        number(call, name, |x| x.abs() <= f32::MAX.into(), "a number that float32 holds")?;
+        number(
+            call,
+            name,
+            |x| x.abs() <= f32::MAX.into(),
+            "a number that float32 holds",
+        )?;
     }
     single(call, &shape)
 }
@@ -102,7 +131,11 @@ fn stacked(call: &Call, rank: usize) -> Result<Vec<Output>, Invalid> {
 fn linear(call: &Call) -> Result<Vec<Output>, Invalid> {
     let [input, weight] = factors(call);
     check::rank(input, 1..=usize::MAX, "[..., in features]")?;
-    let least = if call.optional("bias").is_some() { 2 } else { 1 };
+    let least = if call.optional("bias").is_some() {
+        2
+    } else {
+        1
+    };
     check::rank(weight, least..=2, "[out features, in features]")?;
     check::same_dtype(call, &["weight", "bias"])?;
     let (outer, features) = input.shape.split_at(input.rank() - 1);
@@ -116,9 +149,10 @@ fn matmul_rows(call: &Call) -> Rows {
     let [a, b] = factors(call).map(|tensor| &tensor.shape);
     match b.len().checked_sub(2) {
         None | Some(0) => Rows::of_input(a.len() - 1),
-        Some(axes) if a.len() == b.len() && a[..axes] == b[..axes] => {
-            Rows { inputs: &["input", "other"], axes }
-        }
+        Some(axes) if a.len() == b.len() && a[..axes] == b[..axes] => Rows {
+            inputs: &["input", "other"],
+            axes,
+        },
         Some(_) => Rows::NONE,
     }
 }
@@ -131,7 +165,10 @@ fn linear_rows(call: &Call) -> Rows {
 fn added_rows(call: &Call, inputs: &'static [&'static str], count: usize) -> Rows {
     let (addend, first) = (call.first(), call.tensor(inputs[0]));
     let is_cut = addend.rank() == first.rank() && addend.shape[0] == first.shape[0];
-    Rows { inputs: &inputs[..count + usize::from(is_cut)], axes: 1 }
+    Rows {
+        inputs: &inputs[..count + usize::from(is_cut)],
+        axes: 1,
+    }
 }
 
 fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
@@ -149,10 +186,18 @@ fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
         // That sum has a wide accumulator, so any number of matrices costs as much as three.
         let [own, other] = [a, b].map(|tensor| &tensor.shape[..tensor.rank().saturating_sub(2)]);
         let matrices = broadcast(own, other).map_or(1, |batch| numel(&batch));
-        let repeated = names.iter().zip([own, other]).filter(|(_, own)| numel(own) < matrices);
+        let repeated = names
+            .iter()
+            .zip([own, other])
+            .filter(|(_, own)| numel(own) < matrices);
         linear.staged = repeated.map(|(&name, _)| (name, 3)).collect();
     }
-    let is_scaled = |name| scene.call.maybe_float(name).is_some_and(|scale| scale != 1.0);
+    let is_scaled = |name| {
+        scene
+            .call
+            .maybe_float(name)
+            .is_some_and(|scale| scale != 1.0)
+    };
     if is_scaled("beta") {
         linear.staged.push(("input", 3));
     }
@@ -208,7 +253,11 @@ fn probe_matmul(draw: &mut Draw) {
 /// Gives the shape of the product.
 fn probe_stacked(draw: &mut Draw, rank: usize, names: [&str; 2]) -> Vec<usize> {
     let [m, k, n] = draw_sizes(draw);
-    let batch = if rank == 3 { vec![draw.count("batch", "2 | 1 | 0 | 3")] } else { Vec::new() };
+    let batch = if rank == 3 {
+        vec![draw.count("batch", "2 | 1 | 0 | 3")]
+    } else {
+        Vec::new()
+    };
     let [left, right, product] = [[m, k], [k, n], [m, n]].map(|tail| [&batch[..], &tail].concat());
     draw_factors(draw, names, [&left, &right]);
     product
@@ -225,7 +274,8 @@ fn probe_added(draw: &mut Draw, rank: usize, names: [&str; 2]) {
     // With `beta: 0` the addend must not be read, whatever it holds.
     let ignored = draw.attr("beta", "- | 0.0 | 0.3 | -2.0") == Attr::Float(0.0);
     draw.attr("alpha", "- | 0.7 | -3.0");
-    draw.input("input", &shape).data(if ignored { Data::Wild } else { Data::Mild });
+    draw.input("input", &shape)
+        .data(if ignored { Data::Wild } else { Data::Mild });
 }
 
 fn probe_linear(draw: &mut Draw) {

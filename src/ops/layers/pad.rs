@@ -50,7 +50,10 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     }
     check_value(call)?;
     for (Axis { size, pads }, result) in axes.into_iter().zip(shape.iter_mut().rev()) {
-        let (kept, padded) = (size + pads[0].min(0) + pads[1].min(0), size + pads[0] + pads[1]);
+        let (kept, padded) = (
+            size + pads[0].min(0) + pads[1].min(0),
+            size + pads[0] + pads[1],
+        );
         if kept < i128::from(mode != "constant") {
             let problem = format!("{pads:?} crops too much from an axis of {size}");
             return Err(invalid("pad", problem, "crop less"));
@@ -62,7 +65,11 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
         };
         if pads[0].max(pads[1]) > most {
             let problem = format!("`{mode}` cannot add {pads:?} to an axis of {size}");
-            return Err(invalid("pad", problem, format!("add at most {most} on each side")));
+            return Err(invalid(
+                "pad",
+                problem,
+                format!("add at most {most} on each side"),
+            ));
         }
         *result = usize::try_from(padded).unwrap_or(usize::MAX);
     }
@@ -72,7 +79,11 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
 fn check_value(call: &Call) -> Result<(), Invalid> {
     let (value, dtype) = (call.float("value"), call.first().dtype);
     if value != 0.0 && call.text("mode") != "constant" {
-        return Err(invalid("value", "only `mode: constant` has a value", "leave it out"));
+        return Err(invalid(
+            "value",
+            "only `mode: constant` has a value",
+            "leave it out",
+        ));
     }
     let fits = match (dtype.float(), dtype.limits()) {
         (Some(format), _) => !value.is_finite() || value.abs() <= format.max,
@@ -80,7 +91,11 @@ fn check_value(call: &Call) -> Result<(), Invalid> {
     };
     match fits {
         true => Ok(()),
-        false => Err(invalid("value", format!("{dtype} cannot hold {value}"), "use one it can")),
+        false => Err(invalid(
+            "value",
+            format!("{dtype} cannot hold {value}"),
+            "use one it can",
+        )),
     }
 }
 
@@ -113,12 +128,18 @@ fn probe(draw: &mut Draw) {
     let plane = draw.plane(&format!("plane{rank}d"), rank);
     let levels = "[1, 1, 1, 1, 1, 1] | [0, 0, 0, 0, 0, 0] | [2, 0, 0, 1, 1, 0] | [0, 3, 2, 1, 0, 2] \
         | [9, 17, 4, 5, 2, 3] | [-1, 2, 1, -1, 0, -1] | [-1, -2, 0, 0, -1, 1]";
-    let Attr::List(wanted) = draw.choose("pad", levels) else { return };
+    let Attr::List(wanted) = draw.choose("pad", levels) else {
+        return;
+    };
     let mut pad = Vec::new();
     for (pair, &size) in wanted.chunks(2).zip(plane.iter().rev()) {
         let mut kept = size as i64;
         let pair = [&pair[0], &pair[1]].map(|pad| {
-            let pad = if let Attr::Int(pad) = pad { (*pad).max(1 - kept) } else { 0 };
+            let pad = if let Attr::Int(pad) = pad {
+                (*pad).max(1 - kept)
+            } else {
+                0
+            };
             kept += pad.min(0);
             pad
         });

@@ -13,7 +13,13 @@ macro_rules! signature {
     ($input:literal, $rank:literal, $rest:expr) => {
         concat!(
             concat!("input: ", $input, ", kernel_size: int[", $rank, "], "),
-            concat!("stride: int[", $rank, "] = none, padding: int[", $rank, "] = 0, "),
+            concat!(
+                "stride: int[",
+                $rank,
+                "] = none, padding: int[",
+                $rank,
+                "] = 0, "
+            ),
             $rest
         )
     };
@@ -29,10 +35,15 @@ macro_rules! max {
                 "ceil_mode: bool = false, return_indices: bool = false"
             )
         );
-        let op = Op::new($name, signature, shape, |scene| regions(scene.call).max_model(scene));
-        Op { nan_as: Some(f64::NEG_INFINITY), ..op }
-            .kinks(|query| regions(query.call).max_kinks(query))
-            .probe(|draw| probe_max(draw, $rank))
+        let op = Op::new($name, signature, shape, |scene| {
+            regions(scene.call).max_model(scene)
+        });
+        Op {
+            nan_as: Some(f64::NEG_INFINITY),
+            ..op
+        }
+        .kinks(|query| regions(query.call).max_kinks(query))
+        .probe(|draw| probe_max(draw, $rank))
     }};
 }
 
@@ -41,10 +52,15 @@ macro_rules! average {
         let signature = signature!(
             "Tensor",
             $rank,
-            concat!("ceil_mode: bool = false, count_include_pad: bool = true", $divisor)
+            concat!(
+                "ceil_mode: bool = false, count_include_pad: bool = true",
+                $divisor
+            )
         );
-        Op::new($name, signature, shape, |scene| regions(scene.call).average_model(scene))
-            .probe(|draw| probe_average(draw, $rank))
+        Op::new($name, signature, shape, |scene| {
+            regions(scene.call).average_model(scene)
+        })
+        .probe(|draw| probe_average(draw, $rank))
     }};
 }
 
@@ -74,25 +90,52 @@ fn regions(call: &Call) -> Regions {
 fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     let window = window(call)?;
     let (kernel, input) = (&window.kernel, &window.input);
-    if window.padding.iter().zip(kernel).any(|(padding, kernel)| 2 * padding > *kernel) {
-        let problem =
-            format!("padding {:?} is more than half the kernel {kernel:?}", window.padding);
-        return Err(invalid("padding", problem, "pad by at most half the kernel"));
+    if window
+        .padding
+        .iter()
+        .zip(kernel)
+        .any(|(padding, kernel)| 2 * padding > *kernel)
+    {
+        let problem = format!(
+            "padding {:?} is more than half the kernel {kernel:?}",
+            window.padding
+        );
+        return Err(invalid(
+            "padding",
+            problem,
+            "pad by at most half the kernel",
+        ));
     }
     if window.misses_input() {
         let problem = "a window steps over the whole input, and holds nothing but padding";
-        return Err(invalid("dilation", problem, "use a smaller dilation, or less padding"));
+        return Err(invalid(
+            "dilation",
+            problem,
+            "use a smaller dilation, or less padding",
+        ));
     }
     if call.name == "avg_pool3d" && input.iter().zip(kernel).any(|(size, kernel)| size < kernel) {
         let problem =
             format!("PyTorch refuses a kernel {kernel:?} larger than its input {input:?}");
-        return Err(invalid("kernel_size", problem, "use a smaller kernel or a larger input"));
+        return Err(invalid(
+            "kernel_size",
+            problem,
+            "use a smaller kernel or a larger input",
+        ));
     }
     if call.maybe_int("divisor_override") == Some(0) {
-        return Err(invalid("divisor_override", "the divisor cannot be 0", "leave it out"));
+        return Err(invalid(
+            "divisor_override",
+            "the divisor cannot be 0",
+            "leave it out",
+        ));
     }
     if call.first().dtype == DType::Bool {
-        return Err(invalid("input", "a pool takes numbers, not bool", "use uint8"));
+        return Err(invalid(
+            "input",
+            "a pool takes numbers, not bool",
+            "use uint8",
+        ));
     }
     outputs(call, &window.output)
 }
@@ -101,7 +144,11 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
 pub fn outputs(call: &Call, plane: &[usize]) -> Result<Vec<Output>, Invalid> {
     let mut outputs = single(call, &[planes(call, plane.len())?, plane].concat())?;
     if call.flag("return_indices") {
-        outputs.push(Output { name: "indices".into(), dtype: DType::I64, ..outputs[0].clone() });
+        outputs.push(Output {
+            name: "indices".into(),
+            dtype: DType::I64,
+            ..outputs[0].clone()
+        });
     }
     Ok(outputs)
 }
@@ -117,17 +164,41 @@ fn probe(draw: &mut Draw, rank: usize, dilation: &[usize], is_average: bool) {
     let levels = "2 | 1 | 3 | [1, 3, 2] | [2, 1, 4] | 5 | whole";
     let chosen = window::per_axis(draw, "kernel_size", levels, rank);
     let is_whole = matches!(chosen, Attr::Str(_));
-    let kernel = if is_whole { plane.clone() } else { chosen.sizes(rank) };
-    draw.set("kernel_size", if is_whole { Attr::of_sizes(&kernel) } else { chosen });
-    window::draw_sizes(draw, ("stride", "- | 1 | 2 | 3 | [3, 2, 1] | [1, 1, 2]"), rank, 1);
+    let kernel = if is_whole {
+        plane.clone()
+    } else {
+        chosen.sizes(rank)
+    };
+    draw.set(
+        "kernel_size",
+        if is_whole {
+            Attr::of_sizes(&kernel)
+        } else {
+            chosen
+        },
+    );
+    window::draw_sizes(
+        draw,
+        ("stride", "- | 1 | 2 | 3 | [3, 2, 1] | [1, 1, 2]"),
+        rank,
+        1,
+    );
     let wanted = window::per_axis(draw, "padding", "0 | 1 | 2 | [1, 0, 1] | [0, 1, 0]", rank);
-    let padding: Vec<_> =
-        wanted.sizes(rank).iter().zip(&kernel).map(|(&pad, kernel)| pad.min(kernel / 2)).collect();
+    let padding: Vec<_> = wanted
+        .sizes(rank)
+        .iter()
+        .zip(&kernel)
+        .map(|(&pad, kernel)| pad.min(kernel / 2))
+        .collect();
     if padding.iter().any(|&pad| pad > 0) {
         draw.set("padding", Attr::of_sizes(&padding));
     }
     draw.attr("ceil_mode", "- | true");
-    let usable = if is_average && rank == 3 { vec![0; rank] } else { padding };
+    let usable = if is_average && rank == 3 {
+        vec![0; rank]
+    } else {
+        padding
+    };
     window::make_room(&mut plane, &kernel, &usable, dilation);
     let channels = draw_channels(draw, &plane);
     let shape = [window::draw_outer(draw, channels), plane].concat();

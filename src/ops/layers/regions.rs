@@ -20,7 +20,11 @@ pub struct Span {
 
 impl Span {
     pub fn between(first: usize, end: usize) -> Self {
-        Self { first, step: 1, count: end - first }
+        Self {
+            first,
+            step: 1,
+            count: end - first,
+        }
     }
 
     fn positions(self) -> impl Iterator<Item = usize> {
@@ -37,7 +41,10 @@ pub struct Regions {
 impl Regions {
     pub fn new(input: &[usize], output: &[usize], span: impl Fn(usize, usize) -> Span) -> Self {
         let along = |axis: usize| (0..output[axis]).map(|at| span(axis, at)).collect();
-        Self { input: input.to_vec(), spans: (0..input.len()).map(along).collect() }
+        Self {
+            input: input.to_vec(),
+            spans: (0..input.len()).map(along).collect(),
+        }
     }
 
     /// The number of outputs in a plane.
@@ -55,7 +62,10 @@ impl Regions {
     pub fn overlap(&self) -> usize {
         let along = |(spans, &size): (&Vec<Span>, &usize)| {
             let mut counts = vec![0; size];
-            spans.iter().flat_map(|span| span.positions()).for_each(|at| counts[at] += 1);
+            spans
+                .iter()
+                .flat_map(|span| span.positions())
+                .for_each(|at| counts[at] += 1);
             counts.into_iter().max().unwrap_or(0)
         };
         self.spans.iter().zip(&self.input).map(along).product()
@@ -80,7 +90,14 @@ impl Regions {
     pub fn average_model(&self, scene: &mut Scene) -> Result<Bounds, Fault> {
         let (length, overlap) = (self.length(), Some(self.overlap()));
         let scales = &["divisor_override"];
-        Linear { factors: &["input"], length, overlap, scales, ..Linear::default() }.model(scene)
+        Linear {
+            factors: &["input"],
+            length,
+            overlap,
+            scales,
+            ..Linear::default()
+        }
+        .model(scene)
     }
 
     pub fn max_model(&self, scene: &mut Scene) -> Result<Bounds, Fault> {
@@ -106,8 +123,11 @@ impl Regions {
                     .filter(|&&i| x.values[i] + reach(x.at(i)) + furthest >= peaks[output]);
                 (rivals.count() > 1).then_some(output)
             };
-            bounds.doubt =
-                (0..peaks.len()).into_par_iter().map_init(Vec::new, contested).flatten().collect();
+            bounds.doubt = (0..peaks.len())
+                .into_par_iter()
+                .map_init(Vec::new, contested)
+                .flatten()
+                .collect();
         }
         Ok(bounds)
     }
@@ -118,14 +138,19 @@ impl Regions {
         let winners = |output: usize, members: &mut Vec<usize>| {
             self.members(output, members);
             let larger = |peak: f64, x: f64| if x > peak || x.is_nan() { x } else { peak };
-            let peak = members.iter().map(|&i| x[i]).fold(f64::NEG_INFINITY, larger);
+            let peak = members
+                .iter()
+                .map(|&i| x[i])
+                .fold(f64::NEG_INFINITY, larger);
             members.retain(|&i| x[i] == peak || x[i].is_nan());
         };
         let mut members = Vec::new();
         match query.tensor {
             "indices" => Accepted::where_(query, |output| {
                 winners(output, &mut members);
-                members.iter().any(|&i| (i % plane) as f64 == query.got.at(output))
+                members
+                    .iter()
+                    .any(|&i| (i % plane) as f64 == query.got.at(output))
             }),
             "grad.input" => self.share_gradient(query, winners),
             _ => Accepted::default(),
@@ -138,19 +163,30 @@ impl Regions {
         query: &Query,
         winners: impl Fn(usize, &mut Vec<usize>) + Sync,
     ) -> Accepted {
-        let Some(upstream) = query.upstream() else { return Accepted::default() };
+        let Some(upstream) = query.upstream() else {
+            return Accepted::default();
+        };
         let (plane, cells) = (numel(&self.input), self.cells());
         let mut planes = BTreeMap::<usize, Vec<usize>>::new();
-        query.wrong.iter().for_each(|&i| planes.entry(i / plane).or_default().push(i));
+        query
+            .wrong
+            .iter()
+            .for_each(|&i| planes.entry(i / plane).or_default().push(i));
         let judge = |(index, wrong): (usize, Vec<usize>)| {
             let share = |output: usize| {
                 let mut members = Vec::new();
                 winners(output, &mut members);
-                Share { amount: upstream.view().at(output), members }
+                Share {
+                    amount: upstream.view().at(output),
+                    members,
+                }
             };
             let shares: Vec<_> = (index * cells..(index + 1) * cells).map(share).collect();
             share_among_ties(query, &shares, &wrong)
         };
-        planes.into_par_iter().map(judge).reduce(Accepted::default, Accepted::join)
+        planes
+            .into_par_iter()
+            .map(judge)
+            .reduce(Accepted::default, Accepted::join)
     }
 }

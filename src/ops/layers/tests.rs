@@ -29,22 +29,36 @@ fn drawn(op: &Op, seed: u64) -> Draft {
     let mut draw = Draw::new(DType::F32, seed, &mut choose);
     (op.probe)(&mut draw);
     let inputs = draw.inputs.into_iter().map(|slot| {
-        let dtype = slot.dtype.unwrap_or(InputDraft::usual_dtype(op.name, &slot.name, DType::F32));
+        let dtype = slot
+            .dtype
+            .unwrap_or(InputDraft::usual_dtype(op.name, &slot.name, DType::F32));
         (
             slot.name,
-            InputDraft { shape: slot.shape, dtype, recipe: None, layout: Default::default() },
+            InputDraft {
+                shape: slot.shape,
+                dtype,
+                recipe: None,
+                layout: Default::default(),
+            },
         )
     });
-    let step = StepDraft { name: op.name.into(), attrs: draw.attrs };
-    Draft { inputs: inputs.collect(), ..Draft::new(step, DType::F32) }
+    let step = StepDraft {
+        name: op.name.into(),
+        attrs: draw.attrs,
+    };
+    Draft {
+        inputs: inputs.collect(),
+        ..Draft::new(step, DType::F32)
+    }
 }
 
 /// A refused case is dropped in silence, and with it the pairs of choices that it was to cover.
 #[test]
 fn nearly_every_probe_case_is_valid() {
     for op in layers() {
-        let refused: Vec<_> =
-            (0..DRAWS).filter_map(|seed| drawn(&op, seed).finish().err()).collect();
+        let refused: Vec<_> = (0..DRAWS)
+            .filter_map(|seed| drawn(&op, seed).finish().err())
+            .collect();
         assert!(
             refused.len() as u64 <= DRAWS / 4,
             "{}: {} like {:?}",
@@ -69,7 +83,9 @@ fn absurd_arguments_never_panic() {
                     0 => Attr::Int(ints[throw(ints.len())]),
                     1 => Attr::Float(floats[throw(floats.len())]),
                     _ => Attr::List(
-                        (0..throw(5)).map(|_| Attr::Int(ints[throw(ints.len())])).collect(),
+                        (0..throw(5))
+                            .map(|_| Attr::Int(ints[throw(ints.len())]))
+                            .collect(),
                     ),
                 };
                 draft.op.attrs.insert(name.into(), value);

@@ -24,7 +24,11 @@ impl Window {
         let input = shape[shape.len() - kernel.len()..].to_vec();
         let read = |name, least, default: &[usize]| {
             let given = check::at_least(call, name, least)?;
-            Ok::<_, Invalid>(if given.is_empty() { default.to_vec() } else { given })
+            Ok::<_, Invalid>(if given.is_empty() {
+                default.to_vec()
+            } else {
+                given
+            })
         };
         let stride = read("stride", 1, kernel)?;
         let padding = read("padding", 0, &vec![0; kernel.len()])?;
@@ -34,7 +38,14 @@ impl Window {
             return Err(invalid(source, problem, "make every size at least 1"));
         }
         let kernel = kernel.to_vec();
-        let mut window = Self { output: input.clone(), input, kernel, stride, padding, dilation };
+        let mut window = Self {
+            output: input.clone(),
+            input,
+            kernel,
+            stride,
+            padding,
+            dilation,
+        };
         if call.text("padding") != "same" {
             window.fit(call.flag("ceil_mode"), source)?;
         } else if window.stride.iter().any(|&stride| stride != 1) {
@@ -47,10 +58,13 @@ impl Window {
     fn fit(&mut self, ceil: bool, source: &str) -> Result<(), Invalid> {
         for axis in 0..self.kernel.len() {
             let (stride, padding) = (self.stride[axis], self.padding[axis]);
-            let (extent, padded) =
-                (self.extent(axis), self.input[axis].saturating_add(2 * padding));
-            let Some(room) =
-                padded.saturating_add(if ceil { stride - 1 } else { 0 }).checked_sub(extent)
+            let (extent, padded) = (
+                self.extent(axis),
+                self.input[axis].saturating_add(2 * padding),
+            );
+            let Some(room) = padded
+                .saturating_add(if ceil { stride - 1 } else { 0 })
+                .checked_sub(extent)
             else {
                 let (kernel, input) = (&self.kernel, &self.input);
                 return Err(invalid(
@@ -70,29 +84,47 @@ impl Window {
     }
 
     fn extent(&self, axis: usize) -> usize {
-        self.dilation[axis].saturating_mul(self.kernel[axis] - 1).saturating_add(1)
+        self.dilation[axis]
+            .saturating_mul(self.kernel[axis] - 1)
+            .saturating_add(1)
     }
 
     /// Whether some window has all of its taps in the padding, as a dilated one can.
     pub fn misses_input(&self) -> bool {
-        (0..self.kernel.len()).filter(|&axis| self.dilation[axis] > self.input[axis]).any(|axis| {
-            let in_padding = self.padding[axis].div_ceil(self.stride[axis]).min(self.output[axis]);
-            (0..in_padding).any(|output| self.span(axis, output).count == 0)
-        })
+        (0..self.kernel.len())
+            .filter(|&axis| self.dilation[axis] > self.input[axis])
+            .any(|axis| {
+                let in_padding = self.padding[axis]
+                    .div_ceil(self.stride[axis])
+                    .min(self.output[axis]);
+                (0..in_padding).any(|output| self.span(axis, output).count == 0)
+            })
     }
 
     fn span(&self, axis: usize, output: usize) -> Span {
         let (origin, padding) = (output * self.stride[axis], self.padding[axis]);
         let step = self.dilation[axis];
-        let taps_before =
-            |at: usize| at.saturating_sub(origin).div_ceil(step).min(self.kernel[axis]);
-        let (skipped, end) = (taps_before(padding), taps_before(padding + self.input[axis]));
+        let taps_before = |at: usize| {
+            at.saturating_sub(origin)
+                .div_ceil(step)
+                .min(self.kernel[axis])
+        };
+        let (skipped, end) = (
+            taps_before(padding),
+            taps_before(padding + self.input[axis]),
+        );
         let first = (origin + skipped * step).saturating_sub(padding);
-        Span { first, step, count: end - skipped }
+        Span {
+            first,
+            step,
+            count: end - skipped,
+        }
     }
 
     pub fn regions(&self) -> Regions {
-        Regions::new(&self.input, &self.output, |axis, output| self.span(axis, output))
+        Regions::new(&self.input, &self.output, |axis, output| {
+            self.span(axis, output)
+        })
     }
 }
 
@@ -115,7 +147,11 @@ pub fn draw_sizes(
     let value = per_axis(draw, name, levels, rank);
     let sizes = value.sizes(rank);
     draw.set(name, value);
-    if sizes.is_empty() { vec![default; rank] } else { sizes }
+    if sizes.is_empty() {
+        vec![default; rank]
+    } else {
+        sizes
+    }
 }
 
 /// Grows a plane until a window fits, so that no pair of choices goes untried for lack of room.

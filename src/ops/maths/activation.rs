@@ -18,11 +18,15 @@ const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
 const SATURATED: f64 = 20.0;
 
 /// Where gates saturate, and where exponentials leave the range of float16 and of float32.
-const EXPONENTIAL: &[f64] = &[5.0, -5.0, 11.0, -11.0, 20.0, -20.0, 45.0, -45.0, 89.0, -89.0, 100.0];
+const EXPONENTIAL: &[f64] = &[
+    5.0, -5.0, 11.0, -11.0, 20.0, -20.0, 45.0, -45.0, 89.0, -89.0, 100.0,
+];
 
 pub fn ops() -> Vec<Op> {
     let smooth = |name, signature, model| {
-        Op::new(name, signature, same_shape, model).rows(Rows::elements).probe(exponential)
+        Op::new(name, signature, same_shape, model)
+            .rows(Rows::elements)
+            .probe(exponential)
     };
     let bent = |name, signature, nan_as, probe| Op {
         nan_as,
@@ -34,11 +38,18 @@ pub fn ops() -> Vec<Op> {
     let (plain, lowest) = ("input: Tensor", Some(f64::NEG_INFINITY));
     vec![
         bent("relu", "input: AnyTensor", lowest, |draw| around(draw, &[])),
-        bent("relu6", "input: AnyTensor", lowest, |draw| around(draw, &[6.0])),
-        bent("leaky_relu", "input: Tensor, negative_slope: float = 0.01", None, |draw| {
-            draw.attr("negative_slope", "- | 0.2 | 0.0 | -0.5 | 3.0");
-            around(draw, &[]);
+        bent("relu6", "input: AnyTensor", lowest, |draw| {
+            around(draw, &[6.0])
         }),
+        bent(
+            "leaky_relu",
+            "input: Tensor, negative_slope: float = 0.01",
+            None,
+            |draw| {
+                draw.attr("negative_slope", "- | 0.2 | 0.0 | -0.5 | 3.0");
+                around(draw, &[]);
+            },
+        ),
         bent("elu", "input: Tensor, alpha: float = 1", None, |draw| {
             draw.attr("alpha", "- | 0.3 | 2.0 | 0.0 | -1.0");
             exponential(draw);
@@ -58,20 +69,46 @@ pub fn ops() -> Vec<Op> {
                 around(draw, &[-2.5, 0.3, 1.7, 6.0]);
             },
         ),
-        bent("hardsigmoid", plain, lowest, |draw| around(draw, &[-3.0, 3.0, -2.5, 2.5])),
-        bent("hardswish", plain, None, |draw| around(draw, &[-3.0, 3.0, -1.5])),
-        bent("hardshrink", "input: Tensor, lambd: float = 0.5", Some(0.0), shrinking),
-        bent("softshrink", "input: Tensor, lambd: float = 0.5", Some(0.0), shrinking),
-        bent("threshold", "input: AnyTensor, threshold: float, value: float", lowest, |draw| {
-            draw.attr("threshold", "1.0 | 0.0 | -0.5 | 0.3");
-            draw.attr("value", "0.0 | 20.0 | -0.1");
-            around(draw, &[-0.5, 0.3]);
+        bent("hardsigmoid", plain, lowest, |draw| {
+            around(draw, &[-3.0, 3.0, -2.5, 2.5])
         }),
-        smooth("gelu", "input: Tensor, approximate: none | tanh = none", |scene| Ok(gelu(scene)))
-            .probe(|draw| {
-                draw.attr("approximate", "- | tanh");
-                around(draw, &[-2.7, -3.5, 2.7, 5.0, -5.0, 11.0, -11.0, 45.0, -45.0, 300.0]);
-            }),
+        bent("hardswish", plain, None, |draw| {
+            around(draw, &[-3.0, 3.0, -1.5])
+        }),
+        bent(
+            "hardshrink",
+            "input: Tensor, lambd: float = 0.5",
+            Some(0.0),
+            shrinking,
+        ),
+        bent(
+            "softshrink",
+            "input: Tensor, lambd: float = 0.5",
+            Some(0.0),
+            shrinking,
+        ),
+        bent(
+            "threshold",
+            "input: AnyTensor, threshold: float, value: float",
+            lowest,
+            |draw| {
+                draw.attr("threshold", "1.0 | 0.0 | -0.5 | 0.3");
+                draw.attr("value", "0.0 | 20.0 | -0.1");
+                around(draw, &[-0.5, 0.3]);
+            },
+        ),
+        smooth(
+            "gelu",
+            "input: Tensor, approximate: none | tanh = none",
+            |scene| Ok(gelu(scene)),
+        )
+        .probe(|draw| {
+            draw.attr("approximate", "- | tanh");
+            around(
+                draw,
+                &[-2.7, -3.5, 2.7, 5.0, -5.0, 11.0, -11.0, 45.0, -45.0, 300.0],
+            );
+        }),
         smooth("silu", plain, |scene| Ok(silu(scene))),
         smooth("mish", plain, |scene| Ok(mish(scene))),
         Op {
@@ -82,7 +119,11 @@ pub fn ops() -> Vec<Op> {
         },
         smooth("logsigmoid", plain, |scene| {
             let k = scene.arith;
-            Ok(unary(scene, |x| -soft_ramp(-x), |x, _, g| g * k.stored((-x).sigmoid())))
+            Ok(unary(
+                scene,
+                |x| -soft_ramp(-x),
+                |x, _, g| g * k.stored((-x).sigmoid()),
+            ))
         }),
         Op {
             shape: super::unary::floating,
@@ -90,9 +131,11 @@ pub fn ops() -> Vec<Op> {
                 Ok(unary(scene, Approx::tanh, |_, y, g| g * (1.0 - y * y)))
             })
         },
-        smooth("softplus", "input: Tensor, beta: float = 1, threshold: float = 20", |scene| {
-            Ok(softplus(scene))
-        })
+        smooth(
+            "softplus",
+            "input: Tensor, beta: float = 1, threshold: float = 20",
+            |scene| Ok(softplus(scene)),
+        )
         .probe(|draw| {
             draw.attr("beta", "- | 2.0 | 0.3 | -1.0");
             draw.attr("threshold", "- | 1.0 | 5.0");
@@ -132,24 +175,40 @@ fn checked(call: &Call) -> Result<Vec<Output>, Invalid> {
         };
         dtypes::in_range(call, &[name], dtype)?;
         if value.is_nan() && name != "value" {
-            return Err(invalid(name, format!("`{name}` cannot be NaN"), "give a number"));
+            return Err(invalid(
+                name,
+                format!("`{name}` cannot be NaN"),
+                "give a number",
+            ));
         }
         if !dtype.is_float() && value.fract() != 0.0 {
             let problem = format!("{dtype} cannot hold {value}");
-            return Err(invalid(name, problem, "give a whole number, or use a floating dtype"));
+            return Err(invalid(
+                name,
+                problem,
+                "give a whole number, or use a floating dtype",
+            ));
         }
     }
     match call.name.as_str() {
-        "celu" if call.float("alpha") == 0.0 => {
-            Err(invalid("alpha", "celu divides by `alpha`, which is 0", "give another value"))
-        }
+        "celu" if call.float("alpha") == 0.0 => Err(invalid(
+            "alpha",
+            "celu divides by `alpha`, which is 0",
+            "give another value",
+        )),
         "softshrink" if !(0.0..f64::INFINITY).contains(&call.float("lambd")) => {
             let problem = format!("`lambd` cannot be {}", call.get("lambd"));
-            Err(invalid("lambd", problem, "give a finite value of 0 or more"))
+            Err(invalid(
+                "lambd",
+                problem,
+                "give a finite value of 0 or more",
+            ))
         }
-        "hardtanh" if call.float("min_val") > call.float("max_val") => {
-            Err(invalid("min_val", "`min_val` is greater than `max_val`", "swap them"))
-        }
+        "hardtanh" if call.float("min_val") > call.float("max_val") => Err(invalid(
+            "min_val",
+            "`min_val` is greater than `max_val`",
+            "swap them",
+        )),
         _ => same_shape(call),
     }
 }
@@ -169,17 +228,28 @@ fn corners(call: &Call) -> Vec<Corner> {
         "threshold" => vec![(call.float("threshold"), 0.0, 1.0)],
         "softplus" => {
             let threshold = call.float("threshold");
-            vec![(threshold / call.float("beta"), Approx::exact(threshold).sigmoid().value, 1.0)]
+            vec![(
+                threshold / call.float("beta"),
+                Approx::exact(threshold).sigmoid().value,
+                1.0,
+            )]
         }
-        _ => vec![(-call.float("lambd"), 1.0, 0.0), (call.float("lambd"), 0.0, 1.0)],
+        _ => vec![
+            (-call.float("lambd"), 1.0, 0.0),
+            (call.float("lambd"), 0.0, 1.0),
+        ],
     }
 }
 
 fn piecewise(scene: &Scene) -> Bounds {
     let (call, k, zero) = (scene.call, scene.arith, Approx::default());
     let number = |name| k.scalar(call.float(name));
-    let pieces =
-        |jumps, copies| Pieces { corners: corners(call), jumps, copies, ..Pieces::default() };
+    let pieces = |jumps, copies| Pieces {
+        corners: corners(call),
+        jumps,
+        copies,
+        ..Pieces::default()
+    };
     let gated = |open: bool, g: Approx| if open { g } else { zero };
     let clamped = |lo: Approx, hi: Approx| {
         pieces(false, (true, true)).model(
@@ -192,7 +262,13 @@ fn piecewise(scene: &Scene) -> Bounds {
     let exponential = |scale: Approx, depth: Approx, rate: Approx| {
         pieces(false, (false, false)).model(
             scene,
-            |x| if x.value > 0.0 { scale * x } else { depth * (rate * x).exp_m1() },
+            |x| {
+                if x.value > 0.0 {
+                    scale * x
+                } else {
+                    depth * (rate * x).exp_m1()
+                }
+            },
             |x, y, g| match x.value > 0.0 {
                 true => g * scale,
                 false => (g * rate * depth * (rate * x).exp()).widest(g * rate * (y + depth)),
@@ -201,7 +277,13 @@ fn piecewise(scene: &Scene) -> Bounds {
     };
     let (one, sixth) = (Approx::exact(1.0), Approx::constant(1.0 / 6.0));
     let ramp = |x: Approx| k.smaller(k.larger(x * sixth + 0.5, zero), one);
-    let ramp = |x: Approx| if x.value.abs() > 4.0 { gated(x.value > 0.0, one) } else { ramp(x) };
+    let ramp = |x: Approx| {
+        if x.value.abs() > 4.0 {
+            gated(x.value > 0.0, one)
+        } else {
+            ramp(x)
+        }
+    };
     // A kernel may compare the rounded ramp, rather than `x`, with its ends.
     let near_ends = |x: Approx, g: Approx, gradient: Approx| match (x.value.abs() - 3.0).abs() {
         gap if gap > 0.0 && gap < 24.0 * k.working.unit => k.jumped(gradient, 0.5 * g.value),
@@ -222,7 +304,11 @@ fn piecewise(scene: &Scene) -> Bounds {
             pieces(false, (false, false)).model(scene, |x| leak(x, x), |x, _, g| leak(x, g))
         }
         "elu" => exponential(one, number("alpha"), one),
-        "celu" => exponential(one, number("alpha"), 1.0 / Approx::constant(call.float("alpha"))),
+        "celu" => exponential(
+            one,
+            number("alpha"),
+            1.0 / Approx::constant(call.float("alpha")),
+        ),
         "selu" => {
             let scale = Approx::constant(SELU_SCALE);
             exponential(scale, scale * Approx::constant(SELU_ALPHA), one)
@@ -262,7 +348,10 @@ fn gelu(scene: &Scene) -> Bounds {
     // The gate's odd part, and the gate's slope.
     let gate = |x: Approx| {
         if by_tanh {
-            let (scale, cubic) = (constant(FRAC_2_SQRT_PI * FRAC_1_SQRT_2), constant(0.044_715));
+            let (scale, cubic) = (
+                constant(FRAC_2_SQRT_PI * FRAC_1_SQRT_2),
+                constant(0.044_715),
+            );
             let t = (scale * (x + cubic * x * x * x)).tanh();
             (t, 0.5 * (1.0 - t * t) * scale * (1.0 + 3.0 * cubic * x * x))
         } else {
@@ -280,7 +369,13 @@ fn gelu(scene: &Scene) -> Bounds {
     let step = |x: Approx| Approx::exact(f64::from(x.value > 0.0)).blurred(1e-6);
     unary(
         scene,
-        |x| if saturated(x) { x * step(x) } else { 0.5 * x * (1.0 + gate(x).0) },
+        |x| {
+            if saturated(x) {
+                x * step(x)
+            } else {
+                0.5 * x * (1.0 + gate(x).0)
+            }
+        },
         |x, _, g| match gate(x) {
             _ if by_tanh && x.value * x.value > scene.arith.working.max => Approx::UNKNOWN,
             _ if saturated(x) => g * step(x),
@@ -291,7 +386,11 @@ fn gelu(scene: &Scene) -> Bounds {
 
 /// `x`, but no further than where a gate saturates: its size then multiplies an exact zero.
 fn unsaturated(x: Approx) -> Approx {
-    if x.value > 2.0 * SATURATED { Approx::exact(2.0 * SATURATED) } else { x }
+    if x.value > 2.0 * SATURATED {
+        Approx::exact(2.0 * SATURATED)
+    } else {
+        x
+    }
 }
 
 fn silu(scene: &Scene) -> Bounds {
@@ -313,7 +412,11 @@ fn mish(scene: &Scene) -> Bounds {
 
 /// `ln(1 + exp(z))`
 fn soft_ramp(z: Approx) -> Approx {
-    if z.value > 0.0 { z + (-z).exp().ln_1p() } else { z.exp().ln_1p() }
+    if z.value > 0.0 {
+        z + (-z).exp().ln_1p()
+    } else {
+        z.exp().ln_1p()
+    }
 }
 
 fn softplus(scene: &Scene) -> Bounds {

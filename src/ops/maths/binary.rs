@@ -57,21 +57,29 @@ pub fn ops() -> Vec<Op> {
         }),
         Op {
             differentiable: |_| false,
-            ..dividing("floor_divide", plain, |scene| Ok(whole_quotient(scene, true)))
+            ..dividing("floor_divide", plain, |scene| {
+                Ok(whole_quotient(scene, true))
+            })
         },
         dividing("remainder", plain, |scene| Ok(remainder(scene, true))),
         dividing("fmod", plain, |scene| Ok(remainder(scene, false))),
         Op {
             recipe: power_recipe,
-            ..op("pow", "input: AnyTensor, exponent: AnyTensor | int | float", |scene| {
-                Ok(power(scene))
-            })
+            ..op(
+                "pow",
+                "input: AnyTensor, exponent: AnyTensor | int | float",
+                |scene| Ok(power(scene)),
+            )
             .probe(probe_power)
         },
-        op("atan2", "input: AnyTensor, other: AnyTensor", |scene| Ok(atan2(scene)))
-            .probe(|draw| operands(draw, PAIR, None, 1e15)),
-        op("logaddexp", "input: Tensor, other: Tensor", |scene| Ok(logaddexp(scene)))
-            .probe(|draw| operands(draw, PAIR, None, 1e30)),
+        op("atan2", "input: AnyTensor, other: AnyTensor", |scene| {
+            Ok(atan2(scene))
+        })
+        .probe(|draw| operands(draw, PAIR, None, 1e15)),
+        op("logaddexp", "input: Tensor, other: Tensor", |scene| {
+            Ok(logaddexp(scene))
+        })
+        .probe(|draw| operands(draw, PAIR, None, 1e30)),
     ]
 }
 
@@ -81,7 +89,10 @@ pub fn broadcast(call: &Call) -> Result<Vec<usize>, Invalid> {
         shape::broadcast(&full, &tensor.shape).ok_or_else(|| {
             invalid(
                 &tensor.name,
-                format!("the shape {:?} does not broadcast against {full:?}", tensor.shape),
+                format!(
+                    "the shape {:?} does not broadcast against {full:?}",
+                    tensor.shape
+                ),
                 "counting from the last, make each pair of sizes equal, or one of them 1",
             )
         })
@@ -101,8 +112,15 @@ pub fn rows(call: &Call) -> Rows {
         &["condition", "input", "other"],
     ];
     match known.into_iter().find(|&inputs| inputs == names) {
-        Some(inputs) if call.tensors().all(|tensor| tensor.shape == call.first().shape) => {
-            Rows { inputs, axes: call.first().rank() }
+        Some(inputs)
+            if call
+                .tensors()
+                .all(|tensor| tensor.shape == call.first().shape) =>
+        {
+            Rows {
+                inputs,
+                axes: call.first().rank(),
+            }
         }
         _ => Rows::NONE,
     }
@@ -136,10 +154,18 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
         })?;
     } else if let Attr::Float(alpha) = call.get("alpha") {
         let problem = format!("integers cannot be scaled by {alpha:?}");
-        return Err(invalid("alpha", problem, "write it as an integer, or use a floating dtype"));
+        return Err(invalid(
+            "alpha",
+            problem,
+            "write it as an integer, or use a floating dtype",
+        ));
     } else if call.int("exponent") < 0 {
         let problem = "integers have no negative powers";
-        return Err(invalid("exponent", problem, "write it as a float, such as -1.0"));
+        return Err(invalid(
+            "exponent",
+            problem,
+            "write it as a float, such as -1.0",
+        ));
     } else if let Some(divisor) = call.maybe_float("other") {
         nonzero_divisor(call, "other", (divisor, divisor))?;
     }
@@ -147,23 +173,38 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
 }
 
 fn nonzero_divisor(call: &Call, name: &str, (least, most): (f64, f64)) -> Result<(), Invalid> {
-    let divides = matches!(call.name.as_str(), "div" | "floor_divide" | "remainder" | "fmod");
+    let divides = matches!(
+        call.name.as_str(),
+        "div" | "floor_divide" | "remainder" | "fmod"
+    );
     if divides
         && name == "other"
         && (least == 0.0 || most == 0.0)
         && !result_dtype(call)?.is_float()
     {
-        return Err(invalid(name, "integers cannot be divided by 0", "keep `other` away from 0"));
+        return Err(invalid(
+            name,
+            "integers cannot be divided by 0",
+            "keep `other` away from 0",
+        ));
     }
     Ok(())
 }
 
 fn power_recipe(call: &Call, name: &str) -> Option<Recipe> {
     let is_float = call.optional(name)?.dtype.is_float();
-    let is_whole = call.maybe_float("exponent").is_some_and(|x| x >= 0.0 && x.fract() == 0.0);
+    let is_whole = call
+        .maybe_float("exponent")
+        .is_some_and(|x| x >= 0.0 && x.fract() == 0.0);
     match name {
         "input" if is_float && !is_whole => Some(Recipe::Range(0.125, 4.0)),
-        "exponent" if call.tensor(name).dtype.limits().is_some_and(|limits| limits.1 > 1) => {
+        "exponent"
+            if call
+                .tensor(name)
+                .dtype
+                .limits()
+                .is_some_and(|limits| limits.1 > 1) =>
+        {
             Some(Recipe::Range(0.0, 4.0))
         }
         _ => None,
@@ -174,7 +215,11 @@ fn power_recipe(call: &Call, name: &str) -> Option<Recipe> {
 pub fn operands(draw: &mut Draw, names: [&str; 2], numbers: Option<&str>, limit: f64) {
     let mut forms = "tensors | both_wild".to_owned();
     forms += if numbers.is_some() { " | number" } else { "" };
-    forms += if draw.dtype.is_float() { " | special" } else { "" };
+    forms += if draw.dtype.is_float() {
+        " | special"
+    } else {
+        ""
+    };
     match (draw.word("operands", &forms).as_str(), numbers) {
         ("special", _) => cases::special_pairs(draw, names),
         ("number", Some(numbers)) => {
@@ -185,7 +230,11 @@ pub fn operands(draw: &mut Draw, names: [&str; 2], numbers: Option<&str>, limit:
         (form, _) => {
             let [first, second] = cases::broadcasting(draw);
             draw.input(names[0], &first).limit(limit);
-            let data = if form == "both_wild" { Data::Wild } else { Data::Mild };
+            let data = if form == "both_wild" {
+                Data::Wild
+            } else {
+                Data::Mild
+            };
             draw.input(names[1], &second).data(data).limit(limit);
         }
     }
@@ -208,14 +257,20 @@ fn probe_power(draw: &mut Draw) {
     let exponents = "2 | 3 | 0.5 | -1 | 0 | 1 | -0.5 | -2 | 1.7 | 7 | -3.0";
     operands(draw, POWER, Some(exponents), 1e15);
     if !draw.dtype.is_float() {
-        draw.inputs.iter_mut().skip(1).for_each(|slot| slot.data = Data::Within(0.0, 6.0));
+        draw.inputs
+            .iter_mut()
+            .skip(1)
+            .for_each(|slot| slot.data = Data::Within(0.0, 6.0));
     } else if draw.inputs[0].data == Data::Wild && !draw.flag("any base") {
         draw.inputs[0].data(Data::Within(0.0, 4.0));
     }
 }
 
 fn add(scene: &Scene, sign: f64) -> Bounds {
-    let (k, alpha) = (scene.arith, scene.arith.scalar(sign * scene.call.float("alpha")));
+    let (k, alpha) = (
+        scene.arith,
+        scene.arith.scalar(sign * scene.call.float("alpha")),
+    );
     let is_plain = alpha.value.abs() == 1.0;
     let scaled = |x: Approx| match is_plain {
         true => x.through(alpha.value * x.value, 1.0),
@@ -253,9 +308,16 @@ fn quotient(k: Arith, [a, b]: [Approx; 2], floors: bool, nearest: Approx) -> App
     if is_even && k.reach(nearest) < 0.5 {
         return whole;
     }
-    let (lo, hi) = (nearest.value - k.reach(nearest), nearest.value + k.reach(nearest));
+    let (lo, hi) = (
+        nearest.value - k.reach(nearest),
+        nearest.value + k.reach(nearest),
+    );
     // Rounding may lose a tiny quotient, but keeps its sign.
-    let lo = if nearest.value >= 0.0 && a.is_exact() { lo.max(0.0) } else { lo };
+    let lo = if nearest.value >= 0.0 && a.is_exact() {
+        lo.max(0.0)
+    } else {
+        lo
+    };
     k.jumped(whole, (step(hi) - whole.value).max(whole.value - step(lo)))
 }
 
@@ -271,7 +333,9 @@ fn whole_quotient(scene: &Scene, floors: bool) -> Bounds {
         true => Approx::default(),
         false => Approx::UNKNOWN,
     };
-    Elementwise::of(scene.call, PAIR).copies(false, true).model(scene, forward, backward)
+    Elementwise::of(scene.call, PAIR)
+        .copies(false, true)
+        .model(scene, forward, backward)
 }
 
 /// PyTorch documents both as `a - div(a, b, rounding_mode) * b`, which loses a rounding of `a`.
@@ -286,7 +350,9 @@ fn remainder(scene: &Scene, floors: bool) -> Bounds {
         0 => g,
         _ => k.stored(g * k.stored(quotient(k, [a, b], floors, k.stored(a / b)))),
     };
-    Elementwise::of(scene.call, PAIR).copies(false, true).model(scene, forward, backward)
+    Elementwise::of(scene.call, PAIR)
+        .copies(false, true)
+        .model(scene, forward, backward)
 }
 
 fn power(scene: &Scene) -> Bounds {
@@ -305,7 +371,11 @@ fn power(scene: &Scene) -> Bounds {
         0 if b.value == 0.0 => Approx::default(),
         0 => {
             let lower = b - 1.0;
-            let lower = if b.is_exact() { k.scalar(lower.value) } else { k.stored(lower) };
+            let lower = if b.is_exact() {
+                k.scalar(lower.value)
+            } else {
+                k.stored(lower)
+            };
             g * k.stored(b * k.stored(k.stored(a.pow(lower))))
         }
         _ if a.value == 0.0 && b.value > 0.0 => Approx::default(),
@@ -317,7 +387,10 @@ fn power(scene: &Scene) -> Bounds {
 fn atan2(scene: &Scene) -> Bounds {
     let k = scene.arith;
     let forward = |[a, b]: [Approx; 2]| {
-        let (y, squares) = (libm::atan2(a.value, b.value), a.value * a.value + b.value * b.value);
+        let (y, squares) = (
+            libm::atan2(a.value, b.value),
+            a.value * a.value + b.value * b.value,
+        );
         let moved = a.through(y, b.value / squares) + b.through(0.0, a.value / squares);
         match b.value <= 0.0 && a.value.abs() < k.reach(a) {
             true => Approx::UNKNOWN,

@@ -28,7 +28,12 @@ pub fn pointwise(draw: &mut Draw, landmarks: &[f64], domain: Option<(f64, f64)>)
                 [x, x - step, x + step, x - 0.5 * step, x - 0.125, x + 0.125]
             };
             let usual = [0.0, 1.0, -1.0];
-            landmarks.iter().chain(&usual).flat_map(around).chain([-0.0]).collect()
+            landmarks
+                .iter()
+                .chain(&usual)
+                .flat_map(around)
+                .chain([-0.0])
+                .collect()
         }
         ("magnitudes", _) => magnitudes(draw, 1e-4, 150.0),
         ("extremes", Some(format)) => {
@@ -48,7 +53,10 @@ pub fn pointwise(draw: &mut Draw, landmarks: &[f64], domain: Option<(f64, f64)>)
 
 /// Numbers of both signs, spread evenly over the orders of magnitude.
 fn magnitudes(draw: &mut Draw, least: f64, most: f64) -> Vec<f64> {
-    let (count, stream) = (draw.count("count", "6 | 35 | 515"), Stream::new(draw.seed, "input"));
+    let (count, stream) = (
+        draw.count("count", "6 | 35 | 515"),
+        Stream::new(draw.seed, "input"),
+    );
     let value = |i: usize| {
         let share = (i as f64 + stream.fraction(i)) / count as f64;
         libm::pow(most / least, share) * if i.is_multiple_of(2) { least } else { -least }
@@ -115,7 +123,10 @@ impl Rows {
         match dim {
             [] => {}
             [dim] => draw.set("dim", Attr::Int(*dim)),
-            _ => draw.set("dim", Attr::List(dim.iter().map(|&dim| Attr::Int(dim)).collect())),
+            _ => draw.set(
+                "dim",
+                Attr::List(dim.iter().map(|&dim| Attr::Int(dim)).collect()),
+            ),
         }
         Self { shape, axis }
     }
@@ -149,7 +160,8 @@ impl Rows {
             let noise = stream.signed(i);
             dtype.round(element(&pattern, i / stride % length, length, noise, dtype))
         };
-        draw.input("input", &self.shape).data(Data::Values((0..count).map(value).collect()))
+        draw.input("input", &self.shape)
+            .data(Data::Values((0..count).map(value).collect()))
     }
 }
 
@@ -166,9 +178,19 @@ pub const FACTORS: &str = "near_one | one_zero | some_zeros";
 /// The element at position `at` of a patterned row, given a random number from -1 to 1.
 fn element(pattern: &str, at: usize, length: usize, noise: f64, dtype: DType) -> f64 {
     let (progress, last) = (at as f64 / length as f64, at + 1 == length);
-    let masked = |is_masked: bool| if is_masked { f64::NEG_INFINITY } else { 3.0 * noise };
+    let masked = |is_masked: bool| {
+        if is_masked {
+            f64::NEG_INFINITY
+        } else {
+            3.0 * noise
+        }
+    };
     let near_one = libm::exp(noise / (length as f64).sqrt());
-    let signed = if (noise * 1e3).fract().abs() < 0.3 { -near_one } else { near_one };
+    let signed = if (noise * 1e3).fract().abs() < 0.3 {
+        -near_one
+    } else {
+        near_one
+    };
     match pattern {
         "high_last" if last => 20.0 + noise,
         "low_last" if last => -20.0 + noise,
@@ -217,13 +239,34 @@ pub fn broadcasting(draw: &mut Draw) -> [Vec<usize>; 2] {
 
 /// Adds two inputs that hold every pair of the values at which binary functions have rules.
 pub fn special_pairs(draw: &mut Draw, names: [&str; 2]) {
-    let finite = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0, 3.0, -3.0, 7.0, -7.5, 49.0];
+    let finite = [
+        0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0, 3.0, -3.0, 7.0, -7.5, 49.0,
+    ];
     let values = match draw.flag("not finite") {
-        true => &[0.0, 1.0, -1.0, 0.5, -3.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN][..],
+        true => &[
+            0.0,
+            1.0,
+            -1.0,
+            0.5,
+            -3.0,
+            f64::INFINITY,
+            f64::NEG_INFINITY,
+            f64::NAN,
+        ][..],
         false => &finite,
     };
     let count = values.len();
     let pairs = 0..count * count;
-    spelt(draw, names[0], &[count, count], pairs.clone().map(|i| values[i / count]).collect());
-    spelt(draw, names[1], &[count, count], pairs.map(|i| values[i % count]).collect());
+    spelt(
+        draw,
+        names[0],
+        &[count, count],
+        pairs.clone().map(|i| values[i / count]).collect(),
+    );
+    spelt(
+        draw,
+        names[1],
+        &[count, count],
+        pairs.map(|i| values[i % count]).collect(),
+    );
 }

@@ -5,7 +5,11 @@ use crate::ops::{Attr, Call, Output};
 use crate::tensor::DType;
 
 pub fn output(dtype: DType, shape: &[usize]) -> Vec<Output> {
-    vec![Output { name: "output".into(), dtype, shape: shape.to_vec() }]
+    vec![Output {
+        name: "output".into(),
+        dtype,
+        shape: shape.to_vec(),
+    }]
 }
 
 /// The dtype of a result that need not be whole.
@@ -19,7 +23,11 @@ fn category(dtype: DType) -> u8 {
 
 /// Whether `wide` is of the same category as `narrow`, and has every one of its values.
 fn holds(wide: DType, narrow: DType) -> bool {
-    match (wide.float(), narrow.float(), wide.limits().zip(narrow.limits())) {
+    match (
+        wide.float(),
+        narrow.float(),
+        wide.limits().zip(narrow.limits()),
+    ) {
         (Some(wide), Some(narrow), _) => wide.unit <= narrow.unit && wide.max >= narrow.max,
         (.., Some((wide, narrow))) => wide.0 <= narrow.0 && wide.1 >= narrow.1,
         _ => false,
@@ -32,7 +40,9 @@ fn promote(a: DType, b: DType) -> Option<DType> {
         return Some(if category(a) > category(b) { a } else { b });
     }
     let promotes = |dtype| !matches!(dtype, F8E4M3 | F8E5M2 | U16 | U32 | U64);
-    let common = [a, b, I16, F32].into_iter().find(|&wide| holds(wide, a) && holds(wide, b));
+    let common = [a, b, I16, F32]
+        .into_iter()
+        .find(|&wide| holds(wide, a) && holds(wide, b));
     common.filter(|_| promotes(a) && promotes(b))
 }
 
@@ -57,12 +67,19 @@ pub fn common<'a>(
         })?);
     }
     let higher = |a, b| if category(b) > category(a) { b } else { a };
-    let result = tiers.into_iter().flatten().reduce(higher).unwrap_or(call.first().dtype);
+    let result = tiers
+        .into_iter()
+        .flatten()
+        .reduce(higher)
+        .unwrap_or(call.first().dtype);
     let mut tensors = names.into_iter().filter_map(|name| call.optional(name));
     match tensors.find(|tensor| tensor.dtype.is_float() && !holds(result, tensor.dtype)) {
         Some(tensor) => Err(invalid(
             &tensor.name,
-            format!("`{}` is {}, and would be rounded to {result}", tensor.name, tensor.dtype),
+            format!(
+                "`{}` is {}, and would be rounded to {result}",
+                tensor.name, tensor.dtype
+            ),
             format!("make it {result}, or give it the shape [1]"),
         )),
         None => Ok(result),
@@ -89,7 +106,11 @@ pub fn numeric(call: &Call, names: &[&str]) -> Result<(), Invalid> {
     match tensors.find(|tensor| tensor.dtype == DType::Bool) {
         Some(tensor) => {
             let problem = format!("`{}` takes no bool tensor", call.name);
-            Err(invalid(&tensor.name, problem, "use an integer or a floating dtype"))
+            Err(invalid(
+                &tensor.name,
+                problem,
+                "use an integer or a floating dtype",
+            ))
         }
         None => Ok(()),
     }
@@ -98,9 +119,14 @@ pub fn numeric(call: &Call, names: &[&str]) -> Result<(), Invalid> {
 /// Refuses any of these numbers that is out of the range of `dtype`.
 pub fn in_range(call: &Call, names: &[&str], dtype: DType) -> Result<(), Invalid> {
     let max = dtype.float().map_or(0.0, |format| format.max);
-    let (least, most) = dtype.limits().map_or((-max, max), |(lo, hi)| (lo as f64, hi as f64));
+    let (least, most) = dtype
+        .limits()
+        .map_or((-max, max), |(lo, hi)| (lo as f64, hi as f64));
     let fits = |x: f64| (least..=most).contains(&x) || (dtype.is_float() && !x.is_finite());
-    match names.iter().find(|name| call.maybe_float(name).is_some_and(|x| !fits(x))) {
+    match names
+        .iter()
+        .find(|name| call.maybe_float(name).is_some_and(|x| !fits(x)))
+    {
         Some(name) => Err(invalid(
             name,
             format!("{dtype} cannot hold {}", call.get(name)),

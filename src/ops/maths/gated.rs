@@ -14,26 +14,44 @@ use crate::ops::{Call, Op, Output, same_shape, single};
 
 pub fn ops() -> Vec<Op> {
     vec![
-        Op::new("prelu", "input: Tensor, weight: Tensor", prelu_shape, |scene| Ok(prelu(scene)))
-            .kinks(|query| {
-                between_slopes(query, &sloped(query.call), |operand, [x, weight]| match operand {
+        Op::new(
+            "prelu",
+            "input: Tensor, weight: Tensor",
+            prelu_shape,
+            |scene| Ok(prelu(scene)),
+        )
+        .kinks(|query| {
+            between_slopes(
+                query,
+                &sloped(query.call),
+                |operand, [x, weight]| match operand {
                     0 if x == 0.0 => (weight, 1.0),
                     _ => (0.0, 0.0),
-                })
-            })
-            .probe(probe_prelu),
-        Op::new("glu", "input: Tensor, dim: int = -1", glu_shape, |scene| Ok(glu(scene)))
-            .rows(Rows::before_dim)
-            .probe(|draw| {
-                let mut rows = cases::Rows::choose(draw, Dims::One);
-                rows.shape.iter_mut().skip(rows.axis).take(1).for_each(|size| *size *= 2);
-                draw.input("input", &rows.shape).multiplied();
-            }),
+                },
+            )
+        })
+        .probe(probe_prelu),
+        Op::new("glu", "input: Tensor, dim: int = -1", glu_shape, |scene| {
+            Ok(glu(scene))
+        })
+        .rows(Rows::before_dim)
+        .probe(|draw| {
+            let mut rows = cases::Rows::choose(draw, Dims::One);
+            rows.shape
+                .iter_mut()
+                .skip(rows.axis)
+                .take(1)
+                .for_each(|size| *size *= 2);
+            draw.input("input", &rows.shape).multiplied();
+        }),
     ]
 }
 
 fn prelu_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
-    let (weight, channels) = (call.tensor("weight"), call.first().shape.get(1).unwrap_or(&1));
+    let (weight, channels) = (
+        call.tensor("weight"),
+        call.first().shape.get(1).unwrap_or(&1),
+    );
     check::same_dtype(call, &["weight"])?;
     check::rank(weight, 0..=1, "[C] or [1]")?;
     if weight.len() != 1 {
@@ -46,7 +64,10 @@ fn prelu_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
 fn sloped(call: &Call) -> Elementwise<2> {
     let shape = &call.first().shape;
     let mut weight = vec![1; shape.len().saturating_sub(1)];
-    weight.iter_mut().take(1).for_each(|size| *size = call.tensor("weight").len());
+    weight
+        .iter_mut()
+        .take(1)
+        .for_each(|size| *size = call.tensor("weight").len());
     Elementwise::shaped(call, ["input", "weight"], [shape, &weight])
 }
 
@@ -65,7 +86,10 @@ fn prelu(scene: &Scene) -> Bounds {
         _ => g * k.smaller(x, zero),
     };
     let doubt = operands.doubt(scene, |[x, _]| [(x, zero)]);
-    Bounds { doubt, ..operands.model(scene, forward, backward) }
+    Bounds {
+        doubt,
+        ..operands.model(scene, forward, backward)
+    }
 }
 
 fn probe_prelu(draw: &mut Draw) {
@@ -82,7 +106,10 @@ fn probe_prelu(draw: &mut Draw) {
         _ => vec![batch, channels, 3, 5],
     };
     draw.input("input", &shape).multiplied();
-    let own = shape.get(1).copied().filter(|_| !draw.flag("shared weight"));
+    let own = shape
+        .get(1)
+        .copied()
+        .filter(|_| !draw.flag("shared weight"));
     draw.input("weight", &[own.unwrap_or(1)]);
 }
 
@@ -90,8 +117,10 @@ fn glu_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     check::rank(call.first(), 1..=usize::MAX, "[..., 2 * N]")?;
     let (axis, mut shape) = (check::axes(call, "dim")?[0], call.first().shape.clone());
     if !shape[axis].is_multiple_of(2) {
-        let problem =
-            format!("dimension {axis} has the size {}, and cannot be halved", shape[axis]);
+        let problem = format!(
+            "dimension {axis} has the size {}, and cannot be halved",
+            shape[axis]
+        );
         return Err(invalid("input", problem, "give it an even size"));
     }
     shape[axis] /= 2;
@@ -114,12 +143,18 @@ fn glu(scene: &Scene) -> Bounds {
         });
     });
     output.traits.length = 1;
-    let Some(g) = scene.upstream() else { return Bounds::of(output) };
+    let Some(g) = scene.upstream() else {
+        return Bounds::of(output);
+    };
     let mut grad = whole.errors(|index, lane| {
         lane.fill(|j| {
             let (value, gate) = pair(index, j % halves.length);
             let (g, gate) = (g.at(halves.index(index, j % halves.length)), k.stored(gate));
-            if j < halves.length { g * gate } else { (1.0 - gate) * gate * value * g }
+            if j < halves.length {
+                g * gate
+            } else {
+                (1.0 - gate) * gate * value * g
+            }
         });
     });
     grad.traits.length = 1;

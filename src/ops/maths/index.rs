@@ -17,13 +17,16 @@ pub fn ops() -> Vec<Op> {
     };
     let reading = "input: AnyTensor, dim: int, index: Index";
     vec![
-        op("gather", reading, gather_shape, |scene| Ok(read(scene, &gathered(scene)))).probe(
-            |draw| {
-                probe_gather(draw);
-            },
-        ),
-        op("index_select", reading, select_shape, |scene| Ok(read(scene, &selected(scene))))
-            .probe(probe_select),
+        op("gather", reading, gather_shape, |scene| {
+            Ok(read(scene, &gathered(scene)))
+        })
+        .probe(|draw| {
+            probe_gather(draw);
+        }),
+        op("index_select", reading, select_shape, |scene| {
+            Ok(read(scene, &selected(scene)))
+        })
+        .probe(probe_select),
         Op {
             // PyTorch's backward pass fails on a source that is larger than the index.
             differentiable: |call| call.tensor("src").shape == call.tensor("index").shape,
@@ -51,7 +54,10 @@ fn sizes(shape: &[usize]) -> &[usize] {
 
 /// The axis that is indexed.
 fn axis(call: &Call) -> usize {
-    check::axes(call, "dim").ok().and_then(|axes| axes.first().copied()).unwrap_or(0)
+    check::axes(call, "dim")
+        .ok()
+        .and_then(|axes| axes.first().copied())
+        .unwrap_or(0)
 }
 
 fn extent(call: &Call) -> usize {
@@ -65,14 +71,22 @@ fn domain(call: &Call, name: &str, (least, most): (f64, f64)) -> Result<(), Inva
     }
     let outside = if least < 0.0 { least } else { most };
     let problem = format!("the index {outside} is outside a dimension of size {size}");
-    Err(invalid(name, problem, format!("use `range: [0, {size}]`, whose end is excluded")))
+    Err(invalid(
+        name,
+        problem,
+        format!("use `range: [0, {size}]`, whose end is excluded"),
+    ))
 }
 
 fn check_index(call: &Call) -> Result<(), Invalid> {
     check::axes(call, "dim")?;
     let index = call.tensor("index");
     if !matches!(index.dtype, DType::I64 | DType::I32) {
-        return Err(invalid("index", format!("`index` is {}", index.dtype), "make it int64"));
+        return Err(invalid(
+            "index",
+            format!("`index` is {}", index.dtype),
+            "make it int64",
+        ));
     }
     if extent(call) == 0 && index.len() > 0 {
         let problem = format!("dimension {} is empty, so no index is valid", axis(call));
@@ -89,7 +103,11 @@ fn check_fit(call: &Call, name: &str, except: Option<usize>) -> Result<(), Inval
     if inner.len() == outer.len() && inner.iter().zip(outer).enumerate().all(fits) {
         return Ok(());
     }
-    let but = if except.is_some() { ", except along `dim`" } else { "" };
+    let but = if except.is_some() {
+        ", except along `dim`"
+    } else {
+        ""
+    };
     Err(invalid(
         "index",
         format!("`index` has the shape {index:?}, which does not fit inside `{name}`, {other:?}"),
@@ -162,10 +180,12 @@ fn accumulated(
     (0..count).for_each(|place| ends[place + 1] += ends[place]);
     let mut errors = Errors::collect(count, 1, |place| {
         let arrivals = &order[ends[place]..ends[place + 1]];
-        scene.arith.scattered(arrivals.len() + extra, |j| match start {
-            Some(start) if j == 0 => start(place),
-            _ => term(arrivals[j - extra]),
-        })
+        scene
+            .arith
+            .scattered(arrivals.len() + extra, |j| match start {
+                Some(start) if j == 0 => start(place),
+                _ => term(arrivals[j - extra]),
+            })
     });
     errors.traits.length = longest;
     // Where only one term arrives, it is exact. The others have their rounding in the planes.
@@ -189,14 +209,24 @@ fn scatter_add(scene: &Scene) -> Bounds {
         return Bounds::default();
     }
     let (x, src, places) = (scene.input("input"), scene.input("src"), gathered(scene));
-    let (index, strides) =
-        (sizes(&scene.call.tensor("index").shape), shape::strides(sizes(src.shape)));
+    let (index, strides) = (
+        sizes(&scene.call.tensor("index").shape),
+        shape::strides(sizes(src.shape)),
+    );
     let term = |i| src.at(shape::locate(i, index, &strides));
     let bounds = Bounds::of(accumulated(scene, &places, Some(&|i| x.at(i)), term));
-    let Some(g) = scene.upstream() else { return bounds };
+    let Some(g) = scene.upstream() else {
+        return bounds;
+    };
     bounds
-        .with("input", Errors::collect(x.values.len(), 1, |i| g.at(i)).copied())
-        .with("src", Errors::collect(places.len(), 1, |i| g.at(places[i])).copied())
+        .with(
+            "input",
+            Errors::collect(x.values.len(), 1, |i| g.at(i)).copied(),
+        )
+        .with(
+            "src",
+            Errors::collect(places.len(), 1, |i| g.at(places[i])).copied(),
+        )
 }
 
 /// Adds the input and the index, and gives the shape of the index.
@@ -210,7 +240,11 @@ fn indexed(
     let shape = index_shape(draw, &rows, count);
     draw.input("input", &rows.shape);
     let end = rows.length().max(1) as f64;
-    let start = if draw.flag("last indices") { (end - 2.0).max(0.0) } else { 0.0 };
+    let start = if draw.flag("last indices") {
+        (end - 2.0).max(0.0)
+    } else {
+        0.0
+    };
     draw.input("index", &shape).data(Data::Within(start, end));
     shape
 }
@@ -228,5 +262,7 @@ fn probe_gather(draw: &mut Draw) -> Vec<usize> {
 }
 
 fn probe_select(draw: &mut Draw) {
-    indexed(draw, |_, rows, count| vec![if rows.shape.is_empty() { 1 } else { count }]);
+    indexed(draw, |_, rows, count| {
+        vec![if rows.shape.is_empty() { 1 } else { count }]
+    });
 }

@@ -29,19 +29,36 @@ pub fn ops() -> Vec<Op> {
 }
 
 fn cat_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
-    call.tensors().try_for_each(|tensor| check::rank(tensor, 1..=usize::MAX, "[N, ...]"))?;
-    let dtype = dtypes::common(call, call.tensors().map(|t| t.name.as_str()).collect::<Vec<_>>())?;
-    if let Some(odd) = call.tensors().find(|tensor| tensor.dtype.is_float() != dtype.is_float()) {
-        let problem = format!("`{}` is {}, and would be rounded to {dtype}", odd.name, odd.dtype);
+    call.tensors()
+        .try_for_each(|tensor| check::rank(tensor, 1..=usize::MAX, "[N, ...]"))?;
+    let dtype = dtypes::common(
+        call,
+        call.tensors().map(|t| t.name.as_str()).collect::<Vec<_>>(),
+    )?;
+    if let Some(odd) = call
+        .tensors()
+        .find(|tensor| tensor.dtype.is_float() != dtype.is_float())
+    {
+        let problem = format!(
+            "`{}` is {}, and would be rounded to {dtype}",
+            odd.name, odd.dtype
+        );
         return Err(invalid(&odd.name, problem, format!("make it {dtype}")));
     }
     // PyTorch passes over tensors of the shape [0], whatever the rank of the others.
-    let parts: Vec<&Meta> = call.tensors().filter(|tensor| tensor.shape != [0]).collect();
+    let parts: Vec<&Meta> = call
+        .tensors()
+        .filter(|tensor| tensor.shape != [0])
+        .collect();
     let mut shape = parts.first().map_or(vec![0], |first| first.shape.clone());
     let (dim, rank) = (call.int("dim"), shape.len() as i64);
     if !(-rank..rank).contains(&dim) {
         let problem = format!("a tensor of {rank} dimensions has no dimension {dim}");
-        return Err(invalid("dim", problem, format!("use {} to {}", -rank, rank - 1)));
+        return Err(invalid(
+            "dim",
+            problem,
+            format!("use {} to {}", -rank, rank - 1),
+        ));
     }
     let axis = dim.rem_euclid(rank) as usize;
     for part in parts.iter().skip(1) {
@@ -55,7 +72,12 @@ fn cat_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
 
 fn cat(scene: &mut Scene) -> Result<Bounds, Fault> {
     let mut bounds = selection::model(scene, 1)?;
-    for name in scene.results.grads.keys().filter(|name| scene.narrows(name)) {
+    for name in scene
+        .results
+        .grads
+        .keys()
+        .filter(|name| scene.narrows(name))
+    {
         bounds.grads.entry(name.clone()).or_default().traits.rounds = true;
     }
     Ok(bounds)
@@ -73,7 +95,11 @@ fn probe_cat(draw: &mut Draw) {
         {
             *size = lengths[(i - 1) % lengths.len()];
         }
-        let data = if i == 0 { Data::Wild } else { Data::Fixed(Recipe::Range(0.0, 100.0)) };
+        let data = if i == 0 {
+            Data::Wild
+        } else {
+            Data::Fixed(Recipe::Range(0.0, 100.0))
+        };
         draw.input(&format!("tensors.{i}"), &shape).data(data);
     }
 }
@@ -108,7 +134,10 @@ fn probe_permute(draw: &mut Draw) {
     let orders = "[1, 0] | [0] | [] | [0, 1] | [2, 0, 1] | [1, 2, 0] | [0, -1, -2] | [0, 2, 3, 1] \
         | [0, 3, 1, 2] | [0, 2, 1, 3] | [4, 2, 0, 3, 1]";
     let rank = draw.attr("dims", orders).sizes(1).len();
-    let (width, length) = (draw.size("width", Size::Width), draw.size("length", Size::Long));
+    let (width, length) = (
+        draw.size("width", Size::Width),
+        draw.size("length", Size::Long),
+    );
     let sizes = [1, 3, 2, cases::beside(6 * length, width), length];
     draw.input("input", &sizes[5 - rank..]);
 }
@@ -119,7 +148,10 @@ fn triangle_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
 }
 
 fn probe_triangle(draw: &mut Draw) {
-    let matrix = [draw.size("rows", Size::Width), draw.size("columns", Size::Width)];
+    let matrix = [
+        draw.size("rows", Size::Width),
+        draw.size("columns", Size::Width),
+    ];
     let batch = draw.choose("batch", "[] | [2] | [0] | [2, 1]").sizes(1);
     draw.input("input", &[&batch[..], &matrix].concat());
     draw.attr("diagonal", "- | 1 | -1 | 3 | -7 | 1000 | -1000");

@@ -72,12 +72,17 @@ pub fn ops() -> Vec<Op> {
 
 /// 1 for an op that seeks the greatest element, and -1 for the least.
 fn direction(call: &Call) -> f64 {
-    if call.name.ends_with("max") { 1.0 } else { -1.0 }
+    if call.name.ends_with("max") {
+        1.0
+    } else {
+        -1.0
+    }
 }
 
 /// PyTorch's order, in which NaNs are equal and above everything, and so are the two zeros equal.
 fn compare(a: f64, b: f64) -> Ordering {
-    a.partial_cmp(&b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()))
+    a.partial_cmp(&b)
+        .unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()))
 }
 
 fn extreme_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
@@ -100,8 +105,14 @@ pub struct Peak {
 
 impl Peak {
     pub fn of(arith: Arith, count: usize, x: impl Fn(usize) -> Approx) -> Self {
-        let top = (0..count).map(&x).reduce(|a, b| arith.larger(a, b)).unwrap_or_default();
-        Self { top, ties: (0..count).filter(|&j| x(j).value == top.value).count() }
+        let top = (0..count)
+            .map(&x)
+            .reduce(|a, b| arith.larger(a, b))
+            .unwrap_or_default();
+        Self {
+            top,
+            ties: (0..count).filter(|&j| x(j).value == top.value).count(),
+        }
     }
 
     /// What an element of this value gets of `g`. PyTorch divides by a stored count of the ties.
@@ -123,10 +134,14 @@ pub fn contested(
 ) -> Vec<usize> {
     let is_contested = lanes.map(|lane| {
         let elements = || (0..lanes.length).map(|j| x(lane, j));
-        let floor = elements().map(|x| x.value - reach(x)).fold(f64::NEG_INFINITY, f64::max);
+        let floor = elements()
+            .map(|x| x.value - reach(x))
+            .fold(f64::NEG_INFINITY, f64::max);
         elements().filter(|&x| x.value + reach(x) >= floor).count() > 1
     });
-    (0..lanes.count).filter(|&lane| is_contested[lane]).collect()
+    (0..lanes.count)
+        .filter(|&lane| is_contested[lane])
+        .collect()
 }
 
 /// The elements of the input by lane and position, negated if the op seeks the least.
@@ -137,7 +152,10 @@ fn directed<'a, 's>(
     let (x, sign) = (scene.input("input"), direction(scene.call));
     move |lane, j| {
         let x = x.at(lanes.index(lane, j));
-        Approx { value: sign * x.value, ..x }
+        Approx {
+            value: sign * x.value,
+            ..x
+        }
     }
 }
 
@@ -149,8 +167,12 @@ fn extreme(scene: &Scene) -> Bounds {
     let x = directed(scene, &lanes);
     let peaks = lanes.map(|lane| Peak::of(k, lanes.length, |j| x(lane, j)));
     let mut bounds = Bounds::of(Errors::collect(lanes.count, 1, |lane| peaks[lane].top).copied());
-    bounds.doubt = scene.reach().map_or(Vec::new(), |reach| contested(&lanes, &x, reach));
-    let Some(g) = scene.upstream() else { return bounds };
+    bounds.doubt = scene
+        .reach()
+        .map_or(Vec::new(), |reach| contested(&lanes, &x, reach));
+    let Some(g) = scene.upstream() else {
+        return bounds;
+    };
     let mut grad = lanes.errors(|index, lane| {
         lane.fill(|j| peaks[index].share(k, x(index, j).value, g.at(index)));
     });
@@ -181,7 +203,10 @@ fn wrong_lanes(query: &Query, lanes: &Lanes) -> Vec<usize> {
 
 /// Accepts the kernel's value for those of the wrong elements that are in `valid`.
 fn accept(query: &Query, valid: &BTreeSet<usize>, note: Option<&str>) -> Accepted {
-    Accepted { note: note.map(Into::into), ..Accepted::where_(query, |i| valid.contains(&i)) }
+    Accepted {
+        note: note.map(Into::into),
+        ..Accepted::where_(query, |i| valid.contains(&i))
+    }
 }
 
 /// Accepts any split of a lane's upstream value among the elements whose `key` is the greatest.
@@ -198,9 +223,14 @@ pub fn tied_extremes(
     let (x, mut valid, mut note) = (input.values(), BTreeSet::new(), None);
     for lane in wrong_lanes(query, &lanes) {
         let indices = || (0..lanes.length).map(|j| lanes.index(lane, j));
-        let top = indices().map(|i| key(x[i])).fold(f64::NEG_INFINITY, f64::max);
+        let top = indices()
+            .map(|i| key(x[i]))
+            .fold(f64::NEG_INFINITY, f64::max);
         let members: Vec<_> = indices().filter(|&i| key(x[i]) == top).collect();
-        let got = members.iter().map(|&i| slope(x[i]) * query.got.at(i)).collect();
+        let got = members
+            .iter()
+            .map(|&i| slope(x[i]) * query.got.at(i))
+            .collect();
         if is_split(query.got.dtype, got, vec![upstream.view().at(lane)]) {
             valid.extend(members.iter().filter(|_| members.len() > 1));
         } else if members.len() > 1 {
@@ -211,11 +241,17 @@ pub fn tied_extremes(
 }
 
 fn position_kinks(query: &Query) -> Accepted {
-    let (lanes, input, sign) = (lanes(query.call), query.input("input"), direction(query.call));
+    let (lanes, input, sign) = (
+        lanes(query.call),
+        query.input("input"),
+        direction(query.call),
+    );
     let input = input.view();
     Accepted::where_(query, |lane| {
         let (at, index) = (|j| lanes.index(lane, j), query.got.at(lane));
-        let best = (0..lanes.length).map(|j| sign * input.at(at(j))).max_by(|a, b| compare(*a, *b));
+        let best = (0..lanes.length)
+            .map(|j| sign * input.at(at(j)))
+            .max_by(|a, b| compare(*a, *b));
         (0.0..lanes.length as f64).contains(&index)
             && best.is_some_and(|best| compare(best, sign * input.at(at(index as usize))).is_eq())
     })
@@ -226,14 +262,25 @@ fn ranked_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     if let Some(k) = call.maybe_int("k") {
         dtypes::numeric(call, &["input"])?;
         let (least, most) = axes.first().map_or((1, 1), |&axis| (0, shape[axis]));
-        let Some(k) = usize::try_from(k).ok().filter(|k| (least..=most).contains(k)) else {
+        let Some(k) = usize::try_from(k)
+            .ok()
+            .filter(|k| (least..=most).contains(k))
+        else {
             let problem = format!("{k} elements cannot be taken from {most}");
-            return Err(invalid("k", problem, format!("use a value from {least} to {most}")));
+            return Err(invalid(
+                "k",
+                problem,
+                format!("use a value from {least} to {most}"),
+            ));
         };
         axes.iter().for_each(|&axis| shape[axis] = k);
     }
     let mut outputs = single(call, &shape)?;
-    outputs.push(Output { name: "indices".into(), dtype: DType::I64, shape });
+    outputs.push(Output {
+        name: "indices".into(),
+        dtype: DType::I64,
+        shape,
+    });
     Ok(outputs)
 }
 
@@ -264,7 +311,11 @@ fn ranked(scene: &mut Scene) -> Result<Bounds, Fault> {
     }
     // In a chain, an output's origin is in doubt if another input lies within rounding of it.
     let (x, y, k) = (scene.input("input"), &scene.results.outputs[0], scene.arith);
-    let (lanes, picks, y) = (lanes(scene.call), output_lanes(scene.call, &y.shape), y.values());
+    let (lanes, picks, y) = (
+        lanes(scene.call),
+        output_lanes(scene.call, &y.shape),
+        y.values(),
+    );
     let declared = scene.reach();
     let reach = |x: Approx| declared.as_ref().map_or(k.reach(x), |reach| reach(x));
     let doubt = lanes.map(|lane| {
@@ -276,40 +327,76 @@ fn ranked(scene: &mut Scene) -> Result<Bounds, Fault> {
             sorted.partition_point(|&x| x <= y + gap) - sorted.partition_point(|&x| x < y - gap)
         };
         let outputs = (0..picks.length).map(|j| picks.index(lane, j));
-        outputs.filter(|&output| rivals(y[output]) > 1).collect::<Vec<_>>()
+        outputs
+            .filter(|&output| rivals(y[output]) > 1)
+            .collect::<Vec<_>>()
     });
     bounds.doubt = doubt.concat();
     bounds.doubt.sort_unstable();
     let mut work = vec![0.0; y.len()];
-    bounds.doubt.iter().for_each(|&output| work[output] = f64::NAN);
-    bounds.outputs.push(Errors::new(work, Vec::new(), 1).copied());
+    bounds
+        .doubt
+        .iter()
+        .for_each(|&output| work[output] = f64::NAN);
+    bounds
+        .outputs
+        .push(Errors::new(work, Vec::new(), 1).copied());
     Ok(bounds)
 }
 
 /// A value's identity under [`compare`].
 fn identity(x: f64) -> u64 {
-    if x.is_nan() { f64::NAN.to_bits() } else { (x + 0.0).to_bits() }
+    if x.is_nan() {
+        f64::NAN.to_bits()
+    } else {
+        (x + 0.0).to_bits()
+    }
 }
 
 /// Equal elements may come in any order unless the sort is stable, and all of them may if `sorted`
 /// is false. The indices and the gradient are held to the order of the kernel's own values.
 fn ranked_kinks(query: &Query) -> Accepted {
     let call = query.call;
-    let expected = ranked_shape(call).map(|outputs| outputs[0].shape.clone()).unwrap_or_default();
-    let values = query.outputs.first().copied().flatten().filter(|view| view.shape == expected);
-    let Some(values) = values.filter(|_| !call.flag("stable")) else { return Accepted::default() };
-    let (lanes, picks, input) = (lanes(call), output_lanes(call, &expected), query.input("input"));
+    let expected = ranked_shape(call)
+        .map(|outputs| outputs[0].shape.clone())
+        .unwrap_or_default();
+    let values = query
+        .outputs
+        .first()
+        .copied()
+        .flatten()
+        .filter(|view| view.shape == expected);
+    let Some(values) = values.filter(|_| !call.flag("stable")) else {
+        return Accepted::default();
+    };
+    let (lanes, picks, input) = (
+        lanes(call),
+        output_lanes(call, &expected),
+        query.input("input"),
+    );
     let x = |lane, j| input.view().at(lanes.index(lane, j));
-    let outputs = |lane: usize| (0..picks.length).map(|j| picks.index(lane, j)).collect::<Vec<_>>();
+    let outputs = |lane: usize| {
+        (0..picks.length)
+            .map(|j| picks.index(lane, j))
+            .collect::<Vec<_>>()
+    };
     let (mut valid, mut note) = (BTreeSet::new(), None);
     match (query.tensor, query.upstream()) {
         ("output", _) if *call.get("sorted") == Attr::Bool(false) => {
             let sorted = |mut values: Vec<f64>| {
                 let order = |a: &f64, b: &f64| compare(*a, *b);
                 values.sort_unstable_by(|a, b| {
-                    if call.flag("largest") { order(b, a) } else { order(a, b) }
+                    if call.flag("largest") {
+                        order(b, a)
+                    } else {
+                        order(a, b)
+                    }
                 });
-                values.into_iter().take(picks.length).map(identity).collect::<Vec<_>>()
+                values
+                    .into_iter()
+                    .take(picks.length)
+                    .map(identity)
+                    .collect::<Vec<_>>()
             };
             for lane in wrong_lanes(query, &picks) {
                 let got = outputs(lane).into_iter().map(|i| values.at(i)).collect();
@@ -336,7 +423,11 @@ fn ranked_kinks(query: &Query) -> Accepted {
             for lane in wrong_lanes(query, &lanes) {
                 let mut groups = BTreeMap::<u64, (Vec<usize>, Vec<f64>)>::new();
                 for j in 0..lanes.length {
-                    groups.entry(identity(x(lane, j))).or_default().0.push(lanes.index(lane, j));
+                    groups
+                        .entry(identity(x(lane, j)))
+                        .or_default()
+                        .0
+                        .push(lanes.index(lane, j));
                 }
                 for output in outputs(lane) {
                     let group = groups.entry(identity(values.at(output))).or_default();

@@ -23,12 +23,20 @@ pub fn ops() -> Vec<Op> {
             factors(draw, &rows);
         }),
     ];
-    ops.map(|op| Op { recipe, ..op.rows(Rows::before_dim) }).into()
+    ops.map(|op| Op {
+        recipe,
+        ..op.rows(Rows::before_dim)
+    })
+    .into()
 }
 
 fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     if call.flag("keepdim") && call.maybe_int("dim").is_none() {
-        return Err(invalid("keepdim", "`keepdim` needs `dim`", "set `dim`, or leave it out"));
+        return Err(invalid(
+            "keepdim",
+            "`keepdim` needs `dim`",
+            "set `dim`, or leave it out",
+        ));
     }
     reduced(call)
 }
@@ -49,7 +57,16 @@ fn recipe(call: &Call, _: &str) -> Option<Recipe> {
 fn factors(draw: &mut Draw, rows: &cases::Rows) {
     let (lo, hi) = near_one(rows.length());
     let is_wild = !draw.dtype.is_float() || draw.flag("any factors");
-    rows.input(draw, FACTORS, if is_wild { Data::Wild } else { Data::Within(lo, hi) }).multiplied();
+    rows.input(
+        draw,
+        FACTORS,
+        if is_wild {
+            Data::Wild
+        } else {
+            Data::Within(lo, hi)
+        },
+    )
+    .multiplied();
     cases::widening(draw);
 }
 
@@ -75,7 +92,9 @@ fn prod(scene: &Scene) -> Bounds {
     let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, |lane| {
         partial_products(k, factors(lane))[lanes.length]
     }));
-    let Some(g) = scene.upstream() else { return bounds };
+    let Some(g) = scene.upstream() else {
+        return bounds;
+    };
     // The other factors are those before times those after, or the saved result over this one.
     let grad = lanes.errors(|index, lane| {
         let before = partial_products(k, factors(index));
@@ -102,7 +121,9 @@ fn cumprod(scene: &Scene) -> Bounds {
         let partials = partial_products(k, (0..length).map(|j| x(index, j)));
         lane.fill(|j| partials[j + 1]);
     }));
-    let Some(g) = scene.upstream() else { return bounds };
+    let Some(g) = scene.upstream() else {
+        return bounds;
+    };
     // Before the first zero, a gradient is the weighted sum of the later results over its own
     // factor. That zero's is built from the factors on either side, and later ones are zero.
     let grad = lanes.errors(|index, lane| {
@@ -124,7 +145,10 @@ fn cumprod(scene: &Scene) -> Bounds {
         if zero < length {
             let tail = partial_products(k, (zero + 1..length).map(x));
             let sum = k.sum(tail.len(), |j| weighted(zero + j, tail[j]));
-            lane.set(zero, k.stored(head[zero]) * k.stored(k.stored(sum) + g(zero).error()));
+            lane.set(
+                zero,
+                k.stored(head[zero]) * k.stored(k.stored(sum) + g(zero).error()),
+            );
             if !x(zero).is_exact() {
                 (zero + 1..length).for_each(|j| lane.set(j, Approx::UNKNOWN));
             }

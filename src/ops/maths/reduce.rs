@@ -19,7 +19,10 @@ pub fn ops() -> Vec<Op> {
     let spread = |name, model| {
         let signature = "input: Tensor, dim: int[] = none, unbiased: bool = none, \
             keepdim: bool = false, correction: float = none";
-        Op { shape: spread_shape, ..op(name, signature, model).probe(probe_spread) }
+        Op {
+            shape: spread_shape,
+            ..op(name, signature, model).probe(probe_spread)
+        }
     };
     let probe = |draw: &mut Draw| {
         cases::Rows::reduced(draw, Dims::SeveralOrAll).input(draw, PEAKS, Data::Wild);
@@ -40,9 +43,12 @@ pub fn ops() -> Vec<Op> {
         .probe(probe),
         spread("var", |scene| Ok(variance(scene, false))),
         spread("std", |scene| Ok(variance(scene, true))),
-        Op::new("cumsum", "input: AnyTensor, dim: int, dtype: dtype = none", scanned, |scene| {
-            Ok(cumsum(scene))
-        })
+        Op::new(
+            "cumsum",
+            "input: AnyTensor, dim: int, dtype: dtype = none",
+            scanned,
+            |scene| Ok(cumsum(scene)),
+        )
         .rows(Rows::before_dim)
         .probe(|draw| {
             cases::Rows::choose(draw, Dims::One).input(draw, PEAKS, Data::Wild);
@@ -68,10 +74,16 @@ pub fn scanned(call: &Call) -> Result<Vec<Output>, Invalid> {
 
 /// For a reduction that has no value on no elements.
 pub fn nonempty(call: &Call) -> Result<(), Invalid> {
-    match check::axes(call, "dim")?.into_iter().find(|&axis| call.first().shape[axis] == 0) {
+    match check::axes(call, "dim")?
+        .into_iter()
+        .find(|&axis| call.first().shape[axis] == 0)
+    {
         Some(axis) => Err(invalid(
             "input",
-            format!("dimension {axis} is empty, and `{}` of nothing has no value", call.name),
+            format!(
+                "dimension {axis} is empty, and `{}` of nothing has no value",
+                call.name
+            ),
             "give it a size of 1 or more",
         )),
         None => Ok(()),
@@ -80,7 +92,10 @@ pub fn nonempty(call: &Call) -> Result<(), Invalid> {
 
 /// The lanes of the first input along the attribute `dim`.
 pub fn lanes(call: &Call) -> Lanes {
-    Lanes::new(&call.first().shape, &check::axes(call, "dim").unwrap_or_default())
+    Lanes::new(
+        &call.first().shape,
+        &check::axes(call, "dim").unwrap_or_default(),
+    )
 }
 
 fn sum(scene: &Scene, mean: bool) -> Bounds {
@@ -88,14 +103,33 @@ fn sum(scene: &Scene, mean: bool) -> Bounds {
         return Bounds::default();
     }
     let (x, lanes) = (scene.input("input"), lanes(scene.call));
-    let scale = |total: Approx| if mean { total / lanes.length as f64 } else { total };
+    let scale = |total: Approx| {
+        if mean {
+            total / lanes.length as f64
+        } else {
+            total
+        }
+    };
     let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, |lane| {
-        scale(scene.arith.reduction(lanes.length, |j| x.at(lanes.index(lane, j))))
+        scale(
+            scene
+                .arith
+                .reduction(lanes.length, |j| x.at(lanes.index(lane, j))),
+        )
     }));
-    let Some(g) = scene.upstream() else { return bounds };
+    let Some(g) = scene.upstream() else {
+        return bounds;
+    };
     let mut grad = lanes.errors(|index, lane| lane.fill(|_| scale(g.at(index))));
     grad.traits.length = 1;
-    bounds.with("input", if mean || scene.narrows("input") { grad } else { grad.copied() })
+    bounds.with(
+        "input",
+        if mean || scene.narrows("input") {
+            grad
+        } else {
+            grad.copied()
+        },
+    )
 }
 
 /// A mean, and the sum of squared deviations from it, by two passes or by Welford's updates.
@@ -106,7 +140,10 @@ pub struct Moments {
 
 impl Moments {
     #[inline(always)]
-    #[expect(clippy::redundant_closure, reason = "a reference to `x` would not be inlined")]
+    #[expect(
+        clippy::redundant_closure,
+        reason = "a reference to `x` would not be inlined"
+    )]
     pub fn of(arith: Arith, count: usize, x: impl Fn(usize) -> Approx) -> Self {
         let mean = (arith.sum(
             count,
@@ -127,25 +164,36 @@ impl Moments {
         let deviations = Sum::of(count, |j| Approx::exact(x(j).value - mean.value));
         let drift = 2.0 * mean.work * deviations.size.min(4.0 * deviations.peak);
         let offset = count as f64 * (2.0 * SINGLE * mean.work) * mean.work;
-        Self { mean, squares: squares.blurred(drift + offset) }
+        Self {
+            mean,
+            squares: squares.blurred(drift + offset),
+        }
     }
 }
 
 fn spread_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     match call.maybe_float("correction") {
-        Some(_) if *call.get("unbiased") != Attr::None => {
-            Err(invalid("unbiased", "`correction` is set as well", "keep only one of the two"))
-        }
+        Some(_) if *call.get("unbiased") != Attr::None => Err(invalid(
+            "unbiased",
+            "`correction` is set as well",
+            "keep only one of the two",
+        )),
         Some(correction) if !correction.is_finite() => {
             let problem = format!("`correction` cannot be {}", call.get("correction"));
-            Err(invalid("correction", problem, "give a finite number, such as 0 or 1"))
+            Err(invalid(
+                "correction",
+                problem,
+                "give a finite number, such as 0 or 1",
+            ))
         }
         _ => reduced(call),
     }
 }
 
 fn probe_spread(draw: &mut Draw) {
-    cases::Rows::reduced(draw, Dims::SeveralOrAll).input(draw, PEAKS, Data::Wild).multiplied();
+    cases::Rows::reduced(draw, Dims::SeveralOrAll)
+        .input(draw, PEAKS, Data::Wild)
+        .multiplied();
     match draw.choose("correction", "- | 0 | 2 | 0.5 | false") {
         unbiased @ Attr::Bool(_) => draw.set("unbiased", unbiased),
         correction => draw.set("correction", correction),
@@ -156,7 +204,10 @@ fn probe_spread(draw: &mut Draw) {
 fn variance(scene: &Scene, rooted: bool) -> Bounds {
     let (x, lanes, arith) = (scene.input("input"), lanes(scene.call), scene.arith);
     let unbiased = *scene.call.get("unbiased") != Attr::Bool(false);
-    let correction = scene.call.maybe_float("correction").unwrap_or(unbiased.into());
+    let correction = scene
+        .call
+        .maybe_float("correction")
+        .unwrap_or(unbiased.into());
     let freedom = (lanes.length as f64 - correction).max(0.0);
     let moments =
         lanes.map(|lane| Moments::of(arith, lanes.length, |j| x.at(lanes.index(lane, j))));
@@ -173,7 +224,9 @@ fn variance(scene: &Scene, rooted: bool) -> Bounds {
         }
     };
     let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, result));
-    let Some(g) = scene.upstream() else { return bounds };
+    let Some(g) = scene.upstream() else {
+        return bounds;
+    };
     // The backward pass may be composed of stored steps, as PyTorch's is.
     let grad = lanes.errors(|index, lane| {
         let (x, g) = (|j| x.at(lanes.index(index, j)), g.at(index));
@@ -181,9 +234,15 @@ fn variance(scene: &Scene, rooted: bool) -> Bounds {
             // The tip of a cone: no valid slope is steeper than this.
             return lane.fill(|_| arith.jumped(Approx::default(), g.value / freedom.sqrt()));
         }
-        let g =
-            if rooted { arith.stored(arith.over(g, 2.0 * arith.stored(result(index)))) } else { g };
-        let (mean, pull) = (arith.stored(moments[index].mean), arith.stored(2.0 * g / freedom));
+        let g = if rooted {
+            arith.stored(arith.over(g, 2.0 * arith.stored(result(index))))
+        } else {
+            g
+        };
+        let (mean, pull) = (
+            arith.stored(moments[index].mean),
+            arith.stored(2.0 * g / freedom),
+        );
         lane.fill(|j| pull * arith.stored(x(j) - mean));
     });
     bounds.with("input", grad)
@@ -221,8 +280,16 @@ fn cumsum(scene: &Scene) -> Bounds {
     let scan = |terms: &Operand, reversed: bool| {
         lanes.errors(|index, lane| {
             let term = |j| terms.at(lanes.index(index, j));
-            let term = |j| if reversed && narrows { scene.arith.stored(term(j)) } else { term(j) };
-            running_sums(scene.arith, (lanes.length, reversed), term, |j, sum| lane.set(j, sum));
+            let term = |j| {
+                if reversed && narrows {
+                    scene.arith.stored(term(j))
+                } else {
+                    term(j)
+                }
+            };
+            running_sums(scene.arith, (lanes.length, reversed), term, |j, sum| {
+                lane.set(j, sum)
+            });
         })
     };
     let bounds = Bounds::of(scan(&scene.input("input"), false));

@@ -16,18 +16,24 @@ const PAIR: [&str; 2] = ["input", "other"];
 pub fn ops() -> Vec<Op> {
     let extreme = |name, nan_as, model: Model| Op {
         nan_as: Some(nan_as),
-        ..Op::new(name, "input: AnyTensor, other: AnyTensor", pair_shape, model)
-            .rows(rows)
-            .probe(|draw| operands(draw, PAIR, None, 1e30))
+        ..Op::new(
+            name,
+            "input: AnyTensor, other: AnyTensor",
+            pair_shape,
+            model,
+        )
+        .rows(rows)
+        .probe(|draw| operands(draw, PAIR, None, 1e30))
     };
     let clamp_signature = "input: AnyTensor, min: AnyTensor | int | float = none, \
         max: AnyTensor | int | float = none";
     let where_signature =
         "condition: Mask, input: AnyTensor | int | float, other: AnyTensor | int | float";
     vec![
-        extreme("maximum", f64::NEG_INFINITY, |scene| Ok(extremum(scene, 1.0))).kinks(|query| {
-            between_operands(query, &Elementwise::of(query.call, PAIR), |a, b| a > b)
-        }),
+        extreme("maximum", f64::NEG_INFINITY, |scene| {
+            Ok(extremum(scene, 1.0))
+        })
+        .kinks(|query| between_operands(query, &Elementwise::of(query.call, PAIR), |a, b| a > b)),
         extreme("minimum", f64::INFINITY, |scene| Ok(extremum(scene, -1.0))).kinks(|query| {
             between_operands(query, &Elementwise::of(query.call, PAIR), |a, b| a < b)
         }),
@@ -38,25 +44,41 @@ pub fn ops() -> Vec<Op> {
                 "max" if call.tensor(name).dtype.is_float() => Some(Recipe::Range(0.0, 1.5)),
                 _ => None,
             },
-            ..Op::new("clamp", clamp_signature, clamp_shape, |scene| Ok(clamp(scene)))
-                .rows(rows)
-                .kinks(clamp_kinks)
-                .probe(probe_clamp)
-        },
-        Op::new("where", where_signature, where_shape, |scene| Ok(choose(scene)))
+            ..Op::new("clamp", clamp_signature, clamp_shape, |scene| {
+                Ok(clamp(scene))
+            })
             .rows(rows)
-            .probe(probe_where),
+            .kinks(clamp_kinks)
+            .probe(probe_clamp)
+        },
+        Op::new("where", where_signature, where_shape, |scene| {
+            Ok(choose(scene))
+        })
+        .rows(rows)
+        .probe(probe_where),
     ]
 }
 
 fn pair_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
-    Ok(dtypes::output(dtypes::common(call, PAIR)?, &broadcast(call)?))
+    Ok(dtypes::output(
+        dtypes::common(call, PAIR)?,
+        &broadcast(call)?,
+    ))
 }
 
 /// `sign` is 1 for the greater operand, and -1 for the lesser.
 fn extremum(scene: &Scene, sign: f64) -> Bounds {
-    let (k, operands) = (scene.arith, Elementwise::of(scene.call, PAIR).copies(true, true));
-    let forward = |[a, b]: [Approx; 2]| if sign > 0.0 { k.larger(a, b) } else { k.smaller(a, b) };
+    let (k, operands) = (
+        scene.arith,
+        Elementwise::of(scene.call, PAIR).copies(true, true),
+    );
+    let forward = |[a, b]: [Approx; 2]| {
+        if sign > 0.0 {
+            k.larger(a, b)
+        } else {
+            k.smaller(a, b)
+        }
+    };
     let backward = |operand: usize, pair: [Approx; 2], g: Approx| match (
         sign * pair[operand].value,
         sign * pair[1 - operand].value,
@@ -67,7 +89,10 @@ fn extremum(scene: &Scene, sign: f64) -> Bounds {
         _ => Approx::UNKNOWN,
     };
     let doubt = operands.doubt(scene, |[a, b]| [(a, b)]);
-    Bounds { doubt, ..operands.model(scene, forward, backward) }
+    Bounds {
+        doubt,
+        ..operands.model(scene, forward, backward)
+    }
 }
 
 fn clamp_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
@@ -76,7 +101,11 @@ fn clamp_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
         (None, None) => return Err(invalid("min", "there is no bound", "set `min` or `max`")),
         (Some(min), Some(max)) if min != max => {
             let problem = "one bound is a tensor, and the other a number";
-            return Err(invalid("max", problem, "make both tensors, or both numbers"));
+            return Err(invalid(
+                "max",
+                problem,
+                "make both tensors, or both numbers",
+            ));
         }
         _ => {}
     }
@@ -120,7 +149,10 @@ fn clamp(scene: &Scene) -> Bounds {
     };
     let forward = |[x, lo, hi]: [Approx; 3]| k.smaller(k.larger(x, lo), hi);
     let doubt = operands.doubt(scene, |[x, lo, hi]| [(x, lo), (x, hi), (lo, hi)]);
-    Bounds { doubt, ..operands.model(scene, forward, backward) }
+    Bounds {
+        doubt,
+        ..operands.model(scene, forward, backward)
+    }
 }
 
 fn clamp_kinks(query: &Query) -> Accepted {
@@ -141,7 +173,14 @@ fn probe_clamp(draw: &mut Draw) {
         }
     } else {
         for &name in names {
-            draw.attr(name, if name == "min" { "0 | -1 | -0.3 | 2" } else { "1 | 0 | 0.7 | 6.0" });
+            draw.attr(
+                name,
+                if name == "min" {
+                    "0 | -1 | -0.3 | 2"
+                } else {
+                    "1 | 0 | 0.7 | 6.0"
+                },
+            );
         }
         cases::pointwise(draw, &[-0.3, 0.7, 2.0, 6.0], None);
     }
@@ -150,7 +189,11 @@ fn probe_clamp(draw: &mut Draw) {
 fn where_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     if PAIR.iter().all(|name| call.optional(name).is_none()) {
         let problem = "`input` and `other` are both numbers";
-        return Err(invalid("input", problem, "make one of them a tensor, under `inputs`"));
+        return Err(invalid(
+            "input",
+            problem,
+            "make one of them a tensor, under `inputs`",
+        ));
     }
     let dtype = dtypes::common(call, PAIR)?;
     dtypes::in_range(call, &PAIR, dtype)?;
@@ -159,17 +202,31 @@ fn where_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
 
 fn choose(scene: &Scene) -> Bounds {
     let chosen = |condition: Approx| if condition.value != 0.0 { 1 } else { 2 };
-    Elementwise::of(scene.call, ["condition", "input", "other"]).copies(true, true).model(
-        scene,
-        |all| all[chosen(all[0])],
-        |operand, all, g| if operand == chosen(all[0]) { g } else { Approx::default() },
-    )
+    Elementwise::of(scene.call, ["condition", "input", "other"])
+        .copies(true, true)
+        .model(
+            scene,
+            |all| all[chosen(all[0])],
+            |operand, all, g| {
+                if operand == chosen(all[0]) {
+                    g
+                } else {
+                    Approx::default()
+                }
+            },
+        )
 }
 
 fn probe_where(draw: &mut Draw) {
     let [first, second] = cases::broadcasting(draw);
-    let condition = if draw.flag("condition like other") { &second } else { &first };
-    draw.input("condition", condition).dtype(DType::Bool).data(Data::Within(0.0, 2.0));
+    let condition = if draw.flag("condition like other") {
+        &second
+    } else {
+        &first
+    };
+    draw.input("condition", condition)
+        .dtype(DType::Bool)
+        .data(Data::Within(0.0, 2.0));
     draw.input("input", &first).data(Data::Wild);
     if draw.attr("other", "- | 0 | -0.1 | -inf") == Attr::None {
         draw.input("other", &second).data(Data::Wild);

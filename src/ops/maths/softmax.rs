@@ -17,13 +17,19 @@ pub fn ops() -> Vec<Op> {
     };
     let ops = [
         Op::new("softmax", along, scanned, |scene| Ok(softmax(scene))).probe(probe),
-        Op::new("log_softmax", along, scanned, |scene| Ok(log_softmax(scene))).probe(probe),
+        Op::new("log_softmax", along, scanned, |scene| {
+            Ok(log_softmax(scene))
+        })
+        .probe(probe),
         Op::new("logsumexp", over, reduced, |scene| Ok(logsumexp(scene))).probe(|draw| {
             cases::Rows::reduced(draw, Dims::Several).input(draw, MASKS, Data::Wild);
         }),
-        Op::new("logcumsumexp", "input: Tensor, dim: int", scanned, |scene| {
-            Ok(logcumsumexp(scene))
-        })
+        Op::new(
+            "logcumsumexp",
+            "input: Tensor, dim: int",
+            scanned,
+            |scene| Ok(logcumsumexp(scene)),
+        )
         .probe(|draw| {
             cases::Rows::choose(draw, Dims::One).input(draw, MASKS, Data::Wild);
         }),
@@ -45,10 +51,18 @@ pub struct Normaliser {
 impl Normaliser {
     #[inline(always)]
     pub fn of(arith: Arith, count: usize, x: impl Fn(usize) -> Approx) -> Self {
-        let peak = (0..count).map(|j| x(j).value).fold(f64::NEG_INFINITY, f64::max);
-        let mut this = Self { peak, total: Approx::default() };
+        let peak = (0..count)
+            .map(|j| x(j).value)
+            .fold(f64::NEG_INFINITY, f64::max);
+        let mut this = Self {
+            peak,
+            total: Approx::default(),
+        };
         // An online softmax rescales its sum at each new maximum: a few more exponentials.
-        this.total = arith.sum(count, |j| this.shifted(x(j)).exp()).rounded(8.0).share();
+        this.total = arith
+            .sum(count, |j| this.shifted(x(j)).exp())
+            .rounded(8.0)
+            .share();
         this
     }
 
@@ -60,7 +74,11 @@ impl Normaliser {
     /// A row that is all -inf, or that holds +inf, has no distribution.
     #[inline(always)]
     fn unless_undefined(self, result: Approx) -> Approx {
-        if self.peak.is_infinite() { Approx::WAIVED } else { result }
+        if self.peak.is_infinite() {
+            Approx::WAIVED
+        } else {
+            result
+        }
     }
 
     #[inline(always)]
@@ -80,7 +98,9 @@ fn softmax(scene: &Scene) -> Bounds {
     let y = |row: usize, j| rows[row].probability(x.at(lanes.index(row, j)));
     let bounds =
         Bounds::of(lanes.errors(|row, lane| lane.fill(|j| rows[row].unless_undefined(y(row, j)))));
-    let Some(g) = scene.upstream() else { return bounds };
+    let Some(g) = scene.upstream() else {
+        return bounds;
+    };
     let grad = lanes.errors(|row, lane| {
         let saved: Vec<_> = (0..lanes.length).map(|j| arith.stored(y(row, j))).collect();
         let g = |j| g.at(lanes.index(row, j));
@@ -98,7 +118,9 @@ fn log_softmax(scene: &Scene) -> Bounds {
     let y = |row: usize, j| rows[row].shifted(x.at(lanes.index(row, j))) - logs[row];
     let bounds =
         Bounds::of(lanes.errors(|row, lane| lane.fill(|j| rows[row].unless_undefined(y(row, j)))));
-    let Some(g) = scene.upstream() else { return bounds };
+    let Some(g) = scene.upstream() else {
+        return bounds;
+    };
     let grad = lanes.errors(|row, lane| {
         let g = |j| g.at(lanes.index(row, j));
         let total = arith.sum(lanes.length, g);
@@ -114,11 +136,18 @@ fn logsumexp(scene: &Scene) -> Bounds {
         let x = |j| x.at(lanes.index(row, j));
         let normaliser = Normaliser::of(arith, lanes.length, x);
         let composed = arith.sum(lanes.length, |j| arith.exp(normaliser.shifted(x(j))));
-        let total = Approx { work: normaliser.total.work, ..composed };
+        let total = Approx {
+            work: normaliser.total.work,
+            ..composed
+        };
         arith.stored(arith.stored_total(total).ln()) + normaliser.peak
     });
-    let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, |row| results[row]));
-    let Some(g) = scene.upstream() else { return bounds };
+    let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, |row| {
+        results[row]
+    }));
+    let Some(g) = scene.upstream() else {
+        return bounds;
+    };
     let grad = lanes.errors(|row, lane| {
         let saved = arith.stored(results[row]);
         lane.fill(|j| g.at(row) * arith.exp(x.at(lanes.index(row, j)) - saved));
@@ -140,7 +169,9 @@ fn logcumsumexp(scene: &Scene) -> Bounds {
         let results = results(row);
         lane.fill(|j| results[j]);
     }));
-    let Some(g) = scene.upstream() else { return bounds };
+    let Some(g) = scene.upstream() else {
+        return bounds;
+    };
     // PyTorch adds up the positive and the negative terms apart, each as stored logarithms.
     let grad = lanes.errors(|row, lane| {
         let (saved, mut sums) = (results(row), [LogSum::EMPTY; 2]);
@@ -149,7 +180,14 @@ fn logcumsumexp(scene: &Scene) -> Bounds {
             let term = arith.stored(arith.stored(g.abs().ln()) - arith.stored(saved[j]));
             sums[usize::from(g.value < 0.0)].add(arith, term);
             let [gains, losses] = sums.map(|sum| arith.exp(arith.stored(sum.total(arith)) + x));
-            lane.set(j, if saved[j].value.is_finite() { gains - losses } else { Approx::UNKNOWN });
+            lane.set(
+                j,
+                if saved[j].value.is_finite() {
+                    gains - losses
+                } else {
+                    Approx::UNKNOWN
+                },
+            );
         }
     });
     bounds.with("input", grad)

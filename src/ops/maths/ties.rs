@@ -17,7 +17,9 @@ pub const NOT_A_SPLIT: &str =
 /// By Rado's theorem, that is when the totals agree and no few of `got` add up to more than as many
 /// of the greatest amounts.
 pub fn is_split(dtype: DType, mut got: Vec<f64>, mut amounts: Vec<f64>) -> bool {
-    let Some(format) = dtype.float().filter(|_| amounts.len() <= got.len()) else { return false };
+    let Some(format) = dtype.float().filter(|_| amounts.len() <= got.len()) else {
+        return false;
+    };
     amounts.resize(got.len(), 0.0);
     for values in [&mut got, &mut amounts] {
         values.sort_unstable_by(|a, b| b.total_cmp(a));
@@ -37,7 +39,9 @@ fn reader<'a, const N: usize>(
     query: &Query,
     operands: &'a Elementwise<N>,
 ) -> impl Fn(usize) -> [f64; N] + use<'a, N> {
-    let tensors = operands.names.map(|name| query.call.optional(name).map(|_| query.input(name)));
+    let tensors = operands
+        .names
+        .map(|name| query.call.optional(name).map(|_| query.input(name)));
     move |output| {
         array::from_fn(|k| match &tensors[k] {
             Some(tensor) => tensor.view().at(operands.source(k, output)),
@@ -49,7 +53,10 @@ fn reader<'a, const N: usize>(
 /// The number of the operand whose gradient is being judged, and the upstream gradient.
 fn subject<const N: usize>(query: &Query, operands: &Elementwise<N>) -> Option<(usize, Tensor)> {
     let name = query.tensor.strip_prefix("grad.")?;
-    Some((operands.names.iter().position(|&other| other == name)?, query.upstream()?))
+    Some((
+        operands.names.iter().position(|&other| other == name)?,
+        query.upstream()?,
+    ))
 }
 
 /// Accepts any gradient within the range of slopes that `slopes` gives an operand at each output.
@@ -58,7 +65,9 @@ pub fn between_slopes<const N: usize>(
     operands: &Elementwise<N>,
     slopes: impl Fn(usize, [f64; N]) -> (f64, f64),
 ) -> Accepted {
-    let Some((operand, upstream)) = subject(query, operands) else { return Accepted::default() };
+    let Some((operand, upstream)) = subject(query, operands) else {
+        return Accepted::default();
+    };
     let (read, lanes) = (reader(query, operands), operands.lanes(operand));
     let nearest = |&lane: &usize| {
         let (mut least, mut most) = (0.0, 0.0);
@@ -69,7 +78,10 @@ pub fn between_slopes<const N: usize>(
         }
         (least < most).then(|| (lane, query.got.at(lane).max(least).min(most)))
     };
-    Accepted { values: query.wrong.iter().filter_map(nearest).collect(), note: None }
+    Accepted {
+        values: query.wrong.iter().filter_map(nearest).collect(),
+        note: None,
+    }
 }
 
 /// For an op whose output is one of two operands, of which `wins` says whether the first beats the
@@ -81,9 +93,19 @@ pub fn between_operands(
 ) -> Accepted {
     let mut accepted = between_slopes(query, operands, |operand, values| {
         let (own, rival) = (values[operand], values[1 - operand]);
-        if own == rival { (0.0, 1.0) } else { (wins(own, rival).into(), wins(own, rival).into()) }
+        if own == rival {
+            (0.0, 1.0)
+        } else {
+            (wins(own, rival).into(), wins(own, rival).into())
+        }
     });
-    let gradient = |name| query.grads.iter().find(|grad| grad.0 == name).map(|grad| grad.1);
+    let gradient = |name| {
+        query
+            .grads
+            .iter()
+            .find(|grad| grad.0 == name)
+            .map(|grad| grad.1)
+    };
     let ([Some(first), Some(second)], Some((operand, upstream))) =
         (operands.names.map(gradient), subject(query, operands))
     else {
@@ -101,19 +123,30 @@ pub fn between_operands(
     let (read, starts) = (reader(query, operands), [0, first.len()]);
     let got = [first.to_values(), second.to_values()].concat();
     let mut groups = UnionFind::new(got.len());
-    let mut balances: Vec<_> =
-        got.iter().map(|&got| Balance { excess: got, ..Balance::default() }).collect();
+    let mut balances: Vec<_> = got
+        .iter()
+        .map(|&got| Balance {
+            excess: got,
+            ..Balance::default()
+        })
+        .collect();
     for output in 0..operands.len() {
         let [a, b] = read(output);
         let members = [0, 1].map(|k| starts[k] + operands.source(k, output));
         let g = upstream.view().at(output);
         if a.is_nan() || b.is_nan() {
-            members.iter().for_each(|&member| balances[member].size = f64::INFINITY);
+            members
+                .iter()
+                .for_each(|&member| balances[member].size = f64::INFINITY);
         } else if a == b {
             groups.union(members[0], members[1]);
         }
         let winner = members[usize::from(wins(b, a))];
-        balances[winner].add(Balance { excess: -g, size: g.abs(), terms: 1.0 });
+        balances[winner].add(Balance {
+            excess: -g,
+            size: g.abs(),
+            terms: 1.0,
+        });
     }
     let mut totals = vec![Balance::default(); got.len()];
     for (member, balance) in balances.into_iter().enumerate() {
@@ -164,7 +197,10 @@ mod tests {
         assert!(valid(&[2.0, 2.0], &[1.0, 3.0]));
         assert!(!valid(&[3.0, 3.0], &[3.0]), "duplicated");
         assert!(!valid(&[0.0, 0.0], &[3.0]), "dropped");
-        assert!(!valid(&[4.0, 0.0], &[1.0, 3.0]), "two outputs taken from one element");
+        assert!(
+            !valid(&[4.0, 0.0], &[1.0, 3.0]),
+            "two outputs taken from one element"
+        );
         assert!(!valid(&[f64::NAN, 3.0], &[3.0]));
         assert!(!valid(&[f64::INFINITY, 3.0], &[3.0]));
     }

@@ -36,26 +36,61 @@ impl Domain {
 
 /// A smooth function: its name, domain and value, and its gradient given `(x, y, upstream)`.
 /// Autograd composes a gradient of whole-tensor steps, so each of those may be stored.
-type Function = (&'static str, Domain, fn(Approx) -> Approx, fn(Arith, [Approx; 3]) -> Approx);
+type Function = (
+    &'static str,
+    Domain,
+    fn(Approx) -> Approx,
+    fn(Arith, [Approx; 3]) -> Approx,
+);
 
 use Domain::*;
 
 const SMOOTH: &[Function] = &[
     ("exp", Everywhere, Approx::exp, |_, [_, y, g]| g * y),
-    ("exp2", Everywhere, exp2, |k, [_, y, g]| k.stored(g * y) * k.scalar(LN_2)),
-    ("expm1", Everywhere, Approx::exp_m1, |k, [_, y, g]| g * k.stored(y + 1.0)),
-    ("log", Positive, Approx::ln, |k, [x, _, g]| g * k.stored(1.0 / x)),
-    ("log2", Positive, |x| x.ln() * (1.0 / LN_2), |k, [x, _, g]| k.over(g, x * k.scalar(LN_2))),
-    ("log10", Positive, |x| x.ln() * (1.0 / LN_10), |k, [x, _, g]| k.over(g, x * k.scalar(LN_10))),
-    ("log1p", AboveMinusOne, Approx::ln_1p, |k, [x, _, g]| k.over(g, x + 1.0)),
+    ("exp2", Everywhere, exp2, |k, [_, y, g]| {
+        k.stored(g * y) * k.scalar(LN_2)
+    }),
+    ("expm1", Everywhere, Approx::exp_m1, |k, [_, y, g]| {
+        g * k.stored(y + 1.0)
+    }),
+    ("log", Positive, Approx::ln, |k, [x, _, g]| {
+        g * k.stored(1.0 / x)
+    }),
+    (
+        "log2",
+        Positive,
+        |x| x.ln() * (1.0 / LN_2),
+        |k, [x, _, g]| k.over(g, x * k.scalar(LN_2)),
+    ),
+    (
+        "log10",
+        Positive,
+        |x| x.ln() * (1.0 / LN_10),
+        |k, [x, _, g]| k.over(g, x * k.scalar(LN_10)),
+    ),
+    ("log1p", AboveMinusOne, Approx::ln_1p, |k, [x, _, g]| {
+        k.over(g, x + 1.0)
+    }),
     ("sqrt", Positive, sqrt, |k, [_, y, g]| k.over(g, 2.0 * y)),
     ("rsqrt", Positive, Approx::rsqrt, |k, [_, y, g]| {
         k.stored(0.5 * g) * k.stored(k.stored(y * y) * y)
     }),
-    ("reciprocal", Positive, |x| (1.0 / x).flushed(), |k, [_, y, g]| g * k.stored(y * y)),
+    (
+        "reciprocal",
+        Positive,
+        |x| (1.0 / x).flushed(),
+        |k, [_, y, g]| g * k.stored(y * y),
+    ),
     ("sin", Everywhere, sin, |k, [x, _, g]| g * k.stored(cos(x))),
-    ("cos", Everywhere, cos, |k, [x, _, g]| g * k.stored(sin(x.blurred(PI)))),
-    ("tan", Everywhere, |x| sin(x) / cos(x), |k, [_, y, g]| g * k.stored(1.0 + k.stored(y * y))),
+    ("cos", Everywhere, cos, |k, [x, _, g]| {
+        g * k.stored(sin(x.blurred(PI)))
+    }),
+    (
+        "tan",
+        Everywhere,
+        |x| sin(x) / cos(x),
+        |k, [_, y, g]| g * k.stored(1.0 + k.stored(y * y)),
+    ),
     (
         "asin",
         WithinOne,
@@ -68,23 +103,65 @@ const SMOOTH: &[Function] = &[
         |x| arc(x, libm::acos),
         |k, [x, _, g]| by_root(k, g, 1.0 - k.stored(x * x)),
     ),
-    ("atan", Everywhere, atan, |k, [x, _, g]| k.over(g, k.stored(x * x) + 1.0)),
-    ("sinh", Everywhere, sinh, |k, [x, _, g]| g * k.stored(cosh(x))),
-    ("cosh", Everywhere, cosh, |k, [x, _, g]| g * k.stored(sinh(x))),
-    ("asinh", Everywhere, asinh, |k, [x, _, g]| by_root(k, g, k.stored(x * x) + 1.0)),
-    ("acosh", AboveOne, acosh, |k, [x, _, g]| by_root(k, g, k.stored(x * x) - 1.0)),
-    ("atanh", WithinOne, atanh, |k, [x, _, g]| k.over(g, 1.0 - k.stored(x * x))),
-    ("erf", Everywhere, |x| x.library(libm::erf(x.value), bell(x)), erf_gradient),
+    ("atan", Everywhere, atan, |k, [x, _, g]| {
+        k.over(g, k.stored(x * x) + 1.0)
+    }),
+    ("sinh", Everywhere, sinh, |k, [x, _, g]| {
+        g * k.stored(cosh(x))
+    }),
+    ("cosh", Everywhere, cosh, |k, [x, _, g]| {
+        g * k.stored(sinh(x))
+    }),
+    ("asinh", Everywhere, asinh, |k, [x, _, g]| {
+        by_root(k, g, k.stored(x * x) + 1.0)
+    }),
+    ("acosh", AboveOne, acosh, |k, [x, _, g]| {
+        by_root(k, g, k.stored(x * x) - 1.0)
+    }),
+    ("atanh", WithinOne, atanh, |k, [x, _, g]| {
+        k.over(g, 1.0 - k.stored(x * x))
+    }),
+    (
+        "erf",
+        Everywhere,
+        |x| x.library(libm::erf(x.value), bell(x)),
+        erf_gradient,
+    ),
     ("erfc", Everywhere, erfc, erf_gradient),
 ];
 
 /// Halves, multiples of π/2, and where exponentials leave the range of float16 and of float32.
-const LANDMARKS: &[f64] =
-    &[0.5, -0.5, 2.0, FRAC_PI_2, -PI, 4.0, 10.0, -17.0, 87.0, -87.0, 100.0 * PI];
+const LANDMARKS: &[f64] = &[
+    0.5,
+    -0.5,
+    2.0,
+    FRAC_PI_2,
+    -PI,
+    4.0,
+    10.0,
+    -17.0,
+    87.0,
+    -87.0,
+    100.0 * PI,
+];
 
 /// Ties of both parities, and the last ones that bfloat16, float16 and float32 have.
-const HALVES: &[f64] =
-    &[0.5, -0.5, 1.5, -1.5, 2.5, -2.5, 0.25, 25.0, 127.5, 1023.5, 1025.0, 8_388_609.0, 3e9, -3e9];
+const HALVES: &[f64] = &[
+    0.5,
+    -0.5,
+    1.5,
+    -1.5,
+    2.5,
+    -2.5,
+    0.25,
+    25.0,
+    127.5,
+    1023.5,
+    1025.0,
+    8_388_609.0,
+    3e9,
+    -3e9,
+];
 
 pub fn ops() -> Vec<Op> {
     let exact = |name, model: Model| {
@@ -93,24 +170,35 @@ pub fn ops() -> Vec<Op> {
             .probe(|draw| cases::pointwise(draw, &[], None))
     };
     // A finite difference across a step says nothing of the gradient, which is zero.
-    let stepped = |name, model| Op { true_gradient: |_| false, ..exact(name, model).probe(halves) };
+    let stepped = |name, model| Op {
+        true_gradient: |_| false,
+        ..exact(name, model).probe(halves)
+    };
     let mut ops = vec![
         exact("abs", |scene| Ok(abs(scene))).kinks(|query| slopes_at(query, &[(0.0, -1.0, 1.0)])),
-        exact("neg", |scene| Ok(copying().model(scene, |x| -x, |_, _, g| -g))),
+        exact("neg", |scene| {
+            Ok(copying().model(scene, |x| -x, |_, _, g| -g))
+        }),
         Op {
             shape: same_shape,
             true_gradient: |_| false,
             ..exact("sign", |scene| Ok(sign(scene)))
         },
-        Op { shape: squared, ..exact("square", |scene| Ok(square(scene))) },
+        Op {
+            shape: squared,
+            ..exact("square", |scene| Ok(square(scene)))
+        },
         stepped("floor", |scene| Ok(staircase(scene, f64::floor))),
         stepped("ceil", |scene| Ok(staircase(scene, f64::ceil))),
         stepped("trunc", |scene| Ok(staircase(scene, f64::trunc))),
         Op {
             true_gradient: |_| false,
-            ..Op::new("round", "input: AnyTensor, decimals: int = 0", rounded, |scene| {
-                Ok(round(scene))
-            })
+            ..Op::new(
+                "round",
+                "input: AnyTensor, decimals: int = 0",
+                rounded,
+                |scene| Ok(round(scene)),
+            )
             .rows(Rows::elements)
             .probe(|draw| {
                 draw.attr("decimals", "- | 1 | 3 | -1");
@@ -121,13 +209,17 @@ pub fn ops() -> Vec<Op> {
     ops.extend(SMOOTH.iter().map(|&(name, domain, ..)| {
         Op {
             recipe: |call, _| {
-                let (lo, hi) =
-                    function(call).1.range().filter(|_| call.first().dtype.is_float())?;
+                let (lo, hi) = function(call)
+                    .1
+                    .range()
+                    .filter(|_| call.first().dtype.is_float())?;
                 Some(Recipe::Range(lo, hi))
             },
-            ..Op::new(name, "input: AnyTensor", floating, |scene| Ok(smooth(scene)))
-                .rows(Rows::elements)
-                .probe(probe(domain))
+            ..Op::new(name, "input: AnyTensor", floating, |scene| {
+                Ok(smooth(scene))
+            })
+            .rows(Rows::elements)
+            .probe(probe(domain))
         }
     }));
     ops
@@ -153,7 +245,10 @@ fn function(call: &Call) -> &'static Function {
 }
 
 pub fn floating(call: &Call) -> Result<Vec<Output>, Invalid> {
-    Ok(dtypes::output(dtypes::floating(call.first().dtype), &call.first().shape))
+    Ok(dtypes::output(
+        dtypes::floating(call.first().dtype),
+        &call.first().shape,
+    ))
 }
 
 fn numeric(call: &Call) -> Result<Vec<Output>, Invalid> {
@@ -171,23 +266,36 @@ fn squared(call: &Call) -> Result<Vec<Output>, Invalid> {
 fn rounded(call: &Call) -> Result<Vec<Output>, Invalid> {
     match call.int("decimals") {
         0 => numeric(call),
-        _ if !call.first().dtype.is_float() => {
-            Err(invalid("decimals", "integers take no `decimals`", "use a floating dtype"))
-        }
+        _ if !call.first().dtype.is_float() => Err(invalid(
+            "decimals",
+            "integers take no `decimals`",
+            "use a floating dtype",
+        )),
         -30..=30 => numeric(call),
-        n => Err(invalid("decimals", format!("`decimals` cannot be {n}"), "use -30 to 30")),
+        n => Err(invalid(
+            "decimals",
+            format!("`decimals` cannot be {n}"),
+            "use -30 to 30",
+        )),
     }
 }
 
 fn smooth(scene: &Scene) -> Bounds {
     let (&(_, _, value, gradient), k) = (function(scene.call), scene.arith);
-    let pieces = Pieces { is_standard: true, ..Pieces::default() };
+    let pieces = Pieces {
+        is_standard: true,
+        ..Pieces::default()
+    };
     pieces.model(scene, value, |x, y, g| gradient(k, [x, y, g]))
 }
 
 fn exp2(x: Approx) -> Approx {
     let y = libm::exp2(x.value);
-    let argument = if y == 0.0 { Approx::default() } else { x.rounded(1.5) };
+    let argument = if y == 0.0 {
+        Approx::default()
+    } else {
+        x.rounded(1.5)
+    };
     argument.library(y, y * LN_2).flushed()
 }
 
@@ -197,11 +305,13 @@ fn sqrt(x: Approx) -> Approx {
 
 /// An angle may be rounded once it is reduced to a half turn, but the reduction must be exact.
 fn sin(x: Approx) -> Approx {
-    x.blurred(x.value.abs().min(PI)).library(libm::sin(x.value), libm::cos(x.value))
+    x.blurred(x.value.abs().min(PI))
+        .library(libm::sin(x.value), libm::cos(x.value))
 }
 
 fn cos(x: Approx) -> Approx {
-    x.blurred(x.value.abs().min(PI) + FRAC_PI_2).library(libm::cos(x.value), libm::sin(x.value))
+    x.blurred(x.value.abs().min(PI) + FRAC_PI_2)
+        .library(libm::cos(x.value), libm::sin(x.value))
 }
 
 fn arc(x: Approx, function: fn(f64) -> f64) -> Approx {
@@ -213,11 +323,13 @@ fn atan(x: Approx) -> Approx {
 }
 
 fn sinh(x: Approx) -> Approx {
-    x.rounded(1.5).library(libm::sinh(x.value), libm::cosh(x.value))
+    x.rounded(1.5)
+        .library(libm::sinh(x.value), libm::cosh(x.value))
 }
 
 fn cosh(x: Approx) -> Approx {
-    x.rounded(1.5).library(libm::cosh(x.value), libm::sinh(x.value))
+    x.rounded(1.5)
+        .library(libm::cosh(x.value), libm::sinh(x.value))
 }
 
 fn asinh(x: Approx) -> Approx {
@@ -239,11 +351,18 @@ fn bell(x: Approx) -> f64 {
 
 /// The tail is an exponential of a rounded square.
 fn erfc(x: Approx) -> Approx {
-    x.rounded(1.5).library(libm::erfc(x.value), bell(x)).rounded(2.0).flushed()
+    x.rounded(1.5)
+        .library(libm::erfc(x.value), bell(x))
+        .rounded(2.0)
+        .flushed()
 }
 
 fn erf_gradient(k: Arith, [x, _, g]: [Approx; 3]) -> Approx {
-    let x = if x.value.abs() > 30.0 { Approx::exact(30.0) } else { x };
+    let x = if x.value.abs() > 30.0 {
+        Approx::exact(30.0)
+    } else {
+        x
+    };
     g * k.stored(k.scalar(FRAC_2_SQRT_PI) * k.exp(-(x * x)))
 }
 
@@ -253,11 +372,18 @@ fn by_root(k: Arith, g: Approx, x: Approx) -> Approx {
 }
 
 fn copying() -> Pieces {
-    Pieces { copies: (true, true), ..Pieces::default() }
+    Pieces {
+        copies: (true, true),
+        ..Pieces::default()
+    }
 }
 
 fn abs(scene: &Scene) -> Bounds {
-    Pieces { corners: vec![(0.0, -1.0, 1.0)], ..copying() }.model(scene, Approx::abs, |_, _, g| g)
+    Pieces {
+        corners: vec![(0.0, -1.0, 1.0)],
+        ..copying()
+    }
+    .model(scene, Approx::abs, |_, _, g| g)
 }
 
 fn square(scene: &Scene) -> Bounds {
@@ -277,11 +403,19 @@ fn sign(scene: &Scene) -> Bounds {
 /// `step(x)`, which may be a step off if the errors of `x` reach across one.
 fn stepped(k: Arith, x: Approx, step: fn(f64) -> f64) -> Approx {
     let (y, reach) = (Approx::exact(step(x.value)), k.reach(x));
-    if x.is_exact() { y } else { k.jumped(y, step(x.value + reach) - step(x.value - reach)) }
+    if x.is_exact() {
+        y
+    } else {
+        k.jumped(y, step(x.value + reach) - step(x.value - reach))
+    }
 }
 
 fn staircase(scene: &Scene, step: fn(f64) -> f64) -> Bounds {
-    copying().model(scene, |x| stepped(scene.arith, x, step), |_, _, _| Approx::default())
+    copying().model(
+        scene,
+        |x| stepped(scene.arith, x, step),
+        |_, _, _| Approx::default(),
+    )
 }
 
 fn round(scene: &Scene) -> Bounds {
@@ -295,5 +429,9 @@ fn round(scene: &Scene) -> Bounds {
         scaled if !scaled.value.is_finite() => scaled,
         scaled => stepped(k, scaled, f64::round_ties_even) / scale,
     };
-    Pieces { copies: (false, true), ..copying() }.model(scene, forward, |_, _, _| Approx::default())
+    Pieces {
+        copies: (false, true),
+        ..copying()
+    }
+    .model(scene, forward, |_, _, _| Approx::default())
 }

@@ -48,7 +48,9 @@ pub fn ops() -> Vec<Op> {
 }
 
 fn order(call: &Call) -> f64 {
-    call.maybe_float("ord").or(call.maybe_float("p")).unwrap_or(2.0)
+    call.maybe_float("ord")
+        .or(call.maybe_float("p"))
+        .unwrap_or(2.0)
 }
 
 /// The largest data whose powers stay in range.
@@ -64,9 +66,17 @@ fn probe_norm(draw: &mut Draw, name: &str) {
 }
 
 fn check_order(call: &Call) -> Result<(), Invalid> {
-    let name = if call.name == "vector_norm" { "ord" } else { "p" };
+    let name = if call.name == "vector_norm" {
+        "ord"
+    } else {
+        "p"
+    };
     match order(call) {
-        p if p.is_nan() => Err(invalid(name, "the order cannot be NaN", "give a number, or inf")),
+        p if p.is_nan() => Err(invalid(
+            name,
+            "the order cannot be NaN",
+            "give a number, or inf",
+        )),
         p if p < 0.0 || p.is_infinite() => nonempty(call),
         _ => check::axes(call, "dim").map(drop),
     }
@@ -75,7 +85,11 @@ fn check_order(call: &Call) -> Result<(), Invalid> {
 fn norm_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     check_order(call)?;
     if call.text("p") == "fro" && call.ints("dim").len() > 2 {
-        return Err(invalid("dim", "`fro` takes at most two dimensions", "set `p: 2`"));
+        return Err(invalid(
+            "dim",
+            "`fro` takes at most two dimensions",
+            "set `p: 2`",
+        ));
     }
     reduced(call)
 }
@@ -97,12 +111,17 @@ struct Norm {
 
 /// The size of `x`, negated for a negative order.
 fn directed(x: Approx, order: f64) -> Approx {
-    Approx { value: x.value.abs().copysign(order), ..x }
+    Approx {
+        value: x.value.abs().copysign(order),
+        ..x
+    }
 }
 
 impl Norm {
     fn of(arith: Arith, order: f64, count: usize, x: impl Fn(usize) -> Approx) -> Self {
-        let peak = order.is_infinite().then(|| Peak::of(arith, count, |j| directed(x(j), order)));
+        let peak = order
+            .is_infinite()
+            .then(|| Peak::of(arith, count, |j| directed(x(j), order)));
         let power = |x: Approx| match order {
             0.0 if x.value.abs() < arith.reach(x) => arith.jumped(Approx::exact(1.0), 1.0),
             0.0 => Approx::exact(f64::from(x.value != 0.0)),
@@ -124,7 +143,12 @@ impl Norm {
                 }
             }
         };
-        Self { arith, order, result, peak }
+        Self {
+            arith,
+            order,
+            result,
+            peak,
+        }
     }
 
     /// What an element gets of the upstream value `g`.
@@ -151,16 +175,24 @@ fn norm(scene: &Scene) -> Bounds {
     let x = |lane, j| x.at(lanes.index(lane, j));
     let norms = lanes.map(|lane| Norm::of(scene.arith, p, lanes.length, |j| x(lane, j)));
     let output = Errors::collect(lanes.count, lanes.length, |lane| norms[lane].result);
-    let mut bounds = Bounds::of(if p.is_infinite() { output.copied() } else { output });
+    let mut bounds = Bounds::of(if p.is_infinite() {
+        output.copied()
+    } else {
+        output
+    });
     bounds.doubt = match scene.reach() {
         Some(reach) if p.is_infinite() => contested(&lanes, |i, j| directed(x(i, j), p), reach),
         Some(reach) if p <= 1.0 => {
             let near_zero = |x: Approx| x.value.abs() <= reach(x);
-            (0..lanes.count).filter(|&i| (0..lanes.length).any(|j| near_zero(x(i, j)))).collect()
+            (0..lanes.count)
+                .filter(|&i| (0..lanes.length).any(|j| near_zero(x(i, j))))
+                .collect()
         }
         _ => Vec::new(),
     };
-    let Some(g) = scene.upstream() else { return bounds };
+    let Some(g) = scene.upstream() else {
+        return bounds;
+    };
     let grad = lanes.errors(|i, lane| lane.fill(|j| norms[i].gradient(x(i, j), g.at(i))));
     bounds.with("input", grad)
 }
@@ -181,7 +213,9 @@ fn kinks(query: &Query) -> Accepted {
         let limit = slack * upstream.view().at(lane).abs();
         let slope = |i: usize| (query.got.at(i).abs() / limit.max(f64::MIN_POSITIVE)).powf(dual);
         if p == 1.0 {
-            zeros.iter().for_each(|&i| valid[i] = query.got.at(i).abs() <= limit);
+            zeros
+                .iter()
+                .for_each(|&i| valid[i] = query.got.at(i).abs() <= limit);
         } else if (p < 0.0 || zeros.len() == lanes.length)
             && zeros.iter().map(|&i| slope(i)).sum::<f64>() <= 1.0
         {
@@ -192,8 +226,16 @@ fn kinks(query: &Query) -> Accepted {
     if p.is_finite() {
         return at_zero;
     }
-    let wrong: Vec<_> = query.wrong.iter().copied().filter(|&index| !valid[index]).collect();
-    let rest = Query { wrong: &wrong, ..*query };
+    let wrong: Vec<_> = query
+        .wrong
+        .iter()
+        .copied()
+        .filter(|&index| !valid[index])
+        .collect();
+    let rest = Query {
+        wrong: &wrong,
+        ..*query
+    };
     at_zero.join(tied_extremes(&rest, |x| x.abs().copysign(p), f64::signum))
 }
 
@@ -206,19 +248,30 @@ fn normalize(scene: &Scene) -> Bounds {
     let divisor = |lane: usize| k.larger(norms[lane].result, eps).share();
     let bounds = Bounds::of(lanes.errors(|i, lane| {
         let is_infinite = divisor(i).value.is_infinite();
-        lane.fill(|j| if is_infinite { Approx::WAIVED } else { k.over(x(i, j), divisor(i)) });
+        lane.fill(|j| {
+            if is_infinite {
+                Approx::WAIVED
+            } else {
+                k.over(x(i, j), divisor(i))
+            }
+        });
     }));
-    let Some(g) = scene.upstream() else { return bounds };
+    let Some(g) = scene.upstream() else {
+        return bounds;
+    };
     let grad = lanes.errors(|i, lane| {
         let (g, norm) = (|j| g.at(lanes.index(i, j)), &norms[i]);
         let divided = |value: Approx| k.stored(k.over(value, divisor(i)));
-        let (gap, reach) =
-            (norm.result.value - eps.value, k.reach(k.stored(norm.result)) + k.reach(eps));
+        let (gap, reach) = (
+            norm.result.value - eps.value,
+            k.reach(k.stored(norm.result)) + k.reach(eps),
+        );
         if gap < -reach {
             return lane.fill(|j| divided(g(j)));
         }
-        let terms: Vec<_> =
-            (0..lanes.length).map(|j| k.stored(g(j) * divided(divided(x(i, j))))).collect();
+        let terms: Vec<_> = (0..lanes.length)
+            .map(|j| k.stored(g(j) * divided(divided(x(i, j)))))
+            .collect();
         let pull = k.stored(k.sum(lanes.length, |j| terms[j]));
         let on_kink = |x: Approx| match &norm.peak {
             Some(peak) => {

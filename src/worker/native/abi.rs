@@ -110,7 +110,11 @@ impl Kernel {
         // SAFETY: the caller vouches for the pointers. The function itself is what is under test,
         // which is why this is a process of its own.
         let status = unsafe { self.0(&raw mut call) };
-        let text = call.message.split(|&byte| byte == 0).next().unwrap_or_default();
+        let text = call
+            .message
+            .split(|&byte| byte == 0)
+            .next()
+            .unwrap_or_default();
         let message = match text {
             [] => format!("the kernel returned {status}"),
             text => String::from_utf8_lossy(text).into(),
@@ -139,7 +143,10 @@ impl Library {
                 std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
             Error::failed(format!("cannot load it: {cause}"))
         })?;
-        Ok(Self { handle: Box::leak(Box::new(handle)), path })
+        Ok(Self {
+            handle: Box::leak(Box::new(handle)),
+            path,
+        })
     }
 
     /// A symbol of the library itself. A search would also find those of libm, such as `exp`.
@@ -156,7 +163,9 @@ impl Library {
     }
 
     pub fn kernel(&self, name: &str) -> Option<Kernel> {
-        let address = self.own(&format!("opcheck_{name}")).or_else(|| self.own(name))?;
+        let address = self
+            .own(&format!("opcheck_{name}"))
+            .or_else(|| self.own(name))?;
         // SAFETY: the header gives the functions of these names this type.
         Some(Kernel(unsafe {
             std::mem::transmute::<*const c_void, unsafe extern "C" fn(*mut Call) -> i32>(address)

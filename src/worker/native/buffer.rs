@@ -30,16 +30,30 @@ pub struct Buffer {
 impl Buffer {
     /// For a kernel to fill.
     pub fn poisoned(form: Form, pattern: Pattern) -> Result<Self, Error> {
-        let stored = form.packing.as_ref().map_or(&form.shape, |packing| &packing.stored);
-        let strides = form.strides.clone().unwrap_or_else(|| shape::strides(stored));
+        let stored = form
+            .packing
+            .as_ref()
+            .map_or(&form.shape, |packing| &packing.stored);
+        let strides = form
+            .strides
+            .clone()
+            .unwrap_or_else(|| shape::strides(stored));
         let bytes = crate::tensor::layout::span(stored, &strides) * form.dtype.size();
         let mut memory = Guarded::new(bytes, pattern)?;
         let signed = |sizes: &[usize]| sizes.iter().map(|&size| size as i64).collect::<Vec<_>>();
         let sizes = [signed(stored), signed(&strides), signed(&form.shape)];
-        let format =
-            form.packing.as_ref().map(|packing| CString::new(packing.format)).transpose()?;
+        let format = form
+            .packing
+            .as_ref()
+            .map(|packing| CString::new(packing.format))
+            .transpose()?;
         let described = abi::Tensor::new(memory.bytes_mut(), form.dtype, &sizes, format.as_deref());
-        Ok(Self { form, memory, _parts: (format, sizes), described: Box::new(described) })
+        Ok(Self {
+            form,
+            memory,
+            _parts: (format, sizes),
+            described: Box::new(described),
+        })
     }
 
     /// `given` is the storage as the runner laid it out.
@@ -68,7 +82,12 @@ impl Buffer {
 
     /// Where each element lies, in row-major order. It has no strides.
     fn offsets(&self) -> impl Iterator<Item = usize> {
-        let offset = |index| self.form.packing.as_ref().map_or(index, |own| own.offset(index));
+        let offset = |index| {
+            self.form
+                .packing
+                .as_ref()
+                .map_or(index, |own| own.offset(index))
+        };
         (0..numel(&self.form.shape)).map(offset)
     }
 
@@ -76,7 +95,11 @@ impl Buffer {
     pub fn unpacked(&self) -> Vec<u8> {
         match self.form.packing {
             None => self.memory.bytes().into(),
-            Some(_) => self.offsets().flat_map(|offset| self.element(offset)).copied().collect(),
+            Some(_) => self
+                .offsets()
+                .flat_map(|offset| self.element(offset))
+                .copied()
+                .collect(),
         }
     }
 
@@ -84,9 +107,15 @@ impl Buffer {
     pub fn holding(&self, pattern: Pattern) -> Vec<usize> {
         let size = self.form.dtype.size();
         let holds = |offset: usize| {
-            (offset * size..).zip(self.element(offset)).all(|(at, byte)| *byte == pattern[at % 2])
+            (offset * size..)
+                .zip(self.element(offset))
+                .all(|(at, byte)| *byte == pattern[at % 2])
         };
-        self.offsets().enumerate().filter(|(_, offset)| holds(*offset)).map(|own| own.0).collect()
+        self.offsets()
+            .enumerate()
+            .filter(|(_, offset)| holds(*offset))
+            .map(|own| own.0)
+            .collect()
     }
 
     pub fn overrun(&self) -> Option<String> {
@@ -98,7 +127,9 @@ impl Buffer {
             format!("elements {first} to {last}")
         };
         let len = grouped(self.memory.bytes().len() / size as usize);
-        Some(format!("the kernel wrote out of bounds, at {place} of a buffer of {len}"))
+        Some(format!(
+            "the kernel wrote out of bounds, at {place} of a buffer of {len}"
+        ))
     }
 
     pub fn dirty_padding(&self) -> Option<String> {

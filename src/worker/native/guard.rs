@@ -22,17 +22,28 @@ pub struct Guarded {
 }
 
 fn paint(bytes: &mut [u8], pattern: Pattern) {
-    bytes.chunks_mut(2).for_each(|pair| pair.copy_from_slice(&pattern[..pair.len()]));
+    bytes
+        .chunks_mut(2)
+        .for_each(|pair| pair.copy_from_slice(&pattern[..pair.len()]));
 }
 
 impl Guarded {
     /// All of it holds `pattern`.
     pub fn new(len: usize, pattern: Pattern) -> io::Result<Self> {
         let open = len.next_multiple_of(MARGIN) + 2 * MARGIN;
-        let mut map = MmapOptions::new().len(open + 2 * FENCE).no_reserve_swap().map_anon()?;
+        let mut map = MmapOptions::new()
+            .len(open + 2 * FENCE)
+            .no_reserve_swap()
+            .map_anon()?;
         for start in [0, FENCE + open] {
             // SAFETY: the pages are within `map`, and this type never reads or lends them.
-            unsafe { mprotect(map.as_mut_ptr().add(start).cast(), FENCE, MprotectFlags::empty()) }?;
+            unsafe {
+                mprotect(
+                    map.as_mut_ptr().add(start).cast(),
+                    FENCE,
+                    MprotectFlags::empty(),
+                )
+            }?;
         }
         let mut guarded = Self { map, len };
         paint(guarded.open_mut(), PATTERNS[0]);
@@ -65,7 +76,10 @@ impl Guarded {
         let mut spoilt = margins.filter(|&at| open[at] != PATTERNS[0][at % 2]);
         let first = spoilt.next()?;
         let from_start = |at: usize| at as isize - MARGIN as isize;
-        Some((from_start(first), from_start(spoilt.next_back().unwrap_or(first))))
+        Some((
+            from_start(first),
+            from_start(spoilt.next_back().unwrap_or(first)),
+        ))
     }
 
     /// Its addresses, fences included.
@@ -87,7 +101,11 @@ pub fn watch<T>(mut watched: Watched, kernel: impl FnOnce() -> T) -> T {
         // unchanged by `watch`. `write` may be called in a handler.
         unsafe {
             let address = (*info).si_addr() as usize;
-            let watched = WATCHED.load(Ordering::SeqCst).as_ref().into_iter().flatten();
+            let watched = WATCHED
+                .load(Ordering::SeqCst)
+                .as_ref()
+                .into_iter()
+                .flatten();
             for (_, text) in watched.filter(|(range, _)| range.contains(&address)) {
                 libc::write(2, text.as_ptr().cast(), text.len());
             }

@@ -28,7 +28,10 @@ pub fn main() -> ExitCode {
     serve::serve(|hello| {
         let library = Library::open(Path::new(hello.file.as_deref().unwrap_or_default()))?;
         let symbol = hello.function.clone();
-        if let Some(symbol) = symbol.as_ref().filter(|symbol| library.kernel(symbol).is_none()) {
+        if let Some(symbol) = symbol
+            .as_ref()
+            .filter(|symbol| library.kernel(symbol).is_none())
+        {
             return Err(Error::failed(absent(&library, symbol)));
         }
         let ready = Ready {
@@ -43,7 +46,12 @@ pub fn main() -> ExitCode {
             ..Ready::default()
         };
         Ok((ready, move |call: &Call, files: &mut Files| {
-            answer(&library, symbol.as_ref().unwrap_or(&call.op.name), call, files)
+            answer(
+                &library,
+                symbol.as_ref().unwrap_or(&call.op.name),
+                call,
+                files,
+            )
         }))
     })
 }
@@ -56,23 +64,35 @@ fn absent(library: &Library, symbol: &str) -> String {
 }
 
 fn answer(library: &Library, symbol: &str, call: &Call, files: &mut Files) -> Result<Done, Error> {
-    let forward =
-        library.kernel(symbol).ok_or_else(|| Error::unsupported(absent(library, symbol)))?;
+    let forward = library
+        .kernel(symbol)
+        .ok_or_else(|| Error::unsupported(absent(library, symbol)))?;
     if !call.then.is_empty() {
-        return Err(Error::unsupported("C has no ops of its own for `then`: use `fused: true`"));
+        return Err(Error::unsupported(
+            "C has no ops of its own for `then`: use `fused: true`",
+        ));
     }
     if !call.poison {
         return Err(Error::unsupported(
             "a C library cannot be a reference, as nothing gives its outputs' shapes",
         ));
     }
-    let backward = library.kernel(&format!("{symbol}_backward")).filter(|_| !call.wrt.is_empty());
-    let plan = Plan { library, call, op: CString::new(call.op.name.as_str())?, forward, backward };
+    let backward = library
+        .kernel(&format!("{symbol}_backward"))
+        .filter(|_| !call.wrt.is_empty());
+    let plan = Plan {
+        library,
+        call,
+        op: CString::new(call.op.name.as_str())?,
+        forward,
+        backward,
+    };
     let pass = plan.run(files, PATTERNS[0])?;
     let defects = defects(&pass, || plan.run(files, PATTERNS[1]))?;
     let time = || Ok(plan.run(files, PATTERNS[0])?.milliseconds);
-    let [forward_ms, backward_ms] =
-        call.timing.map_or(Ok(pass.milliseconds), |own| timed(own, time))?;
+    let [forward_ms, backward_ms] = call
+        .timing
+        .map_or(Ok(pass.milliseconds), |own| timed(own, time))?;
 
     for (place, buffer) in &pass.given {
         files.write_back(place, &buffer.unpacked())?;
@@ -83,8 +103,16 @@ fn answer(library: &Library, symbol: &str, call: &Call, files: &mut Files) -> Re
         })
     };
     Ok(Done {
-        outputs: pass.outputs.iter().map(|own| put(own.as_ref())).collect::<Result<_, _>>()?,
-        grads: pass.grads.iter().map(|own| put(Some(own))).collect::<Result<_, _>>()?,
+        outputs: pass
+            .outputs
+            .iter()
+            .map(|own| put(own.as_ref()))
+            .collect::<Result<_, _>>()?,
+        grads: pass
+            .grads
+            .iter()
+            .map(|own| put(Some(own)))
+            .collect::<Result<_, _>>()?,
         forward_ms,
         backward_ms: backward.map(|_| backward_ms),
         forward_only: backward.is_none() && !call.wrt.is_empty(),
@@ -99,8 +127,12 @@ fn defects<'a>(
     again: impl FnOnce() -> Result<Pass<'a>, Error>,
 ) -> Result<Vec<Defect>, Error> {
     let mut defects = Vec::new();
-    let mut note =
-        |own: &Buffer, message| defects.push(Defect { tensor: own.form.name.clone(), message });
+    let mut note = |own: &Buffer, message| {
+        defects.push(Defect {
+            tensor: own.form.name.clone(),
+            message,
+        })
+    };
     for buffer in pass.buffers() {
         buffer
             .overrun()
@@ -108,7 +140,10 @@ fn defects<'a>(
             .chain(buffer.dirty_padding())
             .for_each(|why| note(buffer, why));
     }
-    let suspects: Vec<_> = pass.results().map(|buffer| buffer.holding(PATTERNS[0])).collect();
+    let suspects: Vec<_> = pass
+        .results()
+        .map(|buffer| buffer.holding(PATTERNS[0]))
+        .collect();
     if suspects.iter().any(|own| !own.is_empty()) {
         let second = again()?;
         for (buffer, mut unwritten) in second.results().zip(suspects) {
@@ -116,8 +151,10 @@ fn defects<'a>(
             unwritten.retain(|index| still.binary_search(index).is_ok());
             if let Some(&first) = unwritten.first() {
                 let (shape, number) = (&buffer.form.shape, grouped(unwritten.len()));
-                let (all, first) =
-                    (count(numel(shape), "element"), shape::coordinates(first, shape));
+                let (all, first) = (
+                    count(numel(shape), "element"),
+                    shape::coordinates(first, shape),
+                );
                 note(
                     buffer,
                     format!(

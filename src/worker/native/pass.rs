@@ -37,13 +37,21 @@ struct Held {
 impl Held {
     fn arg(&self, backward: bool) -> abi::Arg {
         fn all<T>(items: &[T], count: usize) -> *const T {
-            if items.len() == count { items.as_ptr() } else { ptr::null() }
+            if items.len() == count {
+                items.as_ptr()
+            } else {
+                ptr::null()
+            }
         }
         abi::Arg {
             name: self.name.as_ptr(),
             count: self.count as i64,
             tensors: all(&self.tensors, self.count.max(1)),
-            grads: if backward { all(&self.grads, self.count.max(1)) } else { ptr::null() },
+            grads: if backward {
+                all(&self.grads, self.count.max(1))
+            } else {
+                ptr::null()
+            },
             ints: all(&self.ints, self.count),
             floats: all(&self.floats, self.count),
             text: self.text.as_ref().map_or(ptr::null(), |text| text.as_ptr()),
@@ -71,14 +79,23 @@ impl<'a> Plan<'a> {
         let arguments = arguments.filter(|argument| argument.value != Value::None);
         let held = arguments.map(|argument| self.hold(argument, files, pattern, &mut pass));
         let held = held.collect::<Result<Vec<_>, _>>()?;
-        let wanted =
-            |grad: &Buffer| self.call.wrt.iter().position(|name| grad.form.name[5..] == *name);
+        let wanted = |grad: &Buffer| {
+            self.call
+                .wrt
+                .iter()
+                .position(|name| grad.form.name[5..] == *name)
+        };
         pass.grads.sort_by_key(wanted);
 
-        let like = pass.given.first().and_then(|(_, first)| first.form.packing.clone());
+        let like = pass
+            .given
+            .first()
+            .and_then(|(_, first)| first.form.packing.clone());
         let (mut outputs, mut upstream) = (Vec::new(), Vec::new());
         for (position, shaped) in self.call.shapes.iter().enumerate() {
-            let output = shaped.as_ref().map(|own| self.output(own, like.as_ref(), pattern));
+            let output = shaped
+                .as_ref()
+                .map(|own| self.output(own, like.as_ref(), pattern));
             let mut output = output.transpose()?;
             outputs.push(output.as_mut().map_or(ptr::null_mut(), Buffer::pointer));
             upstream.push(ptr::null_mut());
@@ -114,12 +131,16 @@ impl<'a> Plan<'a> {
                     format!("the kernel read or wrote far out of the bounds of `{name}`\n"),
                 )
             };
-            let (watched, upstream) =
-                (pass.buffers().map(fence).collect(), [&none, &upstream][index]);
+            let (watched, upstream) = (
+                pass.buffers().map(fence).collect(),
+                [&none, &upstream][index],
+            );
             let started = Instant::now();
             // SAFETY: `held` and `pass` own all that the pointers lead to, on the heap, and there
             // is an entry of `upstream` for each output.
-            guard::watch(watched, || unsafe { kernel.call(&self.op, &args, &outputs, upstream) })?;
+            guard::watch(watched, || unsafe {
+                kernel.call(&self.op, &args, &outputs, upstream)
+            })?;
             pass.milliseconds[index] = 1e3 * started.elapsed().as_secs_f64();
         }
         Ok(pass)
@@ -136,8 +157,11 @@ impl<'a> Plan<'a> {
             Value::Sequence(items) => (&items[..], true),
             single => (std::slice::from_ref(single), false),
         };
-        let mut held =
-            Held { name: CString::new(name.as_str())?, count: items.len(), ..Held::default() };
+        let mut held = Held {
+            name: CString::new(name.as_str())?,
+            count: items.len(),
+            ..Held::default()
+        };
         for (index, item) in items.iter().enumerate() {
             match item {
                 Value::Bool(flag) => held.ints.push((*flag).into()),
@@ -150,7 +174,11 @@ impl<'a> Plan<'a> {
                     held.text = Some(CString::new(text.as_str())?)
                 }
                 Value::Tensor(place) => {
-                    let name = if is_list { format!("{name}.{index}") } else { name.clone() };
+                    let name = if is_list {
+                        format!("{name}.{index}")
+                    } else {
+                        name.clone()
+                    };
                     let form = given(
                         format!("after.{name}"),
                         place,
@@ -158,16 +186,25 @@ impl<'a> Plan<'a> {
                         None,
                     )?;
                     let wanted = self.backward.is_some() && self.call.wrt.contains(&name);
-                    let grad = Form { name: format!("grad.{name}"), strides: None, ..form.clone() };
-                    let mut grad = wanted.then(|| Buffer::poisoned(grad, pattern)).transpose()?;
+                    let grad = Form {
+                        name: format!("grad.{name}"),
+                        strides: None,
+                        ..form.clone()
+                    };
+                    let mut grad = wanted
+                        .then(|| Buffer::poisoned(grad, pattern))
+                        .transpose()?;
                     let mut buffer = Buffer::filled(form, &files.read(place)?)?;
                     held.tensors.push(buffer.pointer());
-                    held.grads.push(grad.as_mut().map_or(ptr::null_mut(), Buffer::pointer));
+                    held.grads
+                        .push(grad.as_mut().map_or(ptr::null_mut(), Buffer::pointer));
                     pass.given.push((place, buffer));
                     pass.grads.extend(grad);
                 }
                 _ => {
-                    return Err(Error::unsupported(format!("C has no type for the list `{name}`")));
+                    return Err(Error::unsupported(format!(
+                        "C has no type for the list `{name}`"
+                    )));
                 }
             }
         }
@@ -226,9 +263,16 @@ fn given(
         )));
     }
     let format = needed.as_ref().or(place.format.as_ref());
-    let packing =
-        format.map(|format| packed(format, &place.shape, dtype, c0.or(place.c0))).transpose()?;
-    Ok(Form { name, dtype, shape: place.shape.clone(), strides: place.strides.clone(), packing })
+    let packing = format
+        .map(|format| packed(format, &place.shape, dtype, c0.or(place.c0)))
+        .transpose()?;
+    Ok(Form {
+        name,
+        dtype,
+        shape: place.shape.clone(),
+        strides: place.strides.clone(),
+        packing,
+    })
 }
 
 impl Pass<'_> {

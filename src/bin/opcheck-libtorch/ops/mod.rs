@@ -13,14 +13,22 @@ type Binding = (&'static str, fn(&Args) -> Outputs);
 
 pub fn apply(args: &Args) -> Outputs {
     let op = &args.op;
-    let mut bindings = layers::FAMILIES.iter().chain(maths::FAMILIES).copied().flatten();
+    let mut bindings = layers::FAMILIES
+        .iter()
+        .chain(maths::FAMILIES)
+        .copied()
+        .flatten();
     let Some((_, binding)) = bindings.find(|(name, _)| name == op) else {
-        return Err(Error::Unsupported(format!("libtorch has no binding for `{op}`")));
+        return Err(Error::Unsupported(format!(
+            "libtorch has no binding for `{op}`"
+        )));
     };
     let outputs = binding(args)?;
     // A result computed without one of the caller's arguments must never become a golden.
     match args.ignored() {
-        Some(name) => Err(Error::Unsupported(format!("libtorch's `{op}` takes no `{name}`"))),
+        Some(name) => Err(Error::Unsupported(format!(
+            "libtorch's `{op}` takes no `{name}`"
+        ))),
         None => Ok(outputs),
     }
 }

@@ -16,10 +16,15 @@ pub fn ops() -> Vec<Op> {
         padding_mode: zeros | border | reflection = zeros, align_corners: bool = none";
     vec![Op {
         recipe: |_, name| (name == "grid").then_some(Recipe::Range(-1.2, 1.2)),
-        ..Op::new("grid_sample", signature, shape, |scene| Ok(model::model(scene)))
-            .rows(|_| Rows { inputs: &["input", "grid"], axes: 1 })
-            .kinks(model::kinks)
-            .probe(probe)
+        ..Op::new("grid_sample", signature, shape, |scene| {
+            Ok(model::model(scene))
+        })
+        .rows(|_| Rows {
+            inputs: &["input", "grid"],
+            axes: 1,
+        })
+        .kinks(model::kinks)
+        .probe(probe)
     }]
 }
 
@@ -43,7 +48,11 @@ fn probe(draw: &mut Draw) {
     let rank = draw.count("axes", "2 | 3");
     let mode = draw.attr("mode", "- | nearest | bicubic");
     // Before PyTorch had a tricubic mode, it refused one.
-    let rank = if mode == Attr::Str("bicubic".into()) { 2 } else { rank };
+    let rank = if mode == Attr::Str("bicubic".into()) {
+        2
+    } else {
+        rank
+    };
     draw.attr("padding_mode", "- | border | reflection");
     let align = draw.attr("align_corners", "- | true | false") == Attr::Bool(true);
     let plane = draw.plane(&format!("plane{rank}d"), rank);
@@ -51,9 +60,13 @@ fn probe(draw: &mut Draw) {
     let points = super::window::per_axis(draw, "points", levels, rank).sizes(rank);
     let batch = draw.count("batch", "2 | 1 | 0");
     let channels = pool::draw_channels(draw, &plane).min(17);
-    draw.input("input", &[&[batch, channels], &plane[..]].concat()).multiplied();
+    draw.input("input", &[&[batch, channels], &plane[..]].concat())
+        .multiplied();
     let shape = [&[batch], &points[..], &[rank]].concat();
-    let data = match draw.word("coordinates", "inside | around | far | lattice").as_str() {
+    let data = match draw
+        .word("coordinates", "inside | around | far | lattice")
+        .as_str()
+    {
         "inside" => Data::Within(-1.0, 1.0),
         "around" => Data::Fixed(Recipe::Range(-1.5, 1.5)),
         "far" => Data::Fixed(Recipe::Range(-7.0, 7.0)),

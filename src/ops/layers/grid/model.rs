@@ -16,19 +16,27 @@ impl Sampler<'_> {
     /// Where a point's channel starts in the input, and the index of its output.
     fn place(&self, point: usize, channel: usize) -> (usize, usize) {
         let image = point / self.points * self.channels + channel;
-        (image * numel(self.plane), image * self.points + point % self.points)
+        (
+            image * numel(self.plane),
+            image * self.points + point % self.points,
+        )
     }
 
     /// The point and the channel of an output.
     fn source(&self, output: usize) -> (usize, usize) {
         let image = output / self.points;
-        (image / self.channels * self.points + output % self.points, image % self.channels)
+        (
+            image / self.channels * self.points + output % self.points,
+            image % self.channels,
+        )
     }
 }
 
 /// Those of the corners that lie in the image.
 fn pixels(corners: &[Corner]) -> impl Iterator<Item = (usize, Approx)> {
-    corners.iter().filter_map(|&(pixel, weight)| Some((pixel?, weight)))
+    corners
+        .iter()
+        .filter_map(|&(pixel, weight)| Some((pixel?, weight)))
 }
 
 fn is_on_pixel(at: Approx) -> bool {
@@ -38,20 +46,38 @@ fn is_on_pixel(at: Approx) -> bool {
 /// The size of a blend of the plane that begins at `start`. Each step of it may be stored.
 fn blend(scene: &Scene, x: &Operand, start: usize, corners: &[Corner]) -> Approx {
     let term = |(pixel, weight)| {
-        filter::term(scene.arith.stored(weight), filter::size(x.at(start + pixel)))
+        filter::term(
+            scene.arith.stored(weight),
+            filter::size(x.at(start + pixel)),
+        )
     };
-    let sum = pixels(corners).map(term).fold(Approx::default(), |sum, term| sum + term);
-    Approx { shared: sum.storage() + 2.0 * sum.value, noise: 0.0, ..sum }
+    let sum = pixels(corners)
+        .map(term)
+        .fold(Approx::default(), |sum, term| sum + term);
+    Approx {
+        shared: sum.storage() + 2.0 * sum.value,
+        noise: 0.0,
+        ..sum
+    }
 }
 
 pub fn model(scene: &Scene) -> Bounds {
-    let (sampler, x, grid) = (Sampler::new(scene.call), scene.input("input"), scene.input("grid"));
+    let (sampler, x, grid) = (
+        Sampler::new(scene.call),
+        scene.input("input"),
+        scene.input("grid"),
+    );
     let rank = sampler.plane.len();
     let locate = |point| sampler.locate(&grid.values, point);
     let corners_of = |point| Some(sampler.corners(&locate(point)?, None));
-    let corners: Vec<_> = (0..grid.values.len() / rank).into_par_iter().map(corners_of).collect();
-    let (count, taps) =
-        (corners.len() * sampler.channels, sampler.filter.map_or(1.0, |f| 2.0 * f.radius()));
+    let corners: Vec<_> = (0..grid.values.len() / rank)
+        .into_par_iter()
+        .map(corners_of)
+        .collect();
+    let (count, taps) = (
+        corners.len() * sampler.channels,
+        sampler.filter.map_or(1.0, |f| 2.0 * f.radius()),
+    );
     let output = Errors::collect(count, taps.powi(rank as i32) as usize, |output| {
         let (point, channel) = sampler.source(output);
         let (start, Some(corners)) = (sampler.place(point, channel).0, &corners[point]) else {
@@ -61,18 +87,28 @@ pub fn model(scene: &Scene) -> Bounds {
             Some(_) => filter::verdict(blend(scene, &x, start, corners)),
             // A chain is not asked about its kinks.
             None if corners.len() > 1 && scene.margin.is_some() => WAIVED,
-            None => pixels(corners).next().map_or(Approx::default(), |(at, _)| x.at(start + at)),
+            None => pixels(corners)
+                .next()
+                .map_or(Approx::default(), |(at, _)| x.at(start + at)),
         }
     });
-    let mut bounds = Bounds::of(if sampler.filter.is_some() { output } else { output.copied() });
-    let Some(g) = scene.upstream() else { return bounds };
+    let mut bounds = Bounds::of(if sampler.filter.is_some() {
+        output
+    } else {
+        output.copied()
+    });
+    let Some(g) = scene.upstream() else {
+        return bounds;
+    };
     bounds = bounds.with("input", scatter(scene, &sampler, &g, &corners));
     if sampler.filter.is_none() || !scene.wants("grid") {
         return bounds;
     }
     let slope = |index: usize| {
         let (point, axis) = (index / rank, rank - 1 - index % rank);
-        let Some(at) = locate(point) else { return Approx::UNKNOWN };
+        let Some(at) = locate(point) else {
+            return Approx::UNKNOWN;
+        };
         if scene.margin.is_some() && is_on_pixel(at[axis]) {
             return Approx::UNKNOWN;
         }
@@ -82,7 +118,10 @@ pub fn model(scene: &Scene) -> Bounds {
             blend(scene, &x, start, &corners) * filter::size(g.at(output))
         })
     };
-    bounds.with("grid", Errors::collect(grid.values.len(), sampler.channels, slope))
+    bounds.with(
+        "grid",
+        Errors::collect(grid.values.len(), sampler.channels, slope),
+    )
 }
 
 /// The errors of the input's gradient, into which every point adds its upstream value.
@@ -92,30 +131,46 @@ fn scatter(
     g: &Operand,
     corners: &[Option<Vec<Corner>>],
 ) -> Errors {
-    let (plane, alike) = (numel(sampler.plane), Texture::of(&g.values, g.shape).alike());
+    let (plane, alike) = (
+        numel(sampler.plane),
+        Texture::of(&g.values, g.shape).alike(),
+    );
     let mut sums = vec![(Approx::default(), 0_usize); scene.call.first().len()];
-    sums.par_chunks_mut(plane).enumerate().for_each(|(image, sums)| {
-        for output in image * sampler.points..(image + 1) * sampler.points {
-            let Some(corners) = &corners[sampler.source(output).0] else {
-                return sums.fill((Approx::UNKNOWN, 0));
-            };
-            for (pixel, weight) in pixels(corners) {
-                let term = match sampler.filter {
-                    Some(_) => filter::term(scene.arith.stored(weight), filter::size(g.at(output))),
-                    None if corners.len() == 1 => filter::size(g.at(output)),
-                    // Either candidate may get it.
-                    None => Approx::UNKNOWN,
+    sums.par_chunks_mut(plane)
+        .enumerate()
+        .for_each(|(image, sums)| {
+            for output in image * sampler.points..(image + 1) * sampler.points {
+                let Some(corners) = &corners[sampler.source(output).0] else {
+                    return sums.fill((Approx::UNKNOWN, 0));
                 };
-                let (sum, count) = sums[pixel];
-                sums[pixel] = (Approx { work: sum.work + term.work, ..sum + term }, count + 1);
+                for (pixel, weight) in pixels(corners) {
+                    let term = match sampler.filter {
+                        Some(_) => {
+                            filter::term(scene.arith.stored(weight), filter::size(g.at(output)))
+                        }
+                        None if corners.len() == 1 => filter::size(g.at(output)),
+                        // Either candidate may get it.
+                        None => Approx::UNKNOWN,
+                    };
+                    let (sum, count) = sums[pixel];
+                    sums[pixel] = (
+                        Approx {
+                            work: sum.work + term.work,
+                            ..sum + term
+                        },
+                        count + 1,
+                    );
+                }
             }
-        }
-    });
+        });
     let length = sums.iter().map(|sum| sum.1).max().unwrap_or(0);
     Errors::collect(sums.len(), length, |index| {
         let (sum, count) = sums[index];
         let storing = 1.0 + 0.5 * growth(count.min(SCATTERED), alike);
-        Approx { shared: sum.shared + storing * sum.value, ..sum.rounded(growth(count, alike)) }
+        Approx {
+            shared: sum.shared + storing * sum.value,
+            ..sum.rounded(growth(count, alike))
+        }
     })
 }
 
@@ -143,7 +198,10 @@ pub fn kinks(query: &Query) -> Accepted {
                     slopes(&sampler, [&x, &grid, &g], index, query.got.dtype.unit())?;
                 Some((index, query.got.at(index).max(least).min(most)))
             };
-            Accepted { values: query.wrong.par_iter().filter_map(nearest).collect(), note: None }
+            Accepted {
+                values: query.wrong.par_iter().filter_map(nearest).collect(),
+                note: None,
+            }
         }
         _ => Accepted::default(),
     }
@@ -177,5 +235,9 @@ fn slopes(
     let range = (left.0.min(right.0), left.1.max(right.1));
     // A pixel that is not finite, on either side, leaves no slope to hold a kernel to.
     let is_finite = (left.0 + right.0).is_finite();
-    Some(if is_finite { range } else { (f64::NAN, f64::NAN) })
+    Some(if is_finite {
+        range
+    } else {
+        (f64::NAN, f64::NAN)
+    })
 }

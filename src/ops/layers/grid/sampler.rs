@@ -43,7 +43,14 @@ impl<'a> Sampler<'a> {
             _ => Padding::Zeros,
         };
         let (align_corners, points) = (call.flag("align_corners"), numel(&grid[1..grid.len() - 1]));
-        Self { filter, padding, align_corners, plane: &input[2..], channels: input[1], points }
+        Self {
+            filter,
+            padding,
+            align_corners,
+            plane: &input[2..],
+            channels: input[1],
+            points,
+        }
     }
 
     /// Pixels per unit of the grid.
@@ -62,7 +69,11 @@ impl<'a> Sampler<'a> {
                 // Anywhere well outside reads the same.
                 _ => at.clamp(-8.0, size + 8.0),
             };
-            let folding = if self.padding == Padding::Reflection { 2.0 } else { 1.0 };
+            let folding = if self.padding == Padding::Reflection {
+                2.0
+            } else {
+                1.0
+            };
             let error = folding * (2.0 * at.abs() + size);
             (given.is_finite() && at.abs() < FARTHEST).then(|| Approx::exact(at).blurred(error))
         };
@@ -79,32 +90,57 @@ impl<'a> Sampler<'a> {
             Padding::Reflection => {
                 let edge = (last - span) / 2.0;
                 let phase = (at - edge).rem_euclid(2.0 * span);
-                if phase < span { (edge + phase, 1.0) } else { (edge + 2.0 * span - phase, -1.0) }
+                if phase < span {
+                    (edge + phase, 1.0)
+                } else {
+                    (edge + 2.0 * span - phase, -1.0)
+                }
             }
         };
-        (at.clamp(0.0, last), if 0.0 < at && at < last { slope } else { 0.0 })
+        (
+            at.clamp(0.0, last),
+            if 0.0 < at && at < last { slope } else { 0.0 },
+        )
     }
 
     /// The positions read on one axis, with their weights or, for `slopes`, the derivatives of
     /// those by the grid. For the nearest pixel they are the candidates, each with a weight of 1.
     fn along(&self, axis: usize, at: Approx, slopes: bool) -> Vec<Corner> {
-        let inside = |at: f64| (0.0..self.plane[axis] as f64).contains(&at).then_some(at as usize);
+        let inside = |at: f64| {
+            (0.0..self.plane[axis] as f64)
+                .contains(&at)
+                .then_some(at as usize)
+        };
         let (folded, direction) = self.fold(axis, at.value);
         let Some(filter) = self.filter else {
             let reach = filter::reach(at);
             let (first, last) = ((folded - reach).round(), (folded + reach).round());
             let candidates = first as i64..=last as i64;
-            return candidates.map(|at| (inside(at as f64), Approx::exact(1.0))).collect();
+            return candidates
+                .map(|at| (inside(at as f64), Approx::exact(1.0)))
+                .collect();
         };
         // The linear filter pads the coordinate, and the cubic one each of its taps.
         let is_linear = filter == Filter::Linear;
-        let (value, direction) = if is_linear { (folded, direction) } else { (at.value, 1.0) };
+        let (value, direction) = if is_linear {
+            (folded, direction)
+        } else {
+            (at.value, 1.0)
+        };
         let corner = |tap: filter::Tap| {
             let position = tap.position as f64;
-            let position = if is_linear { position } else { self.fold(axis, position).0 };
+            let position = if is_linear {
+                position
+            } else {
+                self.fold(axis, position).0
+            };
             (
                 inside(position),
-                if slopes { tap.slope * (direction * self.gain(axis)) } else { tap.weight },
+                if slopes {
+                    tap.slope * (direction * self.gain(axis))
+                } else {
+                    tap.weight
+                },
             )
         };
         filter.taps(Approx { value, ..at }).map(corner).collect()
@@ -117,7 +153,10 @@ impl<'a> Sampler<'a> {
             let taps = self.along(axis, at[axis], derivative == Some(axis));
             let extend = |&(start, weight): &Corner| {
                 taps.iter().map(move |&(position, factor)| {
-                    (start.zip(position).map(|(start, at)| start * size + at), weight * factor)
+                    (
+                        start.zip(position).map(|(start, at)| start * size + at),
+                        weight * factor,
+                    )
                 })
             };
             corners = corners.iter().flat_map(extend).collect();

@@ -44,7 +44,11 @@ impl Axis {
         let at = (output as f64 + if centred { 0.5 } else { 0.0 }) * step;
         // Either way of scaling, by a product or by a quotient, is exact for a power of two.
         let is_exact = libm::frexp(step).0 == 0.5 && at < 0.25 / SINGLE;
-        let reach = if is_exact { 0.0 } else { COORDINATE * SINGLE * at };
+        let reach = if is_exact {
+            0.0
+        } else {
+            COORDINATE * SINGLE * at
+        };
         let [mut first, mut last] =
             [at - reach, at + reach].map(|at| (at as usize).min(self.input - 1));
         // Some of PyTorch's kernels ignore the scale where the size is kept or doubled.
@@ -62,9 +66,14 @@ impl Axis {
         let at = Approx::exact(scaled - half).blurred(COORDINATE * scaled);
         let inside = |position: i64| position.clamp(0, self.input as i64 - 1) as usize;
         // One weight may be what is left of 1 once the others are stored.
-        let weight =
-            |weight: Approx| Approx { noise: 0.5 * f64::from(weight.value != 0.0), ..weight };
-        filter.taps(at).map(|tap| (inside(tap.position), weight(tap.weight))).collect()
+        let weight = |weight: Approx| Approx {
+            noise: 0.5 * f64::from(weight.value != 0.0),
+            ..weight
+        };
+        filter
+            .taps(at)
+            .map(|tap| (inside(tap.position), weight(tap.weight)))
+            .collect()
     }
 
     /// A filter that widens with the step, and is cut off and normalised at the edges.
@@ -75,10 +84,15 @@ impl Axis {
         let positions = (centre - reach) as usize..((centre + reach) as usize).min(self.input);
         let weight = |position: usize| {
             let centre = Approx::exact(centre).rounded(COORDINATE);
-            (position, filter.weight((position as f64 + 0.5 - centre) / Approx::constant(width)))
+            (
+                position,
+                filter.weight((position as f64 + 0.5 - centre) / Approx::constant(width)),
+            )
         };
         let taps: Vec<_> = positions.map(weight).collect();
         let total = Arith::of(DType::F32).sum(taps.len(), |i| taps[i].1);
-        taps.into_iter().map(|(position, weight)| (position, weight / total)).collect()
+        taps.into_iter()
+            .map(|(position, weight)| (position, weight / total))
+            .collect()
     }
 }

@@ -46,11 +46,19 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     }
     if call.flag("antialias") && !["bilinear", "bicubic", "lanczos"].contains(&mode) {
         let problem = format!("`mode: {mode}` has no antialiasing");
-        return Err(invalid("antialias", problem, "use bilinear, bicubic or lanczos"));
+        return Err(invalid(
+            "antialias",
+            problem,
+            "use bilinear, bicubic or lanczos",
+        ));
     }
     if mode == "lanczos" && (!call.flag("antialias") || call.flag("align_corners")) {
         let problem = "lanczos is always antialiased, and never aligns corners";
-        return Err(invalid("mode", problem, "set `antialias: true` and no `align_corners`"));
+        return Err(invalid(
+            "mode",
+            problem,
+            "set `antialias: true` and no `align_corners`",
+        ));
     }
     let mut shape = planes(call, count)?.to_vec();
     shape.extend(axes(call)?.iter().map(|axis| axis.output));
@@ -63,8 +71,15 @@ fn per_axis<'a>(call: &'a Call, name: &str) -> Result<Vec<&'a Attr>, Invalid> {
     match call.get(name) {
         Attr::List(items) if items.len() == count => Ok(items.iter().collect()),
         Attr::List(items) => {
-            let problem = format!("`{name}` has {} values for {count} spatial axes", items.len());
-            Err(invalid(name, problem, format!("give {count}, or one number for all")))
+            let problem = format!(
+                "`{name}` has {} values for {count} spatial axes",
+                items.len()
+            );
+            Err(invalid(
+                name,
+                problem,
+                format!("give {count}, or one number for all"),
+            ))
         }
         one => Ok(vec![one; count]),
     }
@@ -75,7 +90,11 @@ fn axes(call: &Call) -> Result<Vec<Axis>, Invalid> {
     let recompute = call.flag("recompute_scale_factor");
     if sized == scaled {
         let problem = "exactly one of `size` and `scale_factor` must be given";
-        return Err(invalid("size", problem, "give one, such as `scale_factor: 2`"));
+        return Err(invalid(
+            "size",
+            problem,
+            "give one, such as `scale_factor: 2`",
+        ));
     }
     if sized && recompute {
         let problem = "with `size`, there is no scale factor to recompute";
@@ -84,18 +103,32 @@ fn axes(call: &Call) -> Result<Vec<Axis>, Invalid> {
     check::at_least(call, "size", 1)?;
     let axis = |(given, &input): (&Attr, &usize)| match *given {
         Attr::Float(scale) => match (input as f64 * scale).floor() {
-            output if (1.0..=i32::MAX.into()).contains(&output) => {
-                Ok(Axis { input, output: output as usize, scale: (!recompute).then_some(scale) })
-            }
+            output if (1.0..=i32::MAX.into()).contains(&output) => Ok(Axis {
+                input,
+                output: output as usize,
+                scale: (!recompute).then_some(scale),
+            }),
             output => {
                 let problem = format!("a scale of {scale} takes a size of {input} to {output}");
-                Err(invalid("scale_factor", problem, "make every size at least 1, and below 2^31"))
+                Err(invalid(
+                    "scale_factor",
+                    problem,
+                    "make every size at least 1, and below 2^31",
+                ))
             }
         },
-        _ => Ok(Axis { input, output: given.sizes(1).iter().sum(), scale: None }),
+        _ => Ok(Axis {
+            input,
+            output: given.sizes(1).iter().sum(),
+            scale: None,
+        }),
     };
     let given = per_axis(call, if sized { "size" } else { "scale_factor" })?;
-    given.into_iter().zip(&call.first().shape[2..]).map(axis).collect()
+    given
+        .into_iter()
+        .zip(&call.first().shape[2..])
+        .map(axis)
+        .collect()
 }
 
 fn sizes(axes: &[Axis]) -> (Vec<usize>, Vec<usize>) {
@@ -126,7 +159,9 @@ fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
             regions.members(output, &mut members);
             members.len() > 1
         };
-        bounds.doubt = (0..scene.results.outputs[0].len()).filter(contested).collect();
+        bounds.doubt = (0..scene.results.outputs[0].len())
+            .filter(contested)
+            .collect();
     }
     Ok(bounds)
 }
@@ -137,7 +172,10 @@ fn kinks(query: &Query) -> Accepted {
     if !is_nearest(query.call) {
         return Accepted::default();
     }
-    let (regions, x) = (candidates(query.call), query.input("input").view().to_values());
+    let (regions, x) = (
+        candidates(query.call),
+        query.input("input").view().to_values(),
+    );
     let same = |a: f64, b: f64| a == b || (a.is_nan() && b.is_nan());
     let mut members = Vec::new();
     if query.tensor == "output" {
@@ -147,11 +185,21 @@ fn kinks(query: &Query) -> Accepted {
         });
     }
     let count = numel(&checked(shape(query.call))[0].shape);
-    let copies = query.outputs.first().copied().flatten().filter(|y| y.len() == count);
+    let copies = query
+        .outputs
+        .first()
+        .copied()
+        .flatten()
+        .filter(|y| y.len() == count);
     regions.share_gradient(query, |output, members| {
         regions.members(output, members);
         let was_taken = |&i: &usize| copies.is_some_and(|y| same(x[i], y.at(output)));
-        if let Some(first) = members.iter().copied().find(was_taken).filter(|_| members.len() > 1) {
+        if let Some(first) = members
+            .iter()
+            .copied()
+            .find(was_taken)
+            .filter(|_| members.len() > 1)
+        {
             members.retain(was_taken);
             // Listed twice, a lone winner still counts as a choice that the kernel was free to make.
             members.push(first);
@@ -163,7 +211,9 @@ fn probe(draw: &mut Draw) {
     let levels = "nearest | nearest-exact | linear | bilinear | bicubic | trilinear | area \
         | bilinear+antialias | bicubic+antialias";
     let method = draw.word("method", levels);
-    let (mode, antialias) = method.split_once('+').map_or((&*method, false), |m| (m.0, true));
+    let (mode, antialias) = method
+        .split_once('+')
+        .map_or((&*method, false), |m| (m.0, true));
     let (rank, blends) = match mode {
         "linear" => (1, true),
         "bilinear" | "bicubic" => (2, true),
@@ -192,7 +242,11 @@ fn probe(draw: &mut Draw) {
         for (size, scale) in plane.iter_mut().zip(&scales) {
             let &Attr::Float(scale) = scale else { continue };
             // A large plane is scaled up to its chosen size, rather than from it.
-            let shrunk = if *size > 60 { (*size as f64 / scale.max(1.0)) as usize } else { *size };
+            let shrunk = if *size > 60 {
+                (*size as f64 / scale.max(1.0)) as usize
+            } else {
+                *size
+            };
             *size = shrunk.max((1.0 / scale).ceil() as usize);
         }
         draw.set("scale_factor", target);

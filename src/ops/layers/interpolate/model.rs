@@ -31,20 +31,34 @@ pub fn blend(scene: &Scene, axes: &[Axis]) -> Bounds {
         "lanczos" => Filter::Lanczos,
         _ => Filter::Linear,
     };
-    let taps = if antialias { Axis::antialiased } else { Axis::taps };
-    let matrix = |axis: &Axis| (0..axis.output).map(|at| taps(axis, at, filter, align)).collect();
+    let taps = if antialias {
+        Axis::antialiased
+    } else {
+        Axis::taps
+    };
+    let matrix = |axis: &Axis| {
+        (0..axis.output)
+            .map(|at| taps(axis, at, filter, align))
+            .collect()
+    };
     let matrices: Vec<Matrix> = axes.iter().map(matrix).collect();
     let bounds = Bounds::of(apply(scene, &x, &matrices, false));
-    let Some(g) = scene.upstream() else { return bounds };
-    let transposed: Vec<_> =
-        matrices.iter().zip(axes).map(|(m, a)| transpose(m, a.input)).collect();
+    let Some(g) = scene.upstream() else {
+        return bounds;
+    };
+    let transposed: Vec<_> = matrices
+        .iter()
+        .zip(axes)
+        .map(|(m, a)| transpose(m, a.input))
+        .collect();
     bounds.with("input", apply(scene, &g, &transposed, true))
 }
 
 fn transpose(matrix: &Matrix, size: usize) -> Matrix {
     let mut result = vec![Vec::new(); size];
     for (row, taps) in matrix.iter().enumerate() {
-        taps.iter().for_each(|&(column, weight)| result[column].push((row, weight)));
+        taps.iter()
+            .for_each(|&(column, weight)| result[column].push((row, weight)));
     }
     result
 }
@@ -59,11 +73,14 @@ fn apply(scene: &Scene, x: &Operand, matrices: &[Matrix], scatters: bool) -> Err
         shape[axis] = matrix.len();
         length *= matrix.iter().map(Vec::len).max().unwrap_or(0).max(1);
         let element = |index: usize| {
-            let (line, taps) =
-                (index / inner / matrix.len(), &matrix[index / inner % matrix.len()]);
+            let (line, taps) = (
+                index / inner / matrix.len(),
+                &matrix[index / inner % matrix.len()],
+            );
             let size = |at: usize| sizes[(line * from + at) * inner + index % inner];
-            let terms =
-                taps.iter().map(|&(at, weight)| filter::term(arith.stored(weight), size(at)));
+            let terms = taps
+                .iter()
+                .map(|&(at, weight)| filter::term(arith.stored(weight), size(at)));
             terms.fold(Approx::default(), |sum, term| Approx {
                 value: sum.value + term.value,
                 work: sum.work + term.work,
@@ -71,13 +88,24 @@ fn apply(scene: &Scene, x: &Operand, matrices: &[Matrix], scatters: bool) -> Err
                 noise: 0.0,
             })
         };
-        sizes = (0..numel(&shape)).into_par_iter().with_min_len(1024).map(element).collect();
+        sizes = (0..numel(&shape))
+            .into_par_iter()
+            .with_min_len(1024)
+            .map(element)
+            .collect();
     }
     let texture = Texture::of(&x.values, x.shape);
     let summing = growth(length, texture.bias(length));
-    let storing = if scatters { 0.5 * growth(length.min(SCATTERED), texture.alike()) } else { 0.0 };
+    let storing = if scatters {
+        0.5 * growth(length.min(SCATTERED), texture.alike())
+    } else {
+        0.0
+    };
     Errors::collect(sizes.len(), length, |i| {
         let sum = sizes[i].rounded(summing);
-        filter::verdict(Approx { shared: sum.shared + storing * sum.value, ..sum })
+        filter::verdict(Approx {
+            shared: sum.shared + storing * sum.value,
+            ..sum
+        })
     })
 }

@@ -33,7 +33,11 @@ fn class_axis(call: &Call) -> usize {
 }
 
 fn classes(call: &Call) -> usize {
-    call.first().shape.get(class_axis(call)).copied().unwrap_or(0)
+    call.first()
+        .shape
+        .get(class_axis(call))
+        .copied()
+        .unwrap_or(0)
 }
 
 /// Whether the target holds a probability for every class, rather than the index of one.
@@ -45,7 +49,11 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     let (input, target) = (call.first(), call.tensor("target"));
     check::rank(input, 1..=usize::MAX, "[N, classes, ...] or [classes]")?;
     if classes(call) == 0 {
-        return Err(invalid("input", "there are no classes", "give at least one"));
+        return Err(invalid(
+            "input",
+            "there are no classes",
+            "give at least one",
+        ));
     }
     let mut terms = input.shape.clone();
     terms.remove(class_axis(call));
@@ -73,13 +81,25 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     }
     check::shape(call, "weight", &[classes(call)])?;
     check::same_dtype(call, &["weight"])?;
-    number(call, "label_smoothing", |x| (0.0..=1.0).contains(&x), "a number from 0 to 1")?;
+    number(
+        call,
+        "label_smoothing",
+        |x| (0.0..=1.0).contains(&x),
+        "a number from 0 to 1",
+    )?;
     outputs(call, &terms)
 }
 
 fn rows(call: &Call) -> Rows {
-    let axes = if is_reduced(call) { 0 } else { class_axis(call) };
-    Rows { inputs: &["input", "target"], axes }
+    let axes = if is_reduced(call) {
+        0
+    } else {
+        class_axis(call)
+    };
+    Rows {
+        inputs: &["input", "target"],
+        axes,
+    }
 }
 
 fn recipe(call: &Call, name: &str) -> Option<Recipe> {
@@ -118,7 +138,9 @@ struct Loss<'a> {
 
 impl Loss<'_> {
     fn weight(&self, class: usize) -> Approx {
-        self.weight.as_ref().map_or(Approx::exact(1.0), |weight| weight.at(class))
+        self.weight
+            .as_ref()
+            .map_or(Approx::exact(1.0), |weight| weight.at(class))
     }
 
     fn is_ignored(&self, row: usize) -> bool {
@@ -154,13 +176,18 @@ impl Loss<'_> {
             return Some(scores);
         }
         let normaliser = Normaliser::of(self.arith, scores.len(), |class| scores[class]);
-        let peak = scores.iter().map(|x| x.value).fold(f64::NEG_INFINITY, f64::max);
+        let peak = scores
+            .iter()
+            .map(|x| x.value)
+            .fold(f64::NEG_INFINITY, f64::max);
         let log = |&x: &Approx| self.arith.stored(normaliser.log_probability(x));
         peak.is_finite().then(|| scores.iter().map(log).collect())
     }
 
     fn term(&self, row: usize, logs: Option<&[Approx]>) -> Approx {
-        let (Some(logs), length) = (logs, self.rows.length) else { return WAIVED };
+        let (Some(logs), length) = (logs, self.rows.length) else {
+            return WAIVED;
+        };
         if self.is_ignored(row) {
             return Approx::default();
         }
@@ -196,22 +223,29 @@ fn model(scene: &Scene) -> Bounds {
     };
     let (rows, normalises) = (&loss.rows, call.name == "cross_entropy");
     let reduction = Reduction::new(scene, || {
-        arith.sum(rows.count, |row| match (loss.is_soft, loss.is_ignored(row)) {
-            (true, _) => Approx::exact(1.0),
-            (false, true) => Approx::default(),
-            (false, false) => loss.weight(loss.target.values[row] as usize),
+        arith.sum(rows.count, |row| {
+            match (loss.is_soft, loss.is_ignored(row)) {
+                (true, _) => Approx::exact(1.0),
+                (false, true) => Approx::default(),
+                (false, false) => loss.weight(loss.target.values[row] as usize),
+            }
         })
     });
     let logs = rows.map(|row| loss.logs(row, normalises));
     let terms = rows.map(|row| loss.term(row, logs[row].as_deref()));
     let mut bounds = Bounds::of(reduction.output(&terms, if normalises { rows.length } else { 1 }));
-    let Some(pull) = reduction.pull(scene) else { return bounds };
+    let Some(pull) = reduction.pull(scene) else {
+        return bounds;
+    };
     let grad = rows.errors(|row, lane| {
-        let Some(logs) = &logs[row] else { return lane.fill(|_| Approx::UNKNOWN) };
+        let Some(logs) = &logs[row] else {
+            return lane.fill(|_| Approx::UNKNOWN);
+        };
         let direct = |class| {
             let factor = loss.coefficient(row, class);
-            factor
-                .map_or(Approx::default(), |factor| arith.stored(arith.stored(factor) * pull(row)))
+            factor.map_or(Approx::default(), |factor| {
+                arith.stored(arith.stored(factor) * pull(row))
+            })
         };
         if !normalises {
             return lane.fill(direct);
@@ -221,7 +255,9 @@ fn model(scene: &Scene) -> Bounds {
     });
     if scene.wants("target") {
         let grad = rows.errors(|row, lane| {
-            let Some(logs) = &logs[row] else { return lane.fill(|_| Approx::UNKNOWN) };
+            let Some(logs) = &logs[row] else {
+                return lane.fill(|_| Approx::UNKNOWN);
+            };
             let kept = arith.stored(1.0 - Approx::constant(loss.smoothing));
             lane.fill(|class| {
                 arith.stored(arith.stored(pull(row) * loss.weight(class)) * logs[class]) * kept
@@ -241,28 +277,55 @@ fn probe(draw: &mut Draw, normalises: bool) {
     let (classes, terms) = match numel(&terms) {
         count if count * classes <= 100_000 => (classes, terms),
         count if count > classes => ((100_000 / count).max(2), terms),
-        _ => (classes, terms.iter().enumerate().map(|(i, _)| if i == 0 { 2 } else { 1 }).collect()),
+        _ => (
+            classes,
+            terms
+                .iter()
+                .enumerate()
+                .map(|(i, _)| if i == 0 { 2 } else { 1 })
+                .collect(),
+        ),
     };
     let mut shape = terms.clone();
     shape.insert(terms.len().min(1), classes);
     draw.input("input", &shape).multiplied();
     draw.attr("reduction", "- | none | sum");
     let kinds = "indices | ignoring_a_class | ignoring_some | probabilities";
-    let kinds = if normalises { kinds } else { kinds.trim_end_matches(" | probabilities") };
+    let kinds = if normalises {
+        kinds
+    } else {
+        kinds.trim_end_matches(" | probabilities")
+    };
     let stream = Stream::new(draw.seed, "target");
-    let label =
-        |i: usize| if i % 3 == 1 { -100.0 } else { (stream.fraction(i) * classes as f64).floor() };
-    match draw.word("target", kinds).as_str() {
-        "probabilities" => {
-            draw.input("target", &shape).data(Data::Within(0.0, 2.0 / (classes + 1) as f64))
+    let label = |i: usize| {
+        if i % 3 == 1 {
+            -100.0
+        } else {
+            (stream.fraction(i) * classes as f64).floor()
         }
+    };
+    match draw.word("target", kinds).as_str() {
+        "probabilities" => draw
+            .input("target", &shape)
+            .data(Data::Within(0.0, 2.0 / (classes + 1) as f64)),
         "ignoring_some" => {
             let labels = (0..numel(&terms)).map(label).collect();
-            draw.input("target", &terms).dtype(DType::I64).data(Data::Values(labels))
+            draw.input("target", &terms)
+                .dtype(DType::I64)
+                .data(Data::Values(labels))
         }
         kind => {
-            draw.set("ignore_index", if kind == "indices" { Attr::None } else { Attr::Int(0) });
-            draw.input("target", &terms).dtype(DType::I64).data(Data::Within(0.0, classes as f64))
+            draw.set(
+                "ignore_index",
+                if kind == "indices" {
+                    Attr::None
+                } else {
+                    Attr::Int(0)
+                },
+            );
+            draw.input("target", &terms)
+                .dtype(DType::I64)
+                .data(Data::Within(0.0, classes as f64))
         }
     };
     if let Some(slot) = draw.optional("weight", &[classes]) {

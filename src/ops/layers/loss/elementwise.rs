@@ -42,27 +42,44 @@ pub fn ops() -> Vec<Op> {
         op("l1_loss", weighted, |scene| Ok(distance(scene, 0.0, 1.0)))
             .kinks(kinks)
             .probe(probe_weighted),
-        op("smooth_l1_loss", signature!("", ", beta: float = 1"), |scene| {
-            Ok(distance(scene, scene.call.float("beta"), 1.0))
-        })
+        op(
+            "smooth_l1_loss",
+            signature!("", ", beta: float = 1"),
+            |scene| Ok(distance(scene, scene.call.float("beta"), 1.0)),
+        )
         .kinks(kinks)
         .probe(|draw| {
             probe_distance(draw);
             draw.attr("beta", "- | 0.0 | 0.3 | 2.5");
         }),
         op("huber_loss", huber, |scene| {
-            Ok(distance(scene, scene.call.float("delta"), scene.call.float("delta")))
+            Ok(distance(
+                scene,
+                scene.call.float("delta"),
+                scene.call.float("delta"),
+            ))
         })
         .probe(|draw| {
             probe_weighted(draw);
             draw.attr("delta", "- | 0.3 | 2.5");
         }),
-        op("binary_cross_entropy", binary, |scene| Ok(model(scene, binary_entropy)))
-            .probe(|draw| drop(probe_binary(draw, Data::Within(0.0, 1.0)))),
-        op("binary_cross_entropy_with_logits", logits, |scene| Ok(with_logits(scene)))
-            .probe(probe_logits),
+        op("binary_cross_entropy", binary, |scene| {
+            Ok(model(scene, binary_entropy))
+        })
+        .probe(|draw| drop(probe_binary(draw, Data::Within(0.0, 1.0)))),
+        op("binary_cross_entropy_with_logits", logits, |scene| {
+            Ok(with_logits(scene))
+        })
+        .probe(probe_logits),
         op("kl_div", divergence, |scene| {
-            Ok(model(scene, if scene.call.flag("log_target") { log_divergence } else { kl }))
+            Ok(model(
+                scene,
+                if scene.call.flag("log_target") {
+                    log_divergence
+                } else {
+                    kl
+                },
+            ))
         })
         .probe(probe_divergence),
     ]
@@ -75,8 +92,14 @@ fn is_binary(call: &Call) -> bool {
 fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     let shape = &call.first().shape;
     check::shape(call, "target", shape)?;
-    let fits = if is_binary(call) { broadcasts } else { check::shape };
-    ["weight", "pos_weight"].iter().try_for_each(|name| fits(call, name, shape))?;
+    let fits = if is_binary(call) {
+        broadcasts
+    } else {
+        check::shape
+    };
+    ["weight", "pos_weight"]
+        .iter()
+        .try_for_each(|name| fits(call, name, shape))?;
     check::same_dtype(call, &["target", "weight", "pos_weight"])?;
     number(call, "beta", |beta| beta >= 0.0, "0 or more")?;
     number(call, "delta", |delta| delta > 0.0, "a positive number")?;
@@ -84,9 +107,18 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
 }
 
 fn rows(call: &Call) -> Rows {
-    let alike = call.tensors().all(|tensor| tensor.shape == call.first().shape);
-    let axes = if alike && !is_reduced(call) { call.first().rank() } else { 0 };
-    Rows { inputs: &["input", "target", "weight", "pos_weight"], axes }
+    let alike = call
+        .tensors()
+        .all(|tensor| tensor.shape == call.first().shape);
+    let axes = if alike && !is_reduced(call) {
+        call.first().rank()
+    } else {
+        0
+    };
+    Rows {
+        inputs: &["input", "target", "weight", "pos_weight"],
+        axes,
+    }
 }
 
 /// The greatest value of an input that must not be negative.
@@ -151,12 +183,21 @@ fn indexed_model(scene: &Scene, term: impl Fn(usize, Approx, Approx) -> Term + S
         loss if loss.work == WAIVED.work => WAIVED,
         loss => weigh(i, loss),
     };
-    let losses: Vec<_> = (0..count).into_par_iter().with_min_len(4096).map(loss).collect();
+    let losses: Vec<_> = (0..count)
+        .into_par_iter()
+        .with_min_len(4096)
+        .map(loss)
+        .collect();
     let bounds = Bounds::of(reduction.output(&losses, 1));
-    let Some(pull) = reduction.pull(scene) else { return bounds };
+    let Some(pull) = reduction.pull(scene) else {
+        return bounds;
+    };
     let upstream = scene.upstream().map(|g| g.values).unwrap_or_default();
     let divides_by_target = scene.call.name == "kl_div" && !scene.call.flag("log_target");
-    let wanted = ["input", "target"].into_iter().enumerate().filter(|(_, name)| scene.wants(name));
+    let wanted = ["input", "target"]
+        .into_iter()
+        .enumerate()
+        .filter(|(_, name)| scene.wants(name));
     wanted.fold(bounds, |bounds, (which, name)| {
         let grad = Errors::collect(count, 1, |i| match (x.at(i), t.at(i)) {
             (x, t) if (x.value - t.value).is_finite() => {
@@ -169,7 +210,10 @@ fn indexed_model(scene: &Scene, term: impl Fn(usize, Approx, Approx) -> Term + S
                     factors[3] = 1.0 / t.value;
                 }
                 let gain: f64 = factors.iter().map(|factor| factor.abs().max(1.0)).product();
-                Approx { noise: grad.noise + gain * arith.storage.min_normal, ..grad }
+                Approx {
+                    noise: grad.noise + gain * arith.storage.min_normal,
+                    ..grad
+                }
             }
             _ => Approx::UNKNOWN,
         });
@@ -179,7 +223,10 @@ fn indexed_model(scene: &Scene, term: impl Fn(usize, Approx, Approx) -> Term + S
 
 fn squared(arith: Arith, x: Approx, t: Approx) -> Term {
     let difference = arith.stored(x - t);
-    Term { loss: difference * difference, slopes: [2.0 * difference; 2] }
+    Term {
+        loss: difference * difference,
+        slopes: [2.0 * difference; 2],
+    }
 }
 
 /// Quadratic up to a distance of `knee`, and from there a line of the slope `steepness`.
@@ -191,13 +238,22 @@ fn distance(scene: &Scene, knee: f64, steepness: f64) -> Bounds {
     });
     indexed_model(scene, |_, x, t| {
         let difference = arith.stored(x - t);
-        let size = Approx { value: difference.value.abs(), ..difference };
+        let size = Approx {
+            value: difference.value.abs(),
+            ..difference
+        };
         // Just past the knee, a kernel may still be on the parabola.
         let (loss, slope) = match size.value < knee.value * (1.0 + 4.0 * arith.storage.unit) {
-            true => (arith.stored(size * arith.stored(0.5 * size)) / knee, size / knee),
+            true => (
+                arith.stored(size * arith.stored(0.5 * size)) / knee,
+                size / knee,
+            ),
             false => (size - 0.5 * knee, Approx::exact(1.0)),
         };
-        Term { loss: arith.stored(loss) * steepness, slopes: [slope * steepness; 2] }
+        Term {
+            loss: arith.stored(loss) * steepness,
+            slopes: [slope * steepness; 2],
+        }
     })
 }
 
@@ -205,10 +261,15 @@ fn distance(scene: &Scene, knee: f64, steepness: f64) -> Bounds {
 fn kinks(query: &Query) -> Accepted {
     let call = query.call;
     let is_sharp = query.tensor.starts_with("grad.") && call.float("beta") == 0.0;
-    let Some(g) = query.upstream().filter(|_| is_sharp) else { return Accepted::default() };
+    let Some(g) = query.upstream().filter(|_| is_sharp) else {
+        return Accepted::default();
+    };
     let values = |name| query.input(name).view().to_values();
-    let (x, t, weight) =
-        (values("input"), values("target"), call.optional("weight").map(|_| values("weight")));
+    let (x, t, weight) = (
+        values("input"),
+        values("target"),
+        call.optional("weight").map(|_| values("weight")),
+    );
     let divisor = match (call.text("reduction"), &weight) {
         ("mean", Some(weight)) => weight.iter().sum(),
         ("mean", None) => x.len() as f64,
@@ -219,7 +280,10 @@ fn kinks(query: &Query) -> Accepted {
         let most = (pull * weight.as_ref().map_or(1.0, |weight| weight[i])).abs();
         (x[i] == t[i]).then(|| (i, query.got.at(i).max(-most).min(most)))
     };
-    Accepted { values: query.wrong.iter().filter_map(nearest).collect(), note: None }
+    Accepted {
+        values: query.wrong.iter().filter_map(nearest).collect(),
+        note: None,
+    }
 }
 
 fn binary_entropy(arith: Arith, x: Approx, t: Approx) -> Term {
@@ -234,48 +298,88 @@ fn binary_entropy(arith: Arith, x: Approx, t: Approx) -> Term {
         product if product < 2e-12 => [Approx::UNKNOWN; 2],
         _ => [-(t / x) + others / rest, miss - hit],
     };
-    Term { loss: -(arith.stored(t * hit) + arith.stored(others * miss)), slopes }
+    Term {
+        loss: -(arith.stored(t * hit) + arith.stored(others * miss)),
+        slopes,
+    }
 }
 
 fn with_logits(scene: &Scene) -> Bounds {
     let (arith, positive) = (scene.arith, spread(scene, "pos_weight"));
     indexed_model(scene, |i, x, t| {
         if x.value.is_infinite() {
-            return Term { loss: WAIVED, slopes: [Approx::UNKNOWN; 2] };
+            return Term {
+                loss: WAIVED,
+                slopes: [Approx::UNKNOWN; 2],
+            };
         }
         let stored = |x| arith.stored(x);
         let positive = positive.as_ref().map(|weight| weight(i));
-        let gain =
-            positive.map_or(Approx::exact(1.0), |p| stored(stored(stored(p - 1.0) * t) + 1.0));
-        let tail = (1.0 + Approx { value: -x.value.abs(), ..x }.exp()).ln();
+        let gain = positive.map_or(Approx::exact(1.0), |p| {
+            stored(stored(stored(p - 1.0) * t) + 1.0)
+        });
+        let tail = (1.0
+            + Approx {
+                value: -x.value.abs(),
+                ..x
+            }
+            .exp())
+        .ln();
         let softplus = stored(tail + (-x.value).max(0.0));
         let wanted = positive.map_or(t, |p| stored(p * t));
         let by_input = stored(stored(gain + wanted.error()) * stored(x.sigmoid())) - wanted;
         let by_target = stored(positive.map_or(softplus, |p| p * softplus)) - stored(softplus + x);
         let loss = stored(stored(1.0 - t) * x) + stored(gain * softplus);
-        Term { loss, slopes: [by_input, by_target] }
+        Term {
+            loss,
+            slopes: [by_input, by_target],
+        }
     })
 }
 
 fn kl(arith: Arith, x: Approx, t: Approx) -> Term {
     if t.value == 0.0 {
-        let loss = if x.value.is_finite() { Approx::default() } else { WAIVED };
-        return Term { loss, slopes: [Approx::default(), Approx::UNKNOWN] };
+        let loss = if x.value.is_finite() {
+            Approx::default()
+        } else {
+            WAIVED
+        };
+        return Term {
+            loss,
+            slopes: [Approx::default(), Approx::UNKNOWN],
+        };
     }
     let log = arith.stored(t.ln());
     // The slope of `t * ln(t)` has the term `t / t`.
     let one = arith.stored(arith.stored(t) / t);
     let loss = arith.stored(t * log) - arith.stored(t * x);
-    Term { loss, slopes: [-t, arith.stored(log + one) - arith.stored(x)] }
+    Term {
+        loss,
+        slopes: [-t, arith.stored(log + one) - arith.stored(x)],
+    }
 }
 
 fn log_divergence(arith: Arith, x: Approx, t: Approx) -> Term {
     let (p, excess) = (arith.stored(t.exp()), arith.stored(t - x));
-    let loss = if t.value.is_infinite() { WAIVED } else { p * excess };
+    let loss = if t.value.is_infinite() {
+        WAIVED
+    } else {
+        p * excess
+    };
     // The excess meets the upstream gradient before the probability shrinks it.
     let may_overflow = 8.0 * excess.value.abs() > arith.storage.max;
     let by_target = arith.stored(p * excess) + arith.stored(p);
-    Term { loss, slopes: [-p, if may_overflow { Approx::UNKNOWN } else { by_target }] }
+    Term {
+        loss,
+        slopes: [
+            -p,
+            if may_overflow {
+                Approx::UNKNOWN
+            } else {
+                by_target
+            },
+        ],
+    }
 }
 
 /// Gives the shape of the input.
@@ -286,7 +390,10 @@ fn probe_distance(draw: &mut Draw) -> Vec<usize> {
         "varied" => (Data::Wild, Data::Mild),
         "zero" => (Data::Wild, Data::Fixed(Recipe::Constant(0.0))),
         // Differences of exactly 0, and of exactly the default knee.
-        _ => (halves(draw, "input", &shape, 5.0), halves(draw, "target", &shape, 3.0)),
+        _ => (
+            halves(draw, "input", &shape, 5.0),
+            halves(draw, "target", &shape, 3.0),
+        ),
     };
     draw.input("input", &shape).data(input).multiplied();
     draw.input("target", &shape).data(target);
@@ -296,7 +403,11 @@ fn probe_distance(draw: &mut Draw) -> Vec<usize> {
 /// Values from among the first `count` of 0, 0.5, 1 and so on.
 fn halves(draw: &Draw, name: &str, shape: &[usize], count: f64) -> Data {
     let stream = Stream::new(draw.seed, name);
-    Data::Values((0..numel(shape)).map(|i| (count * stream.fraction(i)).floor() / 2.0).collect())
+    Data::Values(
+        (0..numel(shape))
+            .map(|i| (count * stream.fraction(i)).floor() / 2.0)
+            .collect(),
+    )
 }
 
 fn probe_weighted(draw: &mut Draw) {
@@ -323,7 +434,11 @@ fn probe_binary(draw: &mut Draw, data: Data) -> Vec<usize> {
     let target = draw_probabilities(draw, &shape);
     draw.input("input", &shape).data(data).multiplied();
     draw.input("target", &shape).data(target);
-    let shared = if draw.flag("broadcast weight") { shape.len().saturating_sub(1) } else { 0 };
+    let shared = if draw.flag("broadcast weight") {
+        shape.len().saturating_sub(1)
+    } else {
+        0
+    };
     draw_weight(draw, "weight", &shape[shared..]);
     shape
 }

@@ -8,7 +8,10 @@ use crate::ops::check::Invalid;
 use crate::ops::{Call, Op, Output, single};
 
 pub fn ops() -> Vec<Op> {
-    elementwise::ops().into_iter().chain(classes::ops()).collect()
+    elementwise::ops()
+        .into_iter()
+        .chain(classes::ops())
+        .collect()
 }
 
 fn is_reduced(call: &Call) -> bool {
@@ -30,7 +33,10 @@ struct Reduction {
 
 /// `x` after a trip through the storage dtype that must not overflow, though it may round.
 fn narrowed(x: Approx) -> Approx {
-    Approx { shared: x.shared + x.value.abs(), ..x }
+    Approx {
+        shared: x.shared + x.value.abs(),
+        ..x
+    }
 }
 
 impl Reduction {
@@ -38,7 +44,12 @@ impl Reduction {
     fn new(scene: &Scene, mean: impl FnOnce() -> Approx) -> Self {
         let divisor = match scene.call.text("reduction") {
             "mean" => Some(mean()),
-            "batchmean" => scene.call.first().shape.first().map(|&n| Approx::exact(n as f64)),
+            "batchmean" => scene
+                .call
+                .first()
+                .shape
+                .first()
+                .map(|&n| Approx::exact(n as f64)),
             _ => None,
         };
         Self {
@@ -58,7 +69,8 @@ impl Reduction {
                 return super::WAIVED;
             }
             let total = self.arith.sum(terms.len(), |i| self.arith.stored(terms[i]));
-            self.divisor.map_or(total, |divisor| narrowed(total) / divisor)
+            self.divisor
+                .map_or(total, |divisor| narrowed(total) / divisor)
         })
     }
 

@@ -31,8 +31,10 @@ pub fn ops() -> Vec<Op> {
         recipe: |_, name| (name == "running_var").then_some(Recipe::Range(0.5, 2.0)),
         domain,
         updates: |call| if tracks(call) { &RUNNING } else { &[] },
-        ..Op::new(name, signature, channel_shape, |scene| Ok(channel_model(scene)))
-            .rows(channel_rows)
+        ..Op::new(name, signature, channel_shape, |scene| {
+            Ok(channel_model(scene))
+        })
+        .rows(channel_rows)
     };
     let trailing = |name, signature| {
         Op::new(name, signature, layer_shape, |scene| Ok(layer_model(scene))).rows(layer_rows)
@@ -42,13 +44,18 @@ pub fn ops() -> Vec<Op> {
         per_channel("instance_norm", instance).probe(|draw| probe_channels(draw, false)),
         Op {
             pieces: Some(group_pieces),
-            ..Op::new("group_norm", group, group_shape, |scene| Ok(group_model(scene)))
-                .rows(|_| Rows::of_input(1))
-                .probe(probe_groups)
+            ..Op::new("group_norm", group, group_shape, |scene| {
+                Ok(group_model(scene))
+            })
+            .rows(|_| Rows::of_input(1))
+            .probe(probe_groups)
         },
         trailing("layer_norm", layer).probe(|draw| probe_trailing(draw, &["weight", "bias"])),
-        Op { resolve: resolve_eps, ..trailing("rms_norm", rms) }
-            .probe(|draw| probe_trailing(draw, &["weight"])),
+        Op {
+            resolve: resolve_eps,
+            ..trailing("rms_norm", rms)
+        }
+        .probe(|draw| probe_trailing(draw, &["weight"])),
     ]
 }
 
@@ -65,7 +72,11 @@ fn tracks(call: &Call) -> bool {
 fn channel_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     let (input, is_batch) = (call.first(), call.name == "batch_norm");
     check::rank(input, 2..=usize::MAX, "[N, C, ...]")?;
-    let switch = if is_batch { "training" } else { "use_input_stats" };
+    let switch = if is_batch {
+        "training"
+    } else {
+        "use_input_stats"
+    };
     let (mut missing, mut present) = (None, false);
     for name in RUNNING {
         present |= call.optional(name).is_some();
@@ -93,21 +104,34 @@ fn channel_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
 
 fn domain(_: &Call, name: &str, (least, _): (f64, f64)) -> Result<(), Invalid> {
     match name == "running_var" && least < 0.0 {
-        true => Err(invalid(name, "a variance cannot be negative", "use `range: [0.5, 2]`")),
+        true => Err(invalid(
+            name,
+            "a variance cannot be negative",
+            "use `range: [0.5, 2]`",
+        )),
         false => Ok(()),
     }
 }
 
 fn channel_rows(call: &Call) -> Rows {
-    if call.flag("training") || tracks(call) { Rows::NONE } else { Rows::of_input(1) }
+    if call.flag("training") || tracks(call) {
+        Rows::NONE
+    } else {
+        Rows::of_input(1)
+    }
 }
 
 fn group_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     check::rank(call.first(), 2..=usize::MAX, "[N, C, ...]")?;
-    let (channels, groups) = (call.first().shape[1], check::at_least(call, "num_groups", 1)?[0]);
+    let (channels, groups) = (
+        call.first().shape[1],
+        check::at_least(call, "num_groups", 1)?[0],
+    );
     if channels % groups != 0 {
-        let divisors: Vec<_> =
-            (1..=channels.min(4096)).filter(|n| channels % n == 0).take(12).collect();
+        let divisors: Vec<_> = (1..=channels.min(4096))
+            .filter(|n| channels % n == 0)
+            .take(12)
+            .collect();
         let problem = format!("{groups} groups do not divide the {channels} channels");
         return Err(invalid(
             "num_groups",
@@ -119,10 +143,17 @@ fn group_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
 }
 
 fn layer_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
-    let (shape, normalized) = (&call.first().shape, check::at_least(call, "normalized_shape", 0)?);
+    let (shape, normalized) = (
+        &call.first().shape,
+        check::at_least(call, "normalized_shape", 0)?,
+    );
     if normalized.is_empty() || !shape.ends_with(&normalized) {
         let problem = format!("the input's shape {shape:?} does not end in {normalized:?}");
-        return Err(invalid("normalized_shape", problem, "list the input's last sizes"));
+        return Err(invalid(
+            "normalized_shape",
+            problem,
+            "list the input's last sizes",
+        ));
     }
     affine(call, &normalized)
 }
@@ -133,8 +164,13 @@ fn layer_rows(call: &Call) -> Rows {
 
 fn affine(call: &Call, shape: &[usize]) -> Result<Vec<Output>, Invalid> {
     let parameters: Vec<_> = call.tensors().skip(1).collect();
-    let names: Vec<_> = parameters.iter().map(|tensor| tensor.name.as_str()).collect();
-    names.iter().try_for_each(|name| check::shape(call, name, shape))?;
+    let names: Vec<_> = parameters
+        .iter()
+        .map(|tensor| tensor.name.as_str())
+        .collect();
+    names
+        .iter()
+        .try_for_each(|name| check::shape(call, name, shape))?;
     // Mixed precision keeps all of these in float32 beside a narrower input.
     if call.first().dtype.size() > 4 || parameters.iter().any(|t| t.dtype != DType::F32) {
         check::same_dtype(call, &names)?;
@@ -147,7 +183,14 @@ fn affine(call: &Call, shape: &[usize]) -> Result<Vec<Output>, Invalid> {
 fn resolve_eps(call: &mut Call) {
     let is_double = call.first().dtype == DType::F64;
     if call.maybe_float("eps").is_none() {
-        call.set("eps", Attr::Float(if is_double { f64::EPSILON } else { f32::EPSILON.into() }));
+        call.set(
+            "eps",
+            Attr::Float(if is_double {
+                f64::EPSILON
+            } else {
+                f32::EPSILON.into()
+            }),
+        );
     }
 }
 
@@ -172,7 +215,9 @@ fn group_pieces(call: &Call, budget: usize) -> Vec<Call> {
         }
         piece
     };
-    (0..input.shape[0]).flat_map(|n| (0..groups).step_by(step).map(move |g| piece(n, g))).collect()
+    (0..input.shape[0])
+        .flat_map(|n| (0..groups).step_by(step).map(move |g| piece(n, g)))
+        .collect()
 }
 
 fn channel_model(scene: &Scene) -> Bounds {
@@ -181,19 +226,41 @@ fn channel_model(scene: &Scene) -> Bounds {
     let sizes = [shape[0], shape[1], numel(&shape[2..])];
     let lanes = Lanes::new(&sizes, if is_batch { &[0, 2] } else { &[2] });
     let norm = Norm::new(lanes, shape[1], 1);
-    Norm { measures: measures(call), tracks: tracks(call), staged: !is_batch, ..norm }.model(scene)
+    Norm {
+        measures: measures(call),
+        tracks: tracks(call),
+        staged: !is_batch,
+        ..norm
+    }
+    .model(scene)
 }
 
 fn group_model(scene: &Scene) -> Bounds {
-    let (shape, groups) = (&scene.call.first().shape, scene.call.int("num_groups") as usize);
+    let (shape, groups) = (
+        &scene.call.first().shape,
+        scene.call.int("num_groups") as usize,
+    );
     let lanes = Lanes::new(&[shape[0] * groups, numel(&shape[1..]) / groups], &[1]);
     Norm::new(lanes, groups, shape[1] / groups).model(scene)
 }
 
 fn layer_model(scene: &Scene) -> Bounds {
-    let (outer, inner) = scene.call.first().shape.split_at(layer_rows(scene.call).axes);
-    let norm = Norm::new(Lanes::new(&[numel(outer), numel(inner)], &[1]), 1, numel(inner));
-    Norm { centres: scene.call.name != "rms_norm", staged: true, ..norm }.model(scene)
+    let (outer, inner) = scene
+        .call
+        .first()
+        .shape
+        .split_at(layer_rows(scene.call).axes);
+    let norm = Norm::new(
+        Lanes::new(&[numel(outer), numel(inner)], &[1]),
+        1,
+        numel(inner),
+    );
+    Norm {
+        centres: scene.call.name != "rms_norm",
+        staged: true,
+        ..norm
+    }
+    .model(scene)
 }
 
 /// `[N, C, ...]`, with `groups` times as many channels as are chosen.
@@ -202,8 +269,12 @@ fn draw_image(draw: &mut Draw, groups: usize) -> Vec<usize> {
         | [64, 64] | [96, 96] | [259, 257] | [3, 4, 5] | [17, 16, 15]";
     let plane = draw.choose("plane", levels).sizes(1);
     let room = (40_000 / numel(&plane) / groups).max(1);
-    let channels = draw.count("channels", "2 | 1 | 3 | 8 | 17 | 33 | 65").min(room);
-    let batch = draw.count("batch", "2 | 1 | 0 | 3 | 9 | 300").min((room / channels).max(2));
+    let channels = draw
+        .count("channels", "2 | 1 | 3 | 8 | 17 | 33 | 65")
+        .min(room);
+    let batch = draw
+        .count("batch", "2 | 1 | 0 | 3 | 9 | 300")
+        .min((room / channels).max(2));
     [&[batch, groups * channels], &plane[..]].concat()
 }
 
@@ -227,7 +298,8 @@ fn probe_channels(draw: &mut Draw, is_batch: bool) {
     }
     if statistics != "measured" {
         draw.input("running_mean", &shape[1..2]);
-        draw.input("running_var", &shape[1..2]).data(Data::Within(0.0, 2.0));
+        draw.input("running_var", &shape[1..2])
+            .data(Data::Within(0.0, 2.0));
     }
     if statistics == "tracked" {
         draw.attr("momentum", "- | 0.7 | 1.0 | 0.0");
@@ -244,7 +316,9 @@ fn probe_groups(draw: &mut Draw) {
 
 fn probe_trailing(draw: &mut Draw, parameters: &[&str]) {
     let length = draw.size("length", Size::Long);
-    let mut outer = draw.choose("rows", "[2] | [] | [1] | [0] | [2, 3] | [67] | [4099]").sizes(1);
+    let mut outer = draw
+        .choose("rows", "[2] | [] | [1] | [0] | [2, 3] | [67] | [4099]")
+        .sizes(1);
     if let Some(rows) = outer.last_mut() {
         *rows = (40_000 / length.max(1)).max(1).min(*rows);
     }
@@ -253,7 +327,8 @@ fn probe_trailing(draw: &mut Draw, parameters: &[&str]) {
         2 => vec![3, length.div_ceil(3)],
         _ => vec![2, length.div_ceil(4), 2],
     };
-    draw.input("input", &[&outer[..], &normalized].concat()).multiplied();
+    draw.input("input", &[&outer[..], &normalized].concat())
+        .multiplied();
     draw.set("normalized_shape", Attr::of_sizes(&normalized));
     draw_affine(draw, parameters, &normalized);
 }

@@ -76,13 +76,24 @@ impl Saved {
         );
         // Some kernels sum `g * x`, and subtract the mean's part afterwards.
         let centred = centred.blurred(self.mean.value.abs() * plain.work);
-        (plain, self.rstd * (centred - self.mean.error() * plain.value))
+        (
+            plain,
+            self.rstd * (centred - self.mean.error() * plain.value),
+        )
     }
 }
 
 impl Norm {
     pub fn new(rows: Lanes, groups: usize, channels: usize) -> Self {
-        Self { rows, groups, channels, centres: true, measures: true, tracks: false, staged: false }
+        Self {
+            rows,
+            groups,
+            channels,
+            centres: true,
+            measures: true,
+            tracks: false,
+            staged: false,
+        }
     }
 
     /// The number of elements in a channel of a row.
@@ -102,7 +113,10 @@ impl Norm {
         };
         (0..count).map(move |channel| {
             let index = row % self.groups * self.channels + channel;
-            (channel * size..(channel + 1) * size, of.map(|of| Some(of.as_ref()?.values[index])))
+            (
+                channel * size..(channel + 1) * size,
+                of.map(|of| Some(of.as_ref()?.values[index])),
+            )
         })
     }
 
@@ -118,25 +132,43 @@ impl Norm {
             );
             let (mean, variance) = match &running {
                 // A kernel may fold these into one scale and one shift, which then cancel.
-                Some([mean, variance]) => {
-                    (mean.at(row % self.groups).rounded(4.0), variance.at(row % self.groups))
-                }
+                Some([mean, variance]) => (
+                    mean.at(row % self.groups).rounded(4.0),
+                    variance.at(row % self.groups),
+                ),
                 None if self.centres => {
                     let moments = Moments::of(arith, length, x);
                     (moments.mean, moments.squares / length as f64)
                 }
-                None => (Approx::default(), arith.sum(length, |j| x(j) * x(j)) / length as f64),
+                None => (
+                    Approx::default(),
+                    arith.sum(length, |j| x(j) * x(j)) / length as f64,
+                ),
             };
             // Statistics may be stored between two kernels, and the variance taken about such a mean.
             // A variance that overflows on the way is a fault, though.
-            let offset =
-                if self.measures { arith.storage.unit * mean.value * mean.value } else { 0.0 };
+            let offset = if self.measures {
+                arith.storage.unit * mean.value * mean.value
+            } else {
+                0.0
+            };
             let stored = variance.value.abs() + eps.value + arith.storage.min_normal;
-            let variance = Approx { shared: variance.shared + offset, ..variance };
-            let widened = Approx { shared: variance.shared + stored, ..variance + eps };
+            let variance = Approx {
+                shared: variance.shared + offset,
+                ..variance
+            };
+            let widened = Approx {
+                shared: variance.shared + stored,
+                ..variance + eps
+            };
             let is_waived =
                 !variance.value.is_finite() && (0..length).all(|j| !x(j).value.is_nan());
-            Statistics { mean, variance, rstd: widened.rsqrt().share(), is_waived }
+            Statistics {
+                mean,
+                variance,
+                rstd: widened.rsqrt().share(),
+                is_waived,
+            }
         })
     }
 
@@ -145,7 +177,12 @@ impl Norm {
         let (weight, bias) = (scene.optional("weight"), scene.optional("bias"));
         let (statistics, count) = (self.statistics(scene, &x), rows.length);
         let mut bounds = Bounds::of(rows.errors(|row, lane| {
-            let Statistics { mean, rstd, is_waived, .. } = statistics[row];
+            let Statistics {
+                mean,
+                rstd,
+                is_waived,
+                ..
+            } = statistics[row];
             if is_waived {
                 return lane.fill(|_| WAIVED);
             }
@@ -157,8 +194,11 @@ impl Norm {
                     #[inline(always)]
                     move |x, _| {
                         let y = (x - mean) * rstd;
-                        let y =
-                            if let Some(weight) = weight { arith.stored(y) * weight } else { y };
+                        let y = if let Some(weight) = weight {
+                            arith.stored(y) * weight
+                        } else {
+                            y
+                        };
                         if let Some(bias) = bias { y + bias } else { y }
                     },
                 );
@@ -167,12 +207,25 @@ impl Norm {
         if self.tracks && count > 0 {
             self.track(scene, &statistics, &mut bounds);
         }
-        let Some(g) = scene.upstream() else { return bounds };
+        let Some(g) = scene.upstream() else {
+            return bounds;
+        };
         let save = |row: &Statistics| {
-            let mut mean = if self.measures { arith.stored(row.mean).share() } else { row.mean };
+            let mut mean = if self.measures {
+                arith.stored(row.mean).share()
+            } else {
+                row.mean
+            };
             // Stored differences from one mean round alike, as if the mean itself were off.
-            mean.shared += if self.centres { 0.5 / row.rstd.value } else { 0.0 };
-            Saved { mean, rstd: arith.stored(row.rstd).share() }
+            mean.shared += if self.centres {
+                0.5 / row.rstd.value
+            } else {
+                0.0
+            };
+            Saved {
+                mean,
+                rstd: arith.stored(row.rstd).share(),
+            }
         };
         let saved: Vec<_> = statistics.iter().map(save).collect();
         let grad = rows.errors(|row, lane| {
@@ -180,7 +233,9 @@ impl Norm {
             let parts = || self.parts(row, [&weight]);
             if !self.measures {
                 return parts().for_each(|(part, [weight])| {
-                    lane.combine(part, [&g, &g], |g, _| saved.rstd * weight.map_or(g, |w| g * w))
+                    lane.combine(part, [&g, &g], |g, _| {
+                        saved.rstd * weight.map_or(g, |w| g * w)
+                    })
                 });
             }
             // Differentiating the reciprocal root cubes it, which may underflow.
@@ -191,7 +246,11 @@ impl Norm {
             let weights: Vec<_> = spread.flatten().collect();
             let weights = weight.as_ref().map(|_| &weights[..]);
             let (plain, projected) = saved.project(arith, 0..count, &g, &x, weights);
-            let shift = if self.centres { plain / count as f64 } else { Approx::default() };
+            let shift = if self.centres {
+                plain / count as f64
+            } else {
+                Approx::default()
+            };
             let tilt = projected / count as f64 * saved.rstd;
             // PyTorch composes this of stored steps where the layouts differ.
             let (shift, tilt) = (arith.stored(shift), arith.stored(tilt));
@@ -201,7 +260,11 @@ impl Norm {
                     [&x, &g],
                     #[inline(always)]
                     move |x, g| {
-                        let pulled = if let Some(weight) = weight { g * weight } else { g };
+                        let pulled = if let Some(weight) = weight {
+                            g * weight
+                        } else {
+                            g
+                        };
                         let along = arith.stored(arith.stored(x - saved.mean) * tilt);
                         saved.rstd * (arith.stored(pulled - along) - shift)
                     },
@@ -229,7 +292,11 @@ impl Norm {
                     arith.stored(kept + arith.stored(measured) * momentum)
                 });
                 let is_waived = (0..samples).any(|sample| row(sample).is_waived);
-                if is_waived { WAIVED } else { total / samples as f64 }
+                if is_waived {
+                    WAIVED
+                } else {
+                    total / samples as f64
+                }
             });
             bounds.after.insert(name.into(), after);
         }
@@ -248,7 +315,9 @@ impl Norm {
             return bounds;
         }
         let (of_g, inner) = (Texture::of(&g.values, g.shape), self.inner());
-        let rows = self.rows.map(|row| [self.rows.read(g, row), self.rows.read(x, row)]);
+        let rows = self
+            .rows
+            .map(|row| [self.rows.read(g, row), self.rows.read(x, row)]);
         let of_both = Texture::product([of_g, Texture::of(&x.values, x.shape)]);
         for (name, texture) in [("weight", of_both), ("bias", of_g)] {
             if !scene.wants(name) {
@@ -268,23 +337,36 @@ impl Norm {
                     let ([g, x], first) = (&rows[row], index % self.channels * inner);
                     let part = match name {
                         "weight" => {
-                            saved[row].project(scene.arith, first..first + inner, g, x, None).1
+                            saved[row]
+                                .project(scene.arith, first..first + inner, g, x, None)
+                                .1
                         }
                         _ => scene.arith.sum(inner, |j| g.at(first + j)),
                     };
-                    if self.staged { scene.arith.stored(part) } else { part }.independent()
+                    if self.staged {
+                        scene.arith.stored(part)
+                    } else {
+                        part
+                    }
+                    .independent()
                 });
-                let total =
-                    sum.total(scene.arith, texture.alike(), 0.0).blurred(of_sizes * sum.size);
+                let total = sum
+                    .total(scene.arith, texture.alike(), 0.0)
+                    .blurred(of_sizes * sum.size);
                 let partial = sum.peak.max(sum.size / (samples as f64).sqrt());
                 (total.work, total.storage() + storing * partial)
             };
-            let (work, stored) =
-                (0..self.groups * self.channels).into_par_iter().map(total).unzip();
+            let (work, stored) = (0..self.groups * self.channels)
+                .into_par_iter()
+                .map(total)
+                .unzip();
             let mut errors = Errors::new(work, stored, length);
             // In mixed precision, intermediates are narrower than this gradient.
             let narrower = scene.arith.storage.unit / scene.call.tensor(name).dtype.unit();
-            errors.stored.iter_mut().for_each(|error| *error *= narrower);
+            errors
+                .stored
+                .iter_mut()
+                .for_each(|error| *error *= narrower);
             errors.traits.growth = of_result;
             bounds = bounds.with(name, errors);
         }

@@ -15,7 +15,11 @@ pub fn deform_conv2d(a: &Args) -> Outputs {
     let working = match stored {
         Kind::Double => Kind::Double,
         Kind::Float | Kind::Half | Kind::BFloat16 => Kind::Float,
-        _ => return Err(Error::Unsupported(format!("deform_conv2d has no {stored:?} kernel"))),
+        _ => {
+            return Err(Error::Unsupported(format!(
+                "deform_conv2d has no {stored:?} kernel"
+            )));
+        }
     };
     let widened = |a: &Args, name: &str| Ok(a.tensor(name)?.f_to_kind(working)?);
     let (input, offset) = (widened(a, "input")?, widened(a, "offset")?);
@@ -55,7 +59,9 @@ impl Axis {
             Tensor::f_arange(count, (Kind::Int64, like.device()))?.f_mul_scalar(step)
         };
         let starts = steps(self.output, self.stride)?.f_sub_scalar(self.padding)?;
-        Ok(starts.f_unsqueeze(1)?.f_add(&steps(self.kernel, self.dilation)?)?)
+        Ok(starts
+            .f_unsqueeze(1)?
+            .f_add(&steps(self.kernel, self.dilation)?)?)
     }
 
     /// At an integer coordinate, -1 included, the slope is the one towards the next pixel.
@@ -68,7 +74,9 @@ impl Axis {
         // A NaN is not inside either, but it keeps its weight, so that it reaches the output.
         let weighted = inside.f_logical_or(&pixel.f_isnan()?)?;
         Ok(Neighbours {
-            index: pixel.f_where_scalarother(&inside, 0)?.f_to_kind(Kind::Int64)?,
+            index: pixel
+                .f_where_scalarother(&inside, 0)?
+                .f_to_kind(Kind::Int64)?,
             weight: weight.f_where_scalarother(&weighted, 0)?,
             inside,
         })
@@ -106,7 +114,14 @@ impl Geometry {
             if slack < 0 {
                 return Err(invalid("the kernel is larger than the padded input".into()));
             }
-            Ok(Axis { input, kernel, output: slack / stride + 1, stride, padding, dilation })
+            Ok(Axis {
+                input,
+                kernel,
+                output: slack / stride + 1,
+                stride,
+                padding,
+                dilation,
+            })
         };
         let (y, x) = (axis(0, height, kernel_h)?, axis(1, width, kernel_w)?);
 
@@ -120,17 +135,44 @@ impl Geometry {
             if let Some(found) = a.maybe(name, Args::tensor)?.map(Tensor::size)
                 && found != expected
             {
-                return Err(invalid(format!("`{name}` must be {expected:?}, not {found:?}")));
+                return Err(invalid(format!(
+                    "`{name}` must be {expected:?}, not {found:?}"
+                )));
             }
         }
-        Ok(Self { batch, channels, filters, groups, offset_groups, y, x })
+        Ok(Self {
+            batch,
+            channels,
+            filters,
+            groups,
+            offset_groups,
+            y,
+            x,
+        })
     }
 
     /// Regroups an offset or a mask as `[N, oH, oW, kH, kW, offset group, per_tap]`.
     fn by_sample(&self, tensor: &Tensor, per_tap: i64) -> Result<Tensor> {
-        let Self { batch, offset_groups, y, x, .. } = self;
-        let stored = [*batch, *offset_groups, y.kernel, x.kernel, per_tap, y.output, x.output];
-        Ok(tensor.f_reshape(stored)?.f_permute([0, 5, 6, 2, 3, 1, 4])?.f_contiguous()?)
+        let Self {
+            batch,
+            offset_groups,
+            y,
+            x,
+            ..
+        } = self;
+        let stored = [
+            *batch,
+            *offset_groups,
+            y.kernel,
+            x.kernel,
+            per_tap,
+            y.output,
+            x.output,
+        ];
+        Ok(tensor
+            .f_reshape(stored)?
+            .f_permute([0, 5, 6, 2, 3, 1, 4])?
+            .f_contiguous()?)
     }
 
     /// The table rows at the four corners of each sample, and their weights, both flat.
@@ -156,8 +198,13 @@ impl Geometry {
 
         let range = |count: i64| Tensor::f_arange(count, (Kind::Int64, offset.device()));
         let image = range(self.batch)?.f_reshape([self.batch, 1, 1, 1, 1, 1, 1])?;
-        let line = image.f_mul_scalar(y.input)?.f_add(&down.index)?.f_unsqueeze(-1)?;
-        let pixel = line.f_mul_scalar(x.input)?.f_add(&across.index.f_unsqueeze(-2)?)?;
+        let line = image
+            .f_mul_scalar(y.input)?
+            .f_add(&down.index)?
+            .f_unsqueeze(-1)?;
+        let pixel = line
+            .f_mul_scalar(x.input)?
+            .f_add(&across.index.f_unsqueeze(-2)?)?;
         let group = range(self.offset_groups)?.f_view([self.offset_groups, 1, 1])?;
         let row = pixel.f_mul_scalar(self.offset_groups)?.f_add(&group)?;
         let row = row.f_where_scalarother(&outer(&down.inside, &across.inside)?, zero_row)?;
@@ -176,27 +223,46 @@ impl Geometry {
         let bags = corners.numel() as i64 / 4;
         let starts = Tensor::f_arange(bags, (Kind::Int64, input.device()))?.f_mul_scalar(4)?;
         let weights = Some(weights);
-        Ok(Tensor::f_embedding_bag(&table, &corners, &starts, false, SUM, false, weights, false)?.0)
+        Ok(
+            Tensor::f_embedding_bag(&table, &corners, &starts, false, SUM, false, weights, false)?
+                .0,
+        )
     }
 
     fn multiply(&self, samples: &Tensor, weight: &Tensor) -> Result<Tensor> {
-        let Self { batch, channels, filters, groups, ref y, ref x, .. } = *self;
+        let Self {
+            batch,
+            channels,
+            filters,
+            groups,
+            ref y,
+            ref x,
+            ..
+        } = *self;
         let (positions, taps) = (batch * y.output * x.output, y.kernel * x.kernel);
         let depth = taps * channels / groups;
         let samples = (samples.f_reshape([positions, taps, groups, channels / groups])?)
             .f_permute([2, 0, 1, 3])?
             .f_reshape([groups, positions, depth])?;
         let weight =
-            weight.f_permute([0, 2, 3, 1])?.f_reshape([groups, filters / groups, depth])?;
-        let product = samples.f_bmm(&weight.f_transpose(1, 2)?)?.f_transpose(0, 1)?;
-        Ok(product.f_reshape([batch, y.output, x.output, filters])?.f_permute([0, 3, 1, 2])?)
+            weight
+                .f_permute([0, 2, 3, 1])?
+                .f_reshape([groups, filters / groups, depth])?;
+        let product = samples
+            .f_bmm(&weight.f_transpose(1, 2)?)?
+            .f_transpose(0, 1)?;
+        Ok(product
+            .f_reshape([batch, y.output, x.output, filters])?
+            .f_permute([0, 3, 1, 2])?)
     }
 }
 
 /// `total / part`, which must be a positive whole number.
 fn split(total: i64, part: i64, what: &str) -> Result<i64> {
     if total < 1 || part < 1 || total % part != 0 {
-        return Err(invalid(format!("{total} {what} are not a positive multiple of {part}")));
+        return Err(invalid(format!(
+            "{total} {what} are not a positive multiple of {part}"
+        )));
     }
     Ok(total / part)
 }

@@ -9,11 +9,17 @@ pub const OPS: &[Binding] = &[
     ("matmul", |a| one(a.input()?.f_matmul(a.tensor("other")?))),
     ("mm", |a| one(a.input()?.f_mm(a.tensor("mat2")?))),
     ("bmm", |a| one(a.input()?.f_bmm(a.tensor("mat2")?))),
-    ("linear", |a| one(a.input()?.f_linear(a.tensor("weight")?, a.maybe("bias", Args::tensor)?))),
+    ("linear", |a| {
+        one(a
+            .input()?
+            .f_linear(a.tensor("weight")?, a.maybe("bias", Args::tensor)?))
+    }),
     ("addmm", addmm),
     ("baddbmm", |a| {
         let (left, right) = (a.tensor("batch1")?, a.tensor("batch2")?);
-        one(a.input()?.f_baddbmm(left, right, a.float("beta")?, a.float("alpha")?))
+        one(a
+            .input()?
+            .f_baddbmm(left, right, a.float("beta")?, a.float("alpha")?))
     }),
     ("embedding", embedding),
     ("scaled_dot_product_attention", |a| {
@@ -47,7 +53,9 @@ fn embedding(a: &Args) -> Outputs {
     let (indices, weight, norm_type) = (a.input()?, a.tensor("weight")?, a.float("norm_type")?);
     if let Some(limit) = a.maybe("max_norm", Args::float)? {
         let _ =
-            weight.f_detach()?.f_embedding_renorm_(&indices.f_contiguous()?, limit, norm_type)?;
+            weight
+                .f_detach()?
+                .f_embedding_renorm_(&indices.f_contiguous()?, limit, norm_type)?;
     }
     let padding = match a.maybe("padding_idx", Args::int)? {
         Some(row) if row < 0 => row + weight.size2()?.0,

@@ -11,7 +11,9 @@ pub const OPS: &[Binding] = &[
     ("l1_loss", |a| weighted(a, true, Tensor::f_l1_loss)),
     ("huber_loss", |a| {
         let delta = a.float("delta")?;
-        weighted(a, false, |x, t, reduction| x.f_huber_loss(t, reduction, delta))
+        weighted(a, false, |x, t, reduction| {
+            x.f_huber_loss(t, reduction, delta)
+        })
     }),
     ("smooth_l1_loss", |a| {
         let (x, t, reduction) = operands(a)?;
@@ -22,7 +24,13 @@ pub const OPS: &[Binding] = &[
     }),
     ("cross_entropy", |a| {
         let ((x, t, reduction), ignored) = (operands(a)?, a.int("ignore_index")?);
-        one(x.f_cross_entropy_loss(t, weight(a)?, reduction, ignored, a.float("label_smoothing")?))
+        one(x.f_cross_entropy_loss(
+            t,
+            weight(a)?,
+            reduction,
+            ignored,
+            a.float("label_smoothing")?,
+        ))
     }),
     ("nll_loss", |a| {
         let (x, t, reduction) = operands(a)?;
@@ -67,7 +75,9 @@ fn weighted(
     loss: impl Fn(&Tensor, &Tensor, Reduction) -> std::result::Result<Tensor, TchError>,
 ) -> Outputs {
     let (x, t, reduction) = operands(a)?;
-    let Some(weight) = weight(a)? else { return one(loss(x, t, reduction)) };
+    let Some(weight) = weight(a)? else {
+        return one(loss(x, t, reduction));
+    };
     let terms = loss(x, t, Reduction::None)?.f_mul(weight)?;
     one(match reduction {
         Reduction::None => Ok(terms),

@@ -21,7 +21,11 @@ pub const OPS: &[Binding] = &[
         ))
     }),
     ("pad", |a| {
-        one(a.input()?.f_pad(a.ints("pad")?, a.str("mode")?, a.maybe("value", Args::float)?))
+        one(a.input()?.f_pad(
+            a.ints("pad")?,
+            a.str("mode")?,
+            a.maybe("value", Args::float)?,
+        ))
     }),
 ];
 
@@ -29,7 +33,9 @@ pub const OPS: &[Binding] = &[
 fn code(a: &Args, name: &str, words: &[&str]) -> Result<i64> {
     let word = a.str(name)?;
     let position = words.iter().position(|&known| known == word);
-    position.map(|i| i as i64).ok_or_else(|| Error::Failed(format!("there is no {name} `{word}`")))
+    position
+        .map(|i| i as i64)
+        .ok_or_else(|| Error::Failed(format!("there is no {name} `{word}`")))
 }
 
 /// The size of the output, and on each axis the scale that the kernel is told of.
@@ -41,12 +47,24 @@ fn target(a: &Args, plane: &[i64]) -> Result<(Vec<i64>, [Option<f64>; 3])> {
     let scales = match a.get("scale_factor") {
         Arg::List(items) => items
             .iter()
-            .filter_map(|x| if let Arg::Float(x) = x { Some(*x) } else { None })
+            .filter_map(|x| {
+                if let Arg::Float(x) = x {
+                    Some(*x)
+                } else {
+                    None
+                }
+            })
             .collect(),
         _ => vec![a.float("scale_factor")?; plane.len()],
     };
-    let size = plane.iter().zip(&scales).map(|(&size, scale)| (size as f64 * scale) as i64);
-    Ok((size.collect(), [0, 1, 2].map(|axis| scales.get(axis).copied().filter(|_| !recompute))))
+    let size = plane
+        .iter()
+        .zip(&scales)
+        .map(|(&size, scale)| (size as f64 * scale) as i64);
+    Ok((
+        size.collect(),
+        [0, 1, 2].map(|axis| scales.get(axis).copied().filter(|_| !recompute)),
+    ))
 }
 
 fn interpolate(a: &Args) -> Outputs {

@@ -10,7 +10,9 @@ use crate::shim::call_with_scalars;
 pub const OPS: &[Binding] = &[
     ("relu", |a| one(a.input()?.f_relu())),
     ("relu6", |a| one(a.input()?.f_relu6())),
-    ("leaky_relu", |a| with_scalars(a, c"aten::leaky_relu", &["negative_slope"])),
+    ("leaky_relu", |a| {
+        with_scalars(a, c"aten::leaky_relu", &["negative_slope"])
+    }),
     ("prelu", |a| one(a.input()?.f_prelu(a.tensor("weight")?))),
     ("elu", |a| with_scalars(a, c"aten::elu", &["alpha"])),
     ("selu", |a| one(a.input()?.f_selu())),
@@ -21,19 +23,36 @@ pub const OPS: &[Binding] = &[
     ("sigmoid", |a| one(a.input()?.f_sigmoid())),
     ("logsigmoid", |a| one(a.input()?.f_log_sigmoid())),
     ("tanh", |a| one(a.input()?.f_tanh())),
-    ("softplus", |a| with_scalars(a, c"aten::softplus", &["beta", "threshold"])),
-    ("softsign", |a| one(a.input()?.f_div(&a.input()?.f_abs()?.f_add_scalar(1)?))),
-    ("hardtanh", |a| with_scalars(a, c"aten::hardtanh", &["min_val", "max_val"])),
+    ("softplus", |a| {
+        with_scalars(a, c"aten::softplus", &["beta", "threshold"])
+    }),
+    ("softsign", |a| {
+        one(a.input()?.f_div(&a.input()?.f_abs()?.f_add_scalar(1)?))
+    }),
+    ("hardtanh", |a| {
+        with_scalars(a, c"aten::hardtanh", &["min_val", "max_val"])
+    }),
     ("hardsigmoid", |a| one(a.input()?.f_hardsigmoid())),
     ("hardswish", |a| one(a.input()?.f_hardswish())),
-    ("hardshrink", |a| with_scalars(a, c"aten::hardshrink", &["lambd"])),
-    ("softshrink", |a| with_scalars(a, c"aten::softshrink", &["lambd"])),
-    ("tanhshrink", |a| one(a.input()?.f_sub(&a.input()?.f_tanh()?))),
-    ("threshold", |a| with_scalars(a, c"aten::threshold", &["threshold", "value"])),
+    ("hardshrink", |a| {
+        with_scalars(a, c"aten::hardshrink", &["lambd"])
+    }),
+    ("softshrink", |a| {
+        with_scalars(a, c"aten::softshrink", &["lambd"])
+    }),
+    ("tanhshrink", |a| {
+        one(a.input()?.f_sub(&a.input()?.f_tanh()?))
+    }),
+    ("threshold", |a| {
+        with_scalars(a, c"aten::threshold", &["threshold", "value"])
+    }),
     ("glu", |a| one(a.input()?.f_glu(a.int("dim")?))),
 ];
 
 fn with_scalars(a: &Args, operator: &CStr, names: &[&str]) -> Outputs {
-    let scalars = names.iter().map(|name| a.float(name)).collect::<Result<Vec<_>>>()?;
+    let scalars = names
+        .iter()
+        .map(|name| a.float(name))
+        .collect::<Result<Vec<_>>>()?;
     one(call_with_scalars(operator, a.input()?, &scalars))
 }

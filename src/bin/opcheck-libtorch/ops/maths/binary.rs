@@ -9,7 +9,9 @@ use crate::ops::{Binding, Outputs, one};
 pub const OPS: &[Binding] = &[
     ("add", |a| scaled(a, Tensor::f_add, Tensor::f_add_scalar)),
     ("sub", |a| scaled(a, Tensor::f_sub, Tensor::f_sub_scalar)),
-    ("mul", |a| either(a, "other", Tensor::f_mul, Tensor::f_mul_scalar)),
+    ("mul", |a| {
+        either(a, "other", Tensor::f_mul, Tensor::f_mul_scalar)
+    }),
     ("div", |a| match a.maybe("rounding_mode", Args::str)? {
         None => either(a, "other", Tensor::f_div, Tensor::f_div_scalar),
         Some(mode) => match operand(a, "other")? {
@@ -17,12 +19,27 @@ pub const OPS: &[Binding] = &[
             Operand::Number(other) => one(a.input()?.f_div_scalar_mode(other, mode)),
         },
     }),
-    ("floor_divide", |a| either(a, "other", Tensor::f_floor_divide, Tensor::f_floor_divide_scalar)),
-    ("remainder", |a| either(a, "other", Tensor::f_remainder_tensor, Tensor::f_remainder)),
-    ("fmod", |a| either(a, "other", Tensor::f_fmod_tensor, Tensor::f_fmod)),
-    ("pow", |a| either(a, "exponent", Tensor::f_pow, Tensor::f_pow_tensor_scalar)),
+    ("floor_divide", |a| {
+        either(
+            a,
+            "other",
+            Tensor::f_floor_divide,
+            Tensor::f_floor_divide_scalar,
+        )
+    }),
+    ("remainder", |a| {
+        either(a, "other", Tensor::f_remainder_tensor, Tensor::f_remainder)
+    }),
+    ("fmod", |a| {
+        either(a, "other", Tensor::f_fmod_tensor, Tensor::f_fmod)
+    }),
+    ("pow", |a| {
+        either(a, "exponent", Tensor::f_pow, Tensor::f_pow_tensor_scalar)
+    }),
     ("atan2", |a| one(a.input()?.f_atan2(a.tensor("other")?))),
-    ("logaddexp", |a| one(a.input()?.f_logaddexp(a.tensor("other")?))),
+    ("logaddexp", |a| {
+        one(a.input()?.f_logaddexp(a.tensor("other")?))
+    }),
     ("maximum", |a| one(a.input()?.f_maximum(a.tensor("other")?))),
     ("minimum", |a| one(a.input()?.f_minimum(a.tensor("other")?))),
     ("clamp", clamp),

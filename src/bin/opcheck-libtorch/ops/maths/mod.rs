@@ -12,8 +12,13 @@ use super::Binding;
 use crate::args::Args;
 use crate::error::Result;
 
-pub const FAMILIES: &[&[Binding]] =
-    &[activation::OPS, binary::OPS, movement::OPS, reduce::OPS, unary::OPS];
+pub const FAMILIES: &[&[Binding]] = &[
+    activation::OPS,
+    binary::OPS,
+    movement::OPS,
+    reduce::OPS,
+    unary::OPS,
+];
 
 /// An argument that may be a tensor or a number.
 enum Operand<'a> {
@@ -22,10 +27,14 @@ enum Operand<'a> {
 }
 
 fn operand<'a>(a: &'a Args, name: &str) -> Result<Operand<'a>> {
-    a.tensor(name).map(Operand::Tensor).or_else(|_| number(a, name).map(Operand::Number))
+    a.tensor(name)
+        .map(Operand::Tensor)
+        .or_else(|_| number(a, name).map(Operand::Number))
 }
 
 /// An integer stays one, since that decides the dtype of the result.
 fn number(a: &Args, name: &str) -> Result<Scalar> {
-    a.int(name).map(Scalar::int).or_else(|_| a.float(name).map(Scalar::float))
+    a.int(name)
+        .map(Scalar::int)
+        .or_else(|_| a.float(name).map(Scalar::float))
 }
