@@ -28,6 +28,7 @@ Commands:
   fuzz [SECONDS]  Fuzz the parsers with libFuzzer
   zoo [NAME...]   Score `opcheck probe` on the zoo's kernels; `--quick` for a part of them
   bench [PART...] Measure opcheck against a hand-written check; `--help` lists the parts
+  verdicts ARGS   Save reports and golden keys, or compare with saved ones; `--help` says how
   lint            Run rustfmt, clippy, ruff and mypy
 
 Every command does the setup if it is due. The packages take about 6 GB under $OPCHECK_CACHE,
@@ -50,8 +51,9 @@ fn main() -> ExitCode {
         (name @ ("services" | "packages"), args) => tasks::test_apart(name, args),
         ("fuzz", [] | [_]) => tasks::fuzz(args.first()),
         (name @ ("install" | "fuzz"), _) => Err(format!("`{name}` takes one argument at most")),
-        ("zoo", args) => tasks::script("zoo/score.py", args),
-        ("bench", args) => tasks::script("bench/bench.py", args),
+        ("zoo", args) => tasks::script("tests/zoo/score.py", args),
+        ("bench", args) => tasks::script("xtask/bench/bench.py", args),
+        ("verdicts", args) => tasks::script("xtask/verdicts.py", args),
         ("lint", []) => tasks::lint(),
         ("" | "help" | "-h" | "--help", _) => help(),
         ("setup" | "build" | "lint", [flag]) if flag == "-h" || flag == "--help" => help(),

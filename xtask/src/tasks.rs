@@ -105,7 +105,7 @@ pub fn fuzz(seconds: Option<&OsString>) -> Result<ExitCode> {
     ])
     .arg(&folder);
     fuzz.arg("--manifest-path")
-        .arg(cargo::workspace().join("fuzz/Cargo.toml"))
+        .arg(cargo::workspace().join("tests/fuzz/Cargo.toml"))
         .env("RUSTFLAGS", FLAGS);
     let seconds = seconds.map_or("300".into(), |text| text.to_string_lossy());
     fuzz.args([

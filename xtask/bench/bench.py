@@ -130,7 +130,7 @@ def machine(bench: Bench) -> None:
 
 
 def large(bench: Bench) -> None:
-    for path in sorted((HERE.parent / "specs/large").glob("*.yaml")):
+    for path in sorted((HERE.parents[1] / "specs/large").glob("*.yaml")):
         measured, report = bench.run(path, status=None)
         print(describe(f"{path.stem}, cold", measured, report))
         print(
