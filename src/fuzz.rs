@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use crate::backend::Address;
+use crate::case::{Address, Framework};
 use crate::gate::expect::Expectations;
-use crate::golden::{self, manifest::Manifest};
+use crate::golden;
+use crate::golden::manifest::Manifest;
 use crate::spec::{self, Document};
 use crate::tensor::npy::Array;
 
@@ -30,7 +31,7 @@ pub fn parsers(bytes: &[u8]) {
     loaded.add(&document, &mut Default::default());
     for case in loaded.cases.iter().take(4) {
         let _ = (
-            golden::key::of(case, &Address::of("torch")),
+            golden::key::of(case, &Address::of(Framework::Torch)),
             golden::estimate(case),
             case.bytes(true),
         );

@@ -4,31 +4,37 @@
 //! [`worker`] is for writing a backend in Rust.
 
 mod backend;
-mod bound;
+mod base;
 mod capture;
 mod case;
+mod check;
 mod cli;
-mod digest;
+mod engine;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
 mod gate;
 mod golden;
-mod interrupt;
 mod judge;
-mod memory;
 mod onnx;
 mod ops;
-mod paths;
+mod outcome;
 mod probe;
 mod protocol;
 mod report;
 mod repro;
-mod run;
 mod setup;
 mod spec;
 mod tensor;
-mod words;
 pub mod worker;
 
 pub use cli::main;
+
+/// What `opcheck-libtorch` shares with this library. It is not part of the public API.
+#[cfg(feature = "libtorch")]
+#[doc(hidden)]
+pub mod internal {
+    pub mod protocol {
+        pub use crate::protocol::*;
+    }
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 
 use super::job::Placed;
-use crate::digest::checksum;
+use crate::base::digest::checksum;
 use crate::protocol::{self, Done, Value};
 use crate::tensor::{DType, Tensor, View, numel, shape};
 
@@ -43,7 +43,7 @@ pub fn extent(done: &Done, available: usize) -> Result<usize, String> {
 
 impl Answer<'_> {
     fn view<'v>(&'v self, value: Option<&'v Value>) -> Option<View<'v>> {
-        let Value::Tensor(protocol::Tensor {
+        let Value::Tensor(protocol::WireTensor {
             dtype,
             shape,
             offset,

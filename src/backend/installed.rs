@@ -6,7 +6,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::Address;
+use crate::case::{Address, Framework};
 use crate::setup::venv;
 
 /// Prints the version of a distribution or module without importing it, which for torch takes seconds.
@@ -52,22 +52,30 @@ impl Installed {
     /// The chosen interpreter, or else the first that has the backend's package: the one on
     /// `PATH`, then the one that `opcheck setup` installed.
     pub fn python(&self, address: &Address) -> PathBuf {
-        if let Some(chosen) = address.python.as_ref().or(self.python.as_ref()) {
+        match &address.python {
+            Some(python) => python.clone(),
+            None => self.python_with(address.package()),
+        }
+    }
+
+    /// As [`Self::python`], for any package.
+    pub fn python_with(&self, package: &str) -> PathBuf {
+        if let Some(chosen) = &self.python {
             return chosen.clone();
         }
         let mut candidates = ["python3".into()]
             .into_iter()
             .chain(venv::folder().map(|own| own.join("bin/python")));
-        let fit = candidates.find(|python| self.version_in(python, address.package()).is_some());
+        let fit = candidates.find(|python| self.version_in(python, package).is_some());
         fit.unwrap_or_else(|| "python3".into())
     }
 
     /// The version of a backend's framework, found without starting it.
     pub fn version(&self, address: &Address) -> Option<String> {
-        match address.framework.as_str() {
-            "libtorch" => self.libtorch().map(|_| venv::torch_version().into()),
+        match address.framework {
+            Framework::Libtorch => self.libtorch().map(|_| venv::torch_version().into()),
             _ if !address.is_python() || address.launcher.is_some() => None,
-            package => self.version_in(&self.python(address), package),
+            _ => self.version_in(&self.python(address), address.package()),
         }
     }
 

@@ -6,37 +6,45 @@ use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use super::shared::Shared;
-use crate::case::Custom;
-use crate::digest::{checksum, fill_and_checksum};
+use crate::base::digest::{checksum, fill_and_checksum};
+use crate::case::{Custom, upstream_position};
 use crate::ops::{Arg, Attr, Call};
-use crate::protocol::{self, Argument, Ready, Shaped, Step, Timing, Value, Wanted};
+use crate::protocol::{self, ALIGNMENT, Argument, Ready, Shaped, Step, Timing, Value, Wanted};
 use crate::tensor::{DType, Layout, Source, Tensor, layout, numel};
 
-pub const ALIGNMENT: usize = 64;
-
-/// The name under which the upstream gradient of an output is placed and recorded.
-pub fn upstream_name(position: usize) -> String {
-    if position == 0 {
-        "<upstream>".into()
-    } else {
-        format!("<upstream{position}>")
-    }
-}
-
-fn upstream_position(name: &str) -> Option<usize> {
-    Some(
-        name.strip_prefix("<upstream")?
-            .strip_suffix('>')?
-            .parse()
-            .unwrap_or(0),
-    )
-}
-
 #[derive(Clone, Copy)]
-pub enum Feed<'a> {
+pub enum JobInput<'a> {
     Tensor(&'a Tensor),
     /// Made in place, with zeros at the given row-major indices.
     Source(&'a Source, &'a Layout, &'a [usize]),
+}
+
+/// What a call is made for.
+#[derive(Debug, Clone, Copy, Default)]
+pub enum Purpose {
+    /// To get a reference's results.
+    #[default]
+    Compute,
+    /// To judge the results. Memory is poisoned beforehand, and the inputs' checksums are noted so
+    /// that a change to them shows.
+    Judge { timing: Option<Timing> },
+    /// To ask how the framework spells the call. Nothing is computed.
+    Spell,
+    /// To call a spec's `prepare`, with the same precautions as for `Judge`.
+    Prepare { seed: u64 },
+}
+
+impl Purpose {
+    pub fn is_guarded(self) -> bool {
+        matches!(self, Self::Judge { .. } | Self::Prepare { .. })
+    }
+
+    pub fn timing(self) -> Option<Timing> {
+        match self {
+            Self::Judge { timing } => timing,
+            Self::Compute | Self::Spell | Self::Prepare { .. } => None,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -47,15 +55,9 @@ pub struct Job<'a> {
     pub order: Option<&'a [String]>,
     pub custom: Option<&'a Custom>,
     /// The op's tensors by name, and those that [`upstream_name`] names.
-    pub feeds: IndexMap<&'a str, Feed<'a>>,
+    pub inputs: IndexMap<&'a str, JobInput<'a>>,
     pub wrt: &'a [String],
-    /// Poison memory beforehand, and note checksums so that changes to the inputs show.
-    pub judged: bool,
-    pub timing: Option<Timing>,
-    /// Ask how the framework spells the call, rather than for its results.
-    pub spell: bool,
-    /// Call the function as a spec's `prepare`, with this seed.
-    pub prepare: Option<u64>,
+    pub purpose: Purpose,
     /// Each result, for a worker that has to allocate them.
     pub shapes: Vec<Option<Shaped>>,
 }
@@ -63,7 +65,7 @@ pub struct Job<'a> {
 /// Where a tensor lies in the inputs file.
 pub struct Placed {
     pub dtype: DType,
-    pub wire: protocol::Tensor,
+    pub wire: protocol::WireTensor,
     /// The layout that was asked for, if the backend lacks it.
     pub fallback: Option<&'static str>,
     /// In a judged call, the checksums of the row-major elements and of the storage.
@@ -71,7 +73,7 @@ pub struct Placed {
     pub storage: String,
 }
 
-impl Feed<'_> {
+impl JobInput<'_> {
     fn describe(&self) -> (DType, &[usize], &Layout) {
         match self {
             Self::Tensor(tensor) => (tensor.dtype, &tensor.shape, &Layout::Contiguous),
@@ -124,7 +126,7 @@ impl Feed<'_> {
             .as_ref()
             .map_or(numel(shape), |strides| layout::span(shape, strides));
         let (name, shape, bytes) = (dtype.name().into(), shape.to_vec(), elements * dtype.size());
-        let wire = protocol::Tensor {
+        let wire = protocol::WireTensor {
             dtype: name,
             shape,
             strides,
@@ -151,32 +153,32 @@ impl Job<'_> {
         inputs: &mut Shared,
     ) -> io::Result<IndexMap<String, Placed>> {
         let (mut all, mut end) = (IndexMap::new(), 0);
-        for (name, feed) in &self.feeds {
+        for (name, feed) in &self.inputs {
             let placed = feed.plan(ready, end);
             end = (end + placed.wire.bytes).next_multiple_of(ALIGNMENT);
             all.insert((*name).to_owned(), placed);
         }
         inputs.grow(end.max(ALIGNMENT))?;
-        for (feed, placed) in self.feeds.values().zip(all.values_mut()) {
+        for (feed, placed) in self.inputs.values().zip(all.values_mut()) {
             let storage = &mut inputs.bytes_mut()[placed.wire.offset..][..placed.wire.bytes];
             if let Some(strides) = &placed.wire.strides {
                 let mut plain = Tensor::zeros(placed.dtype, &placed.wire.shape);
-                placed.content = feed.fill(plain.bytes_mut(), self.judged);
+                placed.content = feed.fill(plain.bytes_mut(), self.purpose.is_guarded());
                 layout::scatter(plain.view(), strides, storage);
-                placed.storage = if self.judged {
+                placed.storage = if self.purpose.is_guarded() {
                     checksum(storage)
                 } else {
                     String::new()
                 };
             } else {
-                placed.content = feed.fill(storage, self.judged);
+                placed.content = feed.fill(storage, self.purpose.is_guarded());
                 placed.storage = placed.content.clone();
             }
         }
         Ok(all)
     }
 
-    pub fn message(&self, placed: &IndexMap<String, Placed>) -> protocol::Call {
+    pub fn message(&self, placed: &IndexMap<String, Placed>) -> protocol::CallRequest {
         let mut upstream = Vec::new();
         for (name, placed) in placed {
             if let Some(position) = upstream_position(name) {
@@ -185,15 +187,18 @@ impl Job<'_> {
             }
         }
         let declared = self.custom.iter().flat_map(|custom| &custom.outputs);
-        let later = |call: &Call| step(call, &call.args[1..], None, placed);
-        protocol::Call {
+        let later = |call: &Call| Step {
+            chained: Some(call.args[0].name.clone()),
+            ..step(call, &call.args[1..], None, placed)
+        };
+        protocol::CallRequest {
             op: step(&self.steps[0], &self.steps[0].args, self.order, placed),
             then: self.steps[1..].iter().map(later).collect(),
             wrt: self.wrt.to_vec(),
             upstream,
-            poison: self.judged,
-            timing: self.timing,
-            spell: self.spell,
+            poison: self.purpose.is_guarded(),
+            timing: self.purpose.timing(),
+            spell: matches!(self.purpose, Purpose::Spell),
             outputs: declared
                 .map(|own| Wanted {
                     name: own.name.clone(),
@@ -206,7 +211,10 @@ impl Job<'_> {
                 .flat_map(Custom::in_place)
                 .map(Into::into)
                 .collect(),
-            prepare: self.prepare,
+            prepare: match self.purpose {
+                Purpose::Prepare { seed } => Some(seed),
+                _ => None,
+            },
             shapes: self.shapes.clone(),
         }
     }
@@ -236,6 +244,7 @@ fn step(
     };
     Step {
         name: call.name.clone(),
+        chained: None,
         args: given.into_iter().map(argument).collect(),
         defaults: defaults.into_iter().map(argument).collect(),
     }

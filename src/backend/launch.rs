@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
-use super::address::Launcher;
-use super::{Address, Installed, Kernels, Patience};
+use super::{Installed, WorkerOptions};
+use crate::base::words::quoted;
+use crate::case::{Address, Framework, Kernels, Launcher};
 use crate::protocol::{self, Callable, Hello};
-use crate::words::quoted;
 use crate::worker::native;
 
 const BOOTSTRAP: &str = include_str!("../../python/bootstrap.py");
@@ -17,13 +17,13 @@ pub const LAUNCHED: &str = "opcheck-launched";
 
 /// The program on this machine.
 pub fn program(address: &Address, installed: &Installed) -> Option<PathBuf> {
-    match (address.framework.as_str(), &address.command) {
+    match (address.framework, &address.command) {
         (_, Some((words, folder))) if words[0].contains('/') => {
             path::absolute(folder.join(&words[0])).ok()
         }
         (_, Some((words, _))) => Some(words[0].clone().into()),
-        ("libtorch", _) => installed.libtorch(),
-        ("c", _) => std::env::current_exe().ok(),
+        (Framework::Libtorch, _) => installed.libtorch(),
+        (Framework::C, _) => std::env::current_exe().ok(),
         _ => Some(installed.python(address)),
     }
 }
@@ -31,13 +31,13 @@ pub fn program(address: &Address, installed: &Installed) -> Option<PathBuf> {
 fn arguments(address: &Address) -> Vec<&str> {
     match &address.command {
         Some((words, _)) => words[1..].iter().map(String::as_str).collect(),
-        None if address.framework == "c" => vec![native::COMMAND],
+        None if address.framework == Framework::C => vec![native::COMMAND],
         None if address.is_python() => vec!["-c", BOOTSTRAP],
         None => Vec::new(),
     }
 }
 
-fn environment(address: &Address, patience: Patience) -> BTreeMap<String, String> {
+fn environment(address: &Address, patience: WorkerOptions) -> BTreeMap<String, String> {
     // A framework's idle threads would spin, and starve the other worker and the judge.
     let threads = patience
         .threads
@@ -53,7 +53,7 @@ fn environment(address: &Address, patience: Patience) -> BTreeMap<String, String
 pub fn command(
     address: &Address,
     program: Option<&Path>,
-    patience: Patience,
+    patience: WorkerOptions,
 ) -> Result<(Command, Option<String>), String> {
     if let Some(launcher) = &address.launcher {
         // ssh has a shell read its arguments and srun does not, so only one plain word suits all.
@@ -81,7 +81,7 @@ fn script(
     address: &Address,
     launcher: &Launcher,
     program: Option<&Path>,
-    patience: Patience,
+    patience: WorkerOptions,
 ) -> String {
     let whole = |path: &Path| match path.components().count() {
         1 if address.command.is_none() => quoted(&path.to_string_lossy()),
@@ -105,14 +105,10 @@ fn script(
         Some(own) => format!("\"$(command -v {} || echo {usual})\"", whole(own)),
         None => usual.into(),
     };
-    let program = match (
-        &address.command,
-        &address.python,
-        address.framework.as_str(),
-    ) {
+    let program = match (&address.command, &address.python, address.framework) {
         (Some((words, _)), ..) => quoted(&words[0]),
-        (_, _, "c") => guess("opcheck"),
-        (_, _, "libtorch") => guess("opcheck-libtorch"),
+        (_, _, Framework::C) => guess("opcheck"),
+        (_, _, Framework::Libtorch) => guess("opcheck-libtorch"),
         (_, Some(python), _) if launcher.folder.is_some() => quoted(&python.to_string_lossy()),
         (_, Some(python), _) => whole(python),
         _ => guess("python3"),
@@ -151,7 +147,7 @@ pub fn hello(address: &Address) -> Hello {
     });
     Hello {
         protocol: protocol::VERSION,
-        framework: address.framework.clone(),
+        framework: address.framework.name().into(),
         device: address.device.clone(),
         file,
         module,

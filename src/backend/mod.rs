@@ -1,6 +1,5 @@
 //! Backends: child processes behind one protocol.
 
-mod address;
 mod answer;
 pub mod installed;
 mod job;
@@ -10,85 +9,19 @@ mod process;
 mod shared;
 mod worker;
 
-use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-pub use address::{Address, Kernels, Launcher};
 pub use answer::Answer;
 pub use installed::Installed;
-pub use job::{ALIGNMENT, Feed, Job, upstream_name};
+pub use job::{Job, JobInput, Purpose};
 use worker::{Extent, Worker};
 
-use crate::protocol::{Done, Ready, Refusal, Request};
-
-/// Why a call gave no results.
-#[derive(Debug, Clone)]
-pub struct Fault {
-    pub kind: FaultKind,
-    /// One line.
-    pub message: String,
-    /// A traceback, or the end of the worker's stderr.
-    pub detail: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum FaultKind {
-    Unsupported,
-    Error,
-    Crash,
-    Timeout,
-    /// The memory or the stored golden that the case needs is not there. No kernel is to blame.
-    Absent,
-    /// The worker would not start, or the machine refused us something. It ends the run.
-    Setup,
-}
-
-impl Fault {
-    pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
-        Self {
-            kind,
-            message: message.into(),
-            detail: String::new(),
-        }
-    }
-
-    /// A reply that makes no sense.
-    pub fn breach(why: String) -> Self {
-        Self::new(
-            FaultKind::Error,
-            format!("the worker broke the protocol: {why}"),
-        )
-    }
-
-    fn refused(
-        kind: FaultKind,
-        Refusal {
-            message, detail, ..
-        }: Refusal,
-    ) -> Self {
-        Self {
-            kind,
-            message,
-            detail,
-        }
-    }
-}
-
-impl From<io::Error> for Fault {
-    fn from(error: io::Error) -> Self {
-        match error.kind() {
-            io::ErrorKind::OutOfMemory => Self::new(FaultKind::Absent, error.to_string()),
-            _ => Self::new(
-                FaultKind::Setup,
-                format!("cannot share memory with a worker: {error}"),
-            ),
-        }
-    }
-}
+use crate::case::{Address, CallSizes};
+use crate::protocol::{CallError, CallErrorKind, Done, Ready, Request};
 
 #[derive(Debug, Clone, Copy)]
-pub struct Patience {
+pub struct WorkerOptions {
     /// For one call.
     pub timeout: Duration,
     /// Copy what workers print to our stderr.
@@ -102,25 +35,25 @@ pub struct Backend {
     pub address: Address,
     /// The worker's program on this machine, or its Python interpreter.
     program: Option<PathBuf>,
-    patience: Patience,
+    patience: WorkerOptions,
     /// Whether it is to run ONNX models, rather than ops.
     models: bool,
     /// The bytes of the inputs and of the results that are to come.
-    room: [usize; 2],
+    room: CallSizes,
     /// Every request has a field that no worker knows, as a later release's may.
     pub from_the_future: bool,
     worker: Option<Worker>,
 }
 
 impl Backend {
-    pub fn new(address: Address, installed: &Installed, patience: Patience) -> Self {
+    pub fn new(address: Address, installed: &Installed, patience: WorkerOptions) -> Self {
         let program = launch::program(&address, installed);
         Self {
             address,
             program,
             patience,
             models: false,
-            room: [0; 2],
+            room: CallSizes::default(),
             from_the_future: false,
             worker: None,
         }
@@ -142,17 +75,17 @@ impl Backend {
 
     /// Announces the bytes of the next call's inputs and results. A worker that has yet to start
     /// gets its memory while it imports its framework.
-    pub fn expect(&mut self, room: [usize; 2]) {
+    pub fn reserve(&mut self, room: CallSizes) {
         self.room = room;
     }
 
     /// Refuses a call with inputs and results of these sizes, if memory would not hold them.
-    pub fn has_room(&self, [inputs, results]: [usize; 2]) -> Result<(), Fault> {
+    pub fn has_room(&self, CallSizes { inputs, results }: CallSizes) -> Result<(), CallError> {
         let held = self
             .worker
             .as_ref()
             .map(|own| own.inputs.bytes().len() + own.results.bytes().len());
-        Ok(crate::memory::require(
+        Ok(crate::base::memory::require(
             inputs
                 .saturating_add(results)
                 .saturating_sub(held.unwrap_or(0)),
@@ -160,7 +93,7 @@ impl Backend {
     }
 
     /// What the worker says of itself.
-    pub fn ready(&mut self) -> Result<&Ready, Fault> {
+    pub fn ready(&mut self) -> Result<&Ready, CallError> {
         Ok(&self.worker()?.ready)
     }
 
@@ -169,23 +102,26 @@ impl Backend {
         self.program.as_ref().filter(|_| self.address.is_python())
     }
 
-    fn worker(&mut self) -> Result<&mut Worker, Fault> {
+    fn worker(&mut self) -> Result<&mut Worker, CallError> {
         let worker = self
             .worker
             .take()
             .map_or_else(|| Worker::start(self), Ok)
-            .map_err(|fault| Fault {
-                kind: FaultKind::Setup,
+            .map_err(|fault| CallError {
+                kind: CallErrorKind::Setup,
                 message: format!("{} will not start: {}", self.address.label, fault.message),
                 ..fault
             })?;
         Ok(self.worker.insert(worker))
     }
 
-    pub fn call(&mut self, job: &Job) -> Result<Answer<'_>, Fault> {
-        let runs = job.timing.map_or(1, |timing| timing.warmup + timing.runs);
+    pub fn call(&mut self, job: &Job) -> Result<Answer<'_>, CallError> {
+        let runs = job
+            .purpose
+            .timing()
+            .map_or(1, |timing| timing.warmup + timing.runs);
         let timeout = self.patience.timeout.saturating_mul(runs);
-        let room = self.room[1];
+        let room = self.room.results;
         let worker = self.worker()?;
         let started = Instant::now();
         worker.results.grow(room)?;
@@ -195,7 +131,7 @@ impl Backend {
             .map(|own| own.wire.offset + own.wire.bytes)
             .max()
             .unwrap_or(0);
-        if job.judged {
+        if job.purpose.is_guarded() {
             worker.poison();
         }
         let placing = started.elapsed();
@@ -216,7 +152,7 @@ impl Backend {
         request: &Request,
         timeout: Duration,
         extent: Extent,
-    ) -> Result<(Done, &Worker), Fault> {
+    ) -> Result<(Done, &Worker), CallError> {
         let reply = self.worker()?.exchange(request, timeout, extent);
         let done = reply.inspect_err(|_| self.worker = None)??;
         Ok((done, self.worker()?))

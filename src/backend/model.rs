@@ -1,7 +1,7 @@
 //! Backends that run whole ONNX models.
 
-use super::{ALIGNMENT, Backend, Fault};
-use crate::protocol::{Done, Inference, Request, Value};
+use super::Backend;
+use crate::protocol::{ALIGNMENT, CallError, Done, Inference, Request, Value};
 
 /// It borrows the worker's memory, which the next request overwrites.
 pub struct Inferred<'a> {
@@ -22,7 +22,7 @@ impl Backend {
     }
 
     /// `inputs` is what the offsets in the request refer to.
-    pub fn infer(&mut self, request: Inference, inputs: &[u8]) -> Result<Inferred<'_>, Fault> {
+    pub fn infer(&mut self, request: Inference, inputs: &[u8]) -> Result<Inferred<'_>, CallError> {
         let timeout = self.patience.timeout;
         let worker = self.worker()?;
         worker.inputs.grow(inputs.len().max(ALIGNMENT))?;

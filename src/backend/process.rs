@@ -13,9 +13,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{FdFlags, fcntl_setfd, ioctl_fionbio};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use super::{Fault, FaultKind};
-use crate::interrupt::{self, Guard, Litter};
-use crate::words;
+use crate::base::interrupt::{self, Guard, Litter};
+use crate::base::words;
+use crate::protocol::{CallError, CallErrorKind};
 
 const KEPT_BYTES: usize = 8192;
 const SHOWN_LINES: usize = 30;
@@ -120,7 +120,7 @@ impl Process {
     }
 
     /// A worker that has died shows when its reply is awaited, so that its last words are heard.
-    pub fn send(&mut self, mut bytes: &[u8], deadline: Deadline) -> Result<(), Fault> {
+    pub fn send(&mut self, mut bytes: &[u8], deadline: Deadline) -> Result<(), CallError> {
         while let Some(requests) = self.requests.as_mut().filter(|_| !bytes.is_empty()) {
             match requests.write(bytes) {
                 Ok(count) => bytes = &bytes[count..],
@@ -140,7 +140,7 @@ impl Process {
         lock(&self.stderr).clear();
     }
 
-    pub fn receive_line(&mut self, deadline: Deadline) -> Result<Vec<u8>, Fault> {
+    pub fn receive_line(&mut self, deadline: Deadline) -> Result<Vec<u8>, CallError> {
         let mut searched = 0;
         loop {
             if let Some(end) = self.pending[searched..]
@@ -155,7 +155,11 @@ impl Process {
         }
     }
 
-    pub fn receive_bytes(&mut self, mut bytes: &mut [u8], deadline: Deadline) -> Result<(), Fault> {
+    pub fn receive_bytes(
+        &mut self,
+        mut bytes: &mut [u8],
+        deadline: Deadline,
+    ) -> Result<(), CallError> {
         loop {
             let (now, later) = bytes.split_at_mut(self.pending.len().min(bytes.len()));
             now.copy_from_slice(self.pending.drain(..now.len()).as_slice());
@@ -174,7 +178,7 @@ impl Process {
         self.status().is_some()
     }
 
-    fn await_more(&mut self, deadline: Deadline) -> Result<(), Fault> {
+    fn await_more(&mut self, deadline: Deadline) -> Result<(), CallError> {
         let before = self.pending.len();
         let alive = self.wait(false, deadline)?;
         match (self.gather()? && alive) || self.pending.len() > before {
@@ -184,10 +188,10 @@ impl Process {
     }
 
     /// Reads what has come. Returns whether more may.
-    fn gather(&mut self) -> Result<bool, Fault> {
+    fn gather(&mut self) -> Result<bool, CallError> {
         if self.pending.len() > LONGEST_LINE {
             self.kill();
-            return Err(Fault::breach(format!(
+            return Err(CallError::breach(format!(
                 "a line of over {} MiB",
                 LONGEST_LINE >> 20
             )));
@@ -199,7 +203,7 @@ impl Process {
     }
 
     /// Until there is something to read, or with `writing` room to write. False if it has died.
-    fn wait(&mut self, writing: bool, deadline: Deadline) -> Result<bool, Fault> {
+    fn wait(&mut self, writing: bool, deadline: Deadline) -> Result<bool, CallError> {
         loop {
             if deadline.started.elapsed() >= deadline.timeout {
                 return Err(self.give_up(deadline.timeout));
@@ -220,27 +224,27 @@ impl Process {
         self.child.try_wait().ok().flatten()
     }
 
-    fn give_up(&mut self, timeout: Duration) -> Fault {
+    fn give_up(&mut self, timeout: Duration) -> CallError {
         let _ = kill_process(Pid::from_child(&self.child), Signal::USR1);
         wait_for(GRACE, || self.status().is_some());
         let seconds = words::short(timeout.as_secs_f64(), 4);
         self.end(
-            FaultKind::Timeout,
+            CallErrorKind::Timeout,
             format!("no answer within {seconds} s (see --timeout)"),
         )
     }
 
-    fn inquest(&mut self) -> Fault {
+    fn inquest(&mut self) -> CallError {
         wait_for(10 * GRACE, || self.status().is_some());
         let message = match self.status().map(|status| (status.code(), status.signal())) {
             Some((Some(code), _)) => format!("the worker exited with status {code}"),
             Some((_, Some(signal))) => format!("the worker was killed by {}", signal_name(signal)),
             _ => "the worker closed its channel".into(),
         };
-        self.end(FaultKind::Crash, message)
+        self.end(CallErrorKind::Crash, message)
     }
 
-    fn end(&mut self, kind: FaultKind, message: String) -> Fault {
+    fn end(&mut self, kind: CallErrorKind, message: String) -> CallError {
         self.kill();
         wait_for(GRACE, || self.drain.is_finished());
         let text = String::from_utf8_lossy(lock(&self.stderr).make_contiguous()).into_owned();
@@ -253,7 +257,7 @@ impl Process {
             .join("\n")
             .trim()
             .into();
-        Fault {
+        CallError {
             kind,
             message,
             detail,

@@ -39,7 +39,7 @@ impl Shared {
         }
         let before = self.bytes().len();
         if len > before {
-            crate::memory::require(len - before)?;
+            crate::base::memory::require(len - before)?;
             if len > isize::MAX as usize / 2 {
                 return Err(io::ErrorKind::OutOfMemory.into());
             }

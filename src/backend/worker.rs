@@ -7,8 +7,10 @@ use rayon::prelude::*;
 
 use super::process::{Deadline, Process};
 use super::shared::Shared;
-use super::{Backend, Fault, FaultKind, launch};
-use crate::protocol::{self, Data, Done, Hello, Memory, Ready, Reply, Request, Side};
+use super::{Backend, launch};
+use crate::protocol::{
+    self, CallError, CallErrorKind, Data, Done, Hello, Memory, Ready, Reply, Request, Side,
+};
 
 const MODULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/modules.rs"));
 
@@ -35,7 +37,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(backend: &Backend) -> Result<Self, Fault> {
+    pub fn start(backend: &Backend) -> Result<Self, CallError> {
         let Backend {
             address,
             patience,
@@ -43,7 +45,7 @@ impl Worker {
             models,
             ..
         } = backend;
-        let refuse = |message: String| Fault::new(FaultKind::Setup, message);
+        let refuse = |message: String| CallError::new(CallErrorKind::Setup, message);
         let (command, script) =
             launch::command(address, backend.program.as_deref(), *patience).map_err(refuse)?;
         let (inputs, results) = (Shared::new()?, Shared::new()?);
@@ -103,11 +105,11 @@ impl Worker {
             deadline,
         )?;
         // If there is too little, the case that needs it says so.
-        if crate::memory::require(room[0].saturating_add(room[1])).is_ok() {
+        if crate::base::memory::require(room.inputs.saturating_add(room.results)).is_ok() {
             let _ = worker
                 .inputs
-                .grow(room[0])
-                .and_then(|()| worker.results.grow(room[1]));
+                .grow(room.inputs)
+                .and_then(|()| worker.results.grow(room.results));
         }
         loop {
             let line = worker.process.receive_line(deadline)?;
@@ -124,7 +126,7 @@ impl Worker {
                     });
                 }
                 Ok(Reply::Error(refusal) | Reply::Unsupported(refusal)) => {
-                    return Err(Fault::refused(FaultKind::Setup, refusal));
+                    return Err(CallError::refused(CallErrorKind::Setup, refusal));
                 }
                 Ok(_) => {
                     return Err(refuse(format!(
@@ -132,14 +134,16 @@ impl Worker {
                         protocol::VERSION
                     )));
                 }
-                Err(error) if is_message(&line) => return Err(Fault::breach(error.to_string())),
+                Err(error) if is_message(&line) => {
+                    return Err(CallError::breach(error.to_string()));
+                }
                 // Shell profiles and site hooks print before the worker can stop them.
                 Err(_) => {}
             }
         }
     }
 
-    fn send(&mut self, request: &Request, deadline: Deadline) -> Result<(), Fault> {
+    fn send(&mut self, request: &Request, deadline: Deadline) -> Result<(), CallError> {
         let mut line = line(request);
         if self.from_the_future {
             line.splice(1..1, *b"\"a_later_field\":[1],");
@@ -159,7 +163,7 @@ impl Worker {
         request: &Request,
         timeout: Duration,
         extent: Extent,
-    ) -> Result<Result<Done, Fault>, Fault> {
+    ) -> Result<Result<Done, CallError>, CallError> {
         self.process.forget_stderr();
         let deadline = Deadline::after(timeout);
         if self.inline {
@@ -178,7 +182,7 @@ impl Worker {
         self.send(request, deadline)?;
         loop {
             let reply = serde_json::from_slice(&self.process.receive_line(deadline)?);
-            return match reply.map_err(|error| Fault::breach(error.to_string()))? {
+            return match reply.map_err(|error| CallError::breach(error.to_string()))? {
                 Reply::Data(data) if self.inline => {
                     self.receive(data, deadline)?;
                     continue;
@@ -186,18 +190,18 @@ impl Worker {
                 Reply::Done(done) => {
                     self.results.follow()?;
                     self.filled =
-                        extent(&done, self.results.bytes().len()).map_err(Fault::breach)?;
+                        extent(&done, self.results.bytes().len()).map_err(CallError::breach)?;
                     Ok(Ok(done))
                 }
                 Reply::Unsupported(refusal) => {
-                    Ok(Err(Fault::refused(FaultKind::Unsupported, refusal)))
+                    Ok(Err(CallError::refused(CallErrorKind::Unsupported, refusal)))
                 }
                 Reply::Error(refusal) if refusal.fatal => {
-                    Err(Fault::refused(FaultKind::Error, refusal))
+                    Err(CallError::refused(CallErrorKind::Error, refusal))
                 }
-                Reply::Error(refusal) => Ok(Err(Fault::refused(FaultKind::Error, refusal))),
-                Reply::Ready(_) => Err(Fault::breach("a second `ready`".into())),
-                Reply::Data(_) => Err(Fault::breach("`data`, though memory is shared".into())),
+                Reply::Error(refusal) => Ok(Err(CallError::refused(CallErrorKind::Error, refusal))),
+                Reply::Ready(_) => Err(CallError::breach("a second `ready`".into())),
+                Reply::Data(_) => Err(CallError::breach("`data`, though memory is shared".into())),
             };
         }
     }
@@ -210,11 +214,11 @@ impl Worker {
             bytes,
         }: Data,
         deadline: Deadline,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), CallError> {
         let end = offset.saturating_add(bytes);
         let file = match file {
             Side::Inputs if end > self.used => {
-                return Err(Fault::breach("`data` past the inputs".into()));
+                return Err(CallError::breach("`data` past the inputs".into()));
             }
             Side::Inputs => &mut self.inputs,
             Side::Outputs => self.results.grow(end).map(|()| &mut self.results)?,
@@ -223,7 +227,9 @@ impl Worker {
             .receive_bytes(&mut file.bytes_mut()[offset..end], deadline)?;
         match &self.process.receive_line(deadline)?[..] {
             b"\n" => Ok(()),
-            _ => Err(Fault::breach("no newline after the bytes of `data`".into())),
+            _ => Err(CallError::breach(
+                "no newline after the bytes of `data`".into(),
+            )),
         }
     }
 }

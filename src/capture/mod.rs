@@ -10,9 +10,10 @@ use indexmap::IndexMap;
 use record::{Call, Record};
 use tempfile::TempDir;
 
-use crate::interrupt::{self, Guard, Litter};
+use crate::base::files;
+use crate::base::interrupt::{self, Guard, Litter};
 use crate::tensor::View;
-use crate::{ops, report, repro};
+use crate::{ops, repro};
 
 macro_rules! sources {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../python/capture/", $name)))),*] };
@@ -119,7 +120,7 @@ impl Recording {
             let name = format!("{}-{shape}", cases.len() + 1);
             let id = format!("{}/{name}", call.op);
             let save = &mut |input: &str, view: View| repro::save_if_large(out, &id, input, view);
-            let text = repro::spec_text(&draft, save)?;
+            let text = crate::spec::write::text(&draft, save)?;
             let keys = text.split_once('\n').unwrap_or_default().1;
             cases.push(format!(
                 "  - name: {name}\n{}",
@@ -133,10 +134,10 @@ impl Recording {
             );
             let text = format!(
                 "{}op: {op}\ncases:\n{}",
-                repro::comment(&heading),
+                crate::spec::literal::comment(&heading),
                 cases.concat()
             );
-            report::write(&path, text.as_bytes())?;
+            files::write(&path, text.as_bytes())?;
             captured.written.push((path, cases.len()));
         }
         Ok(captured)

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::Draft;
-use crate::backend::Address;
+use crate::base::words;
+use crate::case::Address;
 use crate::ops::check::invalid;
-use crate::ops::{Call, Invalid, Output};
+use crate::ops::{ArgumentError, Call, Output};
 use crate::tensor::{DType, Recipe, Tensor, numel};
-use crate::words;
 
 #[derive(Debug, Clone, Default)]
 pub struct Custom {
@@ -122,7 +122,7 @@ impl Draft {
         &self,
         call: &Call,
         outputs: &mut Option<Vec<Output>>,
-    ) -> Result<Custom, Invalid> {
+    ) -> Result<Custom, ArgumentError> {
         let mut custom = self.custom.clone();
         let declared = &self.custom.outputs;
         if !declared.is_empty() && !self.then.is_empty() {

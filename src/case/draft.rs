@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 
 use super::{Case, Custom, Grad, Input, Mutation, Reference, Terms, Upstream};
+use crate::base::words::{self, list};
 use crate::ops::check::invalid;
 use crate::ops::signature::{Elements, Kind, Param};
-use crate::ops::{self, Arg, Attr, Call, Invalid, Meta, Op, Output};
+use crate::ops::{self, Arg, ArgumentError, Attr, Call, Meta, Op, Output};
 use crate::tensor::generate::Stream;
 use crate::tensor::layout::Requested;
 use crate::tensor::{DType, Recipe, Source, numel};
-use crate::words::{self, list};
 
 /// No machine holds a tensor of more elements, and sizes derived from it cannot overflow.
 const LARGEST: usize = 1 << 36;
@@ -103,7 +103,7 @@ impl Draft {
         }
     }
 
-    pub fn outline(&self) -> Result<Outline, Invalid> {
+    pub fn outline(&self) -> Result<Outline, ArgumentError> {
         let call = self.call()?;
         if self.custom.raises.is_some() {
             // The arguments are meant to be wrong, so the op's own rules do not apply.
@@ -117,7 +117,7 @@ impl Draft {
         let mut outputs = call.op.map(|op| (op.shape)(&call)).transpose()?;
         let mut steps = vec![call];
         for (index, step) in self.then.iter().enumerate() {
-            let at = |invalid: Invalid| Invalid {
+            let at = |invalid: ArgumentError| ArgumentError {
                 at: format!("then.{index}"),
                 ..invalid
             };
@@ -146,7 +146,7 @@ impl Draft {
     }
 
     /// A complaint's `at` is a parameter, or a path such as `then.0`, `grad.wrt` or `args`.
-    pub fn finish(&self) -> Result<Case, Invalid> {
+    pub fn finish(&self) -> Result<Case, ArgumentError> {
         let Outline {
             steps,
             mut outputs,
@@ -180,7 +180,7 @@ impl Draft {
             dtype: self.dtype,
             seed: self.seed,
             order: self.checked_order(&steps[0])?,
-            inputs: inputs.collect::<Result<_, Invalid>>()?,
+            inputs: inputs.collect::<Result<_, ArgumentError>>()?,
             grad,
             steps,
             outputs,
@@ -190,14 +190,14 @@ impl Draft {
         };
         if let Some(outputs) = &case.outputs {
             let fix = "the upstream gradient has the shape of the output";
-            case.flows(outputs)
+            case.upstream_grads(outputs)
                 .map_err(|problem| invalid("grad", problem, fix))?;
         }
         Ok(case)
     }
 
     /// The inputs, with those of a list gathered, and then the attributes.
-    fn given(&self) -> Result<IndexMap<String, Attr>, Invalid> {
+    fn given(&self) -> Result<IndexMap<String, Attr>, ArgumentError> {
         let mut given = IndexMap::new();
         for (name, input) in &self.inputs {
             let sizes = input
@@ -227,7 +227,7 @@ impl Draft {
         Ok(given)
     }
 
-    fn call(&self) -> Result<Call, Invalid> {
+    fn call(&self) -> Result<Call, ArgumentError> {
         let (name, given) = (&self.op.name, self.given()?);
         let plain = self.custom.outputs.is_empty() && self.custom.in_place().next().is_none();
         let known = |op: &Op| plain && given.keys().all(|name| op.param(name).is_some());
@@ -259,7 +259,7 @@ impl Draft {
         }
     }
 
-    fn input(&self, call: &Call, name: &str, draft: &InputDraft) -> Result<Input, Invalid> {
+    fn input(&self, call: &Call, name: &str, draft: &InputDraft) -> Result<Input, ArgumentError> {
         let InputDraft { shape, dtype, .. } = draft.clone();
         let misfit = |problem| invalid(name, problem, "choose a format that suits the shape");
         let layout = draft.layout.fit(&shape).map_err(misfit)?.clone();
@@ -293,7 +293,7 @@ impl Draft {
         Ok(Input { source, layout })
     }
 
-    fn checked_order(&self, call: &Call) -> Result<Option<Vec<String>>, Invalid> {
+    fn checked_order(&self, call: &Call) -> Result<Option<Vec<String>>, ArgumentError> {
         let names = || call.args.iter().map(|arg| arg.name.as_str());
         let order = self.order.as_deref().unwrap_or_default();
         for (index, name) in order.iter().enumerate() {
@@ -312,7 +312,7 @@ impl Draft {
         Ok(self.order.clone())
     }
 
-    fn wrt(&self, call: &Call, outputs: Option<&[Output]>) -> Result<Vec<String>, Invalid> {
+    fn wrt(&self, call: &Call, outputs: Option<&[Output]>) -> Result<Vec<String>, ArgumentError> {
         let Some(grad) = &self.grad else {
             return Ok(Vec::new());
         };
@@ -365,7 +365,7 @@ fn chained(
     step: &StepDraft,
     given: Option<&Output>,
     dtype: DType,
-) -> Result<(Call, Option<Vec<Output>>), Invalid> {
+) -> Result<(Call, Option<Vec<Output>>), ArgumentError> {
     let Some(op) = ops::find(&step.name) else {
         let fix = words::choices(&step.name, ops::all().iter().map(|op| op.name));
         return Err(invalid("", format!("there is no op `{}`", step.name), fix));
@@ -382,7 +382,7 @@ fn chained(
 }
 
 /// Matches arguments with an op's parameters.
-fn bind(op: &'static Op, given: IndexMap<String, Attr>) -> Result<Call, Invalid> {
+fn bind(op: &'static Op, given: IndexMap<String, Attr>) -> Result<Call, ArgumentError> {
     if let Some(name) = given.keys().find(|name| op.param(name).is_none()) {
         let fix = words::choices(name, op.params.iter().map(|param| param.name));
         return Err(invalid(
@@ -430,7 +430,7 @@ fn bind(op: &'static Op, given: IndexMap<String, Attr>) -> Result<Call, Invalid>
     Ok(call)
 }
 
-fn check_dtype(op: &Op, Meta { name, dtype, .. }: &Meta) -> Result<(), Invalid> {
+fn check_dtype(op: &Op, Meta { name, dtype, .. }: &Meta) -> Result<(), ArgumentError> {
     let admits = |kind: &Kind| match kind {
         Kind::Tensor(elements) | Kind::Tensors(elements) => Some(match elements {
             Elements::Floating | Elements::Constant => (dtype.is_float(), "a floating dtype"),

@@ -1,20 +1,25 @@
 //! A validated case. Specs and the prober both end here, and nothing downstream knows which.
 
+mod address;
 mod custom;
 mod draft;
+mod framework;
+mod rule;
 mod upstream;
 
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
 
+pub use address::{Address, Kernels, Launcher};
 pub use custom::{Custom, Declared, Mutation};
 pub use draft::{Draft, GradDraft, InputDraft, StepDraft};
-pub use upstream::{Flow, Upstream};
+pub use framework::Framework;
+pub use rule::{Rule, Tolerances};
+pub use upstream::{Upstream, UpstreamGrad, upstream_name, upstream_position};
 
-use crate::backend::Address;
-use crate::bound::precision::Precision;
-use crate::judge::Tolerances;
+use crate::ops::bound::Tensors;
+use crate::ops::bound::precision::Precision;
 use crate::ops::{Call, Output};
 use crate::tensor::layout::Requested;
 use crate::tensor::{DType, Layout, Source, numel};
@@ -80,6 +85,19 @@ pub struct Terms {
     pub fused: bool,
 }
 
+/// The bytes that go into a call, and those that come out of it.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct CallSizes {
+    pub inputs: usize,
+    pub results: usize,
+}
+
+impl CallSizes {
+    pub fn total(self) -> usize {
+        self.inputs.saturating_add(self.results)
+    }
+}
+
 impl Case {
     pub fn call(&self) -> &Call {
         &self.steps[0]
@@ -103,13 +121,26 @@ impl Case {
             .collect()
     }
 
+    /// The inputs of one of its steps as the reference gets them: under `nan: drop`, each NaN is
+    /// replaced by what the op counts it as.
+    pub fn without_dropped_nans(&self, step: &Call, mut inputs: Tensors) -> Tensors {
+        if self.terms.drops_nan
+            && let Some(stand_in) = step.op.and_then(|op| op.nan_as)
+        {
+            for tensor in inputs.values_mut().filter(|tensor| tensor.dtype.is_float()) {
+                *tensor = tensor.map(|_, x| if x.is_nan() { stand_in } else { x });
+            }
+        }
+        inputs
+    }
+
     /// False where the spec itself says what the kernel has to do.
     pub fn has_reference(&self) -> bool {
         self.custom.raises.is_none() && (self.reference.is_some() || self.call().op.is_some())
     }
 
     /// About the bytes that go into a call and that come out of it, as far as they are known.
-    pub fn bytes(&self, gradients: bool) -> [usize; 2] {
+    pub fn bytes(&self, gradients: bool) -> CallSizes {
         let of_input = |input: &Input| input.source.len() * input.source.dtype.size();
         let outputs = self.outputs.iter().flatten();
         let outputs: Vec<_> = outputs
@@ -118,10 +149,10 @@ impl Case {
         let wrt = if gradients { self.wrt() } else { &[] };
         let upstream = outputs.first().filter(|_| !wrt.is_empty()).copied();
         let grads = wrt.iter().map(|name| of_input(&self.inputs[name]));
-        [
-            self.inputs.values().map(of_input).chain(upstream).sum(),
-            grads.chain(outputs).sum(),
-        ]
+        CallSizes {
+            inputs: self.inputs.values().map(of_input).chain(upstream).sum(),
+            results: grads.chain(outputs).sum(),
+        }
     }
 
     /// The names of the tensors that are judged, if they are known before the reference has run.

@@ -1,7 +1,6 @@
 //! The gradients that are sent back through a case's outputs.
 
 use super::{Case, Grad, Input};
-use crate::backend::upstream_name;
 use crate::ops::Output;
 use crate::tensor::generate::Stream;
 use crate::tensor::{Layout, Recipe, Source, numel};
@@ -20,7 +19,7 @@ pub enum Upstream {
 
 /// The upstream gradient of one output.
 #[derive(Debug, Clone)]
-pub struct Flow {
+pub struct UpstreamGrad {
     /// The output's place among the kernel's results.
     pub position: usize,
     /// What it is placed and recorded as.
@@ -28,7 +27,7 @@ pub struct Flow {
     pub input: Input,
 }
 
-impl Flow {
+impl UpstreamGrad {
     /// What users see it as.
     pub fn label(&self) -> String {
         if self.position == 0 {
@@ -50,11 +49,11 @@ impl Case {
     }
 
     /// One for each output that is differentiated, or why the spec's gradient does not fit.
-    pub fn flows(&self, outputs: &[Output]) -> Result<Vec<Flow>, String> {
+    pub fn upstream_grads(&self, outputs: &[Output]) -> Result<Vec<UpstreamGrad>, String> {
         let Some(grad) = &self.grad else {
             return Ok(Vec::new());
         };
-        let mut flows = Vec::new();
+        let mut upstream_grads = Vec::new();
         for (index, output) in outputs.iter().enumerate() {
             let position = self.position(&output.name, index);
             let wanted = match self.custom.outputs.get(position) {
@@ -63,16 +62,19 @@ impl Case {
             };
             if wanted && output.dtype.is_float() {
                 let name = upstream_name(position);
-                let input =
-                    grad.through(output, Stream::new(self.seed, &name), flows.is_empty())?;
-                flows.push(Flow {
+                let input = grad.through(
+                    output,
+                    Stream::new(self.seed, &name),
+                    upstream_grads.is_empty(),
+                )?;
+                upstream_grads.push(UpstreamGrad {
                     position,
                     name,
                     input,
                 });
             }
         }
-        Ok(flows)
+        Ok(upstream_grads)
     }
 }
 
@@ -111,4 +113,23 @@ impl Grad {
         source.check()?;
         Ok(Input { source, layout })
     }
+}
+
+/// The name under which the upstream gradient of an output is placed and recorded.
+pub fn upstream_name(position: usize) -> String {
+    if position == 0 {
+        "<upstream>".into()
+    } else {
+        format!("<upstream{position}>")
+    }
+}
+
+/// The inverse of [`upstream_name`].
+pub fn upstream_position(name: &str) -> Option<usize> {
+    Some(
+        name.strip_prefix("<upstream")?
+            .strip_suffix('>')?
+            .parse()
+            .unwrap_or(0),
+    )
 }

@@ -6,9 +6,9 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use regex::Regex;
 
-use crate::run::{Denial, Level};
+use crate::base::words;
+use crate::outcome::{Denial, Level};
 use crate::tensor::DType;
-use crate::words;
 
 const STATUSES: &str = "\
 Exit status: 0 if every case passed; 1 if a kernel was wrong, raised, crashed or hung; 2 if
@@ -63,7 +63,7 @@ pub enum Command {
         #[arg(short, long)]
         backend: Option<String>,
         #[command(flatten)]
-        place: Place,
+        place: EnvArgs,
     },
     /// Install PyTorch for opcheck's own use (about 6 GB, under ~/.cache/opcheck)
     Setup,
@@ -127,7 +127,7 @@ pub struct Specs {
     #[command(flatten)]
     pub select: Select,
     #[command(flatten)]
-    pub place: Place,
+    pub place: EnvArgs,
     #[command(flatten)]
     pub manner: Manner,
     #[command(flatten)]
@@ -200,7 +200,7 @@ pub struct ProbeArgs {
     #[arg(long, value_parser = seconds, value_name = "SECONDS")]
     pub budget: Option<Duration>,
     #[command(flatten)]
-    pub place: Place,
+    pub place: EnvArgs,
     #[command(flatten)]
     pub manner: Manner,
     /// Where each fault's spec and stand-alone script go
@@ -221,7 +221,7 @@ pub struct SpecArgs {
     #[command(flatten)]
     pub select: Select,
     #[command(flatten)]
-    pub place: Place,
+    pub place: EnvArgs,
 }
 
 #[derive(Args, Default)]
@@ -252,7 +252,7 @@ pub struct Select {
 
 #[derive(Args)]
 #[command(next_help_heading = "Where")]
-pub struct Place {
+pub struct EnvArgs {
     /// The backend that computes goldens [default: libtorch, or else torch]
     #[arg(long, value_name = "BACKEND")]
     pub reference: Option<String>,

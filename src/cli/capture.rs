@@ -9,11 +9,12 @@ use clap::Args;
 
 use super::Stop;
 use super::config::Config;
-use crate::backend::{Address, Installed};
+use crate::backend::Installed;
+use crate::base::words::{count, list, quoted};
 use crate::capture::{Captured, Recording};
+use crate::case::{Address, Framework};
+use crate::outcome::Exit;
 use crate::report::text::{aligned, print, wrapped};
-use crate::run::Exit;
-use crate::words::{count, list, quoted};
 
 #[derive(Args)]
 #[command(
@@ -62,7 +63,7 @@ pub fn capture(args: &CaptureArgs) -> Result<Exit, Stop> {
     let (mut command, origin) = args.command(&recording)?;
     let child = command
         .spawn()
-        .inspect(|_| crate::interrupt::leave_to_child());
+        .inspect(|_| crate::base::interrupt::leave_to_child());
     let status = child.and_then(|mut child| child.wait()).map_err(|error| {
         format!(
             "cannot run {}: {error}",
@@ -121,7 +122,7 @@ impl CaptureArgs {
             .map(PathBuf::from);
         let (installed, onnx) = (
             Installed::new(chosen.or(Config::find()?.python())),
-            Address::of("onnx"),
+            Address::of(Framework::Onnx),
         );
         let python = installed.python(&onnx);
         if installed.version(&onnx).is_none() {

@@ -7,9 +7,9 @@ use std::{env, fs};
 use clap::ValueEnum;
 use serde::Deserialize;
 
-use crate::backend::{Address, Kernels, Launcher};
-use crate::run::Denial;
-use crate::words;
+use crate::base::words;
+use crate::case::{Address, Kernels, Launcher};
+use crate::outcome::Denial;
 
 pub const FILE: &str = "opcheck.toml";
 

@@ -1,15 +1,16 @@
 //! `opcheck doctor` and `opcheck setup`: what this machine has, and how to get the rest.
 
-use super::args::Place;
+use super::args::EnvArgs;
 use super::setting::Setting;
 use super::{Stop, config};
-use crate::backend::Address;
-use crate::golden::bucket::Miss;
+use crate::base::words::{bytes, count, list};
+use crate::case::{Address, Framework};
+use crate::check::Runner;
+use crate::golden::bucket::BucketError;
+use crate::outcome::Exit;
 use crate::report::text::{aligned, print};
-use crate::run::{Exit, Runner};
 use crate::setup::process;
 use crate::setup::venv::Venv;
-use crate::words::{bytes, count, list};
 
 /// Each Python package, what it is for, and how to get it.
 const PACKAGES: &[(&str, &str)] = &[
@@ -45,7 +46,7 @@ pub fn setup() -> Result<Exit, Stop> {
     Ok(Exit::Clean)
 }
 
-pub fn survey(place: &Place) -> Result<Exit, Stop> {
+pub fn survey(place: &EnvArgs) -> Result<Exit, Stop> {
     let Setting {
         config,
         runner: Runner {
@@ -71,10 +72,10 @@ pub fn survey(place: &Place) -> Result<Exit, Stop> {
             .ok_or(optional.into()),
     );
     for (package, how) in PACKAGES {
-        let address = Address::of(package);
+        let python = installed.python_with(package);
         let found = installed
-            .version(&address)
-            .map(|version| format!("{version} in {}", installed.python(&address).display()));
+            .version_in(&python, package)
+            .map(|version| format!("{version} in {}", python.display()));
         row(package, found.ok_or((*how).into()));
     }
     let compiler = ["cc", "clang", "gcc"]
@@ -106,14 +107,17 @@ pub fn survey(place: &Place) -> Result<Exit, Stop> {
         let listed = bucket
             .keys()
             .map(|keys| format!("{} in {}", count(keys.len(), "golden"), bucket.url));
-        row("bucket", listed.map_err(|miss: Miss| miss.describe(bucket)));
+        row(
+            "bucket",
+            listed.map_err(|miss: BucketError| miss.describe(bucket)),
+        );
     }
 
     let cores = count(
         std::thread::available_parallelism().map_or(1, usize::from),
         "core",
     );
-    let memory = crate::memory::available().map_or(String::new(), |free| {
+    let memory = crate::base::memory::available().map_or(String::new(), |free| {
         format!(", {} of memory free", bytes(free))
     });
     let reference = &goldens.references.default;
@@ -122,10 +126,12 @@ pub fn survey(place: &Place) -> Result<Exit, Stop> {
             .version_in(&installed.python(reference), package)
             .is_some()
     };
-    let is_ready = match reference.framework.as_str() {
-        "libtorch" => installed.libtorch().is_some(),
-        package => {
-            !reference.is_python() || reference.launcher.is_some() || (has(package) && has("numpy"))
+    let is_ready = match reference.framework {
+        Framework::Libtorch => installed.libtorch().is_some(),
+        _ => {
+            !reference.is_python()
+                || reference.launcher.is_some()
+                || (has(reference.package()) && has("numpy"))
         }
     };
     let verdict = match is_ready {

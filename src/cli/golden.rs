@@ -6,14 +6,15 @@ use std::{fs, io};
 use super::args::SpecArgs;
 use super::setting::Setting;
 use super::{Stop, select};
-use crate::backend::{Address, FaultKind};
-use crate::case::Case;
-use crate::golden::bucket::Miss;
-use crate::golden::{Absent, Goldens, Policy, Store, staleness};
+use crate::base::words::{bytes, count};
+use crate::case::{Address, Case, Framework};
+use crate::check::Runner;
+use crate::golden::bucket::BucketError;
+use crate::golden::{EntryError, Goldens, Policy, Store, staleness};
 use crate::onnx::Suite;
+use crate::outcome::Exit;
+use crate::protocol::CallErrorKind;
 use crate::report::text::{aligned, indented, print, wrapped};
-use crate::run::{Exit, Runner};
-use crate::words::{bytes, count};
 
 fn cases(args: &SpecArgs, store: &Store) -> Result<Vec<Case>, Stop> {
     Ok(args.select.apply(
@@ -92,24 +93,26 @@ pub fn copy(args: &SpecArgs, to_bucket: bool) -> Result<Exit, Stop> {
             .and_then(|manifest| store.open(manifest))
             .map(|own| own.manifest);
         let result = match (here, bucket.manifest(key)) {
-            (_, Err(Miss::Failed(why))) => return Err(why.into()),
+            (_, Err(BucketError::Failed(why))) => return Err(why.into()),
             (Ok(here), Ok((there, _))) if here.same_as(&there) => {
                 alike += 1;
                 continue;
             }
-            (Err(newer @ Absent::Newer(_)), _)
-            | (_, Err(Miss::Absent(newer @ Absent::Newer(_)))) => Err(Miss::Absent(newer)),
+            (Err(newer @ EntryError::Newer(_)), _)
+            | (_, Err(BucketError::EntryError(newer @ EntryError::Newer(_)))) => {
+                Err(BucketError::EntryError(newer))
+            }
             (here, _) if to_bucket => here
-                .map_err(Miss::Absent)
+                .map_err(BucketError::EntryError)
                 .and_then(|own| bucket.push(&own, store)),
             (_, there) => there.and_then(|(manifest, text)| bucket.pull(&manifest, &text, store)),
         };
         match result {
             Ok(()) => (copied, size) = (copied + 1, size + store.size(key)),
-            Err(Miss::Absent(absent)) => {
+            Err(BucketError::EntryError(absent)) => {
                 text += &wrapped(0, &format!("{} is {absent}", &key[..12]))
             }
-            Err(Miss::Failed(why)) => return Err(why.into()),
+            Err(BucketError::Failed(why)) => return Err(why.into()),
         }
     }
     let (verb, way) = if to_bucket {
@@ -157,7 +160,7 @@ pub fn regenerate(args: &SpecArgs) -> Result<Exit, Stop> {
                 .unstored
                 .or(made.golden.manifest.distrust)
                 .map(|why| wrapped(2, &why)),
-            Err(fault) if fault.kind == FaultKind::Setup => return Err(fault.into()),
+            Err(fault) if fault.kind == CallErrorKind::Setup => return Err(fault.into()),
             Err(fault) => Some(wrapped(2, &fault.message) + &indented(4, &fault.detail)),
         };
         let size = goldens.store.size(&key);
@@ -255,7 +258,7 @@ pub fn verify(args: &SpecArgs) -> Result<Exit, Stop> {
     }
     for case in &cases {
         let lack = match store.manifest(&goldens.key(case)) {
-            Err(Absent::Missing) => Some("missing".into()),
+            Err(EntryError::Missing) => Some("missing".into()),
             Ok(manifest) if !args.place.frozen => staleness::of(
                 &manifest,
                 case,
@@ -291,7 +294,7 @@ pub fn verify(args: &SpecArgs) -> Result<Exit, Stop> {
             .map(|cases| format!("{} checked", count(cases.len(), "ONNX case")));
         exit = if state.is_ok() { exit } else { Exit::Failure };
         let state = state.unwrap_or_else(|absent| match absent {
-            Absent::Newer(_) => absent.to_string(),
+            EntryError::Newer(_) => absent.to_string(),
             _ => format!("{}. `opcheck onnx --list` exports it again", absent),
         });
         print(&wrapped(0, &format!("{}: {state}", suite.name())))?;
@@ -340,7 +343,7 @@ pub fn collect(args: &SpecArgs, dry_run: bool) -> Result<Exit, Stop> {
         .skip(1)
         .filter(|suite| suite.is_own())
     {
-        if installed.version(&Address::of("onnx")).as_ref() != Some(&suite.release) {
+        if installed.version(&Address::of(Framework::Onnx)).as_ref() != Some(&suite.release) {
             text += &format!("{verb} {} ({})\n", suite.name(), bytes(suite.size()));
             (!dry_run)
                 .then(|| suite.remove(store))

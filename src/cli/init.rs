@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use super::{Stop, config};
-use crate::report::{self, text::print};
-use crate::run::Exit;
-use crate::words::quoted;
+use crate::base::files;
+use crate::base::words::quoted;
+use crate::outcome::Exit;
+use crate::report::text::print;
 
 const CONFIG: &str = r#"# Defaults for every command that is run in or below this folder.
 backend = "mine"
@@ -57,7 +58,7 @@ pub fn init(folder: &Path) -> Result<Exit, Stop> {
         let path = folder.join(name);
         let is_there = path.symlink_metadata().is_ok();
         if !is_there {
-            report::write(&path, text.as_bytes())?;
+            files::write(&path, text.as_bytes())?;
         }
         let shown = path.strip_prefix(".").unwrap_or(&path).display();
         print(&if is_there {

@@ -24,7 +24,7 @@ pub fn share<W: Send, T: Send>(
     work: impl Fn(&mut W, usize) -> T + Sync,
     hear: impl FnOnce(&mut dyn FnMut(usize) -> Option<T>),
 ) {
-    let free = crate::memory::available().map_or(usize::MAX, |bytes| bytes as usize);
+    let free = crate::base::memory::available().map_or(usize::MAX, |bytes| bytes as usize);
     let limit = free / 2 / workers.len() / COPIES;
     let (large, small): (Vec<_>, Vec<_>) = (0..sizes.len()).partition(|&task| sizes[task] > limit);
     let (next, memory) = (AtomicUsize::new(0), RwLock::new(()));

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use super::args::SpecArgs;
 use super::setting::Setting;
 use super::{Stop, select};
+use crate::base::words::{bytes, count};
 use crate::golden;
+use crate::outcome::Exit;
 use crate::report::text::{aligned, print};
-use crate::run::Exit;
-use crate::words::{bytes, count};
 
 pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
     let goldens = Setting::new(&args.place, None)?.runner.goldens;

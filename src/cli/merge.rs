@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 
-use super::Stop;
 use super::args::{Gating, MergeArgs};
 use super::config::Config;
 use super::session::Session;
-use super::setting;
+use super::{Stop, setting};
+use crate::base::words::list;
+use crate::engine::Run;
+use crate::outcome::{Exit, Header, Scope};
 use crate::report::{self, Console};
-use crate::run::{Exit, Header, Run, Scope};
-use crate::words::list;
 
 pub fn merge(args: &MergeArgs) -> Result<Exit, Stop> {
     let runs = args

@@ -23,10 +23,11 @@ use std::process::ExitCode;
 use args::{Cli, Command, GoldenCommand, Schema};
 use clap::{CommandFactory, Parser};
 
-use crate::backend::Fault;
+use crate::base::words::printable;
+use crate::engine::{Audience, Event, Run};
+use crate::outcome::Exit;
+use crate::protocol::CallError;
 use crate::report::text::{eprint, indented, print};
-use crate::run::{Audience, Event, Exit, Run};
-use crate::words::printable;
 use crate::worker::native;
 
 /// Why a command could not do its job. The exit status is 2.
@@ -42,11 +43,11 @@ impl From<String> for Stop {
     }
 }
 
-impl From<Fault> for Stop {
+impl From<CallError> for Stop {
     fn from(
-        Fault {
+        CallError {
             message, detail, ..
-        }: Fault,
+        }: CallError,
     ) -> Self {
         Self::Message(format!("{message}\n{}", indented(2, &detail)))
     }
@@ -73,8 +74,8 @@ pub fn main() -> ExitCode {
         console::set_colors_enabled(false);
         console::set_colors_enabled_stderr(false);
     }
-    crate::memory::reuse_pages();
-    crate::interrupt::install();
+    crate::base::memory::reuse_pages();
+    crate::base::interrupt::install();
     let result = match &command {
         Command::Run(args) => run::run(args),
         Command::Probe(args) => probe::probe(args),
@@ -124,11 +125,17 @@ fn show(text: &str) -> Result<Exit, Stop> {
 
 /// Ends a run. A report that could not be written is trouble, whatever the verdicts.
 fn conclude(mut audience: Audience, run: &Run) -> Exit {
-    audience.tell(&Event::Finished(run));
+    audience.tell(&Event::Finished { run });
     audience.errors.iter().for_each(|error| complain(error));
     run.summary.exit.max(if audience.errors.is_empty() {
         Exit::Clean
     } else {
         Exit::Trouble
     })
+}
+
+impl From<crate::base::files::WriteError> for Stop {
+    fn from(error: crate::base::files::WriteError) -> Self {
+        Self::Message(error.to_string())
+    }
 }

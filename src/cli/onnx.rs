@@ -7,19 +7,20 @@ use clap::Args;
 use regex::Regex;
 
 use super::Stop;
-use super::args::{Gating, Place, Select};
+use super::args::{EnvArgs, Gating, Select};
 use super::select::Item;
 use super::session::{self, Session};
 use super::setting::{self, Setting, flag};
-use crate::backend::{Address, Backend, Fault, FaultKind};
-use crate::golden::Absent;
-use crate::judge::{Rule, Tolerances};
+use crate::backend::Backend;
+use crate::base::words::{count, quoted};
+use crate::case::{Address, Framework, Rule, Tolerances};
+use crate::golden::EntryError;
 use crate::onnx::{self, Case, MODELS, Subject, Suite};
+use crate::outcome::{BackendInfo, Denial, Exit, Header, Outcome, Scope, Status};
+use crate::protocol::{CallError, CallErrorKind};
 use crate::report::text::{aligned, eprint, print, wrapped};
 use crate::report::{Console, Progress};
-use crate::run::{Denial, Exit, Header, Outcome, Party, Scope, Status};
 use crate::tensor::DType;
-use crate::words::{count, quoted};
 
 const BACKENDS: &str = "onnxruntime[:PROVIDER], tinygrad[:DEVICE] or onnx[:DEVICE]@FILE.py:Class";
 
@@ -47,7 +48,7 @@ pub struct OnnxArgs {
     #[command(flatten)]
     select: Select,
     #[command(flatten)]
-    place: Place,
+    place: EnvArgs,
     /// Exit 1 on these as well
     #[arg(
         long,
@@ -114,7 +115,7 @@ pub fn onnx(args: &OnnxArgs) -> Result<Exit, Stop> {
         setting.config.denied(&args.deny),
     );
     let mut session = Session::new(audience, denied, &args.gating, Some(store))?.since(started);
-    let candidate = Party::of(&mut backend)?;
+    let candidate = BackendInfo::of(&mut backend)?;
 
     let source = args.source(&setting, &backend.address)?;
     source
@@ -122,12 +123,12 @@ pub fn onnx(args: &OnnxArgs) -> Result<Exit, Stop> {
         .iter()
         .for_each(|case| session.expectations.pass_over(&case.upstream_name()));
     let (cases, scope) = args.selected(&source, &setting)?;
-    let references = source.suite.iter().map(|suite| Party {
+    let references = source.suite.iter().map(|suite| BackendInfo {
         name: "onnx".into(),
         framework: "onnx".into(),
         version: Some(suite.release.clone()),
         notes: vec!["the expected outputs of its test cases".into()],
-        ..Party::default()
+        ..BackendInfo::default()
     });
     let (candidates, references) = (vec![candidate], references.collect());
     session.start(
@@ -195,7 +196,7 @@ fn check(
     backend: &mut Backend,
     overrides: &[Tolerances],
     mut outcome: Outcome,
-) -> Result<Outcome, Fault> {
+) -> Result<Outcome, CallError> {
     let mut rules = Tolerances::default();
     overrides
         .iter()
@@ -206,7 +207,7 @@ fn check(
         rule => Some(rule),
     };
     match onnx::attempt(case, backend, &rule, &mut outcome) {
-        Err(fault) if fault.kind == FaultKind::Setup => return Err(fault),
+        Err(fault) if fault.kind == CallErrorKind::Setup => return Err(fault),
         // A refusal of a later data set must not hide a wrong answer to an earlier one.
         Err(fault) if outcome.status == Status::Fail => outcome.message = Some(fault.message),
         Err(fault) => outcome.end(fault),
@@ -237,7 +238,7 @@ impl OnnxArgs {
         let (installed, store) = (&setting.runner.installed, &setting.runner.goldens.store);
         let package = Address {
             python: candidate.python.clone(),
-            ..Address::of("onnx")
+            ..Address::of(Framework::Onnx)
         };
         let release = (!self.place.frozen)
             .then(|| installed.version(&package))
@@ -259,8 +260,8 @@ impl OnnxArgs {
             })?;
         let unusable = |absent| format!("{} is {}", suite.folder.display(), absent);
         let (cases, fresh) = match suite.open() {
-            Err(absent @ (Absent::Missing | Absent::Damaged(_))) if release.is_some() => {
-                if matches!(absent, Absent::Damaged(_)) {
+            Err(absent @ (EntryError::Missing | EntryError::Damaged(_))) if release.is_some() => {
+                if matches!(absent, EntryError::Damaged(_)) {
                     eprint(&wrapped(0, &format!("warning: {}", unusable(absent))));
                 }
                 eprint(&format!(

@@ -3,14 +3,13 @@
 use indexmap::IndexMap;
 
 use super::Stop;
+use crate::base::words::{self, count, list};
 use crate::ops::signature::{Kind, Param};
 use crate::ops::{self, Attr, Op};
+use crate::outcome::Exit;
 use crate::probe::{self, Domain, Picks};
 use crate::report::text::{print, wrapped};
-use crate::repro;
-use crate::run::Exit;
 use crate::tensor::{DType, Recipe};
-use crate::words::{self, count, list};
 
 pub fn find(name: &str) -> Result<&'static Op, String> {
     ops::find(name).ok_or_else(
@@ -84,5 +83,5 @@ fn starter(op: &'static Op) -> Result<String, String> {
         .lines()
         .map(|line| format!("# {line}\n"))
         .collect::<String>()
-        + &repro::spec_text(&draft, &mut |_, _| Ok(None))?)
+        + &crate::spec::write::text(&draft, &mut |_, _| Ok(None))?)
 }

@@ -7,14 +7,14 @@ use super::Stop;
 use super::args::ProbeArgs;
 use super::setting::{self, Setting};
 use crate::backend::Backend;
+use crate::base::words::count;
+use crate::engine::Run;
 use crate::golden::Policy;
-use crate::ops;
+use crate::outcome::{Exit, Header, Summary};
 use crate::probe::{Domain, Finding, Picks, Probed, Prober, source};
 use crate::report::{self, text};
-use crate::repro;
-use crate::run::{Exit, Header, Run, Summary};
 use crate::tensor::DType;
-use crate::words::count;
+use crate::{ops, repro};
 
 const DTYPES: &[DType] = &[DType::F32, DType::F16, DType::BF16];
 /// A probe's cases are small, so a hang shows sooner than in a run.
@@ -188,7 +188,15 @@ fn save(
     )?;
     outcome.rerun = Some(setting.rerun(&spec, None, args.backend.as_deref(), *repeat, &[]));
     outcome.spec = Some(spec.to_string_lossy().into());
-    let script = repro::script(folder, &drawn.case, outcome, backend, &mut setting.runner)?;
+    let script = repro::script(
+        folder,
+        &drawn.case,
+        outcome,
+        backend,
+        &mut setting.runner.goldens,
+        &setting.runner.installed,
+        setting.runner.options,
+    )?;
     outcome.script = script.map(|path| path.to_string_lossy().into());
     Ok(())
 }

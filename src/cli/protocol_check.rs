@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use super::Stop;
-use super::args::Place;
+use super::args::EnvArgs;
 use super::setting::Setting;
-use crate::backend::{Address, Backend, Fault, FaultKind, Feed, Job, Launcher};
-use crate::case::Case;
+use crate::backend::{Backend, Job, JobInput, Purpose};
+use crate::case::{Address, Case, Launcher};
 use crate::ops::{self, Call, Output};
+use crate::outcome::Exit;
 use crate::probe::{Domain, Picks};
-use crate::protocol::{Shaped, Timing};
+use crate::protocol::{CallError, CallErrorKind, Shaped, Timing};
 use crate::report::text::{indented, print, wrapped};
-use crate::run::Exit;
 use crate::tensor::{DType, Tensor};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -28,14 +28,14 @@ struct Twist {
     gradients: bool,
 }
 
-fn complaint(message: &str) -> Fault {
-    Fault::new(FaultKind::Error, message)
+fn complaint(message: &str) -> CallError {
+    CallError::new(CallErrorKind::Error, message)
 }
 
-fn call(backend: &mut Backend, case: &Case, twist: Twist) -> Result<Results, Fault> {
+fn call(backend: &mut Backend, case: &Case, twist: Twist) -> Result<Results, CallError> {
     let outputs = case.outputs.as_deref().unwrap_or_default();
-    let flows = if twist.gradients {
-        case.flows(outputs).unwrap_or_default()
+    let upstream_grads = if twist.gradients {
+        case.upstream_grads(outputs).unwrap_or_default()
     } else {
         Vec::new()
     };
@@ -43,9 +43,13 @@ fn call(backend: &mut Backend, case: &Case, twist: Twist) -> Result<Results, Fau
     let inputs = case
         .inputs
         .iter()
-        .chain(flows.iter().map(|flow| (&flow.name, &flow.input)));
-    let inputs =
-        inputs.map(|(name, own)| (name.as_str(), Feed::Source(&own.source, &own.layout, &[])));
+        .chain(upstream_grads.iter().map(|flow| (&flow.name, &flow.input)));
+    let inputs = inputs.map(|(name, own)| {
+        (
+            name.as_str(),
+            JobInput::Source(&own.source, &own.layout, &[]),
+        )
+    });
     let shaped = |own: &Output| {
         Some(Shaped {
             name: own.name.clone(),
@@ -55,18 +59,23 @@ fn call(backend: &mut Backend, case: &Case, twist: Twist) -> Result<Results, Fau
     };
     let job = Job {
         steps: &case.steps,
-        feeds: [("<filler>", Feed::Tensor(&filler))]
+        inputs: [("<filler>", JobInput::Tensor(&filler))]
             .into_iter()
             .chain(inputs)
             .collect(),
-        wrt: if flows.is_empty() { &[] } else { case.wrt() },
+        wrt: if upstream_grads.is_empty() {
+            &[]
+        } else {
+            case.wrt()
+        },
         shapes: if backend.ready()?.buffers {
             outputs.iter().map(shaped).collect()
         } else {
             Vec::new()
         },
-        judged: true,
-        timing: twist.timing,
+        purpose: Purpose::Judge {
+            timing: twist.timing,
+        },
         ..Job::default()
     };
     let answer = backend.call(&job)?;
@@ -108,7 +117,7 @@ fn call(backend: &mut Backend, case: &Case, twist: Twist) -> Result<Results, Fau
 }
 
 /// The plainest case of the first op that the worker takes.
-fn subject(backend: &mut Backend) -> Result<Option<(Case, Results)>, Fault> {
+fn subject(backend: &mut Backend) -> Result<Option<(Case, Results)>, CallError> {
     let named = backend
         .address
         .functions()
@@ -125,9 +134,9 @@ fn subject(backend: &mut Backend) -> Result<Option<(Case, Results)>, Fault> {
         };
         match call(backend, &drawn.case, Twist::default()) {
             Ok(results) => return Ok(Some((drawn.case, results))),
-            Err(fault) if fault.kind == FaultKind::Unsupported => {}
+            Err(fault) if fault.kind == CallErrorKind::Unsupported => {}
             // One function gets every op, and rightly fails on all but its own.
-            Err(fault) if fault.kind == FaultKind::Error && named.is_some() => {
+            Err(fault) if fault.kind == CallErrorKind::Error && named.is_some() => {
                 refusal = refusal.or(Some(fault))
             }
             Err(fault) => return Err(fault),
@@ -140,7 +149,7 @@ fn subject(backend: &mut Backend) -> Result<Option<(Case, Results)>, Fault> {
 struct Findings(Exit);
 
 impl Findings {
-    fn note<T>(&mut self, what: &str, result: Result<T, Fault>) -> Result<Option<T>, String> {
+    fn note<T>(&mut self, what: &str, result: Result<T, CallError>) -> Result<Option<T>, String> {
         let fault = result.as_ref().err();
         let why = fault.map_or(String::new(), |own| {
             wrapped(8, &own.message) + &indented(8, &own.detail)
@@ -158,7 +167,7 @@ impl Findings {
     }
 }
 
-pub fn check(name: &str, place: &Place) -> Result<Exit, Stop> {
+pub fn check(name: &str, place: &EnvArgs) -> Result<Exit, Stop> {
     let setting = Setting::with_timeout(place, None, TIMEOUT)?;
     let (mut backend, mut findings) = (setting.candidate(Some(name))?.0, Findings::default());
     let ready = backend.ready()?.clone();
@@ -253,7 +262,7 @@ pub fn check(name: &str, place: &Place) -> Result<Exit, Stop> {
             ..case.call().clone()
         };
         let refused = match call(&mut backend, &stranger, Twist::default()) {
-            Err(fault) if fault.kind == FaultKind::Unsupported => {
+            Err(fault) if fault.kind == CallErrorKind::Unsupported => {
                 same(&mut backend, Twist::default())
             }
             other => other.and(Err(complaint("it answered `done`"))),

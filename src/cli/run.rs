@@ -9,12 +9,13 @@ use super::args::{CompareArgs, RunArgs, Specs};
 use super::session::{Session, Subject};
 use super::setting::{self, Setting};
 use super::{Stop, jobs, select};
-use crate::backend::{Backend, Fault, FaultKind};
-use crate::case::Case;
-use crate::judge::Tolerances;
+use crate::backend::Backend;
+use crate::case::{Case, Tolerances};
+use crate::check::{Panel, Runner};
+use crate::outcome::{Exit, Header, Level, Outcome, Scope, Status};
+use crate::protocol::{CallError, CallErrorKind};
 use crate::report::{Console, Progress};
 use crate::repro;
-use crate::run::{Exit, Header, Level, Outcome, Panel, Runner, Scope, Status};
 use crate::tensor::DType;
 
 pub fn run(args: &RunArgs) -> Result<Exit, Stop> {
@@ -89,11 +90,8 @@ fn in_parallel(sittings: Vec<Sitting>, session: &mut Session, cases: &[Case]) {
     let plans: Vec<_> = (0..cases.len())
         .map(|index| session.plan(&subject(index)))
         .collect();
-    let sizes: Vec<_> = cases
-        .iter()
-        .map(|case| case.bytes(true).iter().sum())
-        .collect();
-    let halted = std::sync::OnceLock::<Fault>::new();
+    let sizes: Vec<_> = cases.iter().map(|case| case.bytes(true).total()).collect();
+    let halted = std::sync::OnceLock::<CallError>::new();
     let work = |sitting: &mut Sitting, index: usize| {
         let (plan, mut errors) = (&plans[index], Vec::new());
         let result = match halted.get() {
@@ -115,7 +113,7 @@ fn in_parallel(sittings: Vec<Sitting>, session: &mut Session, cases: &[Case]) {
         for index in 0..cases.len() {
             let lost = || {
                 (
-                    Err(Fault::new(FaultKind::Setup, "a job ended early")),
+                    Err(CallError::new(CallErrorKind::Setup, "a job ended early")),
                     Vec::new(),
                 )
             };
@@ -261,7 +259,7 @@ impl<'a> Sitting<'a> {
         seat: usize,
         mut panel: Option<&mut Panel>,
         errors: &mut Vec<String>,
-    ) -> Result<Outcome, Fault> {
+    ) -> Result<Outcome, CallError> {
         let (Seat { backend, flag }, specs) = (&mut self.seats[seat], self.specs);
         let (label, mut dumped) = (backend.address.label.clone(), None);
         // With several candidates, each has a folder of its own.
@@ -301,8 +299,18 @@ impl<'a> Sitting<'a> {
         }
         if outcome.status.is_failure() {
             let runner = &mut self.setting.runner;
-            let script = scripts
-                .and_then(|to| repro::script(&to, case, &outcome, backend, runner).transpose());
+            let script = scripts.and_then(|to| {
+                repro::script(
+                    &to,
+                    case,
+                    &outcome,
+                    backend,
+                    &mut runner.goldens,
+                    &runner.installed,
+                    runner.options,
+                )
+                .transpose()
+            });
             let mut name = |written: Option<Result<PathBuf, String>>| {
                 written?
                     .map_err(|error| errors.push(error))

@@ -6,19 +6,19 @@ use std::path::PathBuf;
 
 use super::Stop;
 use super::args::Select;
+use crate::base::{files, words};
 use crate::case::Case;
 use crate::golden::{self, Store};
-use crate::report::{self, text};
-use crate::run::{Outcome, Scope, Shard, Status};
+use crate::outcome::{Outcome, Scope, Shard, Status};
+use crate::report::text;
 use crate::spec;
-use crate::words;
 
 /// In the store's folder: the ids of the cases that failed when they were last run.
 const LAST_FAILED: &str = ".last-failed";
 
 /// Every case of these specs. Any mistake in any of them stops the command.
 pub fn load(paths: &[PathBuf], recursive: bool) -> Result<Vec<Case>, Stop> {
-    let loaded = spec::load(&spec::files::find(paths, recursive)?);
+    let loaded = spec::load(&spec::files::find(paths, recursive, golden::is_entry)?);
     text::eprint(&loaded.warnings.concat());
     match loaded.errors.is_empty() {
         true => Ok(loaded.cases),
@@ -165,7 +165,7 @@ pub fn remember(store: &Store, outcomes: &[Outcome]) {
     if failed.is_empty() {
         let _ = fs::remove_file(path);
     } else if failed != before {
-        let _ = report::write(
+        let _ = files::write(
             &path,
             failed
                 .into_iter()

@@ -5,17 +5,16 @@ use std::time::Instant;
 
 use super::args::Gating;
 use super::{Stop, select};
-use crate::backend::Fault;
+use crate::base::files;
+use crate::base::words::count;
+use crate::case::Tolerances;
+use crate::engine::{Audience, Event, Run};
 use crate::gate::expect::Expectations;
 use crate::gate::{Baseline, record};
 use crate::golden::Store;
-use crate::judge::Tolerances;
-use crate::report;
-use crate::run::{
-    Audience, Comparison, Denial, Event, Exit, Header, Outcome, Run, Status, Summary, WarningKind,
-};
+use crate::outcome::{Comparison, Denial, Exit, Header, Outcome, Status, Summary, WarningKind};
+use crate::protocol::CallError;
 use crate::tensor::DType;
-use crate::words::count;
 
 pub struct Session {
     started: Instant,
@@ -34,7 +33,7 @@ pub struct Session {
     /// For each outcome, the name that patterns are searched in.
     names: Vec<String>,
     /// An error that no later case could get past either.
-    halt: Option<Fault>,
+    halt: Option<CallError>,
     pub comparisons: Vec<Comparison>,
     /// The run's own wall time, where it is not this process's.
     pub seconds: Option<f64>,
@@ -84,7 +83,7 @@ impl Session {
             .write_expect
             .iter()
             .chain(&gating.save_baseline)
-            .try_for_each(|path| report::check_writable(path))?;
+            .try_for_each(|path| files::check_writable(path))?;
         gating
             .save_baseline
             .as_deref()
@@ -155,13 +154,13 @@ impl Session {
     pub fn case(
         &mut self,
         subject: Subject,
-        check: impl FnOnce(&[Tolerances]) -> Result<Outcome, Fault>,
+        check: impl FnOnce(&[Tolerances]) -> Result<Outcome, CallError>,
     ) -> &Outcome {
         let plan = self.plan(&subject);
         let Subject {
             mut blank, name, ..
         } = subject;
-        self.audience.tell(&Event::CaseStarted(&blank.id));
+        self.audience.tell(&Event::CaseStarted { id: &blank.id });
         let outcome = match plan.status {
             Some((Status::Skip, reason)) => Outcome {
                 status: Status::Skip,
@@ -192,7 +191,8 @@ impl Session {
 
     /// Takes in a case that is over.
     pub fn add(&mut self, name: &str, outcome: Outcome) -> &Outcome {
-        self.audience.tell(&Event::CaseFinished(&outcome));
+        self.audience
+            .tell(&Event::CaseFinished { outcome: &outcome });
         self.names.push(name.into());
         self.outcomes.push(outcome);
         &self.outcomes[self.outcomes.len() - 1]
@@ -275,7 +275,7 @@ impl Session {
         }
         Some(Baseline::open_or_new(path).and_then(|mut baseline| {
             baseline.update(backends, &self.outcomes, &self.header.scope);
-            report::write(path, baseline.text().as_bytes())?;
+            files::write(path, baseline.text().as_bytes())?;
             let passed = self
                 .outcomes
                 .iter()
@@ -293,7 +293,7 @@ impl Session {
         let path = self.write_expect.as_ref().filter(|_| self.halt.is_none())?;
         let named = self.names.iter().map(String::as_str).zip(&self.outcomes);
         Some(record::extended(path, named).and_then(|(text, covered)| {
-            report::write(path, text.as_bytes())?;
+            files::write(path, text.as_bytes())?;
             Ok(format!(
                 "added {} to {}; run with --expect to apply it",
                 count(covered, "case"),

@@ -3,33 +3,35 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::args::{self, Manner, Place};
+use super::args::{self, EnvArgs, Manner};
 use super::config::Config;
-use crate::backend::{Address, Backend, Installed, Patience};
+use crate::backend::{Backend, Installed, WorkerOptions};
+use crate::base::words::quoted;
+use crate::case::{Address, Framework};
+use crate::check::{Options, Runner};
+use crate::engine::Audience;
 use crate::golden::bucket::{Bucket, SCHEME};
 use crate::golden::{Goldens, Policy, References, Store};
 use crate::report;
-use crate::run::{Audience, Options, Runner};
-use crate::words::quoted;
 
 const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Setting {
     pub config: Config,
     pub runner: Runner,
-    patience: Patience,
+    patience: WorkerOptions,
     /// The flags that a command must repeat in order to run a case the same way.
     pub flags: Vec<String>,
 }
 
 impl Setting {
-    pub fn new(place: &Place, manner: Option<&Manner>) -> Result<Self, String> {
+    pub fn new(place: &EnvArgs, manner: Option<&Manner>) -> Result<Self, String> {
         Self::with_timeout(place, manner, TIMEOUT)
     }
 
     /// `timeout` holds unless the user has set one.
     pub fn with_timeout(
-        place: &Place,
+        place: &EnvArgs,
         manner: Option<&Manner>,
         timeout: Duration,
     ) -> Result<Self, String> {
@@ -46,7 +48,7 @@ impl Setting {
         let configured = configured
             .transpose()
             .map_err(|fix| format!("`timeout` in opcheck.toml: {fix}"))?;
-        let patience = Patience {
+        let patience = WorkerOptions {
             timeout: place.timeout.or(configured).unwrap_or(timeout),
             echo: place.show_output,
             threads: None,
@@ -241,8 +243,8 @@ fn choose(
 /// Without the libtorch worker, Python's torch stands in for it.
 fn pytorch(installed: &Installed) -> Address {
     Address::of(if installed.libtorch().is_some() {
-        "libtorch"
+        Framework::Libtorch
     } else {
-        "torch"
+        Framework::Torch
     })
 }

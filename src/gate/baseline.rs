@@ -8,9 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::noise;
-use crate::judge::{Figure, Standing, Verdict};
-use crate::run::{Outcome, Scope, Status};
-use crate::{paths, words};
+use crate::base::{paths, words};
+use crate::judge::{Figure, TensorStatus, Verdict};
+use crate::outcome::{Outcome, Scope, Status};
 
 const FORMAT: &str = "opcheck-baseline";
 const VERSION: u64 = 1;
@@ -122,7 +122,7 @@ fn measured(outcome: &Outcome) -> impl Iterator<Item = &Verdict> {
     outcome
         .tensors
         .iter()
-        .filter(|tensor| tensor.status == Standing::Pass)
+        .filter(|tensor| tensor.status == TensorStatus::Pass)
 }
 
 /// What a tensor's error has done since the baseline, if that is more than noise.
@@ -298,10 +298,10 @@ impl Baseline {
                         let (rms, max) =
                             (Figure(rounded(now.rms.0)), Figure(rounded(now.max_abs.0)));
                         let kept = old
-                            .get(&now.name)
+                            .get(now.name.as_str())
                             .filter(|old| movement(**old, now).is_none());
                         tensors.insert(
-                            now.name.clone(),
+                            now.name.to_string(),
                             kept.copied().unwrap_or(Figures {
                                 rms,
                                 max,
@@ -387,7 +387,7 @@ impl Gate {
             let Some(now) = outcome
                 .tensors
                 .iter()
-                .find(|now| now.name == *name && now.status != Standing::Unchecked)
+                .find(|now| now.name.as_str() == name && now.status != TensorStatus::Unchecked)
             else {
                 let excused = scope.forward_only || outcome.status.is_failure();
                 self.changes.extend(

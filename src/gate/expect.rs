@@ -5,8 +5,8 @@ use std::path::Path;
 
 use regex::Regex;
 
-use crate::judge::Tolerances;
-use crate::run::{Party, Status};
+use crate::case::Tolerances;
+use crate::outcome::{BackendInfo, Status};
 use crate::spec::node::{self, Node};
 use crate::spec::{Document, tensor, tolerance};
 use crate::tensor::DType;
@@ -91,7 +91,7 @@ impl Expectations {
     }
 
     /// `name` is what patterns are searched in. A skip outranks an xfail.
-    pub fn of(&self, name: &str, dtypes: &[DType], party: &Party) -> Expected {
+    pub fn of(&self, name: &str, dtypes: &[DType], party: &BackendInfo) -> Expected {
         let mut expected = Expected::default();
         for entry in &self.0 {
             let hits = entry
@@ -133,7 +133,7 @@ impl Expectations {
     }
 
     /// A sentence for each pattern that applies to one of these backends but has matched no case.
-    pub fn idle(&self, parties: &[Party]) -> Vec<String> {
+    pub fn idle(&self, parties: &[BackendInfo]) -> Vec<String> {
         let entries = self
             .0
             .iter()
@@ -236,7 +236,7 @@ impl When {
     }
 
     /// Whether the conditions on the backend and the machine hold.
-    fn suits(&self, party: &Party) -> bool {
+    fn suits(&self, party: &BackendInfo) -> bool {
         fn any<T>(values: &[T], holds: impl Fn(&T) -> bool) -> bool {
             values.is_empty() || values.iter().any(holds)
         }

@@ -6,10 +6,10 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::expect;
-use crate::judge::Standing;
-use crate::run::{Outcome, Status};
+use crate::base::words::{list, printable};
+use crate::judge::TensorStatus;
+use crate::outcome::{Outcome, Status};
 use crate::spec::Document;
-use crate::words::{list, printable};
 
 const LONGEST_REASON: usize = 160;
 
@@ -94,7 +94,7 @@ fn reason(outcome: &Outcome) -> String {
     let failed = outcome
         .tensors
         .iter()
-        .filter(|tensor| tensor.status == Standing::Fail)
+        .filter(|tensor| tensor.status == TensorStatus::Fail)
         .map(|tensor| &tensor.name);
     let reason = match &outcome.message {
         Some(message) => format!("{}: {message}", outcome.status),

@@ -8,8 +8,7 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread;
 
 use super::{Golden, Store, estimate, key};
-use crate::backend::Address;
-use crate::case::Case;
+use crate::case::{Address, Case};
 
 /// They mostly wait, so their number does not follow the cores'.
 const READERS: usize = 4;

@@ -11,7 +11,7 @@ use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::runtime::Runtime;
 
 use super::manifest::{self, Manifest};
-use super::store::{self, Absent, Store};
+use super::store::{self, EntryError, Store};
 
 pub const SCHEME: &str = "s3://";
 /// Larger files travel in parts of this size.
@@ -28,8 +28,8 @@ pub struct Bucket {
 }
 
 /// Why an entry did not come, or go.
-pub enum Miss {
-    Absent(Absent),
+pub enum BucketError {
+    EntryError(EntryError),
     /// The bucket or the local disk failed.
     Failed(String),
 }
@@ -101,9 +101,9 @@ impl Bucket {
     fn request<T>(
         &self,
         request: impl Future<Output = object_store::Result<T>>,
-    ) -> Result<T, Miss> {
+    ) -> Result<T, BucketError> {
         if let Some(why) = &*self.down.borrow() {
-            return Err(Miss::Failed(why.clone()));
+            return Err(BucketError::Failed(why.clone()));
         }
         self.runtime.block_on(request).map_err(|error| {
             let causes =
@@ -116,16 +116,16 @@ impl Bucket {
             );
             match error {
                 object_store::Error::NotFound { .. } if !why.contains("NoSuchBucket") => {
-                    Miss::Absent(Absent::Missing)
+                    BucketError::EntryError(EntryError::Missing)
                 }
                 // A bucket that refuses a write may still be read.
-                object_store::Error::PermissionDenied { .. } => Miss::Failed(why),
-                _ => Miss::Failed(self.down.borrow_mut().insert(why).clone()),
+                object_store::Error::PermissionDenied { .. } => BucketError::Failed(why),
+                _ => BucketError::Failed(self.down.borrow_mut().insert(why).clone()),
             }
         })
     }
 
-    pub fn keys(&self) -> Result<Vec<String>, Miss> {
+    pub fn keys(&self) -> Result<Vec<String>, BucketError> {
         let listed = self.request(self.client.list_with_delimiter(Some(&self.prefix)))?;
         let names = listed.common_prefixes.iter().filter_map(Path::filename);
         Ok(names
@@ -135,32 +135,35 @@ impl Bucket {
     }
 
     /// An entry's manifest, and its text.
-    pub fn manifest(&self, key: &str) -> Result<(Manifest, Vec<u8>), Miss> {
+    pub fn manifest(&self, key: &str) -> Result<(Manifest, Vec<u8>), BucketError> {
         let path = self.path(key, manifest::FILE);
         let found = self.request(self.client.get(&path))?;
         if found.meta.size > LARGEST_MANIFEST {
-            return Err(Miss::Absent(Absent::Damaged(
+            return Err(BucketError::EntryError(EntryError::Damaged(
                 "its manifest is far too large".into(),
             )));
         }
         let bytes = self.request(found.bytes())?;
         Ok((
-            store::checked(&bytes, key).map_err(Miss::Absent)?,
+            store::checked(&bytes, key).map_err(BucketError::EntryError)?,
             bytes.into(),
         ))
     }
 
     /// Copies an entry into the store, if every byte of it is sound.
-    pub fn pull(&self, manifest: &Manifest, text: &[u8], store: &Store) -> Result<(), Miss> {
-        let unwritable =
-            |error| Miss::Failed(format!("cannot write to {}: {error}", store.root.display()));
+    pub fn pull(&self, manifest: &Manifest, text: &[u8], store: &Store) -> Result<(), BucketError> {
+        let unwritable = |error| {
+            BucketError::Failed(format!("cannot write to {}: {error}", store.root.display()))
+        };
         let draft = store.draft().map_err(unwritable)?;
         for name in manifest.files.keys() {
             let path = self.path(&manifest.key, name);
             let size = self
                 .request(self.client.head(&path))
                 .map_err(|miss| match miss {
-                    Miss::Absent(_) => Miss::Absent(Absent::Damaged(format!("{name} is missing"))),
+                    BucketError::EntryError(_) => {
+                        BucketError::EntryError(EntryError::Damaged(format!("{name} is missing")))
+                    }
                     failed => failed,
                 })?;
             let mut file = File::create(draft.path().join(name)).map_err(unwritable)?;
@@ -170,16 +173,17 @@ impl Bucket {
                     .map_err(unwritable)?;
             }
         }
-        store::open(draft.path(), manifest.clone()).map_err(Miss::Absent)?;
+        store::open(draft.path(), manifest.clone()).map_err(BucketError::EntryError)?;
         store
             .commit(&draft, &manifest.key, text)
             .map_err(unwritable)
     }
 
     /// Copies an entry from the store. Its manifest goes last, so that no reader finds half of it.
-    pub fn push(&self, manifest: &Manifest, store: &Store) -> Result<(), Miss> {
+    pub fn push(&self, manifest: &Manifest, store: &Store) -> Result<(), BucketError> {
         let folder = store.folder(&manifest.key);
-        let unreadable = |error| Miss::Failed(format!("cannot read {}: {error}", folder.display()));
+        let unreadable =
+            |error| BucketError::Failed(format!("cannot read {}: {error}", folder.display()));
         let text = fs::read(folder.join(manifest::FILE)).map_err(unreadable)?;
         for name in manifest.files.keys() {
             self.put(
@@ -190,7 +194,7 @@ impl Bucket {
         self.put(&self.path(&manifest.key, manifest::FILE), &text)
     }
 
-    fn put(&self, path: &Path, bytes: &[u8]) -> Result<(), Miss> {
+    fn put(&self, path: &Path, bytes: &[u8]) -> Result<(), BucketError> {
         if bytes.len() <= PART {
             return self
                 .request(self.client.put(path, bytes.to_vec().into()))
@@ -205,11 +209,11 @@ impl Bucket {
     }
 }
 
-impl Miss {
+impl BucketError {
     /// In a sentence about this bucket.
     pub fn describe(self, bucket: &Bucket) -> String {
         match self {
-            Self::Absent(absent) => format!("the golden in {} is {absent}", bucket.url),
+            Self::EntryError(absent) => format!("the golden in {} is {absent}", bucket.url),
             Self::Failed(why) => why,
         }
     }

@@ -2,20 +2,22 @@
 
 use super::reference::{Reference, References, Seen};
 use super::{margin, outputs, selfcheck};
-use crate::backend::{Fault, FaultKind, Installed};
-use crate::bound::precision::inferred_steps;
-use crate::bound::{
-    Arith, Bounds, Errors, NO_VERDICT, Results, Scene, Tensors, Traits, sensitivity, steadiness,
+use crate::backend::Installed;
+use crate::case::{Case, UpstreamGrad};
+use crate::ops::bound::precision::inferred_steps;
+use crate::ops::bound::{
+    Arith, BoundParams, Bounds, Errors, ModelContext, NO_VERDICT, Results, Tensors, sensitivity,
+    steadiness,
 };
-use crate::case::{Case, Flow};
-use crate::ops::{Call, Invalid, Output};
+use crate::ops::{ArgumentError, Call, Output};
+use crate::protocol::{CallError, CallErrorKind};
 use crate::tensor::{DType, Tensor};
 
 pub struct Chain<'a> {
     pub case: &'a Case,
     /// The case's steps, with their defaults resolved.
     pub whole: &'a [Call],
-    pub flows: &'a [Flow],
+    pub upstream_grads: &'a [UpstreamGrad],
     pub references: &'a mut References,
     pub installed: &'a Installed,
 }
@@ -38,18 +40,23 @@ struct Step {
 impl Chain<'_> {
     fn reference(&mut self, index: usize) -> Reference<'_> {
         let mut reference = self.references.step(self.case, index, self.installed);
-        reference.flows = self.flows;
+        reference.upstream_grads = self.upstream_grads;
         reference
     }
 
     /// The outputs of a custom op.
-    pub fn discover(&mut self, inputs: Tensors) -> Result<Vec<Output>, Fault> {
+    pub fn discover(&mut self, inputs: Tensors) -> Result<Vec<Output>, CallError> {
         let (call, is_alone) = (&self.whole[0], self.whole.len() == 1);
         let mut reference = self.reference(0);
         let mut results = reference.run(call, &inputs, None)?.outputs;
         let told = (is_alone && call.names_dtype()).then(|| reference.told(call, &inputs));
         for index in 1..self.whole.len() {
-            let nothing = || Fault::new(FaultKind::Error, "it returned nothing to apply `then` to");
+            let nothing = || {
+                CallError::new(
+                    CallErrorKind::Error,
+                    "it returned nothing to apply `then` to",
+                )
+            };
             let step = self.next(index, results.into_iter().next().ok_or_else(nothing)?, None)?;
             results = self
                 .reference(index)
@@ -66,10 +73,10 @@ impl Chain<'_> {
         inputs: Tensors,
         upstream: Option<Tensor>,
         check: bool,
-    ) -> Result<Computed, Fault> {
+    ) -> Result<Computed, CallError> {
         let first = Step {
             call: piece.clone(),
-            inputs: dropped(self.case, piece, inputs),
+            inputs: self.case.without_dropped_nans(piece, inputs),
             errors: None,
         };
         let mut computed = match self.whole.len() {
@@ -92,7 +99,7 @@ impl Chain<'_> {
         first: Step,
         upstream: Option<Tensor>,
         check: bool,
-    ) -> Result<Computed, Fault> {
+    ) -> Result<Computed, CallError> {
         let (mut steps, mut all) = (vec![first], Computed::default());
         let mut taint: Option<Tensor> = None;
         for index in 0..self.whole.len() {
@@ -174,7 +181,7 @@ impl Chain<'_> {
         step: &Step,
         upstream: Option<(&Tensor, Option<&Errors>)>,
         check: bool,
-    ) -> Result<Computed, Fault> {
+    ) -> Result<Computed, CallError> {
         let (case, whole) = (self.case, &self.whole[index]);
         let (upstream, upstream_errors) =
             upstream.map_or((None, None), |(t, errors)| (Some(t), errors));
@@ -202,7 +209,7 @@ impl Chain<'_> {
         );
         let model = whole.op.map_or(sensitivity::model as _, |op| op.model);
         let own = case.reference.as_ref().filter(|_| index == 0);
-        let mut scene = Scene {
+        let mut context = ModelContext {
             call: &step.call,
             whole,
             arith: Arith::of(dtypes.find(|dtype| dtype.is_float()).unwrap_or(case.dtype)),
@@ -217,10 +224,10 @@ impl Chain<'_> {
         };
         let bounds =
             match own.is_some_and(|own| own.address.kernels.is_some() || own.dtype != DType::F64) {
-                true => steadiness::examined(&mut scene, model)?,
-                false => model(&mut scene)?,
+                true => steadiness::examined(&mut context, model)?,
+                false => model(&mut context)?,
             };
-        seen.rounds_to = Some(scene.rounds_to).filter(|&dtype| dtype != DType::F64);
+        seen.rounds_to = Some(context.rounds_to).filter(|&dtype| dtype != DType::F64);
         Ok(Computed {
             results,
             bounds,
@@ -229,16 +236,14 @@ impl Chain<'_> {
         })
     }
 
-    fn next(&self, index: usize, given: Tensor, errors: Option<Errors>) -> Result<Step, Fault> {
+    fn next(&self, index: usize, given: Tensor, errors: Option<Errors>) -> Result<Step, CallError> {
         let mut call = self.whole[index].clone();
         call.tensors_mut()
             .for_each(|meta| meta.shape = given.shape.clone());
         expected_shapes(&call)?;
-        let inputs = dropped(
-            self.case,
-            &call,
-            Tensors::from([(call.first().name.clone(), given)]),
-        );
+        let inputs = self
+            .case
+            .without_dropped_nans(&call, Tensors::from([(call.first().name.clone(), given)]));
         Ok(Step {
             call,
             inputs,
@@ -254,7 +259,7 @@ impl Chain<'_> {
         taint: Option<Tensor>,
         output: &Tensor,
         doubt: &[usize],
-    ) -> Result<Option<Tensor>, Fault> {
+    ) -> Result<Option<Tensor>, CallError> {
         let spread = match taint {
             Some(taint) => {
                 let inputs = Tensors::from([(step.call.first().name.clone(), taint)]);
@@ -294,7 +299,7 @@ impl Chain<'_> {
         stored.resize(values.len(), 0.0);
         for (i, size) in values
             .iter()
-            .map(|&x| crate::bound::plane::size(x))
+            .map(|&x| crate::ops::bound::plane::size(x))
             .enumerate()
         {
             work[i] = steps * work[i] + traits.growth * size + traits.floor;
@@ -352,22 +357,8 @@ impl Chain<'_> {
     }
 }
 
-/// The inputs as a kernel sees them that is declared to drop NaN.
-pub fn dropped(case: &Case, call: &Call, mut inputs: Tensors) -> Tensors {
-    if let Some(stand_in) = call
-        .op
-        .and_then(|op| op.nan_as)
-        .filter(|_| case.terms.drops_nan)
-    {
-        for tensor in inputs.values_mut().filter(|tensor| tensor.dtype.is_float()) {
-            *tensor = tensor.map(|_, x| if x.is_nan() { stand_in } else { x });
-        }
-    }
-    inputs
-}
-
 /// A declaration of precision reaches the sums of the steps before as well.
-fn inherit(traits: &mut Traits, earlier: Option<&Errors>) {
+fn inherit(traits: &mut BoundParams, earlier: Option<&Errors>) {
     if let Some(Errors {
         traits: earlier, ..
     }) = earlier
@@ -382,16 +373,17 @@ fn inherit(traits: &mut Traits, earlier: Option<&Errors>) {
     }
 }
 
-fn expected_shapes(call: &Call) -> Result<Option<Vec<Output>>, Fault> {
-    let refused =
-        |Invalid { problem, .. }| Fault::new(FaultKind::Error, format!("{}: {problem}", call.name));
+fn expected_shapes(call: &Call) -> Result<Option<Vec<Output>>, CallError> {
+    let refused = |ArgumentError { problem, .. }| {
+        CallError::new(CallErrorKind::Error, format!("{}: {problem}", call.name))
+    };
     call.op
         .map(|op| (op.shape)(call))
         .transpose()
         .map_err(refused)
 }
 
-fn check_shapes(call: &Call, results: &Results) -> Result<(), Fault> {
+fn check_shapes(call: &Call, results: &Results) -> Result<(), CallError> {
     let Some(expected) = expected_shapes(call)? else {
         return Ok(());
     };
@@ -412,8 +404,8 @@ fn check_shapes(call: &Call, results: &Results) -> Result<(), Fault> {
         .collect();
     match got == expected {
         true => Ok(()),
-        false => Err(Fault::new(
-            FaultKind::Error,
+        false => Err(CallError::new(
+            CallErrorKind::Error,
             format!(
                 "it returned {}, where {} gives {}",
                 got.join(" and "),

@@ -7,12 +7,13 @@ use std::ops::Deref;
 use memmap2::Mmap;
 
 use super::manifest::{Described, Manifest};
-use crate::bound::plane::Plane;
-use crate::bound::precision::Bound;
 use crate::case::Case;
+use crate::judge::Expected;
 use crate::ops::Output;
+use crate::ops::bound::plane::Plane;
+use crate::ops::bound::precision::Bound;
+use crate::tensor::View;
 use crate::tensor::npy::Array;
-use crate::tensor::{DType, View};
 
 /// The bytes of one `.npy` file.
 pub enum Blob {
@@ -34,18 +35,6 @@ impl Deref for Blob {
 pub struct Golden {
     pub manifest: Manifest,
     files: HashMap<String, (Array, Blob)>,
-}
-
-/// One tensor of a golden.
-#[derive(Clone, Copy)]
-pub struct Expected<'a> {
-    pub name: &'a str,
-    /// What the kernel must return.
-    pub dtype: DType,
-    pub values: View<'a>,
-    pub bound: Bound<'a>,
-    /// The error that the `peer` rule allows a multiple of.
-    pub peer: Option<f64>,
 }
 
 impl Golden {
@@ -117,7 +106,7 @@ impl Golden {
     pub fn outputs(&self) -> Vec<Output> {
         let outputs = self.tensors().filter(|own| !own.name.contains('.'));
         let output = |own: Expected| Output {
-            name: own.name.into(),
+            name: own.name.to_string(),
             dtype: own.dtype,
             shape: own.values.shape.to_vec(),
         };

@@ -4,9 +4,8 @@
 
 use std::fmt::Write;
 
-use crate::backend::Address;
-use crate::case::{Case, Declared, Upstream};
-use crate::digest::sha256;
+use crate::base::digest::sha256;
+use crate::case::{Address, Case, Declared, Upstream};
 use crate::ops::{Attr, Call};
 use crate::tensor::{DType, Layout, Recipe};
 

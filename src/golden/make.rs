@@ -9,13 +9,14 @@ use super::chain::{Chain, Computed};
 use super::manifest::{self, Manifest, Producer};
 use super::reference::References;
 use super::writer::{Sink, Writer};
-use super::{Golden, Trouble, outputs, peer, prepare, staleness};
-use crate::backend::{Fault, FaultKind, Installed};
-use crate::bound::{self, Errors, Tensors};
-use crate::case::{Case, Flow, Mutation};
-use crate::digest::CHECKSUM_ALGORITHM;
+use super::{Golden, MakeError, outputs, peer, prepare, staleness};
+use crate::backend::Installed;
+use crate::base::digest::CHECKSUM_ALGORITHM;
+use crate::case::{Case, Mutation, UpstreamGrad};
+use crate::ops::bound::{self, Errors, Tensors};
 use crate::ops::split::Rows;
 use crate::ops::{Call, Meta, Output};
+use crate::protocol::{CallError, CallErrorKind};
 use crate::tensor::{DType, Tensor, numel};
 
 /// Elements in the largest tensor of a piece. A bound depends on it a little, so it is no setting.
@@ -40,7 +41,7 @@ struct Running {
 
 impl Maker<'_> {
     /// Writes the files into `folder`, or holds them in memory.
-    pub fn make(&mut self, folder: Option<&Path>) -> Result<Golden, Trouble> {
+    pub fn make(&mut self, folder: Option<&Path>) -> Result<Golden, MakeError> {
         let manifest = Manifest {
             format: manifest::FORMAT.into(),
             version: manifest::VERSION,
@@ -70,7 +71,7 @@ impl Maker<'_> {
             .map(|(name, input)| (name.clone(), input.source.checksum()));
         sink.manifest.inputs.extend(sums);
         let golden = Golden::new(sink.manifest, sink.blobs);
-        let mut golden = golden.map_err(|why| Trouble::Disk(std::io::Error::other(why)))?;
+        let mut golden = golden.map_err(|why| MakeError::Disk(std::io::Error::other(why)))?;
         if case.terms.tolerances.need_peer() && case.has_reference() {
             let address = self.references.address(case).clone();
             peer::measure(
@@ -82,8 +83,8 @@ impl Maker<'_> {
         Ok(golden)
     }
 
-    fn compute(&mut self, case: &Case, sink: &mut Sink) -> Result<(), Trouble> {
-        let wrong = |why: String| Fault::new(FaultKind::Error, why);
+    fn compute(&mut self, case: &Case, sink: &mut Sink) -> Result<(), MakeError> {
+        let wrong = |why: String| CallError::new(CallErrorKind::Error, why);
         for (name, version) in staleness::depends(case, self.installed) {
             let absent = || wrong(format!("it depends on {name}, which is not installed"));
             sink.manifest
@@ -101,24 +102,24 @@ impl Maker<'_> {
         let mut chain = Chain {
             case,
             whole: &whole,
-            flows: &[],
+            upstream_grads: &[],
             references,
             installed,
         };
         let pieces = cut(case, &whole);
-        crate::memory::require(FOOTPRINT.saturating_mul(footprint(case, &pieces)))
-            .map_err(Fault::from)?;
+        crate::base::memory::require(FOOTPRINT.saturating_mul(footprint(case, &pieces)))
+            .map_err(CallError::from)?;
         let outputs = match &case.outputs {
             Some(known) => known.clone(),
             None => chain.discover(inputs(case, &whole[0]))?,
         };
         let unfit = |why| wrong(format!("the upstream gradient does not fit: {why}"));
-        let flows = if ready.gradients {
-            case.flows(&outputs).map_err(unfit)?
+        let upstream_grads = if ready.gradients {
+            case.upstream_grads(&outputs).map_err(unfit)?
         } else {
             Vec::new()
         };
-        chain.flows = &flows;
+        chain.upstream_grads = &upstream_grads;
 
         let of_input = |prefix: &str, name: &str| {
             let Meta { dtype, shape, .. } = whole[0].tensor(name).clone();
@@ -128,7 +129,11 @@ impl Maker<'_> {
                 shape,
             }
         };
-        let wrt = if flows.is_empty() { &[] } else { case.wrt() };
+        let wrt = if upstream_grads.is_empty() {
+            &[]
+        } else {
+            case.wrt()
+        };
         let after = case
             .updated()
             .into_iter()
@@ -155,7 +160,7 @@ impl Maker<'_> {
         let (mut done, mut doubt) = (0, Vec::new());
         for (index, piece) in pieces.iter().enumerate() {
             let shape = (pieces.len() > 1).then(|| output_shape(piece, &whole));
-            let part = upstream(&flows, done, shape.as_deref());
+            let part = upstream(&upstream_grads, done, shape.as_deref());
             let check = index == 0 && case.grad.as_ref().is_some_and(|grad| grad.self_check);
             let Computed {
                 results,
@@ -226,7 +231,7 @@ impl Maker<'_> {
                 bytemuck::cast_slice(&doubt),
             )?);
         }
-        let unchanged = flows.iter().filter(|_| doubt.is_empty());
+        let unchanged = upstream_grads.iter().filter(|_| doubt.is_empty());
         sink.manifest
             .inputs
             .extend(unchanged.map(|own| (own.name.clone(), own.input.source.checksum())));
@@ -241,12 +246,16 @@ impl Maker<'_> {
 }
 
 /// The part of this shape from `start` on, or else all of every flow. Several are laid end to end.
-fn upstream(flows: &[Flow], start: usize, shape: Option<&[usize]>) -> Option<Tensor> {
-    let source = &flows.first()?.input.source;
-    Some(match flows.len() {
+fn upstream(
+    upstream_grads: &[UpstreamGrad],
+    start: usize,
+    shape: Option<&[usize]>,
+) -> Option<Tensor> {
+    let source = &upstream_grads.first()?.input.source;
+    Some(match upstream_grads.len() {
         1 => source.part(start, shape.unwrap_or(&source.shape)).widened(),
         _ => Tensor::joined(
-            &flows
+            &upstream_grads
                 .iter()
                 .map(|own| own.input.source.tensor())
                 .collect::<Vec<_>>(),

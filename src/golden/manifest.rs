@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::bound::Traits;
-use crate::digest::sha256;
+use crate::base::digest::sha256;
+use crate::ops::bound::BoundParams;
 use crate::protocol::Module;
-use crate::tensor::DType;
+use crate::tensor::{DType, TensorName};
 
 pub const FILE: &str = "manifest.json";
 pub const FORMAT: &str = "opcheck-golden";
@@ -64,14 +64,14 @@ pub struct Producer {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Described {
-    pub name: String,
+    pub name: TensorName,
     /// What a kernel must return. The file's is wider.
     pub dtype: DType,
     pub file: String,
     /// The files of the bound's two planes, where they are not all zero.
     pub work: Option<String>,
     pub stored: Option<String>,
-    pub traits: Traits,
+    pub traits: BoundParams,
     pub coherence: f64,
     /// The largest error of the reference in the case's own dtype, if a rule needs it.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -1,6 +1,7 @@
 //! Goldens: the reference's results and their bounds, cached by content. See `docs/goldens.md`.
 
 mod ahead;
+mod attempt;
 pub mod bucket;
 mod chain;
 mod entry;
@@ -21,34 +22,35 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use ahead::Ahead;
-use bucket::{Bucket, Miss};
-pub use chain::dropped;
-pub use entry::{Expected, Golden};
+pub use attempt::Attempt;
+use bucket::{Bucket, BucketError};
+pub use entry::Golden;
 use make::Maker;
 use manifest::Manifest;
 pub use reference::References;
-pub use store::{Absent, Store, is_entry};
+pub use store::{EntryError, Store, is_entry};
 
-use crate::backend::{Fault, FaultKind, Installed};
-use crate::bound::Arith;
+use crate::backend::Installed;
 use crate::case::Case;
+use crate::ops::bound::Arith;
+use crate::protocol::{CallError, CallErrorKind};
 use crate::tensor::numel;
 
 /// What stops a golden from being made.
-enum Trouble {
-    Reference(Fault),
+enum MakeError {
+    Reference(CallError),
     Disk(io::Error),
     /// This tensor's values do not fit the usual dtype of its file.
     Narrow(String),
 }
 
-impl From<Fault> for Trouble {
-    fn from(fault: Fault) -> Self {
+impl From<CallError> for MakeError {
+    fn from(fault: CallError) -> Self {
         Self::Reference(fault)
     }
 }
 
-impl From<io::Error> for Trouble {
+impl From<io::Error> for MakeError {
     fn from(error: io::Error) -> Self {
         Self::Disk(error)
     }
@@ -75,7 +77,7 @@ pub fn estimate(case: &Case) -> Option<u64> {
         .map(|source| (source.dtype, source.len()));
     let bytes = outputs.chain(others).map(|(dtype, len)| {
         let bound = if dtype.is_float() {
-            4 * len.div_ceil(crate::bound::plane::block_size(len))
+            4 * len.div_ceil(crate::ops::bound::plane::block_size(len))
         } else {
             0
         };
@@ -141,7 +143,7 @@ impl Goldens {
             .then(|| Ahead::start(&self.store, &self.references.default, cases));
     }
 
-    pub fn obtain(&mut self, case: &Case, installed: &Installed) -> Result<Obtained, Fault> {
+    pub fn obtain(&mut self, case: &Case, installed: &Installed) -> Result<Obtained, CallError> {
         let (key, frozen, reads) = (self.key(case), self.policy == Policy::Frozen, self.reads());
         let early = self.ahead.as_mut().and_then(|ahead| ahead.take(&key));
         if let Some(golden) =
@@ -171,15 +173,15 @@ impl Goldens {
         match if reads {
             stored()
         } else {
-            Err(Absent::Missing)
+            Err(EntryError::Missing)
         } {
             Ok(Ok(obtained)) => return Ok(obtained),
             Ok(Err(why)) => reasons.push(why),
-            Err(Absent::Missing) => {}
-            Err(Absent::Damaged(why)) => {
+            Err(EntryError::Missing) => {}
+            Err(EntryError::Damaged(why)) => {
                 reasons.push(format!("the stored golden is damaged ({why})"))
             }
-            Err(Absent::Newer(version)) => {
+            Err(EntryError::Newer(version)) => {
                 keep = false;
                 reasons.push(format!(
                     "the stored golden has format {version}, from a later opcheck"
@@ -195,9 +197,9 @@ impl Goldens {
             });
             match pulled.map(|pulled| pulled.and_then(|()| stored().ok()?.ok())) {
                 Ok(Some(obtained)) => return Ok(obtained),
-                Ok(None) | Err(Miss::Absent(Absent::Missing)) => {}
+                Ok(None) | Err(BucketError::EntryError(EntryError::Missing)) => {}
                 Err(miss) => {
-                    share = matches!(miss, Miss::Absent(Absent::Damaged(_)));
+                    share = matches!(miss, BucketError::EntryError(EntryError::Damaged(_)));
                     reasons.push(miss.describe(bucket));
                 }
             }
@@ -212,7 +214,7 @@ impl Goldens {
             let message = format!(
                 "{why}, and --frozen makes none: run `opcheck regen-golden` where there is a reference"
             );
-            return Err(Fault::new(FaultKind::Absent, message));
+            return Err(CallError::new(CallErrorKind::Unavailable, message));
         }
         let started = Instant::now();
         let (golden, mut unstored) = self.make(case, &key, installed, keep)?;
@@ -252,7 +254,7 @@ impl Goldens {
         key: &str,
         installed: &Installed,
         keep: bool,
-    ) -> Result<(Golden, Option<String>), Fault> {
+    ) -> Result<(Golden, Option<String>), CallError> {
         let mut maker = Maker {
             case,
             key,
@@ -271,7 +273,7 @@ impl Goldens {
                 None
             });
             if draft.is_none() {
-                crate::memory::require(estimate(case).unwrap_or(0) as usize)?;
+                crate::base::memory::require(estimate(case).unwrap_or(0) as usize)?;
             }
             match maker.make(draft.as_ref().map(store::Draft::path)) {
                 Ok(golden) => {
@@ -281,18 +283,18 @@ impl Goldens {
                     });
                     return Ok((golden, committed.err().map(complain).or(unstored)));
                 }
-                Err(Trouble::Narrow(name)) if maker.wide.insert(name.clone()) => {}
-                Err(Trouble::Narrow(name)) => {
-                    return Err(Fault::new(
-                        FaultKind::Error,
+                Err(MakeError::Narrow(name)) if maker.wide.insert(name.clone()) => {}
+                Err(MakeError::Narrow(name)) => {
+                    return Err(CallError::new(
+                        CallErrorKind::Error,
                         format!("its {name} does not fit the op's dtype"),
                     ));
                 }
-                Err(Trouble::Disk(error)) if draft.is_some() => unstored = Some(complain(error)),
-                Err(Trouble::Disk(error)) => {
-                    return Err(Fault::new(FaultKind::Error, error.to_string()));
+                Err(MakeError::Disk(error)) if draft.is_some() => unstored = Some(complain(error)),
+                Err(MakeError::Disk(error)) => {
+                    return Err(CallError::new(CallErrorKind::Error, error.to_string()));
                 }
-                Err(Trouble::Reference(fault)) => return Err(fault),
+                Err(MakeError::Reference(fault)) => return Err(fault),
             }
         }
     }

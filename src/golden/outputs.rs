@@ -1,11 +1,11 @@
 //! The outputs of a custom op: what its reference and its spec say that they are.
 
-use super::Trouble;
+use super::MakeError;
 use super::writer::{Sink, Writer};
-use crate::backend::{Fault, FaultKind};
-use crate::bound::{Errors, sensitivity};
 use crate::case::Case;
 use crate::ops::Output;
+use crate::ops::bound::{Errors, sensitivity};
+use crate::protocol::{CallError, CallErrorKind};
 use crate::tensor::{DType, Tensor};
 
 fn floating(case: &Case) -> DType {
@@ -22,7 +22,7 @@ pub fn discovered(
     case: &Case,
     results: &[Tensor],
     told: &[Option<DType>],
-) -> Result<Vec<Output>, Fault> {
+) -> Result<Vec<Output>, CallError> {
     let output = |(index, tensor): (usize, &Tensor)| {
         let declared = case.custom.outputs.get(index);
         let numbered = || {
@@ -55,7 +55,7 @@ pub fn discovered(
                 })
             });
         match misfit {
-            Some(why) => Err(Fault::new(FaultKind::Error, why)),
+            Some(why) => Err(CallError::new(CallErrorKind::Error, why)),
             None => Ok(Output {
                 name,
                 dtype,
@@ -90,7 +90,7 @@ pub fn write_given(
     case: &Case,
     sink: &mut Sink,
     is_wide: impl Fn(&str) -> bool,
-) -> Result<(), Trouble> {
+) -> Result<(), MakeError> {
     let shapes: Vec<_> = case
         .inputs
         .values()

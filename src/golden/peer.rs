@@ -1,14 +1,15 @@
 //! The `peer` rule's measure: how far the reference itself errs in the case's own dtype.
 
 use super::Golden;
-use crate::backend::{Backend, Fault, FaultKind};
+use crate::backend::Backend;
 use crate::case::Case;
+use crate::golden::Attempt;
 use crate::judge::peer_error;
-use crate::run::Attempt;
+use crate::protocol::{CallError, CallErrorKind};
 use crate::tensor::Layout;
 
 /// Records each tensor's error in the manifest.
-pub fn measure(case: &Case, golden: &mut Golden, reference: &mut Backend) -> Result<(), Fault> {
+pub fn measure(case: &Case, golden: &mut Golden, reference: &mut Backend) -> Result<(), CallError> {
     // A golden holds for every layout, so the peer gets the plain one.
     let mut plain = case.clone();
     plain.terms.fused = false;
@@ -18,12 +19,12 @@ pub fn measure(case: &Case, golden: &mut Golden, reference: &mut Backend) -> Res
         .for_each(|input| input.layout = Layout::Contiguous);
     let mut attempt = Attempt::new(&plain, golden, reference.ready()?.gradients);
     attempt
-        .flows
+        .upstream_grads
         .iter_mut()
         .for_each(|flow| flow.input.layout = Layout::Contiguous);
     let as_peer = |message: &str| format!("as the peer, in the case's own dtype: {message}");
     let answer = attempt.call(reference, None);
-    let answer = answer.map_err(|fault| Fault {
+    let answer = answer.map_err(|fault| CallError {
         message: as_peer(&fault.message),
         ..fault
     })?;
@@ -35,8 +36,8 @@ pub fn measure(case: &Case, golden: &mut Golden, reference: &mut Backend) -> Res
             Some(got) if got.shape == expected.values.shape => peer_error(got.view(), &expected),
             None if name.starts_with("grad.") => 0.0,
             _ => {
-                return Err(Fault::new(
-                    FaultKind::Error,
+                return Err(CallError::new(
+                    CallErrorKind::Error,
                     as_peer(&format!("{name} differs in shape")),
                 ));
             }

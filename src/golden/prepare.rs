@@ -6,11 +6,12 @@ use indexmap::IndexMap;
 
 use super::reference::References;
 use super::writer::Sink;
-use super::{Trouble, staleness};
-use crate::backend::{Fault, FaultKind, Feed, Installed, Job};
+use super::{MakeError, staleness};
+use crate::backend::{Installed, Job, JobInput, Purpose};
+use crate::base::words;
 use crate::case::Case;
+use crate::protocol::{CallError, CallErrorKind};
 use crate::tensor::{DType, Layout, Recipe, Tensor, View, npy};
-use crate::words;
 
 /// Gives an input these values, in its own dtype.
 pub fn put(case: &mut Case, name: &str, values: View) {
@@ -33,11 +34,16 @@ pub fn run<'a>(
     references: &mut References,
     installed: &Installed,
     sink: &mut Sink,
-) -> Result<Cow<'a, Case>, Trouble> {
+) -> Result<Cow<'a, Case>, MakeError> {
     let Some(address) = &case.custom.prepare else {
         return Ok(Cow::Borrowed(case));
     };
-    let failed = |why: &str| Fault::new(FaultKind::Absent, format!("`prepare` failed: {why}"));
+    let failed = |why: &str| {
+        CallError::new(
+            CallErrorKind::Unavailable,
+            format!("`prepare` failed: {why}"),
+        )
+    };
     let given = case
         .inputs
         .iter()
@@ -45,22 +51,21 @@ pub fn run<'a>(
     let given: Vec<_> = given.collect();
     let feeds = given
         .iter()
-        .map(|(name, tensor)| (name.as_str(), Feed::Tensor(tensor)))
+        .map(|(name, tensor)| (name.as_str(), JobInput::Tensor(tensor)))
         .collect();
     let steps = &case.steps[..1];
     let job = Job {
         steps,
-        feeds,
-        judged: true,
-        prepare: Some(case.seed),
+        inputs: feeds,
+        purpose: Purpose::Prepare { seed: case.seed },
         ..Job::default()
     };
     let answer = references
         .backend(address.clone(), installed)
         .call(&job)
         .map_err(|fault| match fault.kind {
-            FaultKind::Setup => fault,
-            _ => Fault {
+            CallErrorKind::Setup => fault,
+            _ => CallError {
                 detail: fault.detail,
                 ..failed(&fault.message)
             },

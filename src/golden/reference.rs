@@ -5,13 +5,11 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use crate::backend::{
-    Address, Backend, Fault, FaultKind, Feed, Installed, Job, Patience, upstream_name,
-};
-use crate::bound::{Results, Tensors};
-use crate::case::{Case, Custom, Flow};
+use crate::backend::{Backend, Installed, Job, JobInput, WorkerOptions};
+use crate::case::{Address, Case, Custom, UpstreamGrad, upstream_name};
+use crate::ops::bound::{Results, Tensors};
 use crate::ops::{Attr, Call};
-use crate::protocol::Module;
+use crate::protocol::{CallError, CallErrorKind, Module};
 use crate::tensor::{DType, Tensor, View};
 
 /// Every spec may have a reference of its own, and each holds a framework in memory.
@@ -24,11 +22,11 @@ pub struct References {
     pub default: Address,
     /// The one that was used last comes last.
     started: IndexMap<Address, Backend>,
-    pub patience: Patience,
+    pub patience: WorkerOptions,
 }
 
 impl References {
-    pub fn new(default: Address, patience: Patience) -> Self {
+    pub fn new(default: Address, patience: WorkerOptions) -> Self {
         Self {
             default,
             started: IndexMap::new(),
@@ -45,7 +43,7 @@ impl References {
 
     /// The worker that makes goldens.
     pub fn backend(&mut self, mut address: Address, installed: &Installed) -> &mut Backend {
-        address.env = crate::memory::reusing_environment()
+        address.env = crate::base::memory::reusing_environment()
             .chain(address.env)
             .collect();
         self.untuned(address, installed)
@@ -68,7 +66,7 @@ impl References {
         self.started
             .retain(|_, backend| !backend.started_within(making / UNFELT));
         if making > Duration::from_secs(1) {
-            crate::memory::release_pages();
+            crate::base::memory::release_pages();
         }
     }
 
@@ -85,7 +83,7 @@ impl References {
             dtype: own.map_or(DType::F64, |own| own.dtype),
             order: case.order.as_deref().filter(|_| index == 0),
             custom: Some(&case.custom).filter(|_| index == 0 && case.call().op.is_none()),
-            flows: &[],
+            upstream_grads: &[],
             keeps_dtypes: false,
             wrt: if index == 0 {
                 case.wrt().to_vec()
@@ -103,7 +101,7 @@ pub struct Reference<'a> {
     order: Option<&'a [String]>,
     custom: Option<&'a Custom>,
     /// With several, their upstream gradients come as one tensor, laid end to end.
-    pub flows: &'a [Flow],
+    pub upstream_grads: &'a [UpstreamGrad],
     /// Whether attributes that name a dtype reach it as the kernel gets them.
     keeps_dtypes: bool,
     wrt: Vec<String>,
@@ -131,12 +129,12 @@ impl Reference<'_> {
         call: &Call,
         inputs: &Tensors,
         upstream: Option<&Tensor>,
-    ) -> Result<Results, Fault> {
+    ) -> Result<Results, CallError> {
         let call = self.prepared(call);
-        let flows = upstream.map_or(Vec::new(), |joined| self.split(joined));
+        let upstream_grads = upstream.map_or(Vec::new(), |joined| self.split(joined));
         let named = inputs.iter().map(|(name, tensor)| (name.as_str(), tensor));
         let named = named.chain(
-            flows
+            upstream_grads
                 .iter()
                 .map(|(name, tensor)| (name.as_str(), &**tensor)),
         );
@@ -147,7 +145,7 @@ impl Reference<'_> {
             .collect();
         let feeds = tensors
             .iter()
-            .map(|(name, t, cast)| (*name, Feed::Tensor(cast.as_ref().unwrap_or(t))));
+            .map(|(name, t, cast)| (*name, JobInput::Tensor(cast.as_ref().unwrap_or(t))));
         let wrt = if upstream.is_some() {
             &self.wrt[..]
         } else {
@@ -159,7 +157,7 @@ impl Reference<'_> {
             steps,
             order,
             custom,
-            feeds,
+            inputs: feeds,
             wrt,
             ..Job::default()
         };
@@ -169,7 +167,8 @@ impl Reference<'_> {
             true => Tensor::from_values(view.shape, view.to_values()),
             false => view.to_tensor(),
         };
-        let odd = |what: String| Fault::new(FaultKind::Error, format!("it returned {what}"));
+        let odd =
+            |what: String| CallError::new(CallErrorKind::Error, format!("it returned {what}"));
         let mut outputs = answer.outputs();
         while outputs.last().is_some_and(Option::is_none) {
             outputs.pop();
@@ -262,29 +261,29 @@ impl Reference<'_> {
 
     /// The outputs that get an upstream gradient, laid out as that is.
     pub fn differentiated<'t>(&self, outputs: &'t [Tensor]) -> Cow<'t, Tensor> {
-        match self.flows {
+        match self.upstream_grads {
             [_, _, ..] => Cow::Owned(Tensor::joined(
-                self.flows.iter().map(|own| &outputs[own.position]),
+                self.upstream_grads.iter().map(|own| &outputs[own.position]),
             )),
             one => Cow::Borrowed(&outputs[one.first().map_or(0, |own| own.position)]),
         }
     }
 
     fn split<'t>(&self, joined: &'t Tensor) -> Vec<(String, Cow<'t, Tensor>)> {
-        if self.flows.len() < 2 {
-            let position = self.flows.first().map_or(0, |own| own.position);
+        if self.upstream_grads.len() < 2 {
+            let position = self.upstream_grads.first().map_or(0, |own| own.position);
             return vec![(upstream_name(position), Cow::Borrowed(joined))];
         }
         let all = joined.values();
         let mut values = all.iter().copied();
-        let part = |Flow { name, input, .. }: &Flow| {
+        let part = |UpstreamGrad { name, input, .. }: &UpstreamGrad| {
             let own = values.by_ref().take(input.source.len()).collect();
             (
                 name.clone(),
                 Cow::Owned(Tensor::from_values(&input.source.shape, own)),
             )
         };
-        self.flows.iter().map(part).collect()
+        self.upstream_grads.iter().map(part).collect()
     }
 
     /// Where the kernel is told a floating dtype, the reference is told its own.

@@ -5,13 +5,13 @@
 //! and convicts only on central differences that have converged.
 
 use super::reference::Reference;
-use crate::backend::{Fault, FaultKind};
-use crate::bound::{Results, Tensors};
+use crate::base::words::short;
 use crate::ops::Call;
+use crate::ops::bound::{Results, Tensors};
+use crate::protocol::{CallError, CallErrorKind};
 use crate::tensor::Tensor;
 use crate::tensor::dtype::pow2;
 use crate::tensor::generate::Stream;
-use crate::words::short;
 
 /// Steps and the jitter are relative to each element, so zeros stay where they are.
 const QUICK_STEP: f64 = pow2(-24);
@@ -32,7 +32,7 @@ pub fn run(
     inputs: &Tensors,
     upstream: &Tensor,
     results: &Results,
-) -> Result<Option<String>, Fault> {
+) -> Result<Option<String>, CallError> {
     let output = reference.differentiated(&results.outputs);
     for (name, grad) in &results.grads {
         let mut test = Test {
@@ -45,8 +45,8 @@ pub fn run(
         match test.run(&output, grad) {
             Ok(None) => {}
             // A step may leave the op's domain, which says nothing about the gradient.
-            Err(Fault {
-                kind: FaultKind::Error | FaultKind::Unsupported,
+            Err(CallError {
+                kind: CallErrorKind::Error | CallErrorKind::Unsupported,
                 ..
             }) => {}
             verdict => return verdict,
@@ -79,7 +79,7 @@ fn total(terms: impl Iterator<Item = f64>) -> Total {
 }
 
 impl Test<'_, '_> {
-    fn run(&mut self, output: &Tensor, grad: &Tensor) -> Result<Option<String>, Fault> {
+    fn run(&mut self, output: &Tensor, grad: &Tensor) -> Result<Option<String>, CallError> {
         let x = self.inputs[self.name].clone();
         let claimed = self.claimed(&x, grad);
         let moved = self.forward(&x, QUICK_STEP)?;
@@ -105,7 +105,7 @@ impl Test<'_, '_> {
         for (steps, roundoff) in STEPS {
             let mut central = |step: f64| {
                 let (ahead, behind) = (self.forward(&x, step)?, self.forward(&x, -step)?);
-                Ok::<_, Fault>((
+                Ok::<_, CallError>((
                     self.slopes(&ahead, &behind, 2.0 * step),
                     self.slopes(&ahead, output, step),
                 ))
@@ -170,7 +170,7 @@ impl Test<'_, '_> {
         )
     }
 
-    fn forward(&mut self, x: &Tensor, step: f64) -> Result<Tensor, Fault> {
+    fn forward(&mut self, x: &Tensor, step: f64) -> Result<Tensor, CallError> {
         let direction = self.direction();
         self.inputs[self.name] = x.map(|i, x| x + step * direction(i, x));
         let outputs = self.reference.run(self.call, &self.inputs, None)?.outputs;

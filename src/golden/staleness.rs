@@ -5,18 +5,18 @@ use std::fs;
 use std::path::Path;
 
 use super::manifest::Manifest;
+use crate::backend::Installed;
 use crate::backend::installed::is_newer;
-use crate::backend::{Address, Installed};
-use crate::bound;
-use crate::case::Case;
-use crate::digest::sha256;
+use crate::base::digest::sha256;
+use crate::case::{Address, Case};
+use crate::ops::bound;
 use crate::protocol::Module;
 
 /// With paths that still hold when the project is moved or cloned.
 pub fn relative(reference: &Address, mut modules: Vec<Module>) -> Vec<Module> {
     let home = reference.home();
     for module in &mut modules {
-        module.path = crate::paths::relative(Path::new(&module.path), &home);
+        module.path = crate::base::paths::relative(Path::new(&module.path), &home);
     }
     modules
 }

@@ -14,8 +14,8 @@ use tempfile::TempDir;
 
 use super::entry::{Blob, Golden};
 use super::manifest::{self, Manifest, Unreadable};
-use crate::digest::{CHECKSUM_ALGORITHM, checksum};
-use crate::interrupt::{self, Guard, Litter};
+use crate::base::digest::{CHECKSUM_ALGORITHM, checksum};
+use crate::base::interrupt::{self, Guard, Litter};
 
 const DRAFT_PREFIX: &str = ".opcheck-draft-";
 /// A shorter file is quicker read.
@@ -27,14 +27,14 @@ pub struct Store {
 }
 
 #[derive(Debug)]
-pub enum Absent {
+pub enum EntryError {
     Missing,
     Damaged(String),
     /// In this version of the format, which only a later release reads.
     Newer(u64),
 }
 
-impl fmt::Display for Absent {
+impl fmt::Display for EntryError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Missing => write!(f, "missing"),
@@ -49,7 +49,7 @@ impl fmt::Display for Absent {
     }
 }
 
-impl From<Unreadable> for Absent {
+impl From<Unreadable> for EntryError {
     fn from(unreadable: Unreadable) -> Self {
         match unreadable {
             Unreadable::Damaged(why) => Self::Damaged(why),
@@ -99,35 +99,35 @@ pub fn map(path: &Path) -> io::Result<Blob> {
 }
 
 /// The manifest of the entry of this key.
-pub fn checked(bytes: &[u8], key: &str) -> Result<Manifest, Absent> {
+pub fn checked(bytes: &[u8], key: &str) -> Result<Manifest, EntryError> {
     let manifest = Manifest::parse(bytes)?;
     if manifest.key != key {
-        return Err(Absent::Damaged("it was made for another key".into()));
+        return Err(EntryError::Damaged("it was made for another key".into()));
     }
     match manifest.checksum_algorithm == CHECKSUM_ALGORITHM
         && manifest.files.keys().all(|f| is_plain(f))
     {
         true => Ok(manifest),
-        false => Err(Absent::Damaged(
+        false => Err(EntryError::Damaged(
             "its list of files cannot be checked".into(),
         )),
     }
 }
 
 /// Maps an entry's files, and checks every byte of them.
-pub fn open(folder: &Path, manifest: Manifest) -> Result<Golden, Absent> {
+pub fn open(folder: &Path, manifest: Manifest) -> Result<Golden, EntryError> {
     let mut blobs = HashMap::new();
     for (name, sum) in &manifest.files {
         let blob = map(&folder.join(name))
-            .map_err(|error| Absent::Damaged(format!("cannot read {name}: {error}")))?;
+            .map_err(|error| EntryError::Damaged(format!("cannot read {name}: {error}")))?;
         if checksum(&blob) != *sum {
-            return Err(Absent::Damaged(format!(
+            return Err(EntryError::Damaged(format!(
                 "{name} does not match its checksum"
             )));
         }
         blobs.insert(name.clone(), blob);
     }
-    Golden::new(manifest, blobs).map_err(Absent::Damaged)
+    Golden::new(manifest, blobs).map_err(EntryError::Damaged)
 }
 
 impl Store {
@@ -135,17 +135,17 @@ impl Store {
         self.root.join(key)
     }
 
-    pub fn manifest(&self, key: &str) -> Result<Manifest, Absent> {
+    pub fn manifest(&self, key: &str) -> Result<Manifest, EntryError> {
         let folder = self.folder(key);
         let bytes =
             fs::read(folder.join(manifest::FILE)).map_err(|error| match folder.exists() {
-                true => Absent::Damaged(format!("cannot read {}: {error}", manifest::FILE)),
-                false => Absent::Missing,
+                true => EntryError::Damaged(format!("cannot read {}: {error}", manifest::FILE)),
+                false => EntryError::Missing,
             })?;
         checked(&bytes, key)
     }
 
-    pub fn open(&self, manifest: Manifest) -> Result<Golden, Absent> {
+    pub fn open(&self, manifest: Manifest) -> Result<Golden, EntryError> {
         open(&self.folder(&manifest.key), manifest)
     }
 
@@ -242,7 +242,8 @@ impl Store {
         let folder = self.folder(key);
         let text = fs::read(folder.join(manifest::FILE)).unwrap_or_default();
         let text = String::from_utf8_lossy(&text);
-        if matches!(self.manifest(key), Err(Absent::Newer(_))) || !text.contains(CHECKSUM_ALGORITHM)
+        if matches!(self.manifest(key), Err(EntryError::Newer(_)))
+            || !text.contains(CHECKSUM_ALGORITHM)
         {
             return Vec::new();
         }

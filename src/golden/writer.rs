@@ -9,12 +9,12 @@ use rayon::prelude::*;
 
 use super::entry::Blob;
 use super::manifest::{Described, Manifest};
-use super::{Trouble, store};
-use crate::bound::plane::Encoder;
-use crate::bound::{Arith, Errors, NO_VERDICT, Traits};
-use crate::digest::Checksum;
+use super::{MakeError, store};
+use crate::base::digest::Checksum;
 use crate::ops::Output;
-use crate::tensor::{CHUNK, DType, Tensor, npy, numel};
+use crate::ops::bound::plane::Encoder;
+use crate::ops::bound::{Arith, BoundParams, Errors, NO_VERDICT};
+use crate::tensor::{CHUNK, DType, Tensor, TensorName, npy, numel};
 
 /// Where files go: into a draft's folder, or with none, into memory.
 pub struct Sink<'a> {
@@ -91,7 +91,7 @@ pub struct Writer {
     storage: DType,
     stream: Stream,
     planes: [Encoder; 2],
-    traits: Option<Traits>,
+    traits: Option<BoundParams>,
     /// The sum of the elements' signs, and the number that have one.
     signs: (f64, f64),
     buffer: Vec<u8>,
@@ -126,7 +126,7 @@ impl Writer {
         self.tensor.dtype
     }
 
-    pub fn push(&mut self, run: &Tensor, errors: Errors) -> Result<(), Trouble> {
+    pub fn push(&mut self, run: &Tensor, errors: Errors) -> Result<(), MakeError> {
         let (values, storage) = (run.values(), self.storage);
         let fits = |&x: &f64| match storage {
             DType::F32 => (x as f32).is_finite() == x.is_finite(),
@@ -146,7 +146,7 @@ impl Writer {
             chunks.for_each(|(values, bytes)| storage.encode(values, bytes));
             self.stream.write(&self.buffer)?;
         } else {
-            return Err(Trouble::Narrow(self.tensor.name.clone()));
+            return Err(MakeError::Narrow(self.tensor.name.clone()));
         }
         let stride = values.len() / 4096 + 1;
         for x in values.iter().step_by(stride | 1).filter(|x| x.abs() > 0.0) {
@@ -231,7 +231,7 @@ impl Writer {
         let coherence = self.signs.0.abs() / self.signs.1.max(1.0);
         let traits = self.traits.unwrap_or_default().finite();
         sink.manifest.tensors.push(Described {
-            name,
+            name: TensorName::parse(&name),
             dtype,
             file,
             work,

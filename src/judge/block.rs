@@ -3,10 +3,10 @@
 use fearless_simd::Level;
 use multiversion::multiversion;
 
-use super::scan::{Gauge, Miss, Scan};
+use super::scan::{Gauge, Mismatch, Scan};
 use super::tally::{Allowance, Take, Tally, larger};
-use crate::bound::Arith;
-use crate::golden::Expected;
+use crate::judge::Expected;
+use crate::ops::bound::Arith;
 use crate::tensor::dtype::FloatFormat;
 use crate::tensor::{CHUNK, DType, View};
 
@@ -160,7 +160,7 @@ impl Block {
                 .iter_mut()
                 .for_each(|value| *value = format.round(*value));
         }
-        let size = crate::bound::plane::size;
+        let size = crate::ops::bound::plane::size;
         macro_rules! each {
             (|$i:ident| $tolerance:expr) => {
                 for $i in 0..BLOCK {
@@ -237,7 +237,7 @@ impl Block {
                 scan.ascend[0] = scan.ascend[0].map(|count| count + 1);
                 scan.miss(
                     bits,
-                    Miss {
+                    Mismatch {
                         index: self.start + i,
                         got,
                         expected,
@@ -257,7 +257,7 @@ impl Block {
                 let used = (got - expected).abs() / tolerance;
                 scan.miss(
                     bits,
-                    Miss {
+                    Mismatch {
                         index: self.start + i,
                         got,
                         expected,

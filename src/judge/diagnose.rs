@@ -1,8 +1,8 @@
 //! Says where and how a tensor is wrong, when there is a pattern that chance would not give.
 
 use super::scan::Scan;
+use crate::base::words::{grouped, short};
 use crate::tensor::{Tensor, View, shape};
-use crate::words::{grouped, short};
 
 const SAMPLE: usize = 4096;
 /// A pattern is named if chance would give it less often than once in e to this power.
@@ -12,7 +12,7 @@ const LARGEST_SORTED: usize = 1 << 20;
 /// A kind of value, by its name and its test.
 type Kind = (&'static str, fn(f64) -> bool);
 
-pub struct Patient<'a> {
+pub struct DiagnosisInput<'a> {
     pub got: View<'a>,
     pub expected: View<'a>,
     pub scan: &'a Scan,
@@ -22,7 +22,7 @@ pub struct Patient<'a> {
     pub before: Option<Tensor>,
 }
 
-impl Patient<'_> {
+impl DiagnosisInput<'_> {
     pub fn patterns(&self) -> Vec<String> {
         let unwritten = self
             .is_unwritten()

@@ -1,11 +1,11 @@
 //! What would account for a failure, or for a check that cannot fail, and what to do about it.
 
 use super::scan::{Gauge, Max, Scan, Sum};
-use super::{Rule, Trial, whole};
-use crate::bound::precision::{Format, Precision};
-use crate::case::Upstream;
+use super::{TensorCheck, whole};
+use crate::base::words::short;
+use crate::case::{Rule, Upstream};
+use crate::ops::bound::precision::{Format, Precision};
 use crate::tensor::DType;
-use crate::words::short;
 
 /// Rounding errors are spread out: none is this many times the size of a typical one.
 const SPIKE: f64 = 40.0;
@@ -14,7 +14,7 @@ const LEAST_USED: f64 = 0.005;
 
 /// The mildest declaration under which the tensor would pass.
 pub fn declaration(
-    trial: &Trial,
+    trial: &TensorCheck,
     scan: &Scan,
     replaced: &[(usize, f64)],
     may_be_rounding: bool,
@@ -76,7 +76,7 @@ pub fn declaration(
 }
 
 /// Names the convention by which some frameworks lose a NaN in this op.
-pub fn convention(trial: &Trial, scan: &Scan) -> Option<String> {
+pub fn convention(trial: &TensorCheck, scan: &Scan) -> Option<String> {
     let call = trial
         .case
         .steps
@@ -92,7 +92,7 @@ pub fn convention(trial: &Trial, scan: &Scan) -> Option<String> {
 }
 
 /// Why zeros or half the value would pass, and the remedy.
-pub fn weakness(trial: &Trial, scan: &Scan, zeros_pass: bool) -> String {
+pub fn weakness(trial: &TensorCheck, scan: &Scan, zeros_pass: bool) -> String {
     let (case, name, largest) = (trial.case, trial.expected.name, scan.max(Max::Expected));
     let upstream = case
         .grad

@@ -1,12 +1,13 @@
 //! The verdict on a tensor whose expected values come with the case, and so have no bound.
 
-use super::diagnose::Patient;
+use super::diagnose::DiagnosisInput;
 use super::scan::{Gauge, Max, Scan, Sum};
-use super::{Defect, Judged, Rule, Standing, figures, whole};
-use crate::bound::precision::Bound;
-use crate::golden::Expected;
-use crate::tensor::View;
-use crate::words::{count, grouped, short};
+use super::{Defect, Judged, TensorStatus, figures, whole};
+use crate::base::words::{count, grouped, short};
+use crate::case::Rule;
+use crate::judge::Expected;
+use crate::ops::bound::precision::Bound;
+use crate::tensor::{TensorName, View};
 
 /// The largest error of a peer's finite results, but no less than that of one correct rounding: a
 /// peer that happens to be exact must not fail every other kernel.
@@ -25,7 +26,7 @@ pub fn peer_error(got: View, expected: &Expected) -> f64 {
 }
 
 /// The two tensors have the same dtype and shape.
-pub fn given(name: &str, got: View, values: View, rule: Rule) -> Judged {
+pub fn given(name: &TensorName, got: View, values: View, rule: Rule) -> Judged {
     let (dtype, len) = (values.dtype, values.len());
     let expected = Expected {
         name,
@@ -60,9 +61,9 @@ pub fn given(name: &str, got: View, values: View, rule: Rule) -> Judged {
         rule.label(dtype),
     );
     verdict.status = if wrong > 0 {
-        Standing::Fail
+        TensorStatus::Fail
     } else {
-        Standing::Pass
+        TensorStatus::Pass
     };
     if wrong > 0 {
         let verb = if wrong == 1 { "is" } else { "are" };
@@ -76,7 +77,7 @@ pub fn given(name: &str, got: View, values: View, rule: Rule) -> Judged {
         } else {
             Defect::Values
         });
-        verdict.diagnosis = Patient {
+        verdict.diagnosis = DiagnosisInput {
             got,
             expected: values,
             scan: &scan,

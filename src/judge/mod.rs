@@ -2,33 +2,31 @@
 
 mod block;
 mod diagnose;
+mod expected;
 mod explain;
 mod given;
-pub mod kinks;
 mod picture;
-mod rule;
 mod scan;
 mod tally;
 mod verdict;
 mod whole;
 
+pub use expected::Expected;
 pub use given::{given, peer_error};
-use kinks::{Accepted, Query};
-pub use rule::{Rule, Tolerances};
 use scan::{Gauge, Max, Scan, Sum};
-pub use verdict::{Defect, Element, Figure, Standing, Verdict};
+pub use verdict::{Defect, Element, Figure, TensorStatus, Verdict};
 
-use crate::bound::Tensors;
-use crate::case::Case;
-use crate::golden::{self, Expected};
+use crate::base::words::{count, grouped, short};
+use crate::case::{Case, Rule};
+use crate::ops::bound::Tensors;
+use crate::ops::kinks::{Accepted, Query};
 use crate::tensor::{Source, Tensor, View, shape};
-use crate::words::{count, grouped, short};
 
 /// Under `ascend`, an element that is this many times over its tolerance is worth a warning.
 const OUTLIER: f64 = 10.0;
 
 /// What the tensors of one call have in common.
-pub struct Court<'a> {
+pub struct Judge<'a> {
     pub case: &'a Case,
     pub outputs: &'a [Option<View<'a>>],
     pub grads: &'a [(&'a str, View<'a>)],
@@ -39,7 +37,7 @@ pub struct Court<'a> {
 }
 
 /// One tensor, whose shape and dtype are right.
-struct Trial<'a> {
+struct TensorCheck<'a> {
     case: &'a Case,
     got: View<'a>,
     expected: Expected<'a>,
@@ -54,7 +52,7 @@ pub struct Judged {
     pub outliers: Option<String>,
 }
 
-impl Court<'_> {
+impl Judge<'_> {
     pub fn judge(&self, got: Option<View>, expected: Expected) -> Judged {
         let Expected {
             name,
@@ -88,7 +86,7 @@ impl Court<'_> {
                 Defect::DType,
                 format!("its dtype is {}, and should be {dtype}", got.dtype),
             ),
-            Some(got) => self.weigh(&Trial {
+            Some(got) => self.weigh(&TensorCheck {
                 case: self.case,
                 got,
                 expected,
@@ -111,8 +109,8 @@ impl Court<'_> {
         judged
     }
 
-    fn weigh(&self, trial: &Trial) -> Judged {
-        let (Trial { got, expected, .. }, len) = (trial, trial.got.len());
+    fn weigh(&self, trial: &TensorCheck) -> Judged {
+        let (TensorCheck { got, expected, .. }, len) = (trial, trial.got.len());
         let gauge = Gauge::new(trial.rule, expected);
         let mut scan = Scan::of(*got, expected, gauge, &[]);
         let before = scan.mismatched;
@@ -187,7 +185,7 @@ impl Court<'_> {
                 Defect::Values
             };
             (verdict.status, verdict.defect, verdict.message) =
-                (Standing::Fail, Some(defect), message);
+                (TensorStatus::Fail, Some(defect), message);
             verdict.picture = self
                 .pictures
                 .then(|| picture::draw(*got, expected, gauge, &accepted.values));
@@ -202,7 +200,7 @@ impl Court<'_> {
                 Some(format!("{why}. Choose milder inputs")),
             );
         } else {
-            verdict.status = Standing::Pass;
+            verdict.status = TensorStatus::Pass;
             let decisive = catch_half || scan.right_special > 0 || len == 0;
             weak = (!decisive).then(|| explain::weakness(trial, &scan, !catch_zeros));
             outliers = scan.worst.first().filter(|miss| miss.used > OUTLIER).map(|miss| {
@@ -220,16 +218,13 @@ impl Court<'_> {
 
     fn input(&self, name: &str) -> Option<Tensor> {
         let tensor = self.case.inputs.get(name)?.source.tensor();
-        golden::dropped(
-            self.case,
-            self.case.call(),
-            Tensors::from([(name.into(), tensor)]),
-        )
-        .swap_remove(name)
+        self.case
+            .without_dropped_nans(self.case.call(), Tensors::from([(name.into(), tensor)]))
+            .swap_remove(name)
     }
 
     /// A chain is kept off its kinks, so only a single op is asked.
-    fn at_kinks(&self, trial: &Trial, scan: &Scan) -> Accepted {
+    fn at_kinks(&self, trial: &TensorCheck, scan: &Scan) -> Accepted {
         let (case, call) = (self.case, self.case.call());
         let kinks = call
             .op
@@ -264,7 +259,7 @@ impl Court<'_> {
         })
     }
 
-    fn diagnose(&self, trial: &Trial, scan: &Scan, accepted: Accepted) -> Vec<String> {
+    fn diagnose(&self, trial: &TensorCheck, scan: &Scan, accepted: Accepted) -> Vec<String> {
         let name = trial
             .expected
             .name
@@ -283,7 +278,7 @@ impl Court<'_> {
             .and_then(|name| self.case.inputs.get(name));
         let before = buffer.map(|buffer| buffer.source.tensor());
         let (got, expected) = (trial.got, trial.expected.values);
-        let mut found = diagnose::Patient {
+        let mut found = diagnose::DiagnosisInput {
             got,
             expected,
             scan,
@@ -317,14 +312,14 @@ fn figures(got: View, expected: &Expected, scan: &Scan, spread: bool, distinct: 
             x
         })
     };
-    let element = |miss: &scan::Miss| Element {
+    let element = |miss: &scan::Mismatch| Element {
         index: shape::coordinates(miss.index, got.shape),
         got: Figure(miss.got),
         expected: Figure(miss.expected),
         tolerance: Figure(miss.tolerance),
     };
     Verdict {
-        name: expected.name.into(),
+        name: expected.name.clone(),
         mismatched: scan.mismatched,
         unjudged: scan.unjudged,
         max_abs: or_infinite(scan.max(Max::Absolute)),

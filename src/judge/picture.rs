@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::block;
 use super::scan::Gauge;
-use crate::golden::Expected;
+use crate::judge::Expected;
 use crate::tensor::{View, numel};
 
 const ROWS: usize = 48;

@@ -2,10 +2,10 @@
 
 use rayon::prelude::*;
 
-use super::Rule;
 use super::block::chunk;
-use crate::bound::precision::Formula;
-use crate::golden::Expected;
+use crate::case::Rule;
+use crate::judge::Expected;
+use crate::ops::bound::precision::Formula;
 use crate::tensor::{CHUNK, DType, View};
 
 const WORST: usize = 5;
@@ -64,7 +64,7 @@ impl<'a> Gauge<'a> {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Miss {
+pub struct Mismatch {
     pub index: usize,
     pub got: f64,
     pub expected: f64,
@@ -118,7 +118,7 @@ pub struct Scan {
     pub right_special: usize,
     /// The `ascend` rule's absolute and relative counts: of the kernel, of zeros and of halves.
     pub ascend: [[usize; 2]; 3],
-    pub worst: Vec<Miss>,
+    pub worst: Vec<Mismatch>,
     /// One bit for each element, set where it is wrong.
     wrong: Vec<u64>,
 }
@@ -186,8 +186,8 @@ impl Scan {
         self
     }
 
-    fn rank(&mut self, miss: Miss) {
-        let key = |miss: &Miss| {
+    fn rank(&mut self, miss: Mismatch) {
+        let key = |miss: &Mismatch| {
             (
                 miss.used,
                 (miss.got - miss.expected).abs().min(f64::INFINITY),
@@ -203,7 +203,7 @@ impl Scan {
         }
     }
 
-    pub(super) fn miss(&mut self, bits: &mut [u64], miss: Miss) {
+    pub(super) fn miss(&mut self, bits: &mut [u64], miss: Mismatch) {
         bits[miss.index % CHUNK / 64] |= 1 << (miss.index % 64);
         self.mismatched += 1;
         self.rank(miss);

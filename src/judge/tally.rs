@@ -8,7 +8,7 @@ use fearless_simd::{Level, dispatch, f64x8};
 
 use super::block::{BLOCK, Block, Run};
 use super::scan::{MAXIMA, Max, SUMS, Sum};
-use crate::bound::precision::Formula;
+use crate::ops::bound::precision::Formula;
 use crate::tensor::dtype::{FloatFormat, pow2};
 
 const LANES: usize = 8;
@@ -227,16 +227,16 @@ fn at<S: Simd>(simd: S, run: &Run, row: usize) -> f64x8<S> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bound::Traits;
-    use crate::bound::precision::{Bound, Precision};
+    use crate::ops::bound::BoundParams;
+    use crate::ops::bound::precision::{Bound, Precision};
     use crate::tensor::DType;
     use crate::tensor::generate::Stream;
 
     fn allowance(dtype: DType) -> Allowance {
         let bound = Bound {
-            traits: Traits {
+            traits: BoundParams {
                 rounds: true,
-                ..Traits::default()
+                ..BoundParams::default()
             },
             ..Bound::default()
         };

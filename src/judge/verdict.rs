@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::picture::Picture;
+use crate::tensor::TensorName;
 
 /// A number that JSON spells as a string when it is not finite.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -40,7 +41,8 @@ impl<'de> Deserialize<'de> for Figure {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+#[schemars(rename = "Standing")]
+pub enum TensorStatus {
     Pass,
     Fail,
     /// No element of it had a verdict.
@@ -50,8 +52,9 @@ pub enum Standing {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Verdict {
-    pub name: String,
-    pub status: Standing,
+    #[schemars(with = "String")]
+    pub name: TensorName,
+    pub status: TensorStatus,
     pub dtype: String,
     pub shape: Vec<usize>,
     pub tolerance: String,
@@ -119,11 +122,11 @@ pub struct Element {
 
 impl Verdict {
     /// A failure that needs no look at the values.
-    pub fn broken(name: &str, defect: Defect, message: String) -> Self {
+    pub fn broken(name: &TensorName, defect: Defect, message: String) -> Self {
         let unknown = Figure(f64::NAN);
         Self {
-            name: name.into(),
-            status: Standing::Fail,
+            name: name.clone(),
+            status: TensorStatus::Fail,
             max_abs: unknown,
             max_rel: unknown,
             mean_rel: unknown,

@@ -2,7 +2,7 @@
 
 use super::scan::{Scan, Sum};
 use super::verdict::{Figure, Whole};
-use crate::golden::Expected;
+use crate::judge::Expected;
 use crate::tensor::generate::Stream;
 
 const SAMPLE: usize = 2048;

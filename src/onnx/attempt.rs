@@ -5,18 +5,22 @@ use std::path;
 use super::case::{Case, DataSet, Model};
 use super::compare::Comparison;
 use super::wire::{self, Parcel};
-use crate::backend::{Backend, Fault, FaultKind};
-use crate::judge::{Defect, Rule, Standing, Verdict};
-use crate::protocol::{self, Named};
-use crate::run::{Outcome, Status, Times};
-use crate::tensor::DType;
-use crate::words::count;
+use crate::backend::Backend;
+use crate::base::words::count;
+use crate::case::Rule;
+use crate::judge::{Defect, TensorStatus, Verdict};
+use crate::outcome::{Outcome, Status, Times};
+use crate::protocol::{self, CallError, CallErrorKind, Named};
+use crate::tensor::{DType, TensorName};
 
 /// A graph with weights and this many nodes is a network, rather than a test of an op or two.
 const NETWORK: usize = 10;
 
-fn malformed(why: String) -> Fault {
-    Fault::new(FaultKind::Error, format!("the case is malformed: {why}"))
+fn malformed(why: String) -> CallError {
+    CallError::new(
+        CallErrorKind::Error,
+        format!("the case is malformed: {why}"),
+    )
 }
 
 /// Fills in the status, the verdicts and the time. After a fault, they are those of the data sets
@@ -26,7 +30,7 @@ pub fn attempt(
     backend: &mut Backend,
     rule: &dyn Fn(&str, DType) -> Option<Rule>,
     outcome: &mut Outcome,
-) -> Result<(), Fault> {
+) -> Result<(), CallError> {
     let model = case.model().map_err(malformed)?;
     let graph = model.proto.graph.clone().unwrap_or_default();
     let mut ends = graph.free_inputs().into_iter().chain(&graph.outputs);
@@ -36,8 +40,8 @@ pub fn attempt(
             "`{}` is not a tensor, nor a sequence or optional of them",
             end.name
         );
-        return Err(Fault::new(
-            FaultKind::Absent,
+        return Err(CallError::new(
+            CallErrorKind::Unavailable,
             format!("{why}, so opcheck cannot read it"),
         ));
     }
@@ -63,7 +67,7 @@ pub fn attempt(
         let failed = outcome
             .tensors
             .iter()
-            .any(|tensor| tensor.status != Standing::Pass);
+            .any(|tensor| tensor.status != TensorStatus::Pass);
         outcome.status = if failed { Status::Fail } else { Status::Pass };
     }
     Ok(())
@@ -83,7 +87,7 @@ impl Call<'_> {
         backend: &mut Backend,
         comparison: &Comparison,
         outcome: &mut Outcome,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), CallError> {
         let Self {
             model,
             set: DataSet { inputs, outputs },
@@ -111,7 +115,7 @@ impl Call<'_> {
             .outputs
             .iter()
             .map(|value| wire::receive(value, answer.results));
-        let got: Vec<_> = got.collect::<Result<_, _>>().map_err(Fault::breach)?;
+        let got: Vec<_> = got.collect::<Result<_, _>>().map_err(CallError::breach)?;
         for (got, (name, expected)) in got.iter().zip(outputs) {
             comparison.judge(&format!("{prefix}{name}"), got, expected, outcome);
         }
@@ -119,17 +123,21 @@ impl Call<'_> {
             let (returned, due) = (count(got.len(), "output"), outputs.len());
             let message = format!("the backend returned {returned}, and should return {due}");
             let name = format!("{prefix}outputs");
-            outcome
-                .tensors
-                .push(Verdict::broken(&name, Defect::Missing, message));
+            outcome.tensors.push(Verdict::broken(
+                &TensorName::output(&name),
+                Defect::Missing,
+                message,
+            ));
         }
         for ((name, _), region) in inputs.iter().zip(regions) {
             if answer.inputs[region.clone()] != parcel.0[region] {
                 let message = format!("the backend changed its input `{name}`");
                 let name = format!("{prefix}after.{name}");
-                outcome
-                    .tensors
-                    .push(Verdict::broken(&name, Defect::Changed, message));
+                outcome.tensors.push(Verdict::broken(
+                    &TensorName::output(&name),
+                    Defect::Changed,
+                    message,
+                ));
             }
         }
         outcome

@@ -9,8 +9,8 @@ use serde::Deserialize;
 
 use super::proto::{self, Declared};
 use super::value::{self, Value};
-use crate::digest::Checksum;
-use crate::words::count;
+use crate::base::digest::Checksum;
+use crate::base::words::count;
 
 const MODEL: &str = "model.onnx";
 const DATA_SET: &str = "test_data_set";

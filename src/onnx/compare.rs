@@ -3,10 +3,11 @@
 use super::case::Tolerance;
 use super::element::Element;
 use super::value::{Array, Value};
-use crate::judge::{self, Defect, Judged, Rule, Standing, Verdict};
-use crate::run::{Outcome, WarningKind};
-use crate::tensor::{DType, Tensor, View, numel, shape};
-use crate::words::{count, grouped};
+use crate::base::words::{count, grouped};
+use crate::case::Rule;
+use crate::judge::{self, Defect, Judged, TensorStatus, Verdict};
+use crate::outcome::{Outcome, WarningKind};
+use crate::tensor::{DType, Tensor, TensorName, View, numel, shape};
 
 /// The least relative tolerance that the official runner gives bfloat16: two of its ulps.
 const BFLOAT16_RTOL: f64 = 1.0 / 64.0;
@@ -29,12 +30,12 @@ fn kind(value: &Value) -> String {
 }
 
 fn exact(name: &str, dtype: &str) -> Verdict {
-    let (name, dtype, tolerance) = (name.into(), dtype.into(), "exact".into());
+    let (name, dtype, tolerance) = (TensorName::output(name), dtype.into(), "exact".into());
     Verdict {
         name,
         dtype,
         tolerance,
-        status: Standing::Pass,
+        status: TensorStatus::Pass,
         ..Verdict::default()
     }
 }
@@ -60,9 +61,11 @@ impl Comparison<'_> {
             }
             _ => {
                 let message = format!("it is {}, and should be {}", kind(got), kind(expected));
-                outcome
-                    .tensors
-                    .push(Verdict::broken(name, Defect::Shape, message));
+                outcome.tensors.push(Verdict::broken(
+                    &TensorName::output(name),
+                    Defect::Shape,
+                    message,
+                ));
             }
         }
     }
@@ -79,10 +82,18 @@ impl Comparison<'_> {
                 "its shape is {:?}, and should be {:?}",
                 got.shape, expected.shape
             );
-            plain(Verdict::broken(name, Defect::Shape, message))
+            plain(Verdict::broken(
+                &TensorName::output(name),
+                Defect::Shape,
+                message,
+            ))
         } else if got.element != expected.element {
             let message = format!("its dtype is {}, and should be {dtype}", got.element.name());
-            plain(Verdict::broken(name, Defect::DType, message))
+            plain(Verdict::broken(
+                &TensorName::output(name),
+                Defect::DType,
+                message,
+            ))
         } else if let Some((got, expected)) = numbers(got).zip(numbers(expected)) {
             self.numbers(name, got.view(), expected.view())
         } else {
@@ -107,7 +118,7 @@ impl Comparison<'_> {
             _ => Rule::Exact,
         };
         let rule = (self.rule)(name, expected.dtype).unwrap_or(own);
-        let mut judged = judge::given(name, got, expected, rule);
+        let mut judged = judge::given(&TensorName::output(name), got, expected, rule);
         let constant = || (1..expected.len()).all(|i| expected.raw(i, 1) == expected.raw(0, 1));
         if self.network && expected.len() > 1 && constant() {
             judged.weak = Some(
@@ -183,6 +194,6 @@ fn strings(name: &str, got: &Array, expected: &Array) -> Verdict {
         tolerance: "exact".into(),
         mismatched: wrong.len(),
         diagnosis: wrong.iter().take(STRINGS_SHOWN).map(describe).collect(),
-        ..Verdict::broken(name, Defect::Values, message)
+        ..Verdict::broken(&TensorName::output(name), Defect::Values, message)
     }
 }

@@ -3,7 +3,6 @@
 mod attempt;
 mod case;
 mod compare;
-mod coverage;
 mod element;
 mod proto;
 mod subject;
@@ -13,6 +12,5 @@ mod wire;
 
 pub use attempt::attempt;
 pub use case::{Case, find};
-pub use coverage::{Operator, Seen, coverage};
-pub use subject::{Subject, Use};
+pub use subject::Subject;
 pub use suite::{MODELS, Suite};

@@ -1,29 +1,18 @@
 //! Which operators a case tests, and with what.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 use rayon::prelude::*;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::case::Case;
 use super::element::Element;
 use super::proto::{Attribute, Model, Node};
+use crate::outcome::Use;
 
 /// What marks the twin of a case in which the op is replaced by its definition.
 const EXPANDED: &str = "_expanded";
 /// Longer lists in attributes are cut.
 const LISTED: usize = 8;
-
-/// How an ONNX case uses one operator.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Use {
-    /// How many cases test the operator, whether or not they were selected.
-    pub cases: usize,
-    pub opset: Option<i64>,
-    pub dtypes: BTreeSet<String>,
-    pub attributes: BTreeMap<String, BTreeSet<String>>,
-}
 
 /// It is empty if the case's model cannot be read.
 #[derive(Debug, Clone, Default)]

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::case::{self, Case};
 use crate::backend::installed::is_newer;
-use crate::backend::{Fault, FaultKind};
-use crate::digest::CHECKSUM_ALGORITHM;
-use crate::golden::{Absent, Store};
+use crate::base::digest::CHECKSUM_ALGORITHM;
+use crate::golden::{EntryError, Store};
+use crate::protocol::{CallError, CallErrorKind};
 
 const EXPORTER: &str = include_str!("../../python/export_onnx.py");
 const PREFIX: &str = "onnx-";
@@ -81,14 +81,14 @@ impl Suite {
     }
 
     /// How many cases it has, without a look at them.
-    pub fn count(&self) -> Result<usize, Absent> {
+    pub fn count(&self) -> Result<usize, EntryError> {
         Ok(self.manifest()?.cases.len())
     }
 
-    fn manifest(&self) -> Result<Manifest, Absent> {
-        let damaged = |why: String| Absent::Damaged(format!("{FILE} {why}"));
+    fn manifest(&self) -> Result<Manifest, EntryError> {
+        let damaged = |why: String| EntryError::Damaged(format!("{FILE} {why}"));
         let bytes = fs::read(self.folder.join(FILE)).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => Absent::Missing,
+            io::ErrorKind::NotFound => EntryError::Missing,
             _ => damaged(format!("cannot be read: {error}")),
         })?;
         let value: serde_json::Value = serde_json::from_slice(&bytes)
@@ -97,16 +97,16 @@ impl Suite {
             .as_u64()
             .filter(|&version| version > VERSION)
         {
-            return Err(Absent::Newer(version));
+            return Err(EntryError::Newer(version));
         }
         serde_json::from_value(value).map_err(|error| damaged(format!("is incomplete: {error}")))
     }
 
     /// The cases in the order of their ids, after a check of every byte.
-    pub fn open(&self) -> Result<Vec<Case>, Absent> {
+    pub fn open(&self) -> Result<Vec<Case>, EntryError> {
         let manifest = self.manifest()?;
         let open = |(place, sum): (&String, &String)| {
-            let (folder, damaged) = (self.folder.join(place), Absent::Damaged);
+            let (folder, damaged) = (self.folder.join(place), EntryError::Damaged);
             let is_plain = |part: &str| !part.starts_with('.') && !part.contains('/');
             let (kind, id) = place
                 .split_once('/')
@@ -133,11 +133,11 @@ impl Suite {
     }
 
     /// Writes the cases of the `onnx` that this interpreter has, in place of any damaged ones.
-    pub fn export(&self, store: &Store, python: &Path) -> Result<(), Fault> {
+    pub fn export(&self, store: &Store, python: &Path) -> Result<(), CallError> {
         let refuse = |why: String| {
             let (release, root) = (&self.release, store.root.display());
             let message = format!("cannot export the cases of onnx {release} to {root}: {why}");
-            Fault::new(FaultKind::Setup, message)
+            CallError::new(CallErrorKind::Setup, message)
         };
         let stuck = |error: io::Error| refuse(error.to_string());
         let draft = store.draft().map_err(stuck)?;
@@ -152,7 +152,7 @@ impl Suite {
             let lines: Vec<_> = text.lines().collect();
             let detail = lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n");
             let why = format!("{} ended with {}", python.display(), output.status);
-            return Err(Fault {
+            return Err(CallError {
                 detail,
                 ..refuse(why)
             });

@@ -8,8 +8,8 @@ use prost::Message;
 
 use super::element::Element;
 use super::proto::{self, Container, Type};
+use crate::base::words::{self, count};
 use crate::tensor::DType;
-use crate::words::{self, count};
 
 /// No protobuf message can be longer.
 const LARGEST_MESSAGE: u64 = i32::MAX as u64;
@@ -43,7 +43,7 @@ pub fn read_message(path: &Path) -> Result<Vec<u8>, String> {
         )),
         about => {
             // Decoding copies the elements.
-            crate::memory::require(2 * about.len() as usize).map_err(unreadable)?;
+            crate::base::memory::require(2 * about.len() as usize).map_err(unreadable)?;
             std::fs::read(path).map_err(unreadable)
         }
     }
@@ -237,7 +237,7 @@ fn external(whereabouts: &[proto::Entry], folder: &Path) -> Result<Vec<u8>, Stri
             .len()
             .saturating_sub(offset)
             .min(length.unwrap_or(u64::MAX));
-        crate::memory::require(length as usize)?;
+        crate::base::memory::require(length as usize)?;
         file.seek(SeekFrom::Start(offset))?;
         file.take(length).read_to_end(&mut bytes).map(|_| bytes)
     };

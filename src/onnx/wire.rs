@@ -4,20 +4,19 @@ use std::ops::Range;
 
 use super::element::Element;
 use super::value::{Array, Value};
-use crate::backend::ALIGNMENT;
-use crate::protocol;
+use crate::protocol::{self, ALIGNMENT};
 
 /// What the inputs file is to hold.
 #[derive(Default)]
 pub struct Parcel(pub Vec<u8>);
 
 impl Parcel {
-    pub fn tensor(&mut self, dtype: &str, shape: &[usize], bytes: &[u8]) -> protocol::Tensor {
+    pub fn tensor(&mut self, dtype: &str, shape: &[usize], bytes: &[u8]) -> protocol::WireTensor {
         let offset = self.0.len().next_multiple_of(ALIGNMENT);
         self.0.resize(offset, 0);
         self.0.extend(bytes);
         let (dtype, shape) = (dtype.into(), shape.into());
-        protocol::Tensor {
+        protocol::WireTensor {
             dtype,
             shape,
             strides: None,

@@ -6,15 +6,15 @@ use super::{Call, Meta};
 
 /// Arguments that the op does not accept.
 #[derive(Debug)]
-pub struct Invalid {
+pub struct ArgumentError {
     /// The parameter to point at.
     pub at: String,
     pub problem: String,
     pub fix: String,
 }
 
-pub fn invalid(at: &str, problem: impl Into<String>, fix: impl Into<String>) -> Invalid {
-    Invalid {
+pub fn invalid(at: &str, problem: impl Into<String>, fix: impl Into<String>) -> ArgumentError {
+    ArgumentError {
         at: at.into(),
         problem: problem.into(),
         fix: fix.into(),
@@ -22,7 +22,11 @@ pub fn invalid(at: &str, problem: impl Into<String>, fix: impl Into<String>) -> 
 }
 
 /// `axes` names the dimensions, as in `[N, C, H, W]`.
-pub fn rank(tensor: &Meta, allowed: RangeInclusive<usize>, axes: &str) -> Result<(), Invalid> {
+pub fn rank(
+    tensor: &Meta,
+    allowed: RangeInclusive<usize>,
+    axes: &str,
+) -> Result<(), ArgumentError> {
     if allowed.contains(&tensor.rank()) {
         return Ok(());
     }
@@ -40,7 +44,7 @@ pub fn rank(tensor: &Meta, allowed: RangeInclusive<usize>, axes: &str) -> Result
 }
 
 /// If the tensor is given, it must have this shape.
-pub fn shape(call: &Call, name: &str, expected: &[usize]) -> Result<(), Invalid> {
+pub fn shape(call: &Call, name: &str, expected: &[usize]) -> Result<(), ArgumentError> {
     match call.optional(name) {
         Some(tensor) if tensor.shape != expected => Err(invalid(
             name,
@@ -55,7 +59,7 @@ pub fn shape(call: &Call, name: &str, expected: &[usize]) -> Result<(), Invalid>
 }
 
 /// Those of the named tensors that are given must have the first argument's dtype.
-pub fn same_dtype(call: &Call, names: &[&str]) -> Result<(), Invalid> {
+pub fn same_dtype(call: &Call, names: &[&str]) -> Result<(), ArgumentError> {
     let first = call.first();
     match names
         .iter()
@@ -75,7 +79,7 @@ pub fn same_dtype(call: &Call, names: &[&str]) -> Result<(), Invalid> {
 }
 
 /// The integers of an attribute, none of which may be below `least`.
-pub fn at_least(call: &Call, name: &str, least: usize) -> Result<Vec<usize>, Invalid> {
+pub fn at_least(call: &Call, name: &str, least: usize) -> Result<Vec<usize>, ArgumentError> {
     let allowed = least as i64..=i64::from(i32::MAX);
     let ints = call.ints(name);
     match ints.iter().find(|n| !allowed.contains(n)) {
@@ -88,7 +92,7 @@ pub fn at_least(call: &Call, name: &str, least: usize) -> Result<Vec<usize>, Inv
 }
 
 /// The axes of the first tensor that an attribute names, sorted. No axes means all of them.
-pub fn axes(call: &Call, name: &str) -> Result<Vec<usize>, Invalid> {
+pub fn axes(call: &Call, name: &str) -> Result<Vec<usize>, ArgumentError> {
     let rank = call.first().rank();
     // As in PyTorch, a 0-d tensor answers to 0 and -1.
     let limit = rank.max(1) as i64;
@@ -121,7 +125,7 @@ pub fn axes(call: &Call, name: &str) -> Result<Vec<usize>, Invalid> {
 }
 
 /// The shape that is left when `dim` is reduced, given `keepdim`.
-pub fn reduced(call: &Call) -> Result<Vec<usize>, Invalid> {
+pub fn reduced(call: &Call) -> Result<Vec<usize>, ArgumentError> {
     let (axes, keep) = (axes(call, "dim")?, call.flag("keepdim"));
     let sizes = call.first().shape.iter().enumerate();
     Ok(sizes

@@ -1,9 +1,11 @@
 //! The catalog. An op's parameters, shape rule, error model and kinks stand together in the
 //! module of its family.
 
+pub mod bound;
 mod call;
 pub mod check;
 pub mod draw;
+pub mod kinks;
 mod layers;
 mod maths;
 pub mod signature;
@@ -12,14 +14,14 @@ pub mod split;
 use std::sync::LazyLock;
 
 pub use call::{Arg, Attr, Call, Meta};
-pub use check::Invalid;
+pub use check::ArgumentError;
 use draw::{Draw, Size};
 use signature::Param;
 use split::Rows;
 
-use crate::bound::Model;
-use crate::judge::kinks::Kinks;
 use crate::tensor::{DType, Recipe};
+use bound::Model;
+use kinks::Kinks;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Output {
@@ -29,9 +31,9 @@ pub struct Output {
 }
 
 /// Checks the arguments, and gives the outputs. Only the first output is differentiated.
-pub type ShapeRule = fn(&Call) -> Result<Vec<Output>, Invalid>;
+pub type ShapeRule = fn(&Call) -> Result<Vec<Output>, ArgumentError>;
 
-pub type DomainRule = fn(&Call, &str, (f64, f64)) -> Result<(), Invalid>;
+pub type DomainRule = fn(&Call, &str, (f64, f64)) -> Result<(), ArgumentError>;
 
 #[derive(Debug)]
 pub struct Op {
@@ -161,7 +163,7 @@ fn flat(draw: &mut Draw) {
 }
 
 /// The usual result: one tensor, of the first argument's dtype.
-fn single(call: &Call, shape: &[usize]) -> Result<Vec<Output>, Invalid> {
+fn single(call: &Call, shape: &[usize]) -> Result<Vec<Output>, ArgumentError> {
     Ok(vec![Output {
         name: "output".into(),
         dtype: call.first().dtype,
@@ -169,6 +171,6 @@ fn single(call: &Call, shape: &[usize]) -> Result<Vec<Output>, Invalid> {
     }])
 }
 
-fn same_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn same_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     single(call, &call.first().shape)
 }

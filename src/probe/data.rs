@@ -133,7 +133,7 @@ impl Target<'_> {
     fn floats(&self, kind: &str) -> Recipe {
         let (normal, format) = (
             Recipe::Normal(0.0, 1.0),
-            crate::bound::Arith::of(self.dtype).storage,
+            crate::ops::bound::Arith::of(self.dtype).storage,
         );
         let top = self.slot.limit.min(0.5 * format.max);
         let few = (2.0 / numel(&self.slot.shape).max(1) as f64).clamp(0.002, 0.3);
@@ -197,7 +197,7 @@ impl Target<'_> {
     }
 
     /// Data made element by element, from a base value, a uniform chance and the element's place.
-    fn each(&self, base: Recipe, element: impl Fn(f64, f64, Place) -> f64) -> Recipe {
+    fn each(&self, base: Recipe, element: impl Fn(f64, f64, EnvArgs) -> f64) -> Recipe {
         let (full, mut distinct) = (&self.slot.shape, self.slot.shape.clone());
         self.repeats.iter().for_each(|&axis| distinct[axis] = 1);
         let stream = Stream::new(self.seed, &self.slot.name);
@@ -224,7 +224,7 @@ impl Target<'_> {
             element(
                 base[index],
                 chances.fraction(index),
-                Place {
+                EnvArgs {
                     index,
                     len: base.len(),
                     along,
@@ -235,7 +235,7 @@ impl Target<'_> {
     }
 }
 
-struct Place {
+struct EnvArgs {
     index: usize,
     len: usize,
     /// How far along the longest axis it is, up to 1.

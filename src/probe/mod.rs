@@ -14,9 +14,11 @@ use plan::Plan;
 pub use plan::survey;
 use shrink::Shrinker;
 
-use crate::backend::{Backend, Fault};
-use crate::judge::{Defect, Standing};
-use crate::run::{Outcome, Runner, Status};
+use crate::backend::Backend;
+use crate::check::Runner;
+use crate::judge::{Defect, TensorStatus};
+use crate::outcome::{Outcome, Status};
+use crate::protocol::CallError;
 
 /// Random cases follow the pairs until there have been this many.
 const LEAST_CASES: usize = 600;
@@ -63,7 +65,7 @@ impl Symptom {
         let Some(tensor) = outcome
             .tensors
             .iter()
-            .find(|tensor| tensor.status == Standing::Fail)
+            .find(|tensor| tensor.status == TensorStatus::Fail)
         else {
             let words = outcome
                 .message
@@ -82,7 +84,7 @@ impl Symptom {
                 defect
             }
         });
-        Some(Self::Tensor(tensor.name.clone(), defect))
+        Some(Self::Tensor(tensor.name.to_string(), defect))
     }
 
     /// Whether two may have one cause. A wrong output often spoils the gradients too.
@@ -104,7 +106,7 @@ impl Prober<'_> {
         &mut self,
         domain: &Domain,
         tick: &mut dyn FnMut(&Probed),
-    ) -> Result<Result<Probed, String>, Fault> {
+    ) -> Result<Result<Probed, String>, CallError> {
         let (started, mut plan, mut probed) = (
             Instant::now(),
             Plan::new(domain, self.seed),
@@ -170,7 +172,7 @@ impl Prober<'_> {
         Ok(Ok(probed))
     }
 
-    fn run(&mut self, drawn: &Drawn, repeat: u32, explain: bool) -> Result<Outcome, Fault> {
+    fn run(&mut self, drawn: &Drawn, repeat: u32, explain: bool) -> Result<Outcome, CallError> {
         let options = self.runner.options;
         (self.runner.options.repeat, self.runner.options.explain) = (repeat, explain);
         let outcome = self.runner.check(&drawn.case, self.backend);
@@ -179,14 +181,14 @@ impl Prober<'_> {
         // An edge case is often weak by design, as a sum of zeros is.
         outcome
             .warnings
-            .retain(|warning| warning.kind != crate::run::WarningKind::Weak);
+            .retain(|warning| warning.kind != crate::outcome::WarningKind::Weak);
         Ok(Outcome {
             golden: None,
             ..outcome
         })
     }
 
-    fn fails_twice(&mut self, drawn: &Drawn) -> Result<bool, Fault> {
+    fn fails_twice(&mut self, drawn: &Drawn) -> Result<bool, CallError> {
         Ok(self.run(drawn, 1, false)?.status.is_failure()
             && self.run(drawn, 1, false)?.status.is_failure())
     }
@@ -200,7 +202,7 @@ impl Prober<'_> {
         mut outcome: Outcome,
         findings: &mut Vec<Finding>,
         shrinks: &mut usize,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), CallError> {
         let Some(mut symptom) = Symptom::of(&outcome) else {
             return Ok(());
         };
@@ -225,7 +227,7 @@ impl Prober<'_> {
                 .pick(&picks, drawn.draft.seed)
                 .filter(|_| !known.needed.is_empty() && *shrinks < MOST_SHRINKS);
             let rest = without
-                .map(|without| Ok::<_, Fault>((self.run(&without, 1, false)?, without)))
+                .map(|without| Ok::<_, CallError>((self.run(&without, 1, false)?, without)))
                 .transpose()?;
             match rest.and_then(|(outcome, drawn)| Some((Symptom::of(&outcome)?, outcome, drawn))) {
                 Some(rest) => (symptom, outcome, drawn) = rest,

@@ -3,13 +3,13 @@
 use std::time::Instant;
 
 use super::domain::{Choice, DTYPE, Domain, Drawn, GRADIENTS, Picks, UPSTREAM};
-use crate::backend::Fault;
+use crate::base::words::list;
 use crate::ops::Attr;
-use crate::run::Outcome;
-use crate::words::list;
+use crate::outcome::Outcome;
+use crate::protocol::CallError;
 
 /// Runs a case, and gives its outcome if it fails in the way that is being followed.
-pub type Test<'a> = dyn FnMut(&Drawn) -> Result<Option<Outcome>, Fault> + 'a;
+pub type Test<'a> = dyn FnMut(&Drawn) -> Result<Option<Outcome>, CallError> + 'a;
 
 pub struct Shrinker<'a> {
     pub domain: &'a Domain,
@@ -24,7 +24,7 @@ pub struct Shrinker<'a> {
 
 impl Shrinker<'_> {
     /// Returns the choices that the failure needs.
-    pub fn shrink(&mut self) -> Result<Vec<Choice>, Fault> {
+    pub fn shrink(&mut self) -> Result<Vec<Choice>, CallError> {
         loop {
             let before = self.drawn.picks();
             self.reset_each()?;
@@ -60,7 +60,7 @@ impl Shrinker<'_> {
             .collect()
     }
 
-    fn reset_each(&mut self) -> Result<(), Fault> {
+    fn reset_each(&mut self) -> Result<(), CallError> {
         // All the layouts and data at once, which most failures do not need.
         let mut picks = self.drawn.picks();
         self.unusual()
@@ -75,7 +75,7 @@ impl Shrinker<'_> {
     }
 
     /// Moves a choice to the mildest level at which the kernel still fails.
-    fn soften(&mut self, choice: &Choice) -> Result<(), Fault> {
+    fn soften(&mut self, choice: &Choice) -> Result<(), CallError> {
         let (name, levels) = (&choice.factor.name, &choice.factor.levels);
         if let (Attr::Int(size), Attr::Int(plain), true) = (
             &choice.level,
@@ -129,13 +129,13 @@ impl Shrinker<'_> {
         Ok(())
     }
 
-    fn try_level(&mut self, name: &str, level: Attr) -> Result<bool, Fault> {
+    fn try_level(&mut self, name: &str, level: Attr) -> Result<bool, CallError> {
         let mut picks = self.drawn.picks();
         picks.insert(name.into(), level);
         self.attempt(&picks)
     }
 
-    fn attempt(&mut self, picks: &Picks) -> Result<bool, Fault> {
+    fn attempt(&mut self, picks: &Picks) -> Result<bool, CallError> {
         if self
             .deadline
             .is_some_and(|deadline| Instant::now() > deadline)

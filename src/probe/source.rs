@@ -10,13 +10,13 @@ use indexmap::IndexMap;
 
 use super::domain::{Choice, Chooser, Domain, Subject};
 use super::plan;
+use crate::base::words;
 use crate::case::{Draft, GradDraft};
 use crate::ops::draw::{Data, Factor, Size, Slot};
 use crate::ops::{self, Attr};
 use crate::spec::node::{self, Node, Value};
-use crate::spec::{Document, Problem, Template, read, tensor};
+use crate::spec::{Document, SpecError, Template, read, tensor};
 use crate::tensor::{DType, numel};
-use crate::words;
 
 /// The keys of a spec that has no inputs.
 const PINNING: &[&str] = &[
@@ -103,7 +103,7 @@ fn domain(document: Document, dtypes: &[DType], usual: &[DType]) -> node::Result
         {
             if op.param(name).is_none() {
                 let fix = words::choices(name, op.params.iter().map(|param| param.name));
-                return Err(Problem::new(
+                return Err(SpecError::new(
                     entry.key,
                     format!("{} has no parameter `{name}`", op.name),
                     fix,
@@ -143,7 +143,7 @@ fn domain(document: Document, dtypes: &[DType], usual: &[DType]) -> node::Result
     for (name, entry) in pinned {
         let Some(Choice { factor, .. }) = factors.get(name) else {
             let fix = words::choices(name, factors.keys().map(String::as_str));
-            return Err(Problem::new(
+            return Err(SpecError::new(
                 entry.key,
                 format!("this probe has no choice `{name}`"),
                 fix,

@@ -7,9 +7,9 @@ use super::failure::failure;
 use super::table::table;
 use super::text::{coloured, print, wrapped};
 use super::{coverage, gate, sides};
-use crate::onnx;
-use crate::run::{Event, Exit, Header, Outcome, Party, Reporter, Run, Status, WarningKind};
-use crate::words::{count, printable};
+use crate::base::words::{count, printable};
+use crate::engine::{Event, ReportError, Reporter, Run};
+use crate::outcome::{self, BackendInfo, Exit, Header, Outcome, Status, WarningKind};
 
 /// How many cases are named beside something that they share.
 const NAMED: usize = 3;
@@ -17,18 +17,18 @@ const NAMED: usize = 3;
 pub struct Console;
 
 impl Reporter for Console {
-    fn hear(&mut self, event: &Event) -> Result<(), String> {
+    fn on_event(&mut self, event: &Event) -> Result<(), ReportError> {
         match event {
             Event::Started {
                 header: parties, ..
-            } => print(&header(parties)),
-            Event::Finished(run) => {
-                let table = match &onnx::coverage(&run.outcomes)[..] {
+            } => Ok(print(&header(parties))?),
+            Event::Finished { run } => {
+                let table = match &outcome::coverage(&run.outcomes)[..] {
                     _ if run.backends().len() > 1 => sides::table(run),
                     [] => table(&run.outcomes),
                     operators => coverage::table(operators),
                 };
-                print(&format!("\n{table}{}", ending(run)))
+                Ok(print(&format!("\n{table}{}", ending(run)))?)
             }
             _ => Ok(()),
         }
@@ -62,7 +62,7 @@ fn on(outcome: &Outcome, several: bool) -> String {
     }
 }
 
-impl Party {
+impl BackendInfo {
     pub fn describe(&self) -> String {
         let version = self
             .version
@@ -84,7 +84,7 @@ pub fn header(header: &Header) -> String {
         .candidates
         .iter()
         .any(|party| party.name != header.candidates[0].name);
-    let candidate = |(index, party): (usize, &Party)| {
+    let candidate = |(index, party): (usize, &BackendInfo)| {
         let letter = if several {
             format!(" {}", sides::letter(index))
         } else {

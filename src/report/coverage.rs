@@ -3,9 +3,8 @@
 use console::style;
 
 use super::text::{aligned, coloured, wrapped};
-use crate::onnx::{Operator, Seen};
-use crate::run::Status;
-use crate::words::count;
+use crate::base::words::count;
+use crate::outcome::{Operator, Seen, Status};
 
 pub const HEADINGS: [&str; 7] = [
     "status",

@@ -1,17 +1,17 @@
 //! The account of one case that did not pass.
 
 use super::text::{aligned, indented, wrapped};
-use crate::judge::{Element, Standing, Verdict};
-use crate::run::{Outcome, Status};
+use crate::base::words::short;
+use crate::judge::{Element, TensorStatus, Verdict};
+use crate::outcome::{Outcome, Status};
 use crate::tensor::DType;
-use crate::words::short;
 
 /// What went wrong, in one line.
 pub fn gist(outcome: &Outcome) -> String {
     let failed = outcome
         .tensors
         .iter()
-        .filter(|tensor| tensor.status == Standing::Fail);
+        .filter(|tensor| tensor.status == TensorStatus::Fail);
     let failed = failed.map(|tensor| {
         format!(
             "{}: {}",
@@ -48,7 +48,7 @@ pub fn failure(outcome: &Outcome) -> String {
     for tensor in outcome
         .tensors
         .iter()
-        .filter(|tensor| tensor.status == Standing::Fail)
+        .filter(|tensor| tensor.status == TensorStatus::Fail)
     {
         text += &wrapped(
             2,

@@ -1,9 +1,9 @@
 //! What a run prints of its gate.
 
 use super::text::{coloured, wrapped};
+use crate::base::words::count;
 use crate::gate::{Change, ChangeKind, Gate};
-use crate::run::Status;
-use crate::words::count;
+use crate::outcome::Status;
 
 /// Of the changes that do not fail the gate, this many of each kind are listed.
 const LISTED: usize = 20;

@@ -1,7 +1,7 @@
 //! The HTML report: one file that holds the JSON report and a script to show it.
 
 use super::json::Report;
-use crate::run::Run;
+use crate::engine::Run;
 
 const PAGE: &str = include_str!("html/page.html");
 const STYLE: &str = include_str!("html/style.css");

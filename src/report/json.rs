@@ -7,9 +7,9 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::engine::Run;
 use crate::gate::Gate;
-use crate::onnx::{self, Operator};
-use crate::run::{Comparison, Header, Outcome, Run, Summary};
+use crate::outcome::{self, Comparison, Header, Operator, Outcome, Summary};
 
 const VERSION: u64 = 1;
 
@@ -42,7 +42,7 @@ impl<'a> Report<'a> {
             gate: run.gate.clone(),
             cases: Cow::Borrowed(&run.outcomes),
             comparisons: Cow::Borrowed(&run.comparisons),
-            coverage: onnx::coverage(&run.outcomes),
+            coverage: outcome::coverage(&run.outcomes),
         }
     }
 }

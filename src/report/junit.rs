@@ -5,9 +5,10 @@ use std::time::Duration;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::failure::{failure, gist};
+use crate::base::words::printable;
+use crate::engine::Run;
 use crate::gate::Change;
-use crate::run::{Exit, Outcome, Party, Run, Status};
-use crate::words::printable;
+use crate::outcome::{BackendInfo, Exit, Outcome, Status};
 
 /// XML has no way to write these two, nor the control characters.
 fn text(text: &str) -> String {
@@ -64,9 +65,14 @@ fn case(outcome: &Outcome) -> TestCase {
     case
 }
 
-fn suite(run: &Run, party: &Party) -> TestSuite {
+fn suite(run: &Run, party: &BackendInfo) -> TestSuite {
     let mut suite = TestSuite::new(text(&party.name));
-    let references: Vec<_> = run.header.references.iter().map(Party::describe).collect();
+    let references: Vec<_> = run
+        .header
+        .references
+        .iter()
+        .map(BackendInfo::describe)
+        .collect();
     let properties = [
         ("opcheck", env!("CARGO_PKG_VERSION").into()),
         ("candidate", party.describe()),

@@ -3,10 +3,10 @@
 use super::coverage;
 use super::failure::failure;
 use super::text::share;
-use crate::judge::{Standing, Verdict};
-use crate::onnx;
-use crate::run::{Exit, Outcome, Run, Status};
-use crate::words::{count, figure, printable};
+use crate::base::words::{count, figure, printable};
+use crate::engine::Run;
+use crate::judge::{TensorStatus, Verdict};
+use crate::outcome::{self, Exit, Outcome, Status};
 
 /// GitHub shows no summary of more than 1 MiB, so long lists end early and say so.
 const MOST_ROWS: usize = 500;
@@ -74,7 +74,7 @@ fn row(outcome: &Outcome) -> Vec<String> {
     let judged = outcome
         .tensors
         .iter()
-        .filter(|tensor| tensor.status != Standing::Unchecked);
+        .filter(|tensor| tensor.status != TensorStatus::Unchecked);
     let worst = judged.max_by(|a, b| a.share().total_cmp(&b.share()));
     let of = |cell: fn(&Verdict) -> String| worst.map(cell).unwrap_or_default();
     let mut notes: Vec<_> = outcome
@@ -96,7 +96,7 @@ fn row(outcome: &Outcome) -> Vec<String> {
         outcome.status.to_string(),
         id,
         backend,
-        of(|t| t.name.clone()),
+        of(|t| t.name.to_string()),
         of(error),
         of(|t| share(t.share())),
         notes.join("; "),
@@ -212,7 +212,7 @@ pub fn render(run: &Run) -> Result<String, String> {
             )
         );
     }
-    let operators = onnx::coverage(outcomes);
+    let operators = outcome::coverage(outcomes);
     if !operators.is_empty() {
         let rows = operators.iter().map(|operator| {
             [

@@ -7,11 +7,12 @@ use indexmap::IndexMap;
 use super::console::closing;
 use super::failure::failure;
 use super::text::{coloured, indented, share, wrapped};
-use crate::judge::Standing;
+use crate::base::words::{count, printable};
+use crate::engine::Run;
+use crate::judge::TensorStatus;
+use crate::outcome::{Status, WarningKind};
 use crate::probe::{Finding, Probed};
-use crate::repro;
-use crate::run::{Run, Status, WarningKind};
-use crate::words::{count, printable};
+use crate::spec;
 
 /// The reasons that are shown for cases without a verdict, and the lines shown of a spec.
 const REASONS: usize = 3;
@@ -40,7 +41,7 @@ pub fn probed(name: &str, width: usize, probed: &Probed, time: Duration) -> Stri
     let passed = outcomes
         .iter()
         .flat_map(|outcome| &outcome.tensors)
-        .filter(|tensor| tensor.status == Standing::Pass);
+        .filter(|tensor| tensor.status == TensorStatus::Pass);
     let used = passed
         .map(|tensor| tensor.share())
         .reduce(f64::max)
@@ -117,7 +118,7 @@ pub fn finding(
         count(*cases, "case")
     );
     text.extend(outcome.trigger.iter().map(|trigger| wrapped(2, trigger)));
-    let spec = repro::spec_text(&drawn.draft, &mut |_, view| {
+    let spec = spec::write::text(&drawn.draft, &mut |_, view| {
         Ok((view.len() > 8).then(|| "…".into()))
     })?;
     let lines = spec

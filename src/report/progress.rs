@@ -3,8 +3,8 @@
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::text;
-use crate::run::{Event, Reporter};
-use crate::words::printable;
+use crate::base::words::printable;
+use crate::engine::{Event, ReportError, Reporter};
 
 /// Hidden unless stderr is a terminal.
 pub fn bar(steps: usize) -> ProgressBar {
@@ -23,11 +23,11 @@ pub fn bar(steps: usize) -> ProgressBar {
 pub struct Progress(Option<ProgressBar>);
 
 impl Reporter for Progress {
-    fn hear(&mut self, event: &Event) -> Result<(), String> {
+    fn on_event(&mut self, event: &Event) -> Result<(), ReportError> {
         match (event, &self.0) {
             (Event::Started { cases, .. }, _) => self.0 = Some(bar(*cases)),
-            (Event::CaseStarted(id), Some(bar)) => bar.set_message(printable(id)),
-            (Event::CaseFinished(outcome), Some(bar)) => {
+            (Event::CaseStarted { id }, Some(bar)) => bar.set_message(printable(id)),
+            (Event::CaseFinished { outcome }, Some(bar)) => {
                 bar.inc(1);
                 if bar.is_hidden() && !outcome.left_out {
                     let (done, all) = (bar.position(), bar.length().unwrap_or(0));

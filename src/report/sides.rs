@@ -6,9 +6,10 @@ use console::style;
 use indexmap::{IndexMap, IndexSet};
 
 use super::text::{aligned, coloured, duration, share, wrapped};
-use crate::judge::Standing;
-use crate::run::{Comparison, Outcome, Pair, Run, Status, Times};
-use crate::words::{figure, printable, short};
+use crate::base::words::{figure, printable, short};
+use crate::engine::Run;
+use crate::judge::TensorStatus;
+use crate::outcome::{Comparison, Outcome, Pair, Status, Times};
 
 /// A row's label, and its time.
 type Pass = (&'static str, fn(Times) -> Option<f64>);
@@ -95,10 +96,9 @@ pub fn table(run: &Run) -> String {
             .collect();
         for name in tensors {
             let mut row = across(name, &|outcome| {
-                let tensor = outcome
-                    .tensors
-                    .iter()
-                    .find(|tensor| tensor.name == name && tensor.status != Standing::Unchecked)?;
+                let tensor = outcome.tensors.iter().find(|tensor| {
+                    tensor.name.as_str() == name && tensor.status != TensorStatus::Unchecked
+                })?;
                 Some(if tensor.max_abs.0.is_nan() {
                     "wrong".into()
                 } else {

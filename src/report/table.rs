@@ -3,9 +3,9 @@
 use console::{measure_text_width, style, truncate_str};
 
 use super::text::{WIDTH, aligned, coloured, duration, share, wrapped};
-use crate::judge::{Standing, Verdict};
-use crate::run::{Outcome, Repeats, Status, Times, WarningKind};
-use crate::words::{count, figure, grouped, printable};
+use crate::base::words::{count, figure, grouped, printable};
+use crate::judge::{TensorStatus, Verdict};
+use crate::outcome::{Outcome, Repeats, Status, Times, WarningKind};
 
 const HEADINGS: [&str; 6] = [
     "case and tensor",
@@ -62,7 +62,7 @@ pub fn table(outcomes: &[Outcome]) -> String {
             (label, text) = (" ".repeat(margin), text + "\n");
         }
         for (tensor, line) in outcome.tensors.iter().zip(lines.by_ref()) {
-            let failed = tensor.status == Standing::Fail && outcome.status.is_failure();
+            let failed = tensor.status == TensorStatus::Fail && outcome.status.is_failure();
             text += &format!(
                 "{:margin$}{}\n",
                 "",
@@ -88,17 +88,17 @@ fn row(outcome: &Outcome, tensor: &Verdict) -> Vec<String> {
         outcome
             .warnings
             .iter()
-            .any(|w| w.kind == kind && w.tensor.as_ref() == Some(&tensor.name))
+            .any(|w| w.kind == kind && w.tensor.as_deref() == Some(tensor.name.as_str()))
     };
     let result = match tensor.status {
-        Standing::Fail => "FAIL",
-        Standing::Unchecked => "unchecked",
-        Standing::Pass if warns(WarningKind::Weak) => "weak",
-        Standing::Pass if warns(WarningKind::Outliers) => "outliers",
-        Standing::Pass => "ok",
+        TensorStatus::Fail => "FAIL",
+        TensorStatus::Unchecked => "unchecked",
+        TensorStatus::Pass if warns(WarningKind::Weak) => "weak",
+        TensorStatus::Pass if warns(WarningKind::Outliers) => "outliers",
+        TensorStatus::Pass => "ok",
     };
     let known = |x: f64| {
-        if x.is_nan() || tensor.status == Standing::Unchecked || tensor.dtype.is_empty() {
+        if x.is_nan() || tensor.status == TensorStatus::Unchecked || tensor.dtype.is_empty() {
             "-".into()
         } else {
             figure(x)
@@ -109,7 +109,7 @@ fn row(outcome: &Outcome, tensor: &Verdict) -> Vec<String> {
         known(tensor.max_abs.0),
         known(tensor.max_rel.0),
         truncate_str(&tensor.tolerance, 21, "…").into(),
-        if tensor.status == Standing::Unchecked {
+        if tensor.status == TensorStatus::Unchecked {
             "-".into()
         } else {
             share(tensor.share())
@@ -140,7 +140,7 @@ pub fn notes(outcome: &Outcome) -> Vec<String> {
     for tensor in outcome
         .tensors
         .iter()
-        .filter(|tensor| tensor.status != Standing::Unchecked)
+        .filter(|tensor| tensor.status != TensorStatus::Unchecked)
     {
         if tensor.unjudged > 0 {
             notes.push(format!(

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use comfy_table::{CellAlignment, Table, presets};
 use console::{Style, StyledObject};
 
-use crate::run::Status;
-use crate::words::printable;
+use crate::base::words::printable;
+use crate::outcome::Status;
 
 pub const WIDTH: usize = 100;
 

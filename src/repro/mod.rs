@@ -3,17 +3,18 @@
 mod calls;
 mod dump;
 mod script;
-mod spec;
 
 use std::path::{Path, PathBuf};
 
 pub use dump::dump;
 pub use script::script;
-pub use spec::{spec, text as spec_text};
 
-use crate::digest::sha256;
-use crate::report;
-use crate::tensor::{DType, View, npy};
+use crate::base::digest::sha256;
+use crate::base::files;
+use crate::case::Draft;
+use crate::spec;
+use crate::spec::literal::{comment, listed, literals, string};
+use crate::tensor::{View, npy};
 
 /// Tensors up to this size are written out in the text. Larger ones go into files beside it.
 const INLINE: usize = 256;
@@ -59,7 +60,7 @@ pub fn save_if_large(
 /// Saves a tensor beside the case's other files, and returns the file's name.
 fn save(folder: &Path, id: &str, name: &str, view: View) -> Result<String, String> {
     let file = format!("{}.{name}.npy", stem(id));
-    report::write(&folder.join(&file), &encoded(view)?).map(|()| file)
+    Ok(files::write(&folder.join(&file), &encoded(view)?).map(|()| file)?)
 }
 
 fn encoded(view: View) -> Result<Vec<u8>, String> {
@@ -74,45 +75,12 @@ fn encoded(view: View) -> Result<Vec<u8>, String> {
 
 fn write(folder: &Path, id: &str, extension: &str, text: &str) -> Result<PathBuf, String> {
     let path = folder.join(format!("{}.{extension}", stem(id)));
-    report::write(&path, text.as_bytes()).map(|()| path)
+    Ok(files::write(&path, text.as_bytes()).map(|()| path)?)
 }
 
-/// The elements with the fewest digits that read back the same, in a way that YAML and Python share.
-fn literals(view: View) -> Vec<String> {
-    let spell = |index: usize| match (view.at(index), view.dtype) {
-        (x, _) if x.is_nan() => "nan".into(),
-        (x, DType::F64) => format!("{x:?}"),
-        (x, dtype) if dtype.is_float() => format!("{:?}", x as f32),
-        (_, DType::I64) => bytemuck::pod_read_unaligned::<i64>(view.raw(index, 1)).to_string(),
-        (_, DType::U64) => bytemuck::pod_read_unaligned::<u64>(view.raw(index, 1)).to_string(),
-        (x, _) => x.to_string(),
-    };
-    (0..view.len()).map(spell).collect()
-}
-
-/// A bracketed list that keeps within the width of a page.
-fn listed(items: &[String], indent: usize) -> String {
-    let line = items.join(", ");
-    match line.len() + indent < 60 {
-        true => format!("[{line}]"),
-        false => format!(
-            "[\n{}\n{:indent$}]",
-            textwrap::indent(&textwrap::fill(&line, 92 - indent), &" ".repeat(indent + 4)),
-            ""
-        ),
-    }
-}
-
-/// Text in quotes, as JSON, YAML and Python all read it.
-fn string(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
-}
-
-/// Text as comment lines, whatever is in it.
-pub fn comment(text: &str) -> String {
-    let text = crate::words::printable(text).replace(['\u{2028}', '\u{2029}'], " ");
-    textwrap::fill(&text, 98)
-        .lines()
-        .map(|line| format!("# {line}\n"))
-        .collect()
+pub fn spec(folder: &Path, id: &str, draft: &Draft, heading: &str) -> Result<PathBuf, String> {
+    let text = spec::write::text(draft, &mut |name, view| {
+        save_if_large(folder, id, name, view)
+    })?;
+    write(folder, id, "yaml", &(comment(heading) + &text))
 }

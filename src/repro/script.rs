@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 
 use super::calls::chain;
 use super::{INLINE, comment, listed, literals, save, string};
-use crate::backend::{Address, Backend, Feed, Job, Kernels};
-use crate::case::{Case, Flow, Input};
-use crate::golden::Golden;
-use crate::judge::{Defect, Standing, Verdict};
-use crate::run::{Attempt, Outcome, Runner};
+use crate::backend::{Backend, Installed, Job, JobInput, Purpose};
+use crate::case::{Address, Case, Framework, Input, Kernels, UpstreamGrad};
+use crate::check::Options;
+use crate::golden::{Attempt, Golden, Goldens};
+use crate::judge::{Defect, TensorStatus, Verdict};
+use crate::outcome::Outcome;
 use crate::tensor::npy::holding as in_numpy;
 use crate::tensor::{Layout, View};
 
@@ -37,7 +38,9 @@ pub fn script(
     case: &Case,
     outcome: &Outcome,
     backend: &mut Backend,
-    runner: &mut Runner,
+    goldens: &mut Goldens,
+    installed: &Installed,
+    options: Options,
 ) -> Result<Option<PathBuf>, String> {
     if !backend.address.has_scripts() || case.custom.raises.is_some() {
         return Ok(None);
@@ -46,30 +49,27 @@ pub fn script(
         && outcome.tensors.iter().all(|tensor| {
             !tensor.name.starts_with("grad.") && !tensor.name.starts_with("after.upstream")
         });
-    let gradients = !forward
-        && !runner.options.forward_only
-        && backend.ready().is_ok_and(|ready| ready.gradients);
+    let gradients =
+        !forward && !options.forward_only && backend.ready().is_ok_and(|ready| ready.gradients);
     let case = &Case {
         grad: case.grad.clone().filter(|_| gradients),
         ..case.clone()
     };
-    let golden = runner
-        .goldens
-        .obtain(case, &runner.installed)
+    let golden = goldens
+        .obtain(case, installed)
         .map_err(|fault| fault.message)?
         .golden;
     let case = &*golden.prepared(case);
     let has_torch = backend.python().is_none_or(|python| {
-        runner
-            .installed
+        installed
             .version(&Address {
                 python: Some(python.clone()),
-                ..Address::of("torch")
+                ..Address::of(Framework::Torch)
             })
             .is_some()
     });
     let by_torch = has_torch
-        && runner.goldens.references.address(case).identity() == "torch"
+        && goldens.references.address(case).identity() == "torch"
         && case.custom.outputs.iter().all(|own| own.values.is_none())
         && !case.terms.drops_nan;
     let attempt = Attempt::new(case, &golden, true);
@@ -102,7 +102,7 @@ impl Script<'_> {
         self.outcome
             .tensors
             .iter()
-            .filter(|tensor| tensor.status == Standing::Fail)
+            .filter(|tensor| tensor.status == TensorStatus::Fail)
     }
 
     fn text(&mut self, backend: &mut Backend) -> Result<String, String> {
@@ -205,7 +205,7 @@ impl Script<'_> {
             .map(|(name, input)| (name.clone(), input));
         inputs.chain(
             self.attempt
-                .flows
+                .upstream_grads
                 .iter()
                 .map(|flow| (flow.label(), &flow.input)),
         )
@@ -218,12 +218,12 @@ impl Script<'_> {
             .inputs
             .iter()
             .map(|(name, own)| (name.clone(), own.source.tensor()));
-        let flows = self
+        let upstream_grads = self
             .attempt
-            .flows
+            .upstream_grads
             .iter()
             .map(|own| (own.label(), self.attempt.upstream(own)));
-        for (name, tensor) in inputs.chain(flows) {
+        for (name, tensor) in inputs.chain(upstream_grads) {
             text += &format!(
                 "    {}: {},\n",
                 string(&name),
@@ -250,9 +250,10 @@ impl Script<'_> {
         }
         text += "    y = y if isinstance(y, (tuple, list)) else [y]\n";
         text += "    results = dict(zip(names, y))\n";
-        if !self.attempt.flows.is_empty() {
-            let pair = |own: &Flow| format!("(y[{}], t[{}])", own.position, string(&own.label()));
-            let pairs: Vec<_> = self.attempt.flows.iter().map(pair).collect();
+        if !self.attempt.upstream_grads.is_empty() {
+            let pair =
+                |own: &UpstreamGrad| format!("(y[{}], t[{}])", own.position, string(&own.label()));
+            let pairs: Vec<_> = self.attempt.upstream_grads.iter().map(pair).collect();
             text += &format!("    ys, gs = zip({})\n", pairs.join(", "));
             text += "    if all(y.shape == g.shape for y, g in zip(ys, gs)):\n";
             text += &format!("        grads = {gradients}\n");
@@ -345,14 +346,14 @@ impl Script<'_> {
                 let feeds = case.inputs.iter().map(|(name, input)| {
                     (
                         name.as_str(),
-                        Feed::Source(&input.source, &Layout::Contiguous, &[]),
+                        JobInput::Source(&input.source, &Layout::Contiguous, &[]),
                     )
                 });
                 let (steps, feeds) = (&case.steps[..], feeds.collect());
                 let job = Job {
                     steps,
-                    feeds,
-                    spell: true,
+                    inputs: feeds,
+                    purpose: Purpose::Spell,
                     ..Job::default()
                 };
                 let done = backend.call(&job).map_err(|fault| fault.message)?.done;
@@ -365,7 +366,7 @@ impl Script<'_> {
                     ))?
             }
         };
-        let gradients = match self.attempt.flows.len() {
+        let gradients = match self.attempt.upstream_grads.len() {
             1 => "ys[0].gradient(*(t[name] for name in wrt), gradient=gs[0])",
             _ => "sum((y * g).sum() for y, g in zip(ys, gs)).gradient(*(t[name] for name in wrt))",
         };
@@ -414,7 +415,7 @@ def strided(array, strides):
             let Some(expected) = self
                 .golden
                 .tensors()
-                .find(|expected| expected.name == tensor.name)
+                .find(|expected| *expected.name == tensor.name)
             else {
                 text += &match tensor.name.strip_prefix("after.") {
                     Some(input) => format!(

@@ -4,9 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::node::{Node, Result, Value};
-use super::{Problem, tensor};
-use crate::backend::Address;
-use crate::case::{Custom, Declared, Reference};
+use super::{SpecError, tensor};
+use crate::case::{Address, Custom, Declared, Reference};
 use crate::tensor::{DType, Recipe, View};
 
 pub const REFERENCE_KEYS: &[&str] = &["use", "dtype", "depends"];
@@ -78,7 +77,7 @@ fn outputs(node: &Node, folder: &Path) -> Result<Vec<Declared>> {
         true => Ok(Declared::named(name)),
         false => {
             let fix = "use letters, digits and `_`, and not `grad`, `after` or `default`";
-            Err(Problem::new(
+            Err(SpecError::new(
                 at,
                 format!("`{name}` cannot name an output"),
                 fix,

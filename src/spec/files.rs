@@ -7,7 +7,12 @@ use std::path::{Path, PathBuf};
 const EXTENSIONS: &[&str] = &["yaml", "yml", "json"];
 
 /// Each file once, in the order given. A folder stands for its specs, sorted by name.
-pub fn find(paths: &[PathBuf], recurse: bool) -> Result<Vec<PathBuf>, String> {
+/// Folders that `is_ignored` accepts are not looked into.
+pub fn find(
+    paths: &[PathBuf],
+    recurse: bool,
+    is_ignored: fn(&Path) -> bool,
+) -> Result<Vec<PathBuf>, String> {
     let (mut files, mut seen) = (Vec::new(), HashSet::new());
     for path in paths {
         let unreadable = |error| format!("cannot read {}: {error}", path.display());
@@ -16,7 +21,7 @@ pub fn find(paths: &[PathBuf], recurse: bool) -> Result<Vec<PathBuf>, String> {
             continue;
         }
         let before = files.len();
-        walk(path, recurse, &mut files, &mut HashSet::new())?;
+        walk(path, recurse, is_ignored, &mut files, &mut HashSet::new())?;
         if files.len() == before {
             let hint = if recurse {
                 ""
@@ -40,10 +45,11 @@ fn identity(path: &Path) -> PathBuf {
 fn walk(
     folder: &Path,
     recurse: bool,
+    is_ignored: fn(&Path) -> bool,
     files: &mut Vec<PathBuf>,
     visited: &mut HashSet<PathBuf>,
 ) -> Result<(), String> {
-    if !visited.insert(identity(folder)) || crate::golden::is_entry(folder) {
+    if !visited.insert(identity(folder)) || is_ignored(folder) {
         return Ok(());
     }
     let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
@@ -64,5 +70,5 @@ fn walk(
     folders
         .iter()
         .filter(|_| recurse)
-        .try_for_each(|inner| walk(inner, recurse, files, visited))
+        .try_for_each(|inner| walk(inner, recurse, is_ignored, files, visited))
 }

@@ -8,7 +8,7 @@ use regex::Regex;
 use super::arithmetic;
 use super::node::{Entry, Node, Result, Value};
 use super::template::Used;
-use crate::words;
+use crate::base::words;
 
 const MOST_COMBINATIONS: usize = 100_000;
 /// How many matrix values may refer to one another in a row.

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod custom;
 pub mod files;
+pub mod literal;
 mod matrix;
 mod merge;
 pub mod node;
@@ -13,6 +14,7 @@ pub mod schema;
 mod template;
 pub mod tensor;
 pub mod tolerance;
+pub mod write;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -21,8 +23,8 @@ use std::path::{Path, PathBuf};
 
 use miette::Severity;
 use node::Node;
-pub use problem::Problem;
 use problem::Span;
+pub use problem::SpecError;
 pub use template::Template;
 
 use crate::case::Case;
@@ -63,7 +65,7 @@ impl Document {
         &self.text
     }
 
-    pub fn error(&self, problem: &Problem) -> String {
+    pub fn error(&self, problem: &SpecError) -> String {
         problem.render(&self.path, &self.text, Severity::Error)
     }
 }
@@ -113,11 +115,11 @@ impl Loaded {
 struct File<'a> {
     document: &'a Document,
     cases: Vec<Case>,
-    problems: Vec<Problem>,
+    problems: Vec<SpecError>,
 }
 
 impl File<'_> {
-    fn complain(&mut self, problem: Problem) {
+    fn complain(&mut self, problem: SpecError) {
         if !self.problems.iter().any(|known| known.span == problem.span) {
             self.problems.push(problem);
         }
@@ -136,7 +138,7 @@ impl File<'_> {
                 {
                     Ok(case) => self.cases.push(case),
                     Err(problem) => {
-                        self.complain(Problem {
+                        self.complain(SpecError {
                             case: (several || template.has("matrix")).then_some(id),
                             ..problem
                         });
@@ -159,7 +161,7 @@ impl File<'_> {
             {
                 if name != "exclude" && !used.borrow().contains(name) {
                     let message = format!("nothing uses `${name}`, so its cases are all alike");
-                    let problem = Problem::new(
+                    let problem = SpecError::new(
                         entry.key,
                         message,
                         format!("write `${name}` where its value belongs"),
@@ -179,7 +181,7 @@ fn claim(
     at: Span,
 ) -> node::Result<()> {
     if id.chars().any(char::is_control) {
-        return Err(Problem::new(
+        return Err(SpecError::new(
             at,
             "a case's id cannot hold control characters",
             "rename it",
@@ -189,7 +191,7 @@ fn claim(
         None => Ok(()),
         Some(other) if other == path => {
             let fix = "give each case its own `name`, and each matrix value once";
-            Err(Problem::new(
+            Err(SpecError::new(
                 at,
                 format!("two cases have the id `{id}`"),
                 fix,
@@ -197,7 +199,7 @@ fn claim(
         }
         Some(other) => {
             let message = format!("{} has a case `{id}` too", other.display());
-            Err(Problem::new(
+            Err(SpecError::new(
                 at,
                 message,
                 "give one of the files a top-level `name`",

@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 
-use super::problem::{Problem, Span};
-use crate::words;
+use super::problem::{Span, SpecError};
+use crate::base::words;
 
 #[derive(Debug, Clone)]
 pub struct Node {
@@ -22,7 +22,7 @@ pub enum Value {
     List(Vec<Node>),
     Map(Map),
     /// A substitution that failed. It is an error only if a case does not override it.
-    Broken(Box<Problem>),
+    Broken(Box<SpecError>),
 }
 
 #[derive(Debug, Clone)]
@@ -33,7 +33,7 @@ pub struct Entry {
 }
 
 pub type Map = IndexMap<String, Entry>;
-pub type Result<T> = std::result::Result<T, Problem>;
+pub type Result<T> = std::result::Result<T, SpecError>;
 
 impl Node {
     pub fn with(&self, value: Value) -> Self {
@@ -43,8 +43,8 @@ impl Node {
         }
     }
 
-    pub fn problem(&self, message: impl Into<String>, fix: impl Into<String>) -> Problem {
-        Problem::new(self.span, message, fix)
+    pub fn problem(&self, message: impl Into<String>, fix: impl Into<String>) -> SpecError {
+        SpecError::new(self.span, message, fix)
     }
 
     pub fn is_null(&self) -> bool {
@@ -52,7 +52,7 @@ impl Node {
     }
 
     /// The complaint that this is not what belongs here.
-    pub fn not(&self, wanted: &str) -> Problem {
+    pub fn not(&self, wanted: &str) -> SpecError {
         let found = match &self.value {
             Value::Broken(problem) => return (**problem).clone(),
             Value::Null => "nothing".into(),
@@ -134,7 +134,11 @@ impl Node {
         {
             Some((key, entry)) => {
                 let fix = words::choices(key, known.iter().copied());
-                Err(Problem::new(entry.key, format!("unknown key `{key}`"), fix))
+                Err(SpecError::new(
+                    entry.key,
+                    format!("unknown key `{key}`"),
+                    fix,
+                ))
             }
             None => Ok(()),
         }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use saphyr_parser::{Event, Parser, ScalarStyle};
 
 use super::node::{Entry, Map, Node, Result, Value, special};
-use super::problem::{Problem, Span};
+use super::problem::{Span, SpecError};
 
 const DEEPEST: usize = 64;
 const TOO_DEEP: &str = "this is nested too deeply";
@@ -39,10 +39,10 @@ pub fn parse(text: &str) -> Result<Node> {
         let (event, marks) = event.map_err(|error| {
             let start = byte(error.marker().index());
             if error.info().contains("recursion limit") {
-                return Problem::new(Span { start, end: start }, TOO_DEEP, "flatten it");
+                return SpecError::new(Span { start, end: start }, TOO_DEEP, "flatten it");
             }
             let message = format!("this is not valid YAML or JSON: {}", error.info());
-            Problem::new(Span { start, end: start }, message, likely_fix(text))
+            SpecError::new(Span { start, end: start }, message, likely_fix(text))
         })?;
         let span = Span {
             start: byte(marks.start.index()),
@@ -53,7 +53,7 @@ pub fn parse(text: &str) -> Result<Node> {
                 let literal = style != ScalarStyle::Plain || tag.is_some_and(|t| t.suffix == "str");
                 if !literal && is_tuple(&text) {
                     let fix = "write a list in square brackets, as in `[2, 3]`";
-                    return Err(Problem::new(
+                    return Err(SpecError::new(
                         span,
                         "this is a Python tuple, which YAML lacks",
                         fix,
@@ -71,12 +71,13 @@ pub fn parse(text: &str) -> Result<Node> {
                     aliased += size(node);
                     aliased < MOST_ALIASED && open.len() + depth(node) < DEEPEST
                 });
-                let endless = || Problem::new(span, "this alias expands without end", "remove it");
+                let endless =
+                    || SpecError::new(span, "this alias expands without end", "remove it");
                 (node.cloned().ok_or_else(endless)?, 0)
             }
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
                 if open.len() == DEEPEST {
-                    return Err(Problem::new(span, TOO_DEEP, "flatten it"));
+                    return Err(SpecError::new(span, TOO_DEEP, "flatten it"));
                 }
                 let value = match event {
                     Event::SequenceStart(..) => Value::List(Vec::new()),

@@ -7,7 +7,7 @@ use miette::{
     Severity,
 };
 
-use crate::words::printable;
+use crate::base::words::printable;
 
 /// A range of bytes in the file's text.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -17,7 +17,7 @@ pub struct Span {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Problem {
+pub struct SpecError {
     pub span: Span,
     pub message: String,
     pub fix: String,
@@ -28,7 +28,7 @@ pub struct Problem {
 /// A line longer than this, as in minified JSON, is shown only around the pointer.
 const WIDEST: usize = 400;
 
-impl Problem {
+impl SpecError {
     pub fn new(span: Span, message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self {
             span,

@@ -5,12 +5,12 @@ use std::path::Path;
 use indexmap::IndexMap;
 
 use super::node::{Node, Result, Value, special};
-use super::problem::Problem;
+use super::problem::SpecError;
 use super::{custom, merge, tensor, tolerance};
+use crate::base::words;
 use crate::case::{Case, Custom, Draft, GradDraft, InputDraft, Mutation, StepDraft, Terms};
-use crate::ops::{Attr, Invalid};
+use crate::ops::{ArgumentError, Attr};
 use crate::tensor::DType;
-use crate::words;
 
 /// The keys of a case. The top level also has `cases` and `probe`.
 pub const KEYS: &[&str] = &[
@@ -115,7 +115,7 @@ pub fn terms(spec: &Node) -> Result<Terms> {
 }
 
 /// Points at what the complaint is about, or else at the op.
-fn locate(spec: &Node, Invalid { at, problem, fix }: Invalid) -> Problem {
+fn locate(spec: &Node, ArgumentError { at, problem, fix }: ArgumentError) -> SpecError {
     let follow = |from: Option<&Node>| {
         let mut found = None;
         let mut node = from?;
@@ -136,7 +136,7 @@ fn locate(spec: &Node, Invalid { at, problem, fix }: Invalid) -> Problem {
         .into_iter()
         .find_map(follow)
         .or(spec.get("op").map(|op| op.span));
-    Problem::new(span.unwrap_or(spec.span), problem, fix)
+    SpecError::new(span.unwrap_or(spec.span), problem, fix)
 }
 
 fn inputs(
@@ -150,7 +150,7 @@ fn inputs(
     for (name, entry) in node.entries()? {
         if !custom::is_name(name) {
             let fix = "use letters, digits and `_`, as for a Python parameter";
-            return Err(Problem::new(
+            return Err(SpecError::new(
                 entry.key,
                 format!("`{name}` cannot name an input"),
                 fix,
@@ -314,7 +314,7 @@ pub fn check_tensor_names(spec: &Node, cases: &[Case]) -> Result<()> {
             judged.sort();
             judged.dedup();
             let fix = words::choices(name, judged.iter().map(String::as_str));
-            Err(Problem::new(
+            Err(SpecError::new(
                 entry.key,
                 format!("no case has a tensor `{name}`"),
                 fix,

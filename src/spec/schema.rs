@@ -3,10 +3,10 @@
 use serde_json::{Map, Value, json};
 
 use super::{custom, read, tensor, tolerance};
+use crate::base::words::list;
 use crate::ops::{self, Op};
 use crate::tensor::DType;
 use crate::tensor::layout::Requested;
-use crate::words::list;
 
 /// Suggests these, and takes anything: there are aliases, and `$name` may stand anywhere.
 fn suggest<'a>(words: impl IntoIterator<Item = &'a str>) -> Value {

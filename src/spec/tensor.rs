@@ -5,10 +5,10 @@ use std::path::Path;
 
 use super::merge::{LAYOUTS, RECIPES};
 use super::node::{Node, Result, Value};
+use crate::base::words;
 use crate::case::{InputDraft, Upstream};
 use crate::tensor::layout::Requested;
 use crate::tensor::{DType, Layout, Recipe, Tensor, npy, numel};
-use crate::words;
 
 pub const KEYS: &[&str] = &[
     "shape", "dtype", "format", "strides", "range", "normal", "values", "file", "when", "mutate",

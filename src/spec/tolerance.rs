@@ -1,8 +1,8 @@
 //! Reads `tolerance`, and the declarations of precision.
 
 use super::node::{Node, Result, Value};
-use crate::bound::precision::{Format, Precision};
-use crate::judge::{Rule, Tolerances};
+use crate::case::{Rule, Tolerances};
+use crate::ops::bound::precision::{Format, Precision};
 
 /// The name under which a rule holds for every tensor that has none of its own.
 pub const ALL: &str = Tolerances::ALL;
@@ -33,14 +33,14 @@ pub fn tolerances(node: &Node) -> Result<Tolerances> {
         tolerances.set(ALL, rule(node)?);
     } else {
         for (name, entry) in node.entries()? {
-            if let Some(meant) = crate::words::nearest(name, RULE_KEYS.iter().copied())
+            if let Some(meant) = crate::base::words::nearest(name, RULE_KEYS.iter().copied())
                 && entry.node.number().is_ok()
             {
                 let (message, fix) = (
                     format!("unknown key `{name}`"),
                     format!("did you mean `{meant}`?"),
                 );
-                return Err(super::Problem::new(entry.key, message, fix));
+                return Err(super::SpecError::new(entry.key, message, fix));
             }
             tolerances.set(name, rule(&entry.node)?);
         }
@@ -91,7 +91,7 @@ fn rule(node: &Node) -> Result<Rule> {
         entries.find(|(key, _)| *key != "rule" && !own.contains(&key.as_str()))
     {
         let message = format!("`{key}` belongs to another rule");
-        return Err(super::Problem::new(
+        return Err(super::SpecError::new(
             entry.key,
             message,
             "give each tensor one rule",

@@ -3,6 +3,7 @@
 pub mod dtype;
 pub mod generate;
 pub mod layout;
+mod name;
 pub mod npy;
 pub mod packed;
 pub mod shape;
@@ -14,6 +15,7 @@ use rayon::prelude::*;
 
 pub use dtype::DType;
 pub use layout::Layout;
+pub use name::{Role, TensorName};
 pub use shape::numel;
 pub use source::{Recipe, Source};
 

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::generate::{self, Stream};
 use super::{CHUNK, DType, Tensor, View, numel, shape};
-use crate::digest::{Checksum, checksum_of_runs};
+use crate::base::digest::{Checksum, checksum_of_runs};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Recipe {
@@ -173,7 +173,7 @@ impl Source {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::digest;
+    use crate::base::digest;
 
     fn source(dtype: DType, recipe: Recipe, len: usize) -> Source {
         let stream = Stream::new(0, "input");

@@ -60,6 +60,8 @@ impl Tensor {
 /// An argument of another kind than the one asked for makes the case unsupported.
 #[derive(Debug, Clone, Default)]
 pub struct Call {
+    /// In a step of `then`: the parameter that takes the output of the step before.
+    pub(super) chained: Option<String>,
     pub(super) op: String,
     pub(super) tensors: HashMap<String, Tensor>,
     pub(super) attrs: HashMap<String, Value>,

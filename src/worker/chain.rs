@@ -4,13 +4,12 @@ use std::time::Instant;
 
 use super::serve::{Files, timed};
 use super::{Call, Error, Results, Tensor};
-use crate::ops;
 use crate::protocol::{self, Done, Step, Value};
 
 type Kernels<'a> = dyn FnMut(&Call) -> Result<Results, Error> + 'a;
 
 pub fn answer(
-    request: &protocol::Call,
+    request: &protocol::CallRequest,
     files: &mut Files,
     kernels: &mut Kernels,
 ) -> Result<Done, Error> {
@@ -64,13 +63,14 @@ pub fn answer(
     })
 }
 
-fn read(place: &protocol::Tensor, files: &Files) -> Result<Tensor, Error> {
+fn read(place: &protocol::WireTensor, files: &Files) -> Result<Tensor, Error> {
     Ok(Tensor::new(&place.dtype, &place.shape, files.read(place)?))
 }
 
 fn load(step: &Step, files: &Files) -> Result<Call, Error> {
     let mut call = Call {
         op: step.name.clone(),
+        chained: step.chained.clone(),
         ..Call::default()
     };
     for argument in step.args.iter().chain(&step.defaults) {
@@ -93,8 +93,8 @@ fn load(step: &Step, files: &Files) -> Result<Call, Error> {
 }
 
 /// The parameter of a later step that takes the output of the one before.
-fn link(step: &Call) -> &'static str {
-    ops::find(&step.op).map_or("input", |op| op.params[0].name)
+fn link(step: &Call) -> String {
+    step.chained.clone().unwrap_or_else(|| "input".into())
 }
 
 /// Forward through all steps but the last, and then backward from it by the chain rule.
@@ -124,7 +124,7 @@ fn run(
             (wanted, upstream)
         };
         let mut own = kernels(step)?;
-        let passed = (index > 0).then(|| own.grads.remove(link(step))).flatten();
+        let passed = (index > 0).then(|| own.grads.remove(&link(step))).flatten();
         let all = all.get_or_insert(Results::new(own.outputs));
         if index == 0 {
             all.grads = own.grads;

@@ -19,7 +19,6 @@
 
 mod call;
 mod chain;
-mod link;
 pub(crate) mod native;
 mod serve;
 

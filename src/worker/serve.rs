@@ -7,10 +7,10 @@ use std::os::unix::fs::FileExt;
 use std::process::ExitCode;
 
 use super::Error;
-use super::link::Link;
-use crate::backend::ALIGNMENT;
+use crate::protocol::link::Link;
 use crate::protocol::{
-    self, Call, Done, Hello, Memory, Ready, Refusal, Reply, Request, Timing, Value,
+    self, ALIGNMENT, CallRequest, Done, ErrorReply, Hello, Memory, Ready, Reply, Request, Timing,
+    Value,
 };
 
 pub struct Files {
@@ -38,7 +38,7 @@ impl Files {
         })
     }
 
-    pub fn read(&self, tensor: &protocol::Tensor) -> io::Result<Vec<u8>> {
+    pub fn read(&self, tensor: &protocol::WireTensor) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; tensor.bytes];
         self.inputs
             .read_exact_at(&mut bytes, tensor.offset as u64)
@@ -46,7 +46,7 @@ impl Files {
     }
 
     /// Shows the runner what a kernel has done to an input.
-    pub fn write_back(&self, tensor: &protocol::Tensor, bytes: &[u8]) -> io::Result<()> {
+    pub fn write_back(&self, tensor: &protocol::WireTensor, bytes: &[u8]) -> io::Result<()> {
         self.inputs.write_all_at(bytes, tensor.offset as u64)
     }
 
@@ -60,7 +60,7 @@ impl Files {
         self.outputs.write_all_at(bytes, offset as u64)?;
         self.end = self.end.max(offset + bytes.len());
         let (dtype, shape, bytes) = (dtype.into(), shape.into(), bytes.len());
-        Ok(Value::Tensor(protocol::Tensor {
+        Ok(Value::Tensor(protocol::WireTensor {
             dtype,
             shape,
             offset,
@@ -86,7 +86,7 @@ pub fn timed(
     }))
 }
 
-pub fn serve<F: FnMut(&Call, &mut Files) -> Result<Done, Error>>(
+pub fn serve<F: FnMut(&CallRequest, &mut Files) -> Result<Done, Error>>(
     start: impl FnOnce(&Hello) -> Result<(Ready, F), Error>,
 ) -> ExitCode {
     if io::stdin().is_terminal() {
@@ -102,7 +102,7 @@ pub fn serve<F: FnMut(&Call, &mut Files) -> Result<Done, Error>>(
     }
 }
 
-fn converse<F: FnMut(&Call, &mut Files) -> Result<Done, Error>>(
+fn converse<F: FnMut(&CallRequest, &mut Files) -> Result<Done, Error>>(
     link: &mut Link,
     start: impl FnOnce(&Hello) -> Result<(Ready, F), Error>,
 ) -> io::Result<()> {
@@ -148,7 +148,7 @@ fn refusal(
     } else {
         detail
     };
-    let refusal = Refusal {
+    let refusal = ErrorReply {
         message,
         detail,
         fatal: false,

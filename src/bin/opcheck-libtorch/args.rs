@@ -6,7 +6,7 @@ use tch::Tensor;
 
 use crate::error::{Error, Result};
 use crate::memory::Reader;
-use crate::protocol::{Step, Value};
+use opcheck::internal::protocol::{Step, Value};
 
 /// A protocol value with its tensors loaded.
 pub enum Arg {

@@ -5,8 +5,8 @@ use tch::{Device, Tensor};
 use crate::args::{Arg, Args};
 use crate::error::{Error, Result};
 use crate::memory::{Reader, SharedFile};
-use crate::protocol::{Call, Done, Memory, Timing};
 use crate::{device, ops, shim};
+use opcheck::internal::protocol::{CallRequest, Done, Memory, Timing};
 
 pub struct Worker {
     device: Device,
@@ -24,7 +24,7 @@ impl Worker {
         })
     }
 
-    pub fn call(&mut self, call: &Call) -> Result<Done> {
+    pub fn call(&mut self, call: &CallRequest) -> Result<Done> {
         // SAFETY: no tensor outlives this function, and `reader` is dropped after all of them.
         let mut reader = unsafe { Reader::new(&mut self.inputs, self.device) }?;
         let mut job = Job::load(call, &mut reader, self.device)?;
@@ -75,7 +75,7 @@ struct Milliseconds {
 }
 
 impl<'a> Job<'a> {
-    fn load(call: &'a Call, reader: &mut Reader, device: Device) -> Result<Self> {
+    fn load(call: &'a CallRequest, reader: &mut Reader, device: Device) -> Result<Self> {
         let op = Args::load(&call.op, reader)?;
         for path in &call.wrt {
             let _ = op.leaf(path)?.f_set_requires_grad(true)?;

@@ -4,7 +4,7 @@ use std::io;
 
 use tch::TchError;
 
-use crate::protocol::{Refusal, Reply};
+use opcheck::internal::protocol::{ErrorReply, Reply};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -46,7 +46,7 @@ impl From<Error> for Reply {
     fn from(error: Error) -> Self {
         let refusal = |text: &str| {
             let (message, detail) = text.split_once('\n').unwrap_or((text, ""));
-            Refusal {
+            ErrorReply {
                 message: message.into(),
                 detail: detail.into(),
                 fatal: false,

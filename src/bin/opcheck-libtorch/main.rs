@@ -5,12 +5,8 @@ mod call;
 mod device;
 mod dtype;
 mod error;
-#[path = "../../worker/link.rs"]
-mod link;
 mod memory;
 mod ops;
-#[path = "../../protocol.rs"]
-mod protocol;
 mod shim;
 
 use std::io::{self, IsTerminal};
@@ -18,8 +14,8 @@ use std::process::ExitCode;
 
 use crate::call::Worker;
 use crate::error::{Error, Result};
-use crate::link::Link;
-use crate::protocol::{Hello, Ready, Reply, Request};
+use opcheck::internal::protocol::link::Link;
+use opcheck::internal::protocol::{Hello, Ready, Reply, Request};
 
 fn main() -> ExitCode {
     if std::env::args_os().len() > 1 || io::stdin().is_terminal() {

@@ -8,7 +8,7 @@ use tch::{Device, Kind, Tensor};
 
 use crate::dtype;
 use crate::error::{Error, Result};
-use crate::protocol::{self, Value};
+use opcheck::internal::protocol::{self, Value};
 
 const ALIGNMENT: usize = 64;
 
@@ -48,8 +48,8 @@ impl SharedFile {
     /// # Safety
     ///
     /// The tensor and its views must be dropped before the next `remap`, and before `self`.
-    unsafe fn storage(&self, place: &protocol::Tensor) -> Result<Tensor> {
-        let protocol::Tensor { offset, bytes, .. } = *place;
+    unsafe fn storage(&self, place: &protocol::WireTensor) -> Result<Tensor> {
+        let protocol::WireTensor { offset, bytes, .. } = *place;
         let kind = dtype::kind(&place.dtype)?;
         if bytes == 0 {
             return Ok(Tensor::f_empty([0], (kind, Device::Cpu))?);
@@ -123,7 +123,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    pub fn read(&mut self, place: &protocol::Tensor) -> Result<Tensor> {
+    pub fn read(&mut self, place: &protocol::WireTensor) -> Result<Tensor> {
         if let Some(format) = &place.format {
             return Err(Error::Unsupported(format!(
                 "libtorch has no format {format}"
@@ -155,7 +155,7 @@ impl<'a> Reader<'a> {
 }
 
 /// libtorch itself refuses a shape or strides that reach beyond `storage`.
-fn view(storage: &Tensor, place: &protocol::Tensor) -> Result<Tensor> {
+fn view(storage: &Tensor, place: &protocol::WireTensor) -> Result<Tensor> {
     let signed = |sizes: &[usize]| sizes.iter().map(|&size| size as i64).collect::<Vec<_>>();
     let shape = signed(&place.shape);
     let view = match &place.strides {
@@ -176,10 +176,10 @@ fn row_major_strides(shape: &[i64]) -> Vec<i64> {
         .collect()
 }
 
-fn row_major(tensor: &Tensor, offset: usize) -> Result<protocol::Tensor> {
+fn row_major(tensor: &Tensor, offset: usize) -> Result<protocol::WireTensor> {
     let kind = tensor.f_kind()?;
     let bytes = tensor.numel() * kind.elt_size_in_bytes();
-    Ok(protocol::Tensor {
+    Ok(protocol::WireTensor {
         dtype: dtype::name(kind)?.into(),
         shape: tensor
             .size()
@@ -188,6 +188,6 @@ fn row_major(tensor: &Tensor, offset: usize) -> Result<protocol::Tensor> {
             .collect(),
         offset,
         bytes,
-        ..protocol::Tensor::default()
+        ..protocol::WireTensor::default()
     })
 }

@@ -2,7 +2,7 @@
 
 use super::regions::{Regions, Span};
 use super::{checked, planes, pool, window};
-use crate::ops::check::{self, Invalid};
+use crate::ops::check::{self, ArgumentError};
 use crate::ops::draw::Draw;
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output};
@@ -15,8 +15,8 @@ macro_rules! pair {
             $kinds,
             ", return_indices: bool = false"
         );
-        let max = Op::new($max, indexed, shape, |scene| {
-            regions(scene.call).max_model(scene)
+        let max = Op::new($max, indexed, shape, |context| {
+            regions(context.call).max_model(context)
         });
         [
             Op {
@@ -28,8 +28,8 @@ macro_rules! pair {
                 probe(draw, $rank);
                 draw.attr("return_indices", "- | true");
             }),
-            Op::new($average, plain, shape, |scene| {
-                regions(scene.call).average_model(scene)
+            Op::new($average, plain, shape, |context| {
+                regions(context.call).average_model(context)
             })
             .probe(|draw| probe(draw, $rank)),
         ]
@@ -61,7 +61,7 @@ pub fn ops() -> Vec<Op> {
 }
 
 /// The spatial sizes of the output.
-fn sizes(call: &Call) -> Result<Vec<usize>, Invalid> {
+fn sizes(call: &Call) -> Result<Vec<usize>, ArgumentError> {
     let given = check::at_least(call, "output_size", 1)?;
     let items = match call.get("output_size") {
         Attr::List(items) if items.contains(&Attr::None) => items,
@@ -72,7 +72,7 @@ fn sizes(call: &Call) -> Result<Vec<usize>, Invalid> {
     Ok(items.iter().zip(plane).map(size).collect())
 }
 
-fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     pool::outputs(call, &sizes(call)?)
 }
 

@@ -5,10 +5,10 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::number;
-use crate::bound::sum::Sum;
-use crate::bound::texture::Texture;
-use crate::bound::{Approx, Arith, Bounds, Errors, NO_VERDICT, Operand, Scene};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::bound::sum::Sum;
+use crate::ops::bound::texture::Texture;
+use crate::ops::bound::{Approx, Arith, Bounds, Errors, ModelContext, NO_VERDICT, Operand};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw};
 use crate::ops::maths::softmax::Normaliser;
 use crate::ops::split::Rows;
@@ -28,7 +28,7 @@ pub fn ops() -> Vec<Op> {
             "scaled_dot_product_attention",
             signature,
             outputs,
-            |scene| Ok(model(scene)),
+            |context| Ok(model(context)),
         )
         .rows(rows)
         .probe(probe),
@@ -44,7 +44,7 @@ fn matrix(shape: &[usize]) -> (usize, usize) {
     (shape[shape.len() - 2], shape[shape.len() - 1])
 }
 
-fn outputs(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn outputs(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let [query, key, value] = ["query", "key", "value"].map(|name| call.tensor(name));
     let least = if call.flag("enable_gqa") { 3 } else { 2 };
     for tensor in [query, key, value] {
@@ -228,26 +228,26 @@ impl Gathered {
 
 /// FlashAttention's scheme, which stores more than most: the probabilities, the gradient of the
 /// scores, and the output that the backward pass reads.
-fn model(scene: &Scene) -> Bounds {
-    let (arith, shape) = (scene.arith, &scene.results.outputs[0].shape);
+fn model(context: &ModelContext) -> Bounds {
+    let (arith, shape) = (context.arith, &context.results.outputs[0].shape);
     let heads = batch(shape);
-    let [q, k, v] = ["query", "key", "value"].map(|name| Heads::new(scene.input(name), heads));
-    let mask = scene
+    let [q, k, v] = ["query", "key", "value"].map(|name| Heads::new(context.input(name), heads));
+    let mask = context
         .optional("attn_mask")
         .map(|mask| Heads::new(mask, heads));
-    let boolean = scene
+    let boolean = context
         .call
         .optional("attn_mask")
         .is_some_and(|mask| mask.dtype == DType::Bool);
-    let upstream = scene.upstream().map(|g| Heads::new(g, heads));
+    let upstream = context.upstream().map(|g| Heads::new(g, heads));
     let ((queries, width), (keys, size)) = (matrix(shape), matrix(k.operand.shape));
     let scale = Approx::constant(
-        scene
+        context
             .call
             .maybe_float("scale")
             .unwrap_or(1.0 / (size as f64).sqrt()),
     );
-    let causal = scene.call.flag("is_causal");
+    let causal = context.call.flag("is_causal");
 
     let over_size = dot(arith, size, Texture::product([q.texture, k.texture]));
     let score = |head, i, j| {

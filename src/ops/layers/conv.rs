@@ -2,13 +2,13 @@
 
 use super::window::{self, Window};
 use super::{axis_names, planes};
-use crate::backend::Fault;
-use crate::bound::linear::Linear;
-use crate::bound::{Bounds, Scene};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::bound::linear::Linear;
+use crate::ops::bound::{Bounds, ModelContext};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::Draw;
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output, single};
+use crate::protocol::CallError;
 use crate::tensor::numel;
 
 macro_rules! pair {
@@ -63,7 +63,7 @@ fn spatial(call: &Call) -> usize {
     call.ints("stride").len()
 }
 
-fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let outer = planes(call, spatial(call))?;
     let groups = check::at_least(call, "groups", 1)?[0];
     let (batch, channels) = outer.split_at(outer.len() - 1);
@@ -71,7 +71,7 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     single(call, &[batch, &[filters], &window.output].concat())
 }
 
-fn divides(groups: usize, count: usize, what: &str, source: &str) -> Result<(), Invalid> {
+fn divides(groups: usize, count: usize, what: &str, source: &str) -> Result<(), ArgumentError> {
     if count == 0 {
         return Err(invalid(
             "weight",
@@ -91,7 +91,7 @@ fn divides(groups: usize, count: usize, what: &str, source: &str) -> Result<(), 
 }
 
 /// Checks the weight's rank and dtype, and gives the kernel. `leading` names its first two axes.
-fn kernel<'a>(call: &'a Call, leading: &str) -> Result<&'a [usize], Invalid> {
+fn kernel<'a>(call: &'a Call, leading: &str) -> Result<&'a [usize], ArgumentError> {
     let (weight, count) = (call.tensor("weight"), spatial(call));
     check::rank(
         weight,
@@ -109,7 +109,7 @@ pub fn filters(
     channels: usize,
     groups: usize,
     source: &str,
-) -> Result<(usize, Window), Invalid> {
+) -> Result<(usize, Window), ArgumentError> {
     let kernel = kernel(call, "filters, C / groups")?;
     let filters = call.tensor("weight").shape[0];
     divides(groups, channels, "input channels", source)?;
@@ -123,7 +123,7 @@ pub fn filters(
     Ok((filters, Window::new(call, kernel, "weight")?))
 }
 
-fn transposed_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn transposed_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let outer = planes(call, spatial(call))?;
     let groups = check::at_least(call, "groups", 1)?[0];
     let (batch, channels) = outer.split_at(outer.len() - 1);
@@ -187,31 +187,31 @@ pub fn linear(call: &Call) -> Linear {
 
 /// As im2col does it, the result named `spread` is added up tap by tap, and the gradients of the
 /// parameters sample by sample.
-fn staged(scene: &Scene, spread: &'static str) -> Vec<(&'static str, usize)> {
-    let (input, count) = (scene.whole.first(), spatial(scene.call));
+fn staged(context: &ModelContext, spread: &'static str) -> Vec<(&'static str, usize)> {
+    let (input, count) = (context.whole.first(), spatial(context.call));
     let samples = numel(&input.shape[..input.rank() - count - 1]);
-    let taps = numel(&scene.call.tensor("weight").shape[2..]);
+    let taps = numel(&context.call.tensor("weight").shape[2..]);
     let parts = [(spread, taps), ("weight", samples), ("bias", samples)];
     parts.into_iter().filter(|&(_, parts)| parts > 1).collect()
 }
 
-fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
+fn model(context: &mut ModelContext) -> Result<Bounds, CallError> {
     Linear {
-        staged: staged(scene, "input"),
-        ..linear(scene.call)
+        staged: staged(context, "input"),
+        ..linear(context.call)
     }
-    .model(scene)
+    .model(context)
 }
 
-fn transposed_model(scene: &mut Scene) -> Result<Bounds, Fault> {
-    let weight = &scene.call.tensor("weight").shape;
-    let length = weight[0] / scene.call.int("groups") as usize * numel(&weight[2..]);
+fn transposed_model(context: &mut ModelContext) -> Result<Bounds, CallError> {
+    let weight = &context.call.tensor("weight").shape;
+    let length = weight[0] / context.call.int("groups") as usize * numel(&weight[2..]);
     Linear {
         length,
-        staged: staged(scene, "output"),
-        ..linear(scene.call)
+        staged: staged(context, "output"),
+        ..linear(context.call)
     }
-    .model(scene)
+    .model(context)
 }
 
 /// The tensors of a probe case, before the attributes that decide whether the kernel fits.

@@ -4,14 +4,14 @@ use rayon::prelude::*;
 
 use super::window::{self, Window};
 use super::{checked, conv};
-use crate::backend::Fault;
-use crate::bound::linear::map_floats;
-use crate::bound::{Arith, Bounds, Errors, NO_VERDICT, Scene};
-use crate::judge::kinks::{Accepted, Query};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::bound::linear::map_floats;
+use crate::ops::bound::{Arith, Bounds, Errors, ModelContext, NO_VERDICT};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw};
+use crate::ops::kinks::{Accepted, Query};
 use crate::ops::split::Rows;
 use crate::ops::{Call, Op, Output, single};
+use crate::protocol::CallError;
 use crate::tensor::generate::Stream;
 use crate::tensor::{Recipe, Tensor, numel, shape};
 
@@ -30,7 +30,7 @@ pub fn ops() -> Vec<Op> {
     }]
 }
 
-fn outputs(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn outputs(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let (input, offset, weight) = (call.first(), call.tensor("offset"), call.tensor("weight"));
     check::rank(input, 4..=4, "[N, C, H, W]")?;
     check::rank(weight, 4..=4, "[filters, C / groups, kH, kW]")?;
@@ -91,21 +91,21 @@ fn window(call: &Call) -> Window {
 /// A rounded coordinate shifts weight between a sample's four corners, however small their own
 /// weights are. So the sizes of terms are taken with every sample at the middle of its cell,
 /// where four times the sample is the sum of its corners.
-fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
-    let (linear, window) = (conv::linear(scene.call), window(scene.call));
-    let offset = &scene.inputs["offset"];
-    let mut inputs = map_floats(scene.inputs, |tensor| tensor.map(|_, x| x.abs()));
+fn model(context: &mut ModelContext) -> Result<Bounds, CallError> {
+    let (linear, window) = (conv::linear(context.call), window(context.call));
+    let offset = &context.inputs["offset"];
+    let mut inputs = map_floats(context.inputs, |tensor| tensor.map(|_, x| x.abs()));
     inputs["offset"] = offset.map(|_, x| x.floor() + 0.5);
     inputs["input"] = inputs["input"].map(|_, x| 4.0 * x);
-    let upstream = scene.upstream.map(|tensor| tensor.map(|_, g| g.abs()));
-    let mut sizes = (scene.rerun)(scene.call, &inputs, upstream.as_ref())?;
+    let upstream = context.upstream.map(|tensor| tensor.map(|_, g| g.abs()));
+    let mut sizes = (context.rerun)(context.call, &inputs, upstream.as_ref())?;
     if let Some(grad) = sizes.grads.get_mut("input") {
         *grad = grad.map(|_, size| 4.0 * size);
     }
     if let Some(grad) = sizes.grads.get_mut("offset") {
-        *grad = slope_sizes(scene.call, &window, &inputs, upstream.as_ref());
+        *grad = slope_sizes(context.call, &window, &inputs, upstream.as_ref());
     }
-    let mut bounds = linear.bounds(scene, &sizes);
+    let mut bounds = linear.bounds(context, &sizes);
     let extent = window
         .input
         .iter()
@@ -114,7 +114,7 @@ fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
         .max();
     let widen = |errors: &mut Errors, sizes: &Tensor, of: Option<&str>| {
         let (texture, root) = (
-            linear.texture(scene, of),
+            linear.texture(context, of),
             (errors.traits.length as f64).sqrt(),
         );
         let surviving = (4.0 / root + texture.coherence()).min(1.0);
@@ -133,27 +133,27 @@ fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
     for (name, errors) in bounds.grads.iter_mut().filter(|(name, _)| *name != "bias") {
         widen(errors, &sizes.grads[name], Some(name));
     }
-    linear.inherit(scene, &mut bounds)?;
-    waive(scene, &window, &sizes.outputs[0], &mut bounds);
+    linear.inherit(context, &mut bounds)?;
+    waive(context, &window, &sizes.outputs[0], &mut bounds);
     Ok(bounds)
 }
 
 /// Takes the verdict off what depends on the side of a pixel that a sample is seen on.
-fn waive(scene: &Scene, window: &Window, sizes: &Tensor, bounds: &mut Bounds) {
+fn waive(context: &ModelContext, window: &Window, sizes: &Tensor, bounds: &mut Bounds) {
     let (geometry, offsets) = (
-        Geometry::new(scene.call, window),
-        scene.input("offset").values,
+        Geometry::new(context.call, window),
+        context.input("offset").values,
     );
     let is_on_pixel = |index: usize| {
         let (sample, axis) = geometry.sample(index, &offsets);
         let at = sample.at[axis];
-        (at - at.round()).abs() <= reach(scene.arith, at, offsets[index])
+        (at - at.round()).abs() <= reach(context.arith, at, offsets[index])
     };
     // A chain is not asked about its kinks.
     if let Some(grad) = bounds
         .grads
         .get_mut("offset")
-        .filter(|_| scene.margin.is_some())
+        .filter(|_| context.margin.is_some())
     {
         let kinks = grad
             .work
@@ -164,7 +164,7 @@ fn waive(scene: &Scene, window: &Window, sizes: &Tensor, bounds: &mut Bounds) {
     }
     // A kernel may skip a corner of no weight, and may blend by differences, which turn an
     // infinity into NaN.
-    let x = scene.input("input").values;
+    let x = context.input("input").values;
     let has_nan = x.iter().any(|x| x.is_nan());
     if x.iter().any(|x| x.is_infinite()) || (has_nan && (0..offsets.len()).any(is_on_pixel)) {
         let reached = bounds.outputs[0]
@@ -275,7 +275,7 @@ impl<'a> Geometry<'a> {
 fn slope_sizes(
     call: &Call,
     window: &Window,
-    inputs: &crate::bound::Tensors,
+    inputs: &crate::ops::bound::Tensors,
     upstream: Option<&Tensor>,
 ) -> Tensor {
     let geometry = Geometry::new(call, window);
@@ -327,7 +327,10 @@ fn slope_sizes(
 /// At an integer coordinate, or within rounding of one, a sample has a slope on either side, and
 /// anything between them is right. At the edge of the image, so is zero.
 fn kinks(query: &Query) -> Accepted {
-    let Some(g) = query.upstream().filter(|_| query.tensor == "grad.offset") else {
+    let Some(g) = query
+        .upstream()
+        .filter(|_| query.tensor.is_gradient_of("offset"))
+    else {
         return Accepted::default();
     };
     let window = window(query.call);

@@ -1,12 +1,12 @@
 //! Looking up rows of a table.
 
 use super::number;
-use crate::backend::Fault;
-use crate::bound::{Approx, Bounds, Errors, Scene, selection};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::bound::{Approx, Bounds, Errors, ModelContext, selection};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw, Size};
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output};
+use crate::protocol::CallError;
 use crate::tensor::{DType, Recipe};
 
 pub fn ops() -> Vec<Op> {
@@ -36,7 +36,7 @@ fn renormalises(call: &Call) -> bool {
     call.maybe_float("max_norm").is_some()
 }
 
-fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let (input, weight) = (call.first(), call.tensor("weight"));
     check::rank(weight, 2..=2, "[entries, width]")?;
     if ![DType::I64, DType::I32].contains(&input.dtype) {
@@ -84,7 +84,7 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     }])
 }
 
-fn domain(call: &Call, name: &str, (least, greatest): (f64, f64)) -> Result<(), Invalid> {
+fn domain(call: &Call, name: &str, (least, greatest): (f64, f64)) -> Result<(), ArgumentError> {
     let count = entries(call);
     if name == "input" && (least < 0.0 || greatest >= count as f64) {
         let problem =
@@ -102,21 +102,21 @@ fn rows(call: &Call) -> Rows {
     }
 }
 
-fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
-    let indices = scene.input("input").values;
-    let mut uses = vec![0; entries(scene.call)];
+fn model(context: &mut ModelContext) -> Result<Bounds, CallError> {
+    let indices = context.input("input").values;
+    let mut uses = vec![0; entries(context.call)];
     indices.iter().for_each(|&row| uses[row as usize] += 1);
     // Scaling rounds each term once more, and other pieces of the call add terms of their own.
-    let pieces = scene.whole.first().len().div_ceil(indices.len().max(1));
-    let scaled = usize::from(scene.call.flag("scale_grad_by_freq"));
+    let pieces = context.whole.first().len().div_ceil(indices.len().max(1));
+    let scaled = usize::from(context.call.flag("scale_grad_by_freq"));
     let overlap = uses.iter().max().map_or(1, |most| most * pieces + scaled);
-    let mut bounds = selection::model(scene, overlap)?;
-    let Some(limit) = scene.call.maybe_float("max_norm") else {
+    let mut bounds = selection::model(context, overlap)?;
+    let Some(limit) = context.call.maybe_float("max_norm") else {
         return Ok(bounds);
     };
 
-    let (weight, arith) = (scene.input("weight"), scene.arith);
-    let (width, p) = (weight.shape[1], scene.call.float("norm_type"));
+    let (weight, arith) = (context.input("weight"), context.arith);
+    let (width, p) = (weight.shape[1], context.call.float("norm_type"));
     let scale = |row: usize| {
         let size = |column: usize| weight.values[row * width + column].abs();
         let power = |x: Approx, p: f64| {

@@ -2,8 +2,8 @@
 
 use std::f64::consts::PI;
 
-use crate::bound::approx::SINGLE;
-use crate::bound::{Approx, SAFETY};
+use crate::ops::bound::approx::SINGLE;
+use crate::ops::bound::{Approx, SAFETY};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Filter {

@@ -1,13 +1,13 @@
 //! Matrix products.
 
 use super::{broadcasts, number};
-use crate::backend::Fault;
-use crate::bound::linear::Linear;
-use crate::bound::{Bounds, Scene};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::bound::linear::Linear;
+use crate::ops::bound::{Bounds, ModelContext};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw, Size};
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Meta, Op, Output, single};
+use crate::protocol::CallError;
 use crate::tensor::shape::broadcast;
 use crate::tensor::{DType, Recipe, numel};
 
@@ -66,7 +66,7 @@ fn factors(call: &Call) -> [&Meta; 2] {
     roles(call).0.map(|name| call.tensor(name))
 }
 
-fn mismatch([a, b]: [&Meta; 2], fix: impl Into<String>) -> Invalid {
+fn mismatch([a, b]: [&Meta; 2], fix: impl Into<String>) -> ArgumentError {
     invalid(
         &b.name,
         format!("{:?} cannot be multiplied by {:?}", a.shape, b.shape),
@@ -75,7 +75,7 @@ fn mismatch([a, b]: [&Meta; 2], fix: impl Into<String>) -> Invalid {
 }
 
 /// The shape of the product, by the rules of `matmul`.
-fn product(call: &Call) -> Result<Vec<usize>, Invalid> {
+fn product(call: &Call) -> Result<Vec<usize>, ArgumentError> {
     let [a, b] = factors(call);
     check::rank(a, 1..=usize::MAX, "[..., M, K] or [K]")?;
     check::rank(b, 1..=usize::MAX, "[..., K, N] or [K]")?;
@@ -98,12 +98,12 @@ fn product(call: &Call) -> Result<Vec<usize>, Invalid> {
     Ok([&batch, m, &matrix_b[1..]].concat())
 }
 
-fn matmul(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn matmul(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     single(call, &product(call)?)
 }
 
 /// Matrices, or batches of them, which do not broadcast.
-fn stacked(call: &Call, rank: usize) -> Result<Vec<Output>, Invalid> {
+fn stacked(call: &Call, rank: usize) -> Result<Vec<Output>, ArgumentError> {
     let ([a, b], batch) = (factors(call), if rank == 3 { "B, " } else { "" });
     check::rank(a, rank..=rank, &format!("[{batch}M, K]"))?;
     check::rank(b, rank..=rank, &format!("[{batch}K, N]"))?;
@@ -128,7 +128,7 @@ fn stacked(call: &Call, rank: usize) -> Result<Vec<Output>, Invalid> {
     single(call, &shape)
 }
 
-fn linear(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn linear(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let [input, weight] = factors(call);
     check::rank(input, 1..=usize::MAX, "[..., in features]")?;
     let least = if call.optional("bias").is_some() {
@@ -171,9 +171,9 @@ fn added_rows(call: &Call, inputs: &'static [&'static str], count: usize) -> Row
     }
 }
 
-fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
-    let ((names, addend), [a, b]) = (roles(scene.call), factors(scene.call));
-    let addend = addend.and_then(|name| Some((name, scene.call.optional(name)?.shape.clone())));
+fn model(context: &mut ModelContext) -> Result<Bounds, CallError> {
+    let ((names, addend), [a, b]) = (roles(context.call), factors(context.call));
+    let addend = addend.and_then(|name| Some((name, context.call.optional(name)?.shape.clone())));
     let mut linear = Linear {
         factors: names,
         length: a.shape[a.rank() - 1],
@@ -181,7 +181,7 @@ fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
         scales: &["alpha", "beta"],
         ..Linear::default()
     };
-    if scene.call.name == "matmul" {
+    if context.call.name == "matmul" {
         // An operand that is broadcast gets a gradient per matrix, and then their sum.
         // That sum has a wide accumulator, so any number of matrices costs as much as three.
         let [own, other] = [a, b].map(|tensor| &tensor.shape[..tensor.rank().saturating_sub(2)]);
@@ -193,7 +193,7 @@ fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
         linear.staged = repeated.map(|(&name, _)| (name, 3)).collect();
     }
     let is_scaled = |name| {
-        scene
+        context
             .call
             .maybe_float(name)
             .is_some_and(|scale| scale != 1.0)
@@ -204,7 +204,7 @@ fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
     if is_scaled("alpha") {
         linear.staged.extend(names.map(|name| (name, 1)));
     }
-    linear.model(scene)
+    linear.model(context)
 }
 
 /// M, K and N. Any one of them may be the long one, since each is summed over in some gradient.

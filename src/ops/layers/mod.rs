@@ -18,9 +18,9 @@ mod regions;
 mod tests;
 mod window;
 
-use super::check::{self, Invalid, invalid};
+use super::check::{self, ArgumentError, invalid};
 use super::{Call, Family};
-use crate::bound::{Approx, NO_VERDICT};
+use crate::ops::bound::{Approx, NO_VERDICT};
 use crate::tensor::shape::broadcast;
 
 pub(super) const FAMILIES: &[Family] = &[
@@ -81,7 +81,7 @@ const WAIVED: Approx = Approx {
 };
 
 /// The result of a check that the shape rule has made already.
-fn checked<T>(result: Result<T, Invalid>) -> T {
+fn checked<T>(result: Result<T, ArgumentError>) -> T {
     result.unwrap_or_else(|_| unreachable!("the shape rule accepted this call"))
 }
 
@@ -100,7 +100,7 @@ fn axis_names(count: usize, prefix: &str) -> String {
 }
 
 /// Checks that the input has channels and `count` spatial axes, and gives the sizes before those.
-fn planes(call: &Call, count: usize) -> Result<&[usize], Invalid> {
+fn planes(call: &Call, count: usize) -> Result<&[usize], ArgumentError> {
     let (input, axes) = (call.first(), axis_names(count, ""));
     check::rank(
         input,
@@ -119,7 +119,12 @@ fn planes(call: &Call, count: usize) -> Result<&[usize], Invalid> {
 }
 
 /// A number that must be finite and, if it is given, pass `test`. `wanted` says what passes.
-fn number(call: &Call, name: &str, test: fn(f64) -> bool, wanted: &str) -> Result<(), Invalid> {
+fn number(
+    call: &Call,
+    name: &str,
+    test: fn(f64) -> bool,
+    wanted: &str,
+) -> Result<(), ArgumentError> {
     match call.maybe_float(name) {
         Some(x) if !x.is_finite() || !test(x) => Err(invalid(
             name,
@@ -131,7 +136,7 @@ fn number(call: &Call, name: &str, test: fn(f64) -> bool, wanted: &str) -> Resul
 }
 
 /// If the tensor is given, it must broadcast to this shape.
-fn broadcasts(call: &Call, name: &str, full: &[usize]) -> Result<(), Invalid> {
+fn broadcasts(call: &Call, name: &str, full: &[usize]) -> Result<(), ArgumentError> {
     let joint = call.optional(name).and_then(|t| broadcast(&t.shape, full));
     if joint.is_some_and(|joint| joint == full) {
         Ok(())

@@ -1,12 +1,12 @@
 //! Padding, and cropping by a negative amount.
 
 use super::{checked, planes, window};
-use crate::backend::Fault;
-use crate::bound::{Bounds, Scene, selection};
-use crate::ops::check::{Invalid, invalid};
+use crate::ops::bound::{Bounds, ModelContext, selection};
+use crate::ops::check::{ArgumentError, invalid};
 use crate::ops::draw::Draw;
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output, single};
+use crate::protocol::CallError;
 
 pub fn ops() -> Vec<Op> {
     let signature = "input: AnyTensor, pad: int[], \
@@ -24,7 +24,7 @@ struct Axis {
 }
 
 /// The padded axes, from the last one backwards.
-fn axes(call: &Call) -> Result<Vec<Axis>, Invalid> {
+fn axes(call: &Call) -> Result<Vec<Axis>, ArgumentError> {
     let (pad, shape) = (call.ints("pad"), &call.first().shape);
     if pad.len() % 2 != 0 || pad.len() > 2 * shape.len() {
         let problem = format!("{pad:?} cannot pad a tensor of {} dimensions", shape.len());
@@ -39,7 +39,7 @@ fn axes(call: &Call) -> Result<Vec<Axis>, Invalid> {
     Ok(pad.chunks(2).zip(shape.iter().rev()).map(axis).collect())
 }
 
-fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let (axes, mode, mut shape) = (axes(call)?, call.text("mode"), call.first().shape.clone());
     if mode != "constant" {
         if !(1..=3).contains(&axes.len()) {
@@ -76,7 +76,7 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     single(call, &shape)
 }
 
-fn check_value(call: &Call) -> Result<(), Invalid> {
+fn check_value(call: &Call) -> Result<(), ArgumentError> {
     let (value, dtype) = (call.float("value"), call.first().dtype);
     if value != 0.0 && call.text("mode") != "constant" {
         return Err(invalid(
@@ -107,8 +107,8 @@ fn resolve(call: &mut Call) {
     }
 }
 
-fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
-    let mode = scene.call.text("mode");
+fn model(context: &mut ModelContext) -> Result<Bounds, CallError> {
+    let mode = context.call.text("mode");
     let copies = |Axis { size, pads }: Axis| {
         let [before, after] = pads.map(|pad| pad.max(0) as usize);
         match mode {
@@ -118,8 +118,11 @@ fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
             _ => 1 + before.min(1) + after.min(1),
         }
     };
-    let overlap = checked(axes(scene.call)).into_iter().map(copies).product();
-    selection::model(scene, overlap)
+    let overlap = checked(axes(context.call))
+        .into_iter()
+        .map(copies)
+        .product();
+    selection::model(context, overlap)
 }
 
 fn probe(draw: &mut Draw) {

@@ -3,7 +3,7 @@
 use super::regions::Regions;
 use super::window::{self, Window};
 use super::{checked, planes};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::Draw;
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output, single};
@@ -35,8 +35,8 @@ macro_rules! max {
                 "ceil_mode: bool = false, return_indices: bool = false"
             )
         );
-        let op = Op::new($name, signature, shape, |scene| {
-            regions(scene.call).max_model(scene)
+        let op = Op::new($name, signature, shape, |context| {
+            regions(context.call).max_model(context)
         });
         Op {
             nan_as: Some(f64::NEG_INFINITY),
@@ -57,8 +57,8 @@ macro_rules! average {
                 $divisor
             )
         );
-        Op::new($name, signature, shape, |scene| {
-            regions(scene.call).average_model(scene)
+        Op::new($name, signature, shape, |context| {
+            regions(context.call).average_model(context)
         })
         .probe(|draw| probe_average(draw, $rank))
     }};
@@ -77,7 +77,7 @@ pub fn ops() -> Vec<Op> {
     ops.map(|op| op.rows(planes)).into()
 }
 
-fn window(call: &Call) -> Result<Window, Invalid> {
+fn window(call: &Call) -> Result<Window, ArgumentError> {
     let kernel = check::at_least(call, "kernel_size", 1)?;
     planes(call, kernel.len())?;
     Window::new(call, &kernel, "kernel_size")
@@ -87,7 +87,7 @@ fn regions(call: &Call) -> Regions {
     checked(window(call)).regions()
 }
 
-fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let window = window(call)?;
     let (kernel, input) = (&window.kernel, &window.input);
     if window
@@ -141,7 +141,7 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
 }
 
 /// The result of a pool with these spatial sizes, and its indices if they are asked for.
-pub fn outputs(call: &Call, plane: &[usize]) -> Result<Vec<Output>, Invalid> {
+pub fn outputs(call: &Call, plane: &[usize]) -> Result<Vec<Output>, ArgumentError> {
     let mut outputs = single(call, &[planes(call, plane.len())?, plane].concat())?;
     if call.flag("return_indices") {
         outputs.push(Output {

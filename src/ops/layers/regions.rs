@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-use crate::backend::Fault;
-use crate::bound::linear::Linear;
-use crate::bound::{Bounds, Scene, selection};
-use crate::judge::kinks::{Accepted, Query, Share, share_among_ties};
+use crate::ops::bound::linear::Linear;
+use crate::ops::bound::{Bounds, ModelContext, selection};
+use crate::ops::kinks::{Accepted, Query, Share, share_among_ties};
+use crate::protocol::CallError;
 use crate::tensor::numel;
 
 /// Evenly spaced positions on one axis.
@@ -87,7 +87,7 @@ impl Regions {
         }
     }
 
-    pub fn average_model(&self, scene: &mut Scene) -> Result<Bounds, Fault> {
+    pub fn average_model(&self, context: &mut ModelContext) -> Result<Bounds, CallError> {
         let (length, overlap) = (self.length(), Some(self.overlap()));
         let scales = &["divisor_override"];
         Linear {
@@ -97,24 +97,24 @@ impl Regions {
             scales,
             ..Linear::default()
         }
-        .model(scene)
+        .model(context)
     }
 
-    pub fn max_model(&self, scene: &mut Scene) -> Result<Bounds, Fault> {
-        let mut bounds = selection::model(scene, self.overlap())?;
-        if scene.wants("input") {
+    pub fn max_model(&self, context: &mut ModelContext) -> Result<Bounds, CallError> {
+        let mut bounds = selection::model(context, self.overlap())?;
+        if context.wants("input") {
             // A maximum that is NaN, or that ties with padding at -inf, has no derivative.
             let is_void = |peak: f64| peak.is_nan() || peak == f64::NEG_INFINITY;
-            let (peaks, mut members) = (scene.results.outputs[0].values(), Vec::new());
+            let (peaks, mut members) = (context.results.outputs[0].values(), Vec::new());
             for output in (0..peaks.len()).filter(|&output| is_void(peaks[output])) {
                 let work = &mut bounds.grads.entry("input".into()).or_default().work;
-                work.resize(scene.call.first().len(), 0.0);
+                work.resize(context.call.first().len(), 0.0);
                 self.members(output, &mut members);
                 members.iter().for_each(|&member| work[member] = f64::NAN);
             }
         }
-        if let Some(reach) = scene.reach() {
-            let (x, peaks) = (scene.input("input"), scene.results.outputs[0].values());
+        if let Some(reach) = context.reach() {
+            let (x, peaks) = (context.input("input"), context.results.outputs[0].values());
             let contested = |members: &mut Vec<usize>, output: usize| {
                 self.members(output, members);
                 let furthest = members.iter().map(|&i| reach(x.at(i))).fold(0.0, f64::max);
@@ -145,7 +145,7 @@ impl Regions {
             members.retain(|&i| x[i] == peak || x[i].is_nan());
         };
         let mut members = Vec::new();
-        match query.tensor {
+        match query.tensor.as_str() {
             "indices" => Accepted::where_(query, |output| {
                 winners(output, &mut members);
                 members

@@ -1,7 +1,7 @@
 //! A window that slides over the trailing axes, as in convolutions and pools.
 
 use super::regions::{Regions, Span};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::Draw;
 use crate::ops::{Attr, Call};
 
@@ -19,12 +19,12 @@ pub struct Window {
 impl Window {
     /// Reads `stride`, `padding`, `dilation` and `ceil_mode`, where the op has them. A mistake in
     /// the kernel's size is blamed on the parameter `source`.
-    pub fn new(call: &Call, kernel: &[usize], source: &str) -> Result<Self, Invalid> {
+    pub fn new(call: &Call, kernel: &[usize], source: &str) -> Result<Self, ArgumentError> {
         let shape = &call.first().shape;
         let input = shape[shape.len() - kernel.len()..].to_vec();
         let read = |name, least, default: &[usize]| {
             let given = check::at_least(call, name, least)?;
-            Ok::<_, Invalid>(if given.is_empty() {
+            Ok::<_, ArgumentError>(if given.is_empty() {
                 default.to_vec()
             } else {
                 given
@@ -55,7 +55,7 @@ impl Window {
         Ok(window)
     }
 
-    fn fit(&mut self, ceil: bool, source: &str) -> Result<(), Invalid> {
+    fn fit(&mut self, ceil: bool, source: &str) -> Result<(), ArgumentError> {
         for axis in 0..self.kernel.len() {
             let (stride, padding) = (self.stride[axis], self.padding[axis]);
             let (extent, padded) = (

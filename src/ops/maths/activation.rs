@@ -3,11 +3,11 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::{cases, dtypes};
-use crate::bound::pointwise::{Corner, Pieces, unary};
-use crate::bound::{Approx, Bounds, Scene};
-use crate::judge::kinks::slopes_at;
-use crate::ops::check::{Invalid, invalid};
+use crate::ops::bound::pointwise::{Corner, Pieces, unary};
+use crate::ops::bound::{Approx, Bounds, ModelContext};
+use crate::ops::check::{ArgumentError, invalid};
 use crate::ops::draw::Draw;
+use crate::ops::kinks::slopes_at;
 use crate::ops::split::Rows;
 use crate::ops::{Call, Op, Output, same_shape};
 
@@ -30,7 +30,7 @@ pub fn ops() -> Vec<Op> {
     };
     let bent = |name, signature, nan_as, probe| Op {
         nan_as,
-        ..Op::new(name, signature, checked, |scene| Ok(piecewise(scene)))
+        ..Op::new(name, signature, checked, |context| Ok(piecewise(context)))
             .rows(Rows::elements)
             .kinks(|query| slopes_at(query, &corners(query.call)))
             .probe(probe)
@@ -100,7 +100,7 @@ pub fn ops() -> Vec<Op> {
         smooth(
             "gelu",
             "input: Tensor, approximate: none | tanh = none",
-            |scene| Ok(gelu(scene)),
+            |context| Ok(gelu(context)),
         )
         .probe(|draw| {
             draw.attr("approximate", "- | tanh");
@@ -109,32 +109,34 @@ pub fn ops() -> Vec<Op> {
                 &[-2.7, -3.5, 2.7, 5.0, -5.0, 11.0, -11.0, 45.0, -45.0, 300.0],
             );
         }),
-        smooth("silu", plain, |scene| Ok(silu(scene))),
-        smooth("mish", plain, |scene| Ok(mish(scene))),
+        smooth("silu", plain, |context| Ok(silu(context))),
+        smooth("mish", plain, |context| Ok(mish(context))),
         Op {
             shape: super::unary::floating,
-            ..smooth("sigmoid", "input: AnyTensor", |scene| {
-                Ok(unary(scene, Approx::sigmoid, |_, y, g| g * (y * (1.0 - y))))
+            ..smooth("sigmoid", "input: AnyTensor", |context| {
+                Ok(unary(context, Approx::sigmoid, |_, y, g| {
+                    g * (y * (1.0 - y))
+                }))
             })
         },
-        smooth("logsigmoid", plain, |scene| {
-            let k = scene.arith;
+        smooth("logsigmoid", plain, |context| {
+            let k = context.arith;
             Ok(unary(
-                scene,
+                context,
                 |x| -soft_ramp(-x),
                 |x, _, g| g * k.stored((-x).sigmoid()),
             ))
         }),
         Op {
             shape: super::unary::floating,
-            ..smooth("tanh", "input: AnyTensor", |scene| {
-                Ok(unary(scene, Approx::tanh, |_, y, g| g * (1.0 - y * y)))
+            ..smooth("tanh", "input: AnyTensor", |context| {
+                Ok(unary(context, Approx::tanh, |_, y, g| g * (1.0 - y * y)))
             })
         },
         smooth(
             "softplus",
             "input: Tensor, beta: float = 1, threshold: float = 20",
-            |scene| Ok(softplus(scene)),
+            |context| Ok(softplus(context)),
         )
         .probe(|draw| {
             draw.attr("beta", "- | 2.0 | 0.3 | -1.0");
@@ -142,13 +144,13 @@ pub fn ops() -> Vec<Op> {
             exponential(draw);
         })
         .kinks(|query| slopes_at(query, &corners(query.call))),
-        smooth("softsign", plain, |scene| Ok(softsign(scene))),
-        smooth("tanhshrink", plain, |scene| {
+        smooth("softsign", plain, |context| Ok(softsign(context))),
+        smooth("tanhshrink", plain, |context| {
             // PyTorch composes it as written, and so loses everything near zero.
-            let k = scene.arith;
+            let k = context.arith;
             let tanh = |x: Approx| k.stored(x.tanh());
             let backward = |x, _, g: Approx| g - k.stored(g * (1.0 - tanh(x) * tanh(x)));
-            Ok(unary(scene, |x| x - tanh(x), backward))
+            Ok(unary(context, |x| x - tanh(x), backward))
         }),
     ]
 }
@@ -166,7 +168,7 @@ fn shrinking(draw: &mut Draw) {
     around(draw, &[0.5, -0.5, 0.3, -0.3, 2.0, -2.0]);
 }
 
-fn checked(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn checked(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     dtypes::numeric(call, &["input"])?;
     let dtype = call.first().dtype;
     for arg in call.args.iter().filter(|arg| arg.given) {
@@ -241,8 +243,8 @@ fn corners(call: &Call) -> Vec<Corner> {
     }
 }
 
-fn piecewise(scene: &Scene) -> Bounds {
-    let (call, k, zero) = (scene.call, scene.arith, Approx::default());
+fn piecewise(context: &ModelContext) -> Bounds {
+    let (call, k, zero) = (context.call, context.arith, Approx::default());
     let number = |name| k.scalar(call.float(name));
     let pieces = |jumps, copies| Pieces {
         corners: corners(call),
@@ -253,7 +255,7 @@ fn piecewise(scene: &Scene) -> Bounds {
     let gated = |open: bool, g: Approx| if open { g } else { zero };
     let clamped = |lo: Approx, hi: Approx| {
         pieces(false, (true, true)).model(
-            scene,
+            context,
             |x| k.smaller(k.larger(x, lo), hi),
             |x, _, g| gated(x.value >= lo.value && x.value <= hi.value, g),
         )
@@ -261,7 +263,7 @@ fn piecewise(scene: &Scene) -> Bounds {
     // The slope may be taken from the saved output, as `y + depth`.
     let exponential = |scale: Approx, depth: Approx, rate: Approx| {
         pieces(false, (false, false)).model(
-            scene,
+            context,
             |x| {
                 if x.value > 0.0 {
                     scale * x
@@ -301,7 +303,7 @@ fn piecewise(scene: &Scene) -> Bounds {
                 true => value,
                 false => value * slope,
             };
-            pieces(false, (false, false)).model(scene, |x| leak(x, x), |x, _, g| leak(x, g))
+            pieces(false, (false, false)).model(context, |x| leak(x, x), |x, _, g| leak(x, g))
         }
         "elu" => exponential(one, number("alpha"), one),
         "celu" => exponential(
@@ -313,11 +315,11 @@ fn piecewise(scene: &Scene) -> Bounds {
             let scale = Approx::constant(SELU_SCALE);
             exponential(scale, scale * Approx::constant(SELU_ALPHA), one)
         }
-        "hardsigmoid" => pieces(false, (false, false)).model(scene, ramp, |x, _, g| {
+        "hardsigmoid" => pieces(false, (false, false)).model(context, ramp, |x, _, g| {
             near_ends(x, g, gated(x.value.abs() <= 3.0, g * k.scalar(1.0 / 6.0)))
         }),
         "hardswish" => pieces(false, (false, false)).model(
-            scene,
+            context,
             |x| (x * ramp(x)).rounded(2.0),
             |x, _, g| match x.value.abs() <= 3.0 {
                 true => near_ends(x, g, g * (x / 3.0 + 0.5)),
@@ -327,23 +329,23 @@ fn piecewise(scene: &Scene) -> Bounds {
         "threshold" => {
             let passes = |x: Approx| x.value > threshold || x.value.is_nan();
             let forward = |x| if passes(x) { x } else { number("value") };
-            pieces(true, (true, true)).model(scene, forward, |x, _, g| gated(passes(x), g))
+            pieces(true, (true, true)).model(context, forward, |x, _, g| gated(passes(x), g))
         }
         "hardshrink" => pieces(true, (true, true)).model(
-            scene,
+            context,
             |x| gated(outside(x), x),
             |x, _, g| gated(outside(x), g),
         ),
         _ => pieces(false, (false, true)).model(
-            scene,
+            context,
             |x| k.larger(x.abs() - lambd, zero),
             |x, _, g| gated(outside(x), g),
         ),
     }
 }
 
-fn gelu(scene: &Scene) -> Bounds {
-    let by_tanh = scene.call.text("approximate") == "tanh";
+fn gelu(context: &ModelContext) -> Bounds {
+    let by_tanh = context.call.text("approximate") == "tanh";
     let constant = Approx::constant;
     // The gate's odd part, and the gate's slope.
     let gate = |x: Approx| {
@@ -368,7 +370,7 @@ fn gelu(scene: &Scene) -> Bounds {
     let saturated = |x: Approx| x.value.abs() > 10.0;
     let step = |x: Approx| Approx::exact(f64::from(x.value > 0.0)).blurred(1e-6);
     unary(
-        scene,
+        context,
         |x| {
             if saturated(x) {
                 x * step(x)
@@ -377,7 +379,7 @@ fn gelu(scene: &Scene) -> Bounds {
             }
         },
         |x, _, g| match gate(x) {
-            _ if by_tanh && x.value * x.value > scene.arith.working.max => Approx::UNKNOWN,
+            _ if by_tanh && x.value * x.value > context.arith.working.max => Approx::UNKNOWN,
             _ if saturated(x) => g * step(x),
             (odd, slope) => g * (0.5 * (1.0 + odd) + x * slope),
         },
@@ -393,21 +395,21 @@ fn unsaturated(x: Approx) -> Approx {
     }
 }
 
-fn silu(scene: &Scene) -> Bounds {
+fn silu(context: &ModelContext) -> Bounds {
     let backward = |x, _, g: Approx| {
         let (x, gate) = (unsaturated(x), unsaturated(x).sigmoid());
         g * gate * (1.0 + x * (1.0 - gate))
     };
-    unary(scene, |x| (x * x.sigmoid()).rounded(2.0), backward)
+    unary(context, |x| (x * x.sigmoid()).rounded(2.0), backward)
 }
 
-fn mish(scene: &Scene) -> Bounds {
+fn mish(context: &ModelContext) -> Bounds {
     let gate = |x| soft_ramp(unsaturated(x)).tanh();
     let backward = |x, _, g: Approx| {
         let x = unsaturated(x);
         g * (gate(x) + x * x.sigmoid() * (1.0 - gate(x) * gate(x)))
     };
-    unary(scene, |x| x * gate(x), backward)
+    unary(context, |x| x * gate(x), backward)
 }
 
 /// `ln(1 + exp(z))`
@@ -419,17 +421,17 @@ fn soft_ramp(z: Approx) -> Approx {
     }
 }
 
-fn softplus(scene: &Scene) -> Bounds {
-    let beta = Approx::constant(scene.call.float("beta"));
-    let threshold = scene.call.float("threshold");
+fn softplus(context: &ModelContext) -> Bounds {
+    let beta = Approx::constant(context.call.float("beta"));
+    let threshold = context.call.float("threshold");
     // The function jumps at its threshold, so an input within rounding of it has two answers.
     let branch = |x: Approx, linear: Approx, curved: &dyn Fn(Approx) -> Approx| {
         let z = x * beta;
         let is_sharp = x.is_exact() && z.value == threshold;
         match z.value > threshold {
-            _ if !is_sharp && (z.value - threshold).abs() < scene.arith.reach(z) => {
+            _ if !is_sharp && (z.value - threshold).abs() < context.arith.reach(z) => {
                 let (a, b) = (linear, curved(z));
-                scene.arith.jumped(a.widest(b), a.value - b.value)
+                context.arith.jumped(a.widest(b), a.value - b.value)
             }
             true => linear,
             false => curved(z),
@@ -439,15 +441,17 @@ fn softplus(scene: &Scene) -> Bounds {
         true => branch(x, x, &|z| soft_ramp(z) / beta),
         false => soft_ramp(x * beta) / beta,
     };
-    unary(scene, forward, |x, _, g| branch(x, g, &|z| g * z.sigmoid()))
+    unary(context, forward, |x, _, g| {
+        branch(x, g, &|z| g * z.sigmoid())
+    })
 }
 
 /// PyTorch composes it as `x / (|x| + 1)`, and its gradient is a difference of two quotients.
-fn softsign(scene: &Scene) -> Bounds {
-    let k = scene.arith;
+fn softsign(context: &ModelContext) -> Bounds {
+    let k = context.arith;
     let divided = |dividend, x: Approx| k.over(dividend, x.abs() + 1.0);
     unary(
-        scene,
+        context,
         |x| divided(x, x),
         |x, y, g| k.stored(divided(g, x)) - k.stored(g * k.stored(divided(y.abs(), x))),
     )

@@ -1,10 +1,10 @@
 //! Arithmetic on two operands that broadcast.
 
 use super::{cases, dtypes};
-use crate::bound::elementwise::Elementwise;
-use crate::bound::pointwise::finite;
-use crate::bound::{Approx, Arith, Bounds, Model, Scene};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::bound::elementwise::Elementwise;
+use crate::ops::bound::pointwise::finite;
+use crate::ops::bound::{Approx, Arith, Bounds, Model, ModelContext};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw};
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output, any_shape};
@@ -36,19 +36,19 @@ pub fn ops() -> Vec<Op> {
         operands(draw, PAIR, Some(NUMBERS), 1e30);
     };
     vec![
-        op("add", scaled, |scene| Ok(add(scene, 1.0))).probe(probe_sum),
-        op("sub", scaled, |scene| Ok(add(scene, -1.0))).probe(probe_sum),
-        op("mul", plain, |scene| {
+        op("add", scaled, |context| Ok(add(context, 1.0))).probe(probe_sum),
+        op("sub", scaled, |context| Ok(add(context, -1.0))).probe(probe_sum),
+        op("mul", plain, |context| {
             let backward = |operand: usize, factors: [Approx; 2], g| g * factors[1 - operand];
-            Ok(Elementwise::of(scene.call, PAIR).model(scene, |[a, b]| a * b, backward))
+            Ok(Elementwise::of(context.call, PAIR).model(context, |[a, b]| a * b, backward))
         })
         .probe(|draw| operands(draw, PAIR, Some(NUMBERS), 1e15)),
         dividing(
             "div",
             "input: AnyTensor, other: AnyTensor | int | float, rounding_mode: trunc | floor = none",
-            |scene| match scene.call.text("rounding_mode") {
-                "" => Ok(divide(scene)),
-                mode => Ok(whole_quotient(scene, mode == "floor")),
+            |context| match context.call.text("rounding_mode") {
+                "" => Ok(divide(context)),
+                mode => Ok(whole_quotient(context, mode == "floor")),
             },
         )
         .probe(|draw| {
@@ -57,34 +57,34 @@ pub fn ops() -> Vec<Op> {
         }),
         Op {
             differentiable: |_| false,
-            ..dividing("floor_divide", plain, |scene| {
-                Ok(whole_quotient(scene, true))
+            ..dividing("floor_divide", plain, |context| {
+                Ok(whole_quotient(context, true))
             })
         },
-        dividing("remainder", plain, |scene| Ok(remainder(scene, true))),
-        dividing("fmod", plain, |scene| Ok(remainder(scene, false))),
+        dividing("remainder", plain, |context| Ok(remainder(context, true))),
+        dividing("fmod", plain, |context| Ok(remainder(context, false))),
         Op {
             recipe: power_recipe,
             ..op(
                 "pow",
                 "input: AnyTensor, exponent: AnyTensor | int | float",
-                |scene| Ok(power(scene)),
+                |context| Ok(power(context)),
             )
             .probe(probe_power)
         },
-        op("atan2", "input: AnyTensor, other: AnyTensor", |scene| {
-            Ok(atan2(scene))
+        op("atan2", "input: AnyTensor, other: AnyTensor", |context| {
+            Ok(atan2(context))
         })
         .probe(|draw| operands(draw, PAIR, None, 1e15)),
-        op("logaddexp", "input: Tensor, other: Tensor", |scene| {
-            Ok(logaddexp(scene))
+        op("logaddexp", "input: Tensor, other: Tensor", |context| {
+            Ok(logaddexp(context))
         })
         .probe(|draw| operands(draw, PAIR, None, 1e30)),
     ]
 }
 
 /// The shape that the tensors among the arguments broadcast to.
-pub fn broadcast(call: &Call) -> Result<Vec<usize>, Invalid> {
+pub fn broadcast(call: &Call) -> Result<Vec<usize>, ArgumentError> {
     call.tensors().try_fold(Vec::new(), |full, tensor| {
         shape::broadcast(&full, &tensor.shape).ok_or_else(|| {
             invalid(
@@ -126,7 +126,7 @@ pub fn rows(call: &Call) -> Rows {
     }
 }
 
-fn result_dtype(call: &Call) -> Result<DType, Invalid> {
+fn result_dtype(call: &Call) -> Result<DType, ArgumentError> {
     let common = dtypes::common(call, ["input", "other", "exponent"])?;
     Ok(match call.name.as_str() {
         "div" if call.text("rounding_mode").is_empty() => dtypes::floating(common),
@@ -135,7 +135,7 @@ fn result_dtype(call: &Call) -> Result<DType, Invalid> {
     })
 }
 
-fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let dtype = result_dtype(call)?;
     let name = call.name.as_str();
     if name == "sub" || (dtype == DType::Bool && !matches!(name, "add" | "mul")) {
@@ -172,7 +172,11 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     Ok(dtypes::output(dtype, &broadcast(call)?))
 }
 
-fn nonzero_divisor(call: &Call, name: &str, (least, most): (f64, f64)) -> Result<(), Invalid> {
+fn nonzero_divisor(
+    call: &Call,
+    name: &str,
+    (least, most): (f64, f64),
+) -> Result<(), ArgumentError> {
     let divides = matches!(
         call.name.as_str(),
         "div" | "floor_divide" | "remainder" | "fmod"
@@ -266,10 +270,10 @@ fn probe_power(draw: &mut Draw) {
     }
 }
 
-fn add(scene: &Scene, sign: f64) -> Bounds {
+fn add(context: &ModelContext, sign: f64) -> Bounds {
     let (k, alpha) = (
-        scene.arith,
-        scene.arith.scalar(sign * scene.call.float("alpha")),
+        context.arith,
+        context.arith.scalar(sign * context.call.float("alpha")),
     );
     let is_plain = alpha.value.abs() == 1.0;
     let scaled = |x: Approx| match is_plain {
@@ -277,17 +281,17 @@ fn add(scene: &Scene, sign: f64) -> Bounds {
         false => k.stored(alpha * x),
     };
     let backward = |operand, _, g| if operand == 0 { g } else { scaled(g) };
-    let operands = Elementwise::of(scene.call, PAIR).copies(false, true);
+    let operands = Elementwise::of(context.call, PAIR).copies(false, true);
     let forward = |[a, b]: [Approx; 2]| match scaled(b) {
         // Whether the infinity survives depends on whether the product is fused with the sum.
         b if b.storage() == f64::INFINITY => Approx::WAIVED,
         b => a + b,
     };
-    operands.model(scene, forward, backward)
+    operands.model(context, forward, backward)
 }
 
-fn divide(scene: &Scene) -> Bounds {
-    let k = scene.arith;
+fn divide(context: &ModelContext) -> Bounds {
+    let k = context.arith;
     let backward = |operand, [a, b]: [Approx; 2], g: Approx| match operand {
         0 => g / b,
         _ => g * k.stored(k.stored(a / b) / b),
@@ -296,7 +300,7 @@ fn divide(scene: &Scene) -> Bounds {
         true => Approx::exact(a.value / b.value),
         false => a / b,
     };
-    Elementwise::of(scene.call, PAIR).model(scene, forward, backward)
+    Elementwise::of(context.call, PAIR).model(context, forward, backward)
 }
 
 /// The quotient, rounded down or toward zero. A kernel may round it to nearest first, as `nearest`
@@ -321,8 +325,8 @@ fn quotient(k: Arith, [a, b]: [Approx; 2], floors: bool, nearest: Approx) -> App
     k.jumped(whole, (step(hi) - whole.value).max(whole.value - step(lo)))
 }
 
-fn whole_quotient(scene: &Scene, floors: bool) -> Bounds {
-    let k = scene.arith;
+fn whole_quotient(context: &ModelContext, floors: bool) -> Bounds {
+    let k = context.arith;
     let forward = |[a, b]: [Approx; 2]| match a.value.is_infinite() || b.value.is_infinite() {
         // Python's floor division and the floor of a division disagree on infinities.
         true if floors && !(a.value + b.value).is_nan() => Approx::WAIVED,
@@ -333,14 +337,14 @@ fn whole_quotient(scene: &Scene, floors: bool) -> Bounds {
         true => Approx::default(),
         false => Approx::UNKNOWN,
     };
-    Elementwise::of(scene.call, PAIR)
+    Elementwise::of(context.call, PAIR)
         .copies(false, true)
-        .model(scene, forward, backward)
+        .model(context, forward, backward)
 }
 
 /// PyTorch documents both as `a - div(a, b, rounding_mode) * b`, which loses a rounding of `a`.
-fn remainder(scene: &Scene, floors: bool) -> Bounds {
-    let k = scene.arith;
+fn remainder(context: &ModelContext, floors: bool) -> Bounds {
+    let k = context.arith;
     let forward = |[a, b]: [Approx; 2]| match b.value.is_infinite() && a.value.is_finite() {
         true => Approx::WAIVED,
         false => a - quotient(k, [a, b], floors, a / b) * b,
@@ -350,13 +354,13 @@ fn remainder(scene: &Scene, floors: bool) -> Bounds {
         0 => g,
         _ => k.stored(g * k.stored(quotient(k, [a, b], floors, k.stored(a / b)))),
     };
-    Elementwise::of(scene.call, PAIR)
+    Elementwise::of(context.call, PAIR)
         .copies(false, true)
-        .model(scene, forward, backward)
+        .model(context, forward, backward)
 }
 
-fn power(scene: &Scene) -> Bounds {
-    let k = scene.arith;
+fn power(context: &ModelContext) -> Bounds {
+    let k = context.arith;
     let forward = |[a, b]: [Approx; 2]| {
         // A square root, which kernels use for these, has other rules than a power at -0 and -inf.
         let is_edge = a.value.is_sign_negative() && (a.value == 0.0 || a.value.is_infinite());
@@ -381,11 +385,11 @@ fn power(scene: &Scene) -> Bounds {
         _ if a.value == 0.0 && b.value > 0.0 => Approx::default(),
         _ => g * k.stored(k.stored(a.pow(b)) * k.stored(a.ln())),
     };
-    Elementwise::of(scene.call, POWER).model(scene, forward, backward)
+    Elementwise::of(context.call, POWER).model(context, forward, backward)
 }
 
-fn atan2(scene: &Scene) -> Bounds {
-    let k = scene.arith;
+fn atan2(context: &ModelContext) -> Bounds {
+    let k = context.arith;
     let forward = |[a, b]: [Approx; 2]| {
         let (y, squares) = (
             libm::atan2(a.value, b.value),
@@ -401,11 +405,11 @@ fn atan2(scene: &Scene) -> Bounds {
         let [a, b] = sides.map(|side| k.stored(side * side));
         k.stored(g * sides[1 - operand]) * k.stored(k.over(Approx::exact(1.0), a + b))
     };
-    Elementwise::of(scene.call, PAIR).model(scene, forward, backward)
+    Elementwise::of(context.call, PAIR).model(context, forward, backward)
 }
 
-fn logaddexp(scene: &Scene) -> Bounds {
-    let k = scene.arith;
+fn logaddexp(context: &ModelContext) -> Bounds {
+    let k = context.arith;
     let forward = |[a, b]: [Approx; 2]| {
         let (high, low) = if a.value >= b.value { (a, b) } else { (b, a) };
         high + (1.0 + (low - high).exp()).ln()
@@ -422,5 +426,5 @@ fn logaddexp(scene: &Scene) -> Bounds {
         };
         direct.widest(g * k.exp(own - k.stored(forward(pair))))
     };
-    Elementwise::of(scene.call, PAIR).model(scene, forward, backward)
+    Elementwise::of(context.call, PAIR).model(context, forward, backward)
 }

@@ -1,6 +1,6 @@
 //! PyTorch's rules for the dtype of a result.
 
-use crate::ops::check::{Invalid, invalid};
+use crate::ops::check::{ArgumentError, invalid};
 use crate::ops::{Attr, Call, Output};
 use crate::tensor::DType;
 
@@ -51,7 +51,7 @@ fn promote(a: DType, b: DType) -> Option<DType> {
 pub fn common<'a>(
     call: &Call,
     names: impl IntoIterator<Item = &'a str> + Clone,
-) -> Result<DType, Invalid> {
+) -> Result<DType, ArgumentError> {
     let mut tiers: [Option<DType>; 3] = [None; 3];
     for name in names.clone() {
         let (tier, dtype) = match (call.optional(name), call.get(name)) {
@@ -87,7 +87,7 @@ pub fn common<'a>(
 }
 
 /// The dtype that the attribute `dtype` converts the input to. Without it, that is `otherwise`.
-pub fn requested(call: &Call, otherwise: DType) -> Result<DType, Invalid> {
+pub fn requested(call: &Call, otherwise: DType) -> Result<DType, ArgumentError> {
     let own = call.first().dtype;
     match *call.get("dtype") {
         Attr::DType(dtype) if holds(dtype, own) => Ok(dtype),
@@ -101,7 +101,7 @@ pub fn requested(call: &Call, otherwise: DType) -> Result<DType, Invalid> {
 }
 
 /// Refuses any of these tensors that is bool.
-pub fn numeric(call: &Call, names: &[&str]) -> Result<(), Invalid> {
+pub fn numeric(call: &Call, names: &[&str]) -> Result<(), ArgumentError> {
     let mut tensors = names.iter().filter_map(|name| call.optional(name));
     match tensors.find(|tensor| tensor.dtype == DType::Bool) {
         Some(tensor) => {
@@ -117,7 +117,7 @@ pub fn numeric(call: &Call, names: &[&str]) -> Result<(), Invalid> {
 }
 
 /// Refuses any of these numbers that is out of the range of `dtype`.
-pub fn in_range(call: &Call, names: &[&str], dtype: DType) -> Result<(), Invalid> {
+pub fn in_range(call: &Call, names: &[&str], dtype: DType) -> Result<(), ArgumentError> {
     let max = dtype.float().map_or(0.0, |format| format.max);
     let (least, most) = dtype
         .limits()

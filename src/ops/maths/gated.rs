@@ -3,11 +3,11 @@
 use super::cases::{self, Dims};
 use super::reduce::lanes;
 use super::ties::between_slopes;
-use crate::bound::elementwise::Elementwise;
-use crate::bound::lanes::Lanes;
-use crate::bound::pointwise::finite;
-use crate::bound::{Approx, Bounds, Scene};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::bound::elementwise::Elementwise;
+use crate::ops::bound::lanes::Lanes;
+use crate::ops::bound::pointwise::finite;
+use crate::ops::bound::{Approx, Bounds, ModelContext};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Draw, Size};
 use crate::ops::split::Rows;
 use crate::ops::{Call, Op, Output, same_shape, single};
@@ -18,7 +18,7 @@ pub fn ops() -> Vec<Op> {
             "prelu",
             "input: Tensor, weight: Tensor",
             prelu_shape,
-            |scene| Ok(prelu(scene)),
+            |context| Ok(prelu(context)),
         )
         .kinks(|query| {
             between_slopes(
@@ -31,9 +31,12 @@ pub fn ops() -> Vec<Op> {
             )
         })
         .probe(probe_prelu),
-        Op::new("glu", "input: Tensor, dim: int = -1", glu_shape, |scene| {
-            Ok(glu(scene))
-        })
+        Op::new(
+            "glu",
+            "input: Tensor, dim: int = -1",
+            glu_shape,
+            |context| Ok(glu(context)),
+        )
         .rows(Rows::before_dim)
         .probe(|draw| {
             let mut rows = cases::Rows::choose(draw, Dims::One);
@@ -47,7 +50,7 @@ pub fn ops() -> Vec<Op> {
     ]
 }
 
-fn prelu_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn prelu_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let (weight, channels) = (
         call.tensor("weight"),
         call.first().shape.get(1).unwrap_or(&1),
@@ -71,8 +74,8 @@ fn sloped(call: &Call) -> Elementwise<2> {
     Elementwise::shaped(call, ["input", "weight"], [shape, &weight])
 }
 
-fn prelu(scene: &Scene) -> Bounds {
-    let (operands, k, zero) = (sloped(scene.call), scene.arith, Approx::default());
+fn prelu(context: &ModelContext) -> Bounds {
+    let (operands, k, zero) = (sloped(context.call), context.arith, Approx::default());
     let forward = |[x, weight]: [Approx; 2]| match x.value > 0.0 {
         _ if k.may_cross(x, zero) => (x * weight).widest(x),
         true => x,
@@ -85,10 +88,10 @@ fn prelu(scene: &Scene) -> Bounds {
         (0, false) => g * weight,
         _ => g * k.smaller(x, zero),
     };
-    let doubt = operands.doubt(scene, |[x, _]| [(x, zero)]);
+    let doubt = operands.doubt(context, |[x, _]| [(x, zero)]);
     Bounds {
         doubt,
-        ..operands.model(scene, forward, backward)
+        ..operands.model(context, forward, backward)
     }
 }
 
@@ -113,7 +116,7 @@ fn probe_prelu(draw: &mut Draw) {
     draw.input("weight", &[own.unwrap_or(1)]);
 }
 
-fn glu_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn glu_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     check::rank(call.first(), 1..=usize::MAX, "[..., 2 * N]")?;
     let (axis, mut shape) = (check::axes(call, "dim")?[0], call.first().shape.clone());
     if !shape[axis].is_multiple_of(2) {
@@ -127,10 +130,10 @@ fn glu_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     single(call, &shape)
 }
 
-fn glu(scene: &Scene) -> Bounds {
-    let (x, whole, k) = (scene.input("input"), lanes(scene.call), scene.arith);
-    let axes = check::axes(scene.call, "dim").unwrap_or_default();
-    let halves = Lanes::new(&scene.results.outputs[0].shape, &axes);
+fn glu(context: &ModelContext) -> Bounds {
+    let (x, whole, k) = (context.input("input"), lanes(context.call), context.arith);
+    let axes = check::axes(context.call, "dim").unwrap_or_default();
+    let halves = Lanes::new(&context.results.outputs[0].shape, &axes);
     let pair = |lane, j: usize| {
         let [value, gate] = [j, j + halves.length].map(|j| x.at(whole.index(lane, j)));
         (value, finite(gate.sigmoid()))
@@ -143,7 +146,7 @@ fn glu(scene: &Scene) -> Bounds {
         });
     });
     output.traits.length = 1;
-    let Some(g) = scene.upstream() else {
+    let Some(g) = context.upstream() else {
         return Bounds::of(output);
     };
     let mut grad = whole.errors(|index, lane| {

@@ -1,8 +1,8 @@
 //! Ops that read or write elements at given indices.
 
 use super::cases::{self, Dims};
-use crate::bound::{Approx, Bounds, Errors, Model, Scene};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::bound::{Approx, Bounds, Errors, Model, ModelContext};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw};
 use crate::ops::{Call, Op, Output, ShapeRule, same_shape, single};
 use crate::tensor::{DType, Recipe, numel, shape};
@@ -17,14 +17,14 @@ pub fn ops() -> Vec<Op> {
     };
     let reading = "input: AnyTensor, dim: int, index: Index";
     vec![
-        op("gather", reading, gather_shape, |scene| {
-            Ok(read(scene, &gathered(scene)))
+        op("gather", reading, gather_shape, |context| {
+            Ok(read(context, &gathered(context)))
         })
         .probe(|draw| {
             probe_gather(draw);
         }),
-        op("index_select", reading, select_shape, |scene| {
-            Ok(read(scene, &selected(scene)))
+        op("index_select", reading, select_shape, |context| {
+            Ok(read(context, &selected(context)))
         })
         .probe(probe_select),
         Op {
@@ -34,7 +34,7 @@ pub fn ops() -> Vec<Op> {
                 "scatter_add",
                 "input: AnyTensor, dim: int, index: Index, src: AnyTensor",
                 scatter_shape,
-                |scene| Ok(scatter_add(scene)),
+                |context| Ok(scatter_add(context)),
             )
             .probe(|draw| {
                 let mut shape = probe_gather(draw);
@@ -64,7 +64,7 @@ fn extent(call: &Call) -> usize {
     sizes(&call.first().shape)[axis(call)]
 }
 
-fn domain(call: &Call, name: &str, (least, most): (f64, f64)) -> Result<(), Invalid> {
+fn domain(call: &Call, name: &str, (least, most): (f64, f64)) -> Result<(), ArgumentError> {
     let size = extent(call);
     if name != "index" || call.tensor(name).len() == 0 || (least >= 0.0 && most < size as f64) {
         return Ok(());
@@ -78,7 +78,7 @@ fn domain(call: &Call, name: &str, (least, most): (f64, f64)) -> Result<(), Inva
     ))
 }
 
-fn check_index(call: &Call) -> Result<(), Invalid> {
+fn check_index(call: &Call) -> Result<(), ArgumentError> {
     check::axes(call, "dim")?;
     let index = call.tensor("index");
     if !matches!(index.dtype, DType::I64 | DType::I32) {
@@ -96,7 +96,7 @@ fn check_index(call: &Call) -> Result<(), Invalid> {
 }
 
 /// The index must have the rank of the named tensor, and fit inside it but along `except`.
-fn check_fit(call: &Call, name: &str, except: Option<usize>) -> Result<(), Invalid> {
+fn check_fit(call: &Call, name: &str, except: Option<usize>) -> Result<(), ArgumentError> {
     let (index, other) = (&call.tensor("index").shape, &call.tensor(name).shape);
     let fits = |(axis, (inner, outer))| inner <= outer || Some(axis) == except;
     let (inner, outer) = (sizes(index), sizes(other));
@@ -115,20 +115,20 @@ fn check_fit(call: &Call, name: &str, except: Option<usize>) -> Result<(), Inval
     ))
 }
 
-fn gather_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn gather_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     check_index(call)?;
     check_fit(call, "input", Some(axis(call)))?;
     single(call, &call.tensor("index").shape)
 }
 
-fn scatter_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn scatter_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     gather_shape(call)?;
     check::same_dtype(call, &["src"])?;
     check_fit(call, "src", None)?;
     same_shape(call)
 }
 
-fn select_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn select_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     check_index(call)?;
     let (index, mut shape) = (call.tensor("index"), call.first().shape.clone());
     check::rank(index, 0..=1, "[N]")?;
@@ -141,9 +141,9 @@ fn select_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
 }
 
 /// For each element of the index, the element of the input that it points at.
-fn gathered(scene: &Scene) -> Vec<usize> {
-    let (index, axis) = (scene.input("index"), axis(scene.call));
-    let mut strides = shape::strides(sizes(&scene.call.first().shape));
+fn gathered(context: &ModelContext) -> Vec<usize> {
+    let (index, axis) = (context.input("index"), axis(context.call));
+    let mut strides = shape::strides(sizes(&context.call.first().shape));
     let step = std::mem::take(&mut strides[axis]);
     let place = |(i, &at): (usize, &f64)| {
         shape::locate(i, sizes(index.shape), &strides) + at as usize * step
@@ -152,25 +152,25 @@ fn gathered(scene: &Scene) -> Vec<usize> {
 }
 
 /// For each element of `index_select`'s output, the element of the input that it is.
-fn selected(scene: &Scene) -> Vec<usize> {
-    let (index, axis) = (scene.input("index"), axis(scene.call));
-    let shape = sizes(&scene.call.first().shape);
+fn selected(context: &ModelContext) -> Vec<usize> {
+    let (index, axis) = (context.input("index"), axis(context.call));
+    let shape = sizes(&context.call.first().shape);
     let (inner, count) = (numel(&shape[axis + 1..]), index.values.len());
     let place = |i: usize| {
         let (outer, at) = (i / inner / count, index.values[i / inner % count] as usize);
         (outer * shape[axis] + at) * inner + i % inner
     };
-    (0..scene.results.outputs[0].len()).map(place).collect()
+    (0..context.results.outputs[0].len()).map(place).collect()
 }
 
 /// The errors of a tensor like the input, into which `term(i)` is added at `places[i]`.
 fn accumulated(
-    scene: &Scene,
+    context: &ModelContext,
     places: &[usize],
     start: Option<&(dyn Fn(usize) -> Approx + Sync)>,
     term: impl Fn(usize) -> Approx + Sync,
 ) -> Errors {
-    let count = scene.call.first().len();
+    let count = context.call.first().len();
     let mut order: Vec<_> = (0..places.len()).collect();
     order.sort_by_key(|&i| places[i]);
     let mut ends = vec![0; count + 1];
@@ -180,7 +180,7 @@ fn accumulated(
     (0..count).for_each(|place| ends[place + 1] += ends[place]);
     let mut errors = Errors::collect(count, 1, |place| {
         let arrivals = &order[ends[place]..ends[place + 1]];
-        scene
+        context
             .arith
             .scattered(arrivals.len() + extra, |j| match start {
                 Some(start) if j == 0 => start(place),
@@ -192,30 +192,34 @@ fn accumulated(
     errors.copied()
 }
 
-fn read(scene: &Scene, places: &[usize]) -> Bounds {
-    if scene.is_integral() {
+fn read(context: &ModelContext, places: &[usize]) -> Bounds {
+    if context.is_integral() {
         return Bounds::default();
     }
-    let x = scene.input("input");
+    let x = context.input("input");
     let bounds = Bounds::of(Errors::collect(places.len(), 1, |i| x.at(places[i])).copied());
-    match scene.upstream() {
-        Some(g) => bounds.with("input", accumulated(scene, places, None, |i| g.at(i))),
+    match context.upstream() {
+        Some(g) => bounds.with("input", accumulated(context, places, None, |i| g.at(i))),
         None => bounds,
     }
 }
 
-fn scatter_add(scene: &Scene) -> Bounds {
-    if scene.is_integral() {
+fn scatter_add(context: &ModelContext) -> Bounds {
+    if context.is_integral() {
         return Bounds::default();
     }
-    let (x, src, places) = (scene.input("input"), scene.input("src"), gathered(scene));
+    let (x, src, places) = (
+        context.input("input"),
+        context.input("src"),
+        gathered(context),
+    );
     let (index, strides) = (
-        sizes(&scene.call.tensor("index").shape),
+        sizes(&context.call.tensor("index").shape),
         shape::strides(sizes(src.shape)),
     );
     let term = |i| src.at(shape::locate(i, index, &strides));
-    let bounds = Bounds::of(accumulated(scene, &places, Some(&|i| x.at(i)), term));
-    let Some(g) = scene.upstream() else {
+    let bounds = Bounds::of(accumulated(context, &places, Some(&|i| x.at(i)), term));
+    let Some(g) = context.upstream() else {
         return bounds;
     };
     bounds

@@ -2,17 +2,19 @@
 
 use super::cases::{self, Dims};
 use super::dtypes;
-use crate::backend::Fault;
-use crate::bound::{Bounds, Scene, selection};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::bound::{Bounds, ModelContext, selection};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw, Size};
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Meta, Op, Output, ShapeRule, same_shape, single};
+use crate::protocol::CallError;
 use crate::tensor::{Recipe, numel};
 
 pub fn ops() -> Vec<Op> {
     let op = |name, signature, shape: ShapeRule| {
-        Op::new(name, signature, shape, |scene| selection::model(scene, 1))
+        Op::new(name, signature, shape, |context| {
+            selection::model(context, 1)
+        })
     };
     let triangle = |name| {
         op(name, "input: AnyTensor, diagonal: int = 0", triangle_shape)
@@ -28,7 +30,7 @@ pub fn ops() -> Vec<Op> {
     ]
 }
 
-fn cat_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn cat_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     call.tensors()
         .try_for_each(|tensor| check::rank(tensor, 1..=usize::MAX, "[N, ...]"))?;
     let dtype = dtypes::common(
@@ -70,13 +72,13 @@ fn cat_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     Ok(dtypes::output(dtype, &shape))
 }
 
-fn cat(scene: &mut Scene) -> Result<Bounds, Fault> {
-    let mut bounds = selection::model(scene, 1)?;
-    for name in scene
+fn cat(context: &mut ModelContext) -> Result<Bounds, CallError> {
+    let mut bounds = selection::model(context, 1)?;
+    for name in context
         .results
         .grads
         .keys()
-        .filter(|name| scene.narrows(name))
+        .filter(|name| context.narrows(name))
     {
         bounds.grads.entry(name.clone()).or_default().traits.rounds = true;
     }
@@ -104,7 +106,7 @@ fn probe_cat(draw: &mut Draw) {
     }
 }
 
-fn flip_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn flip_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     check::axes(call, "dims")?;
     same_shape(call)
 }
@@ -119,7 +121,7 @@ fn probe_flip(draw: &mut Draw) {
     draw.set("dims", dims);
 }
 
-fn permute_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn permute_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let (input, dims) = (call.first(), call.ints("dims"));
     check::axes(call, "dims")?;
     if dims.len() != input.rank() {
@@ -142,7 +144,7 @@ fn probe_permute(draw: &mut Draw) {
     draw.input("input", &sizes[5 - rank..]);
 }
 
-fn triangle_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn triangle_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     check::rank(call.first(), 2..=usize::MAX, "[..., M, N]")?;
     same_shape(call)
 }

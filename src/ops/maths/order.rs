@@ -7,14 +7,14 @@ use super::cases::{self, Dims, PEAKS};
 use super::dtypes;
 use super::reduce::{lanes, nonempty};
 use super::ties::{NOT_A_SPLIT, is_split};
-use crate::backend::Fault;
-use crate::bound::lanes::Lanes;
-use crate::bound::{Approx, Arith, Bounds, Errors, Model, Scene, selection};
-use crate::judge::kinks::{Accepted, Query};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::bound::lanes::Lanes;
+use crate::ops::bound::{Approx, Arith, Bounds, Errors, Model, ModelContext, selection};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw};
+use crate::ops::kinks::{Accepted, Query};
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output, single};
+use crate::protocol::CallError;
 use crate::tensor::DType;
 
 pub fn ops() -> Vec<Op> {
@@ -24,7 +24,7 @@ pub fn ops() -> Vec<Op> {
             name,
             "input: AnyTensor, dim: int[] = none, keepdim: bool = false",
             extreme_shape,
-            |scene| Ok(extreme(scene)),
+            |context| Ok(extreme(context)),
         )
         .kinks(|query| tied_extremes(query, |x| direction(query.call) * x, |_| 1.0))
         .probe(|draw| {
@@ -37,7 +37,7 @@ pub fn ops() -> Vec<Op> {
             name,
             "input: AnyTensor, dim: int = none, keepdim: bool = false",
             position_shape,
-            |scene| Ok(position(scene)),
+            |context| Ok(position(context)),
         )
         .kinks(position_kinks)
         .probe(|draw| {
@@ -85,12 +85,12 @@ fn compare(a: f64, b: f64) -> Ordering {
         .unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()))
 }
 
-fn extreme_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn extreme_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     nonempty(call)?;
     single(call, &check::reduced(call)?)
 }
 
-fn position_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn position_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     nonempty(call)?;
     dtypes::numeric(call, &["input"])?;
     Ok(dtypes::output(DType::I64, &check::reduced(call)?))
@@ -146,10 +146,10 @@ pub fn contested(
 
 /// The elements of the input by lane and position, negated if the op seeks the least.
 fn directed<'a, 's>(
-    scene: &Scene<'s>,
+    context: &ModelContext<'s>,
     lanes: &'a Lanes,
 ) -> impl Fn(usize, usize) -> Approx + Sync + Send + use<'a, 's> {
-    let (x, sign) = (scene.input("input"), direction(scene.call));
+    let (x, sign) = (context.input("input"), direction(context.call));
     move |lane, j| {
         let x = x.at(lanes.index(lane, j));
         Approx {
@@ -159,18 +159,18 @@ fn directed<'a, 's>(
     }
 }
 
-fn extreme(scene: &Scene) -> Bounds {
-    if scene.is_integral() {
+fn extreme(context: &ModelContext) -> Bounds {
+    if context.is_integral() {
         return Bounds::default();
     }
-    let (lanes, k) = (lanes(scene.call), scene.arith);
-    let x = directed(scene, &lanes);
+    let (lanes, k) = (lanes(context.call), context.arith);
+    let x = directed(context, &lanes);
     let peaks = lanes.map(|lane| Peak::of(k, lanes.length, |j| x(lane, j)));
     let mut bounds = Bounds::of(Errors::collect(lanes.count, 1, |lane| peaks[lane].top).copied());
-    bounds.doubt = scene
+    bounds.doubt = context
         .reach()
         .map_or(Vec::new(), |reach| contested(&lanes, &x, reach));
-    let Some(g) = scene.upstream() else {
+    let Some(g) = context.upstream() else {
         return bounds;
     };
     let mut grad = lanes.errors(|index, lane| {
@@ -181,13 +181,13 @@ fn extreme(scene: &Scene) -> Bounds {
 }
 
 /// An index has no verdict where an earlier step's errors could change it.
-fn position(scene: &Scene) -> Bounds {
-    if scene.input_errors.is_none() {
+fn position(context: &ModelContext) -> Bounds {
+    if context.input_errors.is_none() {
         return Bounds::default();
     }
-    let (lanes, k) = (lanes(scene.call), scene.arith);
+    let (lanes, k) = (lanes(context.call), context.arith);
     let mut work = vec![0.0; lanes.count];
-    for lane in contested(&lanes, directed(scene, &lanes), |x| k.reach(x)) {
+    for lane in contested(&lanes, directed(context, &lanes), |x| k.reach(x)) {
         work[lane] = f64::NAN;
     }
     Bounds::of(Errors::new(work, Vec::new(), 1).copied())
@@ -216,7 +216,10 @@ pub fn tied_extremes(
     key: impl Fn(f64) -> f64,
     slope: impl Fn(f64) -> f64,
 ) -> Accepted {
-    let Some(upstream) = query.upstream().filter(|_| query.tensor == "grad.input") else {
+    let Some(upstream) = query
+        .upstream()
+        .filter(|_| query.tensor.is_gradient_of("input"))
+    else {
         return Accepted::default();
     };
     let (lanes, input) = (lanes(query.call), query.input("input"));
@@ -257,7 +260,7 @@ fn position_kinks(query: &Query) -> Accepted {
     })
 }
 
-fn ranked_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn ranked_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let (axes, mut shape) = (check::axes(call, "dim")?, call.first().shape.clone());
     if let Some(k) = call.maybe_int("k") {
         dtypes::numeric(call, &["input"])?;
@@ -301,22 +304,26 @@ fn output_lanes(call: &Call, shape: &[usize]) -> Lanes {
     Lanes::new(shape, &check::axes(call, "dim").unwrap_or_default())
 }
 
-fn ranked(scene: &mut Scene) -> Result<Bounds, Fault> {
-    if scene.is_integral() {
+fn ranked(context: &mut ModelContext) -> Result<Bounds, CallError> {
+    if context.is_integral() {
         return Ok(Bounds::default());
     }
-    let mut bounds = selection::model(scene, 1)?;
-    if scene.input_errors.is_none() && scene.margin.is_none() {
+    let mut bounds = selection::model(context, 1)?;
+    if context.input_errors.is_none() && context.margin.is_none() {
         return Ok(bounds);
     }
     // In a chain, an output's origin is in doubt if another input lies within rounding of it.
-    let (x, y, k) = (scene.input("input"), &scene.results.outputs[0], scene.arith);
+    let (x, y, k) = (
+        context.input("input"),
+        &context.results.outputs[0],
+        context.arith,
+    );
     let (lanes, picks, y) = (
-        lanes(scene.call),
-        output_lanes(scene.call, &y.shape),
+        lanes(context.call),
+        output_lanes(context.call, &y.shape),
         y.values(),
     );
-    let declared = scene.reach();
+    let declared = context.reach();
     let reach = |x: Approx| declared.as_ref().map_or(k.reach(x), |reach| reach(x));
     let doubt = lanes.map(|lane| {
         let elements = || (0..lanes.length).map(|j| x.at(lanes.index(lane, j)));
@@ -381,7 +388,7 @@ fn ranked_kinks(query: &Query) -> Accepted {
             .collect::<Vec<_>>()
     };
     let (mut valid, mut note) = (BTreeSet::new(), None);
-    match (query.tensor, query.upstream()) {
+    match (query.tensor.as_str(), query.upstream()) {
         ("output", _) if *call.get("sorted") == Attr::Bool(false) => {
             let sorted = |mut values: Vec<f64>| {
                 let order = |a: &f64, b: &f64| compare(*a, *b);

@@ -2,9 +2,9 @@
 
 use super::cases::{self, Dims, FACTORS};
 use super::reduce::{lanes, reduced, running_sums, scanned};
-use crate::bound::running::Product;
-use crate::bound::{Approx, Arith, Bounds, Errors, Scene};
-use crate::ops::check::{Invalid, invalid};
+use crate::ops::bound::running::Product;
+use crate::ops::bound::{Approx, Arith, Bounds, Errors, ModelContext};
+use crate::ops::check::{ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw};
 use crate::ops::split::Rows;
 use crate::ops::{Call, Op, Output};
@@ -14,11 +14,11 @@ pub fn ops() -> Vec<Op> {
     let over = "input: AnyTensor, dim: int = none, keepdim: bool = false, dtype: dtype = none";
     let along = "input: AnyTensor, dim: int, dtype: dtype = none";
     let ops = [
-        Op::new("prod", over, shape, |scene| Ok(prod(scene))).probe(|draw| {
+        Op::new("prod", over, shape, |context| Ok(prod(context))).probe(|draw| {
             let rows = cases::Rows::reduced(draw, Dims::OneOrAll);
             factors(draw, &rows);
         }),
-        Op::new("cumprod", along, scanned, |scene| Ok(cumprod(scene))).probe(|draw| {
+        Op::new("cumprod", along, scanned, |context| Ok(cumprod(context))).probe(|draw| {
             let rows = cases::Rows::choose(draw, Dims::One);
             factors(draw, &rows);
         }),
@@ -30,7 +30,7 @@ pub fn ops() -> Vec<Op> {
     .into()
 }
 
-fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     if call.flag("keepdim") && call.maybe_int("dim").is_none() {
         return Err(invalid(
             "keepdim",
@@ -80,11 +80,11 @@ fn partial_products(arith: Arith, factors: impl Iterator<Item = Approx>) -> Vec<
     [Approx::exact(1.0)].into_iter().chain(partials).collect()
 }
 
-fn prod(scene: &Scene) -> Bounds {
-    if scene.is_integral() {
+fn prod(context: &ModelContext) -> Bounds {
+    if context.is_integral() {
         return Bounds::default();
     }
-    let (x, lanes, k) = (scene.input("input"), lanes(scene.call), scene.arith);
+    let (x, lanes, k) = (context.input("input"), lanes(context.call), context.arith);
     let factors = |lane: usize| {
         let (x, lanes) = (&x, &lanes);
         (0..lanes.length).map(move |j| x.at(lanes.index(lane, j)))
@@ -92,7 +92,7 @@ fn prod(scene: &Scene) -> Bounds {
     let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, |lane| {
         partial_products(k, factors(lane))[lanes.length]
     }));
-    let Some(g) = scene.upstream() else {
+    let Some(g) = context.upstream() else {
         return bounds;
     };
     // The other factors are those before times those after, or the saved result over this one.
@@ -111,17 +111,17 @@ fn prod(scene: &Scene) -> Bounds {
     bounds.with("input", grad)
 }
 
-fn cumprod(scene: &Scene) -> Bounds {
-    if scene.is_integral() {
+fn cumprod(context: &ModelContext) -> Bounds {
+    if context.is_integral() {
         return Bounds::default();
     }
-    let (x, lanes, k) = (scene.input("input"), lanes(scene.call), scene.arith);
+    let (x, lanes, k) = (context.input("input"), lanes(context.call), context.arith);
     let (x, length) = (|lane, j| x.at(lanes.index(lane, j)), lanes.length);
     let bounds = Bounds::of(lanes.errors(|index, lane| {
         let partials = partial_products(k, (0..length).map(|j| x(index, j)));
         lane.fill(|j| partials[j + 1]);
     }));
-    let Some(g) = scene.upstream() else {
+    let Some(g) = context.upstream() else {
         return bounds;
     };
     // Before the first zero, a gradient is the weighted sum of the later results over its own

@@ -2,11 +2,11 @@
 
 use super::cases::{self, Dims, PEAKS};
 use super::dtypes;
-use crate::bound::approx::SINGLE;
-use crate::bound::lanes::Lanes;
-use crate::bound::sum::Sum;
-use crate::bound::{Approx, Arith, Bounds, Errors, Model, Operand, Scene, texture};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::bound::approx::SINGLE;
+use crate::ops::bound::lanes::Lanes;
+use crate::ops::bound::sum::Sum;
+use crate::ops::bound::{Approx, Arith, Bounds, Errors, Model, ModelContext, Operand, texture};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw};
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output};
@@ -32,22 +32,22 @@ pub fn ops() -> Vec<Op> {
         op(
             "sum",
             "input: AnyTensor, dim: int[] = none, keepdim: bool = false, dtype: dtype = none",
-            |scene| Ok(sum(scene, false)),
+            |context| Ok(sum(context, false)),
         )
         .probe(probe),
         op(
             "mean",
             "input: Tensor, dim: int[] = none, keepdim: bool = false, dtype: dtype = none",
-            |scene| Ok(sum(scene, true)),
+            |context| Ok(sum(context, true)),
         )
         .probe(probe),
-        spread("var", |scene| Ok(variance(scene, false))),
-        spread("std", |scene| Ok(variance(scene, true))),
+        spread("var", |context| Ok(variance(context, false))),
+        spread("std", |context| Ok(variance(context, true))),
         Op::new(
             "cumsum",
             "input: AnyTensor, dim: int, dtype: dtype = none",
             scanned,
-            |scene| Ok(cumsum(scene)),
+            |context| Ok(cumsum(context)),
         )
         .rows(Rows::before_dim)
         .probe(|draw| {
@@ -58,22 +58,22 @@ pub fn ops() -> Vec<Op> {
 }
 
 /// As in PyTorch, integers of every width add up in int64.
-fn total_dtype(call: &Call) -> Result<DType, Invalid> {
+fn total_dtype(call: &Call) -> Result<DType, ArgumentError> {
     let own = call.first().dtype;
     dtypes::requested(call, if own.is_float() { own } else { DType::I64 })
 }
 
-pub fn reduced(call: &Call) -> Result<Vec<Output>, Invalid> {
+pub fn reduced(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     Ok(dtypes::output(total_dtype(call)?, &check::reduced(call)?))
 }
 
-pub fn scanned(call: &Call) -> Result<Vec<Output>, Invalid> {
+pub fn scanned(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     check::axes(call, "dim")?;
     Ok(dtypes::output(total_dtype(call)?, &call.first().shape))
 }
 
 /// For a reduction that has no value on no elements.
-pub fn nonempty(call: &Call) -> Result<(), Invalid> {
+pub fn nonempty(call: &Call) -> Result<(), ArgumentError> {
     match check::axes(call, "dim")?
         .into_iter()
         .find(|&axis| call.first().shape[axis] == 0)
@@ -98,11 +98,11 @@ pub fn lanes(call: &Call) -> Lanes {
     )
 }
 
-fn sum(scene: &Scene, mean: bool) -> Bounds {
-    if scene.is_integral() {
+fn sum(context: &ModelContext, mean: bool) -> Bounds {
+    if context.is_integral() {
         return Bounds::default();
     }
-    let (x, lanes) = (scene.input("input"), lanes(scene.call));
+    let (x, lanes) = (context.input("input"), lanes(context.call));
     let scale = |total: Approx| {
         if mean {
             total / lanes.length as f64
@@ -112,19 +112,19 @@ fn sum(scene: &Scene, mean: bool) -> Bounds {
     };
     let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, |lane| {
         scale(
-            scene
+            context
                 .arith
                 .reduction(lanes.length, |j| x.at(lanes.index(lane, j))),
         )
     }));
-    let Some(g) = scene.upstream() else {
+    let Some(g) = context.upstream() else {
         return bounds;
     };
     let mut grad = lanes.errors(|index, lane| lane.fill(|_| scale(g.at(index))));
     grad.traits.length = 1;
     bounds.with(
         "input",
-        if mean || scene.narrows("input") {
+        if mean || context.narrows("input") {
             grad
         } else {
             grad.copied()
@@ -171,7 +171,7 @@ impl Moments {
     }
 }
 
-fn spread_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn spread_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     match call.maybe_float("correction") {
         Some(_) if *call.get("unbiased") != Attr::None => Err(invalid(
             "unbiased",
@@ -201,10 +201,10 @@ fn probe_spread(draw: &mut Draw) {
 }
 
 /// The variance, or with `rooted` the standard deviation.
-fn variance(scene: &Scene, rooted: bool) -> Bounds {
-    let (x, lanes, arith) = (scene.input("input"), lanes(scene.call), scene.arith);
-    let unbiased = *scene.call.get("unbiased") != Attr::Bool(false);
-    let correction = scene
+fn variance(context: &ModelContext, rooted: bool) -> Bounds {
+    let (x, lanes, arith) = (context.input("input"), lanes(context.call), context.arith);
+    let unbiased = *context.call.get("unbiased") != Attr::Bool(false);
+    let correction = context
         .call
         .maybe_float("correction")
         .unwrap_or(unbiased.into());
@@ -224,7 +224,7 @@ fn variance(scene: &Scene, rooted: bool) -> Bounds {
         }
     };
     let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, result));
-    let Some(g) = scene.upstream() else {
+    let Some(g) = context.upstream() else {
         return bounds;
     };
     // The backward pass may be composed of stored steps, as PyTorch's is.
@@ -270,30 +270,30 @@ pub fn running_sums(
     }
 }
 
-fn cumsum(scene: &Scene) -> Bounds {
-    if scene.is_integral() {
+fn cumsum(context: &ModelContext) -> Bounds {
+    if context.is_integral() {
         return Bounds::default();
     }
-    let lanes = lanes(scene.call);
+    let lanes = lanes(context.call);
     // PyTorch converts the upstream gradient to the input's dtype before it adds it up.
-    let narrows = scene.narrows("input");
+    let narrows = context.narrows("input");
     let scan = |terms: &Operand, reversed: bool| {
         lanes.errors(|index, lane| {
             let term = |j| terms.at(lanes.index(index, j));
             let term = |j| {
                 if reversed && narrows {
-                    scene.arith.stored(term(j))
+                    context.arith.stored(term(j))
                 } else {
                     term(j)
                 }
             };
-            running_sums(scene.arith, (lanes.length, reversed), term, |j, sum| {
+            running_sums(context.arith, (lanes.length, reversed), term, |j, sum| {
                 lane.set(j, sum)
             });
         })
     };
-    let bounds = Bounds::of(scan(&scene.input("input"), false));
-    match scene.upstream() {
+    let bounds = Bounds::of(scan(&context.input("input"), false));
+    match context.upstream() {
         Some(g) => bounds.with("input", scan(&g, true)),
         None => bounds,
     }

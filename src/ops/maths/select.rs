@@ -3,11 +3,11 @@
 use super::binary::{broadcast, operands, rows};
 use super::ties::{between_operands, between_slopes};
 use super::{cases, dtypes};
-use crate::bound::elementwise::Elementwise;
-use crate::bound::{Approx, Bounds, Model, Scene};
-use crate::judge::kinks::{Accepted, Query};
-use crate::ops::check::{Invalid, invalid};
+use crate::ops::bound::elementwise::Elementwise;
+use crate::ops::bound::{Approx, Bounds, Model, ModelContext};
+use crate::ops::check::{ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw};
+use crate::ops::kinks::{Accepted, Query};
 use crate::ops::{Attr, Call, Op, Output};
 use crate::tensor::{DType, Recipe};
 
@@ -30,13 +30,14 @@ pub fn ops() -> Vec<Op> {
     let where_signature =
         "condition: Mask, input: AnyTensor | int | float, other: AnyTensor | int | float";
     vec![
-        extreme("maximum", f64::NEG_INFINITY, |scene| {
-            Ok(extremum(scene, 1.0))
+        extreme("maximum", f64::NEG_INFINITY, |context| {
+            Ok(extremum(context, 1.0))
         })
         .kinks(|query| between_operands(query, &Elementwise::of(query.call, PAIR), |a, b| a > b)),
-        extreme("minimum", f64::INFINITY, |scene| Ok(extremum(scene, -1.0))).kinks(|query| {
-            between_operands(query, &Elementwise::of(query.call, PAIR), |a, b| a < b)
-        }),
+        extreme("minimum", f64::INFINITY, |context| {
+            Ok(extremum(context, -1.0))
+        })
+        .kinks(|query| between_operands(query, &Elementwise::of(query.call, PAIR), |a, b| a < b)),
         Op {
             nan_as: Some(f64::NEG_INFINITY),
             recipe: |call, name| match name {
@@ -44,22 +45,22 @@ pub fn ops() -> Vec<Op> {
                 "max" if call.tensor(name).dtype.is_float() => Some(Recipe::Range(0.0, 1.5)),
                 _ => None,
             },
-            ..Op::new("clamp", clamp_signature, clamp_shape, |scene| {
-                Ok(clamp(scene))
+            ..Op::new("clamp", clamp_signature, clamp_shape, |context| {
+                Ok(clamp(context))
             })
             .rows(rows)
             .kinks(clamp_kinks)
             .probe(probe_clamp)
         },
-        Op::new("where", where_signature, where_shape, |scene| {
-            Ok(choose(scene))
+        Op::new("where", where_signature, where_shape, |context| {
+            Ok(choose(context))
         })
         .rows(rows)
         .probe(probe_where),
     ]
 }
 
-fn pair_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn pair_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     Ok(dtypes::output(
         dtypes::common(call, PAIR)?,
         &broadcast(call)?,
@@ -67,10 +68,10 @@ fn pair_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
 }
 
 /// `sign` is 1 for the greater operand, and -1 for the lesser.
-fn extremum(scene: &Scene, sign: f64) -> Bounds {
+fn extremum(context: &ModelContext, sign: f64) -> Bounds {
     let (k, operands) = (
-        scene.arith,
-        Elementwise::of(scene.call, PAIR).copies(true, true),
+        context.arith,
+        Elementwise::of(context.call, PAIR).copies(true, true),
     );
     let forward = |[a, b]: [Approx; 2]| {
         if sign > 0.0 {
@@ -88,14 +89,14 @@ fn extremum(scene: &Scene, sign: f64) -> Bounds {
         (own, rival) if own == rival => k.stored(0.5 * g),
         _ => Approx::UNKNOWN,
     };
-    let doubt = operands.doubt(scene, |[a, b]| [(a, b)]);
+    let doubt = operands.doubt(context, |[a, b]| [(a, b)]);
     Bounds {
         doubt,
-        ..operands.model(scene, forward, backward)
+        ..operands.model(context, forward, backward)
     }
 }
 
-fn clamp_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn clamp_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let is_tensor = |name| (*call.get(name) != Attr::None).then(|| call.optional(name).is_some());
     match (is_tensor("min"), is_tensor("max")) {
         (None, None) => return Err(invalid("min", "there is no bound", "set `min` or `max`")),
@@ -134,8 +135,8 @@ fn clamp_slopes(operand: usize, [x, lo, hi]: [f64; 3]) -> (f64, f64) {
     (surely.into(), maybe.into())
 }
 
-fn clamp(scene: &Scene) -> Bounds {
-    let (k, operands) = (scene.arith, clamp_operands(scene.call));
+fn clamp(context: &ModelContext) -> Bounds {
+    let (k, operands) = (context.arith, clamp_operands(context.call));
     let backward = |operand, all: [Approx; 3], g: Approx| {
         let values = all.map(|x| x.value);
         // A bound that the dtype cannot hold moves onto a neighbour in some kernels.
@@ -148,10 +149,10 @@ fn clamp(scene: &Scene) -> Bounds {
         }
     };
     let forward = |[x, lo, hi]: [Approx; 3]| k.smaller(k.larger(x, lo), hi);
-    let doubt = operands.doubt(scene, |[x, lo, hi]| [(x, lo), (x, hi), (lo, hi)]);
+    let doubt = operands.doubt(context, |[x, lo, hi]| [(x, lo), (x, hi), (lo, hi)]);
     Bounds {
         doubt,
-        ..operands.model(scene, forward, backward)
+        ..operands.model(context, forward, backward)
     }
 }
 
@@ -186,7 +187,7 @@ fn probe_clamp(draw: &mut Draw) {
     }
 }
 
-fn where_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn where_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     if PAIR.iter().all(|name| call.optional(name).is_none()) {
         let problem = "`input` and `other` are both numbers";
         return Err(invalid(
@@ -200,12 +201,12 @@ fn where_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     Ok(dtypes::output(dtype, &broadcast(call)?))
 }
 
-fn choose(scene: &Scene) -> Bounds {
+fn choose(context: &ModelContext) -> Bounds {
     let chosen = |condition: Approx| if condition.value != 0.0 { 1 } else { 2 };
-    Elementwise::of(scene.call, ["condition", "input", "other"])
+    Elementwise::of(context.call, ["condition", "input", "other"])
         .copies(true, true)
         .model(
-            scene,
+            context,
             |all| all[chosen(all[0])],
             |operand, all, g| {
                 if operand == chosen(all[0]) {

@@ -2,9 +2,9 @@
 
 use super::cases::{self, Dims, MASKS};
 use super::reduce::{lanes, reduced, scanned};
-use crate::bound::running::LogSum;
-use crate::bound::{Approx, Arith, Bounds, Errors, Scene};
 use crate::ops::Op;
+use crate::ops::bound::running::LogSum;
+use crate::ops::bound::{Approx, Arith, Bounds, Errors, ModelContext};
 use crate::ops::draw::{Data, Draw};
 use crate::ops::split::Rows;
 
@@ -16,19 +16,19 @@ pub fn ops() -> Vec<Op> {
         cases::widening(draw);
     };
     let ops = [
-        Op::new("softmax", along, scanned, |scene| Ok(softmax(scene))).probe(probe),
-        Op::new("log_softmax", along, scanned, |scene| {
-            Ok(log_softmax(scene))
+        Op::new("softmax", along, scanned, |context| Ok(softmax(context))).probe(probe),
+        Op::new("log_softmax", along, scanned, |context| {
+            Ok(log_softmax(context))
         })
         .probe(probe),
-        Op::new("logsumexp", over, reduced, |scene| Ok(logsumexp(scene))).probe(|draw| {
+        Op::new("logsumexp", over, reduced, |context| Ok(logsumexp(context))).probe(|draw| {
             cases::Rows::reduced(draw, Dims::Several).input(draw, MASKS, Data::Wild);
         }),
         Op::new(
             "logcumsumexp",
             "input: Tensor, dim: int",
             scanned,
-            |scene| Ok(logcumsumexp(scene)),
+            |context| Ok(logcumsumexp(context)),
         )
         .probe(|draw| {
             cases::Rows::choose(draw, Dims::One).input(draw, MASKS, Data::Wild);
@@ -92,13 +92,13 @@ impl Normaliser {
     }
 }
 
-fn softmax(scene: &Scene) -> Bounds {
-    let (x, lanes, arith) = (scene.input("input"), lanes(scene.call), scene.arith);
+fn softmax(context: &ModelContext) -> Bounds {
+    let (x, lanes, arith) = (context.input("input"), lanes(context.call), context.arith);
     let rows = lanes.map(|row| Normaliser::of(arith, lanes.length, |j| x.at(lanes.index(row, j))));
     let y = |row: usize, j| rows[row].probability(x.at(lanes.index(row, j)));
     let bounds =
         Bounds::of(lanes.errors(|row, lane| lane.fill(|j| rows[row].unless_undefined(y(row, j)))));
-    let Some(g) = scene.upstream() else {
+    let Some(g) = context.upstream() else {
         return bounds;
     };
     let grad = lanes.errors(|row, lane| {
@@ -110,15 +110,15 @@ fn softmax(scene: &Scene) -> Bounds {
     bounds.with("input", grad)
 }
 
-fn log_softmax(scene: &Scene) -> Bounds {
-    let (x, lanes, arith) = (scene.input("input"), lanes(scene.call), scene.arith);
+fn log_softmax(context: &ModelContext) -> Bounds {
+    let (x, lanes, arith) = (context.input("input"), lanes(context.call), context.arith);
     let rows = lanes.map(|row| Normaliser::of(arith, lanes.length, |j| x.at(lanes.index(row, j))));
     // PyTorch keeps a row's sum, and then its logarithm, in the storage dtype.
     let logs = lanes.map(|row| arith.stored(arith.stored_total(rows[row].total).ln()));
     let y = |row: usize, j| rows[row].shifted(x.at(lanes.index(row, j))) - logs[row];
     let bounds =
         Bounds::of(lanes.errors(|row, lane| lane.fill(|j| rows[row].unless_undefined(y(row, j)))));
-    let Some(g) = scene.upstream() else {
+    let Some(g) = context.upstream() else {
         return bounds;
     };
     let grad = lanes.errors(|row, lane| {
@@ -130,8 +130,8 @@ fn log_softmax(scene: &Scene) -> Bounds {
 }
 
 /// PyTorch composes this op of others, so every step may pass through the storage dtype.
-fn logsumexp(scene: &Scene) -> Bounds {
-    let (x, lanes, arith) = (scene.input("input"), lanes(scene.call), scene.arith);
+fn logsumexp(context: &ModelContext) -> Bounds {
+    let (x, lanes, arith) = (context.input("input"), lanes(context.call), context.arith);
     let results = lanes.map(|row| {
         let x = |j| x.at(lanes.index(row, j));
         let normaliser = Normaliser::of(arith, lanes.length, x);
@@ -145,7 +145,7 @@ fn logsumexp(scene: &Scene) -> Bounds {
     let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, |row| {
         results[row]
     }));
-    let Some(g) = scene.upstream() else {
+    let Some(g) = context.upstream() else {
         return bounds;
     };
     let grad = lanes.errors(|row, lane| {
@@ -155,8 +155,8 @@ fn logsumexp(scene: &Scene) -> Bounds {
     bounds.with("input", grad)
 }
 
-fn logcumsumexp(scene: &Scene) -> Bounds {
-    let (x, lanes, arith) = (scene.input("input"), lanes(scene.call), scene.arith);
+fn logcumsumexp(context: &ModelContext) -> Bounds {
+    let (x, lanes, arith) = (context.input("input"), lanes(context.call), context.arith);
     let results = |row: usize| -> Vec<Approx> {
         let mut sum = LogSum::EMPTY;
         let step = |j| {
@@ -169,7 +169,7 @@ fn logcumsumexp(scene: &Scene) -> Bounds {
         let results = results(row);
         lane.fill(|j| results[j]);
     }));
-    let Some(g) = scene.upstream() else {
+    let Some(g) = context.upstream() else {
         return bounds;
     };
     // PyTorch adds up the positive and the negative terms apart, each as stored logarithms.

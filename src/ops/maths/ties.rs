@@ -4,9 +4,9 @@ use std::array;
 
 use petgraph::unionfind::UnionFind;
 
-use crate::bound::Arith;
-use crate::bound::elementwise::Elementwise;
-use crate::judge::kinks::{Accepted, Query};
+use crate::ops::bound::Arith;
+use crate::ops::bound::elementwise::Elementwise;
+use crate::ops::kinks::{Accepted, Query};
 use crate::tensor::{DType, Tensor, View};
 
 pub const NOT_A_SPLIT: &str =

@@ -3,11 +3,11 @@
 use std::f64::consts::{FRAC_2_SQRT_PI, FRAC_PI_2, LN_2, LN_10, PI};
 
 use super::{cases, dtypes};
-use crate::bound::pointwise::{Pieces, unary};
-use crate::bound::{Approx, Arith, Bounds, Model, Scene};
-use crate::judge::kinks::slopes_at;
-use crate::ops::check::{Invalid, invalid};
+use crate::ops::bound::pointwise::{Pieces, unary};
+use crate::ops::bound::{Approx, Arith, Bounds, Model, ModelContext};
+use crate::ops::check::{ArgumentError, invalid};
 use crate::ops::draw::Draw;
+use crate::ops::kinks::slopes_at;
 use crate::ops::split::Rows;
 use crate::ops::{Call, Op, Output, same_shape};
 use crate::tensor::{DType, Recipe};
@@ -175,29 +175,30 @@ pub fn ops() -> Vec<Op> {
         ..exact(name, model).probe(halves)
     };
     let mut ops = vec![
-        exact("abs", |scene| Ok(abs(scene))).kinks(|query| slopes_at(query, &[(0.0, -1.0, 1.0)])),
-        exact("neg", |scene| {
-            Ok(copying().model(scene, |x| -x, |_, _, g| -g))
+        exact("abs", |context| Ok(abs(context)))
+            .kinks(|query| slopes_at(query, &[(0.0, -1.0, 1.0)])),
+        exact("neg", |context| {
+            Ok(copying().model(context, |x| -x, |_, _, g| -g))
         }),
         Op {
             shape: same_shape,
             true_gradient: |_| false,
-            ..exact("sign", |scene| Ok(sign(scene)))
+            ..exact("sign", |context| Ok(sign(context)))
         },
         Op {
             shape: squared,
-            ..exact("square", |scene| Ok(square(scene)))
+            ..exact("square", |context| Ok(square(context)))
         },
-        stepped("floor", |scene| Ok(staircase(scene, f64::floor))),
-        stepped("ceil", |scene| Ok(staircase(scene, f64::ceil))),
-        stepped("trunc", |scene| Ok(staircase(scene, f64::trunc))),
+        stepped("floor", |context| Ok(staircase(context, f64::floor))),
+        stepped("ceil", |context| Ok(staircase(context, f64::ceil))),
+        stepped("trunc", |context| Ok(staircase(context, f64::trunc))),
         Op {
             true_gradient: |_| false,
             ..Op::new(
                 "round",
                 "input: AnyTensor, decimals: int = 0",
                 rounded,
-                |scene| Ok(round(scene)),
+                |context| Ok(round(context)),
             )
             .rows(Rows::elements)
             .probe(|draw| {
@@ -215,8 +216,8 @@ pub fn ops() -> Vec<Op> {
                     .filter(|_| call.first().dtype.is_float())?;
                 Some(Recipe::Range(lo, hi))
             },
-            ..Op::new(name, "input: AnyTensor", floating, |scene| {
-                Ok(smooth(scene))
+            ..Op::new(name, "input: AnyTensor", floating, |context| {
+                Ok(smooth(context))
             })
             .rows(Rows::elements)
             .probe(probe(domain))
@@ -244,26 +245,26 @@ fn function(call: &Call) -> &'static Function {
     found.unwrap_or_else(|| unreachable!("{} is in the table", call.name))
 }
 
-pub fn floating(call: &Call) -> Result<Vec<Output>, Invalid> {
+pub fn floating(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     Ok(dtypes::output(
         dtypes::floating(call.first().dtype),
         &call.first().shape,
     ))
 }
 
-fn numeric(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn numeric(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     dtypes::numeric(call, &["input"])?;
     same_shape(call)
 }
 
-fn squared(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn squared(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     match call.first() {
         input if input.dtype == DType::Bool => Ok(dtypes::output(DType::I64, &input.shape)),
         _ => same_shape(call),
     }
 }
 
-fn rounded(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn rounded(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     match call.int("decimals") {
         0 => numeric(call),
         _ if !call.first().dtype.is_float() => Err(invalid(
@@ -280,13 +281,13 @@ fn rounded(call: &Call) -> Result<Vec<Output>, Invalid> {
     }
 }
 
-fn smooth(scene: &Scene) -> Bounds {
-    let (&(_, _, value, gradient), k) = (function(scene.call), scene.arith);
+fn smooth(context: &ModelContext) -> Bounds {
+    let (&(_, _, value, gradient), k) = (function(context.call), context.arith);
     let pieces = Pieces {
         is_standard: true,
         ..Pieces::default()
     };
-    pieces.model(scene, value, |x, y, g| gradient(k, [x, y, g]))
+    pieces.model(context, value, |x, y, g| gradient(k, [x, y, g]))
 }
 
 fn exp2(x: Approx) -> Approx {
@@ -378,26 +379,30 @@ fn copying() -> Pieces {
     }
 }
 
-fn abs(scene: &Scene) -> Bounds {
+fn abs(context: &ModelContext) -> Bounds {
     Pieces {
         corners: vec![(0.0, -1.0, 1.0)],
         ..copying()
     }
-    .model(scene, Approx::abs, |_, _, g| g)
+    .model(context, Approx::abs, |_, _, g| g)
 }
 
-fn square(scene: &Scene) -> Bounds {
-    unary(scene, |x| x * x, |x, _, g| g * scene.arith.stored(2.0 * x))
+fn square(context: &ModelContext) -> Bounds {
+    unary(
+        context,
+        |x| x * x,
+        |x, _, g| g * context.arith.stored(2.0 * x),
+    )
 }
 
-fn sign(scene: &Scene) -> Bounds {
+fn sign(context: &ModelContext) -> Bounds {
     // PyTorch's sign of NaN is 0, and that of most other libraries NaN.
     let forward = |x: Approx| match x.value.is_nan() {
         true => Approx::WAIVED,
-        false if x.value.abs() < scene.arith.reach(x) => Approx::UNKNOWN,
+        false if x.value.abs() < context.arith.reach(x) => Approx::UNKNOWN,
         false => Approx::default(),
     };
-    copying().model(scene, forward, |_, _, _| Approx::default())
+    copying().model(context, forward, |_, _, _| Approx::default())
 }
 
 /// `step(x)`, which may be a step off if the errors of `x` reach across one.
@@ -410,18 +415,18 @@ fn stepped(k: Arith, x: Approx, step: fn(f64) -> f64) -> Approx {
     }
 }
 
-fn staircase(scene: &Scene, step: fn(f64) -> f64) -> Bounds {
+fn staircase(context: &ModelContext, step: fn(f64) -> f64) -> Bounds {
     copying().model(
-        scene,
-        |x| stepped(scene.arith, x, step),
+        context,
+        |x| stepped(context.arith, x, step),
         |_, _, _| Approx::default(),
     )
 }
 
-fn round(scene: &Scene) -> Bounds {
-    let (decimals, k) = (scene.call.int("decimals"), scene.arith);
+fn round(context: &ModelContext) -> Bounds {
+    let (decimals, k) = (context.call.int("decimals"), context.arith);
     if decimals == 0 {
-        return staircase(scene, f64::round_ties_even);
+        return staircase(context, f64::round_ties_even);
     }
     let scale = Approx::constant(libm::pow(10.0, decimals as f64));
     let forward = |x: Approx| match x * scale {
@@ -433,5 +438,5 @@ fn round(scene: &Scene) -> Bounds {
         copies: (false, true),
         ..copying()
     }
-    .model(scene, forward, |_, _, _| Approx::default())
+    .model(context, forward, |_, _, _| Approx::default())
 }

@@ -3,11 +3,11 @@
 use super::cases::{self, Dims, PEAKS};
 use super::order::{Peak, contested, tied_extremes};
 use super::reduce::{lanes, nonempty, reduced};
-use crate::bound::pointwise::finite;
-use crate::bound::{Approx, Arith, Bounds, Errors, Scene};
-use crate::judge::kinks::{Accepted, Query};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::bound::pointwise::finite;
+use crate::ops::bound::{Approx, Arith, Bounds, Errors, ModelContext};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw};
+use crate::ops::kinks::{Accepted, Query};
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output, same_shape};
 
@@ -16,7 +16,7 @@ const ORDERS: &str = "- | 1 | inf | 3 | 0 | -inf | 0.5 | -1 | 1.5 | 2";
 pub fn ops() -> Vec<Op> {
     let norm = |name, signature| Op {
         differentiable: |call| order(call) != 0.0,
-        ..Op::new(name, signature, norm_shape, |scene| Ok(norm(scene))).kinks(kinks)
+        ..Op::new(name, signature, norm_shape, |context| Ok(norm(context))).kinks(kinks)
     };
     let ops = [
         norm(
@@ -35,7 +35,7 @@ pub fn ops() -> Vec<Op> {
             "normalize",
             "input: Tensor, p: float = 2, dim: int[] = 1, eps: float = 1e-12",
             normalize_shape,
-            |scene| Ok(normalize(scene)),
+            |context| Ok(normalize(context)),
         )
         .probe(|draw| {
             let rows = cases::Rows::choose(draw, Dims::Several);
@@ -65,7 +65,7 @@ fn probe_norm(draw: &mut Draw, name: &str) {
     cases::widening(draw);
 }
 
-fn check_order(call: &Call) -> Result<(), Invalid> {
+fn check_order(call: &Call) -> Result<(), ArgumentError> {
     let name = if call.name == "vector_norm" {
         "ord"
     } else {
@@ -82,7 +82,7 @@ fn check_order(call: &Call) -> Result<(), Invalid> {
     }
 }
 
-fn norm_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn norm_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     check_order(call)?;
     if call.text("p") == "fro" && call.ints("dim").len() > 2 {
         return Err(invalid(
@@ -94,7 +94,7 @@ fn norm_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     reduced(call)
 }
 
-fn normalize_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn normalize_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     check_order(call)?;
     super::dtypes::in_range(call, &["eps"], call.first().dtype)?;
     same_shape(call)
@@ -170,17 +170,21 @@ impl Norm {
     }
 }
 
-fn norm(scene: &Scene) -> Bounds {
-    let (x, lanes, p) = (scene.input("input"), lanes(scene.call), order(scene.call));
+fn norm(context: &ModelContext) -> Bounds {
+    let (x, lanes, p) = (
+        context.input("input"),
+        lanes(context.call),
+        order(context.call),
+    );
     let x = |lane, j| x.at(lanes.index(lane, j));
-    let norms = lanes.map(|lane| Norm::of(scene.arith, p, lanes.length, |j| x(lane, j)));
+    let norms = lanes.map(|lane| Norm::of(context.arith, p, lanes.length, |j| x(lane, j)));
     let output = Errors::collect(lanes.count, lanes.length, |lane| norms[lane].result);
     let mut bounds = Bounds::of(if p.is_infinite() {
         output.copied()
     } else {
         output
     });
-    bounds.doubt = match scene.reach() {
+    bounds.doubt = match context.reach() {
         Some(reach) if p.is_infinite() => contested(&lanes, |i, j| directed(x(i, j), p), reach),
         Some(reach) if p <= 1.0 => {
             let near_zero = |x: Approx| x.value.abs() <= reach(x);
@@ -190,7 +194,7 @@ fn norm(scene: &Scene) -> Bounds {
         }
         _ => Vec::new(),
     };
-    let Some(g) = scene.upstream() else {
+    let Some(g) = context.upstream() else {
         return bounds;
     };
     let grad = lanes.errors(|i, lane| lane.fill(|j| norms[i].gradient(x(i, j), g.at(i))));
@@ -198,7 +202,10 @@ fn norm(scene: &Scene) -> Bounds {
 }
 
 fn kinks(query: &Query) -> Accepted {
-    let Some(upstream) = query.upstream().filter(|_| query.tensor == "grad.input") else {
+    let Some(upstream) = query
+        .upstream()
+        .filter(|_| query.tensor.is_gradient_of("input"))
+    else {
         return Accepted::default();
     };
     let (p, lanes, input) = (order(query.call), lanes(query.call), query.input("input"));
@@ -240,9 +247,9 @@ fn kinks(query: &Query) -> Accepted {
 }
 
 /// PyTorch composes it as `x / max(norm, eps)`, so every step may be stored.
-fn normalize(scene: &Scene) -> Bounds {
-    let (x, lanes, k) = (scene.input("input"), lanes(scene.call), scene.arith);
-    let (p, eps) = (order(scene.call), k.scalar(scene.call.float("eps")));
+fn normalize(context: &ModelContext) -> Bounds {
+    let (x, lanes, k) = (context.input("input"), lanes(context.call), context.arith);
+    let (p, eps) = (order(context.call), k.scalar(context.call.float("eps")));
     let x = |lane, j| x.at(lanes.index(lane, j));
     let norms = lanes.map(|lane| Norm::of(k, p, lanes.length, |j| x(lane, j)));
     let divisor = |lane: usize| k.larger(norms[lane].result, eps).share();
@@ -256,7 +263,7 @@ fn normalize(scene: &Scene) -> Bounds {
             }
         });
     }));
-    let Some(g) = scene.upstream() else {
+    let Some(g) = context.upstream() else {
         return bounds;
     };
     let grad = lanes.errors(|i, lane| {

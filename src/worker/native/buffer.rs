@@ -4,9 +4,9 @@ use std::ffi::CString;
 
 use super::abi;
 use super::guard::{Guarded, PATTERNS, Pattern};
+use crate::base::words::{count, grouped};
 use crate::tensor::packed::Packing;
 use crate::tensor::{DType, numel, shape};
-use crate::words::{count, grouped};
 use crate::worker::Error;
 
 #[derive(Clone)]

@@ -16,10 +16,10 @@ use pass::{Pass, Plan};
 
 use super::Error;
 use super::serve::{self, Files, timed};
-use crate::digest::sha256;
-use crate::protocol::{Call, Defect, Done, Ready, Value};
+use crate::base::digest::sha256;
+use crate::base::words::{count, grouped};
+use crate::protocol::{CallRequest, Defect, Done, Ready, Value};
 use crate::tensor::{numel, shape};
-use crate::words::{count, grouped};
 
 /// The argument with which opcheck starts itself as this worker.
 pub const COMMAND: &str = "native-worker";
@@ -45,7 +45,7 @@ pub fn main() -> ExitCode {
             buffers: true,
             ..Ready::default()
         };
-        Ok((ready, move |call: &Call, files: &mut Files| {
+        Ok((ready, move |call: &CallRequest, files: &mut Files| {
             answer(
                 &library,
                 symbol.as_ref().unwrap_or(&call.op.name),
@@ -63,7 +63,12 @@ fn absent(library: &Library, symbol: &str) -> String {
     )
 }
 
-fn answer(library: &Library, symbol: &str, call: &Call, files: &mut Files) -> Result<Done, Error> {
+fn answer(
+    library: &Library,
+    symbol: &str,
+    call: &CallRequest,
+    files: &mut Files,
+) -> Result<Done, Error> {
     let forward = library
         .kernel(symbol)
         .ok_or_else(|| Error::unsupported(absent(library, symbol)))?;

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::abi::{self, Kernel, Library};
 use super::buffer::{Buffer, Form};
 use super::guard::{self, Pattern};
-use crate::protocol::{self, Argument, Call, Value};
+use crate::protocol::{self, Argument, CallRequest, Value};
 use crate::tensor::DType;
 use crate::tensor::packed::Packing;
 use crate::worker::Error;
@@ -15,7 +15,7 @@ use crate::worker::serve::Files;
 
 pub struct Pass<'a> {
     /// The inputs and the upstream gradients, with their places in the inputs file.
-    pub given: Vec<(&'a protocol::Tensor, Buffer)>,
+    pub given: Vec<(&'a protocol::WireTensor, Buffer)>,
     pub outputs: Vec<Option<Buffer>>,
     /// In the order of `wrt`.
     pub grads: Vec<Buffer>,
@@ -61,7 +61,7 @@ impl Held {
 
 pub struct Plan<'a> {
     pub library: &'a Library,
-    pub call: &'a Call,
+    pub call: &'a CallRequest,
     pub op: CString,
     pub forward: Kernel,
     pub backward: Option<Kernel>,
@@ -248,7 +248,7 @@ fn packed(
 /// The form of a tensor that the runner laid out, in the format that the kernel needs, if any.
 fn given(
     name: String,
-    place: &protocol::Tensor,
+    place: &protocol::WireTensor,
     needed: Option<String>,
     c0: Option<usize>,
 ) -> Result<Form, Error> {

@@ -4,7 +4,7 @@ mod model;
 mod sampler;
 
 use super::{planes, pool};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw};
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output, single};
@@ -16,8 +16,8 @@ pub fn ops() -> Vec<Op> {
         padding_mode: zeros | border | reflection = zeros, align_corners: bool = none";
     vec![Op {
         recipe: |_, name| (name == "grid").then_some(Recipe::Range(-1.2, 1.2)),
-        ..Op::new("grid_sample", signature, shape, |scene| {
-            Ok(model::model(scene))
+        ..Op::new("grid_sample", signature, shape, |context| {
+            Ok(model::model(context))
         })
         .rows(|_| Rows {
             inputs: &["input", "grid"],
@@ -28,7 +28,7 @@ pub fn ops() -> Vec<Op> {
     }]
 }
 
-fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let (input, grid) = (call.first(), call.tensor("grid"));
     check::rank(input, 4..=5, "[N, C, H, W] or [N, C, D, H, W]")?;
     let count = input.rank() - 2;

@@ -3,11 +3,11 @@
 use rayon::prelude::*;
 
 use super::sampler::{Corner, Sampler};
-use crate::bound::linear::SCATTERED;
-use crate::bound::sum::growth;
-use crate::bound::texture::Texture;
-use crate::bound::{Approx, Bounds, Errors, Operand, Scene};
-use crate::judge::kinks::{Accepted, Query};
+use crate::ops::bound::linear::SCATTERED;
+use crate::ops::bound::sum::growth;
+use crate::ops::bound::texture::Texture;
+use crate::ops::bound::{Approx, Bounds, Errors, ModelContext, Operand};
+use crate::ops::kinks::{Accepted, Query};
 use crate::ops::layers::WAIVED;
 use crate::ops::layers::filter::{self, Filter};
 use crate::tensor::numel;
@@ -44,10 +44,10 @@ fn is_on_pixel(at: Approx) -> bool {
 }
 
 /// The size of a blend of the plane that begins at `start`. Each step of it may be stored.
-fn blend(scene: &Scene, x: &Operand, start: usize, corners: &[Corner]) -> Approx {
+fn blend(context: &ModelContext, x: &Operand, start: usize, corners: &[Corner]) -> Approx {
     let term = |(pixel, weight)| {
         filter::term(
-            scene.arith.stored(weight),
+            context.arith.stored(weight),
             filter::size(x.at(start + pixel)),
         )
     };
@@ -61,11 +61,11 @@ fn blend(scene: &Scene, x: &Operand, start: usize, corners: &[Corner]) -> Approx
     }
 }
 
-pub fn model(scene: &Scene) -> Bounds {
+pub fn model(context: &ModelContext) -> Bounds {
     let (sampler, x, grid) = (
-        Sampler::new(scene.call),
-        scene.input("input"),
-        scene.input("grid"),
+        Sampler::new(context.call),
+        context.input("input"),
+        context.input("grid"),
     );
     let rank = sampler.plane.len();
     let locate = |point| sampler.locate(&grid.values, point);
@@ -84,9 +84,9 @@ pub fn model(scene: &Scene) -> Bounds {
             return WAIVED;
         };
         match sampler.filter {
-            Some(_) => filter::verdict(blend(scene, &x, start, corners)),
+            Some(_) => filter::verdict(blend(context, &x, start, corners)),
             // A chain is not asked about its kinks.
-            None if corners.len() > 1 && scene.margin.is_some() => WAIVED,
+            None if corners.len() > 1 && context.margin.is_some() => WAIVED,
             None => pixels(corners)
                 .next()
                 .map_or(Approx::default(), |(at, _)| x.at(start + at)),
@@ -97,11 +97,11 @@ pub fn model(scene: &Scene) -> Bounds {
     } else {
         output.copied()
     });
-    let Some(g) = scene.upstream() else {
+    let Some(g) = context.upstream() else {
         return bounds;
     };
-    bounds = bounds.with("input", scatter(scene, &sampler, &g, &corners));
-    if sampler.filter.is_none() || !scene.wants("grid") {
+    bounds = bounds.with("input", scatter(context, &sampler, &g, &corners));
+    if sampler.filter.is_none() || !context.wants("grid") {
         return bounds;
     }
     let slope = |index: usize| {
@@ -109,13 +109,13 @@ pub fn model(scene: &Scene) -> Bounds {
         let Some(at) = locate(point) else {
             return Approx::UNKNOWN;
         };
-        if scene.margin.is_some() && is_on_pixel(at[axis]) {
+        if context.margin.is_some() && is_on_pixel(at[axis]) {
             return Approx::UNKNOWN;
         }
         let corners = sampler.corners(&at, Some(axis));
-        scene.arith.sum(sampler.channels, |channel| {
+        context.arith.sum(sampler.channels, |channel| {
             let (start, output) = sampler.place(point, channel);
-            blend(scene, &x, start, &corners) * filter::size(g.at(output))
+            blend(context, &x, start, &corners) * filter::size(g.at(output))
         })
     };
     bounds.with(
@@ -126,7 +126,7 @@ pub fn model(scene: &Scene) -> Bounds {
 
 /// The errors of the input's gradient, into which every point adds its upstream value.
 fn scatter(
-    scene: &Scene,
+    context: &ModelContext,
     sampler: &Sampler,
     g: &Operand,
     corners: &[Option<Vec<Corner>>],
@@ -135,7 +135,7 @@ fn scatter(
         numel(sampler.plane),
         Texture::of(&g.values, g.shape).alike(),
     );
-    let mut sums = vec![(Approx::default(), 0_usize); scene.call.first().len()];
+    let mut sums = vec![(Approx::default(), 0_usize); context.call.first().len()];
     sums.par_chunks_mut(plane)
         .enumerate()
         .for_each(|(image, sums)| {
@@ -146,7 +146,7 @@ fn scatter(
                 for (pixel, weight) in pixels(corners) {
                     let term = match sampler.filter {
                         Some(_) => {
-                            filter::term(scene.arith.stored(weight), filter::size(g.at(output)))
+                            filter::term(context.arith.stored(weight), filter::size(g.at(output)))
                         }
                         None if corners.len() == 1 => filter::size(g.at(output)),
                         // Either candidate may get it.
@@ -179,7 +179,7 @@ fn scatter(
 pub fn kinks(query: &Query) -> Accepted {
     let sampler = Sampler::new(query.call);
     let [x, grid] = ["input", "grid"].map(|name| query.input(name).view().to_values());
-    match (query.tensor, sampler.filter, query.upstream()) {
+    match (query.tensor.as_str(), sampler.filter, query.upstream()) {
         ("output", None, _) => Accepted::where_(query, |output| {
             let ((point, channel), got) = (sampler.source(output), query.got.at(output));
             let start = sampler.place(point, channel).0;

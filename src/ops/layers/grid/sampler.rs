@@ -1,7 +1,7 @@
 //! The pixels that a point of a grid reads, and their weights.
 
-use crate::bound::Approx;
 use crate::ops::Call;
+use crate::ops::bound::Approx;
 use crate::ops::layers::filter::{self, Filter};
 use crate::tensor::numel;
 

@@ -1,7 +1,7 @@
 //! Where the outputs of one resized axis lie in its input, and with what weights they read it.
 
-use crate::bound::approx::SINGLE;
-use crate::bound::{Approx, Arith};
+use crate::ops::bound::approx::SINGLE;
+use crate::ops::bound::{Approx, Arith};
 use crate::ops::layers::filter::Filter;
 use crate::ops::layers::regions::Span;
 use crate::tensor::DType;

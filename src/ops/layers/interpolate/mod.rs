@@ -6,14 +6,14 @@ mod model;
 use axis::Axis;
 
 use super::{adaptive, axis_names, checked, planes, pool, window};
-use crate::backend::Fault;
-use crate::bound::{Bounds, Scene, selection};
-use crate::judge::kinks::{Accepted, Query};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::bound::{Bounds, ModelContext, selection};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::Draw;
+use crate::ops::kinks::{Accepted, Query};
 use crate::ops::layers::regions::Regions;
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output, single};
+use crate::protocol::CallError;
 use crate::tensor::numel;
 
 pub fn ops() -> Vec<Op> {
@@ -29,7 +29,7 @@ fn is_nearest(call: &Call) -> bool {
     call.text("mode").starts_with("nearest")
 }
 
-fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let (input, mode) = (call.first(), call.text("mode"));
     check::rank(input, 3..=5, "[N, C, L], [N, C, H, W] or [N, C, D, H, W]")?;
     let count = match mode {
@@ -66,7 +66,7 @@ fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
 }
 
 /// The value of an attribute on each spatial axis.
-fn per_axis<'a>(call: &'a Call, name: &str) -> Result<Vec<&'a Attr>, Invalid> {
+fn per_axis<'a>(call: &'a Call, name: &str) -> Result<Vec<&'a Attr>, ArgumentError> {
     let count = call.first().rank() - 2;
     match call.get(name) {
         Attr::List(items) if items.len() == count => Ok(items.iter().collect()),
@@ -85,7 +85,7 @@ fn per_axis<'a>(call: &'a Call, name: &str) -> Result<Vec<&'a Attr>, Invalid> {
     }
 }
 
-fn axes(call: &Call) -> Result<Vec<Axis>, Invalid> {
+fn axes(call: &Call) -> Result<Vec<Axis>, ArgumentError> {
     let [sized, scaled] = ["size", "scale_factor"].map(|name| *call.get(name) != Attr::None);
     let recompute = call.flag("recompute_scale_factor");
     if sized == scaled {
@@ -142,24 +142,24 @@ fn candidates(call: &Call) -> Regions {
     Regions::new(&input, &output, |axis, at| axes[axis].nearest(at, centred))
 }
 
-fn model(scene: &mut Scene) -> Result<Bounds, Fault> {
-    let axes = checked(axes(scene.call));
-    if scene.call.text("mode") == "area" {
+fn model(context: &mut ModelContext) -> Result<Bounds, CallError> {
+    let axes = checked(axes(context.call));
+    if context.call.text("mode") == "area" {
         let (input, output) = sizes(&axes);
-        return adaptive::between(&input, &output).average_model(scene);
+        return adaptive::between(&input, &output).average_model(context);
     }
-    if !is_nearest(scene.call) {
-        return Ok(model::blend(scene, &axes));
+    if !is_nearest(context.call) {
+        return Ok(model::blend(context, &axes));
     }
-    let regions = candidates(scene.call);
-    let mut bounds = selection::model(scene, regions.overlap())?;
-    if scene.margin.is_some() {
+    let regions = candidates(context.call);
+    let mut bounds = selection::model(context, regions.overlap())?;
+    if context.margin.is_some() {
         let mut members = Vec::new();
         let contested = |&output: &usize| {
             regions.members(output, &mut members);
             members.len() > 1
         };
-        bounds.doubt = (0..scene.results.outputs[0].len())
+        bounds.doubt = (0..context.results.outputs[0].len())
             .filter(contested)
             .collect();
     }
@@ -178,7 +178,7 @@ fn kinks(query: &Query) -> Accepted {
     );
     let same = |a: f64, b: f64| a == b || (a.is_nan() && b.is_nan());
     let mut members = Vec::new();
-    if query.tensor == "output" {
+    if query.tensor.is_output("output") {
         return Accepted::where_(query, |output| {
             regions.members(output, &mut members);
             members.iter().any(|&i| same(x[i], query.got.at(output)))

@@ -3,10 +3,10 @@
 use rayon::prelude::*;
 
 use super::axis::{Axis, Tap};
-use crate::bound::linear::SCATTERED;
-use crate::bound::sum::growth;
-use crate::bound::texture::Texture;
-use crate::bound::{Approx, Bounds, Errors, Operand, Scene};
+use crate::ops::bound::linear::SCATTERED;
+use crate::ops::bound::sum::growth;
+use crate::ops::bound::texture::Texture;
+use crate::ops::bound::{Approx, Bounds, Errors, ModelContext, Operand};
 use crate::ops::layers::WAIVED;
 use crate::ops::layers::filter::{self, Filter};
 use crate::tensor::numel;
@@ -14,15 +14,15 @@ use crate::tensor::numel;
 /// For each position of a result on one axis, the positions that it is a weighted sum of.
 type Matrix = Vec<Vec<Tap>>;
 
-pub fn blend(scene: &Scene, axes: &[Axis]) -> Bounds {
-    let (call, x) = (scene.call, scene.input("input"));
+pub fn blend(context: &ModelContext, axes: &[Axis]) -> Bounds {
+    let (call, x) = (context.call, context.input("input"));
     let (antialias, align) = (call.flag("antialias"), call.flag("align_corners"));
     // PyTorch's antialiasing gets an output of one column wrong, so it is no reference there.
     let is_column =
         antialias && axes[1].output == 1 && axes[0].output != axes[0].input && axes[0].output > 1;
     if is_column || axes.iter().any(|axis| axis.is_disputed(align)) {
         let waived = |count| Errors::collect(count, 1, |_| WAIVED);
-        return Bounds::of(waived(scene.results.outputs[0].len()))
+        return Bounds::of(waived(context.results.outputs[0].len()))
             .with("input", waived(x.values.len()));
     }
     let filter = match call.text("mode") {
@@ -42,8 +42,8 @@ pub fn blend(scene: &Scene, axes: &[Axis]) -> Bounds {
             .collect()
     };
     let matrices: Vec<Matrix> = axes.iter().map(matrix).collect();
-    let bounds = Bounds::of(apply(scene, &x, &matrices, false));
-    let Some(g) = scene.upstream() else {
+    let bounds = Bounds::of(apply(context, &x, &matrices, false));
+    let Some(g) = context.upstream() else {
         return bounds;
     };
     let transposed: Vec<_> = matrices
@@ -51,7 +51,7 @@ pub fn blend(scene: &Scene, axes: &[Axis]) -> Bounds {
         .zip(axes)
         .map(|(m, a)| transpose(m, a.input))
         .collect();
-    bounds.with("input", apply(scene, &g, &transposed, true))
+    bounds.with("input", apply(context, &g, &transposed, true))
 }
 
 fn transpose(matrix: &Matrix, size: usize) -> Matrix {
@@ -64,8 +64,8 @@ fn transpose(matrix: &Matrix, size: usize) -> Matrix {
 }
 
 /// Weights may be stored, and so may the tensor between two axes. A backward pass `scatters`.
-fn apply(scene: &Scene, x: &Operand, matrices: &[Matrix], scatters: bool) -> Errors {
-    let (arith, mut shape) = (scene.arith, x.shape.to_vec());
+fn apply(context: &ModelContext, x: &Operand, matrices: &[Matrix], scatters: bool) -> Errors {
+    let (arith, mut shape) = (context.arith, x.shape.to_vec());
     let mut sizes: Vec<_> = (0..x.values.len()).map(|i| filter::size(x.at(i))).collect();
     let mut length = 1;
     for (axis, matrix) in (2..).zip(matrices) {

@@ -1,9 +1,9 @@
 //! Losses over the scores of classes, which lie along the input's second axis.
 
 use super::{Reduction, is_reduced, outputs};
-use crate::bound::lanes::Lanes;
-use crate::bound::{Approx, Arith, Bounds, Operand, Scene};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::bound::lanes::Lanes;
+use crate::ops::bound::{Approx, Arith, Bounds, ModelContext, Operand};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw, Size};
 use crate::ops::layers::{WAIVED, number};
 use crate::ops::maths::softmax::Normaliser;
@@ -20,7 +20,7 @@ pub fn ops() -> Vec<Op> {
     let op = |name, signature| Op {
         recipe,
         domain,
-        ..Op::new(name, signature, shape, |scene| Ok(model(scene))).rows(rows)
+        ..Op::new(name, signature, shape, |context| Ok(model(context))).rows(rows)
     };
     vec![
         op("cross_entropy", entropy).probe(|draw| probe(draw, true)),
@@ -45,7 +45,7 @@ fn is_soft(call: &Call) -> bool {
     call.tensor("target").dtype.is_float()
 }
 
-fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let (input, target) = (call.first(), call.tensor("target"));
     check::rank(input, 1..=usize::MAX, "[N, classes, ...] or [classes]")?;
     if classes(call) == 0 {
@@ -111,7 +111,7 @@ fn recipe(call: &Call, name: &str) -> Option<Recipe> {
     }
 }
 
-fn domain(call: &Call, name: &str, (least, greatest): (f64, f64)) -> Result<(), Invalid> {
+fn domain(call: &Call, name: &str, (least, greatest): (f64, f64)) -> Result<(), ArgumentError> {
     let count = classes(call);
     let is_valid =
         |x: &f64| (0.0..count as f64).contains(x) || *x == call.int("ignore_index") as f64;
@@ -209,20 +209,20 @@ impl Loss<'_> {
     }
 }
 
-fn model(scene: &Scene) -> Bounds {
-    let (call, arith) = (scene.call, scene.arith);
+fn model(context: &ModelContext) -> Bounds {
+    let (call, arith) = (context.call, context.arith);
     let loss = Loss {
         arith,
         rows: Lanes::new(&call.first().shape, &[class_axis(call)]),
-        x: scene.input("input"),
-        target: scene.input("target"),
-        weight: scene.optional("weight"),
+        x: context.input("input"),
+        target: context.input("target"),
+        weight: context.optional("weight"),
         is_soft: is_soft(call),
         ignored: call.int("ignore_index") as f64,
         smoothing: call.float("label_smoothing"),
     };
     let (rows, normalises) = (&loss.rows, call.name == "cross_entropy");
-    let reduction = Reduction::new(scene, || {
+    let reduction = Reduction::new(context, || {
         arith.sum(rows.count, |row| {
             match (loss.is_soft, loss.is_ignored(row)) {
                 (true, _) => Approx::exact(1.0),
@@ -234,7 +234,7 @@ fn model(scene: &Scene) -> Bounds {
     let logs = rows.map(|row| loss.logs(row, normalises));
     let terms = rows.map(|row| loss.term(row, logs[row].as_deref()));
     let mut bounds = Bounds::of(reduction.output(&terms, if normalises { rows.length } else { 1 }));
-    let Some(pull) = reduction.pull(scene) else {
+    let Some(pull) = reduction.pull(context) else {
         return bounds;
     };
     let grad = rows.errors(|row, lane| {
@@ -253,7 +253,7 @@ fn model(scene: &Scene) -> Bounds {
         let total = arith.sum(rows.length, direct);
         lane.fill(|class| arith.stored(logs[class].exp()) * total - direct(class));
     });
-    if scene.wants("target") {
+    if context.wants("target") {
         let grad = rows.errors(|row, lane| {
             let Some(logs) = &logs[row] else {
                 return lane.fill(|_| Approx::UNKNOWN);

@@ -3,10 +3,10 @@
 use rayon::prelude::*;
 
 use super::{Reduction, is_reduced, outputs};
-use crate::bound::{Approx, Arith, Bounds, Errors, Model, Scene};
-use crate::judge::kinks::{Accepted, Query};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::bound::{Approx, Arith, Bounds, Errors, Model, ModelContext};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw};
+use crate::ops::kinks::{Accepted, Query};
 use crate::ops::layers::{WAIVED, broadcasts, number};
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output, any_shape};
@@ -38,43 +38,45 @@ pub fn ops() -> Vec<Op> {
     let divergence = "input: Tensor, target: Tensor, \
         reduction: mean | batchmean | sum | none = mean, log_target: bool = false";
     vec![
-        op("mse_loss", weighted, |scene| Ok(model(scene, squared))).probe(probe_weighted),
-        op("l1_loss", weighted, |scene| Ok(distance(scene, 0.0, 1.0)))
-            .kinks(kinks)
-            .probe(probe_weighted),
+        op("mse_loss", weighted, |context| Ok(model(context, squared))).probe(probe_weighted),
+        op("l1_loss", weighted, |context| {
+            Ok(distance(context, 0.0, 1.0))
+        })
+        .kinks(kinks)
+        .probe(probe_weighted),
         op(
             "smooth_l1_loss",
             signature!("", ", beta: float = 1"),
-            |scene| Ok(distance(scene, scene.call.float("beta"), 1.0)),
+            |context| Ok(distance(context, context.call.float("beta"), 1.0)),
         )
         .kinks(kinks)
         .probe(|draw| {
             probe_distance(draw);
             draw.attr("beta", "- | 0.0 | 0.3 | 2.5");
         }),
-        op("huber_loss", huber, |scene| {
+        op("huber_loss", huber, |context| {
             Ok(distance(
-                scene,
-                scene.call.float("delta"),
-                scene.call.float("delta"),
+                context,
+                context.call.float("delta"),
+                context.call.float("delta"),
             ))
         })
         .probe(|draw| {
             probe_weighted(draw);
             draw.attr("delta", "- | 0.3 | 2.5");
         }),
-        op("binary_cross_entropy", binary, |scene| {
-            Ok(model(scene, binary_entropy))
+        op("binary_cross_entropy", binary, |context| {
+            Ok(model(context, binary_entropy))
         })
         .probe(|draw| drop(probe_binary(draw, Data::Within(0.0, 1.0)))),
-        op("binary_cross_entropy_with_logits", logits, |scene| {
-            Ok(with_logits(scene))
+        op("binary_cross_entropy_with_logits", logits, |context| {
+            Ok(with_logits(context))
         })
         .probe(probe_logits),
-        op("kl_div", divergence, |scene| {
+        op("kl_div", divergence, |context| {
             Ok(model(
-                scene,
-                if scene.call.flag("log_target") {
+                context,
+                if context.call.flag("log_target") {
                     log_divergence
                 } else {
                     kl
@@ -89,7 +91,7 @@ fn is_binary(call: &Call) -> bool {
     call.name.starts_with("binary_cross_entropy")
 }
 
-fn shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let shape = &call.first().shape;
     check::shape(call, "target", shape)?;
     let fits = if is_binary(call) {
@@ -138,7 +140,7 @@ fn recipe(call: &Call, name: &str) -> Option<Recipe> {
     }
 }
 
-fn domain(call: &Call, name: &str, (least, greatest): (f64, f64)) -> Result<(), Invalid> {
+fn domain(call: &Call, name: &str, (least, greatest): (f64, f64)) -> Result<(), ArgumentError> {
     if ceiling(call, name).is_some_and(|ceiling| least < 0.0 || greatest > ceiling) {
         let problem =
             format!("`{name}` holds probabilities, not values from {least} to {greatest}");
@@ -154,8 +156,11 @@ struct Term {
 }
 
 /// Reads an optional weight by the index of the input's element.
-fn spread<'a>(scene: &Scene<'a>, name: &str) -> Option<impl Fn(usize) -> Approx + Sync + use<'a>> {
-    let (weight, shape) = (scene.optional(name)?, &scene.call.first().shape);
+fn spread<'a>(
+    context: &ModelContext<'a>,
+    name: &str,
+) -> Option<impl Fn(usize) -> Approx + Sync + use<'a>> {
+    let (weight, shape) = (context.optional(name)?, &context.call.first().shape);
     let strides = broadcast_strides(weight.shape, shape);
     Some(move |index| weight.at(locate(index, shape, &strides)))
 }
@@ -165,18 +170,25 @@ fn divides_by_weights(call: &Call) -> bool {
     ["mse_loss", "l1_loss"].contains(&call.name.as_str()) && call.optional("weight").is_some()
 }
 
-fn model(scene: &Scene, term: fn(Arith, Approx, Approx) -> Term) -> Bounds {
-    let arith = scene.arith;
-    indexed_model(scene, |_, x, t| term(arith, x, t))
+fn model(context: &ModelContext, term: fn(Arith, Approx, Approx) -> Term) -> Bounds {
+    let arith = context.arith;
+    indexed_model(context, |_, x, t| term(arith, x, t))
 }
 
 /// PyTorch composes these losses of other ops, so their steps may pass through the storage dtype.
-fn indexed_model(scene: &Scene, term: impl Fn(usize, Approx, Approx) -> Term + Sync) -> Bounds {
-    let (x, t, arith) = (scene.input("input"), scene.input("target"), scene.arith);
-    let (count, weight) = (x.values.len(), spread(scene, "weight"));
+fn indexed_model(
+    context: &ModelContext,
+    term: impl Fn(usize, Approx, Approx) -> Term + Sync,
+) -> Bounds {
+    let (x, t, arith) = (
+        context.input("input"),
+        context.input("target"),
+        context.arith,
+    );
+    let (count, weight) = (x.values.len(), spread(context, "weight"));
     let weigh = |i: usize, y: Approx| weight.as_ref().map_or(y, |w| arith.stored(y) * w(i));
-    let reduction = Reduction::new(scene, || match &weight {
-        Some(weight) if divides_by_weights(scene.call) => arith.sum(count, weight),
+    let reduction = Reduction::new(context, || match &weight {
+        Some(weight) if divides_by_weights(context.call) => arith.sum(count, weight),
         _ => Approx::exact(count as f64),
     });
     let loss = |i: usize| match term(i, x.at(i), t.at(i)).loss {
@@ -189,15 +201,15 @@ fn indexed_model(scene: &Scene, term: impl Fn(usize, Approx, Approx) -> Term + S
         .map(loss)
         .collect();
     let bounds = Bounds::of(reduction.output(&losses, 1));
-    let Some(pull) = reduction.pull(scene) else {
+    let Some(pull) = reduction.pull(context) else {
         return bounds;
     };
-    let upstream = scene.upstream().map(|g| g.values).unwrap_or_default();
-    let divides_by_target = scene.call.name == "kl_div" && !scene.call.flag("log_target");
+    let upstream = context.upstream().map(|g| g.values).unwrap_or_default();
+    let divides_by_target = context.call.name == "kl_div" && !context.call.flag("log_target");
     let wanted = ["input", "target"]
         .into_iter()
         .enumerate()
-        .filter(|(_, name)| scene.wants(name));
+        .filter(|(_, name)| context.wants(name));
     wanted.fold(bounds, |bounds, (which, name)| {
         let grad = Errors::collect(count, 1, |i| match (x.at(i), t.at(i)) {
             (x, t) if (x.value - t.value).is_finite() => {
@@ -230,13 +242,13 @@ fn squared(arith: Arith, x: Approx, t: Approx) -> Term {
 }
 
 /// Quadratic up to a distance of `knee`, and from there a line of the slope `steepness`.
-fn distance(scene: &Scene, knee: f64, steepness: f64) -> Bounds {
-    let arith = scene.arith;
+fn distance(context: &ModelContext, knee: f64, steepness: f64) -> Bounds {
+    let arith = context.arith;
     let [knee, steepness] = [knee, steepness].map(|x| match x {
         0.0 | 1.0 => Approx::exact(x),
         _ => arith.stored(Approx::constant(x)).share(),
     });
-    indexed_model(scene, |_, x, t| {
+    indexed_model(context, |_, x, t| {
         let difference = arith.stored(x - t);
         let size = Approx {
             value: difference.value.abs(),
@@ -304,9 +316,9 @@ fn binary_entropy(arith: Arith, x: Approx, t: Approx) -> Term {
     }
 }
 
-fn with_logits(scene: &Scene) -> Bounds {
-    let (arith, positive) = (scene.arith, spread(scene, "pos_weight"));
-    indexed_model(scene, |i, x, t| {
+fn with_logits(context: &ModelContext) -> Bounds {
+    let (arith, positive) = (context.arith, spread(context, "pos_weight"));
+    indexed_model(context, |i, x, t| {
         if x.value.is_infinite() {
             return Term {
                 loss: WAIVED,

@@ -3,8 +3,8 @@
 mod classes;
 mod elementwise;
 
-use crate::bound::{Approx, Arith, Errors, Scene};
-use crate::ops::check::Invalid;
+use crate::ops::bound::{Approx, Arith, Errors, ModelContext};
+use crate::ops::check::ArgumentError;
 use crate::ops::{Call, Op, Output, single};
 
 pub fn ops() -> Vec<Op> {
@@ -19,7 +19,7 @@ fn is_reduced(call: &Call) -> bool {
 }
 
 /// The result of a loss whose terms have this shape.
-fn outputs(call: &Call, terms: &[usize]) -> Result<Vec<Output>, Invalid> {
+fn outputs(call: &Call, terms: &[usize]) -> Result<Vec<Output>, ArgumentError> {
     single(call, if is_reduced(call) { &[] } else { terms })
 }
 
@@ -41,10 +41,10 @@ fn narrowed(x: Approx) -> Approx {
 
 impl Reduction {
     /// `mean` gives the divisor of the reduction of that name.
-    fn new(scene: &Scene, mean: impl FnOnce() -> Approx) -> Self {
-        let divisor = match scene.call.text("reduction") {
+    fn new(context: &ModelContext, mean: impl FnOnce() -> Approx) -> Self {
+        let divisor = match context.call.text("reduction") {
             "mean" => Some(mean()),
-            "batchmean" => scene
+            "batchmean" => context
                 .call
                 .first()
                 .shape
@@ -53,8 +53,8 @@ impl Reduction {
             _ => None,
         };
         Self {
-            arith: scene.arith,
-            is_reduced: is_reduced(scene.call),
+            arith: context.arith,
+            is_reduced: is_reduced(context.call),
             divisor: divisor.map(narrowed),
         }
     }
@@ -75,8 +75,11 @@ impl Reduction {
     }
 
     /// The gradient that arrives at each term, if there is one.
-    fn pull<'a>(&self, scene: &Scene<'a>) -> Option<impl Fn(usize) -> Approx + Sync + use<'a>> {
-        let (g, arith, is_reduced) = (scene.upstream()?, self.arith, self.is_reduced);
+    fn pull<'a>(
+        &self,
+        context: &ModelContext<'a>,
+    ) -> Option<impl Fn(usize) -> Approx + Sync + use<'a>> {
+        let (g, arith, is_reduced) = (context.upstream()?, self.arith, self.is_reduced);
         let share = self.divisor.map(|divisor| arith.stored(1.0 / divisor));
         Some(move |term: usize| {
             let g = g.at(if is_reduced { 0 } else { term });

@@ -5,9 +5,9 @@ mod model;
 use model::Norm;
 
 use super::number;
-use crate::bound::lanes::Lanes;
-use crate::bound::{Bounds, Scene};
-use crate::ops::check::{self, Invalid, invalid};
+use crate::ops::bound::lanes::Lanes;
+use crate::ops::bound::{Bounds, ModelContext};
+use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw, Size};
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output, same_shape};
@@ -31,21 +31,24 @@ pub fn ops() -> Vec<Op> {
         recipe: |_, name| (name == "running_var").then_some(Recipe::Range(0.5, 2.0)),
         domain,
         updates: |call| if tracks(call) { &RUNNING } else { &[] },
-        ..Op::new(name, signature, channel_shape, |scene| {
-            Ok(channel_model(scene))
+        ..Op::new(name, signature, channel_shape, |context| {
+            Ok(channel_model(context))
         })
         .rows(channel_rows)
     };
     let trailing = |name, signature| {
-        Op::new(name, signature, layer_shape, |scene| Ok(layer_model(scene))).rows(layer_rows)
+        Op::new(name, signature, layer_shape, |context| {
+            Ok(layer_model(context))
+        })
+        .rows(layer_rows)
     };
     vec![
         per_channel("batch_norm", batch).probe(|draw| probe_channels(draw, true)),
         per_channel("instance_norm", instance).probe(|draw| probe_channels(draw, false)),
         Op {
             pieces: Some(group_pieces),
-            ..Op::new("group_norm", group, group_shape, |scene| {
-                Ok(group_model(scene))
+            ..Op::new("group_norm", group, group_shape, |context| {
+                Ok(group_model(context))
             })
             .rows(|_| Rows::of_input(1))
             .probe(probe_groups)
@@ -69,7 +72,7 @@ fn tracks(call: &Call) -> bool {
     measures(call) && call.optional("running_mean").is_some()
 }
 
-fn channel_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn channel_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let (input, is_batch) = (call.first(), call.name == "batch_norm");
     check::rank(input, 2..=usize::MAX, "[N, C, ...]")?;
     let switch = if is_batch {
@@ -102,7 +105,7 @@ fn channel_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     affine(call, &input.shape[1..2])
 }
 
-fn domain(_: &Call, name: &str, (least, _): (f64, f64)) -> Result<(), Invalid> {
+fn domain(_: &Call, name: &str, (least, _): (f64, f64)) -> Result<(), ArgumentError> {
     match name == "running_var" && least < 0.0 {
         true => Err(invalid(
             name,
@@ -121,7 +124,7 @@ fn channel_rows(call: &Call) -> Rows {
     }
 }
 
-fn group_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn group_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     check::rank(call.first(), 2..=usize::MAX, "[N, C, ...]")?;
     let (channels, groups) = (
         call.first().shape[1],
@@ -142,7 +145,7 @@ fn group_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
     affine(call, &[channels])
 }
 
-fn layer_shape(call: &Call) -> Result<Vec<Output>, Invalid> {
+fn layer_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     let (shape, normalized) = (
         &call.first().shape,
         check::at_least(call, "normalized_shape", 0)?,
@@ -162,7 +165,7 @@ fn layer_rows(call: &Call) -> Rows {
     Rows::of_input(call.first().rank() - call.ints("normalized_shape").len())
 }
 
-fn affine(call: &Call, shape: &[usize]) -> Result<Vec<Output>, Invalid> {
+fn affine(call: &Call, shape: &[usize]) -> Result<Vec<Output>, ArgumentError> {
     let parameters: Vec<_> = call.tensors().skip(1).collect();
     let names: Vec<_> = parameters
         .iter()
@@ -220,8 +223,8 @@ fn group_pieces(call: &Call, budget: usize) -> Vec<Call> {
         .collect()
 }
 
-fn channel_model(scene: &Scene) -> Bounds {
-    let (call, shape) = (scene.call, &scene.call.first().shape);
+fn channel_model(context: &ModelContext) -> Bounds {
+    let (call, shape) = (context.call, &context.call.first().shape);
     let is_batch = call.name == "batch_norm";
     let sizes = [shape[0], shape[1], numel(&shape[2..])];
     let lanes = Lanes::new(&sizes, if is_batch { &[0, 2] } else { &[2] });
@@ -232,35 +235,35 @@ fn channel_model(scene: &Scene) -> Bounds {
         staged: !is_batch,
         ..norm
     }
-    .model(scene)
+    .model(context)
 }
 
-fn group_model(scene: &Scene) -> Bounds {
+fn group_model(context: &ModelContext) -> Bounds {
     let (shape, groups) = (
-        &scene.call.first().shape,
-        scene.call.int("num_groups") as usize,
+        &context.call.first().shape,
+        context.call.int("num_groups") as usize,
     );
     let lanes = Lanes::new(&[shape[0] * groups, numel(&shape[1..]) / groups], &[1]);
-    Norm::new(lanes, groups, shape[1] / groups).model(scene)
+    Norm::new(lanes, groups, shape[1] / groups).model(context)
 }
 
-fn layer_model(scene: &Scene) -> Bounds {
-    let (outer, inner) = scene
+fn layer_model(context: &ModelContext) -> Bounds {
+    let (outer, inner) = context
         .call
         .first()
         .shape
-        .split_at(layer_rows(scene.call).axes);
+        .split_at(layer_rows(context.call).axes);
     let norm = Norm::new(
         Lanes::new(&[numel(outer), numel(inner)], &[1]),
         1,
         numel(inner),
     );
     Norm {
-        centres: scene.call.name != "rms_norm",
+        centres: context.call.name != "rms_norm",
         staged: true,
         ..norm
     }
-    .model(scene)
+    .model(context)
 }
 
 /// `[N, C, ...]`, with `groups` times as many channels as are chosen.

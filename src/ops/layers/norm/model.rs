@@ -5,11 +5,11 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use crate::bound::lanes::{Elements, Lanes};
-use crate::bound::linear::SCATTERED;
-use crate::bound::sum::{Sum, growth};
-use crate::bound::texture::Texture;
-use crate::bound::{Approx, Arith, Bounds, Errors, Operand, Scene};
+use crate::ops::bound::lanes::{Elements, Lanes};
+use crate::ops::bound::linear::SCATTERED;
+use crate::ops::bound::sum::{Sum, growth};
+use crate::ops::bound::texture::Texture;
+use crate::ops::bound::{Approx, Arith, Bounds, Errors, ModelContext, Operand};
 use crate::ops::layers::WAIVED;
 use crate::ops::maths::reduce::Moments;
 
@@ -120,10 +120,10 @@ impl Norm {
         })
     }
 
-    fn statistics(&self, scene: &Scene, x: &Operand) -> Vec<Statistics> {
-        let (arith, length) = (scene.arith, self.rows.length);
-        let eps = Approx::constant(scene.call.float("eps"));
-        let running = (!self.measures).then(|| super::RUNNING.map(|name| scene.input(name)));
+    fn statistics(&self, context: &ModelContext, x: &Operand) -> Vec<Statistics> {
+        let (arith, length) = (context.arith, self.rows.length);
+        let eps = Approx::constant(context.call.float("eps"));
+        let running = (!self.measures).then(|| super::RUNNING.map(|name| context.input(name)));
         self.rows.map(|row| {
             let x = self.rows.read(x, row);
             let x = hot(
@@ -172,10 +172,10 @@ impl Norm {
         })
     }
 
-    pub fn model(&self, scene: &Scene) -> Bounds {
-        let (x, arith, rows) = (scene.input("input"), scene.arith, &self.rows);
-        let (weight, bias) = (scene.optional("weight"), scene.optional("bias"));
-        let (statistics, count) = (self.statistics(scene, &x), rows.length);
+    pub fn model(&self, context: &ModelContext) -> Bounds {
+        let (x, arith, rows) = (context.input("input"), context.arith, &self.rows);
+        let (weight, bias) = (context.optional("weight"), context.optional("bias"));
+        let (statistics, count) = (self.statistics(context, &x), rows.length);
         let mut bounds = Bounds::of(rows.errors(|row, lane| {
             let Statistics {
                 mean,
@@ -205,9 +205,9 @@ impl Norm {
             }
         }));
         if self.tracks && count > 0 {
-            self.track(scene, &statistics, &mut bounds);
+            self.track(context, &statistics, &mut bounds);
         }
-        let Some(g) = scene.upstream() else {
+        let Some(g) = context.upstream() else {
             return bounds;
         };
         let save = |row: &Statistics| {
@@ -271,16 +271,16 @@ impl Norm {
                 );
             }
         });
-        self.parameters(scene, &x, &g, &saved, bounds.with("input", grad))
+        self.parameters(context, &x, &g, &saved, bounds.with("input", grad))
     }
 
     /// Adds the running statistics, which move toward the mean of each channel's rows.
-    fn track(&self, scene: &Scene, statistics: &[Statistics], bounds: &mut Bounds) {
-        let (arith, count) = (scene.arith, self.rows.length as f64);
-        let momentum = Approx::constant(scene.call.float("momentum"));
+    fn track(&self, context: &ModelContext, statistics: &[Statistics], bounds: &mut Bounds) {
+        let (arith, count) = (context.arith, self.rows.length as f64);
+        let momentum = Approx::constant(context.call.float("momentum"));
         let samples = self.rows.count / self.groups;
         for name in super::RUNNING {
-            let before = scene.input(name);
+            let before = context.input(name);
             let after = Errors::collect(self.groups, self.rows.length * samples, |channel| {
                 let row = |sample: usize| &statistics[sample * self.groups + channel];
                 let kept = arith.stored((1.0 - momentum) * before.at(channel));
@@ -305,13 +305,13 @@ impl Norm {
     /// Adds the gradients of the weight and the bias, which are sums over rows.
     fn parameters(
         &self,
-        scene: &Scene,
+        context: &ModelContext,
         x: &Operand,
         g: &Operand,
         saved: &[Saved],
         mut bounds: Bounds,
     ) -> Bounds {
-        if !scene.wants("weight") && !scene.wants("bias") {
+        if !context.wants("weight") && !context.wants("bias") {
             return bounds;
         }
         let (of_g, inner) = (Texture::of(&g.values, g.shape), self.inner());
@@ -320,10 +320,10 @@ impl Norm {
             .map(|row| [self.rows.read(g, row), self.rows.read(x, row)]);
         let of_both = Texture::product([of_g, Texture::of(&x.values, x.shape)]);
         for (name, texture) in [("weight", of_both), ("bias", of_g)] {
-            if !scene.wants(name) {
+            if !context.wants(name) {
                 continue;
             }
-            let length = scene.whole.first().len() / scene.whole.tensor(name).len().max(1);
+            let length = context.whole.first().len() / context.whole.tensor(name).len().max(1);
             let (of_sizes, of_result) = texture.coefficients(length);
             let samples = self.rows.count / self.groups;
             let storing = if self.staged {
@@ -338,20 +338,20 @@ impl Norm {
                     let part = match name {
                         "weight" => {
                             saved[row]
-                                .project(scene.arith, first..first + inner, g, x, None)
+                                .project(context.arith, first..first + inner, g, x, None)
                                 .1
                         }
-                        _ => scene.arith.sum(inner, |j| g.at(first + j)),
+                        _ => context.arith.sum(inner, |j| g.at(first + j)),
                     };
                     if self.staged {
-                        scene.arith.stored(part)
+                        context.arith.stored(part)
                     } else {
                         part
                     }
                     .independent()
                 });
                 let total = sum
-                    .total(scene.arith, texture.alike(), 0.0)
+                    .total(context.arith, texture.alike(), 0.0)
                     .blurred(of_sizes * sum.size);
                 let partial = sum.peak.max(sum.size / (samples as f64).sqrt());
                 (total.work, total.storage() + storing * partial)
@@ -362,7 +362,7 @@ impl Norm {
                 .unzip();
             let mut errors = Errors::new(work, stored, length);
             // In mixed precision, intermediates are narrower than this gradient.
-            let narrower = scene.arith.storage.unit / scene.call.tensor(name).dtype.unit();
+            let narrower = context.arith.storage.unit / context.call.tensor(name).dtype.unit();
             errors
                 .stored
                 .iter_mut()

@@ -1,0 +1,5 @@
+//! The engine.
+
+mod events;
+
+pub use events::{Audience, Event, ReportError, Reporter, Run};

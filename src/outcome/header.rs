@@ -1,0 +1,109 @@
+//! Who ran what: the top of a report.
+
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::backend::Backend;
+use crate::base::digest::sha256;
+use crate::base::paths::settled;
+use crate::protocol::{CallError, Ready};
+
+/// A backend, as a run's header names it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Party")]
+pub struct BackendInfo {
+    pub name: String,
+    pub framework: String,
+    pub version: Option<String>,
+    pub device: Option<String>,
+    /// Settings that bear on precision.
+    pub notes: Vec<String>,
+    /// The dtypes that it says it does not have.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lacks: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Header {
+    pub candidates: Vec<BackendInfo>,
+    pub references: Vec<BackendInfo>,
+    /// No backend was named, so the candidate is PyTorch's own CPU kernels.
+    pub by_default: bool,
+    /// A probe's seed. Each case has its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seed: Option<u64>,
+    pub scope: Scope,
+}
+
+/// Which cases the run was asked for.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Scope {
+    pub paths: Vec<String>,
+    pub recursive: bool,
+    /// Whether a flag other than `--shard` may have left cases out.
+    pub filtered: bool,
+    pub forward_only: bool,
+    pub shard: Option<Shard>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Shard {
+    /// From 1.
+    pub index: usize,
+    pub count: usize,
+    /// A hash of the ids that were shared out.
+    pub of: String,
+}
+
+impl BackendInfo {
+    /// Starts the backend, if it is not running.
+    pub fn of(backend: &mut Backend) -> Result<Self, CallError> {
+        let Ready {
+            framework,
+            version,
+            device,
+            notes,
+            lacks,
+            ..
+        } = backend.ready()?.clone();
+        let name = backend.address.label.clone();
+        Ok(Self {
+            name,
+            framework,
+            version: Some(version),
+            device: Some(device),
+            notes,
+            lacks,
+        })
+    }
+}
+
+impl Shard {
+    pub fn new<'a>(index: usize, count: usize, ids: impl Iterator<Item = &'a str>) -> Self {
+        let mut ids: Vec<_> = ids.collect();
+        ids.sort_unstable();
+        Self {
+            index,
+            count,
+            of: sha256(ids.join("\n").as_bytes())[..16].into(),
+        }
+    }
+}
+
+impl Scope {
+    /// Whether the run's paths take in this spec file.
+    pub fn covers(&self, spec: &Path) -> bool {
+        let spec = settled(spec);
+        let takes = |path: PathBuf| {
+            spec.ancestors()
+                .take(if self.recursive { usize::MAX } else { 2 })
+                .any(|own| own == path)
+        };
+        self.paths
+            .iter()
+            .map(|path| settled(Path::new(path)))
+            .any(takes)
+    }
+}

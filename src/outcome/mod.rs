@@ -1,0 +1,253 @@
+//! What became of a case, and of a run. These types are the JSON report.
+
+mod comparison;
+mod coverage;
+mod header;
+mod summary;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use comparison::{Comparison, Level, Pair};
+pub use coverage::{Operator, Seen, Use, coverage};
+pub use header::{BackendInfo, Header, Scope, Shard};
+pub use summary::{Denial, Exit, Summary};
+
+use crate::judge::Verdict;
+use crate::protocol::{CallError, CallErrorKind};
+
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Pass,
+    Xfail,
+    Skip,
+    Fail,
+    Error,
+    Crash,
+    Timeout,
+    Xpass,
+    Unsupported,
+    #[default]
+    Unchecked,
+}
+
+impl Status {
+    /// Whether the kernel is to blame.
+    pub fn is_failure(self) -> bool {
+        matches!(
+            self,
+            Self::Fail | Self::Error | Self::Crash | Self::Timeout | Self::Xpass
+        )
+    }
+
+    /// Whether the case went without a verdict that nobody had waived.
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Unsupported | Self::Unchecked)
+    }
+}
+
+/// The name that serde gives a variant.
+fn name(value: &impl Serialize, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    f.pad(
+        serde_json::to_value(value)
+            .map_err(|_| fmt::Error)?
+            .as_str()
+            .unwrap_or_default(),
+    )
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        name(self, f)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum WarningKind {
+    /// The check could not have failed.
+    Weak,
+    /// The kernel got the plain layout, because the backend lacks the one that was asked for.
+    LayoutFallback,
+    /// The rule let gross errors through.
+    Outliers,
+    /// The framework or the reference has no gradients.
+    ForwardOnly,
+    /// The golden was damaged or stale, or could not be stored.
+    Golden,
+    /// An expectation has replaced the spec's tolerance.
+    Tolerance,
+    /// The reference is less precise than float64, so `auto` allows for its errors too.
+    Reference,
+}
+
+impl fmt::Display for WarningKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        name(self, f)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Warning {
+    pub kind: WarningKind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tensor: Option<String>,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Times {
+    pub forward_ms: f64,
+    pub backward_ms: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Timings {
+    pub candidate: Option<Times>,
+    pub reference: Option<Times>,
+    /// Whether these are medians after a warm-up, rather than single runs.
+    pub warmed_up: bool,
+    pub phases: Phases,
+}
+
+/// Where opcheck's own time went.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Phases {
+    /// Verifying the golden, or making it.
+    pub golden_ms: f64,
+    /// Generating the inputs, with their checksums.
+    pub inputs_ms: f64,
+    /// The call, less the kernel: mapping inputs and copying results out.
+    pub worker_ms: f64,
+    pub judge_ms: f64,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct Repeats {
+    pub runs: u32,
+    pub failed: u32,
+    pub identical: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Outcome {
+    pub id: String,
+    pub op: String,
+    pub backend: String,
+    pub status: Status,
+    pub dtype: String,
+    pub seed: u64,
+    /// The spec file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spec: Option<String>,
+    /// The golden's key, once there is a golden.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub golden: Option<String>,
+    pub cached: bool,
+    /// Why there are no results, in one line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// A traceback, or the end of the worker's stderr.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    /// Why it is skipped, or expected to fail.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    pub warnings: Vec<Warning>,
+    pub tensors: Vec<Verdict>,
+    pub time: Timings,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeat: Option<Repeats>,
+    /// The command that runs this case alone, if it did not pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rerun: Option<String>,
+    /// The stand-alone script that shows the failure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<String>,
+    /// The folder that holds its tensors.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dump: Option<String>,
+    /// Of a probe's finding: what it takes to make the kernel fail.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trigger: Option<String>,
+    /// Of an ONNX case: the operators that it tests.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub operators: BTreeMap<String, Use>,
+    /// It is skipped by `--include` or `--exclude`, so the gate takes it as not selected.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_out: bool,
+}
+
+impl Outcome {
+    pub fn warn(&mut self, kind: WarningKind, tensor: Option<&str>, message: impl Into<String>) {
+        self.warnings.push(Warning {
+            kind,
+            tensor: tensor.map(Into::into),
+            message: message.into(),
+        });
+    }
+
+    /// Anything but a pass is then as expected.
+    pub fn expect_failure(&mut self, reason: String) {
+        if self.status != Status::Pass {
+            let was = self
+                .message
+                .as_ref()
+                .map_or(String::new(), |message| format!(": {message}"));
+            self.message = Some(format!("{}{was}", self.status));
+        }
+        self.status = if self.status == Status::Pass {
+            Status::Xpass
+        } else {
+            Status::Xfail
+        };
+        self.reason = Some(reason);
+    }
+
+    /// The status that it had before [`Self::expect_failure`].
+    pub fn own_status(&self) -> Status {
+        let message = self.message.as_deref().unwrap_or_default();
+        let word = message.split(':').next().unwrap_or_default();
+        match self.status {
+            Status::Xpass => Status::Pass,
+            Status::Xfail => serde_json::from_value(word.into()).unwrap_or(Status::Fail),
+            status => status,
+        }
+    }
+
+    /// Ends the case on a fault of the candidate's.
+    pub fn end(
+        &mut self,
+        CallError {
+            kind,
+            message,
+            detail,
+        }: CallError,
+    ) {
+        self.status = match kind {
+            CallErrorKind::Unsupported => Status::Unsupported,
+            CallErrorKind::Error => Status::Error,
+            CallErrorKind::Crash => Status::Crash,
+            CallErrorKind::Timeout => Status::Timeout,
+            CallErrorKind::Unavailable | CallErrorKind::Setup => Status::Unchecked,
+        };
+        (self.message, self.detail) = (Some(message), Some(detail).filter(|text| !text.is_empty()));
+    }
+}

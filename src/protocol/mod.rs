@@ -1,0 +1,291 @@
+//! The messages between the runner and a worker, as `docs/protocol.md` describes them.
+//!
+//! Unknown fields are ignored on both sides: that is how a version grows without breaking its
+//! peers.
+
+mod error;
+pub mod link;
+
+use serde::{Deserialize, Serialize};
+
+pub use error::{CallError, CallErrorKind};
+
+pub const VERSION: u32 = 1;
+
+/// Every tensor starts at a multiple of this many bytes in its file.
+pub const ALIGNMENT: usize = 64;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Request {
+    Hello(Hello),
+    Call(CallRequest),
+    Infer(Inference),
+    Data(Data),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Reply {
+    Ready(Ready),
+    Done(Done),
+    /// The backend does not implement what was asked.
+    Unsupported(ErrorReply),
+    /// The kernel raised, or the worker could not start.
+    Error(ErrorReply),
+    Data(Data),
+}
+
+/// Where no memory is shared: this many bytes of a file follow, and then a newline. Any number of
+/// these come ahead of a request or its reply.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Data {
+    pub file: Side,
+    pub offset: usize,
+    pub bytes: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Side {
+    Inputs,
+    Outputs,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Hello {
+    pub protocol: u32,
+    pub framework: String,
+    pub device: Option<String>,
+    /// The user's kernels, as an absolute path or an importable module. At most one is set.
+    pub file: Option<String>,
+    pub module: Option<String>,
+    /// The function to call for every op. Without it, each op calls the function of its name.
+    pub function: Option<String>,
+    /// A context manager to hold around every forward and backward pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<Callable>,
+    /// Without it, the two files travel as [`Data`].
+    pub memory: Option<Memory>,
+    /// The requests will be `infer`, and not `call`.
+    #[serde(default)]
+    pub models: bool,
+}
+
+/// A name in one of the user's files or modules.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Callable {
+    pub file: Option<String>,
+    pub module: Option<String>,
+    pub function: Option<String>,
+}
+
+/// Two inherited file descriptors. The runner grows `inputs`, and the worker grows `outputs`.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Memory {
+    pub inputs: i32,
+    pub outputs: i32,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Ready {
+    pub protocol: u32,
+    pub framework: String,
+    pub version: String,
+    pub device: String,
+    pub gradients: bool,
+    /// `strided` if kernels see arbitrary strides, and each packed format that can be cast to.
+    #[serde(default)]
+    pub layouts: Vec<String>,
+    /// Settings that bear on precision, such as `TF32 off`, for the header of a run.
+    #[serde(default)]
+    pub notes: Vec<String>,
+    /// The dtypes that the device does not have, for expectations that depend on them.
+    #[serde(default)]
+    pub lacks: Vec<String>,
+    /// Its kernels fill buffers that it allocates, so it needs each call's `shapes`.
+    #[serde(default)]
+    pub buffers: bool,
+    /// Whether it takes `infer` requests.
+    #[serde(default)]
+    pub models: bool,
+}
+
+/// One run of an ONNX model.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Inference {
+    /// The serialized model, as uint8. Without it, the one that was sent last runs again.
+    pub model: Option<WireTensor>,
+    /// The model's file, if it keeps tensors in others beside it.
+    pub path: Option<String>,
+    pub inputs: Vec<Named>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Named {
+    pub name: String,
+    pub value: Value,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CallRequest {
+    pub op: Step,
+    /// The framework's own ops, each applied to the first output of the step before.
+    #[serde(default)]
+    pub then: Vec<Step>,
+    /// The arguments to differentiate, as `name` or, within a list, `name.INDEX`.
+    #[serde(default)]
+    pub wrt: Vec<String>,
+    /// One gradient per output, or `none`. Outputs past the end of the list get none.
+    #[serde(default)]
+    pub upstream: Vec<Value>,
+    /// Fill fresh allocations with garbage, where the worker can.
+    #[serde(default)]
+    pub poison: bool,
+    pub timing: Option<Timing>,
+    /// Compute nothing, and reply with the `source` of the call if the worker can spell it.
+    #[serde(default)]
+    pub spell: bool,
+    /// The op's results in order, where the spec names them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<Wanted>,
+    /// The arguments that hold results after the call. With any, the op need return nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub in_place: Vec<String>,
+    /// With this seed, the function is a spec's `prepare`, and the reply names its results.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prepare: Option<u64>,
+    /// For a worker with `buffers`: each result of the last step, where it is known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shapes: Vec<Option<Shaped>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Shaped {
+    pub name: String,
+    pub dtype: String,
+    pub shape: Vec<usize>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Wanted {
+    pub name: String,
+    /// It may be anything, and is best replied as `none`.
+    pub ignored: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Step {
+    pub name: String,
+    /// What the caller passes, in order.
+    pub args: Vec<Argument>,
+    /// The op's other parameters, for a binding that needs every one.
+    #[serde(default)]
+    pub defaults: Vec<Argument>,
+    /// In a step of `then`: the parameter that takes the first output of the step before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chained: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Argument {
+    pub name: String,
+    pub value: Value,
+    #[serde(default)]
+    pub positional: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Value {
+    None,
+    Bool(bool),
+    Int(i64),
+    /// Decimal text, because JSON numbers cannot be `inf`, `-inf` or `nan`.
+    Float(String),
+    Str(String),
+    Dtype(String),
+    Sequence(Vec<Value>),
+    Tensor(WireTensor),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct WireTensor {
+    pub dtype: String,
+    pub shape: Vec<usize>,
+    /// In elements. Absent means row-major, as every tensor in a reply must be.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strides: Option<Vec<usize>>,
+    /// A packed format to cast the tensor to, if the worker listed it under `layouts`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub format: Option<String>,
+    /// The format's block size, if it is not the usual one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub c0: Option<usize>,
+    /// Where its storage lies in the shared file. `offset` is a multiple of 64.
+    pub offset: usize,
+    pub bytes: usize,
+}
+
+/// Run `warmup` times unmeasured, then report the median of `runs` more.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Timing {
+    pub warmup: u32,
+    pub runs: u32,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Done {
+    pub outputs: Vec<Value>,
+    /// In reply to `prepare`: the input that each output replaces.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub names: Vec<String>,
+    /// In the order of `wrt`; `none` where the kernel gave no gradient.
+    #[serde(default)]
+    pub grads: Vec<Value>,
+    pub forward_ms: f64,
+    pub backward_ms: Option<f64>,
+    /// Arguments whose shape or strides the kernel changed. The runner checks their bytes.
+    #[serde(default)]
+    pub changed: Vec<String>,
+    /// This op has no backward pass, though the worker has some.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub forward_only: bool,
+    /// What the worker itself saw the kernel do wrong.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub defects: Vec<Defect>,
+    /// Every file of the user's own that the worker has imported so far.
+    #[serde(default)]
+    pub modules: Vec<Module>,
+    /// A Python expression for the call, in which the tensor `name` is `t["name"]`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// The imports and definitions that `source` needs.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub prelude: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Defect {
+    /// An output's name, `grad.NAME` or `after.NAME`.
+    pub tensor: String,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Module {
+    pub path: String,
+    pub sha256: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ErrorReply {
+    /// One line.
+    pub message: String,
+    /// A traceback, if there is one.
+    #[serde(default)]
+    pub detail: String,
+    /// The worker can serve no further call, as after a device fault, and must be restarted.
+    #[serde(default)]
+    pub fatal: bool,
+}
