@@ -93,6 +93,40 @@ pub struct Call {
 }
 
 impl Attr {
+    /// The number, whether it is an integer or not.
+    pub fn as_float(&self) -> Option<f64> {
+        match *self {
+            Self::Float(x) => Some(x),
+            Self::Int(n) => Some(n as f64),
+            _ => None,
+        }
+    }
+
+    pub fn as_int(&self) -> Option<i64> {
+        match *self {
+            Self::Int(n) => Some(n),
+            _ => None,
+        }
+    }
+
+    pub fn as_text(&self) -> Option<&str> {
+        match self {
+            Self::Str(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn as_tensor(&self) -> Option<&Meta> {
+        match self {
+            Self::Tensor(meta) => Some(meta),
+            _ => None,
+        }
+    }
+
+    pub fn is_true(&self) -> bool {
+        *self == Self::Bool(true)
+    }
+
     pub fn of_sizes(sizes: &[usize]) -> Self {
         Self::List(sizes.iter().map(|&size| Self::Int(size as i64)).collect())
     }
@@ -115,6 +149,24 @@ impl Attr {
 }
 
 impl Call {
+    /// The argument, or `None` if the op has no such parameter. This is for code that several ops
+    /// share, only some of which have the parameter. Every other accessor is for a name that the
+    /// op declares, and for a kind of value that its signature allows there.
+    pub fn declared(&self, name: &str) -> Option<&Attr> {
+        let arg = self.args.iter().find(|arg| arg.name == name)?;
+        Some(&arg.value)
+    }
+
+    /// Whether the op has a parameter of this name.
+    pub fn declares(&self, name: &str) -> bool {
+        self.declared(name).is_some()
+    }
+
+    /// The tensor of this name, or `None` if it was left out or the op has no such parameter.
+    pub fn declared_tensor(&self, name: &str) -> Option<&Meta> {
+        self.tensors().find(|meta| meta.name == name)
+    }
+
     pub fn get(&self, name: &str) -> &Attr {
         self.args
             .iter()
