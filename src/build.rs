@@ -4,7 +4,7 @@ use std::path::Path;
 use std::{env, fs};
 
 fn main() {
-    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rerun-if-changed=src/build.rs");
     list_modules();
     #[cfg(feature = "libtorch")]
     build_shim();
@@ -13,16 +13,14 @@ fn main() {
 fn list_modules() {
     const PACKAGE: &str = "python/opcheck_worker";
     println!("cargo::rerun-if-changed={PACKAGE}");
-    let files = fs::read_dir(PACKAGE)
-        .expect("the worker's sources are in the package")
-        .flatten();
-    let mut entries: Vec<_> = files
-        .filter_map(|file| Some(file.file_name().to_str()?.strip_suffix(".py")?.to_owned()))
-        .map(|stem| {
+    let mut entries = Vec::new();
+    for file in fs::read_dir(PACKAGE).expect("the worker's sources are in the package") {
+        let name = file.expect("the worker's folder is readable").file_name();
+        if let Some(stem) = name.to_string_lossy().strip_suffix(".py") {
             let path = format!(r#"concat!(env!("CARGO_MANIFEST_DIR"), "/{PACKAGE}/{stem}.py")"#);
-            format!("({stem:?}, include_str!({path})),")
-        })
-        .collect();
+            entries.push(format!("({stem:?}, include_str!({path})),"));
+        }
+    }
     entries.sort();
     let out = Path::new(&env::var("OUT_DIR").expect("cargo sets OUT_DIR")).join("modules.rs");
     fs::write(out, format!("&[{}]", entries.concat())).expect("OUT_DIR is writable");
