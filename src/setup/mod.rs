@@ -1,4 +1,4 @@
-//! Installing PyTorch for those who have none. xtask compiles these files too.
+//! Installing PyTorch for those who have none.
 
 pub mod process;
 pub mod venv;

@@ -1,14 +1,17 @@
 //! The per-user Python environment, which holds the pinned packages and with them libtorch.
+//!
+//! This module knows where it is. `python/provision.py` installs it, for xtask too.
 
-use std::env;
-use std::fs::{self, File, TryLockError};
-use std::io;
 use std::path::{self, Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus, Stdio};
+use std::{env, io};
 
-use super::process::{self, Result};
+use super::process;
 
+const PROVISION: &str = include_str!("../../python/provision.py");
 const REQUIREMENTS: &str = include_str!("../../python/requirements.txt");
+/// The status with which the script says that what it printed is an error.
+const TROUBLE: i32 = 2;
 const PYTHONS: [&str; 5] = [
     "python3",
     "python3.14",
@@ -16,9 +19,25 @@ const PYTHONS: [&str; 5] = [
     "python3.12",
     "python3.11",
 ];
-const UV_VERSION: &str = "0.13.15";
-/// Empty while an installation is under way, and a list of its pins after it.
-const STAMP: &str = "opcheck-installed.txt";
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error("there is no home folder: set OPCHECK_CACHE to a folder with 6 GB free")]
+    NoHome,
+    #[error("cannot write {}: {source}", path.display())]
+    Cache { path: PathBuf, source: io::Error },
+    #[error(
+        "Python 3.11 or later was not found\n  on Debian or Ubuntu: sudo apt-get install python3"
+    )]
+    NoPython,
+    #[error("cannot start `{}`: {source}", python.display())]
+    Start { python: PathBuf, source: io::Error },
+    /// The script stopped, and said why.
+    #[error("{message}")]
+    Install { message: String },
+    #[error("the setup failed ({status})")]
+    Crashed { status: ExitStatus },
+}
 
 pub struct Venv {
     pub folder: PathBuf,
@@ -26,159 +45,80 @@ pub struct Venv {
 }
 
 impl Venv {
-    /// Opens the environment, after installing or repairing it if need be. `more` holds further
-    /// requirements.
-    pub fn provide(more: &str) -> Result<Self> {
-        let (folder, cache) = (folder()?, cache()?);
-        let lines = REQUIREMENTS.lines().chain(more.lines());
-        let pins: Vec<_> = lines
-            .filter(|line| !line.is_empty() && !line.starts_with('#'))
-            .collect();
-        if let Some(venv) = Self::installed(&folder, &pins) {
-            return Ok(venv);
+    /// Opens the environment, after installing or repairing it if need be.
+    pub fn open() -> Result<Self, SetupError> {
+        let folder = folder()?;
+        let python = find_python(&folder).ok_or(SetupError::NoPython)?;
+        let output = Command::new(&python)
+            .args(["-I", "-c", PROVISION])
+            .arg(&folder)
+            .arg(REQUIREMENTS)
+            .stdin(Stdio::inherit())
+            .stderr(Stdio::inherit())
+            .output()
+            .map_err(|source| SetupError::Start { python, source })?;
+        let printed = String::from_utf8_lossy(&output.stdout).trim().to_owned();
+        match output.status.code() {
+            Some(0) => Ok(Self {
+                folder,
+                libtorch: printed.into(),
+            }),
+            Some(TROUBLE) => Err(SetupError::Install { message: printed }),
+            _ => Err(SetupError::Crashed {
+                status: output.status,
+            }),
         }
-        let _lock = lock(&cache)?;
-        if let Some(venv) = Self::installed(&folder, &pins) {
-            return Ok(venv);
-        }
-        install(&cache, &folder, &pins)?;
-        Self::installed(&folder, &pins)
-            .ok_or_else(|| format!("{} is damaged: delete it and try again", folder.display()))
+    }
+
+    /// [`Venv::open`], for a caller whose errors are messages.
+    pub fn provide(_: &str) -> Result<Self, String> {
+        Self::open().map_err(|error| error.to_string())
     }
 
     pub fn program(&self, name: &str) -> PathBuf {
         self.folder.join("bin").join(name)
     }
-
-    fn installed(folder: &Path, pins: &[&str]) -> Option<Self> {
-        let stamp = fs::read_to_string(folder.join(STAMP)).ok()?;
-        pins.iter()
-            .all(|pin| stamp.lines().any(|line| line == *pin))
-            .then_some(())?;
-        let libtorch = site_packages(folder)?.join("torch");
-        libtorch.join("lib").is_dir().then(|| Self {
-            folder: folder.into(),
-            libtorch,
-        })
-    }
 }
 
-pub fn folder() -> Result<PathBuf> {
+/// Where the environment is, or would be. `xtask/provide/main.py` follows the same rule.
+pub fn folder() -> Result<PathBuf, SetupError> {
     Ok(cache()?.join(format!("torch-{}", torch_version())))
 }
 
-/// It is also that of the libtorch that tch binds.
+/// The pinned version of torch, which is also that of the libtorch that tch binds.
 pub fn torch_version() -> &'static str {
-    let version = REQUIREMENTS
+    REQUIREMENTS
         .lines()
-        .find_map(|line| line.strip_prefix("torch=="));
-    version.expect("requirements.txt pins torch")
+        .find_map(|line| line.strip_prefix("torch=="))
+        .expect("requirements.txt pins torch")
 }
 
-fn cache() -> Result<PathBuf> {
-    let var = |name| {
-        env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
+fn cache() -> Result<PathBuf, SetupError> {
+    let path = if let Some(cache) = path_in("OPCHECK_CACHE") {
+        cache
+    } else if let Some(caches) = path_in("XDG_CACHE_HOME") {
+        caches.join("opcheck")
+    } else {
+        let home = env::home_dir().ok_or(SetupError::NoHome)?;
+        home.join(".cache/opcheck")
     };
-    let cache = var("OPCHECK_CACHE")
-        .or_else(|| Some(var("XDG_CACHE_HOME")?.join("opcheck")))
-        .or_else(|| Some(env::home_dir()?.join(".cache/opcheck")))
-        .ok_or("there is no home folder: set OPCHECK_CACHE to a folder with 6 GB free")?;
-    path::absolute(&cache).map_err(cannot_write(&cache))
+    path::absolute(&path).map_err(|source| SetupError::Cache { path, source })
 }
 
-/// Held until the file is dropped, or the process dies.
-fn lock(cache: &Path) -> Result<File> {
-    let path = cache.join("setup.lock");
-    fs::create_dir_all(cache).map_err(cannot_write(cache))?;
-    let file = File::create(&path).map_err(cannot_write(&path))?;
-    if let Err(TryLockError::WouldBlock) = file.try_lock() {
-        eprintln!("Waiting for another setup to finish");
-    }
-    file.lock().map_err(cannot_write(&path))?;
-    Ok(file)
+/// The path in an environment variable. An empty variable counts as unset.
+fn path_in(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
 }
 
-/// `None` if the environment's Python does not run.
-fn site_packages(folder: &Path) -> Option<PathBuf> {
-    let script = "import sysconfig; print(sysconfig.get_path('purelib'))";
-    let mut python = Command::new(folder.join("bin/python"));
-    process::output(python.args(["-I", "-c", script])).map(PathBuf::from)
-}
-
-/// The path of a Python that is recent enough for the pinned packages.
-fn python() -> Result<String> {
-    let script = "import sys; assert sys.version_info >= (3, 11); print(sys.executable)";
-    let path = |name: &&str| process::output(Command::new(name).args(["-I", "-c", script]));
+/// A Python that is recent enough for the pinned packages: one on `PATH`, or else that of the
+/// environment in `folder`.
+fn find_python(folder: &Path) -> Option<PathBuf> {
+    const CHECK: &str = "import sys; assert sys.version_info >= (3, 11)";
     PYTHONS
-        .iter()
-        .find_map(path)
-        .ok_or_else(|| process::missing("Python 3.11 or later", "python3"))
-}
-
-fn install(cache: &Path, folder: &Path, pins: &[&str]) -> Result<()> {
-    let python = python()?;
-    let uv = uv(cache, &python)?;
-    eprintln!(
-        "Installing PyTorch and other Python packages (about 6 GB) in {}",
-        folder.display()
-    );
-    if site_packages(folder).is_none() {
-        let mut create = Command::new(&uv);
-        create.args([
-            "venv",
-            "--quiet",
-            "--no-project",
-            "--allow-existing",
-            "--python",
-            &python,
-        ]);
-        process::run(create.arg(folder))?;
-    }
-
-    let stamp = folder.join(STAMP);
-    // A package that was cut off halfway can look installed.
-    let interrupted = fs::read(&stamp).is_ok_and(|text| text.is_empty());
-    fs::write(&stamp, "").map_err(cannot_write(&stamp))?;
-    let mut install = Command::new(&uv);
-    // Without bytecode, every start of a worker would compile torch's sources again.
-    install
-        .args(["pip", "install", "--compile-bytecode", "--python"])
-        .arg(folder.join("bin/python"));
-    process::run(
-        install
-            .args(interrupted.then_some("--reinstall"))
-            .args(pins),
-    )?;
-    fs::write(&stamp, pins.join("\n")).map_err(cannot_write(&stamp))
-}
-
-/// The user's uv, or else our own copy. It installs these packages many times faster than pip.
-fn uv(cache: &Path, python: &str) -> Result<PathBuf> {
-    let folder = cache.join(format!("uv-{UV_VERSION}"));
-    let own = folder.join("bin/uv");
-    if let Some(uv) = [Path::new("uv"), &own]
         .into_iter()
-        .find(|uv| process::works(uv))
-    {
-        return Ok(uv.into());
-    }
-    // Debian and Ubuntu package the part of `venv` that installs pip separately.
-    process::output(Command::new(python).args(["-I", "-c", "import ensurepip, venv"]))
-        .ok_or_else(|| process::missing("Python's venv module", "python3-venv"))?;
-    eprintln!("Installing uv {UV_VERSION} in {}", folder.display());
-    process::run(
-        Command::new(python)
-            .args(["-I", "-m", "venv", "--clear"])
-            .arg(&folder),
-    )?;
-    let mut pip = Command::new(folder.join("bin/python"));
-    pip.args(["-I", "-m", "pip", "install", "--disable-pip-version-check"]);
-    process::run(pip.arg(format!("uv=={UV_VERSION}")))?;
-    Ok(own)
-}
-
-fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> String {
-    move |error| format!("cannot write {}: {error}", path.display())
+        .map(PathBuf::from)
+        .chain([folder.join("bin/python")])
+        .find(|python| process::succeeds(Command::new(python).args(["-I", "-c", CHECK])))
 }

@@ -4,8 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::process::Result;
-use crate::venv::Venv;
+use crate::error::{Error, Result};
 
 /// What `cargo run` tells xtask about itself. Build scripts that watch these would run again.
 const LEAKED: [&str; 2] = ["CARGO_PKG_", "CARGO_MANIFEST_"];
@@ -24,17 +23,11 @@ pub fn plain() -> Command {
     cargo
 }
 
-pub fn with_libtorch(subcommand: &str, venv: &Venv) -> Command {
+pub fn with_libtorch(subcommand: &str, libtorch: &Path) -> Command {
     let mut cargo = plain();
-    cargo.args([
-        subcommand,
-        "--release",
-        "--features",
-        "libtorch",
-        "--locked",
-        "--workspace",
-    ]);
-    cargo.env("LIBTORCH", &venv.libtorch);
+    cargo.args([subcommand, "--release", "--locked", "--workspace"]);
+    cargo.args(["--features", "libtorch"]);
+    cargo.env("LIBTORCH", libtorch);
     cargo
 }
 
@@ -43,12 +36,24 @@ pub fn workspace() -> PathBuf {
     Path::new(&xtask).join("..")
 }
 
-/// Where `opcheck` is built. xtask itself lies in `debug`, beside it, wherever `target` may be.
-pub fn opcheck() -> Result<PathBuf> {
-    let xtask = env::current_exe().map_err(|error| format!("cannot locate xtask: {error}"))?;
-    let target = xtask
-        .ancestors()
-        .nth(2)
-        .ok_or("xtask is not in cargo's target folder")?;
-    Ok(target.join("release/opcheck"))
+/// Cargo's target folder, wherever it may be. xtask itself lies in its `debug`.
+pub fn target() -> Result<PathBuf> {
+    let xtask = env::current_exe().map_err(|source| Error::Locate { source })?;
+    let target = xtask.ancestors().nth(2).ok_or(Error::OutsideTarget)?;
+    Ok(target.to_owned())
+}
+
+/// Where one of the project's programs is built.
+pub fn built(name: &str) -> Result<PathBuf> {
+    Ok(target()?.join("release").join(name))
+}
+
+/// Where `cargo install` puts programs.
+pub fn install_folder() -> Option<PathBuf> {
+    let named = env::var_os("CARGO_INSTALL_ROOT").or_else(|| env::var_os("CARGO_HOME"));
+    let root = match named {
+        Some(root) => PathBuf::from(root),
+        None => env::home_dir()?.join(".cargo"),
+    };
+    Some(root.join("bin"))
 }

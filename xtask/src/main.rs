@@ -1,16 +1,16 @@
 //! `cargo xtask`: provisions libtorch and Python, then builds, runs, tests and lints opcheck.
 
 mod cargo;
-#[path = "../../src/setup/process.rs"]
+mod error;
 mod process;
+mod provide;
 mod tasks;
-mod tools;
-#[path = "../../src/setup/venv.rs"]
-mod venv;
 
 use std::env;
 use std::ffi::OsString;
 use std::process::ExitCode;
+
+use error::{Error, Result};
 
 const HELP: &str = "\
 Provisions libtorch and Python, then builds, runs, tests and lints opcheck.
@@ -32,7 +32,8 @@ Commands:
   lint            Run rustfmt, clippy, ruff and mypy
 
 Every command does the setup if it is due. The packages take about 6 GB under $OPCHECK_CACHE,
-or else $XDG_CACHE_HOME/opcheck, or else ~/.cache/opcheck.
+or else $XDG_CACHE_HOME/opcheck, or else ~/.cache/opcheck. `test` also unpacks clang and Chromium
+there, if this machine has none that work.
 ";
 
 /// The status with which opcheck, too, says that nothing was checked.
@@ -40,35 +41,40 @@ const TROUBLE: u8 = 2;
 
 fn main() -> ExitCode {
     let mut args = env::args_os().skip(1);
-    let command = args.next().unwrap_or_default();
+    let name = args.next().unwrap_or_default();
     let args: Vec<OsString> = args.collect();
-    let result = match (command.to_string_lossy().as_ref(), args.as_slice()) {
-        ("setup", []) => tasks::setup(),
-        ("build", []) => tasks::build(),
-        ("run", args) => tasks::run(args),
-        ("install", [] | [_]) => tasks::install(args.first()),
-        ("test", args) => tasks::test(args),
-        (name @ ("services" | "packages"), args) => tasks::test_apart(name, args),
-        ("fuzz", [] | [_]) => tasks::fuzz(args.first()),
-        (name @ ("install" | "fuzz"), _) => Err(format!("`{name}` takes one argument at most")),
-        ("zoo", args) => tasks::script("tests/zoo/score.py", args),
-        ("bench", args) => tasks::script("xtask/bench/bench.py", args),
-        ("verdicts", args) => tasks::script("xtask/verdicts.py", args),
-        ("lint", []) => tasks::lint(),
-        ("" | "help" | "-h" | "--help", _) => help(),
-        ("setup" | "build" | "lint", [flag]) if flag == "-h" || flag == "--help" => help(),
-        (name @ ("setup" | "build" | "lint"), _) => Err(format!("`{name}` takes no arguments")),
-        (name, _) => Err(format!(
-            "there is no command `{name}`: see `cargo xtask help`"
-        )),
-    };
-    result.unwrap_or_else(|message| {
-        eprintln!("error: {message}");
+    dispatch(&name.to_string_lossy(), &args).unwrap_or_else(|error| {
+        eprintln!("error: {error}");
         ExitCode::from(TROUBLE)
     })
 }
 
-fn help() -> process::Result<ExitCode> {
+fn dispatch(name: &str, args: &[OsString]) -> Result<ExitCode> {
+    match (name, args) {
+        ("" | "help" | "-h" | "--help", _) => Ok(help()),
+        ("setup" | "build" | "lint" | "install" | "fuzz", [flag]) if is_help(flag) => Ok(help()),
+        ("setup", []) => tasks::setup(),
+        ("build", []) => tasks::build(),
+        ("lint", []) => tasks::lint(),
+        ("setup" | "build" | "lint", _) => Err(Error::TakesNoArguments { name: name.into() }),
+        ("install", [] | [_]) => tasks::install(args.first()),
+        ("fuzz", [] | [_]) => tasks::fuzz(args.first()),
+        ("install" | "fuzz", _) => Err(Error::TakesOneArgument { name: name.into() }),
+        ("run", _) => tasks::run(args),
+        ("test", _) => tasks::test(args),
+        ("services" | "packages", _) => tasks::test_apart(name, args),
+        ("zoo", _) => tasks::script("tests/zoo/score.py", args),
+        ("bench", _) => tasks::script("xtask/bench/bench.py", args),
+        ("verdicts", _) => tasks::script("xtask/verdicts.py", args),
+        _ => Err(Error::UnknownCommand { name: name.into() }),
+    }
+}
+
+fn is_help(flag: &OsString) -> bool {
+    flag == "-h" || flag == "--help"
+}
+
+fn help() -> ExitCode {
     print!("{HELP}");
-    Ok(ExitCode::SUCCESS)
+    ExitCode::SUCCESS
 }

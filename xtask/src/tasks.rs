@@ -1,58 +1,50 @@
 //! The commands.
 
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::{env, fs};
+use std::{env, fs, io};
 
-use crate::process::{self, Result};
-use crate::venv::Venv;
-use crate::{cargo, tools};
-
-const REQUIREMENTS: &str = include_str!("../requirements.txt");
+use crate::error::{Error, Result};
+use crate::provide::{Needs, Provided, provide};
+use crate::{cargo, process};
 
 pub fn setup() -> Result<ExitCode> {
-    let venv = Venv::provide(REQUIREMENTS)?;
+    let provided = provide(Needs::Packages)?;
     eprintln!(
-        "libtorch and the Python packages are in {}",
-        venv.folder.display()
+        "libtorch is in {}, and {} has the Python packages",
+        provided.libtorch.display(),
+        provided.python.display()
     );
     Ok(ExitCode::SUCCESS)
 }
 
 pub fn build() -> Result<ExitCode> {
-    // With `--examples`, cargo resolves features as it does for tests, so the two share one build.
-    process::run(cargo::with_libtorch("build", &prepare()?).args(["--bins", "--examples"]))?;
+    provide_and_build()?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn provide_and_build() -> Result<Provided> {
+    let provided = provide(Needs::Compiler)?;
+    let mut build = cargo::with_libtorch("build", &provided.libtorch);
+    // With `--examples`, cargo resolves features as it does for tests, so the two share one build.
+    process::run(build.args(["--bins", "--examples"]))?;
+    Ok(provided)
 }
 
 /// Copies what `build` made: `cargo install` would compile torch-sys once more.
 pub fn install(folder: Option<&OsString>) -> Result<ExitCode> {
-    let root = || {
-        let named = env::var_os("CARGO_INSTALL_ROOT")
-            .or(env::var_os("CARGO_HOME"))
-            .map(PathBuf::from);
-        Some(
-            named
-                .or_else(|| Some(env::home_dir()?.join(".cargo")))?
-                .join("bin"),
-        )
+    let folder = match folder {
+        Some(folder) => PathBuf::from(folder),
+        None => cargo::install_folder().ok_or(Error::NoInstallFolder)?,
     };
-    let folder = folder
-        .map(PathBuf::from)
-        .or_else(root)
-        .ok_or("name the folder to install into")?;
-    build()?;
+    provide_and_build()?;
     for name in ["opcheck-libtorch", "opcheck"] {
-        // A program that is running cannot be written over, but can be replaced.
-        let (from, part) = (
-            cargo::opcheck()?.with_file_name(name),
-            folder.join(format!(".{name}.part")),
-        );
-        let copied = fs::create_dir_all(&folder).and_then(|()| fs::copy(from, &part));
-        (copied.and_then(|_| fs::rename(&part, folder.join(name))))
-            .map_err(|error| format!("cannot write to {}: {error}", folder.display()))?;
+        let program = cargo::built(name)?;
+        replace(&program, &folder, name).map_err(|source| Error::Write {
+            folder: folder.clone(),
+            source,
+        })?;
     }
     eprintln!(
         "Installed opcheck and opcheck-libtorch in {}",
@@ -61,134 +53,139 @@ pub fn install(folder: Option<&OsString>) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// A program that is running cannot be written over, but can be replaced.
+fn replace(program: &Path, folder: &Path, name: &str) -> io::Result<()> {
+    let part = folder.join(format!(".{name}.part"));
+    fs::create_dir_all(folder)?;
+    fs::copy(program, &part)?;
+    fs::rename(&part, folder.join(name))
+}
+
 pub fn run(args: &[OsString]) -> Result<ExitCode> {
-    build()?;
-    hand_over(Command::new(cargo::opcheck()?).arg("run").args(args))
+    provide_and_build()?;
+    let mut opcheck = Command::new(cargo::built("opcheck")?);
+    process::hand_over(opcheck.arg("run").args(args))
 }
 
 pub fn test(args: &[OsString]) -> Result<ExitCode> {
-    tools::require_clang()?;
-    let venv = prepare()?;
-    let mut test = cargo::with_libtorch("test", &venv);
-    hand_over(
-        test.args(args)
-            .env("OPCHECK_TEST_PYTHON", venv.program("python")),
-    )
+    let mut test = cargo_test(Needs::TestTools)?;
+    process::hand_over(test.args(args))
 }
 
 /// Runs a test target that `cargo test` leaves out.
 pub fn test_apart(name: &str, args: &[OsString]) -> Result<ExitCode> {
-    test(&[&["--test".into(), name.into()], args].concat())
+    let mut test = cargo_test(Needs::Compiler)?;
+    process::hand_over(test.args(["--test", name]).args(args))
 }
 
-/// libFuzzer needs no more of the compiler than these flags, which a stable one has.
+fn cargo_test(needs: Needs) -> Result<Command> {
+    let provided = provide(needs)?;
+    let mut test = cargo::with_libtorch("test", &provided.libtorch);
+    test.env("OPCHECK_TEST_PYTHON", provided.python);
+    if let Some(chromium) = provided.chromium {
+        test.env("OPCHECK_TEST_CHROMIUM", chromium);
+    }
+    if let Some(folder) = provided.clang_folder {
+        let mut path = folder.into_os_string();
+        path.push(":");
+        path.push(env::var_os("PATH").unwrap_or_default());
+        test.env("PATH", path);
+    }
+    Ok(test)
+}
+
 pub fn fuzz(seconds: Option<&OsString>) -> Result<ExitCode> {
-    const FLAGS: &str = "--cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
-        -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
-        -Cllvm-args=-sanitizer-coverage-trace-compares";
-    tools::require_cxx()?;
-    let host = process::output(Command::new("rustc").args(["--print", "host-tuple"]));
-    let folder = cargo::opcheck()?
-        .parent()
-        .unwrap_or("".as_ref())
-        .with_file_name("fuzz");
+    /// libFuzzer needs no more of the compiler than these flags, which a stable one has.
+    const RUSTFLAGS: [&str; 6] = [
+        "--cfg fuzzing",
+        "-Cpasses=sancov-module",
+        "-Cllvm-args=-sanitizer-coverage-level=4",
+        "-Cllvm-args=-sanitizer-coverage-inline-8bit-counters",
+        "-Cllvm-args=-sanitizer-coverage-pc-table",
+        "-Cllvm-args=-sanitizer-coverage-trace-compares",
+    ];
+    // CXX may hold a wrapper and flags, which the cc crate knows how to read.
+    if env::var_os("CXX").is_none() && !process::succeeds(Command::new("c++").arg("--version")) {
+        return Err(Error::NoCompiler);
+    }
+    let workspace = cargo::workspace();
+    let folder = cargo::target()?.join("fuzz");
     let corpus = folder.join("corpus");
-    fs::create_dir_all(&corpus)
-        .map_err(|error| format!("cannot write {}: {error}", corpus.display()))?;
+    fs::create_dir_all(&corpus).map_err(|source| Error::Write {
+        folder: corpus.clone(),
+        source,
+    })?;
+
     let mut fuzz = cargo::plain();
+    fuzz.env("RUSTFLAGS", RUSTFLAGS.join(" "));
     // With `--target`, build scripts are not instrumented.
-    fuzz.args([
-        "run",
-        "--target",
-        &host.ok_or("rustc does not run")?,
-        "--target-dir",
-    ])
-    .arg(&folder);
-    fuzz.arg("--manifest-path")
-        .arg(cargo::workspace().join("tests/fuzz/Cargo.toml"))
-        .env("RUSTFLAGS", FLAGS);
+    fuzz.args(["run", "--target", &host_tuple()?]);
+    fuzz.arg("--target-dir").arg(&folder);
+    fuzz.arg("--manifest-path");
+    fuzz.arg(workspace.join("tests/fuzz/Cargo.toml"));
+
     let seconds = seconds.map_or("300".into(), |text| text.to_string_lossy());
-    fuzz.args([
-        "--",
-        &format!("-max_total_time={seconds}"),
-        "-timeout=20",
-        "-max_len=4096",
-    ]);
-    fuzz.arg(format!("-artifact_prefix={}/", folder.display()))
-        .arg(corpus);
-    hand_over(
-        fuzz.args(["specs", "examples", "expectations"].map(|own| cargo::workspace().join(own))),
-    )
+    fuzz.args(["--", "-timeout=20", "-max_len=4096"]);
+    fuzz.arg(format!("-max_total_time={seconds}"));
+    fuzz.arg(format!("-artifact_prefix={}/", folder.display()));
+    fuzz.arg(corpus);
+    for seeds in ["specs", "examples", "expectations"] {
+        fuzz.arg(workspace.join(seeds));
+    }
+    process::hand_over(&mut fuzz)
+}
+
+fn host_tuple() -> Result<String> {
+    let mut rustc = Command::new("rustc");
+    let output = process::output(rustc.args(["--print", "host-tuple"]))?;
+    process::require_success(&rustc, output.status)?;
+    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
 /// Runs one of the project's Python scripts on a fresh build.
 pub fn script(path: &str, args: &[OsString]) -> Result<ExitCode> {
-    build()?;
-    let mut python = Command::new(prepare()?.program("python"));
-    hand_over(
-        python
-            .arg(cargo::workspace().join(path))
-            .arg(cargo::opcheck()?)
-            .args(args),
-    )
+    let provided = provide_and_build()?;
+    let mut python = Command::new(provided.python);
+    python.arg(cargo::workspace().join(path));
+    python.arg(cargo::built("opcheck")?);
+    process::hand_over(python.args(args))
 }
 
 /// Runs every check, even after one has failed.
 pub fn lint() -> Result<ExitCode> {
-    let venv = prepare()?;
-    let python_tool = |name| {
-        let mut tool = Command::new(venv.program(name));
-        tool.current_dir(cargo::workspace());
+    let provided = provide(Needs::Compiler)?;
+    let python_tool = |name: &str, args: &[&str]| {
+        let mut tool = Command::new(provided.python.with_file_name(name));
+        tool.current_dir(cargo::workspace()).args(args);
         tool
     };
-    let checks: [(Command, &[&str]); 5] = [
-        (cargo::plain(), &["fmt", "--all", "--check"]),
-        (
-            cargo::with_libtorch("clippy", &venv),
-            &[
-                "--all-targets",
-                "--test",
-                "services",
-                "--test",
-                "packages",
-                "--",
-                "-D",
-                "warnings",
-            ],
-        ),
-        (python_tool("ruff"), &["check"]),
-        (python_tool("ruff"), &["format", "--check"]),
-        (python_tool("mypy"), &[]),
+    let mut rustfmt = cargo::plain();
+    rustfmt.args(["fmt", "--all", "--check"]);
+    let mut clippy = cargo::with_libtorch("clippy", &provided.libtorch);
+    clippy.args(["--all-targets", "--test", "services", "--test", "packages"]);
+    clippy.args(["--", "-D", "warnings"]);
+    let checks = [
+        rustfmt,
+        clippy,
+        python_tool("ruff", &["check"]),
+        python_tool("ruff", &["format", "--check"]),
+        python_tool("mypy", &[]),
     ];
+
     let mut failed = Vec::new();
-    for (mut command, args) in checks {
-        let name = process::describe(command.args(args));
+    for mut check in checks {
+        let name = process::describe(&check);
         eprintln!("$ {name}");
-        if !process::status(&mut command)?.success() {
+        if !process::status(&mut check)?.success() {
             failed.push(name);
         }
     }
     for name in &failed {
         eprintln!("failed: {name}");
     }
-    Ok(if failed.is_empty() {
-        ExitCode::SUCCESS
+    if failed.is_empty() {
+        Ok(ExitCode::SUCCESS)
     } else {
-        ExitCode::FAILURE
-    })
-}
-
-/// Checks for the compiler first, so that nobody learns of its absence after a long download.
-fn prepare() -> Result<Venv> {
-    tools::require_cxx()?;
-    Venv::provide(REQUIREMENTS)
-}
-
-/// Replaces this process, so that signals and the exit status are the command's own.
-fn hand_over(command: &mut Command) -> Result<ExitCode> {
-    let error = command.exec();
-    Err(format!(
-        "cannot start `{}`: {error}",
-        process::describe(command)
-    ))
+        Ok(ExitCode::FAILURE)
+    }
 }
