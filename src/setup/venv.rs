@@ -70,7 +70,7 @@ impl Venv {
         }
     }
 
-    /// [`Venv::open`], for a caller whose errors are messages.
+    // TRANSITIONAL: `Venv::open`, for a caller whose errors are messages.
     pub fn provide(_: &str) -> Result<Self, String> {
         Self::open().map_err(|error| error.to_string())
     }
