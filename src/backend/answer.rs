@@ -4,83 +4,64 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::job::Placed;
+use super::placement::Placed;
 use crate::base::digest::checksum;
-use crate::protocol::{self, Done, Value};
+use crate::protocol::{CallError, Done, Value};
 use crate::tensor::{DType, Tensor, View, numel, shape};
 
-/// It borrows the worker's memory, which the next call overwrites.
+/// The results of a call. They borrow the worker's memory, which the next call overwrites.
 pub struct Answer<'a> {
     pub done: Done,
+    /// Where each input was put, by name.
     pub placed: IndexMap<String, Placed>,
-    /// The time that it took to make the inputs, and then to get the reply.
+    /// The time that it took to make the inputs.
     pub placing: Duration,
+    /// The time from then until the reply had come.
     pub calling: Duration,
     pub(super) inputs: &'a [u8],
     pub(super) results: &'a [u8],
 }
 
-/// The end of the last result, or what is wrong with the description of one.
-pub fn extent(done: &Done, available: usize) -> Result<usize, String> {
-    let end = |value: &Value| match value {
-        Value::None => Ok(0),
-        Value::Tensor(tensor) => {
-            let size = DType::try_from(tensor.dtype.clone())?.size();
-            let whole = numel(&tensor.shape).checked_mul(size) == Some(tensor.bytes);
-            let end = tensor.offset.saturating_add(tensor.bytes);
-            match whole && tensor.strides.is_none() && end <= available {
-                true => Ok(end),
-                false => Err("a result does not lie row-major within the outputs file".to_owned()),
-            }
+/// Checks that every result is a row-major tensor within a file of `file_size` bytes. Returns
+/// where the last of them ends.
+pub fn check_results(done: &Done, file_size: usize) -> Result<usize, CallError> {
+    let mut last_end = 0;
+    for value in done.outputs.iter().chain(&done.grads) {
+        let tensor = match value {
+            Value::None => continue,
+            Value::Tensor(tensor) => tensor,
+            _ => return Err(CallError::breach("a result is not a tensor".to_owned())),
+        };
+        let dtype = DType::try_from(tensor.dtype.clone())
+            .map_err(|error| CallError::breach(error.to_string()))?;
+        let is_dense = numel(&tensor.shape).checked_mul(dtype.size()) == Some(tensor.bytes);
+        let end = tensor.offset.saturating_add(tensor.bytes);
+        if !is_dense || tensor.strides.is_some() || end > file_size {
+            let why = "a result does not lie row-major within the outputs file";
+            return Err(CallError::breach(why.to_owned()));
         }
-        _ => Err("a result is not a tensor".into()),
-    };
-    done.outputs
-        .iter()
-        .chain(&done.grads)
-        .try_fold(0, |last, value| Ok(end(value)?.max(last)))
+        last_end = last_end.max(end);
+    }
+    Ok(last_end)
 }
 
 impl Answer<'_> {
-    fn view<'v>(&'v self, value: Option<&'v Value>) -> Option<View<'v>> {
-        let Value::Tensor(protocol::WireTensor {
-            dtype,
-            shape,
-            offset,
-            bytes,
-            ..
-        }) = value?
-        else {
-            return None;
-        };
-        Some(View {
-            dtype: DType::parse(dtype)?,
-            shape,
-            bytes: &self.results[*offset..][..*bytes],
-        })
-    }
-
+    /// The outputs in order, with `None` where the kernel gave none.
     pub fn outputs(&self) -> Vec<Option<View<'_>>> {
-        self.done
-            .outputs
-            .iter()
-            .map(|value| self.view(Some(value)))
-            .collect()
+        let outputs = &self.done.outputs;
+        outputs.iter().map(|value| self.view(value)).collect()
     }
 
-    /// By the position in `wrt`.
+    /// The gradient of the input at this position in the job's `wrt`.
     pub fn grad(&self, index: usize) -> Option<View<'_>> {
-        self.view(self.done.grads.get(index))
-    }
-
-    fn storage(&self, placed: &Placed) -> &[u8] {
-        &self.inputs[placed.wire.offset..][..placed.wire.bytes]
+        self.view(self.done.grads.get(index)?)
     }
 
     /// An input as the call left it.
     pub fn after(&self, name: &str) -> Option<Tensor> {
         let placed = self.placed.get(name)?;
-        let (dtype, shape) = (placed.dtype, &placed.wire.shape);
+        let dtype = placed.dtype;
+        let shape = &placed.wire.shape;
         let stored = View {
             dtype,
             shape,
@@ -90,18 +71,35 @@ impl Answer<'_> {
             return Some(stored.to_tensor());
         };
         let mut tensor = Tensor::zeros(dtype, shape);
-        for (index, bytes) in tensor.bytes_mut().chunks_mut(dtype.size()).enumerate() {
-            bytes.copy_from_slice(stored.raw(shape::locate(index, shape, strides), 1));
+        for (index, element) in tensor.bytes_mut().chunks_mut(dtype.size()).enumerate() {
+            let location = shape::locate(index, shape, strides);
+            element.copy_from_slice(stored.raw(location, 1));
         }
         Some(tensor)
     }
 
-    /// Whether a judged call changed an input's bytes, shape or strides.
+    /// Whether a guarded call changed an input's bytes, shape or strides.
     pub fn changed(&self, name: &str) -> bool {
-        self.done.changed.iter().any(|changed| changed == name)
-            || self
-                .placed
-                .get(name)
-                .is_some_and(|p| checksum(self.storage(p)) != p.storage)
+        if self.done.changed.iter().any(|changed| changed == name) {
+            return true;
+        }
+        self.placed
+            .get(name)
+            .is_some_and(|placed| checksum(self.storage(placed)) != placed.storage_checksum)
+    }
+
+    fn view<'v>(&'v self, value: &'v Value) -> Option<View<'v>> {
+        let Value::Tensor(tensor) = value else {
+            return None;
+        };
+        Some(View {
+            dtype: DType::parse(&tensor.dtype)?,
+            shape: &tensor.shape,
+            bytes: &self.results[tensor.offset..][..tensor.bytes],
+        })
+    }
+
+    fn storage(&self, placed: &Placed) -> &[u8] {
+        &self.inputs[placed.range()]
     }
 }

@@ -24,33 +24,33 @@ except importlib.metadata.PackageNotFoundError:
     print('+'.join(sorted(set(map(importlib.metadata.version, owners)))))
 ";
 
+/// The interpreter on `PATH`.
+const DEFAULT_PYTHON: &str = "python3";
+
+/// Finds programs and versions, and remembers what it has found.
 #[derive(Debug, Default)]
 pub struct Installed {
     /// The interpreter that the user chose.
-    python: Option<PathBuf>,
+    chosen_python: Option<PathBuf>,
     libtorch: OnceCell<Option<PathBuf>>,
+    /// The version of each package that has been looked for, by interpreter and package.
     versions: RefCell<HashMap<(PathBuf, String), Option<String>>>,
 }
 
 impl Installed {
-    pub fn new(python: Option<PathBuf>) -> Self {
+    pub fn new(chosen_python: Option<PathBuf>) -> Self {
         Self {
-            python,
+            chosen_python,
             ..Self::default()
         }
     }
 
     /// The libtorch worker, which lies beside this program if it was built.
     pub fn libtorch(&self) -> Option<PathBuf> {
-        let find = || {
-            let program = env::current_exe().and_then(std::fs::canonicalize).ok()?;
-            Some(program.with_file_name("opcheck-libtorch")).filter(|worker| worker.is_file())
-        };
-        self.libtorch.get_or_init(find).clone()
+        self.libtorch.get_or_init(find_libtorch_worker).clone()
     }
 
-    /// The chosen interpreter, or else the first that has the backend's package: the one on
-    /// `PATH`, then the one that `opcheck setup` installed.
+    /// The backend's own interpreter, or else the one for its package.
     pub fn python(&self, address: &Address) -> PathBuf {
         match &address.python {
             Some(python) => python.clone(),
@@ -58,64 +58,77 @@ impl Installed {
         }
     }
 
-    /// As [`Self::python`], for any package.
+    /// The chosen interpreter, or else the first that has the package: the one on `PATH`, then the
+    /// one that `opcheck setup` installed.
     pub fn python_with(&self, package: &str) -> PathBuf {
-        if let Some(chosen) = &self.python {
+        if let Some(chosen) = &self.chosen_python {
             return chosen.clone();
         }
-        let mut candidates = ["python3".into()]
+        let mut candidates = vec![PathBuf::from(DEFAULT_PYTHON)];
+        candidates.extend(venv::folder().map(|folder| folder.join("bin/python")));
+        candidates
             .into_iter()
-            .chain(venv::folder().map(|own| own.join("bin/python")));
-        let fit = candidates.find(|python| self.version_in(python, package).is_some());
-        fit.unwrap_or_else(|| "python3".into())
+            .find(|python| self.version_in(python, package).is_some())
+            .unwrap_or_else(|| DEFAULT_PYTHON.into())
     }
 
     /// The version of a backend's framework, found without starting it.
     pub fn version(&self, address: &Address) -> Option<String> {
-        match address.framework {
-            Framework::Libtorch => self.libtorch().map(|_| venv::torch_version().into()),
-            _ if !address.is_python() || address.launcher.is_some() => None,
-            _ => self.version_in(&self.python(address), address.package()),
+        if address.framework == Framework::Libtorch {
+            self.libtorch().map(|_| venv::torch_version().into())
+        } else if address.is_python() && address.launcher.is_none() {
+            self.version_in(&self.python(address), address.package())
+        } else {
+            None
         }
     }
 
-    /// Empty for a module that belongs to no distribution.
+    /// The version of a package, if the interpreter has it. The version is empty for a module that
+    /// belongs to no distribution.
     pub fn version_in(&self, python: &Path, package: &str) -> Option<String> {
-        let look_up = || {
-            let mut command = Command::new(python);
-            let output = command
-                .args(["-c", VERSION_SCRIPT, package])
-                .stdin(Stdio::null())
-                .output();
-            let output = output.ok().filter(|output| output.status.success())?;
-            Some(
-                String::from_utf8_lossy(&output.stdout)
-                    .lines()
-                    .last()
-                    .unwrap_or_default()
-                    .into(),
-            )
-        };
         self.versions
             .borrow_mut()
             .entry((python.into(), package.into()))
-            .or_insert_with(look_up)
+            .or_insert_with(|| ask_for_version(python, package))
             .clone()
     }
 }
 
+fn find_libtorch_worker() -> Option<PathBuf> {
+    let program = env::current_exe().ok()?.canonicalize().ok()?;
+    let worker = program.with_file_name("opcheck-libtorch");
+    worker.is_file().then_some(worker)
+}
+
+fn ask_for_version(python: &Path, package: &str) -> Option<String> {
+    let output = Command::new(python)
+        .args(["-c", VERSION_SCRIPT, package])
+        .stdin(Stdio::null())
+        .output()
+        .ok()?;
+    if !output.status.success() {
+        return None;
+    }
+    // A site hook may have printed before the script did.
+    let printed = String::from_utf8_lossy(&output.stdout);
+    Some(printed.lines().last().unwrap_or_default().into())
+}
+
 /// Whether version `a` is a later release than `b`. Suffixes such as `+cu132` do not count.
 pub fn is_newer(a: &str, b: &str) -> bool {
-    let release = |text: &str| {
-        let end = text
-            .find(|c: char| !c.is_ascii_digit() && c != '.')
-            .unwrap_or(text.len());
-        let parts = text[..end]
-            .split('.')
-            .map(|part| part.parse::<u64>().unwrap_or(0));
-        parts.chain([0; 3]).take(3).collect::<Vec<_>>()
-    };
-    release(a) > release(b)
+    release_numbers(a) > release_numbers(b)
+}
+
+/// The major, minor and patch numbers of a version, with 0 for those that it lacks.
+fn release_numbers(version: &str) -> [u64; 3] {
+    let end = version
+        .find(|c: char| !c.is_ascii_digit() && c != '.')
+        .unwrap_or(version.len());
+    let mut numbers = [0; 3];
+    for (number, text) in numbers.iter_mut().zip(version[..end].split('.')) {
+        *number = text.parse().unwrap_or(0);
+    }
+    numbers
 }
 
 #[cfg(test)]

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
+use std::{env, io};
 
 use super::{Installed, WorkerOptions};
 use crate::base::words::quoted;
-use crate::case::{Address, Framework, Kernels, Launcher};
-use crate::protocol::{self, Callable, Hello};
+use crate::case::{Address, Framework, Launcher};
+use crate::protocol::{self, CallError, CallErrorKind};
 use crate::worker::native;
 
 const BOOTSTRAP: &str = include_str!("../../python/bootstrap.py");
@@ -15,145 +16,156 @@ const BOOTSTRAP: &str = include_str!("../../python/bootstrap.py");
 /// What a launcher's shell prints once it has read its script, and will read no more.
 pub const LAUNCHED: &str = "opcheck-launched";
 
-/// The program on this machine.
+/// Why a worker will not start, where the worker does not say so itself.
+#[derive(Debug, thiserror::Error)]
+pub enum LaunchError {
+    #[error(
+        "this opcheck has no libtorch worker: `cargo xtask install` adds one, and `torch` needs none"
+    )]
+    NoLibtorch,
+    #[error("cannot run {program}: {source}")]
+    Program { program: PathBuf, source: io::Error },
+    #[error("cannot run {program}: {source}; choose one with --python")]
+    Interpreter { program: PathBuf, source: io::Error },
+    #[error("it runs no ONNX models; use onnxruntime, tinygrad or onnx@FILE.py:Class")]
+    NoModels,
+    #[error("it does not speak protocol {}", protocol::VERSION)]
+    OtherProtocol,
+}
+
+impl From<LaunchError> for CallError {
+    fn from(error: LaunchError) -> Self {
+        Self::new(CallErrorKind::Setup, error.to_string())
+    }
+}
+
+/// The worker's program on this machine, or its Python interpreter.
 pub fn program(address: &Address, installed: &Installed) -> Option<PathBuf> {
-    match (address.framework, &address.command) {
-        (_, Some((words, folder))) if words[0].contains('/') => {
-            path::absolute(folder.join(&words[0])).ok()
+    if let Some((words, folder)) = &address.command {
+        let name = &words[0];
+        if name.contains('/') {
+            return path::absolute(folder.join(name)).ok();
         }
-        (_, Some((words, _))) => Some(words[0].clone().into()),
-        (Framework::Libtorch, _) => installed.libtorch(),
-        (Framework::C, _) => std::env::current_exe().ok(),
+        return Some(name.into());
+    }
+    match address.framework {
+        Framework::Libtorch => installed.libtorch(),
+        Framework::C => env::current_exe().ok(),
         _ => Some(installed.python(address)),
     }
 }
 
 fn arguments(address: &Address) -> Vec<&str> {
-    match &address.command {
-        Some((words, _)) => words[1..].iter().map(String::as_str).collect(),
-        None if address.framework == Framework::C => vec![native::COMMAND],
-        None if address.is_python() => vec!["-c", BOOTSTRAP],
-        None => Vec::new(),
+    if let Some((words, _)) = &address.command {
+        words[1..].iter().map(String::as_str).collect()
+    } else if address.framework == Framework::C {
+        vec![native::COMMAND]
+    } else if address.is_python() {
+        vec!["-c", BOOTSTRAP]
+    } else {
+        Vec::new()
     }
 }
 
-fn environment(address: &Address, patience: WorkerOptions) -> BTreeMap<String, String> {
+/// The variables that a worker is given. The backend's own come before those of our environment,
+/// and those before our defaults.
+fn environment(address: &Address, options: WorkerOptions) -> BTreeMap<String, String> {
     // A framework's idle threads would spin, and starve the other worker and the judge.
-    let threads = patience
-        .threads
-        .map(|count| ("OMP_NUM_THREADS", count.to_string()));
-    let usual = [("OMP_WAIT_POLICY", "passive".into())]
-        .into_iter()
-        .chain(threads);
-    let usual = usual.map(|(name, value)| (name.into(), std::env::var(name).unwrap_or(value)));
-    usual.chain(address.env.clone()).collect()
+    let mut defaults = vec![("OMP_WAIT_POLICY", "passive".to_owned())];
+    if let Some(threads) = options.threads {
+        defaults.push(("OMP_NUM_THREADS", threads.to_string()));
+    }
+    let mut variables = BTreeMap::new();
+    for (name, default) in defaults {
+        variables.insert(name.to_owned(), env::var(name).unwrap_or(default));
+    }
+    variables.extend(address.env.clone());
+    variables
 }
 
-/// The command, and under a launcher the script to send to it.
-pub fn command(
+/// The folder that an `exec@` command runs in. It is empty for the current one.
+fn working_folder(address: &Address) -> &Path {
+    match &address.command {
+        Some((_, folder)) => folder,
+        None => Path::new(""),
+    }
+}
+
+/// The command that runs a worker on this machine.
+pub fn local_command(
     address: &Address,
     program: Option<&Path>,
-    patience: WorkerOptions,
-) -> Result<(Command, Option<String>), String> {
-    if let Some(launcher) = &address.launcher {
-        // ssh has a shell read its arguments and srun does not, so only one plain word suits all.
-        let mut words = launcher.words.iter().map(String::as_str).chain(["sh"]);
-        let mut command = Command::new(words.next().unwrap_or_default());
-        command.args(words);
-        return Ok((command, Some(script(address, launcher, program, patience))));
-    }
-    let absent = "this opcheck has no libtorch worker: `cargo xtask install` adds one, and `torch` needs none";
-    let mut command = Command::new(program.ok_or(absent)?);
-    command
-        .args(arguments(address))
-        .envs(environment(address, patience));
-    if let Some((_, folder)) = address
-        .command
-        .as_ref()
-        .filter(|own| own.1 != Path::new(""))
-    {
+    options: WorkerOptions,
+) -> Result<Command, LaunchError> {
+    let mut command = Command::new(program.ok_or(LaunchError::NoLibtorch)?);
+    command.args(arguments(address));
+    command.envs(environment(address, options));
+    let folder = working_folder(address);
+    if folder != Path::new("") {
         command.current_dir(folder);
     }
-    Ok((command, None))
+    Ok(command)
 }
 
-fn script(
+/// The command that has a launcher start a shell, which then reads the [`script`].
+pub fn launcher_command(launcher: &Launcher) -> Command {
+    // ssh has a shell read its arguments and srun does not, so only one plain word suits all.
+    let mut words = launcher.words.iter().map(String::as_str).chain(["sh"]);
+    let mut command = Command::new(words.next().unwrap_or_default());
+    command.args(words);
+    command
+}
+
+/// The line that turns a launcher's shell into the worker.
+pub fn script(
     address: &Address,
     launcher: &Launcher,
-    program: Option<&Path>,
-    patience: WorkerOptions,
+    local_program: Option<&Path>,
+    options: WorkerOptions,
 ) -> String {
-    let whole = |path: &Path| match path.components().count() {
-        1 if address.command.is_none() => quoted(&path.to_string_lossy()),
-        _ => quoted(
-            &path::absolute(Path::new(".").join(path))
-                .unwrap_or_default()
-                .to_string_lossy(),
-        ),
-    };
-    let enter = match (&launcher.folder, &address.command) {
-        (Some(folder), _) => format!("cd -- {} || exit", quoted(folder)),
-        (None, own) => {
-            format!(
-                "cd {} 2>/dev/null",
-                whole(own.as_ref().map_or(Path::new(""), |own| &own.1))
-            )
+    let enter = match &launcher.folder {
+        Some(folder) => format!("cd -- {} || exit", quoted(folder)),
+        None => {
+            let folder = shell_path(working_folder(address), address);
+            format!("cd {folder} 2>/dev/null")
         }
     };
-    // This machine's program is the best guess where the two share their files.
-    let guess = |usual: &str| match program.filter(|_| launcher.folder.is_none()) {
-        Some(own) => format!("\"$(command -v {} || echo {usual})\"", whole(own)),
-        None => usual.into(),
-    };
-    let program = match (&address.command, &address.python, address.framework) {
-        (Some((words, _)), ..) => quoted(&words[0]),
-        (_, _, Framework::C) => guess("opcheck"),
-        (_, _, Framework::Libtorch) => guess("opcheck-libtorch"),
-        (_, Some(python), _) if launcher.folder.is_some() => quoted(&python.to_string_lossy()),
-        (_, Some(python), _) => whole(python),
-        _ => guess("python3"),
-    };
-    let variables = environment(address, patience).into_iter();
-    let variables: String = variables
-        .map(|(name, value)| quoted(&format!("{name}={value}")) + " ")
-        .collect();
-    let arguments: String = arguments(address)
-        .into_iter()
-        .map(|word| format!(" {}", quoted(word)))
-        .collect();
-    format!("{enter}; echo {LAUNCHED}; exec env {variables}{program}{arguments}\n")
+    let mut words = Vec::new();
+    for (name, value) in environment(address, options) {
+        words.push(quoted(&format!("{name}={value}")));
+    }
+    words.push(remote_program(address, launcher, local_program));
+    words.extend(arguments(address).into_iter().map(quoted));
+    format!("{enter}; echo {LAUNCHED}; exec env {}\n", words.join(" "))
 }
 
-/// All but its `memory` and `models`.
-pub fn hello(address: &Address) -> Hello {
-    let elsewhere = address
-        .launcher
-        .as_ref()
-        .is_some_and(|own| own.folder.is_some());
-    let callable = |kernels: &Kernels| Callable {
-        file: (kernels.file.as_ref()).map(|file| {
-            if elsewhere {
-                kernels.place.clone()
-            } else {
-                file.to_string_lossy().into()
-            }
-        }),
-        module: kernels.file.is_none().then(|| kernels.place.clone()),
-        function: kernels.function.clone(),
-    };
-    let own = address.kernels.as_ref().map(callable);
-    let (file, module, function) = own.map_or((None, None, None), |own| {
-        (own.file, own.module, own.function)
-    });
-    Hello {
-        protocol: protocol::VERSION,
-        framework: address.framework.name().into(),
-        device: address.device.clone(),
-        file,
-        module,
-        function,
-        context: address.context.as_ref().map(callable),
-        memory: None,
-        models: false,
+/// The shell word for the worker's program on the launcher's machine.
+fn remote_program(address: &Address, launcher: &Launcher, local_program: Option<&Path>) -> String {
+    if let Some((words, _)) = &address.command {
+        return quoted(&words[0]);
     }
+    let shares_files = launcher.folder.is_none();
+    let usual_name = match (address.framework, &address.python) {
+        (Framework::C, _) => "opcheck",
+        (Framework::Libtorch, _) => "opcheck-libtorch",
+        (_, Some(python)) if shares_files => return shell_path(python, address),
+        (_, Some(python)) => return quoted(&python.to_string_lossy()),
+        (_, None) => "python3",
+    };
+    // This machine's program is the best guess where the two share their files.
+    if shares_files && let Some(program) = local_program {
+        let program = shell_path(program, address);
+        return format!("\"$(command -v {program} || echo {usual_name})\"");
+    }
+    usual_name.into()
+}
+
+/// A path of this machine as a shell word. It is made absolute, unless it is the bare name of a
+/// program, which the shell is to look for.
+fn shell_path(path: &Path, address: &Address) -> String {
+    if path.components().count() == 1 && address.command.is_none() {
+        return quoted(&path.to_string_lossy());
+    }
+    let absolute = path::absolute(Path::new(".").join(path)).unwrap_or_default();
+    quoted(&absolute.to_string_lossy())
 }

@@ -1,10 +1,18 @@
-//! Backends: child processes behind one protocol.
+//! Backends: workers behind one protocol.
+//!
+//! A [`Backend`] places a job's inputs and has its `Worker` exchange a request for a reply. The
+//! worker is reached through a `Channel`, which in a real run leads to a child process.
 
 mod answer;
+mod channel;
+mod child;
+#[cfg(test)]
+pub mod fake;
 pub mod installed;
 mod job;
 mod launch;
 mod model;
+mod placement;
 mod process;
 mod shared;
 mod worker;
@@ -13,18 +21,25 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use answer::Answer;
+use channel::Connector;
+use child::ChildConnector;
 pub use installed::Installed;
-pub use job::{Job, JobInput, Purpose};
-use worker::{Extent, Worker};
+pub use job::{Job, Purpose};
+pub use placement::JobInput;
+use worker::{CheckResults, Failure, Startup, Worker};
 
+use crate::base::memory;
 use crate::case::{Address, CallSizes};
 use crate::protocol::{CallError, CallErrorKind, Done, Ready, Request};
 
+/// How long [`Backend::hang_up`] waits for the worker to exit.
+const EXIT_LIMIT: Duration = Duration::from_secs(5);
+
 #[derive(Debug, Clone, Copy)]
 pub struct WorkerOptions {
-    /// For one call.
+    /// The time that one call may take.
     pub timeout: Duration,
-    /// Copy what workers print to our stderr.
+    /// Whether what workers print is copied to our stderr.
     pub echo: bool,
     /// The worker's share of the cores, unless the user has set one.
     pub threads: Option<usize>,
@@ -33,28 +48,45 @@ pub struct WorkerOptions {
 /// A backend starts its worker when first asked, and again after a crash.
 pub struct Backend {
     pub address: Address,
-    /// The worker's program on this machine, or its Python interpreter.
-    program: Option<PathBuf>,
-    patience: WorkerOptions,
-    /// Whether it is to run ONNX models, rather than ops.
-    models: bool,
-    /// The bytes of the inputs and of the results that are to come.
-    room: CallSizes,
-    /// Every request has a field that no worker knows, as a later release's may.
+    /// Whether every request has a field that no worker knows, as a later release's may.
     pub from_the_future: bool,
+    connector: Box<dyn Connector>,
+    /// The interpreter, for a backend that runs in Python.
+    python: Option<PathBuf>,
+    /// The time that one call may take.
+    timeout: Duration,
+    /// Whether its workers run ONNX models, rather than ops.
+    runs_models: bool,
+    /// The bytes of the next call's inputs and results.
+    reserved: CallSizes,
     worker: Option<Worker>,
 }
 
 impl Backend {
-    pub fn new(address: Address, installed: &Installed, patience: WorkerOptions) -> Self {
+    /// A backend whose workers are child processes.
+    pub fn new(address: Address, installed: &Installed, options: WorkerOptions) -> Self {
         let program = launch::program(&address, installed);
+        let python = if address.is_python() {
+            program.clone()
+        } else {
+            None
+        };
+        let connector = ChildConnector { program, options };
+        Self {
+            python,
+            ..Self::with_connector(address, Box::new(connector), options.timeout)
+        }
+    }
+
+    fn with_connector(address: Address, connector: Box<dyn Connector>, timeout: Duration) -> Self {
         Self {
             address,
-            program,
-            patience,
-            models: false,
-            room: CallSizes::default(),
             from_the_future: false,
+            connector,
+            python: None,
+            timeout,
+            runs_models: false,
+            reserved: CallSizes::default(),
             worker: None,
         }
     }
@@ -63,98 +95,102 @@ impl Backend {
     pub fn hang_up(&mut self) -> bool {
         self.worker
             .take()
-            .is_some_and(|mut worker| worker.process.hang_up(Duration::from_secs(5)))
+            .is_some_and(|worker| worker.hang_up(EXIT_LIMIT))
     }
 
-    /// Whether its worker is running, and took no longer than this to start.
+    /// Whether the worker is running, and took no longer than `limit` to start.
     pub fn started_within(&self, limit: Duration) -> bool {
         self.worker
             .as_ref()
-            .is_some_and(|worker| worker.starting <= limit)
+            .is_some_and(|worker| worker.startup_time <= limit)
     }
 
     /// Announces the bytes of the next call's inputs and results. A worker that has yet to start
     /// gets its memory while it imports its framework.
-    pub fn reserve(&mut self, room: CallSizes) {
-        self.room = room;
+    pub fn reserve(&mut self, sizes: CallSizes) {
+        self.reserved = sizes;
     }
 
     /// Refuses a call with inputs and results of these sizes, if memory would not hold them.
-    pub fn has_room(&self, CallSizes { inputs, results }: CallSizes) -> Result<(), CallError> {
-        let held = self
-            .worker
-            .as_ref()
-            .map(|own| own.inputs.bytes().len() + own.results.bytes().len());
-        Ok(crate::base::memory::require(
-            inputs
-                .saturating_add(results)
-                .saturating_sub(held.unwrap_or(0)),
-        )?)
+    pub fn has_room(&self, sizes: CallSizes) -> Result<(), CallError> {
+        let held = self.worker.as_ref().map_or(0, |worker| worker.files.size());
+        memory::require(sizes.total().saturating_sub(held))?;
+        Ok(())
     }
 
-    /// What the worker says of itself.
+    /// What the worker says of itself. This starts the worker, if it is not running.
     pub fn ready(&mut self) -> Result<&Ready, CallError> {
         Ok(&self.worker()?.ready)
     }
 
     /// The interpreter, for a backend that runs in Python.
     pub fn python(&self) -> Option<&PathBuf> {
-        self.program.as_ref().filter(|_| self.address.is_python())
-    }
-
-    fn worker(&mut self) -> Result<&mut Worker, CallError> {
-        let worker = self
-            .worker
-            .take()
-            .map_or_else(|| Worker::start(self), Ok)
-            .map_err(|fault| CallError {
-                kind: CallErrorKind::Setup,
-                message: format!("{} will not start: {}", self.address.label, fault.message),
-                ..fault
-            })?;
-        Ok(self.worker.insert(worker))
+        self.python.as_ref()
     }
 
     pub fn call(&mut self, job: &Job) -> Result<Answer<'_>, CallError> {
-        let runs = job
-            .purpose
-            .timing()
-            .map_or(1, |timing| timing.warmup + timing.runs);
-        let timeout = self.patience.timeout.saturating_mul(runs);
-        let room = self.room.results;
+        let timeout = self.timeout.saturating_mul(job.purpose.runs());
+        let result_bytes = self.reserved.results;
         let worker = self.worker()?;
+
         let started = Instant::now();
-        worker.results.grow(room)?;
-        let placed = job.place(&worker.ready, &mut worker.inputs)?;
-        worker.used = placed
-            .values()
-            .map(|own| own.wire.offset + own.wire.bytes)
-            .max()
-            .unwrap_or(0);
+        worker.files.results.grow(result_bytes)?;
+        let placed = placement::place(job, &worker.ready, &mut worker.files)?;
         if job.purpose.is_guarded() {
             worker.poison();
         }
         let placing = started.elapsed();
-        let request = Request::Call(job.message(&placed));
-        let (done, worker) = self.exchange(&request, timeout, answer::extent)?;
+
+        let request = Request::Call(job.request(&placed));
+        let (done, worker) = self.exchange(&request, timeout, answer::check_results)?;
         Ok(Answer {
             done,
             placed,
             placing,
             calling: started.elapsed() - placing,
-            inputs: worker.inputs.bytes(),
-            results: worker.results.bytes(),
+            inputs: worker.files.inputs.bytes(),
+            results: worker.files.results.bytes(),
         })
     }
 
+    /// The running worker, or else a new one.
+    fn worker(&mut self) -> Result<&mut Worker, CallError> {
+        let worker = match self.worker.take() {
+            Some(running) => running,
+            None => self.start_worker()?,
+        };
+        Ok(self.worker.insert(worker))
+    }
+
+    fn start_worker(&self) -> Result<Worker, CallError> {
+        let startup = Startup {
+            address: &self.address,
+            timeout: self.timeout,
+            runs_models: self.runs_models,
+            reserved: self.reserved,
+            from_the_future: self.from_the_future,
+        };
+        Worker::start(self.connector.as_ref(), &startup).map_err(|error| CallError {
+            kind: CallErrorKind::Setup,
+            message: format!("{} will not start: {}", self.address.label, error.message),
+            detail: error.detail,
+        })
+    }
+
+    /// Returns the reply, and the worker in whose files the results lie.
     fn exchange(
         &mut self,
         request: &Request,
         timeout: Duration,
-        extent: Extent,
+        check_results: CheckResults,
     ) -> Result<(Done, &Worker), CallError> {
-        let reply = self.worker()?.exchange(request, timeout, extent);
-        let done = reply.inspect_err(|_| self.worker = None)??;
-        Ok((done, self.worker()?))
+        match self.worker()?.exchange(request, timeout, check_results) {
+            Ok(done) => Ok((done, self.worker()?)),
+            Err(Failure::Refused(error)) => Err(error),
+            Err(Failure::Fatal(error)) => {
+                self.worker = None;
+                Err(error)
+            }
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
+use std::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -13,53 +13,42 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{FdFlags, fcntl_setfd, ioctl_fionbio};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
+use super::channel::Deadline;
 use crate::base::interrupt::{self, Guard, Litter};
 use crate::base::words;
 use crate::protocol::{CallError, CallErrorKind};
 
+/// How much of the end of a worker's stderr is kept.
 const KEPT_BYTES: usize = 8192;
+/// How many lines of that an error shows.
 const SHOWN_LINES: usize = 30;
-/// How often to look for a death that a grandchild's copy of the pipe would hide.
-const PULSE: Timespec = Timespec {
+/// How often to look for an exit that a grandchild's copy of the pipe would hide.
+const POLL_INTERVAL: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 100_000_000,
 };
-/// How long a dying worker gets for its last words.
+/// How long a worker gets to finish printing and to exit.
 const GRACE: Duration = Duration::from_millis(300);
-
-/// A longer line is no message.
+/// A line of more bytes than this is not a message.
 const LONGEST_LINE: usize = 1 << 24;
 
-#[derive(Clone, Copy)]
-pub struct Deadline {
-    started: Instant,
-    timeout: Duration,
-}
-
-impl Deadline {
-    pub fn after(timeout: Duration) -> Self {
-        Self {
-            started: Instant::now(),
-            timeout,
-        }
-    }
-}
-
-/// Neither pipe blocks, so a worker that does not read or write cannot hold us. After any error,
-/// the process is gone.
+/// A child process with pipes that never block, so that a worker which does not read or write
+/// cannot hold us. After any error, the process is gone.
 pub struct Process {
     child: Child,
+    /// Its stdin, until we hang up.
     requests: Option<ChildStdin>,
     replies: ChildStdout,
     /// What has been read, and not yet asked for.
     pending: Vec<u8>,
-    stderr: Arc<Mutex<VecDeque<u8>>>,
-    drain: JoinHandle<()>,
+    stderr: StderrTail,
     _guard: Guard,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+#[derive(Clone, Copy, PartialEq)]
+enum Awaited {
+    Reply,
+    ReplyOrRoomToWrite,
 }
 
 impl Process {
@@ -82,51 +71,39 @@ impl Process {
                 Ok(())
             });
         }
-        let (mut child, _guard) = interrupt::guarded(|| {
+        let (mut child, guard) = interrupt::guarded(|| {
             let child = command.spawn()?;
             let group = Litter::Group(Pid::from_child(&child));
             Ok::<_, io::Error>((child, group))
         })?;
-        let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let (Some(requests), Some(replies), Some(mut pipe)) = pipes else {
-            return Err(io::Error::other("the worker has no pipes"));
-        };
+        let no_pipe = || io::Error::other("the worker has no pipes");
+        let requests = child.stdin.take().ok_or_else(no_pipe)?;
+        let replies = child.stdout.take().ok_or_else(no_pipe)?;
+        let stderr = child.stderr.take().ok_or_else(no_pipe)?;
         ioctl_fionbio(&requests, true)?;
         ioctl_fionbio(&replies, true)?;
-        let stderr = Arc::new(Mutex::new(VecDeque::new()));
-        let kept = Arc::clone(&stderr);
-        let drain = thread::spawn(move || {
-            let mut buffer = [0; KEPT_BYTES];
-            while let Ok(count @ 1..) = pipe.read(&mut buffer) {
-                if echo {
-                    let _ = io::stderr().write_all(&buffer[..count]);
-                }
-                let mut kept = lock(&kept);
-                kept.extend(&buffer[..count]);
-                let excess = kept.len().saturating_sub(KEPT_BYTES);
-                kept.drain(..excess);
-            }
-        });
-        let (requests, pending) = (Some(requests), Vec::new());
         Ok(Self {
             child,
-            requests,
+            requests: Some(requests),
             replies,
-            pending,
-            stderr,
-            drain,
-            _guard,
+            pending: Vec::new(),
+            stderr: StderrTail::follow(stderr, echo),
+            _guard: guard,
         })
     }
 
-    /// A worker that has died shows when its reply is awaited, so that its last words are heard.
+    /// Writes to the worker's stdin. If the worker has died, this is no error yet: that comes when
+    /// its reply is awaited, so that a last reply is still read.
     pub fn send(&mut self, mut bytes: &[u8], deadline: Deadline) -> Result<(), CallError> {
-        while let Some(requests) = self.requests.as_mut().filter(|_| !bytes.is_empty()) {
+        while !bytes.is_empty()
+            && let Some(requests) = &mut self.requests
+        {
             match requests.write(bytes) {
                 Ok(count) => bytes = &bytes[count..],
-                Err(error) if is_passing(&error) => {
+                Err(error) if is_transient(&error) => {
                     // It may be waiting for us to read, before it reads on.
-                    if !(self.wait(true, deadline)? && self.gather()?) {
+                    let is_alive = self.wait(Awaited::ReplyOrRoomToWrite, deadline)?;
+                    if !is_alive || !self.read_available()? {
                         break;
                     }
                 }
@@ -137,17 +114,16 @@ impl Process {
     }
 
     pub fn forget_stderr(&self) {
-        lock(&self.stderr).clear();
+        self.stderr.clear();
     }
 
+    /// The next line, with its newline.
     pub fn receive_line(&mut self, deadline: Deadline) -> Result<Vec<u8>, CallError> {
         let mut searched = 0;
         loop {
-            if let Some(end) = self.pending[searched..]
-                .iter()
-                .position(|&byte| byte == b'\n')
-            {
-                let rest = self.pending.split_off(searched + end + 1);
+            let unsearched = &self.pending[searched..];
+            if let Some(newline) = unsearched.iter().position(|&byte| byte == b'\n') {
+                let rest = self.pending.split_off(searched + newline + 1);
                 return Ok(std::mem::replace(&mut self.pending, rest));
             }
             searched = self.pending.len();
@@ -155,112 +131,117 @@ impl Process {
         }
     }
 
+    /// Fills `destination` with the next bytes.
     pub fn receive_bytes(
         &mut self,
-        mut bytes: &mut [u8],
+        destination: &mut [u8],
         deadline: Deadline,
     ) -> Result<(), CallError> {
+        let mut filled = 0;
         loop {
-            let (now, later) = bytes.split_at_mut(self.pending.len().min(bytes.len()));
-            now.copy_from_slice(self.pending.drain(..now.len()).as_slice());
-            if later.is_empty() {
+            let count = self.pending.len().min(destination.len() - filled);
+            destination[filled..][..count].copy_from_slice(&self.pending[..count]);
+            self.pending.drain(..count);
+            filled += count;
+            if filled == destination.len() {
                 return Ok(());
             }
-            bytes = later;
             self.await_more(deadline)?;
         }
     }
 
-    /// Closes its stdin. Returns whether it then exits by itself.
-    pub fn hang_up(&mut self, patience: Duration) -> bool {
+    /// Closes the worker's stdin. Returns whether it then exits by itself within `limit`.
+    pub fn hang_up(&mut self, limit: Duration) -> bool {
         self.requests = None;
-        wait_for(patience, || self.status().is_some());
-        self.status().is_some()
+        self.await_exit(limit).is_some()
     }
 
     fn await_more(&mut self, deadline: Deadline) -> Result<(), CallError> {
-        let before = self.pending.len();
-        let alive = self.wait(false, deadline)?;
-        match (self.gather()? && alive) || self.pending.len() > before {
-            true => Ok(()),
-            false => Err(self.inquest()),
+        let len_before = self.pending.len();
+        let is_alive = self.wait(Awaited::Reply, deadline)?;
+        let is_open = self.read_available()?;
+        if (is_alive && is_open) || self.pending.len() > len_before {
+            Ok(())
+        } else {
+            Err(self.crash_error())
         }
     }
 
-    /// Reads what has come. Returns whether more may.
-    fn gather(&mut self) -> Result<bool, CallError> {
+    /// Reads what has come into `pending`. Returns whether the pipe is still open.
+    fn read_available(&mut self) -> Result<bool, CallError> {
         if self.pending.len() > LONGEST_LINE {
             self.kill();
-            return Err(CallError::breach(format!(
-                "a line of over {} MiB",
-                LONGEST_LINE >> 20
-            )));
+            let why = format!("a line of over {} MiB", LONGEST_LINE >> 20);
+            return Err(CallError::breach(why));
         }
         let mut buffer = [0; 1 << 16];
-        let read = self.replies.read(&mut buffer);
-        self.pending.extend(&buffer[..*read.as_ref().unwrap_or(&0)]);
-        Ok(read.map_or_else(|error| is_passing(&error), |count| count > 0))
+        match self.replies.read(&mut buffer) {
+            Ok(count) => {
+                self.pending.extend(&buffer[..count]);
+                Ok(count > 0)
+            }
+            Err(error) => Ok(is_transient(&error)),
+        }
     }
 
-    /// Until there is something to read, or with `writing` room to write. False if it has died.
-    fn wait(&mut self, writing: bool, deadline: Deadline) -> Result<bool, CallError> {
+    /// Waits until a pipe is ready. Returns false if the worker exits first.
+    fn wait(&mut self, awaited: Awaited, deadline: Deadline) -> Result<bool, CallError> {
         loop {
-            if deadline.started.elapsed() >= deadline.timeout {
-                return Err(self.give_up(deadline.timeout));
+            if deadline.has_passed() {
+                return Err(self.timeout_error(deadline.timeout));
             }
-            let room = self.requests.iter().filter(|_| writing);
-            let mut pipes: Vec<_> = room.map(|pipe| PollFd::new(pipe, PollFlags::OUT)).collect();
-            pipes.push(PollFd::new(&self.replies, PollFlags::IN));
-            if poll(&mut pipes, Some(&PULSE)).is_ok_and(|ready| ready > 0) {
+            let mut pipes = vec![PollFd::new(&self.replies, PollFlags::IN)];
+            if awaited == Awaited::ReplyOrRoomToWrite
+                && let Some(requests) = &self.requests
+            {
+                pipes.push(PollFd::new(requests, PollFlags::OUT));
+            }
+            if poll(&mut pipes, Some(&POLL_INTERVAL)).is_ok_and(|ready| ready > 0) {
                 return Ok(true);
             }
-            if self.status().is_some() {
+            if self.exit_status().is_some() {
                 return Ok(false);
             }
         }
     }
 
-    fn status(&mut self) -> Option<ExitStatus> {
+    fn exit_status(&mut self) -> Option<ExitStatus> {
         self.child.try_wait().ok().flatten()
     }
 
-    fn give_up(&mut self, timeout: Duration) -> CallError {
-        let _ = kill_process(Pid::from_child(&self.child), Signal::USR1);
-        wait_for(GRACE, || self.status().is_some());
-        let seconds = words::short(timeout.as_secs_f64(), 4);
-        self.end(
-            CallErrorKind::Timeout,
-            format!("no answer within {seconds} s (see --timeout)"),
-        )
+    fn await_exit(&mut self, limit: Duration) -> Option<ExitStatus> {
+        wait_until(limit, || self.exit_status().is_some());
+        self.exit_status()
     }
 
-    fn inquest(&mut self) -> CallError {
-        wait_for(10 * GRACE, || self.status().is_some());
-        let message = match self.status().map(|status| (status.code(), status.signal())) {
-            Some((Some(code), _)) => format!("the worker exited with status {code}"),
-            Some((_, Some(signal))) => format!("the worker was killed by {}", signal_name(signal)),
-            _ => "the worker closed its channel".into(),
+    fn timeout_error(&mut self, timeout: Duration) -> CallError {
+        // On this signal, the Python worker prints where it is stuck.
+        let _ = kill_process(Pid::from_child(&self.child), Signal::USR1);
+        self.await_exit(GRACE);
+        let seconds = words::short(timeout.as_secs_f64(), 4);
+        let message = format!("no answer within {seconds} s (see --timeout)");
+        self.end(CallErrorKind::Timeout, message)
+    }
+
+    fn crash_error(&mut self) -> CallError {
+        let status = self.await_exit(10 * GRACE);
+        let message = if let Some(code) = status.and_then(|status| status.code()) {
+            format!("the worker exited with status {code}")
+        } else if let Some(signal) = status.and_then(|status| status.signal()) {
+            format!("the worker was killed by {}", signal_name(signal))
+        } else {
+            "the worker closed its channel".into()
         };
         self.end(CallErrorKind::Crash, message)
     }
 
+    /// Kills the worker, and makes an error that shows the end of its stderr.
     fn end(&mut self, kind: CallErrorKind, message: String) -> CallError {
         self.kill();
-        wait_for(GRACE, || self.drain.is_finished());
-        let text = String::from_utf8_lossy(lock(&self.stderr).make_contiguous()).into_owned();
-        // Python's fault handler ends with a long line of these, which says nothing of the fault.
-        let lines: Vec<_> = text
-            .lines()
-            .filter(|l| !l.starts_with("Extension modules:"))
-            .collect();
-        let detail = lines[lines.len().saturating_sub(SHOWN_LINES)..]
-            .join("\n")
-            .trim()
-            .into();
         CallError {
             kind,
             message,
-            detail,
+            detail: self.stderr.last_lines(),
         }
     }
 
@@ -278,11 +259,60 @@ impl Drop for Process {
     }
 }
 
-fn is_passing(error: &io::Error) -> bool {
+/// The end of a worker's stderr. A thread keeps reading it, so that the worker never waits.
+struct StderrTail {
+    bytes: Arc<Mutex<VecDeque<u8>>>,
+    reader: JoinHandle<()>,
+}
+
+impl StderrTail {
+    /// With `echo`, everything is copied to our own stderr as well.
+    fn follow(mut pipe: ChildStderr, echo: bool) -> Self {
+        let bytes = Arc::new(Mutex::new(VecDeque::new()));
+        let shared = Arc::clone(&bytes);
+        let reader = thread::spawn(move || {
+            let mut buffer = [0; KEPT_BYTES];
+            while let Ok(count @ 1..) = pipe.read(&mut buffer) {
+                if echo {
+                    let _ = io::stderr().write_all(&buffer[..count]);
+                }
+                let mut kept = lock(&shared);
+                kept.extend(&buffer[..count]);
+                let excess = kept.len().saturating_sub(KEPT_BYTES);
+                kept.drain(..excess);
+            }
+        });
+        Self { bytes, reader }
+    }
+
+    fn clear(&self) {
+        lock(&self.bytes).clear();
+    }
+
+    /// The last lines that a worker printed before it was killed.
+    fn last_lines(&self) -> String {
+        wait_until(GRACE, || self.reader.is_finished());
+        let mut bytes = lock(&self.bytes);
+        let text = String::from_utf8_lossy(bytes.make_contiguous());
+        // Python's `faulthandler` ends with a long line of these, which says nothing of the crash.
+        let lines: Vec<_> = text
+            .lines()
+            .filter(|line| !line.starts_with("Extension modules:"))
+            .collect();
+        let first_shown = lines.len().saturating_sub(SHOWN_LINES);
+        lines[first_shown..].join("\n").trim().into()
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn is_transient(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
 }
 
-fn wait_for(limit: Duration, mut done: impl FnMut() -> bool) {
+fn wait_until(limit: Duration, mut done: impl FnMut() -> bool) {
     let started = Instant::now();
     while !done() && started.elapsed() < limit {
         thread::sleep(Duration::from_millis(2));
@@ -299,6 +329,10 @@ fn signal_name(number: i32) -> String {
         (Signal::KILL, "SIGKILL (perhaps for want of memory)"),
         (Signal::TERM, "SIGTERM"),
     ];
-    let name = known.iter().find(|(signal, _)| signal.as_raw() == number);
-    name.map_or_else(|| format!("signal {number}"), |(_, name)| (*name).into())
+    for (signal, name) in known {
+        if signal.as_raw() == number {
+            return name.into();
+        }
+    }
+    format!("signal {number}")
 }

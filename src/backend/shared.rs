@@ -5,16 +5,17 @@ use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 
 use memmap2::MmapMut;
-use rayon::prelude::*;
+
+use crate::base::memory;
 
 const HUGE_PAGE: usize = 2 << 20;
 
-pub struct Shared {
+pub struct SharedFile {
     file: File,
     map: Option<MmapMut>,
 }
 
-impl Shared {
+impl SharedFile {
     pub fn new() -> io::Result<Self> {
         #[cfg(target_os = "linux")]
         let file = {
@@ -35,31 +36,30 @@ impl Shared {
     /// Makes the file at least this long, with pages that are ready for use.
     pub fn grow(&mut self, len: usize) -> io::Result<()> {
         if len > self.bytes().len() {
-            self.follow()?;
+            // The worker may have grown it already.
+            self.remap()?;
         }
-        let before = self.bytes().len();
-        if len > before {
-            crate::base::memory::require(len - before)?;
-            if len > isize::MAX as usize / 2 {
-                return Err(io::ErrorKind::OutOfMemory.into());
-            }
-            let len = if len > HUGE_PAGE {
-                len.next_multiple_of(HUGE_PAGE)
-            } else {
-                len
-            };
-            self.file.set_len(len as u64)?;
-            #[cfg(target_os = "linux")]
-            (before.div_ceil(HUGE_PAGE)..len / HUGE_PAGE)
-                .into_par_iter()
-                .try_for_each(|page| huge_page(&self.file, page * HUGE_PAGE));
-            self.follow()?;
+        let old_len = self.bytes().len();
+        if len <= old_len {
+            return Ok(());
         }
-        Ok(())
+        memory::require(len - old_len)?;
+        if len > isize::MAX as usize / 2 {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        let new_len = if len > HUGE_PAGE {
+            len.next_multiple_of(HUGE_PAGE)
+        } else {
+            len
+        };
+        self.file.set_len(new_len as u64)?;
+        #[cfg(target_os = "linux")]
+        use_huge_pages(&self.file, old_len..new_len);
+        self.remap()
     }
 
-    /// Maps what has been added to the file.
-    pub fn follow(&mut self) -> io::Result<()> {
+    /// Maps the file again if either side has made it longer.
+    pub fn remap(&mut self) -> io::Result<()> {
         if self.file.metadata()?.len() > self.bytes().len() as u64 {
             self.map = None;
             // SAFETY: the file never shrinks, so the mapping stays backed. The protocol has the
@@ -79,34 +79,40 @@ impl Shared {
     }
 }
 
-/// Backs an empty stretch of `file` with one huge page. Small ones would each cost a fault in both
-/// processes, which is most of a large case's time. `None` where the kernel cannot (before 6.1).
+/// Backs an empty stretch of `file` with huge pages, as far as the kernel will. Small ones would
+/// each cost a page fault in both processes, which is most of a large case's time.
 #[cfg(target_os = "linux")]
-fn huge_page(file: &File, offset: usize) -> Option<()> {
+fn use_huge_pages(file: &File, stretch: std::ops::Range<usize>) {
+    use rayon::prelude::*;
+
+    let pages = stretch.start.div_ceil(HUGE_PAGE)..stretch.end / HUGE_PAGE;
+    // Linux before 6.1 refuses, and the file then keeps its small pages.
+    let _ = pages
+        .into_par_iter()
+        .try_for_each(|page| use_huge_page(file, page * HUGE_PAGE));
+}
+
+#[cfg(target_os = "linux")]
+fn use_huge_page(file: &File, offset: usize) -> io::Result<()> {
     use std::os::unix::fs::FileExt;
 
     use rustix::mm::{MapFlags, ProtFlags, mmap};
     const MADV_COLLAPSE: i32 = 25;
 
     // Only a stretch that has a page, and is mapped at an aligned address, can be collapsed.
-    file.write_all_at(&[0], offset as u64).ok()?;
-    let mut room = MmapMut::map_anon(2 * HUGE_PAGE).ok()?;
-    let skip = room.as_ptr().align_offset(HUGE_PAGE);
-    let (place, flags) = (
-        room[skip..].as_mut_ptr().cast(),
-        MapFlags::SHARED | MapFlags::FIXED,
-    );
-    // SAFETY: the new mapping replaces a part of `room`, which nothing reads and which unmaps it.
-    unsafe {
-        mmap(
-            place,
-            HUGE_PAGE,
-            ProtFlags::READ | ProtFlags::WRITE,
-            flags,
-            file,
-            offset as u64,
-        )
-        .ok()?;
-        (libc::madvise(place, HUGE_PAGE, MADV_COLLAPSE) == 0).then_some(())
+    file.write_all_at(&[0], offset as u64)?;
+    let mut scratch = MmapMut::map_anon(2 * HUGE_PAGE)?;
+    let padding = scratch.as_ptr().align_offset(HUGE_PAGE);
+    let address = scratch[padding..].as_mut_ptr().cast();
+    let protection = ProtFlags::READ | ProtFlags::WRITE;
+    let flags = MapFlags::SHARED | MapFlags::FIXED;
+    // SAFETY: the new mapping replaces a part of `scratch`, which nothing reads and which unmaps it.
+    let status = unsafe {
+        mmap(address, HUGE_PAGE, protection, flags, file, offset as u64)?;
+        libc::madvise(address, HUGE_PAGE, MADV_COLLAPSE)
+    };
+    if status != 0 {
+        return Err(io::Error::last_os_error());
     }
+    Ok(())
 }

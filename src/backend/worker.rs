@@ -1,245 +1,198 @@
 //! A running worker: the handshake, and one exchange after another.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
-use super::process::{Deadline, Process};
-use super::shared::Shared;
-use super::{Backend, launch};
+use super::channel::{Channel, Connector, Deadline, Files};
+use super::launch::LaunchError;
+use crate::base::memory;
+use crate::case::{Address, CallSizes, Kernels};
 use crate::protocol::{
-    self, CallError, CallErrorKind, Data, Done, Hello, Memory, Ready, Reply, Request, Side,
+    self, CallError, CallErrorKind, Callable, Done, Hello, Memory, Ready, Reply, Request,
 };
 
-const MODULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/modules.rs"));
+/// A worker gets at least this long to start, however short the timeout of a call. Importing a
+/// framework from a cold disk can take it.
+const SHORTEST_STARTUP_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Importing a framework can take this long from a cold disk, whatever a kernel is allowed.
-const LEAST_FOR_STARTING: Duration = Duration::from_secs(120);
+/// The bytes that one thread poisons at a time.
+const POISON_RUN: usize = 1 << 20;
 
-/// Given the size of the outputs file: the end of the last result, or what is wrong with one.
-pub type Extent = fn(&Done, usize) -> Result<usize, String>;
+/// Checks that a reply's results lie within a results file of the given size. Returns where the
+/// last of them ends.
+pub type CheckResults = fn(&Done, usize) -> Result<usize, CallError>;
+
+/// What a worker is started with.
+pub struct Startup<'a> {
+    pub address: &'a Address,
+    /// The time that one call may take.
+    pub timeout: Duration,
+    pub runs_models: bool,
+    /// The sizes that the files grow to while the worker starts.
+    pub reserved: CallSizes,
+    pub from_the_future: bool,
+}
+
+/// Why an exchange gave no results.
+pub enum Failure {
+    /// The worker declined the request or its kernel raised. It can serve another.
+    Refused(CallError),
+    /// The worker is of no more use.
+    Fatal(CallError),
+}
 
 pub struct Worker {
-    pub process: Process,
+    channel: Box<dyn Channel>,
     pub ready: Ready,
     /// How long it took to get ready.
-    pub starting: Duration,
-    pub inputs: Shared,
-    pub results: Shared,
-    /// How much of `inputs` the next request uses.
-    pub used: usize,
-    /// How much of `results` the last call filled.
-    filled: usize,
-    /// The two files are ours alone, and their bytes travel on the pipes.
-    inline: bool,
-    from_the_future: bool,
+    pub startup_time: Duration,
+    pub files: Files,
+    /// How many bytes of the results file the last call filled.
+    results_used: usize,
 }
 
 impl Worker {
-    pub fn start(backend: &Backend) -> Result<Self, CallError> {
-        let Backend {
-            address,
-            patience,
-            room,
-            models,
-            ..
-        } = backend;
-        let refuse = |message: String| CallError::new(CallErrorKind::Setup, message);
-        let (command, script) =
-            launch::command(address, backend.program.as_deref(), *patience).map_err(refuse)?;
-        let (inputs, results) = (Shared::new()?, Shared::new()?);
-        let memory = Memory {
-            inputs: inputs.descriptor(),
-            outputs: results.descriptor(),
-        };
-        let memory = script.is_none().then_some(memory);
-        let inherited = memory
-            .iter()
-            .flat_map(|own| [own.inputs, own.outputs])
-            .collect();
-        let program = command.get_program().to_string_lossy().into_owned();
-        let hint = if address.is_python() && script.is_none() {
-            "; choose one with --python"
-        } else {
-            ""
-        };
-        let process = Process::spawn(command, inherited, patience.echo)
-            .map_err(|error| refuse(format!("cannot run {program}: {error}{hint}")))?;
-        let (ready, inline, from_the_future) =
-            (Ready::default(), script.is_some(), backend.from_the_future);
-        let (started, starting) = (Instant::now(), Duration::ZERO);
-        let mut worker = Self {
-            process,
-            ready,
-            starting,
-            inputs,
-            results,
-            used: 0,
-            filled: 0,
-            inline,
-            from_the_future,
-        };
+    pub fn start(connector: &dyn Connector, startup: &Startup) -> Result<Self, CallError> {
+        let mut files = Files::new()?;
+        let started = Instant::now();
+        let deadline = Deadline::after(startup.timeout.max(SHORTEST_STARTUP_TIMEOUT));
+        let mut channel =
+            connector.connect(startup.address, &files, startup.from_the_future, deadline)?;
 
-        let deadline = Deadline::after(patience.timeout.max(LEAST_FOR_STARTING));
-        if let Some(script) = script {
-            worker.process.send(script.as_bytes(), deadline)?;
-            while !worker
-                .process
-                .receive_line(deadline)?
-                .ends_with(format!("{}\n", launch::LAUNCHED).as_bytes())
-            {}
-        }
-        if address.is_python() {
-            worker.process.send(
-                &line(&BTreeMap::from_iter(MODULES.iter().copied())),
-                deadline,
-            )?;
-        }
-        worker.send(
-            &Request::Hello(Hello {
-                memory,
-                models: *models,
-                ..launch::hello(address)
-            }),
-            deadline,
-        )?;
-        // If there is too little, the case that needs it says so.
-        if crate::base::memory::require(room.inputs.saturating_add(room.results)).is_ok() {
-            let _ = worker
-                .inputs
-                .grow(room.inputs)
-                .and_then(|()| worker.results.grow(room.results));
-        }
-        loop {
-            let line = worker.process.receive_line(deadline)?;
-            match serde_json::from_slice(&line) {
-                Ok(Reply::Ready(ready)) if *models && !ready.models => {
-                    let fix = "use onnxruntime, tinygrad or onnx@FILE.py:Class";
-                    return Err(refuse(format!("it runs no ONNX models; {fix}")));
-                }
-                Ok(Reply::Ready(ready)) if ready.protocol == protocol::VERSION => {
-                    return Ok(Self {
-                        ready,
-                        starting: started.elapsed(),
-                        ..worker
-                    });
-                }
-                Ok(Reply::Error(refusal) | Reply::Unsupported(refusal)) => {
-                    return Err(CallError::refused(CallErrorKind::Setup, refusal));
-                }
-                Ok(_) => {
-                    return Err(refuse(format!(
-                        "it does not speak protocol {}",
-                        protocol::VERSION
-                    )));
-                }
-                Err(error) if is_message(&line) => {
-                    return Err(CallError::breach(error.to_string()));
-                }
-                // Shell profiles and site hooks print before the worker can stop them.
-                Err(_) => {}
-            }
-        }
-    }
+        let hello = hello(startup, channel.memory());
+        channel.send(&Request::Hello(hello), &mut files, deadline)?;
+        // If there is too little memory, the case that needs it says so.
+        let _ = reserve(&mut files, startup.reserved);
+        let reply = channel.receive(&mut files, deadline)?;
 
-    fn send(&mut self, request: &Request, deadline: Deadline) -> Result<(), CallError> {
-        let mut line = line(request);
-        if self.from_the_future {
-            line.splice(1..1, *b"\"a_later_field\":[1],");
-        }
-        self.process.send(&line, deadline)
+        Ok(Self {
+            ready: accept(reply, startup)?,
+            channel,
+            startup_time: started.elapsed(),
+            files,
+            results_used: 0,
+        })
     }
 
     /// Spoils the last results, so that they cannot pass for the next.
     pub fn poison(&mut self) {
-        let stale = &mut self.results.bytes_mut()[..self.filled];
-        stale.par_chunks_mut(1 << 20).for_each(|run| run.fill(0xff));
+        let stale = &mut self.files.results.bytes_mut()[..self.results_used];
+        stale
+            .par_chunks_mut(POISON_RUN)
+            .for_each(|run| run.fill(0xff));
     }
 
-    /// The outer error is one after which this worker is of no more use.
     pub fn exchange(
         &mut self,
         request: &Request,
         timeout: Duration,
-        extent: Extent,
-    ) -> Result<Result<Done, CallError>, CallError> {
-        self.process.forget_stderr();
-        let deadline = Deadline::after(timeout);
-        if self.inline {
-            self.send(
-                &Request::Data(Data {
-                    file: Side::Inputs,
-                    offset: 0,
-                    bytes: self.used,
-                }),
-                deadline,
-            )?;
-            self.process
-                .send(&self.inputs.bytes()[..self.used], deadline)?;
-            self.process.send(b"\n", deadline)?;
-        }
-        self.send(request, deadline)?;
-        loop {
-            let reply = serde_json::from_slice(&self.process.receive_line(deadline)?);
-            return match reply.map_err(|error| CallError::breach(error.to_string()))? {
-                Reply::Data(data) if self.inline => {
-                    self.receive(data, deadline)?;
-                    continue;
-                }
-                Reply::Done(done) => {
-                    self.results.follow()?;
-                    self.filled =
-                        extent(&done, self.results.bytes().len()).map_err(CallError::breach)?;
-                    Ok(Ok(done))
-                }
-                Reply::Unsupported(refusal) => {
-                    Ok(Err(CallError::refused(CallErrorKind::Unsupported, refusal)))
-                }
-                Reply::Error(refusal) if refusal.fatal => {
-                    Err(CallError::refused(CallErrorKind::Error, refusal))
-                }
-                Reply::Error(refusal) => Ok(Err(CallError::refused(CallErrorKind::Error, refusal))),
-                Reply::Ready(_) => Err(CallError::breach("a second `ready`".into())),
-                Reply::Data(_) => Err(CallError::breach("`data`, though memory is shared".into())),
-            };
-        }
-    }
-
-    fn receive(
-        &mut self,
-        Data {
-            file,
-            offset,
-            bytes,
-        }: Data,
-        deadline: Deadline,
-    ) -> Result<(), CallError> {
-        let end = offset.saturating_add(bytes);
-        let file = match file {
-            Side::Inputs if end > self.used => {
-                return Err(CallError::breach("`data` past the inputs".into()));
+        check_results: CheckResults,
+    ) -> Result<Done, Failure> {
+        let breach = |why: &str| Failure::Fatal(CallError::breach(why.to_owned()));
+        match self.round_trip(request, timeout).map_err(Failure::Fatal)? {
+            Reply::Done(done) => {
+                self.accept_results(&done, check_results)
+                    .map_err(Failure::Fatal)?;
+                Ok(done)
             }
-            Side::Inputs => &mut self.inputs,
-            Side::Outputs => self.results.grow(end).map(|()| &mut self.results)?,
-        };
-        self.process
-            .receive_bytes(&mut file.bytes_mut()[offset..end], deadline)?;
-        match &self.process.receive_line(deadline)?[..] {
-            b"\n" => Ok(()),
-            _ => Err(CallError::breach(
-                "no newline after the bytes of `data`".into(),
-            )),
+            Reply::Unsupported(reply) => {
+                let error = CallError::refused(CallErrorKind::Unsupported, reply);
+                Err(Failure::Refused(error))
+            }
+            Reply::Error(reply) => {
+                let is_fatal = reply.fatal;
+                let error = CallError::refused(CallErrorKind::Error, reply);
+                if is_fatal {
+                    Err(Failure::Fatal(error))
+                } else {
+                    Err(Failure::Refused(error))
+                }
+            }
+            Reply::Ready(_) => Err(breach("a second `ready`")),
+            Reply::Data(_) => Err(breach("`data`, though memory is shared")),
         }
+    }
+
+    /// Ends the worker. Returns whether it exited by itself within `limit`.
+    pub fn hang_up(mut self, limit: Duration) -> bool {
+        self.channel.hang_up(limit)
+    }
+
+    fn round_trip(&mut self, request: &Request, timeout: Duration) -> Result<Reply, CallError> {
+        let deadline = Deadline::after(timeout);
+        self.channel.send(request, &mut self.files, deadline)?;
+        self.channel.receive(&mut self.files, deadline)
+    }
+
+    fn accept_results(&mut self, done: &Done, check: CheckResults) -> Result<(), CallError> {
+        self.files.results.remap()?;
+        self.results_used = check(done, self.files.results.bytes().len())?;
+        Ok(())
     }
 }
 
-fn is_message(line: &[u8]) -> bool {
-    serde_json::from_slice::<serde_json::Value>(line).is_ok_and(|value| value.get("type").is_some())
+fn reserve(files: &mut Files, sizes: CallSizes) -> std::io::Result<()> {
+    memory::require(sizes.total())?;
+    files.inputs.grow(sizes.inputs)?;
+    files.results.grow(sizes.results)
 }
 
-fn line(message: &impl serde::Serialize) -> Vec<u8> {
-    let mut line = serde_json::to_vec(message).expect("messages hold only what JSON can");
-    line.push(b'\n');
-    line
+fn hello(startup: &Startup, memory: Option<Memory>) -> Hello {
+    let address = startup.address;
+    let mut hello = Hello {
+        protocol: protocol::VERSION,
+        framework: address.framework.name().into(),
+        device: address.device.clone(),
+        file: None,
+        module: None,
+        function: None,
+        context: None,
+        memory,
+        models: startup.runs_models,
+    };
+    if let Some(kernels) = &address.kernels {
+        let callable = callable(kernels, address);
+        hello.file = callable.file;
+        hello.module = callable.module;
+        hello.function = callable.function;
+    }
+    if let Some(context) = &address.context {
+        hello.context = Some(callable(context, address));
+    }
+    hello
+}
+
+/// The user's function as the worker can find it.
+fn callable(kernels: &Kernels, address: &Address) -> Callable {
+    let has_remote_folder = address
+        .launcher
+        .as_ref()
+        .is_some_and(|launcher| launcher.folder.is_some());
+    let mut callable = Callable {
+        file: None,
+        module: None,
+        function: kernels.function.clone(),
+    };
+    match &kernels.file {
+        // Our absolute path means nothing there, so the path stays as it was written.
+        Some(_) if has_remote_folder => callable.file = Some(kernels.place.clone()),
+        Some(file) => callable.file = Some(file.to_string_lossy().into()),
+        None => callable.module = Some(kernels.place.clone()),
+    }
+    callable
+}
+
+/// Checks the reply to `hello`.
+fn accept(reply: Reply, startup: &Startup) -> Result<Ready, CallError> {
+    match reply {
+        Reply::Ready(ready) if startup.runs_models && !ready.models => {
+            Err(LaunchError::NoModels.into())
+        }
+        Reply::Ready(ready) if ready.protocol == protocol::VERSION => Ok(ready),
+        Reply::Error(reply) | Reply::Unsupported(reply) => {
+            Err(CallError::refused(CallErrorKind::Setup, reply))
+        }
+        Reply::Ready(_) | Reply::Done(_) | Reply::Data(_) => Err(LaunchError::OtherProtocol.into()),
+    }
 }

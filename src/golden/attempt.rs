@@ -88,7 +88,7 @@ impl<'a> Attempt<'a> {
         match answer.placed.iter().find(|(name, placed)| {
             recorded
                 .get(*name)
-                .is_some_and(|sum| *sum != placed.content)
+                .is_some_and(|sum| *sum != placed.content_checksum)
         }) {
             Some((name, _)) => Err(CallError::new(
                 CallErrorKind::Unavailable,

@@ -1,0 +1,223 @@
+//! The channel to a worker that is a child process: one line of JSON for each message.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::WorkerOptions;
+use super::channel::{Channel, Connector, Deadline, Files};
+use super::launch::{self, LaunchError};
+use super::process::Process;
+use crate::case::Address;
+use crate::protocol::{CallError, Data, Memory, Reply, Request, Side};
+
+/// The name and the source of each module of the Python worker.
+const PYTHON_MODULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/modules.rs"));
+
+/// A field that no worker knows, spelled so that it can open a JSON object.
+const UNKNOWN_FIELD: &[u8] = b"\"a_later_field\":[1],";
+
+pub struct ChildConnector {
+    /// The worker's program on this machine, or its Python interpreter.
+    pub program: Option<PathBuf>,
+    pub options: WorkerOptions,
+}
+
+impl Connector for ChildConnector {
+    fn connect(
+        &self,
+        address: &Address,
+        files: &Files,
+        from_the_future: bool,
+        deadline: Deadline,
+    ) -> Result<Box<dyn Channel>, CallError> {
+        let program = self.program.as_deref();
+        let mut memory = None;
+        let mut process;
+        if let Some(launcher) = &address.launcher {
+            let command = launch::launcher_command(launcher);
+            process = self.spawn(address, command, None)?;
+            let script = launch::script(address, launcher, program, self.options);
+            process.send(script.as_bytes(), deadline)?;
+            await_launch(&mut process, deadline)?;
+        } else {
+            memory = Some(Memory {
+                inputs: files.inputs.descriptor(),
+                outputs: files.results.descriptor(),
+            });
+            let command = launch::local_command(address, program, self.options)?;
+            process = self.spawn(address, command, memory)?;
+        }
+        if address.is_python() {
+            let modules: BTreeMap<_, _> = PYTHON_MODULES.iter().copied().collect();
+            process.send(&json_line(&modules), deadline)?;
+        }
+        Ok(Box::new(ChildChannel {
+            process,
+            memory,
+            from_the_future,
+            is_starting: true,
+        }))
+    }
+}
+
+impl ChildConnector {
+    fn spawn(
+        &self,
+        address: &Address,
+        command: Command,
+        memory: Option<Memory>,
+    ) -> Result<Process, LaunchError> {
+        let program = PathBuf::from(command.get_program());
+        let inherited = match memory {
+            Some(memory) => vec![memory.inputs, memory.outputs],
+            None => Vec::new(),
+        };
+        Process::spawn(command, inherited, self.options.echo).map_err(|source| {
+            if address.is_python() && address.launcher.is_none() {
+                LaunchError::Interpreter { program, source }
+            } else {
+                LaunchError::Program { program, source }
+            }
+        })
+    }
+}
+
+/// Skips what a launcher prints, until its shell has read the script.
+fn await_launch(process: &mut Process, deadline: Deadline) -> Result<(), CallError> {
+    let marker = format!("{}\n", launch::LAUNCHED);
+    loop {
+        if process.receive_line(deadline)?.ends_with(marker.as_bytes()) {
+            return Ok(());
+        }
+    }
+}
+
+struct ChildChannel {
+    process: Process,
+    /// Without shared memory, the two files are ours alone, and their bytes travel on the pipes.
+    memory: Option<Memory>,
+    from_the_future: bool,
+    /// Whether the worker has yet to answer `hello`.
+    is_starting: bool,
+}
+
+impl Channel for ChildChannel {
+    fn memory(&self) -> Option<Memory> {
+        self.memory
+    }
+
+    fn send(
+        &mut self,
+        request: &Request,
+        files: &mut Files,
+        deadline: Deadline,
+    ) -> Result<(), CallError> {
+        if !self.is_starting {
+            // An error shows only what the worker printed during its own call.
+            self.process.forget_stderr();
+            if self.memory.is_none() {
+                self.send_inputs(files, deadline)?;
+            }
+        }
+        self.send_message(request, deadline)
+    }
+
+    fn receive(&mut self, files: &mut Files, deadline: Deadline) -> Result<Reply, CallError> {
+        if self.is_starting {
+            self.is_starting = false;
+            return self.receive_first_reply(deadline);
+        }
+        loop {
+            let line = self.process.receive_line(deadline)?;
+            match serde_json::from_slice(&line) {
+                Ok(Reply::Data(data)) if self.memory.is_none() => {
+                    self.receive_data(data, files, deadline)?;
+                }
+                Ok(reply) => return Ok(reply),
+                Err(error) => return Err(CallError::breach(error.to_string())),
+            }
+        }
+    }
+
+    fn hang_up(&mut self, limit: Duration) -> bool {
+        self.process.hang_up(limit)
+    }
+}
+
+impl ChildChannel {
+    fn send_message(&mut self, request: &Request, deadline: Deadline) -> Result<(), CallError> {
+        let mut line = json_line(request);
+        if self.from_the_future {
+            line.splice(1..1, UNKNOWN_FIELD.iter().copied());
+        }
+        self.process.send(&line, deadline)
+    }
+
+    fn send_inputs(&mut self, files: &Files, deadline: Deadline) -> Result<(), CallError> {
+        let bytes = &files.inputs.bytes()[..files.inputs_used];
+        let header = Data {
+            file: Side::Inputs,
+            offset: 0,
+            bytes: bytes.len(),
+        };
+        self.send_message(&Request::Data(header), deadline)?;
+        self.process.send(bytes, deadline)?;
+        self.process.send(b"\n", deadline)
+    }
+
+    fn receive_first_reply(&mut self, deadline: Deadline) -> Result<Reply, CallError> {
+        loop {
+            let line = self.process.receive_line(deadline)?;
+            match serde_json::from_slice(&line) {
+                Ok(reply) => return Ok(reply),
+                Err(error) if is_message(&line) => {
+                    return Err(CallError::breach(error.to_string()));
+                }
+                // Shell profiles and site hooks print before the worker can stop them.
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Reads the bytes that follow a `data` message into their file.
+    fn receive_data(
+        &mut self,
+        data: Data,
+        files: &mut Files,
+        deadline: Deadline,
+    ) -> Result<(), CallError> {
+        let end = data.offset.saturating_add(data.bytes);
+        let file = match data.file {
+            Side::Inputs if end > files.inputs_used => {
+                return Err(CallError::breach("`data` past the inputs".to_owned()));
+            }
+            Side::Inputs => &mut files.inputs,
+            Side::Outputs => {
+                files.results.grow(end)?;
+                &mut files.results
+            }
+        };
+        let destination = &mut file.bytes_mut()[data.offset..end];
+        self.process.receive_bytes(destination, deadline)?;
+        if self.process.receive_line(deadline)? != b"\n" {
+            let why = "no newline after the bytes of `data`";
+            return Err(CallError::breach(why.to_owned()));
+        }
+        Ok(())
+    }
+}
+
+/// Whether a line is meant as a message, even if it is not a valid one.
+fn is_message(line: &[u8]) -> bool {
+    serde_json::from_slice::<serde_json::Value>(line).is_ok_and(|value| value.get("type").is_some())
+}
+
+fn json_line(message: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(message).expect("messages hold only what JSON can");
+    line.push(b'\n');
+    line
+}
