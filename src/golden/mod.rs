@@ -117,6 +117,31 @@ pub struct Obtained {
 }
 
 impl Goldens {
+    pub fn new(
+        store: Store,
+        bucket: Option<Bucket>,
+        policy: Policy,
+        references: References,
+    ) -> Self {
+        Self {
+            store,
+            bucket,
+            policy,
+            references,
+            ahead: None,
+        }
+    }
+
+    /// Goldens that are never stored, with `reference` as the default reference.
+    #[cfg(test)]
+    pub fn in_memory(reference: crate::backend::Backend) -> Self {
+        let unused = Store {
+            root: "no-store".into(),
+        };
+        let references = References::with_default(reference);
+        Self::new(unused, None, Policy::Memory, references)
+    }
+
     pub fn key(&self, case: &Case) -> String {
         key::of(case, &self.references.default)
     }
@@ -136,16 +161,24 @@ impl Goldens {
         matches!(self.policy, Policy::Frozen | Policy::Cache)
     }
 
-    /// Announces the cases that will be asked for, in their order.
+    /// Announces further cases, in the order in which they will be asked for, so that their goldens
+    /// can be opened meanwhile. This only saves time: an announced case may be skipped or asked for
+    /// twice, and so may one that was never announced.
+    pub fn announce(&mut self, cases: Vec<Arc<Case>>) {
+        if self.reads() {
+            let start = || Ahead::start(&self.store, &self.references.default);
+            self.ahead.get_or_insert_with(start).announce(&cases);
+        }
+    }
+
+    // TRANSITIONAL
     pub fn read_ahead(&mut self, cases: &Arc<Vec<Case>>) {
-        self.ahead = self
-            .reads()
-            .then(|| Ahead::start(&self.store, &self.references.default, cases));
+        self.announce(cases.iter().cloned().map(Arc::new).collect());
     }
 
     pub fn obtain(&mut self, case: &Case, installed: &Installed) -> Result<Obtained, CallError> {
         let (key, frozen, reads) = (self.key(case), self.policy == Policy::Frozen, self.reads());
-        let early = self.ahead.as_mut().and_then(|ahead| ahead.take(&key));
+        let early = self.ahead.as_mut().and_then(|ahead| ahead.take(case, &key));
         if let Some(golden) =
             early.filter(|own| self.stale(&own.manifest, case, installed).is_none())
         {

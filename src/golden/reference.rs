@@ -23,6 +23,8 @@ pub struct References {
     /// The one that was used last comes last.
     started: IndexMap<Address, Backend>,
     pub patience: WorkerOptions,
+    /// A backend that serves as the default reference, and is never stopped.
+    supplied: Option<Backend>,
 }
 
 impl References {
@@ -31,7 +33,21 @@ impl References {
             default,
             started: IndexMap::new(),
             patience,
+            supplied: None,
         }
+    }
+
+    /// References whose default is this backend.
+    #[cfg(test)]
+    pub fn with_default(backend: Backend) -> Self {
+        let options = WorkerOptions {
+            timeout: Duration::from_secs(60),
+            echo: false,
+            threads: None,
+        };
+        let mut references = Self::new(backend.address.clone(), options);
+        references.supplied = Some(backend);
+        references
     }
 
     /// The reference of the case's op. The steps of `then` always have the default one.
@@ -43,14 +59,21 @@ impl References {
 
     /// The worker that makes goldens.
     pub fn backend(&mut self, mut address: Address, installed: &Installed) -> &mut Backend {
-        address.env = crate::base::memory::reusing_environment()
-            .chain(address.env)
-            .collect();
+        if self.supplied.is_none() || address != self.default {
+            address.env = crate::base::memory::reusing_environment()
+                .chain(address.env)
+                .collect();
+        }
         self.untuned(address, installed)
     }
 
     /// A worker that is set up as a candidate's is, so that their times compare.
     pub fn untuned(&mut self, address: Address, installed: &Installed) -> &mut Backend {
+        if address == self.default
+            && let Some(supplied) = &mut self.supplied
+        {
+            return supplied;
+        }
         let backend = self.started.shift_remove(&address);
         let backend =
             backend.unwrap_or_else(|| Backend::new(address.clone(), installed, self.patience));
