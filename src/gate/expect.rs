@@ -1,7 +1,7 @@
 //! Expectations: the cases that a backend is known to fail or cannot run, each with a reason.
 
 use std::cell::Cell;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
@@ -17,19 +17,41 @@ const VERSION: u64 = 1;
 const GPUS: &[&str] = &[
     "cuda", "mps", "metal", "nv", "amd", "hip", "cl", "webgpu", "rocm", "tensorrt",
 ];
-const SYSTEMS: &[&str] = &["linux", "macos", "windows", "freebsd", "android"];
+/// Each spelling of an operating system, with the name that Rust gives it.
+const SYSTEMS: &[(&str, &str)] = &[
+    ("linux", "linux"),
+    ("macos", "macos"),
+    ("windows", "windows"),
+    ("freebsd", "freebsd"),
+    ("android", "android"),
+    ("darwin", "macos"),
+    ("osx", "macos"),
+];
 
+/// A file of expectations that cannot be read. It displays as a whole diagnostic, ready to print.
+// TRANSITIONAL: this should hold the error of `Document`.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ExpectError(String);
+
+/// The expectations of all the files that were given, in order.
 #[derive(Default)]
-pub struct Expectations(Vec<Entry>);
+pub struct Expectations(Vec<Expectation>);
 
-struct Entry {
-    file: String,
-    /// Each with whether it has matched a case.
-    patterns: Vec<(Regex, Cell<bool>)>,
+/// One entry of a file.
+struct Expectation {
+    file: PathBuf,
+    patterns: Vec<Pattern>,
     status: Option<Status>,
     tolerances: Option<Tolerances>,
     reason: String,
     when: When,
+}
+
+struct Pattern {
+    regex: Regex,
+    /// Whether it has matched any case so far.
+    has_matched: Cell<bool>,
 }
 
 /// Every condition that is given has to hold, by any one of its values.
@@ -37,170 +59,232 @@ struct Entry {
 struct When {
     backend: Vec<String>,
     device: Vec<String>,
-    os: Vec<String>,
+    os: Vec<&'static str>,
     dtype: Vec<DType>,
     lacks: Vec<DType>,
 }
 
-/// What is expected of one case.
+/// What all the expectations together say of one case on one backend.
+#[derive(Default)]
+pub struct CaseExpectation {
+    pub status: Option<ExpectedStatus>,
+    /// These are laid over the spec's tolerances, in this order.
+    pub overrides: Vec<ToleranceOverride>,
+}
+
+pub struct ExpectedStatus {
+    /// `skip` or `xfail`.
+    pub status: Status,
+    pub reason: String,
+}
+
+pub struct ToleranceOverride {
+    pub tolerances: Tolerances,
+    pub reason: String,
+}
+
+// TRANSITIONAL
 #[derive(Default)]
 pub struct Expected {
-    /// `skip` or `xfail`, and the reason.
     pub status: Option<(Status, String)>,
-    /// In the order in which they are laid over the spec's, each with its reason.
     pub tolerances: Vec<(Tolerances, String)>,
 }
 
-/// The entries of a file, in either of its two shapes.
-pub fn entries(root: &Node) -> node::Result<&[Node]> {
-    if root.entry("expectations").is_none() {
-        return if root.is_null() {
-            Ok(&[])
-        } else {
-            root.list().map_err(|_| root.not("a list of expectations"))
-        };
+// TRANSITIONAL
+impl Expectations {
+    pub fn add(&mut self, path: &Path) -> Result<(), String> {
+        self.add_file(path).map_err(|error| error.to_string())
     }
-    root.keys(&["version", "expectations"])?;
-    match root.get("version") {
-        Some(version) if version.natural::<u64>()? > VERSION => {
-            Err(version.problem("a later opcheck wrote this version", "upgrade opcheck"))
+
+    pub fn of(&self, name: &str, dtypes: &[DType], backend: &BackendInfo) -> Expected {
+        let CaseExpectation { status, overrides } = self.for_case(name, dtypes, backend);
+        Expected {
+            status: status.map(|it| (it.status, it.reason)),
+            tolerances: overrides
+                .into_iter()
+                .map(|it| (it.tolerances, it.reason))
+                .collect(),
         }
-        _ => root.get("expectations").map_or(Ok(&[]), Node::list),
     }
 }
 
+/// The entries of a file, which is either a list of them or a map that also states a version.
+pub(super) fn entries(root: &Node) -> node::Result<&[Node]> {
+    if root.is_null() {
+        return Ok(&[]);
+    }
+    if root.entry("expectations").is_none() {
+        return root.list().map_err(|_| root.not("a list of expectations"));
+    }
+    root.keys(&["version", "expectations"])?;
+    if let Some(version) = root.get("version")
+        && version.natural::<u64>()? > VERSION
+    {
+        return Err(version.problem("a later opcheck wrote this version", "upgrade opcheck"));
+    }
+    root.get("expectations").map_or(Ok(&[]), Node::list)
+}
+
 impl Expectations {
-    /// An error is ready to print.
-    pub fn add(&mut self, path: &Path) -> Result<(), String> {
-        self.read(&Document::open(path)?)
+    pub fn add_file(&mut self, path: &Path) -> Result<(), ExpectError> {
+        let document = Document::open(path).map_err(|error| ExpectError(error.to_string()))?;
+        self.read(&document)
     }
 
-    pub fn read(&mut self, document: &Document) -> Result<(), String> {
-        let path = &document.path;
-        let read = |all: &[Node]| {
-            all.iter()
-                .map(|node| Entry::read(node, path))
-                .collect::<node::Result<Vec<_>>>()
-        };
-        self.0.extend(
-            entries(&document.root)
-                .and_then(read)
-                .map_err(|problem| document.error(&problem))?,
-        );
+    /// Adds all of a document's entries, or none of them.
+    pub fn read(&mut self, document: &Document) -> Result<(), ExpectError> {
+        let added = Expectation::read_all(document)
+            .map_err(|problem| ExpectError(document.error(&problem).to_string()))?;
+        self.0.extend(added);
         Ok(())
     }
 
-    /// `name` is what patterns are searched in. A skip outranks an xfail.
-    pub fn of(&self, name: &str, dtypes: &[DType], party: &BackendInfo) -> Expected {
-        let mut expected = Expected::default();
+    /// What is expected of a case. `name` is what patterns are searched in. A skip outranks an
+    /// xfail, and of two entries with the same status the first gives the reason.
+    pub fn for_case(&self, name: &str, dtypes: &[DType], backend: &BackendInfo) -> CaseExpectation {
+        let mut expected = CaseExpectation::default();
         for entry in &self.0 {
-            let hits = entry
-                .patterns
-                .iter()
-                .filter(|(pattern, _)| pattern.is_match(name));
-            let matched = hits.map(|(_, matched)| matched.set(true)).count() > 0;
-            let When { dtype, .. } = &entry.when;
-            if !matched
-                || !entry.when.suits(party)
-                || !(dtype.is_empty() || dtypes.iter().any(|own| dtype.contains(own)))
-            {
+            let applies = entry.mark_matches(name)
+                && entry.when.suits_backend(backend)
+                && entry.when.suits_dtypes(dtypes);
+            if !applies {
                 continue;
             }
-            if let Some(status) = entry.status.filter(|&status| {
-                expected
-                    .status
-                    .as_ref()
-                    .is_none_or(|known| known.0 < status)
-            }) {
-                expected.status = Some((status, entry.reason.clone()));
+            let status_so_far = expected.status.as_ref().map(|known| known.status);
+            if let Some(status) = entry.status
+                && status_so_far.is_none_or(|known| known < status)
+            {
+                expected.status = Some(ExpectedStatus {
+                    status,
+                    reason: entry.reason.clone(),
+                });
             }
-            expected.tolerances.extend(
-                entry
-                    .tolerances
-                    .clone()
-                    .map(|tolerances| (tolerances, entry.reason.clone())),
-            );
+            if let Some(tolerances) = &entry.tolerances {
+                expected.overrides.push(ToleranceOverride {
+                    tolerances: tolerances.clone(),
+                    reason: entry.reason.clone(),
+                });
+            }
         }
         expected
     }
 
-    /// Notes a case that the selection left out, whose patterns are not idle for that.
+    /// Notes a case that the selection left out, so that its patterns are not reported as idle.
     pub fn pass_over(&self, name: &str) {
-        let patterns = self.0.iter().flat_map(|entry| &entry.patterns);
-        patterns
-            .filter(|(pattern, matched)| !matched.get() && pattern.is_match(name))
-            .for_each(|(_, matched)| matched.set(true));
+        for pattern in self.0.iter().flat_map(|entry| &entry.patterns) {
+            if !pattern.has_matched.get() && pattern.regex.is_match(name) {
+                pattern.has_matched.set(true);
+            }
+        }
     }
 
     /// A sentence for each pattern that applies to one of these backends but has matched no case.
-    pub fn idle(&self, parties: &[BackendInfo]) -> Vec<String> {
-        let entries = self
-            .0
-            .iter()
-            .filter(|entry| parties.iter().any(|party| entry.when.suits(party)));
-        let idle = entries.flat_map(|entry| {
-            entry
-                .patterns
+    pub fn idle(&self, backends: &[BackendInfo]) -> Vec<String> {
+        let mut notes = Vec::new();
+        for entry in &self.0 {
+            if !backends
                 .iter()
-                .filter(|own| !own.1.get())
-                .map(move |own| (entry, &own.0))
-        });
-        idle.map(|(entry, pattern)| {
-            format!("the pattern `{pattern}` in {} matches no case", entry.file)
-        })
-        .collect()
+                .any(|backend| entry.when.suits_backend(backend))
+            {
+                continue;
+            }
+            for pattern in &entry.patterns {
+                if !pattern.has_matched.get() {
+                    notes.push(format!(
+                        "the pattern `{}` in {} matches no case",
+                        pattern.regex,
+                        entry.file.display()
+                    ));
+                }
+            }
+        }
+        notes
     }
 }
 
-impl Entry {
-    fn read(node: &Node, path: &Path) -> node::Result<Self> {
+impl Expectation {
+    fn read_all(document: &Document) -> node::Result<Vec<Self>> {
+        entries(&document.root)?
+            .iter()
+            .map(|node| Self::read(node, &document.path))
+            .collect()
+    }
+
+    fn read(node: &Node, file: &Path) -> node::Result<Self> {
         node.keys(&["match", "status", "tolerance", "reason", "when"])?;
-        let required = |key: &str, fix: &str| {
+        let require = |key: &str, fix: &str| {
             node.get(key)
                 .ok_or_else(|| node.problem(format!("`{key}` is missing"), fix))
         };
-        let pattern = |node: &Node| {
-            let invalid = |error: regex::Error| {
-                let why = error
-                    .to_string()
-                    .lines()
-                    .last()
-                    .unwrap_or_default()
-                    .trim_start_matches("error: ")
-                    .to_owned();
-                node.problem(
-                    format!("this is no regular expression: {why}"),
-                    r"write `\[` for a bracket, in single quotes",
-                )
-            };
-            Ok((
-                Regex::new(&node.text()?).map_err(invalid)?,
-                Cell::new(false),
-            ))
-        };
-        let reason = required("reason", "say why, as in `reason: no float64`")?;
-        let entry = Self {
-            file: path.to_string_lossy().into(),
-            patterns: required("match", "add patterns, as in `match: [^conv2d/]`")?
-                .items()
-                .iter()
-                .map(pattern)
-                .collect::<node::Result<_>>()?,
-            status: node.read("status", |node| {
-                node.word(&[("skip", Status::Skip), ("xfail", Status::Xfail)])
-            })?,
-            tolerances: node.read("tolerance", tolerance::tolerances)?,
-            reason: Some(reason.text()?)
-                .filter(|text| !text.trim().is_empty())
-                .ok_or_else(|| reason.not("a reason"))?,
-            when: node.read("when", When::read)?.unwrap_or_default(),
-        };
-        match entry.status.is_some() || entry.tolerances.is_some() {
-            true => Ok(entry),
-            false => Err(node.problem(
+        let reason_node = require("reason", "say why, as in `reason: no float64`")?;
+        require("match", "add patterns, as in `match: [^conv2d/]`")?;
+        let patterns = read_items(node, "match", Pattern::read)?;
+        let statuses = [("skip", Status::Skip), ("xfail", Status::Xfail)];
+        let status = node.read("status", |node| node.word(&statuses))?;
+        let tolerances = node.read("tolerance", tolerance::tolerances)?;
+        let reason = reason_node.text()?;
+        if reason.trim().is_empty() {
+            return Err(reason_node.not("a reason"));
+        }
+        let when = node.read("when", When::read)?.unwrap_or_default();
+        if status.is_none() && tolerances.is_none() {
+            return Err(node.problem(
                 "this expects nothing",
                 "add `status: skip`, `status: xfail` or a `tolerance`",
-            )),
+            ));
+        }
+        Ok(Self {
+            file: file.into(),
+            patterns,
+            status,
+            tolerances,
+            reason,
+            when,
+        })
+    }
+
+    /// Marks every pattern that matches `name`, and returns whether there was one.
+    fn mark_matches(&self, name: &str) -> bool {
+        let mut matched = false;
+        for pattern in &self.patterns {
+            if pattern.regex.is_match(name) {
+                pattern.has_matched.set(true);
+                matched = true;
+            }
+        }
+        matched
+    }
+}
+
+/// Reads a key that holds a list or a single value. A missing key is an empty list.
+fn read_items<T>(
+    node: &Node,
+    key: &str,
+    read: impl Fn(&Node) -> node::Result<T>,
+) -> node::Result<Vec<T>> {
+    match node.get(key) {
+        Some(values) => values.items().iter().map(read).collect(),
+        None => Ok(Vec::new()),
+    }
+}
+
+impl Pattern {
+    fn read(node: &Node) -> node::Result<Self> {
+        match Regex::new(&node.text()?) {
+            Ok(regex) => Ok(Self {
+                regex,
+                has_matched: Cell::new(false),
+            }),
+            Err(error) => {
+                // The lines before the last draw the pattern, which our diagnostic does too.
+                let message = error.to_string();
+                let last_line = message.lines().last().unwrap_or_default();
+                let why = last_line.trim_start_matches("error: ");
+                Err(node.problem(
+                    format!("this is no regular expression: {why}"),
+                    r"write `\[` for a bracket, in single quotes",
+                ))
+            }
         }
     }
 }
@@ -208,51 +292,41 @@ impl Entry {
 impl When {
     fn read(node: &Node) -> node::Result<Self> {
         node.keys(&["backend", "device", "os", "dtype", "lacks"])?;
-        let items = |key| node.get(key).map_or(&[][..], Node::items).iter();
-        let systems: Vec<_> = SYSTEMS
-            .iter()
-            .map(|&name| (name, name.to_owned()))
-            .chain([("darwin", "macos".into()), ("osx", "macos".into())])
-            .collect();
-        let system = |node: &Node| {
-            node.with(node::Value::Str(node.text()?.to_lowercase()))
-                .word(&systems)
-        };
+        let lowercase = |node: &Node| node.text().map(|text| text.to_lowercase());
+        let system = |node: &Node| node.with(node::Value::Str(lowercase(node)?)).word(SYSTEMS);
         Ok(Self {
-            backend: items("backend")
-                .map(Node::text)
-                .collect::<node::Result<_>>()?,
-            device: items("device")
-                .map(|node| Ok(node.text()?.to_lowercase()))
-                .collect::<node::Result<_>>()?,
-            os: items("os").map(system).collect::<node::Result<_>>()?,
-            dtype: items("dtype")
-                .map(tensor::dtype)
-                .collect::<node::Result<_>>()?,
-            lacks: items("lacks")
-                .map(tensor::dtype)
-                .collect::<node::Result<_>>()?,
+            backend: read_items(node, "backend", Node::text)?,
+            device: read_items(node, "device", lowercase)?,
+            os: read_items(node, "os", system)?,
+            dtype: read_items(node, "dtype", tensor::dtype)?,
+            lacks: read_items(node, "lacks", tensor::dtype)?,
         })
     }
 
     /// Whether the conditions on the backend and the machine hold.
-    fn suits(&self, party: &BackendInfo) -> bool {
-        fn any<T>(values: &[T], holds: impl Fn(&T) -> bool) -> bool {
-            values.is_empty() || values.iter().any(holds)
-        }
-        let device = party.device.as_deref().unwrap_or_default().to_lowercase();
-        let kind = device
-            .split(':')
-            .next()
-            .unwrap_or_default()
-            .trim_end_matches("executionprovider");
-        any(&self.backend, |name| {
-            *name == party.name || *name == party.framework
-        }) && any(&self.device, |name| {
-            *name == device || name == kind || (name == "gpu" && GPUS.contains(&kind))
-        }) && any(&self.os, |name| name == std::env::consts::OS)
-            && any(&self.lacks, |dtype| {
-                party.lacks.iter().any(|lacked| lacked == dtype.name())
-            })
+    fn suits_backend(&self, backend: &BackendInfo) -> bool {
+        let device = backend.device.as_deref().unwrap_or_default().to_lowercase();
+        let is_backend = |name: &String| *name == backend.name || *name == backend.framework;
+        let is_lacked = |dtype: &DType| backend.lacks.iter().any(|name| name == dtype.name());
+        holds(&self.backend, is_backend)
+            && holds(&self.device, |name| names_device(name, &device))
+            && holds(&self.os, |&name| name == std::env::consts::OS)
+            && holds(&self.lacks, is_lacked)
     }
+
+    fn suits_dtypes(&self, dtypes: &[DType]) -> bool {
+        holds(&self.dtype, |dtype| dtypes.contains(dtype))
+    }
+}
+
+/// A condition holds if it was not given, or if any of its values is true.
+fn holds<T>(values: &[T], is_true: impl Fn(&T) -> bool) -> bool {
+    values.is_empty() || values.iter().any(is_true)
+}
+
+/// `cuda:0` is named by itself, by `cuda` and by `gpu`. Both arguments are in lower case.
+fn names_device(name: &str, device: &str) -> bool {
+    let kind = device.split(':').next().unwrap_or_default();
+    let kind = kind.trim_end_matches("executionprovider");
+    name == device || name == kind || (name == "gpu" && GPUS.contains(&kind))
 }

@@ -1,8 +1,11 @@
-//! What a CI run holds its verdicts against: expectations, and a baseline of error figures.
+//! What a CI run's verdicts are compared with: expectations, and a baseline of error figures.
 
 mod baseline;
+mod compare;
 pub mod expect;
 mod noise;
 pub mod record;
 
-pub use baseline::{Baseline, Change, ChangeKind, Gate};
+#[allow(unused_imports)] // TRANSITIONAL
+pub use baseline::{Baseline, BaselineError};
+pub use compare::{Change, ChangeKind, Gate};

@@ -7,7 +7,8 @@ const SLACK: f64 = 1.25;
 /// The RMS error of one correct rounding, as a share of the roundoff times the RMS value.
 const ONE_ROUNDING: f64 = 0.4;
 
-/// Errors below one rounding count as one rounding: an exact result may be mere luck.
+/// The least RMS error that the gate credits a tensor with, which is that of one rounding. An
+/// exact result may be mere luck. `scale` is the RMS of the expected values.
 pub fn floor(dtype: &str, scale: f64) -> f64 {
     ONE_ROUNDING * DType::parse(dtype).map_or(0.0, DType::unit) * scale
 }
@@ -27,26 +28,20 @@ mod tests {
 
     #[test]
     fn chance_stays_within_the_limit() {
-        let (stream, recipe) = (Stream::new(0, "errors"), Recipe::Normal(0.0, 1.0));
         let source = Source {
             dtype: DType::F64,
             shape: vec![1 << 18],
-            recipe,
-            stream,
+            recipe: Recipe::Normal(0.0, 1.0),
+            stream: Stream::new(0, "errors"),
             broadcast: Vec::new(),
         };
         let errors = source.tensor().values().into_owned();
+        let norm = |errors: &[f64]| errors.iter().map(|e| e * e).sum::<f64>().sqrt();
         for count in [2, 4, 16, 256] {
-            let norms: Vec<_> = errors
-                .chunks(count)
-                .map(|run| run.iter().map(|e| e * e).sum::<f64>().sqrt())
-                .collect();
-            assert!(
-                norms
-                    .windows(2)
-                    .all(|pair| pair[1] / pair[0] < limit(count as f64)),
-                "{count}"
-            );
+            let norms: Vec<_> = errors.chunks(count).map(norm).collect();
+            for pair in norms.windows(2) {
+                assert!(pair[1] / pair[0] < limit(count as f64), "{count}");
+            }
         }
         assert!(limit(256.0) < 2.0);
     }

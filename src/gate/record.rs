@@ -1,6 +1,6 @@
 //! Writes expectations for the cases of a run that did not pass.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use serde_json::{Value, json};
@@ -11,83 +11,108 @@ use crate::judge::TensorStatus;
 use crate::outcome::{Outcome, Status};
 use crate::spec::Document;
 
+/// A reason is cut to this many characters.
 const LONGEST_REASON: usize = 160;
 
-/// The text of the file at `path` with entries added, and how many cases they cover. Each outcome
-/// comes with the name that patterns are searched in.
+#[derive(Debug, thiserror::Error)]
+pub enum RecordError {
+    // TRANSITIONAL: this should hold the error of `Document`.
+    #[error("{0}")]
+    Unreadable(String),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error(
+        "cannot add to {}: it is not a plain YAML list, with `- ` at the start of each entry",
+        path.display()
+    )]
+    NotAPlainList { path: PathBuf },
+}
+
+/// A file of expectations with new entries at its end.
+pub struct Extended {
+    pub text: String,
+    /// How many cases the new entries cover.
+    pub cases: usize,
+}
+
+/// Cases that have all of this in common share one entry.
+#[derive(PartialEq, Eq, Hash)]
+struct Group<'a> {
+    backend: &'a str,
+    status: Status,
+    reason: String,
+}
+
+/// The patterns of each new entry.
+type NewEntries<'a> = IndexMap<Group<'a>, Vec<String>>;
+
+// TRANSITIONAL
 pub fn extended<'a>(
     path: &Path,
     outcomes: impl Iterator<Item = (&'a str, &'a Outcome)>,
 ) -> Result<(String, usize), String> {
-    let mut groups = IndexMap::<_, Vec<String>>::new();
+    let Extended { text, cases } = extend(path, outcomes).map_err(|error| error.to_string())?;
+    Ok((text, cases))
+}
+
+/// Adds entries to the text of the file at `path`, which need not exist, and is not written. Each
+/// outcome comes with the name that patterns are searched in.
+pub fn extend<'a>(
+    path: &Path,
+    outcomes: impl Iterator<Item = (&'a str, &'a Outcome)>,
+) -> Result<Extended, RecordError> {
+    let new_entries = group(outcomes);
+    let mut old_text = String::new();
+    let mut old_count = 0;
+    if path.exists() {
+        let old =
+            Document::open(path).map_err(|error| RecordError::Unreadable(error.to_string()))?;
+        old_count = count_entries(&old).unwrap_or(0);
+        // A file of nothing but comments is kept. An empty `[]` could not be added to.
+        if old_count > 0 || old.root.is_null() {
+            old_text = old.text().into();
+        }
+    }
+
+    let text = if path.extension().is_some_and(|end| end == "json") {
+        let old_text = if old_count > 0 { &old_text } else { "[]" };
+        extend_json(old_text, &new_entries)?
+    } else {
+        extend_yaml(&old_text, &new_entries)
+    };
+
+    let read_back = Document::parse(path, text.clone()).ok();
+    if read_back.as_ref().and_then(count_entries) != Some(old_count + new_entries.len()) {
+        return Err(RecordError::NotAPlainList { path: path.into() });
+    }
+    Ok(Extended {
+        text,
+        cases: new_entries.values().map(Vec::len).sum(),
+    })
+}
+
+fn count_entries(document: &Document) -> Option<usize> {
+    expect::entries(&document.root).ok().map(<[_]>::len)
+}
+
+fn group<'a>(outcomes: impl Iterator<Item = (&'a str, &'a Outcome)>) -> NewEntries<'a> {
+    let mut entries = NewEntries::new();
     for (name, outcome) in outcomes {
         let status = match outcome.status {
             // Waiting for a hang, or for a worker to start again, would slow every run.
             Status::Timeout | Status::Crash => Status::Skip,
             Status::Fail | Status::Error | Status::Unsupported | Status::Unchecked => Status::Xfail,
-            _ => continue,
+            Status::Pass | Status::Xfail | Status::Xpass | Status::Skip => continue,
         };
-        groups
-            .entry((&outcome.backend, status, reason(outcome)))
-            .or_default()
-            .push(format!("^{}$", regex::escape(name)));
+        let group = Group {
+            backend: &outcome.backend,
+            status,
+            reason: reason(outcome),
+        };
+        let pattern = format!("^{}$", regex::escape(name));
+        entries.entry(group).or_default().push(pattern);
     }
-    let covered = groups.values().map(Vec::len).sum();
-    let old = path.exists().then(|| Document::open(path)).transpose()?;
-    let known = old
-        .as_ref()
-        .map_or(0, |old| expect::entries(&old.root).map_or(0, <[_]>::len));
-    let text = old
-        .as_ref()
-        .filter(|old| known > 0 || old.root.is_null())
-        .map_or("", Document::text);
-
-    let text = if path.extension().is_some_and(|end| end == "json") {
-        let mut all: Value = if known > 0 {
-            serde_json::from_str(text).map_err(|error| error.to_string())?
-        } else {
-            json!([])
-        };
-        let entries = if all.is_array() {
-            &mut all
-        } else {
-            &mut all["expectations"]
-        };
-        let new = groups.iter().map(|((backend, status, reason), patterns)| json!({"match": patterns, "status": status, "reason": reason, "when": {"backend": backend}}));
-        entries
-            .as_array_mut()
-            .into_iter()
-            .for_each(|entries| entries.extend(new.clone()));
-        format!("{all:#}\n")
-    } else {
-        let mut text = if text.is_empty() {
-            "# opcheck expectations, version 1\n".to_owned()
-        } else {
-            format!("{}\n", text.trim_end())
-        };
-        for ((backend, status, reason), patterns) in &groups {
-            let patterns: String = patterns
-                .iter()
-                .map(|pattern| format!("\n    - '{}'", pattern.replace('\'', "''")))
-                .collect();
-            text += &format!(
-                "- status: {status}\n  reason: {}\n  when: {{backend: {}}}\n  match:{patterns}\n",
-                json!(reason),
-                json!(backend)
-            );
-        }
-        text
-    };
-    let count = Document::parse(path, text.clone())
-        .ok()
-        .and_then(|new| Some(expect::entries(&new.root).ok()?.len()));
-    match count == Some(known + groups.len()) {
-        true => Ok((text, covered)),
-        false => Err(format!(
-            "cannot add to {}: it is not a plain YAML list, with `- ` at the start of each entry",
-            path.display()
-        )),
-    }
+    entries
 }
 
 fn reason(outcome: &Outcome) -> String {
@@ -101,4 +126,44 @@ fn reason(outcome: &Outcome) -> String {
         None => format!("wrong {}", list(failed, "and")),
     };
     printable(&reason).chars().take(LONGEST_REASON).collect()
+}
+
+fn extend_json(old_text: &str, new_entries: &NewEntries) -> serde_json::Result<String> {
+    let mut root: Value = serde_json::from_str(old_text)?;
+    let entries = if root.is_array() {
+        &mut root
+    } else {
+        &mut root["expectations"]
+    };
+    if let Some(entries) = entries.as_array_mut() {
+        for (group, patterns) in new_entries {
+            entries.push(json!({
+                "match": patterns,
+                "status": group.status,
+                "reason": group.reason,
+                "when": {"backend": group.backend},
+            }));
+        }
+    }
+    Ok(format!("{root:#}\n"))
+}
+
+/// The entries are appended as text, which keeps the user's comments and layout.
+fn extend_yaml(old_text: &str, new_entries: &NewEntries) -> String {
+    let mut text = if old_text.is_empty() {
+        "# opcheck expectations, version 1\n".to_owned()
+    } else {
+        format!("{}\n", old_text.trim_end())
+    };
+    for (group, patterns) in new_entries {
+        // A JSON string is a YAML string too.
+        text += &format!("- status: {}\n", group.status);
+        text += &format!("  reason: {}\n", json!(group.reason));
+        text += &format!("  when: {{backend: {}}}\n", json!(group.backend));
+        text += "  match:\n";
+        for pattern in patterns {
+            text += &format!("    - '{}'\n", pattern.replace('\'', "''"));
+        }
+    }
+    text
 }

@@ -1,0 +1,185 @@
+//! The gate: what has changed between a baseline and a run.
+//!
+//! [`Gate`] and its parts are in the JSON report, and their doc comments are in its schema.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::baseline::{Baseline, Entry, Figures, Movement, selected};
+use crate::base::words;
+use crate::judge::{Figure, TensorStatus, Verdict};
+use crate::outcome::{Outcome, Scope, Status};
+
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangeKind {
+    /// Its error has grown beyond noise.
+    Regressed,
+    /// It used to be checked, and now has no verdict.
+    Lost,
+    /// It is in the baseline, but no longer in the specs.
+    Vanished,
+    Improved,
+    /// Its inputs are not the baseline's, so the two do not compare.
+    Changed,
+    New,
+}
+
+impl ChangeKind {
+    /// Whether a change of this kind fails the gate.
+    pub fn trips(self) -> bool {
+        matches!(self, Self::Regressed | Self::Lost | Self::Vanished)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Change {
+    pub kind: ChangeKind,
+    pub backend: String,
+    pub id: String,
+    pub tensor: Option<String>,
+    /// RMS errors, their ratio, and the ratio that noise could explain.
+    pub before: Option<Figure>,
+    pub after: Option<Figure>,
+    pub ratio: Option<Figure>,
+    pub limit: Option<Figure>,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Gate {
+    pub baseline: String,
+    /// The tensors that were held against it.
+    pub compared: usize,
+    /// Its cases that the selection left out.
+    pub not_run: usize,
+    pub changes: Vec<Change>,
+}
+
+impl Change {
+    fn new(kind: ChangeKind, backend: &str, id: &str, message: &str) -> Self {
+        Self {
+            kind,
+            backend: backend.into(),
+            id: id.into(),
+            tensor: None,
+            before: None,
+            after: None,
+            ratio: None,
+            limit: None,
+            message: message.into(),
+        }
+    }
+
+    fn of_case(kind: ChangeKind, outcome: &Outcome, message: &str) -> Self {
+        Self::new(kind, &outcome.backend, &outcome.id, message)
+    }
+
+    /// The change in a tensor's error, if it is more than noise.
+    fn of_error(outcome: &Outcome, before: Figures, now: &Verdict) -> Option<Self> {
+        if now.rms.0.is_nan() {
+            return None;
+        }
+        let Movement { ratio, limit } = before.movement(now)?;
+        let kind = if ratio > limit {
+            ChangeKind::Regressed
+        } else {
+            ChangeKind::Improved
+        };
+        let message = format!(
+            "RMS error {} → {}, ×{} (noise is ×{} at most)",
+            words::figure(before.rms.0),
+            words::figure(now.rms.0),
+            words::short(ratio, 3),
+            words::short(limit, 3)
+        );
+        Some(Self {
+            tensor: Some(now.name.to_string()),
+            before: Some(before.rms),
+            after: Some(now.rms),
+            ratio: Some(Figure(ratio)),
+            limit: Some(Figure(limit)),
+            ..Self::of_case(kind, outcome, &message)
+        })
+    }
+}
+
+impl Baseline {
+    /// Compares a run with the baseline. The changes that fail the gate come first.
+    pub fn gate(&self, backends: &[&str], outcomes: &[Outcome], scope: &Scope) -> Gate {
+        let mut gate = Gate {
+            baseline: self.path().to_string_lossy().into(),
+            ..Gate::default()
+        };
+        for &backend in backends {
+            let entries = self.entries(backend);
+            gate.not_run += entries.map_or(0, BTreeMap::len);
+            for id in self.vanished(backend, outcomes, scope) {
+                let message = "the specs no longer have it";
+                let change = Change::new(ChangeKind::Vanished, backend, &id, message);
+                gate.changes.push(change);
+                gate.not_run -= 1;
+            }
+            for outcome in selected(backend, outcomes) {
+                if let Some(entry) = entries.and_then(|entries| entries.get(&outcome.id)) {
+                    gate.not_run -= 1;
+                    gate.compare_case(entry, outcome, scope);
+                } else if outcome.status == Status::Pass {
+                    let change = Change::of_case(ChangeKind::New, outcome, "not in the baseline");
+                    gate.changes.push(change);
+                }
+            }
+        }
+        gate.changes.sort_by_key(|change| change.kind);
+        gate
+    }
+}
+
+impl Gate {
+    /// How many of the changes fail the gate.
+    pub fn tripped(&self) -> usize {
+        self.changes
+            .iter()
+            .filter(|change| change.kind.trips())
+            .count()
+    }
+
+    fn compare_case(&mut self, entry: &Entry, outcome: &Outcome, scope: &Scope) {
+        let status = outcome.status;
+        if status.is_open() || matches!(status, Status::Skip | Status::Xfail) {
+            let message = format!("it passed, and is now {status}");
+            let change = Change::of_case(ChangeKind::Lost, outcome, &message);
+            self.changes.push(change);
+        } else if outcome.golden.is_some() && !entry.has_inputs_of(outcome) {
+            let message = "its inputs have changed, so it was not compared";
+            let change = Change::of_case(ChangeKind::Changed, outcome, message);
+            self.changes.push(change);
+        } else if !outcome.tensors.is_empty() {
+            self.compare_tensors(entry, outcome, scope);
+        }
+    }
+
+    fn compare_tensors(&mut self, entry: &Entry, outcome: &Outcome, scope: &Scope) {
+        // A forward-only run has no gradients, and a failure is already reported as one.
+        let may_lack_tensors = scope.forward_only || outcome.status.is_failure();
+        for (name, &before) in &entry.tensors {
+            let checked = outcome
+                .tensors
+                .iter()
+                .find(|now| now.name.as_str() == name && now.status != TensorStatus::Unchecked);
+            if let Some(now) = checked {
+                self.compared += 1;
+                self.changes.extend(Change::of_error(outcome, before, now));
+            } else if !may_lack_tensors {
+                self.changes.push(Change {
+                    tensor: Some(name.clone()),
+                    ..Change::of_case(ChangeKind::Lost, outcome, "it is no longer checked")
+                });
+            }
+        }
+    }
+}
