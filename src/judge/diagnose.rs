@@ -1,306 +1,247 @@
-//! Says where and how a tensor is wrong, when there is a pattern that chance would not give.
+//! Says how a tensor is wrong, when its errors have a pattern that chance would not give.
 
+use super::check::TensorCheck;
+use super::places::{self, SURPRISE};
 use super::scan::Scan;
-use crate::base::words::{grouped, short};
-use crate::tensor::{Tensor, View, shape};
+use crate::base::words::short;
+use crate::tensor::{Tensor, View};
 
+/// About how many elements are looked at for a pattern in their values.
 const SAMPLE: usize = 4096;
-/// A pattern is named if chance would give it less often than once in e to this power.
-const SURPRISE: f64 = 4.0;
+/// A tensor with more elements than this is not sorted to see whether it is a permutation.
 const LARGEST_SORTED: usize = 1 << 20;
 
-/// A kind of value, by its name and its test.
-type Kind = (&'static str, fn(f64) -> bool);
+/// A kind of value that a diagnosis can name.
+#[derive(Clone, Copy)]
+struct Kind {
+    name: &'static str,
+    includes: fn(f64) -> bool,
+}
+
+impl Kind {
+    const NAN: Self = Self {
+        name: "NaN",
+        includes: f64::is_nan,
+    };
+    const INFINITE: Self = Self {
+        name: "infinite",
+        includes: f64::is_infinite,
+    };
+
+    const fn zero(name: &'static str) -> Self {
+        Self {
+            name,
+            includes: |x| x == 0.0,
+        }
+    }
+}
+
+const RESULT_KINDS: [Kind; 3] = [Kind::zero("zeros"), Kind::NAN, Kind::INFINITE];
+const INPUT_KINDS: [Kind; 3] = [Kind::NAN, Kind::INFINITE, Kind::zero("exactly 0")];
+
+/// One element's two values.
+struct Pair {
+    got: f64,
+    expected: f64,
+}
 
 pub struct DiagnosisInput<'a> {
     pub got: View<'a>,
     pub expected: View<'a>,
     pub scan: &'a Scan,
-    /// The op's first input, if its elements correspond to this tensor's.
+    /// An input whose elements correspond to this tensor's.
     pub input: Option<Tensor>,
     /// What the tensor held before the call, if it is updated in place.
     pub before: Option<Tensor>,
 }
 
-impl DiagnosisInput<'_> {
+impl<'a> DiagnosisInput<'a> {
+    /// What can be known of a tensor without its case.
+    pub fn of(check: &'a TensorCheck) -> Self {
+        Self {
+            got: check.got,
+            expected: check.expected.values,
+            scan: &check.scan,
+            input: None,
+            before: None,
+        }
+    }
+
+    /// A phrase for each pattern that is found.
     pub fn patterns(&self) -> Vec<String> {
-        let unwritten = self
-            .is_unwritten()
-            .then_some("the kernel did not write the wrong elements");
-        unwritten
-            .map(String::from)
-            .into_iter()
-            .chain(self.in_values())
-            .collect()
-    }
-
-    fn is_unwritten(&self) -> bool {
-        let before = self
-            .before
-            .as_ref()
-            .map(Tensor::view)
-            .filter(|own| own.dtype == self.got.dtype);
-        self.scan.mismatched > 0
-            && before.is_some_and(|own| {
-                self.scan
-                    .wrong()
-                    .all(|i| own.raw(i, 1) == self.got.raw(i, 1))
-            })
-    }
-
-    fn in_values(&self) -> Vec<String> {
-        let (len, count) = (self.got.len(), self.scan.mismatched);
-        let everywhere = (0..len).step_by(len / SAMPLE + 1);
-        let sample: Vec<_> = match count {
-            0 => everywhere.clone().collect(),
-            _ => self.scan.wrong().step_by(count / SAMPLE + 1).collect(),
-        };
-        let pairs: Vec<_> = sample
-            .iter()
-            .map(|&i| (self.got.at(i), self.expected.at(i)))
-            .collect();
-        let kinds: [Kind; 3] = [
-            ("zeros", |x| x == 0.0),
-            ("NaN", f64::is_nan),
-            ("infinite", f64::is_infinite),
-        ];
-        let kind = kinds
-            .into_iter()
-            .find(|(_, is)| pairs.iter().all(|pair| is(pair.0)));
-        if let Some((name, is)) = kind
-            && (0..len).all(|i| is(self.got.at(i)))
-        {
-            return vec![format!("all {name}")];
-        }
         let mut found = Vec::new();
-        let kind = kind.map(|kind| kind.0);
-        match (self.by_input(), kind) {
-            (Some(place), _) => found.push(format!(
-                "{} where the input is {place}",
-                kind.unwrap_or("wrong")
-            )),
-            (None, Some(kind)) => found.push(format!("the wrong values are {kind}")),
-            (None, None) => {}
+        if self.is_unwritten() {
+            found.push("the kernel did not write the wrong elements".into());
         }
-        let all: Vec<_> = everywhere
-            .map(|i| (self.got.at(i), self.expected.at(i)))
-            .collect();
-        let of_all = relation(&all).map(|how| format!("all values {how}"));
-        found.extend(of_all.or_else(|| {
-            Some(format!(
-                "the wrong values are the right ones {}",
-                relation(&pairs)?
-            ))
-        }));
+        found.extend(self.patterns_in_values());
+        found
+    }
+
+    /// Whether every wrong element has the bits that it had before the call.
+    fn is_unwritten(&self) -> bool {
+        let Some(before) = self.before.as_ref().map(Tensor::view) else {
+            return false;
+        };
+        let is_unchanged = |i| before.raw(i, 1) == self.got.raw(i, 1);
+        before.dtype == self.got.dtype
+            && self.scan.mismatched > 0
+            && self.scan.wrong().all(is_unchanged)
+    }
+
+    fn patterns_in_values(&self) -> Vec<String> {
+        let len = self.got.len();
+        let mismatched = self.scan.mismatched;
+        // A tensor that fails only as a whole has no element that is more wrong than the others.
+        let wrong = if mismatched == 0 {
+            self.sample(0..len, len)
+        } else {
+            self.sample(self.scan.wrong(), mismatched)
+        };
+        let kind = RESULT_KINDS
+            .into_iter()
+            .find(|kind| wrong.iter().all(|pair| (kind.includes)(pair.got)));
+        if let Some(kind) = kind
+            && (0..len).all(|i| (kind.includes)(self.got.at(i)))
+        {
+            return vec![format!("all {}", kind.name)];
+        }
+
+        let mut found = Vec::new();
+        if let Some(property) = self.property_of_input() {
+            let what = kind.map_or("wrong", |kind| kind.name);
+            found.push(format!("{what} where the input is {property}"));
+        } else if let Some(kind) = kind {
+            found.push(format!("the wrong values are {}", kind.name));
+        }
+        if let Some(how) = relation(&self.sample(0..len, len)) {
+            found.push(format!("all values {how}"));
+        } else if let Some(how) = relation(&wrong) {
+            found.push(format!("the wrong values are the right ones {how}"));
+        }
         if found.is_empty() && self.is_permutation() {
             found.push("the right values in the wrong places, as if strides were misread".into());
-        } else if count > 0 && count < len {
-            found.extend(self.places());
+        } else if mismatched > 0 && mismatched < len {
+            found.extend(places::describe(self.got.shape, self.scan));
         }
         found
+    }
+
+    /// The values at evenly spaced ones of `count` indices.
+    fn sample(&self, indices: impl Iterator<Item = usize>, count: usize) -> Vec<Pair> {
+        let pair = |index| Pair {
+            got: self.got.at(index),
+            expected: self.expected.at(index),
+        };
+        indices.step_by(count / SAMPLE + 1).map(pair).collect()
     }
 
     /// A property of the input that tells the wrong elements from the right ones.
-    fn by_input(&self) -> Option<String> {
-        let (x, wrong) = (self.input.as_ref()?.view(), self.scan.mismatched);
-        let fewer = wrong.min(x.len() - wrong) as f64;
-        let exact: [Kind; 3] = [
-            ("NaN", f64::is_nan),
-            ("infinite", f64::is_infinite),
-            ("exactly 0", |x| x == 0.0),
-        ];
-        let special = exact
-            .into_iter()
-            .find(|(_, is)| fewer > 0.0 && self.scan.wrong().all(|i| is(x.at(i))));
-        if let Some((name, is)) = special
-            && (0..x.len()).any(|i| !is(x.at(i)))
-        {
-            return Some(name.into());
-        }
-        if fewer == 0.0 || fewer * (x.len() as f64 / fewer).ln() < SURPRISE {
+    fn property_of_input(&self) -> Option<String> {
+        let input = self.input.as_ref()?.view();
+        let len = input.len();
+        let wrong = self.scan.mismatched;
+        let minority = wrong.min(len - wrong) as f64;
+        if minority == 0.0 {
             return None;
         }
-        // The tensor may fill the memory, so nothing here makes a wider copy of it.
-        let threshold = |key: fn(f64) -> f64| {
-            let least_wrong = self
-                .scan
-                .wrong()
-                .map(|i| key(x.at(i)))
-                .fold(f64::INFINITY, f64::min);
-            let right = (0..x.len())
-                .filter(|&i| !self.scan.is_wrong(i))
-                .map(|i| x.at(i));
-            let most_right = right
-                .filter(|x| x.is_finite())
-                .map(key)
-                .try_fold(f64::NEG_INFINITY, |most, x| {
-                    (x < least_wrong).then(|| most.max(x))
-                })?;
-            most_right
-                .is_finite()
-                .then(|| roundest(most_right, least_wrong))
-        };
-        let above = threshold(|x| x).map(|limit| format!("above {}", short(limit, 4)));
-        above
-            .or_else(|| Some(format!("below {}", short(0.0 - threshold(|x| -x)?, 4))))
-            .or_else(|| Some(format!("above {} in size", short(threshold(f64::abs)?, 4))))
-            .or_else(|| {
-                Some(format!(
-                    "below {} in size",
-                    short(0.0 - threshold(|x| -x.abs())?, 4)
-                ))
-            })
+        let kind = INPUT_KINDS
+            .into_iter()
+            .find(|kind| self.scan.wrong().all(|i| (kind.includes)(input.at(i))));
+        if let Some(kind) = kind
+            && (0..len).any(|i| !(kind.includes)(input.at(i)))
+        {
+            return Some(kind.name.into());
+        }
+
+        if minority * (len as f64 / minority).ln() < SURPRISE {
+            return None;
+        }
+        // A limit is negated by subtraction, so that 0 does not become -0.
+        if let Some(limit) = self.threshold(input, |x| x) {
+            return Some(format!("above {}", short(limit, 4)));
+        }
+        if let Some(limit) = self.threshold(input, |x| -x) {
+            return Some(format!("below {}", short(0.0 - limit, 4)));
+        }
+        if let Some(limit) = self.threshold(input, f64::abs) {
+            return Some(format!("above {} in size", short(limit, 4)));
+        }
+        let limit = self.threshold(input, |x| -x.abs())?;
+        Some(format!("below {} in size", short(0.0 - limit, 4)))
     }
 
+    /// A round number that the `key` of the input exceeds at the wrong elements, and at no others.
+    /// The input may fill the memory, so no wider copy of it is made.
+    fn threshold(&self, input: View, key: fn(f64) -> f64) -> Option<f64> {
+        let wrong_keys = self.scan.wrong().map(|i| key(input.at(i)));
+        let least_wrong = wrong_keys.fold(f64::INFINITY, f64::min);
+        let mut most_right = f64::NEG_INFINITY;
+        for index in (0..input.len()).filter(|&i| !self.scan.is_wrong(i)) {
+            let x = input.at(index);
+            if !x.is_finite() {
+                continue;
+            }
+            if key(x) >= least_wrong {
+                return None;
+            }
+            most_right = most_right.max(key(x));
+        }
+        most_right
+            .is_finite()
+            .then(|| roundest(most_right, least_wrong))
+    }
+
+    /// Whether sorting both tensors takes nearly all of the error away.
     fn is_permutation(&self) -> bool {
-        if self.got.len() > LARGEST_SORTED || self.scan.mismatched < 4 {
+        let scan = self.scan;
+        if self.got.len() > LARGEST_SORTED || scan.mismatched < 4 || scan.wrong_special > 0 {
             return false;
         }
-        let (mut got, mut expected) = (self.got.to_values(), self.expected.to_values());
-        let distance = |a: &[f64], b: &[f64]| {
-            a.iter()
-                .zip(b)
-                .map(|(a, b)| (a - b).abs())
-                .fold(0.0, f64::max)
-        };
-        let before = distance(&got, &expected);
+        let mut got = self.got.to_values();
+        let mut expected = self.expected.to_values();
+        let unsorted = largest_difference(&got, &expected);
         got.sort_by(f64::total_cmp);
         expected.sort_by(f64::total_cmp);
-        self.scan.wrong_special == 0
-            && distance(&got, &expected) < (8.0 * self.got.dtype.unit()).clamp(1e-4, 1e-2) * before
-    }
-
-    /// The ranges of each axis, or the border, that hold all the wrong elements.
-    fn places(&self) -> Vec<String> {
-        let (shape, rank) = (self.got.shape, self.got.shape.len());
-        let mut marks: Vec<_> = shape.iter().map(|&size| vec![false; size]).collect();
-        let (mut row, mut at, mut depth) = (usize::MAX, Vec::new(), 0);
-        let width = shape[rank - 1];
-        for index in self.scan.wrong() {
-            if index / width != row {
-                (row, at) = (index / width, shape::coordinates(index, shape));
-                marks
-                    .iter_mut()
-                    .zip(&at)
-                    .for_each(|(marks, &place)| marks[place] = true);
-            }
-            at[rank - 1] = index % width;
-            marks[rank - 1][index % width] = true;
-            let inward =
-                (rank.saturating_sub(2)..rank).map(|axis| at[axis].min(shape[axis] - 1 - at[axis]));
-            depth = depth.max(inward.min().unwrap_or(0) + 1);
-        }
-        let surprising = |share: f64| -(self.scan.mismatched as f64) * share.ln() > SURPRISE;
-        let along = |(axis, marks): (usize, &Vec<bool>)| range(marks, axis, rank, &surprising);
-        let mut found: Vec<_> = marks.iter().enumerate().filter_map(along).collect();
-        if rank >= 3
-            && marks[rank - 2..]
-                .iter()
-                .all(|marks| marks[0] || marks[marks.len() - 1])
-        {
-            let inner = |size: usize| size.saturating_sub(2 * depth) as f64 / size as f64;
-            let in_plane = marks
-                .iter()
-                .enumerate()
-                .skip(rank - 2)
-                .filter_map(along)
-                .count();
-            if in_plane == 0 && surprising(1.0 - inner(width) * inner(shape[rank - 2])) {
-                found.push(if depth == 1 {
-                    "only the border".into()
-                } else {
-                    format!("only the border, {depth} deep")
-                });
-            }
-        }
-        let tail = self.got.len() - self.scan.wrong().next().unwrap_or(0);
-        if found.len() != 1
-            && tail == self.scan.mismatched
-            && tail > 1
-            && !tail.is_multiple_of(width)
-        {
-            found = vec![format!(
-                "only the last {} of {} elements",
-                grouped(tail),
-                grouped(self.got.len())
-            )];
-        }
-        found
+        let share_left = (8.0 * self.got.dtype.unit()).clamp(1e-4, 1e-2);
+        largest_difference(&got, &expected) < share_left * unsorted
     }
 }
 
-/// Describes the marked positions of one axis.
-fn range(
-    marks: &[bool],
-    axis: usize,
-    rank: usize,
-    surprising: &dyn Fn(f64) -> bool,
-) -> Option<String> {
-    let (one, many) = match (rank - axis, axis) {
-        _ if rank == 1 => ("element".into(), "elements".into()),
-        (1, _) => ("column".into(), "columns".into()),
-        (_, 0) if rank > 2 => ("batch".into(), "batches".into()),
-        (2, _) => ("row".into(), "rows".into()),
-        (_, 1) => ("channel".into(), "channels".into()),
-        _ => (
-            format!("slice of axis {axis}"),
-            format!("slices of axis {axis}"),
-        ),
-    };
-    let marked = || (0..marks.len()).filter(|&i| marks[i]);
-    let (size, first, last) = (marks.len(), marked().next()?, marked().next_back()?);
-    let span = last + 1 - first;
-    let period = if span == 1 {
-        1
-    } else {
-        marked().nth(1)? - first
-    };
-    let total = grouped(size);
-    if period > 1 && first + period < last && marked().all(|i| (i - first) % period == 0) {
-        return surprising(1.0 / period as f64)
-            .then(|| format!("only one {one} in every {period}, from {first} on"));
-    }
-    surprising(span as f64 / size as f64).then(|| match (first, size - 1 - last) {
-        (1, 0) => format!("every {one} after the first"),
-        (_, 0) if span == 1 => format!("only the last of {total} {many}"),
-        (0, _) if span == 1 => format!("only the first of {total} {many}"),
-        (_, 0) => format!("only the last {} of {total} {many}", grouped(span)),
-        (0, _) => format!("only the first {} of {total} {many}", grouped(span)),
-        _ if span == 1 => format!("only {one} {first} of {total}"),
-        _ => format!("only {many} {first} to {last} of {total}"),
-    })
+fn largest_difference(a: &[f64], b: &[f64]) -> f64 {
+    let differences = a.iter().zip(b).map(|(a, b)| (a - b).abs());
+    differences.fold(0.0, f64::max)
 }
 
 /// One factor or one addend that takes the expected values to the kernel's.
-fn relation(pairs: &[(f64, f64)]) -> Option<String> {
-    let common = |mut values: Vec<f64>, neutral: f64| {
-        values.sort_by(f64::total_cmp);
-        let (middle, slack) = (*values.get(values.len() / 2)?, values.len() / 20);
-        let spread = values[values.len() - 1 - slack] - values[slack];
-        (values.len() >= 3 && spread < 0.1 * (middle - neutral).abs()).then_some(middle)
-    };
+fn relation(pairs: &[Pair]) -> Option<String> {
     let ratios = pairs
         .iter()
-        .filter(|pair| pair.1 != 0.0)
-        .map(|(got, expected)| got / expected);
-    match common(ratios.collect(), 1.0) {
-        Some(0.0) => None,
-        Some(ratio) => {
-            let digits = 3.0 - (ratio - 1.0).abs().log10().clamp(-12.0, 0.0);
-            Some(format!("× {}", short(ratio, digits as usize)))
+        .filter(|pair| pair.expected != 0.0)
+        .map(|pair| pair.got / pair.expected);
+    if let Some(ratio) = common_value(ratios.collect(), 1.0) {
+        if ratio == 0.0 {
+            return None;
         }
-        None => common(
-            pairs.iter().map(|(got, expected)| got - expected).collect(),
-            0.0,
-        )
-        .map(|shift| {
-            format!(
-                "{} {}",
-                if shift < 0.0 { '−' } else { '+' },
-                short(shift.abs(), 3)
-            )
-        }),
+        let digits = 3.0 - (ratio - 1.0).abs().log10().clamp(-12.0, 0.0);
+        return Some(format!("× {}", short(ratio, digits as usize)));
     }
+    let shifts = pairs.iter().map(|pair| pair.got - pair.expected);
+    let shift = common_value(shifts.collect(), 0.0)?;
+    let sign = if shift < 0.0 { '−' } else { '+' };
+    Some(format!("{sign} {}", short(shift.abs(), 3)))
+}
+
+/// The median, if nine values in ten lie much closer to each other than it does to `neutral`.
+fn common_value(mut values: Vec<f64>, neutral: f64) -> Option<f64> {
+    let count = values.len();
+    if count < 3 {
+        return None;
+    }
+    values.sort_by(f64::total_cmp);
+    let median = values[count / 2];
+    let trimmed = count / 20;
+    let spread = values[count - 1 - trimmed] - values[trimmed];
+    (spread < 0.1 * (median - neutral).abs()).then_some(median)
 }
 
 /// The number with the fewest digits in [low, high).
@@ -308,7 +249,10 @@ fn roundest(low: f64, high: f64) -> f64 {
     if low <= 0.0 && high > 0.0 {
         return 0.0;
     }
-    let top = low.abs().max(high.abs().min(f64::MAX)).log10().floor() as i32;
-    let ceiling = |digits| (low / 10_f64.powi(top - digits)).ceil() * 10_f64.powi(top - digits);
-    (0..4).map(ceiling).find(|&x| x < high).unwrap_or(low)
+    let exponent = low.abs().max(high.abs().min(f64::MAX)).log10().floor() as i32;
+    let round_up = |decimals| {
+        let step = 10_f64.powi(exponent - decimals);
+        (low / step).ceil() * step
+    };
+    (0..4).map(round_up).find(|&x| x < high).unwrap_or(low)
 }

@@ -1,138 +1,210 @@
 //! What would account for a failure, or for a check that cannot fail, and what to do about it.
 
+use super::check::TensorCheck;
 use super::scan::{Gauge, Max, Scan, Sum};
-use super::{TensorCheck, whole};
-use crate::base::words::short;
-use crate::case::{Rule, Upstream};
+use super::whole::WholeTests;
+use crate::base::words::{count, short};
+use crate::case::{Case, Rule, Upstream};
 use crate::ops::bound::precision::{Format, Precision};
-use crate::tensor::DType;
+use crate::tensor::{DType, Role};
 
 /// Rounding errors are spread out: none is this many times the size of a typical one.
 const SPIKE: f64 = 40.0;
-/// Errors that use less of a declaration's room than this are not of its size.
+/// Errors that use less of a declaration's room than this are too small for it to explain them.
 const LEAST_USED: f64 = 0.005;
+/// Under `ascend`, an element that is this many times over its tolerance is worth a warning.
+const OUTLIER: f64 = 10.0;
 
-/// The mildest declaration under which the tensor would pass.
-pub fn declaration(
-    trial: &TensorCheck,
-    scan: &Scan,
-    replaced: &[(usize, f64)],
-    may_be_rounding: bool,
-) -> Option<String> {
-    let (Rule::Auto(declared), dtype) = (trial.rule, trial.expected.dtype) else {
+/// Advice to declare `flush_to_zero`, if the tensor would then pass.
+pub fn flushed_subnormals(check: &TensorCheck) -> Option<String> {
+    let format = check.expected.dtype.float()?;
+    let mut worst = check.scan.worst.iter();
+    if !worst.any(|miss| miss.got == 0.0 && miss.expected.abs() < 2.0 * format.min_normal) {
         return None;
-    };
-    let passes = |more: Precision| {
-        let gauge = Gauge::new(Rule::Auto(more.or(declared)), &trial.expected);
-        let scan = Scan::of(trial.got, &trial.expected, gauge, replaced);
-        let whole = whole::tests(&scan, whole::distinct(&trial.expected))
-            .map_or(0.0, |t| t.shares.rms.0.max(t.shares.bias.0));
-        (scan.mismatched == 0 && whole <= 1.0).then_some(scan)
-    };
-    let format = dtype.float().filter(|_| scan.wrong_special == 0)?;
-    let lost = scan
-        .worst
-        .iter()
-        .any(|miss| miss.got == 0.0 && miss.expected.abs() < 2.0 * format.min_normal);
-    if lost
-        && passes(Precision {
-            flush_to_zero: true,
-            ..Precision::default()
-        })
-        .is_some()
-    {
-        return Some(
-            "subnormal values come out as zero; if that is meant, declare `flush_to_zero: true`"
-                .into(),
-        );
     }
-    let narrower: &[Format] = match dtype {
-        _ if !may_be_rounding => &[],
+    let declaration = Precision {
+        flush_to_zero: true,
+        ..Precision::default()
+    };
+    passing_scan(check, declaration)?;
+    Some(
+        "subnormal values come out as zero; if that is meant, declare `flush_to_zero: true`".into(),
+    )
+}
+
+/// Advice to declare the mildest `compute` or `accumulate` that accounts for the errors.
+pub fn narrower_arithmetic(check: &TensorCheck) -> Option<String> {
+    let dtype = check.expected.dtype;
+    let formats: &[Format] = match dtype {
         DType::F64 => &[Format::Of(DType::F32)],
         DType::F32 => &[Format::Tf32, Format::Of(DType::BF16)],
         _ => &[Format::Of(dtype)],
     };
-    let of_its_size = |scan: Scan| {
-        let typical = (scan.sum(Sum::Squares) / scan.sum(Sum::Counted)).sqrt();
-        scan.max(Max::Used) > LEAST_USED && scan.max(Max::Spike) < SPIKE * typical
-    };
-    let sums = trial.expected.bound.traits.length > 1;
-    narrower.iter().find_map(|&format| {
-        let compute = Precision { compute: Some(format), ..Precision::default() };
-        let summed = if format == Format::Tf32 { Format::Of(DType::F16) } else { format };
-        let accumulate = Precision { accumulate: Some(summed), ..Precision::default() };
-        let by_compute = || {
-            let name = if format == Format::Tf32 { "TF32".into() } else { format.to_string() };
-            let advice = format!("errors are the size of {name} rounding; if that is meant, declare `compute: {format}`");
-            passes(compute).is_some_and(of_its_size).then_some(advice)
-        };
-        let by_sums = || {
-            let advice = format!("errors are the size of {summed} accumulation; if that is meant, declare `accumulate: {summed}`");
-            (sums && passes(accumulate).is_some_and(of_its_size)).then_some(advice)
-        };
+    formats.iter().find_map(|&format| {
         // A 16-bit kernel's operands are narrow already, so its accumulator is the first suspect.
-        if dtype.size() <= 2 { by_sums().or_else(by_compute) } else { by_compute().or_else(by_sums) }
+        if dtype.size() <= 2 {
+            narrower_sums(check, format).or_else(|| narrower_operands(check, format))
+        } else {
+            narrower_operands(check, format).or_else(|| narrower_sums(check, format))
+        }
     })
 }
 
-/// Names the convention by which some frameworks lose a NaN in this op.
-pub fn convention(trial: &TensorCheck, scan: &Scan) -> Option<String> {
-    let call = trial
-        .case
-        .steps
-        .iter()
-        .find(|call| call.op.is_some_and(|op| op.nan_as.is_some()))?;
-    let dropped = |i: usize| trial.expected.values.at(i).is_nan();
-    (scan.mismatched > 0 && !trial.case.terms.drops_nan && scan.wrong().all(dropped)).then(|| {
-        format!(
-            "{} drops NaN here, as fmax does, where PyTorch's passes it on; if that is meant, declare `nan: drop`",
-            call.name
-        )
-    })
-}
-
-/// Why zeros or half the value would pass, and the remedy.
-pub fn weakness(trial: &TensorCheck, scan: &Scan, zeros_pass: bool) -> String {
-    let (case, name, largest) = (trial.case, trial.expected.name, scan.max(Max::Expected));
-    let upstream = case
-        .grad
-        .as_ref()
-        .filter(|_| name.starts_with("grad."))
-        .map(|grad| &grad.upstream);
-    let what = if zeros_pass {
-        "all zeros would pass"
-    } else {
-        "a result that is off by half would pass"
+fn narrower_operands(check: &TensorCheck, format: Format) -> Option<String> {
+    let declaration = Precision {
+        compute: Some(format),
+        ..Precision::default()
     };
+    if !accounts_for_errors(check, declaration) {
+        return None;
+    }
+    let name = match format {
+        Format::Tf32 => "TF32".into(),
+        Format::Of(_) => format.to_string(),
+    };
+    Some(format!(
+        "errors are the size of {name} rounding; if that is meant, declare `compute: {format}`"
+    ))
+}
+
+fn narrower_sums(check: &TensorCheck, format: Format) -> Option<String> {
+    // Nothing accumulates in TF32, and float16 has the same digits.
+    let format = match format {
+        Format::Tf32 => Format::Of(DType::F16),
+        Format::Of(_) => format,
+    };
+    let declaration = Precision {
+        accumulate: Some(format),
+        ..Precision::default()
+    };
+    let has_sums = check.expected.bound.traits.length > 1;
+    if !has_sums || !accounts_for_errors(check, declaration) {
+        return None;
+    }
+    Some(format!(
+        "errors are the size of {format} accumulation; if that is meant, declare `accumulate: {format}`"
+    ))
+}
+
+/// Whether the tensor passes with `declaration`, and its errors look like that format's rounding.
+fn accounts_for_errors(check: &TensorCheck, declaration: Precision) -> bool {
+    let Some(scan) = passing_scan(check, declaration) else {
+        return false;
+    };
+    let typical = (scan.sum(Sum::Squares) / scan.sum(Sum::Counted)).sqrt();
+    scan.max(Max::Used) > LEAST_USED && scan.max(Max::Spike) < SPIKE * typical
+}
+
+/// Scans the tensor as if the case declared `declaration` too. Returns the scan if it then passes.
+fn passing_scan(check: &TensorCheck, declaration: Precision) -> Option<Scan> {
+    let Rule::Auto(declared) = check.rule else {
+        return None;
+    };
+    if !check.expected.dtype.is_float() || check.scan.wrong_special > 0 {
+        return None;
+    }
+    let gauge = Gauge::new(Rule::Auto(declaration.or(declared)), &check.expected);
+    let scan = Scan::of(check.got, &check.expected, gauge, &check.replaced);
+    let whole_share = match WholeTests::of(&scan, check.distinct) {
+        Some(tests) => tests.shares.rms.0.max(tests.shares.bias.0),
+        None => 0.0,
+    };
+    (scan.mismatched == 0 && whole_share <= 1.0).then_some(scan)
+}
+
+/// Advice to declare `nan: drop`, if the only errors are NaNs that the op lost, as it does in some
+/// frameworks.
+pub fn dropped_nans(case: &Case, check: &TensorCheck) -> Option<String> {
+    let mut steps = case.steps.iter();
+    let call = steps.find(|call| call.op.is_some_and(|op| op.nan_as.is_some()))?;
+    if check.scan.mismatched == 0 || case.terms.drops_nan {
+        return None;
+    }
+    let should_be_nan = |index| check.expected.values.at(index).is_nan();
+    if !check.scan.wrong().all(should_be_nan) {
+        return None;
+    }
+    Some(format!(
+        "{} drops NaN here, as fmax does, where PyTorch's passes it on; if that is meant, declare `nan: drop`",
+        call.name
+    ))
+}
+
+/// A warning if a tensor has passed with gross errors, which only `ascend` allows.
+pub fn outliers(scan: &Scan) -> Option<String> {
+    let worst = scan.worst.first().filter(|miss| miss.used > OUTLIER)?;
+    let outliers = count(scan.mismatched, "outlier");
+    let got = short(worst.got, 4);
+    let expected = short(worst.expected, 4);
+    Some(format!(
+        "the ascend rule lets {outliers} through, the worst being {got} for {expected}. `tolerance: auto` lets none"
+    ))
+}
+
+/// A warning, with the remedy, if half the true values would have passed too.
+pub fn weakness(case: &Case, check: &TensorCheck) -> Option<String> {
+    let is_empty = check.got.len() == 0;
+    if halves_fail(check) || check.scan.right_special > 0 || is_empty {
+        return None;
+    }
+    let what = if zeros_fail(check) {
+        "a result that is off by half would pass"
+    } else {
+        "all zeros would pass"
+    };
+    Some(format!("{what}: {}", cause_of_weakness(case, check)))
+}
+
+fn halves_fail(check: &TensorCheck) -> bool {
+    let scan = &check.scan;
+    if let Gauge::Ascend { prec, .. } = check.gauge {
+        return scan.ascend.halves.are_too_many(check.got.len(), prec);
+    }
+    scan.sum(Sum::CatchHalf) > 0.0 || check.whole_tests().is_some_and(|tests| tests.halves_fail)
+}
+
+/// Whether zeros would fail, given that halves would not.
+fn zeros_fail(check: &TensorCheck) -> bool {
+    let scan = &check.scan;
+    if let Gauge::Ascend { prec, .. } = check.gauge {
+        return scan.ascend.zeros.are_too_many(check.got.len(), prec);
+    }
+    scan.sum(Sum::CatchZeros) > 0.0
+}
+
+fn cause_of_weakness(case: &Case, check: &TensorCheck) -> String {
+    let largest = check.scan.max(Max::Expected);
     let size = short(largest, 2);
-    let cause = match (upstream, trial.rule) {
-        (Some(Upstream::Ones | Upstream::Mean), rule)
-            if largest < 1e-9 || matches!(rule, Rule::Auto(_)) =>
-        {
-            format!(
-                "a constant upstream gradient cancels out here (the largest true value is {size}). Use `upstream: random`"
-            )
-        }
-        _ if largest == 0.0 => {
-            "every true value is 0. Choose inputs that give other results".into()
-        }
-        (Some(Upstream::Mean), _) => {
-            format!(
-                "`upstream: mean` shrinks it to {size} at most, which the tolerance swamps. Use `upstream: random`, or `tolerance: auto`"
-            )
-        }
-        (_, Rule::Auto(declared)) if declared.unit() > 0.0 => {
+    let upstream = match (check.expected.name.role(), &case.grad) {
+        (Role::Gradient, Some(grad)) => Some(&grad.upstream),
+        _ => None,
+    };
+    let upstream_is_constant = matches!(upstream, Some(Upstream::Ones | Upstream::Mean));
+    let is_auto = matches!(check.rule, Rule::Auto(_));
+
+    if upstream_is_constant && (largest < 1e-9 || is_auto) {
+        return format!(
+            "a constant upstream gradient cancels out here (the largest true value is {size}). Use `upstream: random`"
+        );
+    }
+    if largest == 0.0 {
+        return "every true value is 0. Choose inputs that give other results".into();
+    }
+    if matches!(upstream, Some(Upstream::Mean)) {
+        return format!(
+            "`upstream: mean` shrinks it to {size} at most, which the tolerance swamps. Use `upstream: random`, or `tolerance: auto`"
+        );
+    }
+    match check.rule {
+        Rule::Auto(declared) if declared.unit() > 0.0 => {
             "the declared precision can lose the whole result. Use shorter sums, or declare less"
                 .into()
         }
-        (_, Rule::Auto(_)) => {
-            format!(
-                "rounding alone can be as large as the true values ({size} at most). Choose inputs that cancel less, or a wider dtype"
-            )
-        }
+        Rule::Auto(_) => format!(
+            "rounding alone can be as large as the true values ({size} at most). Choose inputs that cancel less, or a wider dtype"
+        ),
         _ => format!(
             "the tolerance swamps the true values ({size} at most). Tighten it, or use `tolerance: auto`"
         ),
-    };
-    format!("{what}: {cause}")
+    }
 }

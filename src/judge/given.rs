@@ -1,100 +1,72 @@
 //! The verdict on a tensor whose expected values come with the case, and so have no bound.
 
+use super::check::{Origin, TensorCheck};
 use super::diagnose::DiagnosisInput;
-use super::scan::{Gauge, Max, Scan, Sum};
-use super::{Defect, Judged, TensorStatus, figures, whole};
-use crate::base::words::{count, grouped, short};
+use super::scan::{Max, Scan, Sum};
+use super::{Expected, Judged, TensorStatus};
+use crate::base::words::short;
 use crate::case::Rule;
-use crate::judge::Expected;
-use crate::ops::bound::precision::Bound;
 use crate::tensor::{TensorName, View};
 
-/// The largest error of a peer's finite results, but no less than that of one correct rounding: a
-/// peer that happens to be exact must not fail every other kernel.
-pub fn peer_error(got: View, expected: &Expected) -> f64 {
-    let gauge = Gauge::Close {
-        rtol: 0.0,
-        atol: f64::MAX,
-        rounded: false,
+/// Judges `got` against `values`, whose shape and dtype it must have to pass.
+pub fn given(name: &TensorName, got: View, values: View, rule: Rule) -> Judged {
+    let expected = Expected::given(name, values);
+    let check = match TensorCheck::new(Some(got), expected, rule, Origin::Given) {
+        Ok(check) => check,
+        Err(error) => return error.verdict(&expected).into(),
     };
-    let scan = Scan::of(got, expected, gauge, &[]);
-    let spacing = expected
-        .dtype
-        .float()
-        .map(|format| format.spacing(scan.max(Max::Expected)));
-    scan.max(Max::Absolute).max(0.5 * spacing.unwrap_or(0.0))
+    let mut judged = Judged::from(check.verdict());
+    if judged.verdict.status == TensorStatus::Fail {
+        judged.verdict.diagnosis = DiagnosisInput::of(&check).patterns();
+    } else {
+        judged.weak = weakness(&check.scan);
+    }
+    judged
 }
 
-/// The two tensors have the same dtype and shape.
-pub fn given(name: &TensorName, got: View, values: View, rule: Rule) -> Judged {
-    let (dtype, len) = (values.dtype, values.len());
-    let expected = Expected {
-        name,
-        dtype,
-        values,
-        bound: Bound::default(),
-        peer: None,
-    };
-    let gauge = Gauge::new(rule, &expected);
-    let scan = Scan::of(got, &expected, gauge, &[]);
-    let wrong = match gauge {
-        Gauge::Ascend { prec, .. } if scan.wrong_nan == 0 => {
-            let fewer = scan.ascend[0][0].min(scan.ascend[0][1]);
-            if fewer as f64 > len as f64 * prec {
-                fewer
-            } else {
-                0
-            }
-        }
-        _ => scan.mismatched,
-    };
-    let mut verdict = figures(got, &expected, &scan, false, whole::distinct(&expected));
-    (
-        verdict.dtype,
-        verdict.shape,
-        verdict.elements,
-        verdict.tolerance,
-    ) = (
-        dtype.name().into(),
-        values.shape.into(),
-        len,
-        rule.label(dtype),
-    );
-    verdict.status = if wrong > 0 {
-        TensorStatus::Fail
-    } else {
-        TensorStatus::Pass
-    };
-    if wrong > 0 {
-        let verb = if wrong == 1 { "is" } else { "are" };
-        verdict.message = Some(format!(
-            "{} of {} {verb} wrong",
-            grouped(wrong),
-            count(len, "element")
-        ));
-        verdict.defect = Some(if scan.wrong_special > 0 {
-            Defect::Special
-        } else {
-            Defect::Values
-        });
-        verdict.diagnosis = DiagnosisInput {
-            got,
-            expected: values,
-            scan: &scan,
-            input: None,
-            before: None,
-        }
-        .patterns();
-    }
+/// A warning if a result of all zeros would pass, although the true values are not all zeros.
+fn weakness(scan: &Scan) -> Option<String> {
     let largest = scan.max(Max::Expected);
-    let swamped = largest > 0.0 && scan.sum(Sum::CatchZeros) == 0.0 && scan.right_special == 0;
-    let weak = (swamped && wrong == 0).then(|| {
-        let size = short(largest, 2);
-        format!("all zeros would pass: the tolerance swamps the true values ({size} at most)")
-    });
-    Judged {
-        verdict,
-        weak,
-        outliers: None,
+    let zeros_fail = scan.sum(Sum::CatchZeros) > 0.0 || scan.right_special > 0;
+    if zeros_fail || largest == 0.0 {
+        return None;
+    }
+    let size = short(largest, 2);
+    Some(format!(
+        "all zeros would pass: the tolerance swamps the true values ({size} at most)"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::judge::Defect;
+    use crate::tensor::{DType, Tensor};
+
+    fn judge(got: &Tensor, atol: f64) -> Judged {
+        let name = TensorName::output("y");
+        let values = Tensor::from_values(&[2], vec![1.0, 2.0]);
+        let rule = Rule::Close { rtol: 0.0, atol };
+        given(&name, got.view(), values.view(), rule)
+    }
+
+    #[test]
+    fn another_shape_or_dtype_is_a_failure() {
+        let longer = judge(&Tensor::zeros(DType::F64, &[3]), 10.0);
+        assert_eq!(longer.verdict.defect, Some(Defect::Shape));
+        let narrower = judge(&Tensor::zeros(DType::F32, &[2]), 10.0);
+        assert_eq!(narrower.verdict.defect, Some(Defect::DType));
+    }
+
+    #[test]
+    fn zeros_are_diagnosed_where_they_fail_and_warned_of_where_they_pass() {
+        let zeros = Tensor::zeros(DType::F64, &[2]);
+        let tight = judge(&zeros, 0.1);
+        assert_eq!(tight.verdict.diagnosis, ["all zeros"]);
+        assert_eq!(tight.weak, None);
+
+        let loose = judge(&zeros, 10.0);
+        assert_eq!(loose.verdict.status, TensorStatus::Pass);
+        assert!(loose.weak.unwrap().starts_with("all zeros would pass"));
     }
 }

@@ -4,12 +4,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::block;
-use super::scan::Gauge;
-use crate::judge::Expected;
-use crate::tensor::{View, numel};
+use super::check::TensorCheck;
+use crate::tensor::numel;
 
+/// The most cells that a map has.
 const ROWS: usize = 48;
 const COLUMNS: usize = 64;
+
+/// An element's grade is the number of these shares of its tolerance that it exceeds.
+const GRADE_LIMITS: [f64; 8] = [0.0, 1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3];
+const GRADE_NOT_FINITE: u8 = 9;
 
 /// An element's grade is 0 if it is exact. Grades 1 to 4 are errors up to 0.001, 0.01, 0.1 and 1
 /// times its tolerance, 5 to 7 up to 10, 100 and 1,000 times, 8 beyond, and 9 is not finite.
@@ -22,83 +26,101 @@ pub struct Picture {
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct HeatMap {
-    /// What runs down it and across it, and how many of each there are.
+    /// The name and the size of the axis that runs down the map.
     pub down: (String, usize),
+    /// The name and the size of the axis that runs across the map.
     pub across: (String, usize),
     /// One digit for each cell: the worst grade among its elements.
     pub rows: Vec<String>,
 }
 
+/// A heat map that is being filled in. A cell may stand for several of its positions.
 struct Grid {
-    size: (usize, usize),
+    height: usize,
+    width: usize,
+    /// Grades, as ASCII digits.
     cells: Vec<Vec<u8>>,
 }
 
 impl Grid {
-    fn new(size: (usize, usize)) -> Self {
+    fn new(height: usize, width: usize) -> Self {
         Self {
-            size,
-            cells: vec![vec![b'0'; size.1.min(COLUMNS)]; size.0.min(ROWS)],
+            height,
+            width,
+            cells: vec![vec![b'0'; width.min(COLUMNS)]; height.min(ROWS)],
         }
     }
 
+    /// `index` is row-major, and wraps round at the end of the grid.
     fn mark(&mut self, index: usize, grade: u8) {
-        let (rows, columns) = (self.cells.len(), self.cells[0].len());
-        let (row, column) = (index / self.size.1 % self.size.0, index % self.size.1);
-        let cell = &mut self.cells[row * rows / self.size.0][column * columns / self.size.1];
+        let row = index / self.width % self.height;
+        let column = index % self.width;
+        let cell_row = row * self.cells.len() / self.height;
+        let cell_column = column * self.cells[0].len() / self.width;
+        let cell = &mut self.cells[cell_row][cell_column];
         *cell = (*cell).max(b'0' + grade);
     }
 
     fn finish(self, down: String, across: String) -> HeatMap {
-        let rows = self
-            .cells
-            .iter()
-            .map(|row| String::from_utf8_lossy(row).into())
-            .collect();
+        let text = |row: &Vec<u8>| String::from_utf8_lossy(row).into();
         HeatMap {
-            down: (down, self.size.0),
-            across: (across, self.size.1),
-            rows,
+            down: (down, self.height),
+            across: (across, self.width),
+            rows: self.cells.iter().map(text).collect(),
         }
     }
 }
 
-/// The last two axes, and where there are more, the first against those between.
-pub fn draw(got: View, expected: &Expected, gauge: Gauge, replaced: &[(usize, f64)]) -> Picture {
-    let (shape, rank) = (got.shape, got.shape.len());
-    let size = |back: usize| rank.checked_sub(back).map_or(1, |axis| shape[axis]);
-    let mut plane = Grid::new((size(2), size(1)));
-    let mut planes = (rank > 2).then(|| Grid::new((shape[0], numel(&shape[1..rank - 2]))));
+/// Draws a map of the last two axes. A tensor that has more gets a second map, of its first axis
+/// against those between.
+pub fn draw(check: &TensorCheck) -> Picture {
+    let shape = check.got.shape;
+    let rank = shape.len();
+    let row_axis = rank.checked_sub(2);
+    let column_axis = rank.checked_sub(1);
+    let height = row_axis.map_or(1, |axis| shape[axis]);
+    let width = column_axis.map_or(1, |axis| shape[axis]);
+
+    let mut within_planes = Grid::new(height, width);
+    let mut among_planes = (rank > 2).then(|| Grid::new(shape[0], numel(&shape[1..rank - 2])));
     let mut histogram = [0; 10];
-    block::shares(got, expected, gauge, replaced, |index, share| {
-        let steps = [0.0, 1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3];
-        let grade = if share.is_nan() {
-            9
-        } else {
-            steps.iter().filter(|&&step| share > step).count() as u8
-        };
+    let mark = |index: usize, share: f64| {
+        let grade = grade(share);
         histogram[usize::from(grade)] += 1;
         if grade > 0 {
-            plane.mark(index, grade);
-            planes
-                .iter_mut()
-                .for_each(|grid| grid.mark(index / (size(2) * size(1)), grade));
+            within_planes.mark(index, grade);
+            if let Some(grid) = &mut among_planes {
+                grid.mark(index / (height * width), grade);
+            }
         }
-    });
-    let axis = |back: usize| {
-        rank.checked_sub(back)
-            .map_or(String::new(), |axis| format!("axis {axis}"))
     };
-    let between = match rank {
-        ..=3 => String::new(),
-        4 => axis(3),
-        _ => format!("axes 1 to {}", rank - 3),
-    };
-    let maps = [plane.finish(axis(2), axis(1))]
-        .into_iter()
-        .chain(planes.map(|grid| grid.finish(axis(rank), between)));
-    Picture {
-        histogram,
-        maps: maps.collect(),
+    block::visit_shares(
+        check.got,
+        &check.expected,
+        check.gauge,
+        &check.replaced,
+        mark,
+    );
+
+    let mut maps = vec![within_planes.finish(axis_name(row_axis), axis_name(column_axis))];
+    if let Some(grid) = among_planes {
+        let between = match rank {
+            ..=3 => String::new(),
+            4 => axis_name(Some(1)),
+            _ => format!("axes 1 to {}", rank - 3),
+        };
+        maps.push(grid.finish(axis_name(Some(0)), between));
     }
+    Picture { histogram, maps }
+}
+
+fn grade(share: f64) -> u8 {
+    if share.is_nan() {
+        return GRADE_NOT_FINITE;
+    }
+    GRADE_LIMITS.iter().filter(|&&limit| share > limit).count() as u8
+}
+
+fn axis_name(axis: Option<usize>) -> String {
+    axis.map_or(String::new(), |axis| format!("axis {axis}"))
 }

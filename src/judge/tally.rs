@@ -1,7 +1,9 @@
 //! The sums and maxima of a scan, in one pass of vector instructions.
 //!
 //! Every CPU works on the same eight lanes, with only basic IEEE operations, so the figures are the
-//! same to the bit on all of them, and for any number of threads.
+//! same to the bit on all of them, and for any number of threads. A function that is generic over
+//! `Simd` gets its instruction set only by being inlined into `dispatch!`, so each of them is
+//! `#[inline(always)]`.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f64x8};
@@ -15,13 +17,7 @@ const LANES: usize = 8;
 /// The root mean square of one rounding is below this share of the `rounding` term.
 const TYPICAL_ROUNDING: f64 = 0.4;
 
-/// `b` if it is larger, so that a NaN from 0 / 0 is passed over.
-#[inline(always)]
-pub fn larger(a: f64, b: f64) -> f64 {
-    if b > a { b } else { a }
-}
-
-/// What the whole-tensor tests need of a formula and a dtype.
+/// The terms of an element's allowance in the whole-tensor tests. [`Formula`] explains them.
 #[derive(Clone, Copy)]
 pub struct Allowance {
     rounding: f64,
@@ -29,35 +25,39 @@ pub struct Allowance {
     systematic: f64,
     underflow: f64,
     min_normal: f64,
-    /// Times a power of two, a number whose last place is the dtype's spacing there.
+    /// Multiplied by a power of two, this gives a float64 whose last place is the dtype's spacing
+    /// at that power. Adding such a number and taking it away again rounds to the dtype.
     shift: f64,
 }
 
 impl Allowance {
     pub fn new(formula: &Formula, format: FloatFormat) -> Self {
+        let is_float64 = format.unit < pow2(-52);
+        let shift = if is_float64 {
+            0.0
+        } else {
+            3.0 * format.unit * pow2(52)
+        };
         Self {
             rounding: TYPICAL_ROUNDING * formula.rounding,
             typical: formula.typical,
             systematic: formula.systematic,
             underflow: formula.underflow,
             min_normal: format.min_normal,
-            shift: if format.unit < pow2(-52) {
-                0.0
-            } else {
-                3.0 * format.unit * pow2(52)
-            },
+            shift,
         }
     }
 
-    /// To the dtype's digits, but with no largest value.
+    /// Rounds to the dtype's digits, as if the dtype had no largest value.
     #[inline(always)]
     fn round<S: Simd>(&self, x: f64x8<S>) -> f64x8<S> {
-        let binade = f64x8::from_bits(x.to_bits() & f64::INFINITY.to_bits());
-        let shift = binade.max(self.min_normal).min(pow2(200)) * self.shift;
+        let power_of_two = f64x8::from_bits(x.to_bits() & f64::INFINITY.to_bits());
+        let shift = power_of_two.max(self.min_normal).min(pow2(200)) * self.shift;
         (x + shift) - shift
     }
 }
 
+/// Each [`Sum`] and each [`Max`], kept lane by lane.
 #[derive(Clone, PartialEq, Debug)]
 #[repr(C, align(64))]
 pub struct Tally {
@@ -65,12 +65,12 @@ pub struct Tally {
     maxima: [[f64; LANES]; MAXIMA],
 }
 
-/// Whether a block may count.
+/// On what condition a block is added to a tally.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Take {
     /// Only if every element is within a finite tolerance.
     IfSound,
-    /// The caller has cleared all that is not finite.
+    /// On none: the caller has cleared all that is not finite.
     Always,
 }
 
@@ -82,15 +82,16 @@ impl Tally {
         }
     }
 
-    pub fn totals(&self) -> ([f64; SUMS], [f64; MAXIMA]) {
-        let largest = |lanes: [f64; LANES]| lanes.into_iter().fold(0.0, f64::max);
-        (
-            self.sums.map(|lanes| lanes.iter().sum()),
-            self.maxima.map(largest),
-        )
+    pub fn sums(&self) -> [f64; SUMS] {
+        self.sums.map(|lanes| lanes.iter().sum())
     }
 
-    /// Returns whether the block was taken.
+    pub fn maxima(&self) -> [f64; MAXIMA] {
+        let largest = |lanes: [f64; LANES]| lanes.into_iter().fold(0.0, f64::max);
+        self.maxima.map(largest)
+    }
+
+    /// Adds a block, and returns whether it was taken. The whole-tensor figures need `whole`.
     pub fn add(
         &mut self,
         level: Level,
@@ -99,11 +100,11 @@ impl Tally {
         take: Take,
     ) -> bool {
         dispatch!(level, simd => {
-            let taken = self.elements(simd, block, take);
+            let taken = self.add_errors(simd, block, take);
             if taken {
-                self.catches(simd, block);
+                self.add_catches(simd, block);
                 if let Some(allowance) = whole {
-                    self.whole(simd, block, allowance);
+                    self.add_whole(simd, block, allowance);
                 }
             }
             taken
@@ -111,40 +112,43 @@ impl Tally {
     }
 
     #[inline(always)]
-    fn sum<S: Simd>(&mut self, which: Sum, terms: f64x8<S>) {
+    fn add_to<S: Simd>(&mut self, which: Sum, terms: f64x8<S>) {
         let lanes = &mut self.sums[which as usize];
         (terms + f64x8::load_array(terms.simd, *lanes)).store_array(lanes);
     }
 
     #[inline(always)]
-    fn max<S: Simd>(&mut self, which: Max, terms: f64x8<S>) {
+    fn raise<S: Simd>(&mut self, which: Max, terms: f64x8<S>) {
         let lanes = &mut self.maxima[which as usize];
         terms.max(*lanes).store_array(lanes);
     }
 
-    /// No NaN reaches a `max` in a block that is taken: CPUs differ in what that gives.
+    /// Adds the figures that every rule reports, and returns whether the block was taken.
+    ///
+    /// CPUs differ in what `max` makes of a NaN, so none may reach it in a block that is taken.
     #[inline(always)]
-    fn elements<S: Simd>(&mut self, simd: S, block: &Block, take: Take) -> bool {
+    fn add_errors<S: Simd>(&mut self, simd: S, block: &Block, take: Take) -> bool {
         let zero = f64x8::splat(simd, 0.0);
-        let [mut squares, mut fourths, mut scale, mut relatives] = [zero; 4];
-        let [
-            mut most_error,
-            mut most_relative,
-            mut most_used,
-            mut most_size,
-        ] = [zero; 4];
+        let mut squares = zero;
+        let mut fourth_powers = zero;
+        let mut squared_sizes = zero;
+        let mut relatives = zero;
+        let mut most_error = zero;
+        let mut most_relative = zero;
+        let mut most_used = zero;
+        let mut most_size = zero;
         let mut sound = zero.simd_eq(zero);
         for row in 0..BLOCK / LANES {
-            let (expected, tolerance) = (
-                at(simd, &block.expected, row),
-                at(simd, &block.tolerance, row),
-            );
-            let (error, size) = ((at(simd, &block.got, row) - expected).abs(), expected.abs());
-            let (square, relative) = (error * error, size.simd_gt(zero).select(error / size, zero));
+            let expected = load(simd, &block.expected, row);
+            let tolerance = load(simd, &block.tolerance, row);
+            let error = (load(simd, &block.got, row) - expected).abs();
+            let size = expected.abs();
+            let square = error * error;
+            let relative = size.simd_gt(zero).select(error / size, zero);
             sound = sound & error.simd_le(tolerance) & tolerance.simd_le(f64::MAX);
             squares += square;
-            fourths += square * square;
-            scale += size * size;
+            fourth_powers += square * square;
+            squared_sizes += size * size;
             relatives += relative;
             most_error = most_error.max(error);
             most_relative = most_relative.max(relative);
@@ -154,74 +158,86 @@ impl Tally {
         if take == Take::IfSound && !sound.all_true() {
             return false;
         }
-        self.sum(Sum::SquaredError, squares);
-        self.sum(Sum::Fourth, fourths);
-        self.sum(Sum::SquaredExpected, scale);
-        self.sum(Sum::Relative, relatives);
-        self.max(Max::Absolute, most_error);
-        self.max(Max::Relative, most_relative);
-        self.max(Max::Used, most_used);
-        self.max(Max::Expected, most_size);
+        self.add_to(Sum::SquaredError, squares);
+        self.add_to(Sum::FourthPowerError, fourth_powers);
+        self.add_to(Sum::SquaredExpected, squared_sizes);
+        self.add_to(Sum::Relative, relatives);
+        self.raise(Max::Absolute, most_error);
+        self.raise(Max::Relative, most_relative);
+        self.raise(Max::Used, most_used);
+        self.raise(Max::Expected, most_size);
         true
     }
 
+    /// Counts the elements at which zero would fail, and those at which half the value would.
     #[inline(always)]
-    fn catches<S: Simd>(&mut self, simd: S, block: &Block) {
-        let (zero, one) = (f64x8::splat(simd, 0.0), f64x8::splat(simd, 1.0));
+    fn add_catches<S: Simd>(&mut self, simd: S, block: &Block) {
+        let zero = f64x8::splat(simd, 0.0);
+        let one = f64x8::splat(simd, 1.0);
         // One element at which a half would fail settles both questions.
         if zero.simd_lt(self.sums[Sum::CatchHalf as usize]).any_true() {
             return;
         }
         for row in 0..BLOCK / LANES {
-            let (size, tolerance) = (
-                at(simd, &block.expected, row).abs(),
-                at(simd, &block.tolerance, row),
-            );
-            self.sum(Sum::CatchZeros, size.simd_gt(tolerance).select(one, zero));
-            self.sum(
-                Sum::CatchHalf,
-                (size * 0.5).simd_gt(tolerance).select(one, zero),
-            );
+            let size = load(simd, &block.expected, row).abs();
+            let tolerance = load(simd, &block.tolerance, row);
+            let zero_fails = size.simd_gt(tolerance);
+            let half_fails = (size * 0.5).simd_gt(tolerance);
+            self.add_to(Sum::CatchZeros, zero_fails.select(one, zero));
+            self.add_to(Sum::CatchHalf, half_fails.select(one, zero));
         }
     }
 
+    /// Adds the figures of the whole-tensor tests.
+    ///
     /// An element leans by as much as it lies outside the results that a typical error, followed by
     /// a correct rounding, can give. So rounding alone never leans, whatever the data.
     #[inline(always)]
-    fn whole<S: Simd>(&mut self, simd: S, block: &Block, own: &Allowance) {
-        let (zero, one) = (f64x8::splat(simd, 0.0), f64x8::splat(simd, 1.0));
-        let [mut counted, mut squares, mut lean, mut sizes, mut spike] = [zero; 5];
+    fn add_whole<S: Simd>(&mut self, simd: S, block: &Block, terms: &Allowance) {
+        let zero = f64x8::splat(simd, 0.0);
+        let one = f64x8::splat(simd, 1.0);
+        let mut counted = zero;
+        let mut squares = zero;
+        let mut lean = zero;
+        let mut squared_sizes = zero;
+        let mut spike = zero;
         for row in 0..BLOCK / LANES {
-            let (got, expected) = (at(simd, &block.got, row), at(simd, &block.expected, row));
-            let (model, size) = (at(simd, &block.model, row), expected.abs());
-            let systematic = model * own.systematic + own.underflow;
-            let (low, high) = (
-                own.round(expected - systematic),
-                own.round(expected + systematic),
-            );
-            let typical = size * own.rounding + model * own.typical + own.underflow;
+            let got = load(simd, &block.got, row);
+            let expected = load(simd, &block.expected, row);
+            let model = load(simd, &block.model, row);
+            let size = expected.abs();
+
+            let systematic = model * terms.systematic + terms.underflow;
+            let low = terms.round(expected - systematic);
+            let high = terms.round(expected + systematic);
+            let typical = size * terms.rounding + model * terms.typical + terms.underflow;
             let allowance = typical.max((expected - low).max(high - expected));
+
             let counts = size.max(model).simd_gt(zero) & allowance.simd_gt(1e-300);
             let weight = counts.select(one / allowance, zero);
-            let (share, whole) = ((got - expected).abs() * weight, size * weight);
+            let weighted_error = (got - expected).abs() * weight;
+            let weighted_size = size * weight;
             let outside = (got - got.max(low).min(high)) * weight;
+
             counted += counts.select(one, zero);
-            squares += share * share;
+            squares += weighted_error * weighted_error;
             lean += expected.simd_lt(zero).select(-outside, outside);
-            sizes += whole * whole;
-            spike = spike.max(share);
+            squared_sizes += weighted_size * weighted_size;
+            spike = spike.max(weighted_error);
         }
-        self.sum(Sum::Counted, counted);
-        self.sum(Sum::Squares, squares);
-        self.sum(Sum::Lean, lean);
-        self.sum(Sum::HalfSquares, sizes * 0.25);
-        self.max(Max::Spike, spike);
+        self.add_to(Sum::Counted, counted);
+        self.add_to(Sum::Squares, squares);
+        self.add_to(Sum::Lean, lean);
+        self.add_to(Sum::HalfSquares, squared_sizes * 0.25);
+        self.raise(Max::Spike, spike);
     }
 }
 
+/// One row of a run that is laid out in rows of `LANES`.
 #[inline(always)]
-fn at<S: Simd>(simd: S, run: &Run, row: usize) -> f64x8<S> {
-    f64x8::load_array_ref(simd, &run.as_chunks::<LANES>().0[row])
+fn load<S: Simd>(simd: S, run: &Run, row: usize) -> f64x8<S> {
+    let (rows, _) = run.as_chunks::<LANES>();
+    f64x8::load_array_ref(simd, &rows[row])
 }
 
 #[cfg(test)]
@@ -240,10 +256,8 @@ mod tests {
             },
             ..Bound::default()
         };
-        Allowance::new(
-            &Formula::new(bound, dtype, Precision::default()),
-            dtype.float().unwrap(),
-        )
+        let formula = Formula::new(bound, dtype, Precision::default());
+        Allowance::new(&formula, dtype.float().unwrap())
     }
 
     /// Errors of up to a rounding on values of many sizes, with some zeros.
@@ -262,11 +276,11 @@ mod tests {
         }
     }
 
+    /// The tally of one block, if it is sound.
     fn tally(level: Level, block: &Block, dtype: DType) -> Option<Tally> {
         let mut tally = Tally::new();
-        tally
-            .add(level, block, Some(&allowance(dtype)), Take::IfSound)
-            .then_some(tally)
+        let taken = tally.add(level, block, Some(&allowance(dtype)), Take::IfSound);
+        taken.then_some(tally)
     }
 
     #[test]
@@ -277,17 +291,11 @@ mod tests {
         for dtype in [DType::F64, DType::F32, DType::F16, DType::BF16] {
             let block = block(dtype);
             let plain = tally(Level::baseline(), &block, dtype).unwrap();
-            assert_eq!(
-                plain.totals().0[Sum::Lean as usize],
-                0.0,
-                "rounding leans in {dtype}"
-            );
+            let lean = plain.sums()[Sum::Lean as usize];
+            assert_eq!(lean, 0.0, "rounding leans in {dtype}");
             for &level in &levels {
-                assert_eq!(
-                    tally(level, &block, dtype).as_ref(),
-                    Some(&plain),
-                    "{level:?}"
-                );
+                let vectorised = tally(level, &block, dtype);
+                assert_eq!(vectorised.as_ref(), Some(&plain), "{level:?}");
             }
         }
     }
@@ -295,19 +303,17 @@ mod tests {
     #[test]
     fn one_unsound_element_anywhere_keeps_a_block_out() {
         for i in 0..BLOCK {
-            for (error, room) in [
+            for (error, tolerance) in [
                 (1e4, 1.0),
                 (f64::NAN, 1.0),
                 (0.0, f64::INFINITY),
                 (0.0, f64::NAN),
             ] {
                 let mut block = block(DType::F32);
-                (block.got[i], block.tolerance[i]) = (block.got[i] + error, room);
-                assert_eq!(
-                    tally(Level::new(), &block, DType::F32),
-                    None,
-                    "{i} {error} {room}"
-                );
+                block.got[i] += error;
+                block.tolerance[i] = tolerance;
+                let taken = tally(Level::new(), &block, DType::F32);
+                assert_eq!(taken, None, "{i} {error} {tolerance}");
             }
         }
     }
@@ -316,8 +322,10 @@ mod tests {
     fn a_saturated_element_does_not_hide_the_lean_of_the_rest() {
         let mut block = block(DType::F16);
         block.got = block.expected.map(|y| y * (1.0 - 2.9 * DType::F16.unit()));
-        (block.got[0], block.expected[0], block.tolerance[0]) = (65504.0, 65560.0, 64.0);
-        let (sums, _) = tally(Level::new(), &block, DType::F16).unwrap().totals();
+        block.got[0] = 65504.0;
+        block.expected[0] = 65560.0;
+        block.tolerance[0] = 64.0;
+        let sums = tally(Level::new(), &block, DType::F16).unwrap().sums();
         assert!(sums[Sum::Lean as usize] < -0.3 * sums[Sum::Counted as usize]);
     }
 }

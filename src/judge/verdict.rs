@@ -22,9 +22,10 @@ impl JsonSchema for Figure {
 
 impl Serialize for Figure {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.0.is_finite() {
-            true => serializer.serialize_f64(self.0),
-            false => serializer.serialize_str(&self.0.to_string().to_lowercase()),
+        if self.0.is_finite() {
+            serializer.serialize_f64(self.0)
+        } else {
+            serializer.serialize_str(&self.0.to_string().to_lowercase())
         }
     }
 }
@@ -32,10 +33,14 @@ impl Serialize for Figure {
 impl<'de> Deserialize<'de> for Figure {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let value = serde_json::Value::deserialize(deserializer)?;
-        let number = value.as_f64().or_else(|| value.as_str()?.parse().ok());
-        number
-            .map(Self)
-            .ok_or_else(|| serde::de::Error::custom("expected a number"))
+        let number = match &value {
+            serde_json::Value::String(text) => text.parse().ok(),
+            other => other.as_f64(),
+        };
+        match number {
+            Some(number) => Ok(Self(number)),
+            None => Err(serde::de::Error::custom("expected a number")),
+        }
     }
 }
 
@@ -45,7 +50,7 @@ impl<'de> Deserialize<'de> for Figure {
 pub enum TensorStatus {
     Pass,
     Fail,
-    /// No element of it had a verdict.
+    /// None of the tensor's elements has a verdict.
     #[default]
     Unchecked,
 }
@@ -57,8 +62,10 @@ pub struct Verdict {
     pub status: TensorStatus,
     pub dtype: String,
     pub shape: Vec<usize>,
+    /// The rule that the tensor was judged by.
     pub tolerance: String,
     pub elements: usize,
+    /// Elements that are outside their tolerance.
     pub mismatched: usize,
     /// Elements about which rounding allows no statement.
     pub unjudged: usize,
@@ -67,8 +74,9 @@ pub struct Verdict {
     pub max_abs: Figure,
     pub max_rel: Figure,
     pub mean_rel: Figure,
-    /// The root mean square of the errors, and that of the expected values.
+    /// The root mean square of the errors.
     pub rms: Figure,
+    /// The root mean square of the expected values.
     pub scale: Figure,
     /// About how many independent errors are behind `rms`.
     pub independent: Figure,
@@ -80,7 +88,7 @@ pub struct Verdict {
     /// The length of the sums that `auto` allows for in a custom op, where the spec declares none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inferred_reduction: Option<usize>,
-    /// Why it failed, or has no verdict.
+    /// Why the tensor failed, or has no verdict.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -100,6 +108,7 @@ pub enum Defect {
     Missing,
     Shape,
     DType,
+    /// An input that the kernel should have left alone.
     Changed,
     /// A NaN or an infinity where there should be none, or none where there should be one.
     Special,
@@ -140,8 +149,9 @@ impl Verdict {
 
     /// The largest share of any allowance, whole-tensor ones included.
     pub fn share(&self) -> f64 {
-        self.whole.map_or(self.used.0, |whole| {
-            self.used.0.max(whole.rms.0).max(whole.bias.0)
-        })
+        match self.whole {
+            Some(whole) => self.used.0.max(whole.rms.0).max(whole.bias.0),
+            None => self.used.0,
+        }
     }
 }
