@@ -221,7 +221,9 @@ fn load(node: &Node, folder: &Path) -> Result<Tensor> {
         return Err(unreadable("it is not a file".into()));
     }
     let bytes = fs::read(&path).map_err(|error| unreadable(error.to_string()))?;
-    Ok(npy::Array::parse(&bytes).map_err(unreadable)?.load(&bytes))
+    Ok(npy::Array::parse(&bytes)
+        .map_err(|error| unreadable(error.to_string()))?
+        .load(&bytes))
 }
 
 fn converted(node: &Node, tensor: &Tensor, dtype: DType) -> Result<Recipe> {

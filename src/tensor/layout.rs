@@ -1,5 +1,7 @@
 //! How a tensor is stored. A layout never changes the logical shape.
 
+use std::ops::RangeInclusive;
+
 use super::{View, numel, shape};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -19,42 +21,89 @@ pub enum Layout {
     Strides(Vec<usize>),
 }
 
-const ANY: (usize, usize) = (0, usize::MAX);
+/// The name of a layout in a spec's `format`.
+#[derive(Debug)]
+struct Format {
+    name: &'static str,
+    /// The number that Ascend's tools know it by.
+    ascend_id: Option<i64>,
+    layout: Layout,
+    ranks: RangeInclusive<usize>,
+}
 
-/// Name, Ascend's id, layout, and the least and greatest rank.
-type Format = (&'static str, Option<i64>, Layout, (usize, usize));
+const fn format(
+    name: &'static str,
+    ascend_id: Option<i64>,
+    layout: Layout,
+    ranks: RangeInclusive<usize>,
+) -> Format {
+    Format {
+        name,
+        ascend_id,
+        layout,
+        ranks,
+    }
+}
+
+const fn packed(name: &'static str, ascend_id: i64, ranks: RangeInclusive<usize>) -> Format {
+    format(name, Some(ascend_id), Layout::Packed(name, None), ranks)
+}
+
+/// The greatest rank of a format that has no limit.
+const ANY: usize = usize::MAX;
 
 const FORMATS: &[Format] = &[
-    ("ND", Some(2), Layout::Contiguous, ANY),
-    ("NCHW", Some(0), Layout::Contiguous, ANY),
-    ("NCDHW", Some(30), Layout::Contiguous, ANY),
-    ("contiguous", Some(-1), Layout::Contiguous, ANY),
-    ("NHWC", Some(1), Layout::ChannelsLast, (4, 4)),
-    ("NDHWC", None, Layout::ChannelsLast, (5, 5)),
-    ("channels_last", None, Layout::ChannelsLast, (3, usize::MAX)),
-    ("transposed", None, Layout::Transposed, (2, usize::MAX)),
-    ("sliced", None, Layout::Sliced, (1, usize::MAX)),
-    ("broadcast", None, Layout::Broadcast, (1, usize::MAX)),
-    ("NC1HWC0", Some(3), Layout::Packed("NC1HWC0", None), (1, 4)),
-    (
-        "NDC1HWC0",
-        Some(32),
-        Layout::Packed("NDC1HWC0", None),
-        (5, 5),
-    ),
-    (
-        "FRACTAL_Z",
-        Some(4),
-        Layout::Packed("FRACTAL_Z", None),
-        (1, 4),
-    ),
-    (
-        "FRACTAL_NZ",
-        Some(29),
-        Layout::Packed("FRACTAL_NZ", None),
-        (1, usize::MAX),
-    ),
+    format("ND", Some(2), Layout::Contiguous, 0..=ANY),
+    format("NCHW", Some(0), Layout::Contiguous, 0..=ANY),
+    format("NCDHW", Some(30), Layout::Contiguous, 0..=ANY),
+    format("contiguous", Some(-1), Layout::Contiguous, 0..=ANY),
+    format("NHWC", Some(1), Layout::ChannelsLast, 4..=4),
+    format("NDHWC", None, Layout::ChannelsLast, 5..=5),
+    format("channels_last", None, Layout::ChannelsLast, 3..=ANY),
+    format("transposed", None, Layout::Transposed, 2..=ANY),
+    format("sliced", None, Layout::Sliced, 1..=ANY),
+    format("broadcast", None, Layout::Broadcast, 1..=ANY),
+    packed("NC1HWC0", 3, 1..=4),
+    packed("NDC1HWC0", 32, 5..=5),
+    packed("FRACTAL_Z", 4, 1..=4),
+    packed("FRACTAL_NZ", 29, 1..=ANY),
 ];
+
+/// Why a tensor of some shape cannot have a layout.
+#[derive(Debug, thiserror::Error)]
+pub enum LayoutError {
+    #[error("{format} needs {} dimensions, but the shape is {shape:?}", describe(.ranks))]
+    Rank {
+        format: &'static str,
+        ranks: RangeInclusive<usize>,
+        shape: Vec<usize>,
+    },
+    #[error("{count} strides cannot describe the shape {shape:?}")]
+    StrideCount { count: usize, shape: Vec<usize> },
+    #[error("with these strides, elements of {shape:?} overlap or interleave")]
+    Overlap { shape: Vec<usize> },
+    #[error("these strides span more than 2^40 elements")]
+    TooWide,
+}
+
+// TRANSITIONAL
+impl From<LayoutError> for String {
+    fn from(error: LayoutError) -> Self {
+        error.to_string()
+    }
+}
+
+fn describe(ranks: &RangeInclusive<usize>) -> String {
+    let least = *ranks.start();
+    let most = *ranks.end();
+    if most == ANY {
+        format!("{least} or more")
+    } else if least == most {
+        least.to_string()
+    } else {
+        format!("{least} to {most}")
+    }
+}
 
 /// A layout as a spec names it, which may suit only some ranks.
 #[derive(Debug, Clone, Default)]
@@ -65,16 +114,19 @@ pub struct Requested {
 
 impl Requested {
     pub fn names() -> impl Iterator<Item = &'static str> {
-        FORMATS.iter().map(|format| format.0)
+        FORMATS.iter().map(|format| format.name)
     }
 
-    /// By name in any letter case, or by Ascend's id.
+    /// Finds a format by its name in any letter case, or by Ascend's id.
     pub fn format(text: &str) -> Option<Self> {
-        let id = text.parse().ok();
-        let matches = |f: &&Format| f.0.eq_ignore_ascii_case(text) || (id.is_some() && f.1 == id);
-        let format = FORMATS.iter().find(matches)?;
+        let format = match text.parse() {
+            Ok(id) => FORMATS.iter().find(|format| format.ascend_id == Some(id)),
+            Err(_) => FORMATS
+                .iter()
+                .find(|format| format.name.eq_ignore_ascii_case(text)),
+        }?;
         Some(Self {
-            layout: format.2.clone(),
+            layout: format.layout.clone(),
             format: Some(format),
         })
     }
@@ -86,60 +138,53 @@ impl Requested {
         }
     }
 
-    /// False for the default, which nobody asked for.
+    /// Whether somebody asked for this layout. Nobody asked for the default.
     pub fn is_given(&self) -> bool {
         self.format.is_some() || self.layout != Layout::Contiguous
     }
 
-    /// The layout, or why a tensor of this shape cannot have it.
-    pub fn fit(&self, shape: &[usize]) -> Result<&Layout, String> {
-        let rank = shape.len();
-        if let Some(&(name, _, _, (least, most))) = self.format
-            && !(least..=most).contains(&rank)
+    /// The layout, if a tensor of this shape can have it.
+    pub fn fit(&self, shape: &[usize]) -> Result<&Layout, LayoutError> {
+        if let Some(format) = self.format
+            && !format.ranks.contains(&shape.len())
         {
-            let needed = match most {
-                usize::MAX => format!("{least} or more"),
-                _ if least == most => least.to_string(),
-                _ => format!("{least} to {most}"),
-            };
-            return Err(format!(
-                "{name} needs {needed} dimensions, but the shape is {shape:?}"
-            ));
+            return Err(LayoutError::Rank {
+                format: format.name,
+                ranks: format.ranks.clone(),
+                shape: shape.into(),
+            });
         }
         if let Layout::Strides(strides) = &self.layout {
-            if strides.len() != rank {
-                return Err(format!(
-                    "{} strides cannot describe the shape {shape:?}",
-                    strides.len()
-                ));
-            }
-            check_disjoint(shape, strides)?;
+            check_strides(shape, strides)?;
         }
         Ok(&self.layout)
     }
 }
 
 /// Each axis must step over all that the faster ones span, unless its stride is zero.
-fn check_disjoint(shape: &[usize], strides: &[usize]) -> Result<(), String> {
-    let axes = strides
-        .iter()
-        .zip(shape)
-        .filter(|&(&stride, &size)| stride > 0 && size > 1);
-    let mut axes: Vec<_> = axes.collect();
+fn check_strides(shape: &[usize], strides: &[usize]) -> Result<(), LayoutError> {
+    if strides.len() != shape.len() {
+        return Err(LayoutError::StrideCount {
+            count: strides.len(),
+            shape: shape.into(),
+        });
+    }
+    let mut axes: Vec<_> = strides.iter().zip(shape).collect();
+    axes.retain(|&(&stride, &size)| stride > 0 && size > 1);
     axes.sort();
     let mut span = 1_usize;
     for (&stride, &size) in axes {
         if stride < span && numel(shape) > 0 {
-            return Err(format!(
-                "with these strides, elements of {shape:?} overlap or interleave"
-            ));
+            return Err(LayoutError::Overlap {
+                shape: shape.into(),
+            });
         }
         span = span.saturating_add(stride.saturating_mul(size - 1));
     }
-    match span < 1 << 40 {
-        true => Ok(()),
-        false => Err("these strides span more than 2^40 elements".into()),
+    if span >= 1 << 40 {
+        return Err(LayoutError::TooWide);
     }
+    Ok(())
 }
 
 impl Layout {
@@ -158,19 +203,16 @@ impl Layout {
     /// Element strides, or `None` where the tensor travels row-major.
     pub fn strides(&self, shape: &[usize]) -> Option<Vec<usize>> {
         let rank = shape.len();
-        let stored_as = |order: Vec<usize>| {
-            let stored: Vec<_> = order.iter().map(|&axis| shape[axis]).collect();
-            let mut strides = vec![0; rank];
-            order
-                .iter()
-                .zip(shape::strides(&stored))
-                .for_each(|(&axis, s)| strides[axis] = s);
-            strides
-        };
         Some(match self {
             Self::Contiguous | Self::Packed(..) => return None,
-            Self::ChannelsLast => stored_as([0].into_iter().chain(2..rank).chain([1]).collect()),
-            Self::Transposed => stored_as((0..rank - 2).chain([rank - 1, rank - 2]).collect()),
+            Self::ChannelsLast => {
+                let order: Vec<_> = [0].into_iter().chain(2..rank).chain([1]).collect();
+                strides_in_order(shape, &order)
+            }
+            Self::Transposed => {
+                let order: Vec<_> = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
+                strides_in_order(shape, &order)
+            }
             Self::Sliced => {
                 let mut parent = shape.to_vec();
                 parent[rank - 1] = 2 * shape[rank - 1] + 1;
@@ -180,7 +222,8 @@ impl Layout {
             }
             Self::Broadcast => {
                 let mut strides = shape::strides(shape);
-                strides[shape.iter().position(|&size| size > 1).unwrap_or(0)] = 0;
+                let axis = shape.iter().position(|&size| size > 1).unwrap_or(0);
+                strides[axis] = 0;
                 strides
             }
             Self::Strides(strides) => strides.clone(),
@@ -196,46 +239,49 @@ impl Layout {
     }
 }
 
+/// The strides of a dense tensor whose axes are stored in `order`, the slowest first.
+fn strides_in_order(shape: &[usize], order: &[usize]) -> Vec<usize> {
+    let stored: Vec<_> = order.iter().map(|&axis| shape[axis]).collect();
+    let mut strides = vec![0; shape.len()];
+    for (&axis, stride) in order.iter().zip(shape::strides(&stored)) {
+        strides[axis] = stride;
+    }
+    strides
+}
+
 /// The number of elements from a strided tensor's first to its last.
 pub fn span(shape: &[usize], strides: &[usize]) -> usize {
-    match numel(shape) {
-        0 => 0,
-        _ => {
-            1 + shape
-                .iter()
-                .zip(strides)
-                .map(|(size, stride)| (size - 1) * stride)
-                .sum::<usize>()
-        }
+    if numel(shape) == 0 {
+        return 0;
     }
+    let axes = shape.iter().zip(strides);
+    let last: usize = axes.map(|(size, stride)| (size - 1) * stride).sum();
+    last + 1
 }
 
 /// Stores `tensor` under `strides`. Gaps get all bits set, which is NaN in every floating type,
 /// so a kernel that ignores the strides cannot be right by luck.
 pub fn scatter(tensor: View, strides: &[usize], storage: &mut [u8]) {
-    fn rows<const SIZE: usize>(tensor: View, strides: &[usize], storage: &mut [u8]) {
-        let (from, to) = (
-            tensor.bytes.as_chunks::<SIZE>().0,
-            storage.as_chunks_mut::<SIZE>().0,
-        );
-        let (width, step) = (
-            *tensor.shape.last().unwrap_or(&1),
-            *strides.last().unwrap_or(&1),
-        );
-        for (row, elements) in from.chunks(width.max(1)).enumerate() {
-            let base = shape::locate(row * width, tensor.shape, strides);
-            elements
-                .iter()
-                .enumerate()
-                .for_each(|(i, element)| to[base + i * step] = *element);
-        }
-    }
     storage.fill(0xff);
     match tensor.dtype.size() {
-        8 => rows::<8>(tensor, strides, storage),
-        4 => rows::<4>(tensor, strides, storage),
-        2 => rows::<2>(tensor, strides, storage),
-        _ => rows::<1>(tensor, strides, storage),
+        8 => scatter_rows::<8>(tensor, strides, storage),
+        4 => scatter_rows::<4>(tensor, strides, storage),
+        2 => scatter_rows::<2>(tensor, strides, storage),
+        _ => scatter_rows::<1>(tensor, strides, storage),
+    }
+}
+
+/// `SIZE` is the size of an element, so that each copy is a single move.
+fn scatter_rows<const SIZE: usize>(tensor: View, strides: &[usize], storage: &mut [u8]) {
+    let from = tensor.bytes.as_chunks::<SIZE>().0;
+    let to = storage.as_chunks_mut::<SIZE>().0;
+    let width = *tensor.shape.last().unwrap_or(&1);
+    let step = *strides.last().unwrap_or(&1);
+    for (row, elements) in from.chunks(width.max(1)).enumerate() {
+        let base = shape::locate(row * width, tensor.shape, strides);
+        for (i, element) in elements.iter().enumerate() {
+            to[base + i * step] = *element;
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! Element types, layouts and the data that fills them.
 
+mod convert;
 pub mod dtype;
+mod float;
 pub mod generate;
 pub mod layout;
 mod name;
@@ -13,16 +15,16 @@ use std::borrow::Cow;
 
 use rayon::prelude::*;
 
-pub use dtype::DType;
+pub use dtype::{DType, UnknownDType};
 pub use layout::Layout;
 pub use name::{Role, TensorName};
 pub use shape::numel;
 pub use source::{Recipe, Source};
 
-/// Elements per unit of parallel work.
+/// The number of elements in one unit of parallel work.
 pub const CHUNK: usize = 1 << 16;
 
-/// A row-major tensor in our own memory.
+/// A row-major tensor that owns its memory.
 #[derive(Debug, Clone)]
 pub struct Tensor {
     pub dtype: DType,
@@ -41,6 +43,7 @@ impl Tensor {
         }
     }
 
+    /// A float64 tensor of these values.
     pub fn from_values(shape: &[usize], values: Vec<f64>) -> Self {
         debug_assert_eq!(numel(shape), values.len());
         Self {
@@ -50,7 +53,7 @@ impl Tensor {
         }
     }
 
-    /// The values of several tensors, end to end.
+    /// A flat float64 tensor with the values of several tensors, end to end.
     pub fn joined<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
         let values: Vec<_> = parts
             .into_iter()
@@ -80,6 +83,7 @@ impl Tensor {
         }
     }
 
+    /// The elements as `f64`. Those of a float64 tensor are not copied.
     pub fn values(&self) -> Cow<'_, [f64]> {
         match self.dtype {
             DType::F64 => Cow::Borrowed(&self.words),
@@ -89,9 +93,10 @@ impl Tensor {
 
     /// Floating tensors become float64. Integers stay as they are: they index, or must be exact.
     pub fn widened(self) -> Self {
-        match self.dtype.is_float() && self.dtype != DType::F64 {
-            true => Self::from_values(&self.shape, self.view().to_values()),
-            false => self,
+        if self.dtype.is_float() && self.dtype != DType::F64 {
+            Self::from_values(&self.shape, self.view().to_values())
+        } else {
+            self
         }
     }
 
@@ -131,6 +136,7 @@ impl View<'_> {
         &self.bytes[start * self.dtype.size()..][..count * self.dtype.size()]
     }
 
+    /// Fills `out` with the values from index `start` on.
     pub fn read(&self, start: usize, out: &mut [f64]) {
         self.dtype.decode(self.raw(start, out.len()), out);
     }

@@ -2,11 +2,34 @@
 
 use std::io;
 
-use npyz::{Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
+use npyz::{Endianness, NpyHeader, Order, TypeChar, TypeStr, WriterBuilder};
 
+use super::dtype::Encoding;
 use super::{DType, Tensor, View, numel, shape};
 
-/// The dtype of numpy's that holds every value of this one.
+/// Why a file cannot be read. The text is meant to follow the file's name and a colon.
+#[derive(Debug, thiserror::Error)]
+pub enum NpyError {
+    #[error("it is not a .npy file")]
+    NotNpy,
+    #[error("its header is damaged: {0}")]
+    Header(#[source] io::Error),
+    #[error("it holds pickled objects, which opcheck never loads")]
+    Pickled,
+    #[error("its element type {descr} is not supported")]
+    Unsupported { descr: String },
+    #[error("it is cut short: {found} of {needed} bytes of data")]
+    CutShort { found: usize, needed: usize },
+}
+
+// TRANSITIONAL
+impl From<NpyError> for String {
+    fn from(error: NpyError) -> Self {
+        error.to_string()
+    }
+}
+
+/// The dtype itself if numpy has it, and otherwise one of numpy's that holds all its values.
 pub fn holding(dtype: DType) -> DType {
     if matches!(dtype, DType::BF16 | DType::F8E4M3 | DType::F8E5M2) {
         DType::F32
@@ -17,25 +40,27 @@ pub fn holding(dtype: DType) -> DType {
 
 /// What precedes the data in a file of a row-major, little-endian array.
 pub fn header(dtype: DType, shape: &[usize]) -> io::Result<Vec<u8>> {
-    let kind = match dtype {
-        DType::F64 | DType::F32 | DType::F16 => 'f',
-        DType::I64 | DType::I32 | DType::I16 | DType::I8 => 'i',
-        DType::U64 | DType::U32 | DType::U16 | DType::U8 => 'u',
-        DType::Bool => 'b',
+    let kind = match dtype.encoding() {
+        Encoding::Float { .. } if holding(dtype) == dtype => 'f',
+        Encoding::Signed => 'i',
+        Encoding::Unsigned => 'u',
+        Encoding::Boolean => 'b',
         _ => return Err(io::Error::other(format!("numpy has no {dtype}"))),
     };
     let order = if dtype.size() == 1 { '|' } else { '<' };
-    let text = format!("{order}{kind}{}", dtype.size());
+    let descr = format!("{order}{kind}{}", dtype.size());
+    let element = descr.parse().map_err(io::Error::other)?;
+    let sizes: Vec<_> = shape.iter().map(|&size| size as u64).collect();
     let mut bytes = Vec::new();
     npyz::WriteOptions::new_header_only()
-        .dtype(npyz::DType::Plain(text.parse().map_err(io::Error::other)?))
-        .shape(&shape.iter().map(|&size| size as u64).collect::<Vec<_>>())
+        .dtype(npyz::DType::Plain(element))
+        .shape(&sizes)
         .writer(&mut bytes)
         .write_header_only()?;
     Ok(bytes)
 }
 
-/// A file's array, as it lies in the file.
+/// What a file's header says of the array in it.
 #[derive(Debug, Clone)]
 pub struct Array {
     pub dtype: DType,
@@ -47,87 +72,77 @@ pub struct Array {
 }
 
 impl Array {
-    pub fn parse(file: &[u8]) -> Result<Self, String> {
+    /// Reads the header, and checks that the file holds all the data.
+    pub fn parse(file: &[u8]) -> Result<Self, NpyError> {
         if !file.starts_with(b"\x93NUMPY") {
-            return Err("it is not a .npy file".into());
+            return Err(NpyError::NotNpy);
         }
-        if let Some(array) = Self::plain(file) {
+        if let Some(array) = Self::parse_common(file) {
             return Ok(array);
         }
-        let mut rest = file;
-        let header = NpyHeader::from_reader(&mut rest)
-            .map_err(|error| format!("its header is damaged: {error}"))?;
+        let mut data = file;
+        let header = NpyHeader::from_reader(&mut data).map_err(NpyError::Header)?;
         if header.uses_pickled_array() {
-            return Err("it holds pickled objects, which opcheck never loads".into());
+            return Err(NpyError::Pickled);
         }
-        let unsupported = || {
-            format!(
-                "its element type {} is not supported",
-                header.dtype().descr()
-            )
+        let unsupported = || NpyError::Unsupported {
+            descr: header.dtype().descr(),
         };
         let npyz::DType::Plain(element) = header.dtype() else {
             return Err(unsupported());
         };
-        let bits = element.size_field().saturating_mul(8);
-        let name = match element.type_char() {
-            TypeChar::Float => format!("float{bits}"),
-            TypeChar::Int => format!("int{bits}"),
-            TypeChar::Uint => format!("uint{bits}"),
-            TypeChar::Bool => "bool".into(),
-            _ => return Err(unsupported()),
-        };
-        let dtype = DType::parse(&name).ok_or_else(unsupported)?;
+        let dtype = dtype_of(&element).ok_or_else(unsupported)?;
         let shape: Vec<_> = header.shape().iter().map(|&size| size as usize).collect();
         let needed = numel(&shape).saturating_mul(dtype.size());
-        if rest.len() < needed {
-            return Err(format!(
-                "it is cut short: {} of {needed} bytes of data",
-                rest.len()
-            ));
+        if data.len() < needed {
+            return Err(NpyError::CutShort {
+                found: data.len(),
+                needed,
+            });
         }
         Ok(Self {
             dtype,
             shape,
-            offset: file.len() - rest.len(),
+            offset: file.len() - data.len(),
             fortran: header.order() == Order::Fortran,
             big_endian: element.endianness() == Endianness::Big,
         })
     }
 
-    /// The commonest files of a golden. The general parser would take longer than a small case.
-    fn plain(file: &[u8]) -> Option<Self> {
-        let (length, rest) = file
-            .strip_prefix(b"\x93NUMPY\x01\x00")?
-            .split_first_chunk()?;
+    /// A fast path for the commonest files of a golden, as the general parser would take longer
+    /// than a small case. It gives `None` for any other file.
+    fn parse_common(file: &[u8]) -> Option<Self> {
+        let rest = file.strip_prefix(b"\x93NUMPY\x01\x00")?;
+        let (length, rest) = rest.split_first_chunk()?;
         let (text, data) = rest.split_at_checked(u16::from_le_bytes(*length).into())?;
         let text = str::from_utf8(text).ok()?.strip_prefix("{'descr': '<")?;
         let (element, text) = text.split_once("', 'fortran_order': False, 'shape': (")?;
-        let sizes = text
-            .trim_end()
-            .strip_suffix("), }")?
-            .split(',')
-            .map(str::trim);
-        let sizes = sizes
-            .filter(|size| !size.is_empty())
-            .map(|size| size.parse().ok());
-        let shape: Vec<usize> = sizes.collect::<Option<_>>()?;
         let dtype = match element {
             "f4" => DType::F32,
             "u2" => DType::U16,
             _ => return None,
         };
-        let offset = file.len() - data.len();
-        (numel(&shape).checked_mul(dtype.size()) == Some(data.len())).then_some(Self {
+        let sizes = text.trim_end().strip_suffix("), }")?;
+        let mut shape = Vec::new();
+        for size in sizes.split(',').map(str::trim) {
+            if !size.is_empty() {
+                shape.push(size.parse().ok()?);
+            }
+        }
+        if numel(&shape).checked_mul(dtype.size()) != Some(data.len()) {
+            return None;
+        }
+        Some(Self {
             dtype,
             shape,
-            offset,
+            offset: file.len() - data.len(),
             fortran: false,
             big_endian: false,
         })
     }
 
-    /// The data in place. Right only for files that [`header`] began.
+    /// The data in place. That is right only for a row-major, little-endian file, such as one that
+    /// begins with [`header`].
     pub fn view<'a>(&'a self, file: &'a [u8]) -> View<'a> {
         let bytes = &file[self.offset..][..numel(&self.shape) * self.dtype.size()];
         View {
@@ -149,11 +164,22 @@ impl Array {
             }
         }
         if self.big_endian {
-            tensor
-                .bytes_mut()
-                .chunks_mut(self.dtype.size())
-                .for_each(<[u8]>::reverse);
+            for bytes in tensor.bytes_mut().chunks_mut(self.dtype.size()) {
+                bytes.reverse();
+            }
         }
         tensor
     }
+}
+
+fn dtype_of(element: &TypeStr) -> Option<DType> {
+    let bits = element.size_field().saturating_mul(8);
+    let name = match element.type_char() {
+        TypeChar::Float => format!("float{bits}"),
+        TypeChar::Int => format!("int{bits}"),
+        TypeChar::Uint => format!("uint{bits}"),
+        TypeChar::Bool => "bool".into(),
+        _ => return None,
+    };
+    DType::parse(&name)
 }

@@ -1,95 +1,164 @@
 //! Ascend's packed formats: where each element of a tensor lies in them.
 
-use super::{DType, numel};
+use super::DType;
 
 /// FRACTAL formats round one axis up to a multiple of this.
 const TILE: usize = 16;
 
+/// A tensor's place in one of the packed formats, which cut an axis into blocks of `c0` elements.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Packing {
     pub format: &'static str,
     pub c0: usize,
     /// The shape that is stored, padding included.
     pub stored: Vec<usize>,
-    /// The sizes of the slowest axes, of the one that is cut into blocks, and of the rest.
-    sizes: [usize; 3],
-    /// How the third size splits: into the part before the block's index, and that after it.
-    depth: usize,
+    axes: Axes,
+}
+
+/// The logical shape, with the axes that a format treats alike merged into one.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Axes {
+    /// NDC1HWC0, and NC1HWC0 with a depth of 1. The channels are cut into blocks.
+    Images {
+        channels: usize,
+        depth: usize,
+        pixels: usize,
+    },
+    /// FRACTAL_Z. The channels are cut into blocks, and the filters are padded to whole tiles.
+    Filters {
+        filters: usize,
+        channels: usize,
+        pixels: usize,
+    },
+    /// FRACTAL_NZ. The columns are cut into blocks, and the rows are padded to whole tiles.
+    Matrices { rows: usize, columns: usize },
+}
+
+/// A shape of up to four axes as N, C, H and W. One of lower rank begins with C.
+fn as_nchw(shape: &[usize]) -> Option<[usize; 4]> {
+    match *shape {
+        [c] => Some([1, c, 1, 1]),
+        [c, h] => Some([1, c, h, 1]),
+        [c, h, w] => Some([1, c, h, w]),
+        [n, c, h, w] => Some([n, c, h, w]),
+        _ => None,
+    }
 }
 
 impl Packing {
-    /// `None` if there is no such format, or none for this rank.
+    /// Gives `None` if there is no such format, or none for this rank.
     pub fn new(format: &str, shape: &[usize], dtype: DType, c0: Option<usize>) -> Option<Self> {
         let c0 = c0.unwrap_or(if dtype.size() == 1 { 32 } else { 16 });
-        let blocks = |size: usize| size.div_ceil(c0);
-        let nchw = match *shape {
-            [c] => Some([1, c, 1, 1]),
-            [c, h] => Some([1, c, h, 1]),
-            [c, h, w] => Some([1, c, h, w]),
-            [n, c, h, w] => Some([n, c, h, w]),
+        match format {
+            "NC1HWC0" => Self::nc1hwc0(shape, c0),
+            "NDC1HWC0" => Self::ndc1hwc0(shape, c0),
+            "FRACTAL_Z" => Self::fractal_z(shape, c0),
+            "FRACTAL_NZ" => Self::fractal_nz(shape, c0),
             _ => None,
-        };
-        let (format, stored, sizes, depth) = match (format, nchw, shape) {
-            ("NC1HWC0", Some([n, c, h, w]), _) => {
-                ("NC1HWC0", vec![n, blocks(c), h, w, c0], [n, c, h * w], 1)
-            }
-            ("NDC1HWC0", _, &[n, c, d, h, w]) => (
-                "NDC1HWC0",
-                vec![n, d, blocks(c), h, w, c0],
-                [n, c, d * h * w],
-                d,
-            ),
-            ("FRACTAL_Z", Some([n, c, h, w]), _) => (
-                "FRACTAL_Z",
-                vec![blocks(c) * h * w, n.div_ceil(TILE), TILE, c0],
-                [n, c, h * w],
-                1,
-            ),
-            ("FRACTAL_NZ", _, [before @ .., k]) => {
-                let (m, batch) = before
-                    .split_last()
-                    .map_or((1, before), |(m, batch)| (*m, batch));
-                let stored = [batch, &[blocks(*k), m.div_ceil(TILE), TILE, c0]].concat();
-                ("FRACTAL_NZ", stored, [numel(batch), m, *k], 1)
-            }
-            _ => return None,
+        }
+    }
+
+    fn nc1hwc0(shape: &[usize], c0: usize) -> Option<Self> {
+        let [n, c, h, w] = as_nchw(shape)?;
+        Some(Self {
+            format: "NC1HWC0",
+            c0,
+            stored: vec![n, c.div_ceil(c0), h, w, c0],
+            axes: Axes::Images {
+                channels: c,
+                depth: 1,
+                pixels: h * w,
+            },
+        })
+    }
+
+    fn ndc1hwc0(shape: &[usize], c0: usize) -> Option<Self> {
+        let &[n, c, d, h, w] = shape else {
+            return None;
         };
         Some(Self {
-            format,
+            format: "NDC1HWC0",
             c0,
-            stored,
-            sizes,
-            depth,
+            stored: vec![n, d, c.div_ceil(c0), h, w, c0],
+            axes: Axes::Images {
+                channels: c,
+                depth: d,
+                pixels: h * w,
+            },
+        })
+    }
+
+    fn fractal_z(shape: &[usize], c0: usize) -> Option<Self> {
+        let [n, c, h, w] = as_nchw(shape)?;
+        Some(Self {
+            format: "FRACTAL_Z",
+            c0,
+            stored: vec![c.div_ceil(c0) * h * w, n.div_ceil(TILE), TILE, c0],
+            axes: Axes::Filters {
+                filters: n,
+                channels: c,
+                pixels: h * w,
+            },
+        })
+    }
+
+    fn fractal_nz(shape: &[usize], c0: usize) -> Option<Self> {
+        let (batch, rows, columns) = match shape {
+            [] => return None,
+            [columns] => (&[][..], 1, *columns),
+            [batch @ .., rows, columns] => (batch, *rows, *columns),
+        };
+        let matrix = [columns.div_ceil(c0), rows.div_ceil(TILE), TILE, c0];
+        Some(Self {
+            format: "FRACTAL_NZ",
+            c0,
+            stored: [batch, &matrix].concat(),
+            axes: Axes::Matrices { rows, columns },
         })
     }
 
     /// Where the element with this row-major index lies.
     pub fn offset(&self, index: usize) -> usize {
-        let ([outer, middle, inner], c0) = (self.sizes, self.c0);
-        let (n, c, at) = (
-            index / inner / middle,
-            index / inner % middle,
-            index % inner,
-        );
-        match self.format {
-            "FRACTAL_NZ" => {
-                ((n * inner.div_ceil(c0) + at / c0) * middle.next_multiple_of(TILE) + c) * c0
-                    + at % c0
+        let c0 = self.c0;
+        match self.axes {
+            Axes::Images {
+                channels,
+                depth,
+                pixels,
+            } => {
+                let [image, channel, at] = unflatten(index, channels, depth * pixels);
+                let plane = image * depth + at / pixels;
+                let block = plane * channels.div_ceil(c0) + channel / c0;
+                (block * pixels + at % pixels) * c0 + channel % c0
             }
-            "FRACTAL_Z" => ((c / c0 * inner + at) * outer.next_multiple_of(TILE) + n) * c0 + c % c0,
-            _ => {
-                let plane = inner / self.depth;
-                let block = (n * self.depth + at / plane) * middle.div_ceil(c0) + c / c0;
-                (block * plane + at % plane) * c0 + c % c0
+            Axes::Filters {
+                filters,
+                channels,
+                pixels,
+            } => {
+                let [filter, channel, pixel] = unflatten(index, channels, pixels);
+                let block = channel / c0 * pixels + pixel;
+                (block * filters.next_multiple_of(TILE) + filter) * c0 + channel % c0
+            }
+            Axes::Matrices { rows, columns } => {
+                let [matrix, row, column] = unflatten(index, rows, columns);
+                let block = matrix * columns.div_ceil(c0) + column / c0;
+                (block * rows.next_multiple_of(TILE) + row) * c0 + column % c0
             }
         }
     }
 }
 
+/// The coordinates of a row-major index in the shape `[_, middle, inner]`.
+fn unflatten(index: usize, middle: usize, inner: usize) -> [usize; 3] {
+    let row = index / inner;
+    [row / middle, row % middle, index % inner]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tensor::shape;
+    use crate::tensor::{numel, shape};
 
     fn offset(format: &str, shape: &[usize], at: &[usize]) -> usize {
         let index = at
@@ -102,7 +171,8 @@ mod tests {
             .map(|index| packing.offset(index))
             .collect();
         all.sort_unstable();
-        assert!(all.is_sorted_by(|a, b| a < b) && all[all.len() - 1] < numel(&packing.stored));
+        assert!(all.is_sorted_by(|a, b| a < b), "two elements share a place");
+        assert!(all[all.len() - 1] < numel(&packing.stored));
         packing.offset(index)
     }
 

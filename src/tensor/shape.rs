@@ -1,5 +1,6 @@
 //! Arithmetic on shapes and indices.
 
+/// The number of elements. It saturates, so an absurd shape is too large and never small.
 pub fn numel(shape: &[usize]) -> usize {
     if shape.contains(&0) {
         0
@@ -17,6 +18,7 @@ pub fn strides(shape: &[usize]) -> Vec<usize> {
     strides
 }
 
+/// The position along each axis of the element with row-major `index`.
 pub fn coordinates(mut index: usize, shape: &[usize]) -> Vec<usize> {
     let mut at = vec![0; shape.len()];
     for (place, &size) in at.iter_mut().zip(shape).rev() {
@@ -39,6 +41,7 @@ pub fn locate(mut index: usize, shape: &[usize], strides: &[usize]) -> usize {
 /// The shape that two shapes broadcast to, if they do.
 pub fn broadcast(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
     let rank = a.len().max(b.len());
+    // Shapes are aligned at their last axis, and a missing axis has size 1.
     let size = |shape: &[usize], axis: usize| {
         (axis + shape.len())
             .checked_sub(rank)
@@ -55,12 +58,9 @@ pub fn broadcast(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
 /// Strides that read a row-major tensor of `shape` as if it were broadcast to `full`.
 pub fn broadcast_strides(shape: &[usize], full: &[usize]) -> Vec<usize> {
     let mut result = vec![0; full.len() - shape.len()];
-    result.extend(
-        shape
-            .iter()
-            .zip(strides(shape))
-            .map(|(&n, s)| if n == 1 { 0 } else { s }),
-    );
+    for (&size, stride) in shape.iter().zip(strides(shape)) {
+        result.push(if size == 1 { 0 } else { stride });
+    }
     result
 }
 

@@ -4,10 +4,14 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::generate::{self, Stream};
+use super::generate::{self, Normal, Stream};
 use super::{CHUNK, DType, Tensor, View, numel, shape};
 use crate::base::digest::{Checksum, checksum_of_runs};
 
+/// The number of elements of a broadcast tensor that its checksum takes in at a time.
+const CHECKSUM_RUN: usize = 1 << 22;
+
+/// How a tensor's values are made.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Recipe {
     /// Uniform, with the upper end excluded.
@@ -27,6 +31,32 @@ impl Recipe {
     }
 }
 
+/// Why a recipe cannot fill a tensor.
+#[derive(Debug, thiserror::Error)]
+pub enum RecipeError {
+    #[error("no {dtype} value lies in [{lo}, {hi})")]
+    NoFloat { dtype: DType, lo: f64, hi: f64 },
+    #[error("no integer lies in [{lo}, {hi})")]
+    NoInteger { lo: f64, hi: f64 },
+    #[error("{dtype} holds {least} to {most}, not [{lo}, {hi})")]
+    BeyondLimits {
+        dtype: DType,
+        least: i128,
+        most: i128,
+        lo: f64,
+        hi: f64,
+    },
+    #[error("the values differ along an axis whose stride is 0")]
+    NotRepeated,
+}
+
+// TRANSITIONAL
+impl From<RecipeError> for String {
+    fn from(error: RecipeError) -> Self {
+        error.to_string()
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Source {
     pub dtype: DType,
@@ -42,123 +72,142 @@ impl Source {
         numel(&self.shape)
     }
 
-    /// Says why the recipe cannot fill this tensor, if it cannot.
-    pub fn check(&self) -> Result<(), String> {
-        let dtype = self.dtype;
-        match (&self.recipe, dtype.limits()) {
-            _ if self.len() == 0 => Ok(()),
-            (&Recipe::Range(lo, hi), None) if generate::representable(dtype, lo, hi).is_none() => {
-                Err(format!("no {dtype} value lies in [{lo}, {hi})"))
+    /// Checks that the recipe can fill this tensor.
+    pub fn check(&self) -> Result<(), RecipeError> {
+        if self.len() == 0 {
+            return Ok(());
+        }
+        match &self.recipe {
+            &Recipe::Range(lo, hi) => check_range(self.dtype, lo, hi),
+            Recipe::Data(bytes) => self.check_repeats(bytes),
+            Recipe::Normal(..) | Recipe::Constant(_) => Ok(()),
+        }
+    }
+
+    /// Elements that share their memory must have the same value.
+    fn check_repeats(&self, bytes: &[u8]) -> Result<(), RecipeError> {
+        if self.broadcast.is_empty() {
+            return Ok(());
+        }
+        let view = self.view(bytes);
+        let mut strides = shape::strides(&self.shape);
+        for &axis in &self.broadcast {
+            strides[axis] = 0;
+        }
+        for index in 0..self.len() {
+            let first = shape::locate(index, &self.shape, &strides);
+            if view.raw(index, 1) != view.raw(first, 1) {
+                return Err(RecipeError::NotRepeated);
             }
-            (&Recipe::Range(lo, hi), Some((least, most))) => {
-                let (first, last) = (lo.ceil() as i128, hi.ceil() as i128 - 1);
-                match first <= last && least <= first && last <= most {
-                    true => Ok(()),
-                    false if first > last => Err(format!("no integer lies in [{lo}, {hi})")),
-                    false => Err(format!("{dtype} holds {least} to {most}, not [{lo}, {hi})")),
-                }
-            }
-            (Recipe::Data(bytes), _) if !self.broadcast.is_empty() => {
-                let view = View {
-                    dtype,
-                    shape: &self.shape,
-                    bytes,
-                };
-                let mut strides = shape::strides(&self.shape);
-                self.broadcast.iter().for_each(|&axis| strides[axis] = 0);
-                let first = |i| view.raw(shape::locate(i, &self.shape, &strides), 1);
-                match (0..self.len()).all(|i| view.raw(i, 1) == first(i)) {
-                    true => Ok(()),
-                    false => Err("the values differ along an axis whose stride is 0".into()),
-                }
-            }
-            _ => Ok(()),
+        }
+        Ok(())
+    }
+
+    fn view<'a>(&'a self, bytes: &'a [u8]) -> View<'a> {
+        View {
+            dtype: self.dtype,
+            shape: &self.shape,
+            bytes,
         }
     }
 
     /// The least and greatest value that an element may have, NaN aside.
     pub fn extent(&self) -> Option<(f64, f64)> {
+        if self.len() == 0 {
+            return None;
+        }
         match self.recipe {
-            _ if self.len() == 0 => None,
             Recipe::Range(lo, hi) => {
-                generate::representable(self.dtype, lo, hi).or(Some((lo.ceil(), hi.ceil() - 1.0)))
+                let of_integers = (lo.ceil(), hi.ceil() - 1.0);
+                Some(generate::representable(self.dtype, lo, hi).unwrap_or(of_integers))
             }
+            // The generator's radius has 33 bits, so it stays below 7.
             Recipe::Normal(mean, std) => Some((mean - 7.0 * std, mean + 7.0 * std)),
             Recipe::Constant(value) => Some((value, value)),
             Recipe::Data(ref bytes) => {
-                let values = View {
-                    dtype: self.dtype,
-                    shape: &self.shape,
-                    bytes,
-                }
-                .to_values();
-                let each = values.into_iter().filter(|x| !x.is_nan()).map(|x| (x, x));
-                each.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+                let values = self.view(bytes).to_values();
+                let numbers = values.into_iter().filter(|x| !x.is_nan());
+                numbers
+                    .map(|x| (x, x))
+                    .reduce(|(least, greatest), (x, _)| (least.min(x), greatest.max(x)))
             }
         }
     }
 
     /// The checksum of the row-major elements, made without holding them all.
     pub fn checksum(&self) -> String {
+        let size = self.dtype.size();
+        let len = self.len();
         if self.broadcast.is_empty() {
-            let size = self.dtype.size();
             let fill = |offset, run: &mut [u8]| self.fill_plain(offset / size, run);
-            return checksum_of_runs(self.len() * size, fill);
+            return checksum_of_runs(len * size, fill);
         }
-        let (mut sum, step) = (Checksum::default(), 1 << 22);
-        let mut bytes = vec![0; self.len().min(step) * self.dtype.size()];
-        for start in (0..self.len()).step_by(step) {
-            let part = &mut bytes[..step.min(self.len() - start) * self.dtype.size()];
-            self.fill(start, part);
-            sum.update(part);
+        let mut sum = Checksum::default();
+        let mut bytes = vec![0; len.min(CHECKSUM_RUN) * size];
+        for start in (0..len).step_by(CHECKSUM_RUN) {
+            let count = CHECKSUM_RUN.min(len - start);
+            let run = &mut bytes[..count * size];
+            self.fill(start, run);
+            sum.update(run);
         }
         sum.finish()
     }
 
     /// Writes the elements from row-major index `start` on.
     pub fn fill(&self, start: usize, out: &mut [u8]) {
-        let size = self.dtype.size();
+        // Given data already repeats along the broadcast axes.
         if self.broadcast.is_empty() || matches!(self.recipe, Recipe::Data(_)) {
-            let chunks = out.par_chunks_mut(CHUNK * size).enumerate();
-            return chunks.for_each(|(i, bytes)| self.fill_plain(start + i * CHUNK, bytes));
+            out.par_chunks_mut(CHUNK * self.dtype.size())
+                .enumerate()
+                .for_each(|(i, bytes)| self.fill_plain(start + i * CHUNK, bytes));
+        } else {
+            self.fill_broadcast(start, out);
         }
+    }
+
+    /// Makes the distinct elements, and repeats them along the broadcast axes.
+    fn fill_broadcast(&self, start: usize, out: &mut [u8]) {
         let mut distinct = Self {
             broadcast: Vec::new(),
             ..self.clone()
         };
-        self.broadcast
-            .iter()
-            .for_each(|&axis| distinct.shape[axis] = 1);
+        for &axis in &self.broadcast {
+            distinct.shape[axis] = 1;
+        }
         let strides = shape::broadcast_strides(&distinct.shape, &self.shape);
         let distinct = distinct.tensor();
         let distinct = distinct.view();
-        out.par_chunks_mut(size)
+        out.par_chunks_mut(self.dtype.size())
             .with_min_len(CHUNK)
             .enumerate()
             .for_each(|(i, bytes)| {
-                bytes.copy_from_slice(
-                    distinct.raw(shape::locate(start + i, &self.shape, &strides), 1),
-                );
+                let index = shape::locate(start + i, &self.shape, &strides);
+                bytes.copy_from_slice(distinct.raw(index, 1));
             });
     }
 
-    /// [`Self::fill`] on this thread alone, for a tensor with no broadcast axis.
+    /// Does what [`Self::fill`] does on this thread alone, for a tensor with no broadcast axis.
     pub fn fill_plain(&self, start: usize, out: &mut [u8]) {
-        let (stream, dtype, size) = (self.stream, self.dtype, self.dtype.size());
+        let dtype = self.dtype;
         match self.recipe {
-            Recipe::Range(lo, hi) => generate::uniform(stream, dtype, (lo, hi), start, out),
-            Recipe::Normal(mean, std) => generate::normal(stream, dtype, (mean, std), start, out),
+            Recipe::Range(lo, hi) => generate::uniform(self.stream, dtype, lo..hi, start, out),
+            Recipe::Normal(mean, std) => {
+                generate::normal(self.stream, dtype, Normal { mean, std }, start, out);
+            }
             Recipe::Constant(value) => {
                 let mut pattern = [0; 512];
                 dtype.encode(&[value; 512], &mut pattern);
-                out.chunks_mut(512)
-                    .for_each(|run| run.copy_from_slice(&pattern[..run.len()]));
+                for run in out.chunks_mut(pattern.len()) {
+                    run.copy_from_slice(&pattern[..run.len()]);
+                }
             }
-            Recipe::Data(ref bytes) => out.copy_from_slice(&bytes[start * size..][..out.len()]),
+            Recipe::Data(ref bytes) => {
+                out.copy_from_slice(&bytes[start * dtype.size()..][..out.len()]);
+            }
         }
     }
 
-    /// A run of elements from `start` on, under a shape of its own.
+    /// A tensor of `shape` that holds the elements from `start` on.
     pub fn part(&self, start: usize, shape: &[usize]) -> Tensor {
         let mut tensor = Tensor::zeros(self.dtype, shape);
         self.fill(start, tensor.bytes_mut());
@@ -168,6 +217,31 @@ impl Source {
     pub fn tensor(&self) -> Tensor {
         self.part(0, &self.shape)
     }
+}
+
+/// Checks that `dtype` has a value in [lo, hi). An integer type must hold all of the range.
+fn check_range(dtype: DType, lo: f64, hi: f64) -> Result<(), RecipeError> {
+    let Some((least, most)) = dtype.limits() else {
+        return match generate::representable(dtype, lo, hi) {
+            Some(_) => Ok(()),
+            None => Err(RecipeError::NoFloat { dtype, lo, hi }),
+        };
+    };
+    let first = lo.ceil() as i128;
+    let last = hi.ceil() as i128 - 1;
+    if first > last {
+        return Err(RecipeError::NoInteger { lo, hi });
+    }
+    if first < least || last > most {
+        return Err(RecipeError::BeyondLimits {
+            dtype,
+            least,
+            most,
+            lo,
+            hi,
+        });
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -189,7 +263,8 @@ mod tests {
     /// Users' stores depend on these bits. A change here is a break, never a fix.
     #[test]
     fn known_answers() {
-        let (range, normal) = (Recipe::Range(-5.0, 5.0), Recipe::Normal(1.0, 2.0));
+        let range = Recipe::Range(-5.0, 5.0);
+        let normal = Recipe::Normal(1.0, 2.0);
         let dtypes = [
             DType::F64,
             DType::F32,
@@ -220,7 +295,8 @@ mod tests {
         for recipe in [Recipe::Range(0.0, 1.0), Recipe::Normal(0.0, 1.0)] {
             for dtype in [DType::F64, DType::F32, DType::F16] {
                 let source = source(dtype, recipe.clone(), 200_000);
-                let (whole, part) = (source.tensor(), source.part(70_001, &[99_999]));
+                let whole = source.tensor();
+                let part = source.part(70_001, &[99_999]);
                 assert_eq!(part.bytes(), whole.view().raw(70_001, 99_999));
             }
         }

@@ -1,0 +1,130 @@
+//! The one place that converts between elements and `f64`.
+
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+use multiversion::multiversion;
+
+use super::DType;
+
+/// The number of float16 elements that are widened at a time.
+const RUN: usize = 128;
+
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512bw+avx512vl", "x86_64+avx2"))]
+pub fn decode(dtype: DType, bytes: &[u8], out: &mut [f64]) {
+    macro_rules! each {
+        ($type:ty, $convert:expr) => {
+            for (value, raw) in out.iter_mut().zip(bytes.as_chunks().0) {
+                *value = $convert(<$type>::from_le_bytes(*raw));
+            }
+        };
+    }
+    match dtype {
+        DType::F64 => each!(f64, |x| x),
+        DType::F32 => each!(f32, f64::from),
+        DType::F16 => match bytemuck::try_cast_slice::<u8, f16>(bytes) {
+            Ok(halves) => widen_halves(halves, out),
+            // The bytes are not aligned.
+            Err(_) => each!(f16, f64::from),
+        },
+        DType::BF16 => each!(u16, |bits| f64::from(f32::from_bits(u32::from(bits) << 16))),
+        DType::F8E4M3 => each!(u8, decode_e4m3),
+        DType::F8E5M2 => each!(u8, |bits| f16::from_bits(u16::from(bits) << 8).to_f64()),
+        DType::I64 => each!(i64, |x| x as f64),
+        DType::I32 => each!(i32, f64::from),
+        DType::I16 => each!(i16, f64::from),
+        DType::I8 => each!(i8, f64::from),
+        DType::U64 => each!(u64, |x| x as f64),
+        DType::U32 => each!(u32, f64::from),
+        DType::U16 => each!(u16, f64::from),
+        DType::U8 => each!(u8, f64::from),
+        DType::Bool => each!(u8, |x| f64::from(x != 0)),
+    }
+}
+
+/// Goes through `f32`, for which the processor has an instruction.
+#[inline(always)]
+fn widen_halves(halves: &[f16], out: &mut [f64]) {
+    for (halves, out) in halves.chunks(RUN).zip(out.chunks_mut(RUN)) {
+        let singles = &mut [0.0; RUN][..halves.len()];
+        halves.convert_to_f32_slice(singles);
+        for (value, single) in out.iter_mut().zip(singles) {
+            *value = f64::from(*single);
+        }
+    }
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512bw+avx512vl", "x86_64+avx2"))]
+pub fn encode(dtype: DType, values: &[f64], bytes: &mut [u8]) {
+    macro_rules! each {
+        ($convert:expr) => {
+            for (raw, &value) in bytes.as_chunks_mut().0.iter_mut().zip(values) {
+                *raw = $convert(value).to_le_bytes();
+            }
+        };
+    }
+    // Each value is rounded once, to the narrow type. The steps after that are exact.
+    macro_rules! each_rounded {
+        ($dtype:expr, $convert:expr) => {{
+            let format = const { $dtype.float().unwrap() };
+            each!(|x| $convert(format.round_narrow(x) as f32))
+        }};
+    }
+    match dtype {
+        DType::F64 => each!(|x: f64| x),
+        DType::F32 => each!(|x| x as f32),
+        DType::F16 => each_rounded!(DType::F16, f16::from_f32),
+        DType::BF16 => each_rounded!(DType::BF16, bf16::from_f32),
+        DType::F8E4M3 => each_rounded!(DType::F8E4M3, encode_e4m3),
+        DType::F8E5M2 => each_rounded!(DType::F8E5M2, encode_e5m2),
+        DType::I64 => each!(|x: f64| x.round_ties_even() as i64),
+        DType::I32 => each!(|x: f64| x.round_ties_even() as i32),
+        DType::I16 => each!(|x: f64| x.round_ties_even() as i16),
+        DType::I8 => each!(|x: f64| x.round_ties_even() as i8),
+        DType::U64 => each!(|x: f64| x.round_ties_even() as u64),
+        DType::U32 => each!(|x: f64| x.round_ties_even() as u32),
+        DType::U16 => each!(|x: f64| x.round_ties_even() as u16),
+        DType::U8 => each!(|x: f64| x.round_ties_even() as u8),
+        DType::Bool => each!(|x: f64| u8::from(x > 0.0)),
+    }
+}
+
+/// E4M3 is float16 scaled by 2^8 with fewer bits, except that it has no infinity and one NaN.
+fn decode_e4m3(bits: u8) -> f64 {
+    if bits & 0x7f == 0x7f {
+        return f64::NAN;
+    }
+    let half = u16::from(bits & 0x80) << 8 | u16::from(bits & 0x7f) << 7;
+    f16::from_bits(half).to_f64() * 256.0
+}
+
+fn encode_e4m3(rounded: f32) -> u8 {
+    if !rounded.is_finite() {
+        return 0x7f;
+    }
+    let half = f16::from_f32(rounded / 256.0).to_bits();
+    (half >> 8 & 0x80 | half >> 7 & 0x7f) as u8
+}
+
+/// E5M2 is the upper byte of float16.
+fn encode_e5m2(rounded: f32) -> u8 {
+    (f16::from_f32(rounded).to_bits() >> 8) as u8
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_narrow_float_survives_a_round_trip() {
+        for dtype in [DType::F16, DType::BF16, DType::F8E4M3, DType::F8E5M2] {
+            for code in 0..1_u32 << dtype.bits() {
+                let raw = &code.to_le_bytes()[..dtype.size()];
+                let mut value = [0.0];
+                dtype.decode(raw, &mut value);
+                let mut back = vec![0; dtype.size()];
+                dtype.encode(&value, &mut back);
+                assert!(value[0].is_nan() || back == raw, "{dtype} {code:#x}");
+            }
+        }
+    }
+}
