@@ -1,6 +1,7 @@
 //! A backend's name: `FRAMEWORK[:DEVICE][@FILE_OR_MODULE[:FUNCTION]]`.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{self, Path, PathBuf};
 
 use super::Framework;
@@ -8,7 +9,7 @@ use crate::base::words;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Address {
-    /// As the user wrote it, or its name in `opcheck.toml`.
+    /// The address as the user wrote it, or its name in `opcheck.toml`.
     pub label: String,
     pub framework: Framework,
     pub device: Option<String>,
@@ -18,7 +19,7 @@ pub struct Address {
     pub env: BTreeMap<String, String>,
     /// A Python context manager, held around forward and backward.
     pub context: Option<Kernels>,
-    /// Of `exec@COMMAND`: its words, and the folder that it runs in.
+    /// The words of the command in `exec@COMMAND`, and the folder that it runs in.
     pub command: Option<(Vec<String>, PathBuf)>,
     pub launcher: Option<Launcher>,
 }
@@ -41,11 +42,66 @@ pub struct Kernels {
     pub function: Option<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum AddressError {
+    #[error("there is no backend `{name}`: {}", advice(.name, .address))]
+    UnknownFramework { name: String, address: String },
+    #[error("`{address}` names no device after its colon")]
+    NoDevice { address: String },
+    #[error("write it as exec@COMMAND")]
+    NoCommand,
+    #[error("`{command}` is not a command: check its quotes")]
+    BadCommand { command: String },
+    #[error("write it as c@LIBRARY.so[:SYMBOL]")]
+    NoLibrary,
+    #[error("`{text}` is not FILE.py[:FUNCTION] or MODULE[:FUNCTION]")]
+    BadKernels { text: String },
+    #[error("cannot find {place}: {source}")]
+    NoPath { place: String, source: io::Error },
+}
+
+// TRANSITIONAL
+impl From<AddressError> for String {
+    fn from(error: AddressError) -> Self {
+        error.to_string()
+    }
+}
+
+/// What to write in place of an `address` that begins with the unknown framework `name`.
+fn advice(name: &str, address: &str) -> String {
+    if name.ends_with(".py") {
+        format!("name its framework, as in `torch@{address}`")
+    } else {
+        words::choices(name, Framework::ALL.map(Framework::name))
+    }
+}
+
+/// The text before the first `separator`, and the text after it if there is one.
+fn split_off(text: &str, separator: char) -> (&str, Option<&str>) {
+    match text.split_once(separator) {
+        Some((before, after)) => (before, Some(after)),
+        None => (text, None),
+    }
+}
+
+fn command_words(command: &str) -> Result<Vec<String>, AddressError> {
+    if command.trim().is_empty() {
+        return Err(AddressError::NoCommand);
+    }
+    match shlex::split(command) {
+        Some(words) if !words.is_empty() => Ok(words),
+        _ => Err(AddressError::BadCommand {
+            command: command.into(),
+        }),
+    }
+}
+
 fn is_identifier(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || c == '_')
 }
 
 impl Address {
+    /// The framework with its own ops, on its default device.
     pub fn of(framework: Framework) -> Self {
         Self {
             label: framework.name().into(),
@@ -60,74 +116,58 @@ impl Address {
         }
     }
 
-    /// A file is relative to `folder`.
+    // TRANSITIONAL: `parse_in` has the typed error.
     pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
-        let (head, kernels) = text
-            .split_once('@')
-            .map_or((text, None), |(a, b)| (a, Some(b)));
-        let (framework, device) = head
-            .split_once(':')
-            .map_or((head, None), |(a, b)| (a, Some(b)));
-        let Some(framework) = Framework::parse(framework) else {
-            let fix = match framework.ends_with(".py") {
-                true => format!("name its framework, as in `torch@{text}`"),
-                false => words::choices(framework, Framework::ALL.map(Framework::name)),
-            };
-            return Err(format!("there is no backend `{framework}`: {fix}"));
-        };
-        if device == Some("") {
-            return Err(format!("`{text}` names no device after its colon"));
-        }
-        let mut command = None;
-        let kernels = match (
-            framework,
-            kernels.filter(|own| framework != Framework::Exec || !own.trim().is_empty()),
-        ) {
-            (Framework::Exec, Some(text)) => {
-                let words = shlex::split(text).filter(|words| !words.is_empty());
-                let words =
-                    words.ok_or_else(|| format!("`{text}` is not a command: check its quotes"))?;
-                command = Some((words, folder.into()));
-                None
-            }
-            (Framework::Exec, None) => return Err("write it as exec@COMMAND".into()),
-            (_, kernels) => kernels
-                .map(|kernels| Kernels::parse(kernels, folder))
-                .transpose()?,
-        };
-        if framework == Framework::C && kernels.as_ref().is_none_or(|own| own.file.is_none()) {
-            return Err("write it as c@LIBRARY.so[:SYMBOL]".into());
-        }
-        Ok(Self {
-            label: text.into(),
-            device: device.map(Into::into),
-            kernels,
-            command,
-            ..Self::of(framework)
-        })
+        Ok(Self::parse_in(text, folder)?)
     }
 
-    /// What tells one reference from another in a golden's key. It holds on any machine.
-    pub fn identity(&self) -> String {
-        let spell = |Kernels {
-                         place, function, ..
-                     }: &Kernels| {
-            format!(
-                "{}:{}",
-                place.trim_start_matches("./"),
-                function.as_deref().unwrap_or_default()
-            )
+    /// Reads an address. A file that it names is relative to `folder`.
+    pub fn parse_in(text: &str, folder: &Path) -> Result<Self, AddressError> {
+        let (head, target) = split_off(text, '@');
+        let (name, device) = split_off(head, ':');
+        let Some(framework) = Framework::parse(name) else {
+            return Err(AddressError::UnknownFramework {
+                name: name.into(),
+                address: text.into(),
+            });
         };
-        let kernels = self
-            .kernels
-            .iter()
-            .map(|kernels| format!("@{}", spell(kernels)));
-        let context = self
-            .context
-            .iter()
-            .map(|context| format!(" in {}", spell(context)));
-        let command = self.command.iter().map(|(words, _)| format!("@{words:?}"));
-        self.package().to_owned() + &kernels.chain(context).chain(command).collect::<String>()
+        if device == Some("") {
+            return Err(AddressError::NoDevice {
+                address: text.into(),
+            });
+        }
+        let mut address = Self {
+            label: text.into(),
+            device: device.map(Into::into),
+            ..Self::of(framework)
+        };
+        if framework == Framework::Exec {
+            let words = command_words(target.unwrap_or_default())?;
+            address.command = Some((words, folder.into()));
+        } else if let Some(target) = target {
+            address.kernels = Some(Kernels::parse(target, folder)?);
+        }
+        let kernels = address.kernels.as_ref();
+        let names_file = kernels.is_some_and(|kernels| kernels.file.is_some());
+        if framework == Framework::C && !names_file {
+            return Err(AddressError::NoLibrary);
+        }
+        Ok(address)
+    }
+
+    /// What tells one reference from another in a golden's key. It is the same on any machine.
+    pub fn identity(&self) -> String {
+        let mut identity = self.package().to_owned();
+        if let Some(kernels) = &self.kernels {
+            identity += &format!("@{}", kernels.identity());
+        }
+        if let Some(context) = &self.context {
+            identity += &format!(" in {}", context.identity());
+        }
+        if let Some((words, _)) = &self.command {
+            identity += &format!("@{words:?}");
+        }
+        identity
     }
 
     pub fn is_python(&self) -> bool {
@@ -141,12 +181,14 @@ impl Address {
 
     /// The user's functions for ops. The class that `onnx@` names runs graphs instead.
     pub fn functions(&self) -> Option<&Kernels> {
-        self.kernels
-            .as_ref()
-            .filter(|_| self.framework.abilities().functions)
+        if self.framework.abilities().functions {
+            self.kernels.as_ref()
+        } else {
+            None
+        }
     }
 
-    /// False for the frameworks that are known to give none.
+    /// Whether it may give gradients. Some frameworks are known to give none.
     pub fn has_gradients(&self) -> bool {
         self.framework.abilities().gradients
     }
@@ -158,7 +200,9 @@ impl Address {
 
     /// The folder that the user's files are recorded relative to.
     pub fn home(&self) -> PathBuf {
-        self.kernels.as_ref().map_or_else(here, Kernels::home)
+        self.kernels
+            .as_ref()
+            .map_or_else(working_folder, Kernels::home)
     }
 
     /// Whether a stand-alone Python script can make its calls.
@@ -167,37 +211,45 @@ impl Address {
     }
 }
 
-fn here() -> PathBuf {
+fn working_folder() -> PathBuf {
     std::env::current_dir().unwrap_or_default()
 }
 
 impl Kernels {
-    pub fn home(&self) -> PathBuf {
-        self.file
-            .as_deref()
-            .and_then(Path::parent)
-            .map_or_else(here, Into::into)
-    }
-
-    pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
+    /// Reads `FILE[:FUNCTION]` or `MODULE[:FUNCTION]`. A file is relative to `folder`.
+    pub fn parse(text: &str, folder: &Path) -> Result<Self, AddressError> {
         let (place, function) = match text.rsplit_once(':') {
             Some((place, function)) if is_identifier(function) => (place, Some(function.into())),
             _ => (text, None),
         };
         let is_file = place.contains('/') || place.ends_with(".py") || place.ends_with(".so");
-        if !is_file && !place.split('.').all(is_identifier) {
-            return Err(format!(
-                "`{text}` is not FILE.py[:FUNCTION] or MODULE[:FUNCTION]"
-            ));
-        }
-        let file = is_file
-            .then(|| path::absolute(folder.join(place)))
-            .transpose();
-        let file = file.map_err(|error| format!("cannot find {place}: {error}"))?;
+        let file = if is_file {
+            let absolute = path::absolute(folder.join(place));
+            Some(absolute.map_err(|source| AddressError::NoPath {
+                place: place.into(),
+                source,
+            })?)
+        } else if place.split('.').all(is_identifier) {
+            None
+        } else {
+            return Err(AddressError::BadKernels { text: text.into() });
+        };
         Ok(Self {
             place: place.into(),
             file,
             function,
         })
+    }
+
+    /// The folder of the file. For a module, it is the working folder.
+    pub fn home(&self) -> PathBuf {
+        let folder = self.file.as_deref().and_then(Path::parent);
+        folder.map_or_else(working_folder, Into::into)
+    }
+
+    fn identity(&self) -> String {
+        let place = self.place.trim_start_matches("./");
+        let function = self.function.as_deref().unwrap_or_default();
+        format!("{place}:{function}")
     }
 }

@@ -4,27 +4,29 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::Draft;
+use super::{Address, Draft};
 use crate::base::words;
-use crate::case::Address;
 use crate::ops::check::invalid;
-use crate::ops::{ArgumentError, Call, Output};
+use crate::ops::{ArgumentError, Call, Op, Output};
 use crate::tensor::{DType, Recipe, Tensor, numel};
+
+const NEEDS_REFERENCE: &str = "for a kernel of another kind, give a `reference`";
 
 #[derive(Debug, Clone, Default)]
 pub struct Custom {
     /// Every result in order, or none if the spec names none.
     pub outputs: Vec<Declared>,
-    /// By the name of the input.
+    /// What the kernel may do to an input, by the name of the input.
     pub mutations: IndexMap<String, Mutation>,
     /// The function that makes structured inputs.
     pub prepare: Option<Address>,
-    /// The inputs whose shape is left to it.
+    /// The inputs whose shape is left to `prepare`.
     pub unshaped: Vec<String>,
     /// The kernel has to refuse the case, with this in its message.
     pub raises: Option<String>,
 }
 
+/// An entry of a spec's `outputs`.
 #[derive(Debug, Clone)]
 pub struct Declared {
     pub name: String,
@@ -32,10 +34,11 @@ pub struct Declared {
     pub dtype: Option<DType>,
     /// Whether it gets an upstream gradient, if it can have one.
     pub grad: bool,
-    /// They take the place of the reference's.
+    /// Expected values, which take the place of the reference's.
     pub values: Option<Arc<Tensor>>,
 }
 
+/// An input's `mutate`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Mutation {
     /// The input is updated in place, and judged.
@@ -47,6 +50,7 @@ pub enum Mutation {
 }
 
 impl Mutation {
+    /// How a spec spells each variant, in the order of the variants.
     pub const WORDS: [(&str, Self); 3] = [
         ("check", Self::Check),
         ("allow", Self::Allow),
@@ -78,16 +82,37 @@ impl Declared {
         }
     }
 
+    /// Whether the spec lets a gradient be sent back through this output.
+    pub fn wants_upstream(&self) -> bool {
+        self.grad && !self.ignored
+    }
+
     /// Says how its values differ in shape from the reference's result, if they do.
     pub fn misfit(&self, shape: &[usize]) -> Option<String> {
-        let own = &self.values.as_ref()?.shape;
-        let fits = own == shape || (own.len() == 1 && own[0] == numel(shape));
-        (!fits).then(|| {
-            format!(
-                "the values of `{}` have the shape {own:?}, not {shape:?}",
-                self.name
-            )
-        })
+        let given = &self.values.as_ref()?.shape;
+        // A flat list may stand for any shape with as many elements.
+        if given == shape || *given == [numel(shape)] {
+            return None;
+        }
+        let name = &self.name;
+        Some(format!(
+            "the values of `{name}` have the shape {given:?}, not {shape:?}"
+        ))
+    }
+
+    /// Checks the declaration against what the op gives.
+    fn check(&self, op: &Op, output: &Output) -> Result<(), ArgumentError> {
+        if let Some(problem) = self.misfit(&output.shape) {
+            return Err(invalid("outputs", problem, "make them agree"));
+        }
+        if let Some(dtype) = self.dtype
+            && dtype.is_float() != output.dtype.is_float()
+        {
+            let problem = format!("`{}` of {} cannot have that dtype", self.name, op.name);
+            let fix = format!("use one like {}", output.dtype);
+            return Err(invalid("outputs", problem, fix));
+        }
+        Ok(())
     }
 }
 
@@ -101,6 +126,7 @@ impl Custom {
         judged.map(|(name, _)| name.as_str())
     }
 
+    /// Whether the result at this position is left unjudged.
     pub fn ignores(&self, position: usize) -> bool {
         self.outputs
             .get(position)
@@ -113,100 +139,100 @@ impl Custom {
         let all_given = !self.outputs.is_empty() && self.outputs.iter().all(is_given);
         self.raises.is_some() || (all_given && self.in_place().next().is_none())
     }
+
+    /// Refuses what only a custom op can have.
+    fn check_inputs(&self, op: &Op, call: &Call) -> Result<(), ArgumentError> {
+        for name in self.in_place() {
+            if !(op.updates)(call).contains(&name) {
+                let problem = format!("{} does not write to `{name}`", op.name);
+                let fix = format!("use `mutate: allow`; {NEEDS_REFERENCE}");
+                return Err(invalid(name, problem, fix));
+            }
+        }
+        if let Some(name) = self.unshaped.first() {
+            let fix = "add one, as in `shape: [2, 3]`";
+            return Err(invalid(name, "this input has no `shape`", fix));
+        }
+        Ok(())
+    }
+
+    /// Declares every output of the op, in the op's order, and gives `outputs` the declared dtypes.
+    fn declare_all(&mut self, op: &Op, outputs: &mut [Output]) -> Result<(), ArgumentError> {
+        let by_spec = std::mem::take(&mut self.outputs);
+        let names = || outputs.iter().map(|output| output.name.as_str());
+        for Declared { name, .. } in &by_spec {
+            if !names().any(|known| known == name) {
+                let problem = format!("{} has no output `{name}`", op.name);
+                let fix = format!("{}; {NEEDS_REFERENCE}", words::choices(name, names()));
+                return Err(invalid("outputs", problem, fix));
+            }
+        }
+        for output in outputs {
+            let declared = match by_spec.iter().find(|found| found.name == output.name) {
+                Some(declared) => declared.clone(),
+                None => Declared::named(&output.name),
+            };
+            declared.check(op, output)?;
+            output.dtype = declared.dtype.unwrap_or(output.dtype);
+            self.outputs.push(declared);
+        }
+        Ok(())
+    }
 }
 
 impl Draft {
-    /// Checks the custom keys against the call. For an op of the catalog, it lists every output in
-    /// the op's order, and gives `outputs` the declared dtypes.
+    /// Checks the custom keys against the call. If they name an output of an op of the catalog, the
+    /// result lists all of that op's, and `outputs` get the declared dtypes.
     pub(super) fn checked_custom(
         &self,
         call: &Call,
-        outputs: &mut Option<Vec<Output>>,
+        outputs: Option<&mut [Output]>,
     ) -> Result<Custom, ArgumentError> {
+        self.check_declared_outputs()?;
+        self.check_mutated_layouts()?;
         let mut custom = self.custom.clone();
-        let declared = &self.custom.outputs;
-        if !declared.is_empty() && !self.then.is_empty() {
-            let fix = "have the reference compute the steps of `then`";
-            return Err(invalid(
-                "outputs",
-                "`outputs` and `then` exclude each other",
-                fix,
-            ));
+        if let Some(op) = call.op
+            && let Some(outputs) = outputs
+        {
+            custom.check_inputs(op, call)?;
+            if !custom.outputs.is_empty() {
+                custom.declare_all(op, outputs)?;
+            }
         }
-        let all_ignored = !declared.is_empty() && declared.iter().all(|output| output.ignored);
-        if all_ignored && custom.in_place().next().is_none() {
+        Ok(custom)
+    }
+
+    fn check_declared_outputs(&self) -> Result<(), ArgumentError> {
+        let declared = &self.custom.outputs;
+        if declared.is_empty() {
+            return Ok(());
+        }
+        if !self.then.is_empty() {
+            let problem = "`outputs` and `then` exclude each other";
+            let fix = "have the reference compute the steps of `then`";
+            return Err(invalid("outputs", problem, fix));
+        }
+        let all_ignored = declared.iter().all(|output| output.ignored);
+        if all_ignored && self.custom.in_place().next().is_none() {
             let fix = "judge one of them, or an input with `mutate: check`";
             return Err(invalid("outputs", "every output is ignored", fix));
         }
-        for name in custom.mutations.keys() {
+        Ok(())
+    }
+
+    /// Checks that each element of an input that the kernel may write to has its own memory.
+    fn check_mutated_layouts(&self) -> Result<(), ArgumentError> {
+        for name in self.custom.mutations.keys() {
             let input = &self.inputs[name];
-            let fitted = input.layout.fit(&input.shape);
-            if fitted.is_ok_and(|layout| !layout.broadcast_axes(&input.shape).is_empty()) {
-                let problem = format!("`{name}` cannot be written to, as its elements overlap");
-                return Err(invalid(
-                    name,
-                    problem,
-                    "give it a layout with no stride of 0",
-                ));
-            }
-        }
-        let (Some(op), Some(outputs)) = (call.op, outputs) else {
-            return Ok(custom);
-        };
-        let needs_reference = "for a kernel of another kind, give a `reference`";
-        if let Some(name) = custom
-            .in_place()
-            .find(|name| !(op.updates)(call).contains(name))
-        {
-            let problem = format!("{} does not write to `{name}`", op.name);
-            return Err(invalid(
-                name,
-                problem,
-                format!("use `mutate: allow`; {needs_reference}"),
-            ));
-        }
-        if let Some(name) = custom.unshaped.first() {
-            return Err(invalid(
-                name,
-                "this input has no `shape`",
-                "add one, as in `shape: [2, 3]`",
-            ));
-        }
-        let names = || outputs.iter().map(|output| output.name.as_str());
-        if let Some(own) = declared
-            .iter()
-            .find(|own| !names().any(|name| name == own.name))
-        {
-            let fix = format!("{}; {needs_reference}", words::choices(&own.name, names()));
-            return Err(invalid(
-                "outputs",
-                format!("{} has no output `{}`", op.name, own.name),
-                fix,
-            ));
-        }
-        custom.outputs.clear();
-        for output in outputs.iter_mut().filter(|_| !declared.is_empty()) {
-            let own = declared.iter().find(|own| own.name == output.name);
-            let own = own
-                .cloned()
-                .unwrap_or_else(|| Declared::named(&output.name));
-            if let Some(problem) = own.misfit(&output.shape) {
-                return Err(invalid("outputs", problem, "make them agree"));
-            }
-            if own
-                .dtype
-                .is_some_and(|dtype| dtype.is_float() != output.dtype.is_float())
+            // A layout that does not fit is reported when the input is made.
+            if let Ok(layout) = input.layout.fit(&input.shape)
+                && !layout.broadcast_axes(&input.shape).is_empty()
             {
-                let problem = format!("`{}` of {} cannot have that dtype", own.name, op.name);
-                return Err(invalid(
-                    "outputs",
-                    problem,
-                    format!("use one like {}", output.dtype),
-                ));
+                let problem = format!("`{name}` cannot be written to, as its elements overlap");
+                let fix = "give it a layout with no stride of 0";
+                return Err(invalid(name, problem, fix));
             }
-            output.dtype = own.dtype.unwrap_or(output.dtype);
-            custom.outputs.push(own);
         }
-        Ok(custom)
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! A validated case. Specs and the prober both end here, and nothing downstream knows which.
 
 mod address;
+mod bind;
 mod custom;
 mod draft;
 mod framework;
@@ -11,18 +12,18 @@ use std::path::PathBuf;
 
 use indexmap::IndexMap;
 
-pub use address::{Address, Kernels, Launcher};
+pub use address::{Address, AddressError, Kernels, Launcher};
 pub use custom::{Custom, Declared, Mutation};
 pub use draft::{Draft, GradDraft, InputDraft, StepDraft};
 pub use framework::Framework;
 pub use rule::{Rule, Tolerances};
-pub use upstream::{Upstream, UpstreamGrad, upstream_name, upstream_position};
+pub use upstream::{Upstream, UpstreamError, UpstreamGrad, upstream_name, upstream_position};
 
 use crate::ops::bound::Tensors;
 use crate::ops::bound::precision::Precision;
 use crate::ops::{Call, Output};
 use crate::tensor::layout::Requested;
-use crate::tensor::{DType, Layout, Source, numel};
+use crate::tensor::{DType, Layout, Source, TensorName, numel};
 
 #[derive(Debug, Clone)]
 pub struct Case {
@@ -37,7 +38,7 @@ pub struct Case {
     /// The arguments that a user's function takes by position, if not as PyTorch's does.
     pub order: Option<Vec<String>>,
     pub inputs: IndexMap<String, Input>,
-    /// What the last step gives. Of a custom op, only the reference can tell.
+    /// What the last step gives. It is `None` for a custom op, where only the reference can tell.
     pub outputs: Option<Vec<Output>>,
     pub grad: Option<Grad>,
     pub reference: Option<Reference>,
@@ -53,8 +54,10 @@ pub struct Input {
 
 #[derive(Debug, Clone)]
 pub struct Grad {
+    /// The inputs that get a gradient. There is at least one.
     pub wrt: Vec<String>,
     pub upstream: Upstream,
+    /// The layout of the upstream gradient.
     pub layout: Requested,
     /// The kernel may use the upstream gradient's memory for its own results.
     pub may_mutate: bool,
@@ -99,26 +102,24 @@ impl CallSizes {
 }
 
 impl Case {
+    /// The first step.
     pub fn call(&self) -> &Call {
         &self.steps[0]
     }
 
+    /// The inputs that get a gradient.
     pub fn wrt(&self) -> &[String] {
         self.grad.as_ref().map_or(&[], |grad| &grad.wrt)
     }
 
     /// The inputs that the op updates in place.
     pub fn updated(&self) -> Vec<&str> {
-        let names = self
-            .call()
-            .op
-            .map_or(&[][..], |op| (op.updates)(self.call()));
-        let own = names
-            .iter()
-            .copied()
-            .filter(|name| self.inputs.contains_key(*name));
-        own.chain(self.custom.in_place().filter(|name| !names.contains(name)))
-            .collect()
+        let call = self.call();
+        let by_op = call.op.map_or(&[][..], |op| (op.updates)(call));
+        let mut updated = by_op.to_vec();
+        updated.retain(|name| self.inputs.contains_key(*name));
+        updated.extend(self.custom.in_place().filter(|name| !by_op.contains(name)));
+        updated
     }
 
     /// The inputs of one of its steps as the reference gets them: under `nan: drop`, each NaN is
@@ -134,44 +135,47 @@ impl Case {
         inputs
     }
 
-    /// False where the spec itself says what the kernel has to do.
+    /// Whether a reference computes the results. Otherwise the spec itself says what is expected.
     pub fn has_reference(&self) -> bool {
         self.custom.raises.is_none() && (self.reference.is_some() || self.call().op.is_some())
     }
 
-    /// About the bytes that go into a call and that come out of it, as far as they are known.
+    /// Roughly the bytes that go into a call and come out of it, as far as they are known. With
+    /// `gradients`, the call has a backward pass.
     pub fn bytes(&self, gradients: bool) -> CallSizes {
         let of_input = |input: &Input| input.source.len() * input.source.dtype.size();
-        let outputs = self.outputs.iter().flatten();
-        let outputs: Vec<_> = outputs
-            .map(|own| numel(&own.shape) * own.dtype.size())
-            .collect();
-        let wrt = if gradients { self.wrt() } else { &[] };
-        let upstream = outputs.first().filter(|_| !wrt.is_empty()).copied();
-        let grads = wrt.iter().map(|name| of_input(&self.inputs[name]));
-        CallSizes {
-            inputs: self.inputs.values().map(of_input).chain(upstream).sum(),
-            results: grads.chain(outputs).sum(),
+        let of_output = |output: &Output| numel(&output.shape) * output.dtype.size();
+        let outputs = self.outputs.as_deref().unwrap_or_default();
+        let mut sizes = CallSizes {
+            inputs: self.inputs.values().map(of_input).sum(),
+            results: outputs.iter().map(of_output).sum(),
+        };
+        if gradients && !self.wrt().is_empty() {
+            let upstream = outputs.first().map_or(0, of_output);
+            sizes.inputs += upstream;
+            for name in self.wrt() {
+                sizes.results += of_input(&self.inputs[name]);
+            }
         }
+        sizes
     }
 
     /// The names of the tensors that are judged, if they are known before the reference has run.
-    pub fn tensor_names(&self) -> Option<Vec<String>> {
-        let declared = self.custom.outputs.iter().filter(|own| !own.ignored);
-        let outputs: Vec<_> = match self.custom.outputs.is_empty() {
-            true => self
-                .outputs
-                .as_ref()?
-                .iter()
-                .map(|output| output.name.clone())
-                .collect(),
-            false => declared.map(|own| own.name.clone()).collect(),
-        };
-        let after = self
-            .updated()
-            .into_iter()
-            .map(|name| format!("after.{name}"));
-        let grads = self.wrt().iter().map(|name| format!("grad.{name}"));
-        Some(outputs.into_iter().chain(after).chain(grads).collect())
+    pub fn tensor_names(&self) -> Option<Vec<TensorName>> {
+        let mut names = Vec::new();
+        if self.custom.outputs.is_empty() {
+            let outputs = self.outputs.as_ref()?;
+            names.extend(
+                outputs
+                    .iter()
+                    .map(|output| TensorName::output(&output.name)),
+            );
+        } else {
+            let judged = self.custom.outputs.iter().filter(|output| !output.ignored);
+            names.extend(judged.map(|output| TensorName::output(&output.name)));
+        }
+        names.extend(self.updated().into_iter().map(TensorName::after));
+        names.extend(self.wrt().iter().map(|input| TensorName::gradient(input)));
+        Some(names)
     }
 }

@@ -1,7 +1,5 @@
 //! The rules that a tensor can be judged by, and which tensor gets which.
 
-use std::fmt;
-
 use indexmap::IndexMap;
 
 use crate::base::words::short;
@@ -10,6 +8,7 @@ use crate::tensor::DType;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Rule {
+    /// The op's error bound, for a kernel that works at this precision.
     Auto(Precision),
     /// numpy's inequality.
     Close {
@@ -25,10 +24,12 @@ pub enum Rule {
     },
     /// At most this many times the largest error of the reference, run in the case's own dtype.
     Peer(f64),
+    /// At most this many units in the last place.
     Ulp(f64),
     Exact,
 }
 
+/// Rules by the name of a tensor, or of a group of them, such as `grad` or `grad.tensors`.
 #[derive(Debug, Clone, Default)]
 pub struct Tolerances(IndexMap<String, Rule>);
 
@@ -40,15 +41,13 @@ impl Tolerances {
         self.0.insert(name.into(), rule);
     }
 
-    /// Lays other rules over these. One for all tensors replaces them all.
+    /// Lays other rules over these. A rule for a group replaces those of the tensors in it.
     pub fn overlay(&mut self, other: &Self) {
-        let replaced = |name: &str| {
-            other
-                .0
-                .keys()
-                .any(|new| new == Self::ALL || name.starts_with(&format!("{new}.")))
-        };
-        self.0.retain(|name, _| !replaced(name));
+        for group in other.0.keys() {
+            let prefix = format!("{group}.");
+            let is_member = |name: &str| group == Self::ALL || name.starts_with(&prefix);
+            self.0.retain(|name, _| !is_member(name));
+        }
         self.0.extend(other.0.clone());
     }
 
@@ -58,34 +57,42 @@ impl Tolerances {
 
     /// The most specific rule for a tensor such as `grad.tensors.0`. `declared` completes `auto`.
     pub fn of(&self, tensor: &str, dtype: DType, declared: Precision) -> Rule {
-        let broader = std::iter::successors(Some(tensor), |name| Some(name.rsplit_once('.')?.0));
+        let mut rule = self.most_specific(tensor);
         // A tolerance that was meant for the floating tensors must not let a wrong index through.
-        let general = self.0.get(Self::ALL).filter(|_| dtype.is_float());
-        match broader
-            .into_iter()
-            .find_map(|name| self.0.get(name))
-            .or(general)
-        {
-            Some(Rule::Auto(own)) => Rule::Auto(own.or(declared)),
+        if rule.is_none() && dtype.is_float() {
+            rule = self.0.get(Self::ALL);
+        }
+        match rule {
+            Some(Rule::Auto(precision)) => Rule::Auto(precision.or(declared)),
             Some(rule) => *rule,
             None => Rule::Auto(declared),
         }
     }
 
+    /// The rule of the tensor itself, or else of the smallest group that it is in.
+    fn most_specific(&self, mut name: &str) -> Option<&Rule> {
+        loop {
+            if let Some(rule) = self.0.get(name) {
+                return Some(rule);
+            }
+            name = name.rsplit_once('.')?.0;
+        }
+    }
+
+    /// Whether a rule needs the reference to run in the case's own dtype as well.
     pub fn need_peer(&self) -> bool {
         self.0.values().any(|rule| matches!(rule, Rule::Peer(_)))
     }
 
     /// The coarsest roundoff that is declared for any tensor, or 0.
     pub fn coarsest(&self, declared: Precision) -> f64 {
-        let own = self.0.values().map(|rule| {
-            if let Rule::Auto(own) = rule {
-                own.unit()
-            } else {
-                0.0
+        let mut coarsest = declared.unit();
+        for rule in self.0.values() {
+            if let Rule::Auto(precision) = rule {
+                coarsest = coarsest.max(precision.unit());
             }
-        });
-        own.fold(declared.unit(), f64::max)
+        }
+        coarsest
     }
 }
 
@@ -101,34 +108,15 @@ impl Rule {
         }
     }
 
-    /// For the table, with the figures that apply to this dtype.
+    /// The rule as a report names it, with the figures that apply to this dtype.
     pub fn label(self, dtype: DType) -> String {
         match self {
-            Self::Auto(Precision {
-                accumulate,
-                compute,
-                flush_to_zero,
-                ..
-            }) => {
-                let accumulate = accumulate.map(|format| format!(", {format} sums"));
-                let compute = compute.map(|format| format!(", {format}"));
-                let parts = [accumulate, compute, flush_to_zero.then(|| ", ftz".into())];
-                parts
-                    .into_iter()
-                    .flatten()
-                    .fold("auto".into(), |label, part| label + &part)
-            }
-            Self::Close { rtol, atol } => format!("rtol {} atol {}", Brief(rtol), Brief(atol)),
+            Self::Auto(precision) => auto_label(precision),
+            Self::Close { rtol, atol } => format!("rtol {} atol {}", brief(rtol), brief(atol)),
             Self::Torch => "torch".into(),
             Self::Ascend { prec, prec16 } => {
-                format!(
-                    "ascend {}",
-                    Brief(if dtype.size() == 2 && dtype.is_float() {
-                        prec16
-                    } else {
-                        prec
-                    })
-                )
+                let is_half = dtype.is_float() && dtype.bits() == 16;
+                format!("ascend {}", brief(if is_half { prec16 } else { prec }))
             }
             Self::Peer(times) => format!("{}x peer", short(times, 3)),
             Self::Ulp(count) => format!("{count} ulp"),
@@ -137,13 +125,65 @@ impl Rule {
     }
 }
 
-struct Brief(f64);
+fn auto_label(precision: Precision) -> String {
+    let mut label = String::from("auto");
+    if let Some(format) = precision.accumulate {
+        label += &format!(", {format} sums");
+    }
+    if let Some(format) = precision.compute {
+        label += &format!(", {format}");
+    }
+    if precision.flush_to_zero {
+        label += ", ftz";
+    }
+    label
+}
 
-impl fmt::Display for Brief {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match short(self.0, 3).parse::<f64>() {
-            Ok(x) if x > 0.0 && x < 0.1 => write!(f, "{x:e}"),
-            _ => f.write_str(&short(self.0, 3)),
+/// A tolerance to three digits. A small one gets an exponent, as in `1e-3`.
+fn brief(tolerance: f64) -> String {
+    let digits = short(tolerance, 3);
+    match digits.parse::<f64>() {
+        Ok(rounded) if rounded > 0.0 && rounded < 0.1 => format!("{rounded:e}"),
+        _ => digits,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tolerances(rules: &[(&str, Rule)]) -> Tolerances {
+        let mut tolerances = Tolerances::default();
+        for (name, rule) in rules {
+            tolerances.set(name, *rule);
         }
+        tolerances
+    }
+
+    #[test]
+    fn the_most_specific_rule_holds_and_the_default_spares_integers() {
+        let rules = tolerances(&[
+            (Tolerances::ALL, Rule::Torch),
+            ("grad", Rule::Ulp(1.0)),
+            ("grad.tensors", Rule::Ulp(2.0)),
+        ]);
+        let rule = |name, dtype| rules.of(name, dtype, Precision::default());
+        assert_eq!(rule("grad.tensors.0", DType::F32), Rule::Ulp(2.0));
+        assert_eq!(rule("grad.weight", DType::F32), Rule::Ulp(1.0));
+        assert_eq!(rule("output", DType::F32), Rule::Torch);
+        assert_eq!(
+            rule("indices", DType::I64),
+            Rule::Auto(Precision::default())
+        );
+    }
+
+    #[test]
+    fn a_rule_for_a_group_replaces_those_of_its_members() {
+        let mut rules = tolerances(&[("grad.weight", Rule::Exact), ("output", Rule::Exact)]);
+        let names = |rules: &Tolerances| rules.0.keys().cloned().collect::<Vec<_>>();
+        rules.overlay(&tolerances(&[("grad", Rule::Torch)]));
+        assert_eq!(names(&rules), ["output", "grad"]);
+        rules.overlay(&tolerances(&[(Tolerances::ALL, Rule::Torch)]));
+        assert_eq!(names(&rules), [Tolerances::ALL]);
     }
 }

@@ -1,5 +1,6 @@
 //! Reads one case from a tree in which merging and substitution are done.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use indexmap::IndexMap;
@@ -11,6 +12,7 @@ use crate::base::words;
 use crate::case::{Case, Custom, Draft, GradDraft, InputDraft, Mutation, StepDraft, Terms};
 use crate::ops::{ArgumentError, Attr};
 use crate::tensor::DType;
+use crate::tensor::TensorName;
 
 /// The keys of a case. The top level also has `cases` and `probe`.
 pub const KEYS: &[&str] = &[
@@ -264,62 +266,46 @@ pub fn grad(node: &Node, folder: &Path) -> Result<Option<GradDraft>> {
 
 /// Checks that the tolerances name tensors that at least one of `cases` has.
 pub fn check_tensor_names(spec: &Node, cases: &[Case]) -> Result<()> {
-    let Some(rules) = spec
-        .get("tolerance")
-        .filter(|node| !tolerance::is_rule(node))
-    else {
+    let Some(rules) = spec.get("tolerance") else {
         return Ok(());
     };
-    let mut known = vec![
-        tolerance::ALL.to_owned(),
-        "output".into(),
-        "grad".into(),
-        "after".into(),
-    ];
+    if tolerance::is_rule(rules) {
+        return Ok(());
+    }
+    let mut known = BTreeSet::from([tolerance::ALL, "output", "grad", "after"].map(String::from));
     for case in cases {
-        // A rule may outlive a gradient that one case turns off, but not name a stranger.
-        let params = case
-            .call()
-            .args
-            .iter()
-            .map(|arg| &arg.name)
-            .chain(case.inputs.keys());
-        known.extend(params.map(|name| format!("grad.{name}")));
-        known.extend(
-            case.updated()
-                .into_iter()
-                .map(|name| format!("after.{name}")),
-        );
-        known.extend(
-            case.tensor_names()
-                .unwrap_or_else(|| (1..64).map(|i| format!("output{i}")).collect()),
-        );
-        known.extend(
-            case.call()
-                .op
-                .and_then(|op| op.param("return_indices"))
-                .map(|_| "indices".into()),
-        );
+        known.extend(possible_tensors(case).iter().map(TensorName::to_string));
     }
-    known.sort();
-    known.dedup();
-    match rules.entries()?.find(|(name, _)| !known.contains(name)) {
-        Some((name, entry)) => {
-            let mut judged: Vec<_> = cases
-                .iter()
-                .filter_map(Case::tensor_names)
-                .flatten()
-                .collect();
-            judged.extend(["output".into(), "grad".into()]);
-            judged.sort();
-            judged.dedup();
-            let fix = words::choices(name, judged.iter().map(String::as_str));
-            Err(SpecError::new(
-                entry.key,
-                format!("no case has a tensor `{name}`"),
-                fix,
-            ))
-        }
-        None => Ok(()),
+    let Some((name, entry)) = rules.entries()?.find(|(name, _)| !known.contains(*name)) else {
+        return Ok(());
+    };
+    let mut judged = BTreeSet::from(["output", "grad"].map(String::from));
+    for names in cases.iter().filter_map(Case::tensor_names) {
+        judged.extend(names.iter().map(TensorName::to_string));
     }
+    let problem = format!("no case has a tensor `{name}`");
+    let fix = words::choices(name, judged.iter().map(String::as_str));
+    Err(SpecError::new(entry.key, problem, fix))
+}
+
+/// The tensors that a rule may name: those that the case judges, and those that it turns off.
+fn possible_tensors(case: &Case) -> Vec<TensorName> {
+    let mut names = case.tensor_names().unwrap_or_else(|| {
+        // Only the reference knows how many outputs there are.
+        let numbered = |index| TensorName::output(&format!("output{index}"));
+        (1..64).map(numbered).collect()
+    });
+    let call = case.call();
+    let arguments = call.args.iter().map(|arg| &arg.name);
+    for name in arguments.chain(case.inputs.keys()) {
+        names.push(TensorName::gradient(name));
+    }
+    names.extend(case.updated().into_iter().map(TensorName::after));
+    if call
+        .op
+        .is_some_and(|op| op.param("return_indices").is_some())
+    {
+        names.push(TensorName::output("indices"));
+    }
+    names
 }
