@@ -35,6 +35,8 @@ QUICK_ZOO = (
     "sigmoid_mutates_input",
     "sigmoid_exp2",
 )
+#: ONNX leaves an input of these cases uninitialised, so their checksums differ on each export.
+UNSTABLE_ONNX_CASES = "test_groupedmatmul_transB_empty_2_0"
 DIFFERENCES_SHOWN = 12
 
 #: A command's arguments, by the name that it is recorded under.
@@ -141,6 +143,8 @@ def record(opcheck: Path, arguments: list[str]) -> dict[str, Any]:
     del report["summary"]["start_seconds"]
     for case in report["cases"]:
         case.pop("time", None)
+        if case["id"].startswith(UNSTABLE_ONNX_CASES):
+            case.pop("golden", None)
     for manifest in goldens.values():
         # A manifest's own checksum covers its times.
         for key in ("forward_ms", "backward_ms", "sha256"):
