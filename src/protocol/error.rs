@@ -1,6 +1,6 @@
 //! Why a call of a worker gave no results.
 
-use std::io;
+use std::{fmt, io};
 
 use super::ErrorReply;
 
@@ -9,7 +9,7 @@ use super::ErrorReply;
 #[error("{message}")]
 pub struct CallError {
     pub kind: CallErrorKind,
-    /// One line.
+    /// What went wrong, in one line.
     pub message: String,
     /// A traceback, or the end of the worker's stderr.
     pub detail: String,
@@ -17,9 +17,13 @@ pub struct CallError {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum CallErrorKind {
+    /// The backend does not implement the case.
     Unsupported,
+    /// The kernel raised, or the worker broke the protocol.
     Error,
+    /// The worker exited during the call.
     Crash,
+    /// The worker did not reply in time.
     Timeout,
     /// The memory or the stored golden that the case needs is not there. No kernel is to blame.
     Unavailable,
@@ -36,36 +40,28 @@ impl CallError {
         }
     }
 
-    /// A reply that makes no sense.
-    pub fn breach(why: String) -> Self {
-        Self::new(
-            CallErrorKind::Error,
-            format!("the worker broke the protocol: {why}"),
-        )
+    /// The worker sent a reply that makes no sense.
+    pub fn breach(why: impl fmt::Display) -> Self {
+        let message = format!("the worker broke the protocol: {why}");
+        Self::new(CallErrorKind::Error, message)
     }
 
-    pub fn refused(
-        kind: CallErrorKind,
-        ErrorReply {
-            message, detail, ..
-        }: ErrorReply,
-    ) -> Self {
+    /// The worker replied with `unsupported` or `error`.
+    pub fn refused(kind: CallErrorKind, reply: ErrorReply) -> Self {
         Self {
             kind,
-            message,
-            detail,
+            message: reply.message,
+            detail: reply.detail,
         }
     }
 }
 
 impl From<io::Error> for CallError {
     fn from(error: io::Error) -> Self {
-        match error.kind() {
-            io::ErrorKind::OutOfMemory => Self::new(CallErrorKind::Unavailable, error.to_string()),
-            _ => Self::new(
-                CallErrorKind::Setup,
-                format!("cannot share memory with a worker: {error}"),
-            ),
+        if error.kind() == io::ErrorKind::OutOfMemory {
+            return Self::new(CallErrorKind::Unavailable, error.to_string());
         }
+        let message = format!("cannot share memory with a worker: {error}");
+        Self::new(CallErrorKind::Setup, message)
     }
 }

@@ -5,10 +5,12 @@
 
 mod error;
 pub mod link;
+mod timing;
 
 use serde::{Deserialize, Serialize};
 
 pub use error::{CallError, CallErrorKind};
+pub use timing::{PassTimes, Timing, milliseconds_since};
 
 pub const VERSION: u32 = 1;
 
@@ -36,8 +38,8 @@ pub enum Reply {
     Data(Data),
 }
 
-/// Where no memory is shared: this many bytes of a file follow, and then a newline. Any number of
-/// these come ahead of a request or its reply.
+/// Announces a part of a file, where no memory is shared. That many raw bytes follow the line, and
+/// then a newline. Any number of these come ahead of a request or its reply.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Data {
     pub file: Side,
@@ -45,6 +47,7 @@ pub struct Data {
     pub bytes: usize,
 }
 
+/// One of the two files.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Side {
@@ -52,6 +55,7 @@ pub enum Side {
     Outputs,
 }
 
+/// The first request, which says what the worker is to be.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hello {
     pub protocol: u32,
@@ -65,9 +69,9 @@ pub struct Hello {
     /// A context manager to hold around every forward and backward pass.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context: Option<Callable>,
-    /// Without it, the two files travel as [`Data`].
+    /// The shared files. If there are none, their contents travel as [`Data`].
     pub memory: Option<Memory>,
-    /// The requests will be `infer`, and not `call`.
+    /// Whether the requests will be `infer`, and not `call`.
     #[serde(default)]
     pub models: bool,
 }
@@ -87,6 +91,7 @@ pub struct Memory {
     pub outputs: i32,
 }
 
+/// The reply to `hello`, which says what the worker can do.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Ready {
     pub protocol: u32,
@@ -103,10 +108,10 @@ pub struct Ready {
     /// The dtypes that the device does not have, for expectations that depend on them.
     #[serde(default)]
     pub lacks: Vec<String>,
-    /// Its kernels fill buffers that it allocates, so it needs each call's `shapes`.
+    /// Whether the worker allocates its kernels' results, and so needs each call's `shapes`.
     #[serde(default)]
     pub buffers: bool,
-    /// Whether it takes `infer` requests.
+    /// Whether the worker takes `infer` requests.
     #[serde(default)]
     pub models: bool,
 }
@@ -114,19 +119,21 @@ pub struct Ready {
 /// One run of an ONNX model.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Inference {
-    /// The serialized model, as uint8. Without it, the one that was sent last runs again.
+    /// The serialized model, as uint8. If there is none, the one that was sent last runs again.
     pub model: Option<WireTensor>,
-    /// The model's file, if it keeps tensors in others beside it.
+    /// The model's file, if the model keeps tensors in other files beside it.
     pub path: Option<String>,
     pub inputs: Vec<Named>,
 }
 
+/// An input of an ONNX model.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Named {
     pub name: String,
     pub value: Value,
 }
 
+/// One forward pass of an op, and a backward pass if `wrt` names any argument.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct CallRequest {
     pub op: Step,
@@ -149,10 +156,12 @@ pub struct CallRequest {
     /// The op's results in order, where the spec names them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<Wanted>,
-    /// The arguments that hold results after the call. With any, the op need return nothing.
+    /// The arguments that hold results after the call. If there are any, the op need return
+    /// nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub in_place: Vec<String>,
-    /// With this seed, the function is a spec's `prepare`, and the reply names its results.
+    /// Set if the function is a spec's `prepare`: the seed to call it with. The reply then names its
+    /// results.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prepare: Option<u64>,
     /// For a worker with `buffers`: each result of the last step, where it is known.
@@ -160,6 +169,7 @@ pub struct CallRequest {
     pub shapes: Vec<Option<Shaped>>,
 }
 
+/// A result that the worker has to allocate.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Shaped {
     pub name: String,
@@ -167,13 +177,15 @@ pub struct Shaped {
     pub shape: Vec<usize>,
 }
 
+/// A result that the spec names.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Wanted {
     pub name: String,
-    /// It may be anything, and is best replied as `none`.
+    /// The result is not judged, so the worker may reply `none` for it.
     pub ignored: bool,
 }
 
+/// An op and its arguments.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Step {
     pub name: String,
@@ -185,6 +197,14 @@ pub struct Step {
     /// In a step of `then`: the parameter that takes the first output of the step before.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chained: Option<String>,
+}
+
+impl Step {
+    /// The parameter that takes the output of the step before. Older runners do not name it, and
+    /// every op that they can put in `then` calls it `input`.
+    pub fn chained_parameter(&self) -> &str {
+        self.chained.as_deref().unwrap_or("input")
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -209,11 +229,12 @@ pub enum Value {
     Tensor(WireTensor),
 }
 
+/// A tensor's type and layout, and the place of its elements in one of the two files.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct WireTensor {
     pub dtype: String,
     pub shape: Vec<usize>,
-    /// In elements. Absent means row-major, as every tensor in a reply must be.
+    /// The strides, in elements. A tensor without them is row-major, as all in a reply must be.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub strides: Option<Vec<usize>>,
     /// A packed format to cast the tensor to, if the worker listed it under `layouts`.
@@ -227,20 +248,14 @@ pub struct WireTensor {
     pub bytes: usize,
 }
 
-/// Run `warmup` times unmeasured, then report the median of `runs` more.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Timing {
-    pub warmup: u32,
-    pub runs: u32,
-}
-
+/// The results of a `call` or an `infer`.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Done {
     pub outputs: Vec<Value>,
     /// In reply to `prepare`: the input that each output replaces.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub names: Vec<String>,
-    /// In the order of `wrt`; `none` where the kernel gave no gradient.
+    /// The gradients in the order of `wrt`, with `none` where the kernel gave no gradient.
     #[serde(default)]
     pub grads: Vec<Value>,
     pub forward_ms: f64,
@@ -248,7 +263,7 @@ pub struct Done {
     /// Arguments whose shape or strides the kernel changed. The runner checks their bytes.
     #[serde(default)]
     pub changed: Vec<String>,
-    /// This op has no backward pass, though the worker has some.
+    /// This op has no backward pass, though the worker has one for other ops.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub forward_only: bool,
     /// What the worker itself saw the kernel do wrong.
@@ -265,13 +280,15 @@ pub struct Done {
     pub prelude: String,
 }
 
+/// A fault that only the worker can see, such as a write out of bounds.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Defect {
-    /// An output's name, `grad.NAME` or `after.NAME`.
+    /// The tensor that fails for it, named as in a report.
     pub tensor: String,
     pub message: String,
 }
 
+/// A source file of the user's.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Module {
     pub path: String,
@@ -280,7 +297,7 @@ pub struct Module {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ErrorReply {
-    /// One line.
+    /// What went wrong, in one line.
     pub message: String,
     /// A traceback, if there is one.
     #[serde(default)]

@@ -39,29 +39,22 @@ impl Tensor {
         &self.bytes
     }
 
-    /// Any other dtype than float32 is unsupported.
+    /// The elements of a float32 tensor. Any other dtype makes the case unsupported.
     pub fn to_f32(&self) -> Result<Vec<f32>, Error> {
-        match self.dtype() {
-            "float32" => Ok(self
-                .bytes
-                .as_chunks()
-                .0
-                .iter()
-                .copied()
-                .map(f32::from_ne_bytes)
-                .collect()),
-            other => Err(Error::unsupported(format!("this kernel takes no {other}"))),
+        let dtype = self.dtype();
+        if dtype != "float32" {
+            return Err(Error::unsupported(format!("this kernel takes no {dtype}")));
         }
+        let (elements, _) = self.bytes.as_chunks();
+        Ok(elements.iter().copied().map(f32::from_ne_bytes).collect())
     }
 }
 
-/// One op and its arguments, which have PyTorch's names. Those at their default are there too.
+/// One op and its arguments, under PyTorch's names. Arguments left at their default are there too.
 ///
-/// An argument of another kind than the one asked for makes the case unsupported.
+/// Asking for an argument as a kind that it is not makes the case unsupported.
 #[derive(Debug, Clone, Default)]
 pub struct Call {
-    /// In a step of `then`: the parameter that takes the output of the step before.
-    pub(super) chained: Option<String>,
     pub(super) op: String,
     pub(super) tensors: HashMap<String, Tensor>,
     pub(super) attrs: HashMap<String, Value>,
@@ -76,54 +69,49 @@ impl Call {
 
     /// Whether the argument is there, and is not `None`.
     pub fn has(&self, name: &str) -> bool {
-        self.tensors.contains_key(name)
-            || self.attrs.get(name).is_some_and(|own| *own != Value::None)
+        let attr = self.attrs.get(name);
+        self.tensors.contains_key(name) || attr.is_some_and(|value| *value != Value::None)
     }
 
-    /// Within a list, a tensor's name is `NAME.INDEX`.
+    /// A tensor argument. Within a list, a tensor's name is `NAME.INDEX`.
     pub fn tensor(&self, name: &str) -> Result<&Tensor, Error> {
-        self.tensors
-            .get(name)
-            .ok_or_else(|| self.not(name, "a tensor"))
+        let tensor = self.tensors.get(name);
+        tensor.ok_or_else(|| self.mistyped(name, "a tensor"))
     }
 
     /// A list of integers, or a single one.
     pub fn ints(&self, name: &str) -> Result<Vec<i64>, Error> {
-        let int = |value: &Value| {
-            if let Value::Int(n) = value {
-                Some(*n)
-            } else {
-                None
-            }
+        let int = |value: Option<&Value>| match value {
+            Some(Value::Int(n)) => Ok(*n),
+            _ => Err(self.mistyped(name, "integers")),
         };
-        let ints = self.attrs.get(name).and_then(|value| match value {
-            Value::Sequence(items) => items.iter().map(int).collect(),
-            single => Some(vec![int(single)?]),
-        });
-        ints.ok_or_else(|| self.not(name, "integers"))
+        match self.attrs.get(name) {
+            Some(Value::Sequence(items)) => items.iter().map(Some).map(int).collect(),
+            single => Ok(vec![int(single)?]),
+        }
     }
 
     /// One integer, or a list that repeats one.
     pub fn int(&self, name: &str) -> Result<i64, Error> {
-        let ints = self.ints(name)?;
-        let only = ints
-            .first()
-            .filter(|first| ints.iter().all(|n| n == *first));
-        only.copied().ok_or_else(|| self.not(name, "one integer"))
+        match self.ints(name)?.as_slice() {
+            [first, rest @ ..] if rest.iter().all(|n| n == first) => Ok(*first),
+            _ => Err(self.mistyped(name, "one integer")),
+        }
     }
 
+    /// A number, which may have been given as an integer.
     pub fn float(&self, name: &str) -> Result<f64, Error> {
         match self.attrs.get(name) {
             Some(Value::Float(text)) => Ok(text.parse()?),
             Some(Value::Int(n)) => Ok(*n as f64),
-            _ => Err(self.not(name, "a number")),
+            _ => Err(self.mistyped(name, "a number")),
         }
     }
 
     pub fn flag(&self, name: &str) -> Result<bool, Error> {
         match self.attrs.get(name) {
             Some(Value::Bool(flag)) => Ok(*flag),
-            _ => Err(self.not(name, "a boolean")),
+            _ => Err(self.mistyped(name, "a boolean")),
         }
     }
 
@@ -131,11 +119,11 @@ impl Call {
     pub fn text(&self, name: &str) -> Result<&str, Error> {
         match self.attrs.get(name) {
             Some(Value::Str(text) | Value::Dtype(text)) => Ok(text),
-            _ => Err(self.not(name, "a string")),
+            _ => Err(self.mistyped(name, "a string")),
         }
     }
 
-    /// The tensors whose gradients are wanted. It is empty in a forward call.
+    /// The names of the tensors whose gradients are wanted. There are none in a forward call.
     pub fn wrt(&self) -> &[String] {
         &self.wrt
     }
@@ -145,7 +133,7 @@ impl Call {
         self.upstream.get(output)?.as_ref()
     }
 
-    fn not(&self, name: &str, wanted: &str) -> Error {
+    fn mistyped(&self, name: &str, wanted: &str) -> Error {
         Error::unsupported(format!("this {} needs `{name}` to be {wanted}", self.op))
     }
 }

@@ -1,15 +1,15 @@
-//! Serves a request with a function that knows only single ops.
+//! Serves a request, whose op may be followed by others, with a function that knows single ops.
 
 use std::time::Instant;
 
-use super::serve::{Files, timed};
+use super::files::Files;
 use super::{Call, Error, Results, Tensor};
-use crate::protocol::{self, Done, Step, Value};
+use crate::protocol::{CallRequest, Done, PassTimes, Step, Value, WireTensor, milliseconds_since};
 
 type Kernels<'a> = dyn FnMut(&Call) -> Result<Results, Error> + 'a;
 
 pub fn answer(
-    request: &protocol::CallRequest,
+    request: &CallRequest,
     files: &mut Files,
     kernels: &mut Kernels,
 ) -> Result<Done, Error> {
@@ -18,70 +18,149 @@ pub fn answer(
             "this worker's kernels cannot write to their inputs",
         ));
     }
-    let steps = [&request.op].into_iter().chain(&request.then);
-    let mut steps = steps
-        .map(|step| load(step, files))
-        .collect::<Result<Vec<_>, _>>()?;
-    let upstream = request.upstream.iter().map(|value| match value {
-        Value::Tensor(place) => read(place, files).map(Some),
-        _ => Ok(None),
-    });
-    let upstream = upstream.collect::<Result<Vec<_>, _>>()?;
-    let mut measured = |wrt: &[String]| {
-        let started = Instant::now();
-        let results = run(&mut steps, wrt, &upstream, kernels)?;
-        Ok::<_, Error>((results, 1e3 * started.elapsed().as_secs_f64()))
+    let mut chain = Chain::load(request, files)?;
+    let start = Instant::now();
+    let mut results = chain.run(&request.wrt, kernels)?;
+    let mut times = PassTimes {
+        forward_ms: milliseconds_since(start),
+        backward_ms: 0.0,
     };
-    let (mut results, whole) = measured(&request.wrt)?;
-    // The function does both passes at once, so the backward one takes what it adds.
-    let [forward_ms, backward_ms] = match request.timing {
-        None => [whole, 0.0],
-        Some(timing) => timed(timing, || {
-            let forward = measured(&[])?.1;
-            Ok([forward, (measured(&request.wrt)?.1 - forward).max(0.0)])
-        })?,
-    };
-    let mut put = |tensor: Option<Tensor>| {
-        tensor.map_or(Ok(Value::None), |own| {
-            files.put(own.dtype(), own.shape(), own.bytes())
-        })
-    };
-    Ok(Done {
-        outputs: results
-            .outputs
-            .into_iter()
-            .map(|own| put(Some(own)))
-            .collect::<Result<_, _>>()?,
-        grads: request
-            .wrt
-            .iter()
-            .map(|name| put(results.grads.remove(name)))
-            .collect::<Result<_, _>>()?,
-        forward_ms,
-        backward_ms: (!request.wrt.is_empty()).then_some(backward_ms),
+    if let Some(timing) = request.timing {
+        times = timing.measure(|| chain.time_passes(&request.wrt, kernels))?;
+    }
+
+    let mut done = Done {
+        forward_ms: times.forward_ms,
+        backward_ms: (!request.wrt.is_empty()).then_some(times.backward_ms),
         ..Done::default()
-    })
+    };
+    for output in &results.outputs {
+        done.outputs.push(put(output, files)?);
+    }
+    for name in &request.wrt {
+        done.grads.push(match results.grads.remove(name) {
+            Some(grad) => put(&grad, files)?,
+            None => Value::None,
+        });
+    }
+    Ok(done)
 }
 
-fn read(place: &protocol::WireTensor, files: &Files) -> Result<Tensor, Error> {
-    Ok(Tensor::new(&place.dtype, &place.shape, files.read(place)?))
+/// A request with its tensors loaded, which can be run any number of times.
+struct Chain<'a> {
+    /// The op, and then the steps of `then`.
+    calls: Vec<Call>,
+    /// `links[i]` is the parameter of `calls[i + 1]` that takes the first output of `calls[i]`.
+    links: Vec<&'a str>,
+    /// The gradients of the last call's outputs.
+    upstream: Vec<Option<Tensor>>,
 }
 
-fn load(step: &Step, files: &Files) -> Result<Call, Error> {
+impl<'a> Chain<'a> {
+    fn load(request: &'a CallRequest, files: &Files) -> Result<Self, Error> {
+        let mut calls = vec![load_call(&request.op, files)?];
+        for step in &request.then {
+            calls.push(load_call(step, files)?);
+        }
+        let mut upstream = Vec::new();
+        for value in &request.upstream {
+            upstream.push(match value {
+                Value::Tensor(place) => Some(read(place, files)?),
+                _ => None,
+            });
+        }
+        Ok(Self {
+            calls,
+            links: request.then.iter().map(Step::chained_parameter).collect(),
+            upstream,
+        })
+    }
+
+    /// Returns the last call's outputs, and the first call's gradients with respect to `wrt`.
+    fn run(&mut self, wrt: &[String], kernels: &mut Kernels) -> Result<Results, Error> {
+        let last = self.calls.len() - 1;
+        for index in 0..last {
+            let results = kernels(self.forward_call(index))?;
+            let Some(output) = results.outputs.into_iter().next() else {
+                return Err(Error::failed("there is no output to apply `then` to"));
+            };
+            let parameter = self.links[index].to_owned();
+            self.calls[index + 1].tensors.insert(parameter, output);
+        }
+        if wrt.is_empty() {
+            return kernels(self.forward_call(last));
+        }
+
+        // By the chain rule, the gradient of each link is the upstream of the call before it.
+        let upstream = self.upstream.clone();
+        let Results { outputs, mut grads } = kernels(self.backward_call(last, wrt, upstream))?;
+        for index in (0..last).rev() {
+            let Some(upstream) = grads.remove(self.links[index]) else {
+                return Ok(Results::new(outputs));
+            };
+            grads = kernels(self.backward_call(index, wrt, vec![Some(upstream)]))?.grads;
+        }
+        Ok(Results { outputs, grads })
+    }
+
+    /// Sets a call up to ask for no gradients.
+    fn forward_call(&mut self, index: usize) -> &Call {
+        let call = &mut self.calls[index];
+        call.wrt.clear();
+        call.upstream.clear();
+        call
+    }
+
+    /// Sets a call up to ask for the gradient of its link, or for those of `wrt` if it is the first.
+    fn backward_call(
+        &mut self,
+        index: usize,
+        wrt: &[String],
+        upstream: Vec<Option<Tensor>>,
+    ) -> &Call {
+        let call = &mut self.calls[index];
+        call.wrt = match index {
+            0 => wrt.to_vec(),
+            _ => vec![self.links[index - 1].to_owned()],
+        };
+        call.upstream = upstream;
+        call
+    }
+
+    /// The function does both passes at once, so the backward pass's time is what asking for
+    /// gradients adds.
+    fn time_passes(&mut self, wrt: &[String], kernels: &mut Kernels) -> Result<PassTimes, Error> {
+        let mut time = |wrt: &[String]| -> Result<f64, Error> {
+            let start = Instant::now();
+            // The results are freed after the clock is read.
+            let _results = self.run(wrt, kernels)?;
+            Ok(milliseconds_since(start))
+        };
+        let forward_ms = time(&[])?;
+        let both_ms = time(wrt)?;
+        Ok(PassTimes {
+            forward_ms,
+            backward_ms: (both_ms - forward_ms).max(0.0),
+        })
+    }
+}
+
+fn load_call(step: &Step, files: &Files) -> Result<Call, Error> {
     let mut call = Call {
         op: step.name.clone(),
-        chained: step.chained.clone(),
         ..Call::default()
     };
     for argument in step.args.iter().chain(&step.defaults) {
         let name = &argument.name;
         match &argument.value {
-            Value::Tensor(place) => drop(call.tensors.insert(name.clone(), read(place, files)?)),
+            Value::Tensor(place) => {
+                call.tensors.insert(name.clone(), read(place, files)?);
+            }
             Value::Sequence(items) => {
                 for (index, item) in items.iter().enumerate() {
                     if let Value::Tensor(place) = item {
-                        call.tensors
-                            .insert(format!("{name}.{index}"), read(place, files)?);
+                        let tensor = read(place, files)?;
+                        call.tensors.insert(format!("{name}.{index}"), tensor);
                     }
                 }
             }
@@ -92,47 +171,75 @@ fn load(step: &Step, files: &Files) -> Result<Call, Error> {
     Ok(call)
 }
 
-/// The parameter of a later step that takes the output of the one before.
-fn link(step: &Call) -> String {
-    step.chained.clone().unwrap_or_else(|| "input".into())
+fn read(place: &WireTensor, files: &Files) -> Result<Tensor, Error> {
+    Ok(Tensor::new(&place.dtype, &place.shape, files.read(place)?))
 }
 
-/// Forward through all steps but the last, and then backward from it by the chain rule.
-fn run(
-    steps: &mut [Call],
-    wrt: &[String],
-    upstream: &[Option<Tensor>],
-    kernels: &mut Kernels,
-) -> Result<Results, Error> {
-    for index in 1..steps.len() {
-        (steps[index - 1].wrt, steps[index - 1].upstream) = (Vec::new(), Vec::new());
-        let given = kernels(&steps[index - 1])?.outputs.into_iter().next();
-        let given = given.ok_or_else(|| Error::failed("there is no output to apply `then` to"))?;
-        let name = link(&steps[index]);
-        steps[index].tensors.insert(name.into(), given);
-    }
-    let (mut all, mut upstream) = (None::<Results>, upstream.to_vec());
-    for (index, step) in steps.iter_mut().enumerate().rev() {
-        let wanted = if index == 0 {
-            wrt.to_vec()
-        } else {
-            vec![link(step).into()]
+fn put(tensor: &Tensor, files: &mut Files) -> Result<Value, Error> {
+    Ok(files.put(tensor.dtype(), tensor.shape(), tensor.bytes())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsRawFd;
+    use std::os::unix::fs::FileExt;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::protocol::Memory;
+
+    /// `square` calls its tensor `input`, and `square_x` calls it `x`.
+    fn kernels(call: &Call) -> Result<Results, Error> {
+        let name = if call.op() == "square" { "input" } else { "x" };
+        let x = call.tensor(name)?.to_f32()?[0];
+        let results = Results::new([Tensor::from_f32(&[], &[x * x])]);
+        let Some(upstream) = call.upstream(0) else {
+            return Ok(results);
         };
-        (step.wrt, step.upstream) = if wrt.is_empty() {
-            Default::default()
-        } else {
-            (wanted, upstream)
-        };
-        let mut own = kernels(step)?;
-        let passed = (index > 0).then(|| own.grads.remove(&link(step))).flatten();
-        let all = all.get_or_insert(Results::new(own.outputs));
-        if index == 0 {
-            all.grads = own.grads;
-        }
-        if wrt.is_empty() || passed.is_none() {
-            break;
-        }
-        upstream = vec![passed];
+        assert_eq!(call.wrt(), [name]);
+        let grad = 2.0 * x * upstream.to_f32()?[0];
+        Ok(results.with_grad(name, Tensor::from_f32(&[], &[grad])))
     }
-    all.ok_or_else(|| Error::failed("the call has no op"))
+
+    /// Squares 3 and applies `then`. Returns the output, and the gradient under an upstream of 3.
+    fn square_then(then: serde_json::Value) -> (f32, f32) {
+        // One file serves as both, since the inputs are read before any result is written.
+        let file = tempfile::tempfile().unwrap();
+        file.write_all_at(&3_f32.to_ne_bytes(), 0).unwrap();
+        let memory = Memory {
+            inputs: file.as_raw_fd(),
+            outputs: file.as_raw_fd(),
+        };
+        let mut files = Files::inherit(Some(memory)).unwrap();
+        let three = json!({"tensor": {"dtype": "float32", "shape": [], "offset": 0, "bytes": 4}});
+        let request = json!({
+            "op": {"name": "square", "args": [{"name": "input", "value": three}]},
+            "then": then,
+            "wrt": ["input"],
+            "upstream": [three],
+        });
+        let request = serde_json::from_value(request).unwrap();
+        let done = answer(&request, &mut files, &mut kernels).unwrap();
+        let number = |value: &Value| match value {
+            Value::Tensor(place) => read(place, &files).unwrap().to_f32().unwrap()[0],
+            other => panic!("{other:?} is not a tensor"),
+        };
+        (number(&done.outputs[0]), number(&done.grads[0]))
+    }
+
+    #[test]
+    fn each_step_takes_the_output_before_it_under_the_name_that_the_request_gives() {
+        let then = json!([
+            {"name": "square_x", "args": [], "chained": "x"},
+            {"name": "square", "args": [], "chained": "input"},
+        ]);
+        assert_eq!(square_then(then), (6561.0, 3.0 * 8.0 * 2187.0));
+    }
+
+    #[test]
+    fn the_name_is_input_if_the_request_gives_none() {
+        let then = json!([{"name": "square", "args": []}]);
+        assert_eq!(square_then(then), (81.0, 3.0 * 4.0 * 27.0));
+    }
 }

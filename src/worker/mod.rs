@@ -19,6 +19,7 @@
 
 mod call;
 mod chain;
+mod files;
 pub(crate) mod native;
 mod serve;
 
@@ -26,6 +27,7 @@ use std::fmt;
 use std::process::ExitCode;
 
 pub use call::{Call, Results, Tensor};
+use serve::Started;
 
 use crate::protocol::Ready;
 
@@ -34,49 +36,42 @@ use crate::protocol::Ready;
 pub struct Worker(Ready);
 
 impl Worker {
-    /// On the CPU, with no gradients.
+    /// A backend that runs on the CPU and has no gradients.
     pub fn new(name: &str, version: &str) -> Self {
-        let (framework, version, device) = (name.into(), version.into(), "cpu".into());
         Self(Ready {
-            framework,
-            version,
-            device,
+            framework: name.into(),
+            version: version.into(),
+            device: "cpu".into(),
             ..Ready::default()
         })
     }
 
     /// Names the device, for the header of a run and for expectations.
-    pub fn device(self, device: &str) -> Self {
-        Self(Ready {
-            device: device.into(),
-            ..self.0
-        })
+    pub fn device(mut self, device: &str) -> Self {
+        self.0.device = device.into();
+        self
     }
 
-    /// Its calls may then have [`Call::wrt`].
-    pub fn with_gradients(self) -> Self {
-        Self(Ready {
-            gradients: true,
-            ..self.0
-        })
+    /// Declares that the backend has gradients, so that its calls may have a [`Call::wrt`].
+    pub fn with_gradients(mut self) -> Self {
+        self.0.gradients = true;
+        self
     }
 
     /// Answers calls until opcheck hangs up. Whatever the program prints from now on goes to stderr.
     pub fn serve(self, mut kernels: impl FnMut(&Call) -> Result<Results, Error>) -> ExitCode {
+        let Self(ready) = self;
         serve::serve(|hello| {
-            if let Some(device) = hello
-                .device
-                .as_ref()
-                .filter(|&named| *named != self.0.device)
+            if let Some(wanted) = &hello.device
+                && *wanted != ready.device
             {
-                return Err(Error::failed(format!(
-                    "it runs on {}, not {device}",
-                    self.0.device
-                )));
+                let message = format!("it runs on {}, not {wanted}", ready.device);
+                return Err(Error::failed(message));
             }
-            Ok((self.0, |call: &_, files: &mut _| {
-                chain::answer(call, files, &mut kernels)
-            }))
+            Ok(Started {
+                ready,
+                answer: Box::new(|request, files| chain::answer(request, files, &mut kernels)),
+            })
         })
     }
 }
@@ -106,6 +101,7 @@ impl Error {
     }
 }
 
+// This is why `Error` cannot implement `std::error::Error`: it would convert from itself twice.
 impl<E: std::error::Error> From<E> for Error {
     fn from(error: E) -> Self {
         Self::failed(error.to_string())

@@ -1,161 +1,96 @@
 //! The life of a worker in this crate: one handshake, then calls until the runner hangs up.
 
-use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::fd::BorrowedFd;
-use std::os::unix::fs::FileExt;
 use std::process::ExitCode;
 
 use super::Error;
-use crate::protocol::link::Link;
-use crate::protocol::{
-    self, ALIGNMENT, CallRequest, Done, ErrorReply, Hello, Memory, Ready, Reply, Request, Timing,
-    Value,
-};
+use super::files::Files;
+use crate::protocol::link::{Link, MalformedRequest};
+use crate::protocol::{self, CallRequest, Done, ErrorReply, Hello, Ready, Reply, Request};
 
-pub struct Files {
-    inputs: File,
-    outputs: File,
-    /// How much of `outputs` this call has filled.
-    end: usize,
+type Answer<'a> = dyn FnMut(&CallRequest, &mut Files) -> Result<Done, Error> + 'a;
+
+/// A backend that has accepted the runner's `hello`.
+pub struct Started<'a> {
+    /// The reply to `hello`, whose `protocol` is filled in here.
+    pub ready: Ready,
+    pub answer: Box<Answer<'a>>,
 }
 
-impl Files {
-    fn inherit(memory: Option<Memory>) -> io::Result<Self> {
-        let memory = memory.filter(|own| own.inputs >= 0 && own.outputs >= 0);
-        let memory = memory.ok_or_else(|| io::Error::other("there is no memory to share"))?;
-        // SAFETY: the number is not -1, and is borrowed only to duplicate it, which fails cleanly
-        // if it is not open.
-        let file = |fd| {
-            unsafe { BorrowedFd::borrow_raw(fd) }
-                .try_clone_to_owned()
-                .map(File::from)
-        };
-        Ok(Self {
-            inputs: file(memory.inputs)?,
-            outputs: file(memory.outputs)?,
-            end: 0,
-        })
-    }
-
-    pub fn read(&self, tensor: &protocol::WireTensor) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; tensor.bytes];
-        self.inputs
-            .read_exact_at(&mut bytes, tensor.offset as u64)
-            .map(|()| bytes)
-    }
-
-    /// Shows the runner what a kernel has done to an input.
-    pub fn write_back(&self, tensor: &protocol::WireTensor, bytes: &[u8]) -> io::Result<()> {
-        self.inputs.write_all_at(bytes, tensor.offset as u64)
-    }
-
-    /// Adds a row-major result.
-    pub fn put(&mut self, dtype: &str, shape: &[usize], bytes: &[u8]) -> io::Result<Value> {
-        let offset = if bytes.is_empty() {
-            0
-        } else {
-            self.end.next_multiple_of(ALIGNMENT)
-        };
-        self.outputs.write_all_at(bytes, offset as u64)?;
-        self.end = self.end.max(offset + bytes.len());
-        let (dtype, shape, bytes) = (dtype.into(), shape.into(), bytes.len());
-        Ok(Value::Tensor(protocol::WireTensor {
-            dtype,
-            shape,
-            offset,
-            bytes,
-            ..Default::default()
-        }))
-    }
-}
-
-/// The median of what `run` measures, forward and backward. One run has been made already.
-pub fn timed(
-    timing: Timing,
-    mut run: impl FnMut() -> Result<[f64; 2], Error>,
-) -> Result<[f64; 2], Error> {
-    (1..timing.warmup).try_for_each(|_| run().map(drop))?;
-    let all = (0..timing.runs.max(1))
-        .map(|_| run())
-        .collect::<Result<Vec<_>, _>>()?;
-    Ok([0, 1].map(|pass| {
-        let mut times: Vec<_> = all.iter().map(|run| run[pass]).collect();
-        times.sort_by(f64::total_cmp);
-        times[(times.len() - 1) / 2].midpoint(times[times.len() / 2])
-    }))
-}
-
-pub fn serve<F: FnMut(&CallRequest, &mut Files) -> Result<Done, Error>>(
-    start: impl FnOnce(&Hello) -> Result<(Ready, F), Error>,
-) -> ExitCode {
+pub fn serve<'a>(start: impl FnOnce(&Hello) -> Result<Started<'a>, Error>) -> ExitCode {
     if io::stdin().is_terminal() {
         eprintln!("this is a worker, which opcheck starts itself: name it with -b");
         return ExitCode::from(2);
     }
-    match Link::take_stdio().and_then(|mut link| converse(&mut link, start)) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+    match converse(start) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(error) => {
             eprintln!("the worker's channel failed: {error}");
             ExitCode::FAILURE
         }
-        _ => ExitCode::SUCCESS,
     }
 }
 
-fn converse<F: FnMut(&CallRequest, &mut Files) -> Result<Done, Error>>(
-    link: &mut Link,
-    start: impl FnOnce(&Hello) -> Result<(Ready, F), Error>,
-) -> io::Result<()> {
-    let started = match link.receive()? {
-        None => return Ok(()),
-        Some(Ok(Request::Hello(hello))) if hello.protocol == protocol::VERSION => {
-            start(&hello).and_then(|started| Ok((started, Files::inherit(hello.memory)?)))
-        }
-        Some(_) => Err(Error::failed(format!(
-            "expected a `hello` of protocol {}",
-            protocol::VERSION
-        ))),
+fn converse<'a>(start: impl FnOnce(&Hello) -> Result<Started<'a>, Error>) -> io::Result<()> {
+    let mut link = Link::take_stdio()?;
+    let Some(first) = link.receive()? else {
+        return Ok(());
     };
-    let ((ready, mut answer), mut files) = match started {
-        Ok(started) => started,
+    let (mut backend, mut files) = match handshake(first, start) {
+        Ok(accepted) => accepted,
         Err(error) => return link.send(&refusal(error)),
     };
     link.send(&Reply::Ready(Ready {
         protocol: protocol::VERSION,
-        ..ready
+        ..backend.ready
     }))?;
+
     while let Some(request) = link.receive()? {
-        files.end = 0;
-        let done = match request {
-            Ok(Request::Call(call)) => answer(&call, &mut files),
+        files.clear_outputs();
+        let answer = match request {
+            Ok(Request::Call(call)) => (backend.answer)(&call, &mut files),
             Ok(_) => Err(Error::failed("expected a `call`")),
-            Err(why) => Err(Error::failed(why)),
+            Err(malformed) => Err(malformed.into()),
         };
-        link.send(&done.map_or_else(refusal, Reply::Done))?;
+        let reply = match answer {
+            Ok(done) => Reply::Done(done),
+            Err(error) => refusal(error),
+        };
+        link.send(&reply)?;
     }
     Ok(())
 }
 
-fn refusal(
-    Error {
-        unsupported,
-        message: detail,
-    }: Error,
-) -> Reply {
-    let message = detail.lines().next().unwrap_or_default().to_owned();
-    let detail = if detail.trim_end() == message {
-        String::new()
-    } else {
-        detail
+fn handshake<'a>(
+    first: Result<Request, MalformedRequest>,
+    start: impl FnOnce(&Hello) -> Result<Started<'a>, Error>,
+) -> Result<(Started<'a>, Files), Error> {
+    let hello = match first {
+        Ok(Request::Hello(hello)) if hello.protocol == protocol::VERSION => hello,
+        _ => {
+            let message = format!("expected a `hello` of protocol {}", protocol::VERSION);
+            return Err(Error::failed(message));
+        }
     };
-    let refusal = ErrorReply {
+    let backend = start(&hello)?;
+    let files = Files::inherit(hello.memory)?;
+    Ok((backend, files))
+}
+
+/// The reply has the error's first line as its message. If there is more, all of it is the detail.
+fn refusal(error: Error) -> Reply {
+    let text = error.message;
+    let message = text.lines().next().unwrap_or_default().to_owned();
+    let is_one_line = text.trim_end() == message;
+    let reply = ErrorReply {
         message,
-        detail,
+        detail: if is_one_line { String::new() } else { text },
         fatal: false,
     };
-    if unsupported {
-        Reply::Unsupported(refusal)
+    if error.unsupported {
+        Reply::Unsupported(reply)
     } else {
-        Reply::Error(refusal)
+        Reply::Error(reply)
     }
 }

@@ -2,153 +2,163 @@
 
 use std::ffi::CString;
 
-use super::abi;
-use super::guard::{Guarded, PATTERNS, Pattern};
+use super::abi::{Geometry, OpcheckTensor};
+use super::form::Form;
+use super::guard::{Guarded, POISON, Pattern, Watched};
 use crate::base::words::{count, grouped};
-use crate::tensor::packed::Packing;
-use crate::tensor::{DType, numel, shape};
+use crate::tensor::{Role, layout, numel, shape};
 use crate::worker::Error;
-
-#[derive(Clone)]
-pub struct Form {
-    /// What it is judged as: an output's name, `grad.NAME` or `after.NAME`.
-    pub name: String,
-    pub dtype: DType,
-    pub shape: Vec<usize>,
-    pub strides: Option<Vec<usize>>,
-    pub packing: Option<Packing>,
-}
 
 pub struct Buffer {
     pub form: Form,
-    pub memory: Guarded,
-    /// What `described` points to.
-    _parts: (Option<CString>, [Vec<i64>; 3]),
-    described: Box<abi::Tensor>,
+    memory: Guarded,
+    /// What the kernel is given. It is boxed, so that a pointer to it survives a move of the buffer.
+    descriptor: Box<OpcheckTensor>,
+    /// Keeps alive what `descriptor` points to.
+    _geometry: Geometry,
 }
 
 impl Buffer {
-    /// For a kernel to fill.
-    pub fn poisoned(form: Form, pattern: Pattern) -> Result<Self, Error> {
-        let stored = form
-            .packing
-            .as_ref()
-            .map_or(&form.shape, |packing| &packing.stored);
-        let strides = form
-            .strides
-            .clone()
-            .unwrap_or_else(|| shape::strides(stored));
-        let bytes = crate::tensor::layout::span(stored, &strides) * form.dtype.size();
-        let mut memory = Guarded::new(bytes, pattern)?;
-        let signed = |sizes: &[usize]| sizes.iter().map(|&size| size as i64).collect::<Vec<_>>();
-        let sizes = [signed(stored), signed(&strides), signed(&form.shape)];
-        let format = form
-            .packing
-            .as_ref()
-            .map(|packing| CString::new(packing.format))
-            .transpose()?;
-        let described = abi::Tensor::new(memory.bytes_mut(), form.dtype, &sizes, format.as_deref());
+    /// A buffer for a kernel to fill.
+    pub fn poisoned(form: Form, poison: Pattern) -> Result<Self, Error> {
+        let stored_shape = form.stored_shape();
+        let strides = match &form.strides {
+            Some(strides) => strides.clone(),
+            None => shape::strides(stored_shape),
+        };
+        let bytes = layout::span(stored_shape, &strides) * form.dtype.size();
+        let mut memory = Guarded::new(bytes, poison)?;
+        let geometry = Geometry {
+            shape: signed(&form.shape),
+            stored_shape: signed(stored_shape),
+            stored_strides: signed(&strides),
+            format: match &form.packing {
+                Some(packing) => Some(CString::new(packing.format)?),
+                None => None,
+            },
+        };
+        let descriptor = OpcheckTensor::new(memory.bytes_mut(), form.dtype, &geometry);
         Ok(Self {
             form,
             memory,
-            _parts: (format, sizes),
-            described: Box::new(described),
+            descriptor: Box::new(descriptor),
+            _geometry: geometry,
         })
     }
 
-    /// `given` is the storage as the runner laid it out.
-    pub fn filled(form: Form, given: &[u8]) -> Result<Self, Error> {
-        let mut buffer = Self::poisoned(form, PATTERNS[0])?;
-        let (size, to) = (buffer.form.dtype.size(), buffer.memory.bytes_mut());
+    /// A buffer for a kernel to read. `storage` is as the runner laid it out, and so not packed.
+    pub fn filled(form: Form, storage: &[u8]) -> Result<Self, Error> {
+        let mut buffer = Self::poisoned(form, POISON)?;
+        let size = buffer.form.dtype.size();
+        let bytes = buffer.memory.bytes_mut();
         match &buffer.form.packing {
-            None => to.copy_from_slice(given),
+            None => bytes.copy_from_slice(storage),
             Some(packing) => {
-                to.fill(0);
-                for (index, element) in given.chunks(size).enumerate() {
-                    to[packing.offset(index) * size..][..size].copy_from_slice(element);
+                bytes.fill(0);
+                for (index, element) in storage.chunks(size).enumerate() {
+                    bytes[packing.offset(index) * size..][..size].copy_from_slice(element);
                 }
             }
         }
         Ok(buffer)
     }
 
-    pub fn pointer(&mut self) -> *mut abi::Tensor {
-        &raw mut *self.described
+    pub fn pointer(&mut self) -> *mut OpcheckTensor {
+        &raw mut *self.descriptor
     }
 
+    /// The bytes of the element at `offset`, which counts elements of the storage.
     fn element(&self, offset: usize) -> &[u8] {
-        &self.memory.bytes()[offset * self.form.dtype.size()..][..self.form.dtype.size()]
+        let size = self.form.dtype.size();
+        &self.memory.bytes()[offset * size..][..size]
     }
 
-    /// Where each element lies, in row-major order. It has no strides.
+    /// Where each element lies, in row-major order. The buffer must have no strides.
     fn offsets(&self) -> impl Iterator<Item = usize> {
-        let offset = |index| {
-            self.form
-                .packing
-                .as_ref()
-                .map_or(index, |own| own.offset(index))
-        };
-        (0..numel(&self.form.shape)).map(offset)
+        (0..numel(&self.form.shape)).map(|index| match &self.form.packing {
+            Some(packing) => packing.offset(index),
+            None => index,
+        })
     }
 
     /// The storage as the runner lays it out.
     pub fn unpacked(&self) -> Vec<u8> {
-        match self.form.packing {
-            None => self.memory.bytes().into(),
-            Some(_) => self
-                .offsets()
-                .flat_map(|offset| self.element(offset))
-                .copied()
-                .collect(),
+        if self.form.packing.is_none() {
+            return self.memory.bytes().into();
+        }
+        let elements = self.offsets().map(|offset| self.element(offset));
+        elements.flatten().copied().collect()
+    }
+
+    /// The row-major indices of the elements that still hold `poison`, in order.
+    pub fn holding(&self, poison: Pattern) -> Vec<usize> {
+        let size = self.form.dtype.size();
+        let mut indices = Vec::new();
+        for (index, offset) in self.offsets().enumerate() {
+            let mut bytes = (offset * size..).zip(self.element(offset));
+            if bytes.all(|(position, byte)| *byte == poison[position % 2]) {
+                indices.push(index);
+            }
+        }
+        indices
+    }
+
+    /// What to say if the kernel faults on the fences around this buffer.
+    pub fn watched(&self) -> Watched {
+        let name = &self.form.name;
+        let name = match name.role() {
+            Role::After => name.subject(),
+            Role::Output | Role::Gradient => name.as_str(),
+        };
+        Watched {
+            addresses: self.memory.addresses(),
+            message: format!("the kernel read or wrote far out of the bounds of `{name}`\n"),
         }
     }
 
-    /// The row-major indices of the elements that still hold `pattern`.
-    pub fn holding(&self, pattern: Pattern) -> Vec<usize> {
-        let size = self.form.dtype.size();
-        let holds = |offset: usize| {
-            (offset * size..)
-                .zip(self.element(offset))
-                .all(|(at, byte)| *byte == pattern[at % 2])
-        };
-        self.offsets()
-            .enumerate()
-            .filter(|(_, offset)| holds(*offset))
-            .map(|own| own.0)
-            .collect()
-    }
-
+    /// Describes a write to the margins around this buffer, if there was one.
     pub fn overrun(&self) -> Option<String> {
-        let ((first, last), size) = (self.memory.overrun()?, self.form.dtype.size() as isize);
-        let (first, last) = (first.div_euclid(size), last.div_euclid(size));
+        let written = self.memory.overrun()?;
+        let size = self.form.dtype.size();
+        let first = written.start().div_euclid(size as isize);
+        let last = written.end().div_euclid(size as isize);
         let place = if first == last {
             format!("element {first}")
         } else {
             format!("elements {first} to {last}")
         };
-        let len = grouped(self.memory.bytes().len() / size as usize);
+        let len = grouped(self.memory.bytes().len() / size);
         Some(format!(
             "the kernel wrote out of bounds, at {place} of a buffer of {len}"
         ))
     }
 
+    /// Describes the elements of a packed format's padding that are not zero, if there are any.
     pub fn dirty_padding(&self) -> Option<String> {
         let packing = self.form.packing.as_ref()?;
-        let mut is_padding = vec![true; numel(&packing.stored)];
-        self.offsets().for_each(|offset| is_padding[offset] = false);
-        let mut value = [0.0];
+        let stored = &packing.stored;
+        let mut is_padding = vec![true; numel(stored)];
+        for offset in self.offsets() {
+            is_padding[offset] = false;
+        }
         let dirty: Vec<_> = (0..is_padding.len())
-            .filter(|&offset| is_padding[offset])
-            .filter(|&offset| {
-                self.form.dtype.decode(self.element(offset), &mut value);
-                value[0] != 0.0
-            })
+            .filter(|&offset| is_padding[offset] && self.value(offset) != 0.0)
             .collect();
-        let first = shape::coordinates(*dirty.first()?, &packing.stored);
-        let (elements, format) = (count(dirty.len(), "element"), packing.format);
+        let first = shape::coordinates(*dirty.first()?, stored);
+        let elements = count(dirty.len(), "element");
+        let format = packing.format;
         Some(format!(
-            "the {format} padding is not zero in {elements}, from {first:?} of {:?}",
-            packing.stored
+            "the {format} padding is not zero in {elements}, from {first:?} of {stored:?}"
         ))
     }
+
+    fn value(&self, offset: usize) -> f64 {
+        let mut value = [0.0];
+        self.form.dtype.decode(self.element(offset), &mut value);
+        value[0]
+    }
+}
+
+fn signed(sizes: &[usize]) -> Vec<i64> {
+    sizes.iter().map(|&size| size as i64).collect()
 }

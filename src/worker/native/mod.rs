@@ -1,173 +1,190 @@
 //! The worker behind `c@LIBRARY`: opcheck itself, in a child process. See `docs/native.md`.
 
 mod abi;
+mod argument;
 mod buffer;
+mod form;
 mod guard;
+mod library;
 mod pass;
 
 use std::ffi::CString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use abi::Library;
 use buffer::Buffer;
-use guard::PATTERNS;
+use guard::{POISON, SECOND_POISON};
+use library::Library;
 use pass::{Pass, Plan};
 
 use super::Error;
-use super::serve::{self, Files, timed};
+use super::files::Files;
+use super::serve::{self, Started};
 use crate::base::digest::sha256;
 use crate::base::words::{count, grouped};
-use crate::protocol::{CallRequest, Defect, Done, Ready, Value};
+use crate::protocol::{CallRequest, Defect, Done, Hello, Ready, Value};
 use crate::tensor::{numel, shape};
 
 /// The argument with which opcheck starts itself as this worker.
 pub const COMMAND: &str = "native-worker";
 
 pub fn main() -> ExitCode {
-    serve::serve(|hello| {
-        let library = Library::open(Path::new(hello.file.as_deref().unwrap_or_default()))?;
-        let symbol = hello.function.clone();
-        if let Some(symbol) = symbol
-            .as_ref()
-            .filter(|symbol| library.kernel(symbol).is_none())
-        {
-            return Err(Error::failed(absent(&library, symbol)));
+    serve::serve(start)
+}
+
+fn start(hello: &Hello) -> Result<Started<'static>, Error> {
+    let library = Library::open(Path::new(hello.file.as_deref().unwrap_or_default()))?;
+    // If the user names no function, each op has its own, and may or may not have a backward one.
+    let function = hello.function.clone();
+    let mut gradients = true;
+    if let Some(function) = &function {
+        if library.kernel(function).is_none() {
+            return Err(Error::failed(not_exported(&library, function)));
         }
-        let ready = Ready {
-            framework: "c".into(),
-            version: sha256(&std::fs::read(&library.path)?)[..12].into(),
-            device: hello.device.clone().unwrap_or("cpu".into()),
-            gradients: symbol
-                .as_ref()
-                .is_none_or(|own| library.kernel(&format!("{own}_backward")).is_some()),
-            layouts: library.layouts(),
-            buffers: true,
-            ..Ready::default()
-        };
-        Ok((ready, move |call: &CallRequest, files: &mut Files| {
-            answer(
-                &library,
-                symbol.as_ref().unwrap_or(&call.op.name),
-                call,
-                files,
-            )
-        }))
+        gradients = library.backward_kernel(function).is_some();
+    }
+    let checksum = sha256(&std::fs::read(&library.path)?);
+    let ready = Ready {
+        framework: "c".into(),
+        version: checksum[..12].into(),
+        device: hello.device.as_deref().unwrap_or("cpu").into(),
+        gradients,
+        layouts: library.layouts(),
+        buffers: true,
+        ..Ready::default()
+    };
+    Ok(Started {
+        ready,
+        answer: Box::new(move |request, files| {
+            let function = function.as_ref().unwrap_or(&request.op.name);
+            answer(&plan(&library, function, request)?, files)
+        }),
     })
 }
 
-fn absent(library: &Library, symbol: &str) -> String {
-    format!(
-        "{} exports no function `{symbol}`; in C++, it needs `extern \"C\"`",
-        library.path.display()
-    )
+fn not_exported(library: &Library, function: &str) -> String {
+    let path = library.path.display();
+    format!("{path} exports no function `{function}`; in C++, it needs `extern \"C\"`")
 }
 
-fn answer(
-    library: &Library,
-    symbol: &str,
-    call: &CallRequest,
-    files: &mut Files,
-) -> Result<Done, Error> {
-    let forward = library
-        .kernel(symbol)
-        .ok_or_else(|| Error::unsupported(absent(library, symbol)))?;
-    if !call.then.is_empty() {
+/// Finds the kernels for a request, unless it is of a kind that a C library cannot serve.
+fn plan<'a>(
+    library: &'a Library,
+    function: &str,
+    request: &'a CallRequest,
+) -> Result<Plan<'a>, Error> {
+    let Some(forward) = library.kernel(function) else {
+        return Err(Error::unsupported(not_exported(library, function)));
+    };
+    if !request.then.is_empty() {
         return Err(Error::unsupported(
             "C has no ops of its own for `then`: use `fused: true`",
         ));
     }
-    if !call.poison {
+    // The runner asks for poison in every call whose results it judges.
+    let is_for_reference = !request.poison;
+    if is_for_reference {
         return Err(Error::unsupported(
             "a C library cannot be a reference, as nothing gives its outputs' shapes",
         ));
     }
-    let backward = library
-        .kernel(&format!("{symbol}_backward"))
-        .filter(|_| !call.wrt.is_empty());
-    let plan = Plan {
+    let backward = if request.wrt.is_empty() {
+        None
+    } else {
+        library.backward_kernel(function)
+    };
+    Ok(Plan {
         library,
-        call,
-        op: CString::new(call.op.name.as_str())?,
+        request,
+        op: CString::new(request.op.name.as_str())?,
         forward,
         backward,
-    };
-    let pass = plan.run(files, PATTERNS[0])?;
-    let defects = defects(&pass, || plan.run(files, PATTERNS[1]))?;
-    let time = || Ok(plan.run(files, PATTERNS[0])?.milliseconds);
-    let [forward_ms, backward_ms] = call
-        .timing
-        .map_or(Ok(pass.milliseconds), |own| timed(own, time))?;
-
-    for (place, buffer) in &pass.given {
-        files.write_back(place, &buffer.unpacked())?;
-    }
-    let mut put = |buffer: Option<&Buffer>| {
-        buffer.map_or(Ok(Value::None), |own| {
-            files.put(own.form.dtype.name(), &own.form.shape, &own.unpacked())
-        })
-    };
-    Ok(Done {
-        outputs: pass
-            .outputs
-            .iter()
-            .map(|own| put(own.as_ref()))
-            .collect::<Result<_, _>>()?,
-        grads: pass
-            .grads
-            .iter()
-            .map(|own| put(Some(own)))
-            .collect::<Result<_, _>>()?,
-        forward_ms,
-        backward_ms: backward.map(|_| backward_ms),
-        forward_only: backward.is_none() && !call.wrt.is_empty(),
-        defects,
-        ..Done::default()
     })
 }
 
-/// A result may equal the poison by chance, so one that does is tried `again` on another.
-fn defects<'a>(
-    pass: &Pass,
-    again: impl FnOnce() -> Result<Pass<'a>, Error>,
-) -> Result<Vec<Defect>, Error> {
-    let mut defects = Vec::new();
-    let mut note = |own: &Buffer, message| {
-        defects.push(Defect {
-            tensor: own.form.name.clone(),
-            message,
-        })
+fn answer(plan: &Plan, files: &mut Files) -> Result<Done, Error> {
+    let pass = plan.run(files, POISON)?;
+    let mut defects = stray_writes(&pass);
+    defects.extend(unwritten_results(&pass, plan, files)?);
+    let times = match plan.request.timing {
+        Some(timing) => timing.measure(|| plan.run(files, POISON).map(|pass| pass.times))?,
+        None => pass.times,
     };
-    for buffer in pass.buffers() {
-        buffer
-            .overrun()
-            .into_iter()
-            .chain(buffer.dirty_padding())
-            .for_each(|why| note(buffer, why));
+
+    for input in &pass.inputs {
+        files.write_back(input.place, &input.buffer.unpacked())?;
     }
+    let has_backward = plan.backward.is_some();
+    let mut done = Done {
+        forward_ms: times.forward_ms,
+        backward_ms: has_backward.then_some(times.backward_ms),
+        forward_only: !has_backward && !plan.request.wrt.is_empty(),
+        defects,
+        ..Done::default()
+    };
+    for output in &pass.outputs {
+        done.outputs.push(match output {
+            Some(buffer) => put(buffer, files)?,
+            None => Value::None,
+        });
+    }
+    for grad in &pass.grads {
+        done.grads.push(put(grad, files)?);
+    }
+    Ok(done)
+}
+
+fn put(buffer: &Buffer, files: &mut Files) -> Result<Value, Error> {
+    let form = &buffer.form;
+    Ok(files.put(form.dtype.name(), &form.shape, &buffer.unpacked())?)
+}
+
+fn defect(buffer: &Buffer, message: String) -> Defect {
+    Defect {
+        tensor: buffer.form.name.to_string(),
+        message,
+    }
+}
+
+/// Finds writes outside a buffer, and padding that is not zero.
+fn stray_writes(pass: &Pass) -> Vec<Defect> {
+    let mut defects = Vec::new();
+    for buffer in pass.buffers() {
+        if let Some(message) = buffer.overrun() {
+            defects.push(defect(buffer, message));
+        }
+        if let Some(message) = buffer.dirty_padding() {
+            defects.push(defect(buffer, message));
+        }
+    }
+    defects
+}
+
+/// Finds elements of the results that still hold the poison. One may equal the poison by chance,
+/// so it counts only if it also holds a different poison after a second pass.
+fn unwritten_results(pass: &Pass, plan: &Plan, files: &Files) -> Result<Vec<Defect>, Error> {
     let suspects: Vec<_> = pass
         .results()
-        .map(|buffer| buffer.holding(PATTERNS[0]))
+        .map(|buffer| buffer.holding(POISON))
         .collect();
-    if suspects.iter().any(|own| !own.is_empty()) {
-        let second = again()?;
-        for (buffer, mut unwritten) in second.results().zip(suspects) {
-            let still = buffer.holding(PATTERNS[1]);
-            unwritten.retain(|index| still.binary_search(index).is_ok());
-            if let Some(&first) = unwritten.first() {
-                let (shape, number) = (&buffer.form.shape, grouped(unwritten.len()));
-                let (all, first) = (
-                    count(numel(shape), "element"),
-                    shape::coordinates(first, shape),
-                );
-                note(
-                    buffer,
-                    format!(
-                        "the kernel left {number} of {all} unwritten, or added to them, from {first:?}"
-                    ),
-                );
-            }
-        }
+    if suspects.iter().all(Vec::is_empty) {
+        return Ok(Vec::new());
+    }
+    let second_pass = plan.run(files, SECOND_POISON)?;
+    let mut defects = Vec::new();
+    for (buffer, mut unwritten) in second_pass.results().zip(suspects) {
+        let still_poisoned = buffer.holding(SECOND_POISON);
+        unwritten.retain(|index| still_poisoned.binary_search(index).is_ok());
+        let Some(&first) = unwritten.first() else {
+            continue;
+        };
+        let number = grouped(unwritten.len());
+        let all = count(numel(&buffer.form.shape), "element");
+        let first = shape::coordinates(first, &buffer.form.shape);
+        let message = format!(
+            "the kernel left {number} of {all} unwritten, or added to them, from {first:?}"
+        );
+        defects.push(defect(buffer, message));
     }
     Ok(defects)
 }

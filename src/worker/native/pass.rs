@@ -4,284 +4,245 @@ use std::ffi::CString;
 use std::ptr;
 use std::time::Instant;
 
-use super::abi::{self, Kernel, Library};
-use super::buffer::{Buffer, Form};
+use super::abi::{Kernel, OpcheckArg, OpcheckTensor};
+use super::argument::ArgumentArrays;
+use super::buffer::Buffer;
+use super::form::Form;
 use super::guard::{self, Pattern};
-use crate::protocol::{self, Argument, CallRequest, Value};
-use crate::tensor::DType;
-use crate::tensor::packed::Packing;
+use super::library::Library;
+use crate::protocol::{Argument, CallRequest, PassTimes, Value, WireTensor, milliseconds_since};
 use crate::worker::Error;
-use crate::worker::serve::Files;
+use crate::worker::files::Files;
 
-pub struct Pass<'a> {
-    /// The inputs and the upstream gradients, with their places in the inputs file.
-    pub given: Vec<(&'a protocol::WireTensor, Buffer)>,
-    pub outputs: Vec<Option<Buffer>>,
-    /// In the order of `wrt`.
-    pub grads: Vec<Buffer>,
-    pub milliseconds: [f64; 2],
-}
-
-/// What an [`abi::Arg`] points to.
-#[derive(Default)]
-struct Held {
-    name: CString,
-    count: usize,
-    tensors: Vec<*mut abi::Tensor>,
-    grads: Vec<*mut abi::Tensor>,
-    ints: Vec<i64>,
-    floats: Vec<f64>,
-    text: Option<CString>,
-}
-
-impl Held {
-    fn arg(&self, backward: bool) -> abi::Arg {
-        fn all<T>(items: &[T], count: usize) -> *const T {
-            if items.len() == count {
-                items.as_ptr()
-            } else {
-                ptr::null()
-            }
-        }
-        abi::Arg {
-            name: self.name.as_ptr(),
-            count: self.count as i64,
-            tensors: all(&self.tensors, self.count.max(1)),
-            grads: if backward {
-                all(&self.grads, self.count.max(1))
-            } else {
-                ptr::null()
-            },
-            ints: all(&self.ints, self.count),
-            floats: all(&self.floats, self.count),
-            text: self.text.as_ref().map_or(ptr::null(), |text| text.as_ptr()),
-        }
-    }
-}
-
+/// A request, and the kernels that serve it.
 pub struct Plan<'a> {
     pub library: &'a Library,
-    pub call: &'a CallRequest,
+    pub request: &'a CallRequest,
+    /// The op's name.
     pub op: CString,
     pub forward: Kernel,
+    /// It is `None` if the library has none, or the request wants no gradients.
     pub backward: Option<Kernel>,
 }
 
-impl<'a> Plan<'a> {
-    pub fn run(&self, files: &Files, pattern: Pattern) -> Result<Pass<'a>, Error> {
-        let mut pass = Pass {
-            given: Vec::new(),
-            outputs: Vec::new(),
-            grads: Vec::new(),
-            milliseconds: [0.0; 2],
-        };
-        let arguments = self.call.op.args.iter().chain(&self.call.op.defaults);
-        let arguments = arguments.filter(|argument| argument.value != Value::None);
-        let held = arguments.map(|argument| self.hold(argument, files, pattern, &mut pass));
-        let held = held.collect::<Result<Vec<_>, _>>()?;
-        let wanted = |grad: &Buffer| {
-            self.call
-                .wrt
-                .iter()
-                .position(|name| grad.form.name[5..] == *name)
-        };
-        pass.grads.sort_by_key(wanted);
-
-        let like = pass
-            .given
-            .first()
-            .and_then(|(_, first)| first.form.packing.clone());
-        let (mut outputs, mut upstream) = (Vec::new(), Vec::new());
-        for (position, shaped) in self.call.shapes.iter().enumerate() {
-            let output = shaped
-                .as_ref()
-                .map(|own| self.output(own, like.as_ref(), pattern));
-            let mut output = output.transpose()?;
-            outputs.push(output.as_mut().map_or(ptr::null_mut(), Buffer::pointer));
-            upstream.push(ptr::null_mut());
-            if let (Some(output), Some(Value::Tensor(place)), Some(_)) =
-                (&output, self.call.upstream.get(position), self.backward)
-            {
-                let name = if position == 0 {
-                    "after.upstream".into()
-                } else {
-                    format!("after.upstream{position}")
-                };
-                let packing = output.form.packing.as_ref();
-                let form = given(
-                    name,
-                    place,
-                    packing.map(|own| own.format.into()),
-                    packing.map(|own| own.c0),
-                )?;
-                let mut buffer = Buffer::filled(form, &files.read(place)?)?;
-                upstream[position] = buffer.pointer();
-                pass.given.push((place, buffer));
-            }
-            pass.outputs.push(output);
-        }
-
-        let none = vec![ptr::null_mut(); outputs.len()];
-        for (index, kernel) in [self.forward].into_iter().chain(self.backward).enumerate() {
-            let args: Vec<_> = held.iter().map(|own| own.arg(index == 1)).collect();
-            let fence = |own: &Buffer| {
-                let name = own.form.name.trim_start_matches("after.");
-                (
-                    own.memory.reach(),
-                    format!("the kernel read or wrote far out of the bounds of `{name}`\n"),
-                )
-            };
-            let (watched, upstream) = (
-                pass.buffers().map(fence).collect(),
-                [&none, &upstream][index],
-            );
-            let started = Instant::now();
-            // SAFETY: `held` and `pass` own all that the pointers lead to, on the heap, and there
-            // is an entry of `upstream` for each output.
-            guard::watch(watched, || unsafe {
-                kernel.call(&self.op, &args, &outputs, upstream)
-            })?;
-            pass.milliseconds[index] = 1e3 * started.elapsed().as_secs_f64();
-        }
-        Ok(pass)
-    }
-
-    fn hold(
-        &self,
-        Argument { name, value, .. }: &'a Argument,
-        files: &Files,
-        pattern: Pattern,
-        pass: &mut Pass<'a>,
-    ) -> Result<Held, Error> {
-        let (items, is_list) = match value {
-            Value::Sequence(items) => (&items[..], true),
-            single => (std::slice::from_ref(single), false),
-        };
-        let mut held = Held {
-            name: CString::new(name.as_str())?,
-            count: items.len(),
-            ..Held::default()
-        };
-        for (index, item) in items.iter().enumerate() {
-            match item {
-                Value::Bool(flag) => held.ints.push((*flag).into()),
-                Value::Int(n) => {
-                    held.ints.push(*n);
-                    held.floats.push(*n as f64);
-                }
-                Value::Float(text) => held.floats.push(text.parse()?),
-                Value::Str(text) | Value::Dtype(text) if !is_list => {
-                    held.text = Some(CString::new(text.as_str())?)
-                }
-                Value::Tensor(place) => {
-                    let name = if is_list {
-                        format!("{name}.{index}")
-                    } else {
-                        name.clone()
-                    };
-                    let form = given(
-                        format!("after.{name}"),
-                        place,
-                        self.library.format(&self.op, &name),
-                        None,
-                    )?;
-                    let wanted = self.backward.is_some() && self.call.wrt.contains(&name);
-                    let grad = Form {
-                        name: format!("grad.{name}"),
-                        strides: None,
-                        ..form.clone()
-                    };
-                    let mut grad = wanted
-                        .then(|| Buffer::poisoned(grad, pattern))
-                        .transpose()?;
-                    let mut buffer = Buffer::filled(form, &files.read(place)?)?;
-                    held.tensors.push(buffer.pointer());
-                    held.grads
-                        .push(grad.as_mut().map_or(ptr::null_mut(), Buffer::pointer));
-                    pass.given.push((place, buffer));
-                    pass.grads.extend(grad);
-                }
-                _ => {
-                    return Err(Error::unsupported(format!(
-                        "C has no type for the list `{name}`"
-                    )));
-                }
-            }
-        }
-        Ok(held)
-    }
-
-    /// Unless the library demands a format, it has that of the first input where its rank allows.
-    fn output(
-        &self,
-        own: &protocol::Shaped,
-        like: Option<&Packing>,
-        pattern: Pattern,
-    ) -> Result<Buffer, Error> {
-        let dtype = DType::try_from(own.dtype.clone()).map_err(Error::failed)?;
-        let c0 = like.map(|like| like.c0);
-        let packing = match self.library.format(&self.op, &own.name) {
-            Some(format) => Some(packed(&format, &own.shape, dtype, c0)?),
-            None => like.and_then(|like| Packing::new(like.format, &own.shape, dtype, c0)),
-        };
-        let form = Form {
-            name: own.name.clone(),
-            dtype,
-            shape: own.shape.clone(),
-            strides: None,
-            packing,
-        };
-        Buffer::poisoned(form, pattern)
-    }
+/// The buffers of a pass, as the kernels left them.
+#[derive(Default)]
+pub struct Pass<'a> {
+    /// The op's tensors, and then the upstream gradients.
+    pub inputs: Vec<Input<'a>>,
+    /// An output that the spec ignores has no buffer.
+    pub outputs: Vec<Option<Buffer>>,
+    /// The gradients, in the order of `wrt`.
+    pub grads: Vec<Buffer>,
+    pub times: PassTimes,
 }
 
-fn packed(
-    format: &str,
-    shape: &[usize],
-    dtype: DType,
-    c0: Option<usize>,
-) -> Result<Packing, Error> {
-    Packing::new(format, shape, dtype, c0)
-        .ok_or_else(|| Error::unsupported(format!("a tensor of {shape:?} has no format {format}")))
-}
-
-/// The form of a tensor that the runner laid out, in the format that the kernel needs, if any.
-fn given(
-    name: String,
-    place: &protocol::WireTensor,
-    needed: Option<String>,
-    c0: Option<usize>,
-) -> Result<Form, Error> {
-    let dtype = DType::try_from(place.dtype.clone()).map_err(Error::failed)?;
-    let is_other = |needed: &&String| {
-        place.strides.is_some() || place.format.as_ref().is_some_and(|own| own != *needed)
-    };
-    if let Some(needed) = needed.as_ref().filter(is_other) {
-        return Err(Error::unsupported(format!(
-            "this kernel takes `{}` in {needed} alone",
-            &name[6..]
-        )));
-    }
-    let format = needed.as_ref().or(place.format.as_ref());
-    let packing = format
-        .map(|format| packed(format, &place.shape, dtype, c0.or(place.c0)))
-        .transpose()?;
-    Ok(Form {
-        name,
-        dtype,
-        shape: place.shape.clone(),
-        strides: place.strides.clone(),
-        packing,
-    })
+pub struct Input<'a> {
+    /// Where the tensor lies in the inputs file.
+    pub place: &'a WireTensor,
+    pub buffer: Buffer,
 }
 
 impl Pass<'_> {
-    /// Those that the kernel has to fill.
+    /// The buffers that the kernels have to fill.
     pub fn results(&self) -> impl Iterator<Item = &Buffer> {
         self.outputs.iter().flatten().chain(&self.grads)
     }
 
     pub fn buffers(&self) -> impl Iterator<Item = &Buffer> {
-        self.results().chain(self.given.iter().map(|own| &own.1))
+        let inputs = self.inputs.iter().map(|input| &input.buffer);
+        self.results().chain(inputs)
+    }
+}
+
+impl<'a> Plan<'a> {
+    /// Runs the kernels once. Their results hold `poison` beforehand.
+    pub fn run(&self, files: &Files, poison: Pattern) -> Result<Pass<'a>, Error> {
+        let mut frame = Frame {
+            plan: self,
+            files,
+            poison,
+            pass: Pass::default(),
+            arguments: Vec::new(),
+            outputs: Vec::new(),
+            upstream: Vec::new(),
+        };
+        frame.add_arguments()?;
+        frame.add_outputs()?;
+        frame.pass.times.forward_ms = frame.forward()?;
+        if let Some(kernel) = self.backward {
+            frame.pass.times.backward_ms = frame.backward(kernel)?;
+        }
+        Ok(frame.pass)
+    }
+}
+
+/// All that the kernels of one pass are given. Each pointer is null, or leads to a buffer of `pass`.
+struct Frame<'a, 'b> {
+    plan: &'b Plan<'a>,
+    files: &'b Files,
+    poison: Pattern,
+    pass: Pass<'a>,
+    arguments: Vec<ArgumentArrays>,
+    outputs: Vec<*mut OpcheckTensor>,
+    /// The gradient of each of `outputs`.
+    upstream: Vec<*mut OpcheckTensor>,
+}
+
+impl<'a> Frame<'a, '_> {
+    fn add_arguments(&mut self) -> Result<(), Error> {
+        let request = self.plan.request;
+        for argument in request.op.args.iter().chain(&request.op.defaults) {
+            if argument.value != Value::None {
+                self.add_argument(argument)?;
+            }
+        }
+        self.pass.grads.sort_by_key(|grad| {
+            let mut wrt = request.wrt.iter();
+            wrt.position(|input| grad.form.name.is_gradient_of(input))
+        });
+        Ok(())
+    }
+
+    fn add_argument(&mut self, argument: &'a Argument) -> Result<(), Error> {
+        let name = &argument.name;
+        let is_list = matches!(argument.value, Value::Sequence(_));
+        let items = match &argument.value {
+            Value::Sequence(items) => items,
+            single => std::slice::from_ref(single),
+        };
+        let mut arrays = ArgumentArrays {
+            name: CString::new(name.as_str())?,
+            count: items.len(),
+            ..ArgumentArrays::default()
+        };
+        for (index, item) in items.iter().enumerate() {
+            match item {
+                Value::Bool(flag) => arrays.ints.push(i64::from(*flag)),
+                Value::Int(n) => {
+                    arrays.ints.push(*n);
+                    arrays.floats.push(*n as f64);
+                }
+                Value::Float(text) => arrays.floats.push(text.parse()?),
+                Value::Str(text) | Value::Dtype(text) if !is_list => {
+                    arrays.text = Some(CString::new(text.as_str())?);
+                }
+                Value::Tensor(place) if is_list => {
+                    self.add_tensor(&format!("{name}.{index}"), place, &mut arrays)?;
+                }
+                Value::Tensor(place) => self.add_tensor(name, place, &mut arrays)?,
+                _ => {
+                    let message = format!("C has no type for the list `{name}`");
+                    return Err(Error::unsupported(message));
+                }
+            }
+        }
+        self.arguments.push(arrays);
+        Ok(())
+    }
+
+    /// Adds one of the op's tensors, and a buffer for its gradient if that is wanted.
+    fn add_tensor(
+        &mut self,
+        name: &str,
+        place: &'a WireTensor,
+        arrays: &mut ArgumentArrays,
+    ) -> Result<(), Error> {
+        let plan = self.plan;
+        let demanded = plan.library.demanded_format(&plan.op, name);
+        let form = Form::of_input(name, place, demanded.as_deref(), None)?;
+        let is_differentiated = plan.request.wrt.iter().any(|input| input == name);
+        if is_differentiated && plan.backward.is_some() {
+            let mut grad = Buffer::poisoned(form.gradient(), self.poison)?;
+            arrays.grads.push(grad.pointer());
+            self.pass.grads.push(grad);
+        } else {
+            arrays.grads.push(ptr::null_mut());
+        }
+        arrays.tensors.push(self.add_input(form, place)?);
+        Ok(())
+    }
+
+    fn add_input(
+        &mut self,
+        form: Form,
+        place: &'a WireTensor,
+    ) -> Result<*mut OpcheckTensor, Error> {
+        let mut buffer = Buffer::filled(form, &self.files.read(place)?)?;
+        let pointer = buffer.pointer();
+        self.pass.inputs.push(Input { place, buffer });
+        Ok(pointer)
+    }
+
+    /// Adds the outputs and their upstream gradients. The arguments must have been added.
+    fn add_outputs(&mut self) -> Result<(), Error> {
+        let plan = self.plan;
+        let first_input = self.pass.inputs.first();
+        let first_packing = first_input.and_then(|input| input.buffer.form.packing.clone());
+        for (position, output) in plan.request.shapes.iter().enumerate() {
+            let Some(output) = output else {
+                self.outputs.push(ptr::null_mut());
+                self.upstream.push(ptr::null_mut());
+                self.pass.outputs.push(None);
+                continue;
+            };
+            let demanded = plan.library.demanded_format(&plan.op, &output.name);
+            let form = Form::of_output(output, demanded.as_deref(), first_packing.as_ref())?;
+            let mut buffer = Buffer::poisoned(form, self.poison)?;
+            let upstream = self.add_upstream(position, &buffer.form)?;
+            self.outputs.push(buffer.pointer());
+            self.upstream.push(upstream);
+            self.pass.outputs.push(Some(buffer));
+        }
+        Ok(())
+    }
+
+    /// Adds the upstream gradient of an output, in that output's format. Returns null if it has none.
+    fn add_upstream(
+        &mut self,
+        position: usize,
+        output: &Form,
+    ) -> Result<*mut OpcheckTensor, Error> {
+        if self.plan.backward.is_none() {
+            return Ok(ptr::null_mut());
+        }
+        let Some(Value::Tensor(place)) = self.plan.request.upstream.get(position) else {
+            return Ok(ptr::null_mut());
+        };
+        let name = match position {
+            0 => "upstream".into(),
+            _ => format!("upstream{position}"),
+        };
+        let format = output.packing.as_ref().map(|packing| packing.format);
+        let c0 = output.packing.as_ref().map(|packing| packing.c0);
+        self.add_input(Form::of_input(&name, place, format, c0)?, place)
+    }
+
+    fn forward(&self) -> Result<f64, Error> {
+        let args = self.arguments.iter().map(ArgumentArrays::for_forward);
+        let no_upstream = vec![ptr::null_mut(); self.outputs.len()];
+        self.call(self.plan.forward, args.collect(), &no_upstream)
+    }
+
+    fn backward(&self, kernel: Kernel) -> Result<f64, Error> {
+        let args = self.arguments.iter().map(ArgumentArrays::for_backward);
+        self.call(kernel, args.collect(), &self.upstream)
+    }
+
+    /// Calls a kernel, and returns the milliseconds that it took.
+    fn call(
+        &self,
+        kernel: Kernel,
+        args: Vec<OpcheckArg>,
+        upstream: &[*mut OpcheckTensor],
+    ) -> Result<f64, Error> {
+        let watched = self.pass.buffers().map(Buffer::watched).collect();
+        let start = Instant::now();
+        guard::watch(watched, || {
+            // SAFETY: `self` owns all that the pointers lead to, on the heap. Both callers pass an
+            // entry of `upstream` for each output.
+            unsafe { kernel.call(&self.plan.op, &args, &self.outputs, upstream) }
+        })?;
+        Ok(milliseconds_since(start))
     }
 }
