@@ -1,12 +1,10 @@
 //! Verdicts with no tolerance written: the bound, kinks, weak checks, the contract and diagnoses.
 
+use crate::faults;
 use crate::support::{Ran, Scratch};
 
 fn on_faults(spec: &str, flags: &str) -> Ran {
-    let spec = spec.replace("%/", &crate::support::repo(""));
-    Scratch::with(&[("s.yaml", &spec)]).report(&format!(
-        "run s.yaml -b torch@%/tests/kernels/faults.py {flags}"
-    ))
+    faults::scratch(spec).report(&format!("run s.yaml -b torch@faults.py {flags}"))
 }
 
 #[track_caller]
@@ -21,56 +19,69 @@ fn finds(ran: &Ran, id: &str, tensor: &str, words: &str) {
 
 #[test]
 fn each_kind_of_fault_is_named() {
-    let spec = "
+    let faults = [
+        ("last_columns", "output", "only the last 3 of 67 columns"),
+        ("later_batches", "output", "every batch after the first"),
+        ("quartered", "output", "all values × 0.25"),
+        ("zeros", "output", "all zeros"),
+        ("border", "output", "only the border"),
+        ("wrong_dtype", "output", "its dtype is float64"),
+        ("one_batch", "output", "its shape is [1, 2, 9, 67]"),
+        ("no_gradient", "grad.input", "no gradient"),
+        ("scaled_gradient", "grad.input", "× 1.001"),
+        ("changes_input", "after.input", "changed its input"),
+        ("changes_upstream", "after.upstream", "changed the upstream"),
+        ("two_outputs", "output1", "returned 2 outputs"),
+        ("uninitialised", "output", "NaN"),
+        (
+            "eighth_columns",
+            "output",
+            "only one column in every 8, from 3 on",
+        ),
+    ];
+    let mut spec = "
 op: tanh
-inputs: {input: {shape: [$n, 2, 9, 67]}}
 cases:
-  - {name: n, matrix: {n: [1, 2, 3, 4, 5, 7, 8, 9, 10, 11, 12, 13, 15, 16, 17]}}
-  - {name: large, matrix: {n: [6]}, inputs: {input: {range: [0, 100]}}}
-  - {name: allowed, matrix: {n: [13]}, grad: {mutate: allow}}
-";
-    let ran = on_faults(spec, "")
+  - {name: sound, inputs: {input: {shape: [<sound>, 2, 9, 67]}}}
+  - {name: overflows, inputs: {input: {shape: [<overflows>, 2, 9, 67], range: [0, 100]}}}
+  - {name: allowed, inputs: {input: {shape: [<changes_upstream>, 2, 9, 67]}}, grad: {mutate: allow}}
+"
+    .to_owned();
+    for (fault, _, _) in faults {
+        spec += &format!(
+            "  - name: {fault}\n    inputs: {{input: {{shape: [<{fault}>, 2, 9, 67]}}}}\n"
+        );
+    }
+    let ran = on_faults(&spec, "")
         .exits(1)
-        .statuses(&[("s/n[n=1]", "pass"), ("s/allowed[n=13]", "pass")]);
-    for (n, tensor, words) in [
-        (2, "output", "only the last 3 of 67 columns"),
-        (3, "output", "every batch after the first"),
-        (4, "output", "all values × 0.25"),
-        (5, "output", "all zeros"),
-        (7, "output", "only the border"),
-        (8, "output", "its dtype is float64"),
-        (9, "output", "its shape is [8, 2, 9, 67]"),
-        (10, "grad.input", "no gradient"),
-        (11, "grad.input", "× 1.001"),
-        (12, "after.input", "changed its input"),
-        (13, "after.upstream", "changed the upstream"),
-        (15, "output1", "returned 2 outputs"),
-        (16, "output", "NaN"),
-        (17, "output", "only one column in every 8, from 3 on"),
-    ] {
-        finds(&ran, &format!("s/n[n={n}]"), tensor, words);
+        .statuses(&[("s/sound", "pass"), ("s/allowed", "pass")]);
+    for (fault, tensor, words) in faults {
+        finds(&ran, &format!("s/{fault}"), tensor, words);
     }
     finds(
         &ran,
-        "s/large[n=6]",
+        "s/overflows",
         "output",
         "NaN where the input is above 88",
     );
-    assert_eq!(ran.tensor("s/n[n=11]", "output")["status"], "pass");
+    assert_eq!(ran.tensor("s/scaled_gradient", "output")["status"], "pass");
 }
 
 #[test]
 fn repeat_judges_every_run() {
-    let ran = on_faults(
-        "op: tanh\ninputs: {input: {shape: [$n, 5]}}\nmatrix: {n: [1, 14]}",
-        "--repeat 4",
-    );
+    let spec = "
+op: tanh
+cases:
+  - {name: sound, inputs: {input: {shape: [<sound>, 5]}}}
+  - {name: third_call, inputs: {input: {shape: [<third_call>, 5]}}}
+";
+    let ran = on_faults(spec, "--repeat 4");
     assert_eq!(
-        ran.case("s[n=1]")["repeat"],
+        ran.case("s/sound")["repeat"],
         serde_json::json!({"runs": 4, "failed": 0, "identical": true})
     );
     assert_eq!(
-        ran.case("s[n=14]")["repeat"],
+        ran.case("s/third_call")["repeat"],
         serde_json::json!({"runs": 4, "failed": 1, "identical": false})
     );
     ran.exits(1).says("1 of 4 runs failed").says("--repeat 4");
@@ -79,15 +90,27 @@ fn repeat_judges_every_run() {
 #[test]
 fn any_valid_choice_at_a_kink_passes_and_no_other() {
     let spec = "
+op: relu
+inputs: {input: {normal: [0, 0]}}
 cases:
-  - {name: relu, op: relu, matrix: {n: [1, 2, 3, 4]}, inputs: {input: {shape: [$n, 3], normal: [0, 0]}}}
-  - {name: strict, op: relu, matrix: {n: [1, 2]}, inputs: {input: {shape: [$n, 3], normal: [0, 0]}}, kinks: pytorch}
-  - name: pool
+  - {name: slope_0, inputs: {input: {shape: [<slope_0>, 3]}}}
+  - {name: slope_half, inputs: {input: {shape: [<slope_half>, 3]}}}
+  - {name: slope_1, inputs: {input: {shape: [<slope_1>, 3]}}}
+  - {name: slope_2, inputs: {input: {shape: [<slope_2>, 3]}}}
+  - {name: strict_0, inputs: {input: {shape: [<slope_0>, 3]}}, kinks: pytorch}
+  - {name: strict_half, inputs: {input: {shape: [<slope_half>, 3]}}, kinks: pytorch}
+  - &pool
+    name: last_tie
     op: max_pool2d
     dtype: bfloat16
-    matrix: {n: [1, 2, 3]}
-    inputs: {input: {shape: [$n, 4, 5, 5], range: [128, 131]}}
+    inputs: {input: {shape: [<last_tie>, 4, 5, 5], range: [128, 131]}}
     attrs: {kernel_size: 5, return_indices: true}
+  - <<: *pool
+    name: split_ties
+    inputs: {input: {shape: [<split_ties>, 4, 5, 5], range: [128, 131]}}
+  - <<: *pool
+    name: duplicate_ties
+    inputs: {input: {shape: [<duplicate_ties>, 4, 5, 5], range: [128, 131]}}
 ";
     let ran = on_faults(spec, "").exits(1);
     let failed: Vec<_> = ran
@@ -96,15 +119,15 @@ cases:
         .filter(|case| case["status"] != "pass")
         .map(|case| &case["id"])
         .collect();
-    assert_eq!(failed, ["s/relu[n=4]", "s/strict[n=2]", "s/pool[n=3]"]);
+    assert_eq!(failed, ["s/slope_2", "s/strict_half", "s/duplicate_ties"]);
     finds(
         &ran,
-        "s/pool[n=3]",
+        "s/duplicate_ties",
         "grad.input",
         "not a split of the upstream value",
     );
-    finds(&ran, "s/pool[n=3]", "indices", "wrong");
-    assert!(ran.tensor("s/pool[n=1]", "indices")["at_kinks"].as_u64() > Some(0));
+    finds(&ran, "s/duplicate_ties", "indices", "wrong");
+    assert!(ran.tensor("s/last_tie", "indices")["at_kinks"].as_u64() > Some(0));
 }
 
 #[test]
@@ -164,17 +187,12 @@ fn a_check_that_cannot_fail_is_weak() {
         let weak: Vec<_> = weak
             .map(|warning| warning["tensor"].as_str().unwrap())
             .collect();
-        let original = case["id"].as_str().unwrap().contains("ascend");
-        assert_eq!(
-            weak,
-            if original {
-                vec!["grad.input"]
-            } else {
-                Vec::new()
-            },
-            "{}",
-            case["id"]
-        );
+        let id = case["id"].as_str().unwrap();
+        if id.contains("ascend") {
+            assert_eq!(weak, ["grad.input"], "{id}");
+        } else {
+            assert!(weak.is_empty(), "{id}: {weak:?}");
+        }
     }
     scratch.run("run loose.yaml --deny weak").exits(1);
     scratch
@@ -186,28 +204,29 @@ fn a_check_that_cannot_fail_is_weak() {
 fn a_custom_op_is_bounded_from_its_reference_alone() {
     let spec = "
 op: swiglu
-reference: torch@%/tests/kernels/faults.py:$reference
+reference: torch@faults.py:$reference
 dtype: $dtype
-inputs: {gate: {shape: [$n, 300], normal: [0, 2]}, up: {shape: [$n, 300]}}
-matrix: {reference: [true_swiglu, narrow_swiglu], dtype: [float32, float16], n: [8, 9, 10]}
+inputs: {gate: {normal: [0, 2]}}
+matrix: {reference: [true_swiglu, narrow_swiglu], dtype: [float32, float16]}
+cases:
+  - {name: sound, inputs: {gate: {shape: [<sound>, 300]}, up: {shape: [<sound>, 300]}}}
+  - {name: steep, inputs: {gate: {shape: [<steep>, 300]}, up: {shape: [<steep>, 300]}}}
+  - {name: tf32, inputs: {gate: {shape: [<tf32>, 300]}, up: {shape: [<tf32>, 300]}}}
 ";
     let ran = on_faults(spec, "").exits(1);
+    assert_eq!(ran.cases().len(), 12);
     for case in ran.cases() {
         let id = case["id"].as_str().unwrap();
         // Float16 values have no more bits than TF32 keeps.
-        let sound = id.contains("n=8") || id.contains("float16,n=10");
-        assert_eq!(
-            case["status"],
-            if sound { "pass" } else { "fail" },
-            "{id}\n{}",
-            ran.out
-        );
+        let sound = id.starts_with("s/sound") || id.starts_with("s/tf32[dtype=float16");
+        let expected = if sound { "pass" } else { "fail" };
+        assert_eq!(case["status"], expected, "{id}\n{}", ran.out);
     }
 }
 
 #[test]
 fn a_reference_that_disagrees_with_itself_blames_nobody() {
-    let spec = "op: swiglu\nreference: torch@%/tests/kernels/faults.py:confused_swiglu\ninputs: {gate: {shape: [8, 30]}, up: {shape: [8, 30]}}";
+    let spec = "op: swiglu\nreference: torch@faults.py:confused_swiglu\ninputs: {gate: {shape: [<sound>, 30]}, up: {shape: [<sound>, 30]}}";
     let ran = on_faults(spec, "")
         .exits(2)
         .says("disagrees with itself on grad.gate")

@@ -11,6 +11,7 @@ use crate::support::{Ran, Scratch, python};
 
 const FIVE: &str = "%/specs/maxpool.yaml %/specs/avgpool.yaml %/specs/conv2d.yaml %/specs/groupnorm.yaml %/specs/deform_conv2d.yaml";
 pub const UNRULY: &str = "numpy@%/tests/kernels/unruly.py";
+/// On [`UNRULY`], 2 raises, 3 segfaults, 4 hangs, 5 exits, 6 prints, 7 is unsupported and 8 is wrong.
 pub const LENGTHS: &str =
     "op: relu\ninputs: {input: {shape: [$n]}}\nmatrix: {n: [1, 2, 3, 4, 5, 6, 7, 8, 9]}";
 
@@ -84,13 +85,10 @@ fn a_kernel_that_misbehaves_costs_one_case() {
         .says("in complain")
         .says("SIGSEGV")
         .says("in hang")
-        .says("exited with status 3");
-    assert!(
-        !ran.says("last words")
-            .says("numpy has no gradients")
-            .out
-            .contains('\x1b')
-    );
+        .says("exited with status 3")
+        .says("last words")
+        .says("numpy has no gradients");
+    assert!(!ran.out.contains('\x1b'));
 }
 
 #[test]
@@ -167,8 +165,8 @@ fn a_backend_that_will_not_start_is_exit_2_with_the_reason() {
 #[test]
 fn a_users_function_is_called_as_pytorchs_would_be() {
     let spec = "op: group_norm\ninputs: {input: {shape: [2, 4, 3]}, bias: {shape: [4]}}\nattrs: {num_groups: 2}";
-    let own = "def f(x, groups, /, *, bias): return x.reshape(2, groups, -1).layernorm().reshape(x.shape) + bias[:, None]";
-    let scratch = Scratch::with(&[("s.yaml", spec), ("k.py", own)]);
+    let kernel = "def f(x, groups, /, *, bias): return x.reshape(2, groups, -1).layernorm().reshape(x.shape) + bias[:, None]";
+    let scratch = Scratch::with(&[("s.yaml", spec), ("k.py", kernel)]);
     scratch
         .run("run s.yaml -b torch@torch.nn.functional:group_norm")
         .exits(0);
@@ -178,7 +176,7 @@ fn a_users_function_is_called_as_pytorchs_would_be() {
         .says("grad.bias");
     scratch.write(
         "k.py",
-        &own.replace("bias[", "((bias.detach() + bias) / 2)["),
+        &kernel.replace("bias[", "((bias.detach() + bias) / 2)["),
     );
     let ran = scratch
         .report("run s.yaml -b tinygrad:CPU@k.py:f")

@@ -64,7 +64,10 @@ attrs: {training: true}
 
 #[test]
 fn the_zoo_gets_the_right_verdict_on_every_witness_and_over_20_seeds() {
-    let ran = Scratch::new().python(&[&repo("zoo/verdicts.py"), env!("CARGO_BIN_EXE_opcheck")]);
+    let ran = Scratch::new().python(&[
+        &repo("tests/zoo/verdicts.py"),
+        env!("CARGO_BIN_EXE_opcheck"),
+    ]);
     println!("{}", ran.out);
     ran.exits(0).says("44 faulty kernels").says("0 mistakes");
 }
@@ -82,12 +85,15 @@ fn the_readme_shows_what_the_example_prints() {
             "run %/specs/maxpool.yaml -b torch@%/examples/{flags}"
         ))
         .exits(1);
-    let table = shown
+    let table: Vec<_> = shown
         .lines()
         .skip_while(|line| !line.starts_with("status"))
-        .take_while(|line| !line.contains("rerun:"));
-    assert!(table.clone().count() > 10);
-    table.for_each(|line| assert!(ran.has(line), "{line}\n{}", ran.out));
+        .take_while(|line| !line.contains("rerun:"))
+        .collect();
+    assert!(table.len() > 10);
+    for line in table {
+        assert!(ran.has(line), "{line}\n{}", ran.out);
+    }
     scratch
         .run(&format!(
             "run %/specs/maxpool.yaml -b torch@%/examples/{}",

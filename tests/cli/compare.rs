@@ -6,7 +6,8 @@ use crate::support::{Scratch, python, repo};
 #[test]
 fn backends_in_their_own_environments_stand_side_by_side() {
     let named = |name: &str| {
-        let (kernel, python) = (repo("tests/kernels/sums.py"), python());
+        let kernel = repo("tests/kernels/sums.py");
+        let python = python();
         format!(
             "[backends.{name}]\nuse = 'numpy@{kernel}'\npython = '{python}'\nenv = {{ORDER = '{name}'}}\n"
         )
@@ -23,11 +24,9 @@ fn backends_in_their_own_environments_stand_side_by_side() {
         .says("B: ")
         .says("forward");
     let pairs = &ran.json["comparisons"][0]["pairs"];
-    assert!(
-        pairs[0]["max_abs"].as_f64() > Some(0.0)
-            && pairs[0]["level"].is_null()
-            && pairs[1]["level"] == "L2"
-    );
+    assert!(pairs[0]["max_abs"].as_f64() > Some(0.0));
+    assert!(pairs[0]["level"].is_null());
+    assert_eq!(pairs[1]["level"], "L2");
     assert_eq!(ran.cases().len(), 3);
 
     let ran = scratch

@@ -22,16 +22,11 @@ fn each_fused_example_tells_its_sound_kernel_from_its_faulty_one() {
     );
 
     // A frozen machine has the specs and the store, but no reference and no `prepare`.
-    for name in fs::read_dir(repo("examples/fused"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-    {
-        if name.extension().is_some_and(|end| end == "yaml") {
-            fs::copy(
-                &name,
-                scratch.path(name.file_name().unwrap().to_str().unwrap()),
-            )
-            .unwrap();
+    for entry in fs::read_dir(repo("examples/fused")).unwrap() {
+        let entry = entry.unwrap();
+        let name = entry.file_name().into_string().unwrap();
+        if name.ends_with(".yaml") {
+            fs::copy(entry.path(), scratch.path(&name)).unwrap();
         }
     }
     let ran = scratch

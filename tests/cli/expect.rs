@@ -52,10 +52,10 @@ fn expectations_skip_excuse_and_loosen_under_their_conditions() {
 
 #[test]
 fn one_flag_adopts_the_gate_and_keeps_what_was_written() {
-    let own = "# Ours.\n- {match: [n=4], status: skip, reason: hangs}\n";
+    let written = "# Ours.\n- {match: [n=4], status: skip, reason: hangs}\n";
     let scratch = Scratch::with(&[
         ("s.yaml", LENGTHS),
-        ("e.yaml", own),
+        ("e.yaml", written),
         (
             "e.json",
             r#"[{"match": "n=4", "status": "skip", "reason": "hangs"}]"#,
@@ -75,7 +75,7 @@ fn one_flag_adopts_the_gate_and_keeps_what_was_written() {
             .exits(0)
             .says("8 pass");
     }
-    assert!(scratch.read("e.yaml").starts_with(own));
+    assert!(scratch.read("e.yaml").starts_with(written));
 }
 
 #[test]

@@ -133,9 +133,9 @@ fn a_baseline_that_cannot_gate_is_refused() {
 fn shards_merge_into_one_gated_run() {
     let scratch = baselined("blocked");
     for (order, exit) in [("sequential", 1), ("blocked", 0)] {
-        (1..=2).for_each(|k| {
-            drop(run(&scratch, order, &format!("--shard {k}/2 --report {k}.json")).exits(0))
-        });
+        for k in 1..=2 {
+            run(&scratch, order, &format!("--shard {k}/2 --report {k}.json")).exits(0);
+        }
         assert_eq!(
             scratch
                 .report("merge 2.json 1.json --baseline b.json")

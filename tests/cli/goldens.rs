@@ -3,6 +3,8 @@
 use std::fs;
 use std::process::Stdio;
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::backends::{LENGTHS, UNRULY, eventually};
 use crate::support::{Ran, Scratch};
 
@@ -143,6 +145,7 @@ fn any_damage_is_noticed_and_repaired() {
     let scratch = Scratch::with(&[("s.yaml", POOL)]);
     scratch.run("run s.yaml").exits(0);
     let entry = format!("golden/{}", scratch.list("golden")[0]);
+    // A harm gives the new content of a file, or `None` to remove it.
     type Harm = fn(Vec<u8>) -> Option<Vec<u8>>;
     let harms: [Harm; 3] = [
         |bytes| Some(bytes[..bytes.len() / 2].to_vec()),
@@ -159,9 +162,10 @@ fn any_damage_is_noticed_and_repaired() {
         .flat_map(|name| harms.map(|harm| (name, harm)))
     {
         let path = scratch.path(&format!("{entry}/{name}"));
-        harm(fs::read(&path).unwrap())
-            .map_or_else(|| fs::remove_file(&path), |bytes| fs::write(&path, bytes))
-            .unwrap();
+        match harm(fs::read(&path).unwrap()) {
+            Some(bytes) => fs::write(&path, bytes).unwrap(),
+            None => fs::remove_file(&path).unwrap(),
+        }
         scratch.run("golden verify").exits(1);
         scratch.run("run s.yaml").exits(0).says("1 computed");
         scratch.run("golden verify s.yaml").exits(0);
@@ -223,15 +227,10 @@ fn gc_takes_what_a_killed_run_left_and_nothing_of_the_users() {
     );
     child.kill().unwrap();
     child.wait().unwrap();
-    let sleeper = scratch
-        .read("pids")
-        .split(' ')
-        .nth(1)
-        .unwrap()
-        .parse()
-        .ok()
-        .and_then(rustix::process::Pid::from_raw);
-    let _ = rustix::process::kill_process(sleeper.unwrap(), rustix::process::Signal::KILL);
+    let pids = scratch.read("pids");
+    let (_worker, sleeper) = pids.split_once(' ').unwrap();
+    let sleeper = Pid::from_raw(sleeper.parse().unwrap()).unwrap();
+    let _ = kill_process(sleeper, Signal::KILL);
 
     scratch.run("golden verify s.yaml").exits(0);
     scratch

@@ -7,6 +7,7 @@ mod catalog;
 mod compare;
 mod custom;
 mod expect;
+mod faults;
 mod files;
 mod frameworks;
 mod gate;

@@ -1,6 +1,6 @@
 //! `c@LIBRARY` and `exec@COMMAND`.
 
-use crate::support::{Scratch, python};
+use crate::support::{Scratch, example, python};
 
 #[test]
 fn the_packed_max_pool_passes_by_spec_and_by_probe() {
@@ -111,8 +111,7 @@ fn what_a_kernel_does_to_its_memory_is_named() {
 fn the_worker_library_chains_ops_and_their_gradients() {
     let spec = "{op: relu, then: [square, square], inputs: {input: {shape: [40]}}}";
     let scratch = Scratch::with(&[("s.yaml", spec)]);
-    let worker =
-        std::path::Path::new(env!("CARGO_BIN_EXE_opcheck")).with_file_name("examples/worker");
+    let worker = example("worker");
     let ran = scratch
         .report(&format!("run s.yaml -b exec@{} --time", worker.display()))
         .exits(0);

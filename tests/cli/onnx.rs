@@ -18,8 +18,8 @@ const SOUND: [&str; 8] = [
     "words",
 ];
 
-/// With the cases that this function of `onnx_cases.py` writes.
-fn written(function: &str) -> Scratch {
+/// A folder with the cases that this function of `onnx_cases.py` writes.
+pub fn written(function: &str) -> Scratch {
     let source = fs::read_to_string(repo("tests/cli/onnx_cases.py")).unwrap();
     let scratch = Scratch::with(&[("made.py", &source)]);
     scratch
@@ -109,10 +109,9 @@ fn a_refusal_or_a_crash_costs_one_case_and_its_operator_is_not_green() {
             ("words", "pass"),
         ]);
     let relu = operator(&ran, "Relu");
-    assert_eq!(
-        (&relu["passed"], &relu["failed"], &relu["green"]),
-        (&json!(1), &json!(1), &json!(false))
-    );
+    assert_eq!(relu["passed"], 1);
+    assert_eq!(relu["failed"], 1);
+    assert_eq!(relu["green"], false);
     ran.says("fail Relu 1 1 0 0 !21 !float16 float32")
         .says("4 of 7 operators pass every case");
 }

@@ -31,10 +31,8 @@ fn the_rerun_command_reruns_that_case_alone() {
         ))
         .exits(1);
     let case = ran.case("it's $HOME; `id`[n=8]");
-    assert!(
-        case["time"]["candidate"]["forward_ms"].is_number()
-            && case["time"]["reference"]["forward_ms"].is_number()
-    );
+    assert!(case["time"]["candidate"]["forward_ms"].is_number());
+    assert!(case["time"]["reference"]["forward_ms"].is_number());
     assert_eq!(case["tensors"][0]["worst"].as_array().unwrap().len(), 5);
     let again = Ran::of(
         scratch

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::faults;
 use crate::support::{Ran, Scratch};
 
 fn findings(ran: &Ran) -> Vec<&Value> {
@@ -24,7 +25,8 @@ fn confirm(scratch: &Scratch, finding: &Value, backend: &str) {
 
 #[test]
 fn a_fault_is_shrunk_to_its_trigger_and_a_sound_kernel_passes() {
-    let (scratch, kernel) = (Scratch::new(), "torch@%/examples/max_pool.py");
+    let scratch = Scratch::new();
+    let kernel = "torch@%/examples/max_pool.py";
     let ran = scratch
         .report(&format!(
             "probe %/examples/max_pool.yaml -b {kernel}:max_pool"
@@ -44,15 +46,9 @@ fn a_fault_is_shrunk_to_its_trigger_and_a_sound_kernel_passes() {
         ran.out
     );
     confirm(&scratch, first, &format!("{kernel}:max_pool"));
-    assert!(
-        scratch
-            .list("golden")
-            .iter()
-            .filter(|name| name.len() == 64)
-            .count()
-            == 1,
-        "only `run` stores"
-    );
+    let stored = scratch.list("golden");
+    let keys = stored.iter().filter(|name| name.len() == 64);
+    assert_eq!(keys.count(), 1, "only `run` stores");
     scratch
         .run(&format!("probe %/examples/max_pool.yaml -b {kernel}:fixed"))
         .exits(0);
@@ -133,14 +129,14 @@ fn a_spec_pins_part_of_the_domain() {
 
 #[test]
 fn a_spec_with_inputs_is_probed_around_its_matrix() {
-    let code = "def true(x): return x.sum(-1)\ndef own(x): return x[:, :128].astype('float64').sum(-1).astype(x.dtype)";
+    let code = "def true(x): return x.sum(-1)\ndef truncated(x): return x[:, :128].astype('float64').sum(-1).astype(x.dtype)";
     let spec = "op: total\nreference: numpy@k.py:true\ndtype: float32\ninputs: {x: {shape: [3, $n]}}\nmatrix: {n: [16]}";
     let scratch = Scratch::with(&[("k.py", code), ("s.yaml", spec)]);
     let ran = scratch
-        .report("probe s.yaml -b numpy@k.py:own")
+        .report("probe s.yaml -b numpy@k.py:truncated")
         .exits(1)
         .says("needs n as large as 129");
-    confirm(&scratch, findings(&ran)[0], "numpy@k.py:own");
+    confirm(&scratch, findings(&ran)[0], "numpy@k.py:truncated");
 }
 
 #[test]
@@ -157,19 +153,24 @@ fn live_faults_are_found_and_confirmed_without_opcheck() {
         .report("probe elu.yaml -b tinygrad:CPU")
         .exits(1)
         .says("grad.input");
-    findings(&ran)
-        .iter()
-        .take(2)
-        .for_each(|finding| confirm(&scratch, finding, "tinygrad:CPU"));
+    for finding in findings(&ran).into_iter().take(2) {
+        confirm(&scratch, finding, "tinygrad:CPU");
+    }
 }
 
 #[test]
 fn run_writes_a_script_for_each_kind_of_failure_and_it_passes_once_fixed() {
-    let spec = "op: tanh\ninputs: {input: {shape: [$n, 40]}}\nmatrix: {n: [4, 8, 11, 12]}";
-    let source = std::fs::read_to_string(crate::support::repo("tests/kernels/faults.py")).unwrap();
-    let scratch = Scratch::with(&[("s.yaml", spec), ("k.py", &source)]);
+    let spec = "
+op: tanh
+cases:
+  - {name: quartered, inputs: {input: {shape: [<quartered>, 40]}}}
+  - {name: wrong_dtype, inputs: {input: {shape: [<wrong_dtype>, 40]}}}
+  - {name: scaled_gradient, inputs: {input: {shape: [<scaled_gradient>, 40]}}}
+  - {name: changes_input, inputs: {input: {shape: [<changes_input>, 40]}}}
+";
+    let scratch = faults::scratch(spec);
     let ran = scratch
-        .report("run s.yaml -b torch@k.py --repro out")
+        .report("run s.yaml -b torch@faults.py --repro out")
         .exits(1);
     let scripts: Vec<_> = ran
         .cases()
@@ -184,6 +185,6 @@ fn run_writes_a_script_for_each_kind_of_failure_and_it_passes_once_fixed() {
             .out
     };
     assert_eq!(run_all(), "shown\n".repeat(4));
-    scratch.write("k.py", "from torch import tanh");
+    scratch.write("faults.py", "from torch import tanh");
     assert_eq!(run_all(), "the fault does not show\n".repeat(4));
 }

@@ -1,6 +1,7 @@
 //! The four reports, and `--dump`.
 
-use std::path::Path;
+use std::env;
+use std::path::PathBuf;
 
 use crate::backends::{LENGTHS, UNRULY};
 use crate::support::{Ran, Scratch, repo};
@@ -20,15 +21,31 @@ fn reported() -> Scratch {
     scratch
 }
 
+/// The browser that `cargo xtask test` names, or else the one on `PATH`.
+fn chromium() -> PathBuf {
+    if let Some(named) = env::var_os("OPCHECK_TEST_CHROMIUM") {
+        let named = PathBuf::from(named);
+        assert!(
+            named.is_file(),
+            "there is no chromium at {}, which OPCHECK_TEST_CHROMIUM names",
+            named.display()
+        );
+        return named;
+    }
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path)
+        .map(|folder| folder.join("chromium"))
+        .find(|program| program.is_file())
+        .expect("there is no chromium: put it on PATH, or name it in OPCHECK_TEST_CHROMIUM")
+}
+
 /// What `script` returns when it runs at the end of the page, in headless Chromium.
 fn in_browser(scratch: &Scratch, page: &str, script: &str) -> serde_json::Value {
     let probe = format!(
         "<script>document.body.textContent = '@@' + encodeURIComponent(JSON.stringify((() => {{{script}}})())) + '@@'</script></body>"
     );
     scratch.write("page.html", &scratch.read(page).replace("</body>", &probe));
-    let mut browser = scratch.program(Path::new(
-        &std::env::var("CHROMIUM").unwrap_or("chromium".into()),
-    ));
+    let mut browser = scratch.program(&chromium());
     browser.args([
         "--headless",
         "--disable-gpu",
@@ -41,11 +58,10 @@ fn in_browser(scratch: &Scratch, page: &str, script: &str) -> serde_json::Value 
         "--disable-component-update",
         "--host-resolver-rules=MAP * ~NOTFOUND",
     ]);
-    browser.args(
-        rustix::process::geteuid()
-            .is_root()
-            .then_some("--no-sandbox"),
-    );
+    // Chromium's sandbox does not start as root.
+    if rustix::process::geteuid().is_root() {
+        browser.arg("--no-sandbox");
+    }
     browser.arg(format!(
         "--user-data-dir={}",
         scratch.path("profile").display()
@@ -107,11 +123,9 @@ print(suite.find('properties/*[@name=\"seed\"]').get('value'), suite.find('testc
 
     let markdown = scratch.read("out/r.md");
     let outside_fences: String = markdown.split("```").step_by(2).collect();
-    assert!(
-        !outside_fences.contains("<img")
-            && !outside_fences.contains("<b>")
-            && markdown.contains("seed 41")
-    );
+    assert!(!outside_fences.contains("<img"));
+    assert!(!outside_fences.contains("<b>"));
+    assert!(markdown.contains("seed 41"));
     let rows: Vec<_> = outside_fences
         .lines()
         .filter(|line| line.starts_with('|'))
@@ -140,17 +154,12 @@ fn the_page_filters_and_draws_and_keeps_text_as_text() {
             injected: document.querySelectorAll('img, b').length, title: document.title,
             matrix: document.getElementById('matrix').textContent, bars: document.querySelectorAll('#histogram .bars > div').length};";
     let seen = in_browser(&reported(), "out/r.html", script);
-    assert_eq!(
-        (&seen["all"], &seen["injected"], &seen["bars"], &seen["red"]),
-        (&4.into(), &0.into(), &10.into(), &true.into())
-    );
-    assert_eq!(
-        (&seen["ids"], &seen["title"]),
-        (
-            &serde_json::json!([format!("{NAME}[n=8]")]),
-            &"opcheck report".into()
-        )
-    );
+    assert_eq!(seen["all"], 4);
+    assert_eq!(seen["injected"], 0);
+    assert_eq!(seen["bars"], 10);
+    assert_eq!(seen["red"], true);
+    assert_eq!(seen["ids"], serde_json::json!([format!("{NAME}[n=8]")]));
+    assert_eq!(seen["title"], "opcheck report");
     assert!(
         seen["message"]
             .as_str()

@@ -15,7 +15,8 @@ fn rtol_and_atol_give_numpys_verdict_on_random_pairs() {
     let ran = scratch
         .report("run pairs.json -b numpy@pair.py:got")
         .exits(1);
-    assert!(expected.iter().filter(|&&wrong| wrong == 0).count() > 100 && expected.len() == 600);
+    assert_eq!(expected.len(), 600);
+    assert!(expected.iter().filter(|&&wrong| wrong == 0).count() > 100);
     for (case, wrong) in ran.cases().iter().zip(expected) {
         assert_eq!(case["tensors"][0]["mismatched"], wrong, "{}", case["id"]);
         assert_eq!(case["status"], if wrong == 0 { "pass" } else { "fail" });
@@ -25,7 +26,9 @@ fn rtol_and_atol_give_numpys_verdict_on_random_pairs() {
 #[test]
 fn each_rule_draws_its_line() {
     let ones = |last: &str| format!("[{}{last}]", "1, ".repeat(99));
-    let (all, outlier, two) = (ones("1"), ones("1e30"), ones("9").replacen('1', "9", 1));
+    let all = ones("1");
+    let outlier = ones("1e30");
+    let two = ones("9").replacen('1', "9", 1);
     let rows = [
         (
             "exact",
@@ -86,7 +89,8 @@ fn each_rule_draws_its_line() {
     let ran = Scratch::with(&[("pair.py", PAIR), ("s.yaml", &spec)])
         .report("run s.yaml -b numpy@pair.py:got");
     for (case, row) in ran.cases().iter().zip(&rows) {
-        assert_eq!(case["status"], row.4, "{row:?}");
+        let (.., status) = row;
+        assert_eq!(case["status"], *status, "{row:?}");
     }
     assert_eq!(ran.tensor("s/7", "output")["max_abs"], "inf");
     ran.exits(1).says("the ascend rule lets 1 outlier through");

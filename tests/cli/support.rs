@@ -17,6 +17,18 @@ pub fn repo(path: &str) -> String {
     format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
+/// A program that cargo has built from an `[[example]]` of Cargo.toml.
+pub fn example(name: &str) -> PathBuf {
+    let opcheck = Path::new(env!("CARGO_BIN_EXE_opcheck"));
+    let path = opcheck.with_file_name("examples").join(name);
+    assert!(
+        path.is_file(),
+        "the example `{name}` has not been built: run `cargo xtask build`"
+    );
+    path
+}
+
+/// A temporary folder, in which commands run.
 pub struct Scratch(TempDir);
 
 /// What a command did.
@@ -33,12 +45,12 @@ impl Scratch {
         Self(TempDir::new().unwrap())
     }
 
-    /// With these files in it.
+    /// A new folder with these files in it, each a name and its text.
     pub fn with(files: &[(&str, &str)]) -> Self {
         let scratch = Self::new();
-        files
-            .iter()
-            .for_each(|(name, text)| scratch.write(name, text));
+        for (name, text) in files {
+            scratch.write(name, text);
+        }
         scratch
     }
 
@@ -55,7 +67,7 @@ impl Scratch {
         fs::read_to_string(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
     }
 
-    /// The names in a folder, sorted. None if there is no such folder.
+    /// The names in a folder, sorted. A folder that does not exist has none.
     pub fn list(&self, folder: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(folder)).into_iter().flatten();
         let mut names: Vec<_> = entries
@@ -94,13 +106,11 @@ impl Scratch {
     /// Runs with `--report`, and reads the report.
     pub fn report(&self, line: &str) -> Ran {
         let _ = fs::remove_file(self.path(".report.json"));
-        let ran = self.run(&format!("{line} --report .report.json"));
-        let json = fs::read(self.path(".report.json"))
-            .map(|bytes| serde_json::from_slice(&bytes).unwrap());
-        Ran {
-            json: json.unwrap_or_default(),
-            ..ran
+        let mut ran = self.run(&format!("{line} --report .report.json"));
+        if let Ok(bytes) = fs::read(self.path(".report.json")) {
+            ran.json = serde_json::from_slice(&bytes).unwrap();
         }
+        ran
     }
 
     /// Builds a shared library in this folder from a C file of the repository's.
@@ -128,8 +138,8 @@ impl Scratch {
 impl Ran {
     pub fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        let (out, err) = (text(&output.stdout), text(&output.stderr));
+        let out = String::from_utf8_lossy(&output.stdout).into_owned();
+        let err = String::from_utf8_lossy(&output.stderr).into_owned();
         assert!(!err.contains("panicked at"), "{err}");
         Self {
             code: output.status.code().unwrap_or(-1),

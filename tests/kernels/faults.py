@@ -1,11 +1,21 @@
-"""Kernels with one departure each. The first axis of the input selects which."""
+"""Kernels with one departure each, which a test chooses by name.
+
+An op of the catalog takes no argument that could name a fault. So that one worker can serve them
+all, tests/cli/faults.rs gives each name a length of the first axis, and lists these in faults.json.
+"""
 
 import itertools
+import json
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 
 CALLS = itertools.count()
+
+
+def fault_of(x):
+    return json.loads(Path("faults.json").read_text())[str(len(x))]
 
 
 def with_gradient(y, x, gradient):
@@ -28,28 +38,28 @@ def tanh(x):
     y = torch.tanh(x)
     slope = 1 - y.detach() ** 2
     return {
-        1: lambda: y,
-        2: lambda: where(y, (..., slice(-3, None)), 7.0),
-        3: lambda: where(y, slice(1, None), 7.0),
-        4: lambda: y * 0.25,
-        5: lambda: y * 0,
-        6: lambda: torch.where(x > 88, torch.nan, y),
-        7: lambda: F.pad(y[..., 1:-1, 1:-1], (1, 1, 1, 1), value=7.0),
-        8: y.double,
-        9: lambda: y[:-1],
-        10: y.detach,
-        11: lambda: with_gradient(y, x, lambda upstream: upstream * slope * 1.001),
-        12: lambda: (x.detach().add_(1), y.detach() + (x - x.detach()) * slope)[1],
-        13: lambda: with_gradient(y, x, lambda upstream: upstream.mul_(slope)),
-        14: lambda: y + (next(CALLS) == 2),
-        15: lambda: (y, y),
-        16: lambda: torch.empty_like(x) + (x - x.detach()) * slope,
-        17: lambda: where(y, (..., slice(3, None, 8)), 7.0),
-    }[len(x)]()
+        "sound": lambda: y,
+        "last_columns": lambda: where(y, (..., slice(-3, None)), 7.0),
+        "later_batches": lambda: where(y, slice(1, None), 7.0),
+        "quartered": lambda: y * 0.25,
+        "zeros": lambda: y * 0,
+        "overflows": lambda: torch.where(x > 88, torch.nan, y),
+        "border": lambda: F.pad(y[..., 1:-1, 1:-1], (1, 1, 1, 1), value=7.0),
+        "wrong_dtype": y.double,
+        "one_batch": lambda: y[:1],
+        "no_gradient": y.detach,
+        "scaled_gradient": lambda: with_gradient(y, x, lambda upstream: upstream * slope * 1.001),
+        "changes_input": lambda: (x.detach().add_(1), y.detach() + (x - x.detach()) * slope)[1],
+        "changes_upstream": lambda: with_gradient(y, x, lambda upstream: upstream.mul_(slope)),
+        "third_call": lambda: y + (next(CALLS) == 2),
+        "two_outputs": lambda: (y, y),
+        "uninitialised": lambda: torch.empty_like(x) + (x - x.detach()) * slope,
+        "eighth_columns": lambda: where(y, (..., slice(3, None, 8)), 7.0),
+    }[fault_of(x)]()
 
 
 def relu(x):
-    at_zero = {1: 0.0, 2: 0.5, 3: 1.0, 4: 2.0}[len(x)]
+    at_zero = {"slope_0": 0.0, "slope_half": 0.5, "slope_1": 1.0, "slope_2": 2.0}[fault_of(x)]
     slope = torch.where(x == 0, at_zero, (x > 0).to(x.dtype))
     return with_gradient(x.relu(), x, lambda upstream: upstream * slope)
 
@@ -59,10 +69,14 @@ def max_pool2d(x, kernel_size, return_indices=False):
     flat = x.flatten(2)
     tied = flat == flat.amax(-1, keepdim=True)
     last = flat.shape[-1] - 1 - tied.flip(-1).int().argmax(-1, keepdim=True)
-    shares = {1: F.one_hot(last[..., 0], flat.shape[-1]), 2: tied / tied.sum(-1, keepdim=True)}
-    share = shares.get(len(x), tied).view(x.shape)
+    shares = {
+        "last_tie": F.one_hot(last[..., 0], flat.shape[-1]),
+        "split_ties": tied / tied.sum(-1, keepdim=True),
+        "duplicate_ties": tied,
+    }
+    share = shares[fault_of(x)].view(x.shape)
     y = with_gradient(F.max_pool2d(x, kernel_size), x, lambda upstream: upstream * share)
-    indices = last if len(x) < 3 else flat.argmin(-1, keepdim=True)
+    indices = flat.argmin(-1, keepdim=True) if fault_of(x) == "duplicate_ties" else last
     return (y, indices[..., None]) if return_indices else y
 
 
@@ -89,14 +103,14 @@ def mul(a, b):
 
 
 def swiglu(gate, up):
-    """Sound, one step short of its sigmoid, or with TF32 operands."""
+    """Sound, with a sigmoid that is too steep, or with TF32 operands."""
     g, u = gate.float(), up.float()
     kinds = {
-        8: lambda: g / (1 + torch.exp(-g)) * u,
-        9: lambda: g * torch.sigmoid(1.1 * g) * u,
-        10: lambda: F.silu(tf32(g)) * u,
+        "sound": lambda: g / (1 + torch.exp(-g)) * u,
+        "steep": lambda: g * torch.sigmoid(1.1 * g) * u,
+        "tf32": lambda: F.silu(tf32(g)) * u,
     }
-    return kinds[len(gate)]().to(gate.dtype)
+    return kinds[fault_of(gate)]().to(gate.dtype)
 
 
 def true_swiglu(gate, up):

@@ -26,18 +26,20 @@ fn target() -> PathBuf {
         .join("packages")
 }
 
-/// Without what `cargo test` tells a test: build scripts that watch it would run again.
+/// Cargo, without the variables that `cargo test` sets: build scripts that watch them would rerun.
 fn plain_cargo(scratch: &Scratch) -> Command {
     let mut cargo = scratch.program(Path::new(env!("CARGO")));
-    let told = [
+    let prefixes = [
         "CARGO_PKG",
         "CARGO_MANIFEST",
         "CARGO_BIN",
         "OUT_DIR",
         "LIBTORCH",
     ];
-    for (name, _) in env::vars().filter(|own| told.iter().any(|start| own.0.starts_with(start))) {
-        cargo.env_remove(name);
+    for (name, _) in env::vars() {
+        if prefixes.iter().any(|prefix| name.starts_with(prefix)) {
+            cargo.env_remove(name);
+        }
     }
     cargo
 }
@@ -94,11 +96,9 @@ fn the_crate_installs_and_runs_on_the_users_pytorch() {
     )
     .unwrap();
     shell(&scratch, "tar xzf crate");
-    assert!(
-        ["LICENSE-MIT", "LICENSE-APACHE", "include/opcheck.h"]
-            .iter()
-            .all(|own| scratch.path(name).join(own).is_file())
-    );
+    for file in ["LICENSE-MIT", "LICENSE-APACHE", "include/opcheck.h"] {
+        assert!(scratch.path(name).join(file).is_file(), "{file}");
+    }
     cargo(
         &scratch,
         &[

@@ -29,10 +29,9 @@ pub fn installed(name: &str, source: &str) -> PathBuf {
 }
 
 pub fn free_ports<const N: usize>() -> [u16; N] {
-    [(); N]
-        .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
-        .each_ref()
-        .map(|own| own.local_addr().unwrap().port())
+    // All are bound at once, so that no port comes up twice.
+    let listeners = [(); N].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    listeners.map(|listener| listener.local_addr().unwrap().port())
 }
 
 pub fn listens(port: u16) -> bool {

@@ -67,8 +67,10 @@ fn machines_share_goldens_and_outlive_the_bucket() {
 
     let command = |machine: &str, line: &str| -> Command {
         let mut command = scratch.command(&format!("{line} --golden-cache {machine}"));
-        for (name, _) in std::env::vars().filter(|own| own.0.starts_with("AWS_")) {
-            command.env_remove(name);
+        for (name, _) in std::env::vars() {
+            if name.starts_with("AWS_") {
+                command.env_remove(name);
+            }
         }
         command
             .env("AWS_ENDPOINT_URL", &endpoint)

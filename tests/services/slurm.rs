@@ -10,14 +10,16 @@ use crate::support::{Ran, Scratch, repo};
 #[test]
 fn the_recipe_checks_shards_and_merges_them() {
     let scratch = Scratch::with(&[("state/.keep", ""), ("spool/.keep", "")]);
-    let ([control, node], here) = (free_ports(), scratch.path("").display().to_string());
+    let [control, node] = free_ports();
+    let here = scratch.path("").display().to_string();
     let said = |program: &str, flag: &str| {
         Ran::of(Command::new(program).arg(flag))
             .out
             .trim()
             .to_owned()
     };
-    let (host, user) = (said("hostname", "-s"), said("id", "-un"));
+    let host = said("hostname", "-s");
+    let user = said("id", "-un");
     let config = format!(
         "ClusterName=test\nSlurmctldHost={host}(127.0.0.1)\nSlurmctldPort={control}\nSlurmdPort={node}
 SlurmUser={user}\nSlurmdUser={user}\nAuthInfo=socket={here}munge.socket
@@ -41,8 +43,7 @@ NodeName={host} NodeAddr=127.0.0.1 CPUs=2\nPartitionName=all Nodes={host} Defaul
     let slurm = |name: &str| within(scratch.program(&installed(name, "slurm-wlm")));
 
     Ran::of(slurm("mungekey").args(["--create", "--keyfile", "munge.key"])).exits(0);
-    let files = ["key-file", "pid-file", "seed-file"]
-        .map(|name| format!("--{name}={here}munge.{}", &name[..name.len() - 5]));
+    let files = ["key", "pid", "seed"].map(|kind| format!("--{kind}-file={here}munge.{kind}"));
     let mut munged = slurm("munged");
     munged
         .args([

@@ -34,7 +34,8 @@ fn workers_run_over_ssh_with_their_tensors_on_the_pipe() {
     let spec =
         "{op: $op, inputs: {input: {shape: [700000]}}, matrix: {op: [neg, abs, exp, sin, cos]}}";
     let scratch = Scratch::with(&[("far away/k.py", KERNELS), ("s.yaml", spec)]);
-    let ([port], here) = (free_ports(), scratch.path("").display().to_string());
+    let [port] = free_ports();
+    let here = scratch.path("").display().to_string();
     for key in ["host", "user"] {
         let mut keygen = scratch.program(&installed("ssh-keygen", "openssh-client"));
         Ran::of(keygen.args(["-q", "-t", "ed25519", "-N", "", "-f", key])).exits(0);
