@@ -16,6 +16,7 @@ mod native;
 mod onnx;
 mod output;
 mod probe;
+mod released;
 mod reports;
 mod rules;
 mod specs;
