@@ -19,6 +19,7 @@ mod probe;
 mod released;
 mod reports;
 mod rules;
+mod snapshots;
 mod specs;
 mod support;
 mod tools;
