@@ -1,214 +1,16 @@
+//! The verdicts on what one call of a kernel did, and the status that follows from them.
+
 use std::time::Instant;
 
 use super::Options;
 use crate::backend::Answer;
-use crate::case::UpstreamGrad;
 use crate::golden::Attempt;
-use crate::judge::{Defect, Judge, TensorStatus, Verdict};
+use crate::judge::{Defect, Expected, Judge, TensorStatus, Verdict};
 use crate::outcome::{Outcome, Status, Times, WarningKind};
 use crate::protocol;
-use crate::tensor::TensorName;
+use crate::tensor::{Role, TensorName, View};
 
-/// What a worker saw explains a failure better than the values do, so it comes first.
-fn add_defect(
-    protocol::Defect { tensor, message }: &protocol::Defect,
-    verdicts: &mut Vec<Verdict>,
-) {
-    let tensor = &TensorName::parse(tensor);
-    let Some(verdict) = verdicts.iter_mut().find(|own| own.name == *tensor) else {
-        return verdicts.push(Verdict::broken(tensor, Defect::Changed, message.clone()));
-    };
-    let earlier = verdict.message.replace(message.clone());
-    verdict.diagnosis.splice(
-        ..0,
-        earlier.filter(|_| verdict.status == TensorStatus::Fail),
-    );
-    (verdict.status, verdict.defect) =
-        (TensorStatus::Fail, verdict.defect.or(Some(Defect::Changed)));
-}
-/// Fills in the outcome's status, tensors, warnings and the candidate's times.
-pub fn judge(attempt: &Attempt, options: Options, answer: &Answer, outcome: &mut Outcome) {
-    let (started, case, outputs) = (Instant::now(), attempt.case, answer.outputs());
-    let grads = attempt
-        .wrt()
-        .iter()
-        .enumerate()
-        .filter_map(|(i, name)| Some((name.as_str(), answer.grad(i)?)));
-    let grads: Vec<_> = grads.collect();
-    let upstream = attempt
-        .upstream_grads
-        .first()
-        .map(|flow| &flow.input.source);
-    if upstream.is_some() && answer.done.forward_only {
-        let message = format!(
-            "gradients were not checked: {} has no backward pass",
-            outcome.op
-        );
-        outcome.warn(WarningKind::ForwardOnly, None, message);
-    }
-    let upstream = upstream.filter(|_| !answer.done.forward_only);
-    let court = Judge {
-        case,
-        outputs: &outputs,
-        grads: &grads,
-        upstream,
-        explain: options.explain,
-        pictures: options.explain && options.pictures,
-    };
-    let distrust = attempt
-        .golden
-        .manifest
-        .distrust
-        .as_ref()
-        .filter(|_| upstream.is_some());
-    let mut expected_outputs = 0;
-    for expected in attempt.golden.tensors() {
-        let after = expected
-            .name
-            .strip_prefix("after.")
-            .and_then(|name| answer.after(name));
-        let got = match expected.name.split_once('.') {
-            Some(("grad", _)) if upstream.is_none() => continue,
-            Some(("grad", _)) if distrust.is_some() => {
-                let unjudged = Verdict::broken(
-                    expected.name,
-                    Defect::Values,
-                    "the reference is not to be trusted here".into(),
-                );
-                outcome.tensors.push(Verdict {
-                    status: TensorStatus::Unchecked,
-                    defect: None,
-                    ..unjudged
-                });
-                continue;
-            }
-            Some(("grad", name)) => grads.iter().find(|grad| grad.0 == name).map(|grad| grad.1),
-            Some(_) => after.as_ref().map(|tensor| tensor.view()),
-            None => {
-                expected_outputs += 1;
-                outputs
-                    .get(case.position(expected.name, expected_outputs - 1))
-                    .copied()
-                    .flatten()
-            }
-        };
-        // No gradient is taken through an output of the wrong shape, and that is one fault.
-        let misshapen = expected.name.starts_with("grad.")
-            && outcome
-                .tensors
-                .iter()
-                .any(|own| own.defect == Some(Defect::Shape));
-        let has_none = expected.name.strip_prefix("grad.").is_some_and(|name| {
-            expected.values.len() == 0
-                || attempt.golden.manifest.unused.iter().any(|own| own == name)
-        });
-        if got.is_none() && (misshapen || has_none) {
-            continue;
-        }
-        let judged = court.judge(got, expected);
-        for (kind, message) in [
-            (WarningKind::Weak, judged.weak),
-            (WarningKind::Outliers, judged.outliers),
-        ] {
-            message
-                .into_iter()
-                .for_each(|message| outcome.warn(kind, Some(expected.name), message));
-        }
-        outcome.tensors.push(judged.verdict);
-    }
-    let expected_outputs = expected_outputs.max(case.custom.outputs.len());
-    for index in (expected_outputs..outputs.len()).filter(|&index| outputs[index].is_some()) {
-        let message = format!(
-            "the kernel returned {} outputs, and should return {expected_outputs}",
-            outputs.len()
-        );
-        outcome.tensors.push(Verdict::broken(
-            &TensorName::output(&format!("output{index}")),
-            Defect::Shape,
-            message,
-        ));
-    }
-    check_contract(attempt, answer, outcome);
-    answer
-        .done
-        .defects
-        .iter()
-        .for_each(|defect| add_defect(defect, &mut outcome.tensors));
-
-    let any = |standing| {
-        outcome
-            .tensors
-            .iter()
-            .any(|tensor| tensor.status == standing)
-    };
-    (outcome.status, outcome.message) = match distrust {
-        _ if any(TensorStatus::Fail) => (Status::Fail, None),
-        Some(why) => (Status::Unchecked, Some(why.clone())),
-        None if any(TensorStatus::Pass) => (Status::Pass, None),
-        None => (
-            Status::Unchecked,
-            outcome
-                .tensors
-                .first()
-                .and_then(|tensor| tensor.message.clone()),
-        ),
-    };
-    let (phases, kernel) = (
-        &mut outcome.time.phases,
-        answer.done.forward_ms + answer.done.backward_ms.unwrap_or(0.0),
-    );
-    phases.inputs_ms = 1e3 * answer.placing.as_secs_f64();
-    phases.worker_ms = 1e3 * answer.calling.as_secs_f64() - kernel;
-    phases.judge_ms = 1e3 * started.elapsed().as_secs_f64();
-    outcome.time.candidate = Some(Times {
-        forward_ms: answer.done.forward_ms,
-        backward_ms: answer.done.backward_ms,
-    });
-}
-
-/// Inputs must be as they were, and a layout that the kernel never saw must be owned up to.
-fn check_contract(attempt: &Attempt, answer: &Answer, outcome: &mut Outcome) {
-    let updated = attempt.case.updated();
-    for (name, placed) in &answer.placed {
-        let flow = attempt
-            .upstream_grads
-            .iter()
-            .find(|flow| flow.name == *name);
-        let (is_upstream, short) = (
-            flow.is_some(),
-            &flow.map_or(name.clone(), UpstreamGrad::label),
-        );
-        if let Some(layout) = placed.fallback {
-            let message = format!(
-                "this backend has no {layout} layout, so the kernel got a contiguous tensor"
-            );
-            outcome.warn(WarningKind::LayoutFallback, Some(short), message);
-        }
-        let allowed = match is_upstream {
-            true => attempt
-                .case
-                .grad
-                .as_ref()
-                .is_some_and(|grad| grad.may_mutate),
-            false => {
-                updated.contains(&name.as_str()) || attempt.case.custom.mutations.contains_key(name)
-            }
-        };
-        if !allowed && answer.changed(name) {
-            let message = match is_upstream {
-                    true => "the kernel changed the upstream gradient; if that is meant, declare `grad: {mutate: allow}`".into(),
-                    false => format!("the kernel changed its input `{name}`; if that is meant, declare `mutate` on it"),
-                };
-            outcome.tensors.push(Verdict::broken(
-                &TensorName::after(short),
-                Defect::Changed,
-                message,
-            ));
-        }
-    }
-}
-
-/// The status of a case whose kernel answered with tensors that have these verdicts.
+/// The status of a case whose kernel answered, given the verdicts on its tensors.
 pub fn status_of(verdicts: &[Verdict]) -> Status {
     let any = |status| verdicts.iter().any(|verdict| verdict.status == status);
     if any(TensorStatus::Fail) {
@@ -218,4 +20,207 @@ pub fn status_of(verdicts: &[Verdict]) -> Status {
     } else {
         Status::Unchecked
     }
+}
+
+/// Fills in the outcome's status, tensors and warnings, and the candidate's times.
+pub fn judge(attempt: &Attempt, answer: &Answer, options: Options, outcome: &mut Outcome) {
+    let started = Instant::now();
+    let outputs = answer.outputs();
+    let mut grads = Vec::new();
+    for (index, name) in attempt.wrt().iter().enumerate() {
+        if let Some(grad) = answer.grad(index) {
+            grads.push((name.as_str(), grad));
+        }
+    }
+    let mut upstream = attempt
+        .upstream_grads
+        .first()
+        .map(|grad| &grad.input.source);
+    if upstream.is_some() && answer.done.forward_only {
+        let message = format!(
+            "gradients were not checked: {} has no backward pass",
+            outcome.op
+        );
+        outcome.warn(WarningKind::ForwardOnly, None, message);
+        upstream = None;
+    }
+    let judge = Judge {
+        case: attempt.case,
+        outputs: &outputs,
+        grads: &grads,
+        upstream,
+        explain: options.explain,
+        pictures: options.explain && options.pictures,
+    };
+
+    let mut outputs_due = 0;
+    for expected in attempt.golden.tensors() {
+        let subject = expected.name.subject();
+        match expected.name.role() {
+            Role::Output => {
+                let position = attempt.case.position(subject, outputs_due);
+                outputs_due += 1;
+                let got = outputs.get(position).copied().flatten();
+                outcome.add(judge.judge(got, expected));
+            }
+            Role::After => {
+                let after = answer.after(subject);
+                let got = after.as_ref().map(|tensor| tensor.view());
+                outcome.add(judge.judge(got, expected));
+            }
+            Role::Gradient => judge_gradient(attempt, &judge, expected, outcome),
+        }
+    }
+    refuse_extra_outputs(
+        &outputs,
+        outputs_due.max(attempt.case.custom.outputs.len()),
+        outcome,
+    );
+    check_inputs(attempt, answer, outcome);
+    for defect in &answer.done.defects {
+        add_defect(defect, &mut outcome.tensors);
+    }
+
+    let distrust = upstream.and(attempt.golden.manifest.distrust.as_deref());
+    conclude(distrust, outcome);
+    record_times(answer, started, outcome);
+}
+
+fn judge_gradient(attempt: &Attempt, judge: &Judge, expected: Expected, outcome: &mut Outcome) {
+    if judge.upstream.is_none() {
+        return;
+    }
+    let manifest = &attempt.golden.manifest;
+    if manifest.distrust.is_some() {
+        let message = "the reference is not to be trusted here".into();
+        let mut verdict = Verdict::broken(expected.name, Defect::Values, message);
+        verdict.status = TensorStatus::Unchecked;
+        verdict.defect = None;
+        outcome.tensors.push(verdict);
+        return;
+    }
+    let input = expected.name.subject();
+    let got = judge
+        .grads
+        .iter()
+        .find(|(name, _)| *name == input)
+        .map(|(_, grad)| *grad);
+    if got.is_none() {
+        // No gradient is taken through an output of the wrong shape, and that is one fault.
+        let misshapen = outcome
+            .tensors
+            .iter()
+            .any(|verdict| verdict.defect == Some(Defect::Shape));
+        let is_unused = manifest.unused.iter().any(|name| name == input);
+        if misshapen || is_unused || expected.values.len() == 0 {
+            return;
+        }
+    }
+    outcome.add(judge.judge(got, expected));
+}
+
+fn refuse_extra_outputs(outputs: &[Option<View>], due: usize, outcome: &mut Outcome) {
+    for (index, output) in outputs.iter().enumerate().skip(due) {
+        if output.is_some() {
+            let name = TensorName::output(&format!("output{index}"));
+            let message = format!(
+                "the kernel returned {} outputs, and should return {due}",
+                outputs.len()
+            );
+            outcome
+                .tensors
+                .push(Verdict::broken(&name, Defect::Shape, message));
+        }
+    }
+}
+
+/// Fails an input that the kernel changed without leave, and warns of a layout that it never saw.
+fn check_inputs(attempt: &Attempt, answer: &Answer, outcome: &mut Outcome) {
+    let case = attempt.case;
+    let updated = case.updated();
+    for (name, placed) in &answer.placed {
+        let upstream = attempt
+            .upstream_grads
+            .iter()
+            .find(|grad| grad.name == *name);
+        let label = upstream.map_or_else(|| name.clone(), |grad| grad.label());
+        if let Some(layout) = placed.fallback {
+            let message = format!(
+                "this backend has no {layout} layout, so the kernel got a contiguous tensor"
+            );
+            outcome.warn(WarningKind::LayoutFallback, Some(&label), message);
+        }
+        let may_change = if upstream.is_some() {
+            case.grad.as_ref().is_some_and(|grad| grad.may_mutate)
+        } else {
+            updated.contains(&name.as_str()) || case.custom.mutations.contains_key(name)
+        };
+        if may_change || !answer.changed(name) {
+            continue;
+        }
+        let message = if upstream.is_some() {
+            "the kernel changed the upstream gradient; if that is meant, declare \
+             `grad: {mutate: allow}`"
+                .into()
+        } else {
+            format!(
+                "the kernel changed its input `{name}`; if that is meant, declare `mutate` on it"
+            )
+        };
+        let name = TensorName::after(&label);
+        outcome
+            .tensors
+            .push(Verdict::broken(&name, Defect::Changed, message));
+    }
+}
+
+/// What a worker saw explains a failure better than the values do, so it becomes the message.
+fn add_defect(defect: &protocol::Defect, verdicts: &mut Vec<Verdict>) {
+    let name = TensorName::parse(&defect.tensor);
+    let Some(verdict) = verdicts.iter_mut().find(|verdict| verdict.name == name) else {
+        verdicts.push(Verdict::broken(
+            &name,
+            Defect::Changed,
+            defect.message.clone(),
+        ));
+        return;
+    };
+    let earlier = verdict.message.replace(defect.message.clone());
+    if verdict.status == TensorStatus::Fail
+        && let Some(earlier) = earlier
+    {
+        verdict.diagnosis.insert(0, earlier);
+    }
+    verdict.status = TensorStatus::Fail;
+    verdict.defect.get_or_insert(Defect::Changed);
+}
+
+/// `distrust` says why the reference's gradients could not be used, if they could not.
+fn conclude(distrust: Option<&str>, outcome: &mut Outcome) {
+    outcome.status = status_of(&outcome.tensors);
+    if outcome.status == Status::Fail {
+        return;
+    }
+    if let Some(why) = distrust {
+        outcome.status = Status::Unchecked;
+        outcome.message = Some(why.into());
+    } else if outcome.status == Status::Unchecked {
+        outcome.message = outcome
+            .tensors
+            .first()
+            .and_then(|verdict| verdict.message.clone());
+    }
+}
+
+fn record_times(answer: &Answer, judging_started: Instant, outcome: &mut Outcome) {
+    let times = Times {
+        forward_ms: answer.done.forward_ms,
+        backward_ms: answer.done.backward_ms,
+    };
+    let kernel_ms = times.forward_ms + times.backward_ms.unwrap_or(0.0);
+    outcome.time.candidate = Some(times);
+    let phases = &mut outcome.time.phases;
+    phases.inputs_ms = 1e3 * answer.placing.as_secs_f64();
+    phases.worker_ms = 1e3 * answer.calling.as_secs_f64() - kernel_ms;
+    phases.judge_ms = 1e3 * judging_started.elapsed().as_secs_f64();
 }

@@ -5,52 +5,174 @@ use rayon::prelude::*;
 
 use crate::backend::Answer;
 use crate::golden::Attempt;
-use crate::judge::Figure;
+use crate::judge::{Expected, Figure};
+use crate::ops::bound::plane;
 use crate::outcome::{Comparison, Level, Pair};
-use crate::tensor::{CHUNK, Tensor, View};
+use crate::tensor::{CHUNK, Tensor, TensorName, View};
 
+/// Keeps a relative error finite where the true value is zero.
 const NEAR_ZERO: f64 = 1e-7;
 
-struct Heard {
+/// The measures of a tensor's error that the dual benchmark compares.
+#[derive(Clone, Copy)]
+struct Measures {
+    max_relative: f64,
+    mean_relative: f64,
+    rms: f64,
+}
+
+/// What one backend gave for one tensor.
+struct BackendResult {
+    backend: String,
     values: Tensor,
-    /// The largest relative, the mean relative and the RMS error.
-    errors: [f64; 3],
-    /// What one correct rounding would make them. No peer counts as better than that.
-    floors: [f64; 3],
+    errors: Measures,
+    /// The errors of one correct rounding. No peer counts as better than that.
+    floors: Measures,
 }
 
-/// By tensor, then by backend.
+/// The results of one case, by tensor, in the order of the backends.
 #[derive(Default)]
-pub struct Panel(IndexMap<String, IndexMap<String, Heard>>);
+pub struct ResultSet(IndexMap<TensorName, Vec<BackendResult>>);
 
-/// Folds the pairs of elements of two tensors, in fixed chunks so that sums repeat exactly.
-fn fold<const N: usize>(
-    a: View,
-    b: View,
-    each: impl Fn(f64, f64) -> [f64; N] + Sync,
-) -> ([f64; N], [f64; N]) {
-    let join = |(mut sums, mut maxima): ([f64; N], [f64; N]),
-                (more, larger): ([f64; N], [f64; N])| {
-        (0..N).for_each(|i| (sums[i], maxima[i]) = (sums[i] + more[i], maxima[i].max(larger[i])));
-        (sums, maxima)
-    };
-    let chunk = |index: usize| {
-        let count = CHUNK.min(a.len() - index * CHUNK);
-        let (mut xs, mut ys) = (vec![0.0; count], vec![0.0; count]);
-        a.read(index * CHUNK, &mut xs);
-        b.read(index * CHUNK, &mut ys);
-        xs.iter()
-            .zip(&ys)
-            .map(|(&x, &y)| each(x, y))
-            .fold(([0.0; N], [0.0; N]), |all, one| join(all, (one, one)))
-    };
-    let parts: Vec<_> = (0..a.len().div_ceil(CHUNK))
-        .into_par_iter()
-        .map(chunk)
-        .collect();
-    parts.into_iter().fold(([0.0; N], [0.0; N]), join)
+impl ResultSet {
+    /// Keeps a copy of each result that has the right shape, in place of the backend's earlier one.
+    pub fn add(&mut self, backend: &str, attempt: &Attempt, answer: &Answer) {
+        for expected in attempt.golden.tensors() {
+            let Some(values) = attempt.result(answer, expected.name) else {
+                continue;
+            };
+            if values.shape != expected.values.shape {
+                continue;
+            }
+            let results = self.0.entry(expected.name.clone()).or_default();
+            results.retain(|result| result.backend != backend);
+            results.push(BackendResult::measure(backend, values, &expected));
+        }
+    }
+
+    /// `benchmark` names the backend that `required` holds the others to.
+    pub fn comparisons(
+        self,
+        id: &str,
+        benchmark: &str,
+        required: Option<Level>,
+    ) -> Vec<Comparison> {
+        let mut comparisons = Vec::new();
+        for (tensor, results) in self.0 {
+            if results.len() < 2 {
+                continue;
+            }
+            let mut pairs = Vec::new();
+            for (index, peer) in results.iter().enumerate() {
+                for result in &results[index + 1..] {
+                    pairs.push(result.against(peer, benchmark));
+                }
+            }
+            comparisons.push(Comparison {
+                id: id.into(),
+                tensor: tensor.to_string(),
+                closest: closest(&results),
+                pairs,
+                required,
+            });
+        }
+        comparisons
+    }
 }
 
+/// The backend with the least RMS error, unless several share it.
+fn closest(results: &[BackendResult]) -> Option<String> {
+    let least = results
+        .iter()
+        .map(|result| result.errors.rms)
+        .fold(f64::INFINITY, f64::min);
+    let best: Vec<_> = results
+        .iter()
+        .filter(|result| result.errors.rms == least)
+        .collect();
+    match best[..] {
+        [only] => Some(only.backend.clone()),
+        _ => None,
+    }
+}
+
+impl BackendResult {
+    fn measure(backend: &str, values: Tensor, expected: &Expected) -> Self {
+        let totals = totals(values.view(), expected.values, |got, truth| {
+            // A true value that the dtype cannot hold is rightly infinite.
+            let target = if got.is_infinite() {
+                expected.dtype.round(truth)
+            } else {
+                truth
+            };
+            let error = distance(got, target);
+            let size = plane::size(truth);
+            [error / (size + NEAR_ZERO), error * error, size * size]
+        });
+        let [relative, squared_errors, squared_sizes] = totals;
+        let count = values.len().max(1) as f64;
+        let unit = expected.dtype.unit();
+        Self {
+            backend: backend.into(),
+            values,
+            errors: Measures {
+                max_relative: relative.max,
+                mean_relative: relative.sum / count,
+                rms: (squared_errors.sum / count).sqrt(),
+            },
+            floors: Measures {
+                max_relative: unit,
+                mean_relative: 0.35 * unit,
+                rms: 0.4 * unit * (squared_sizes.sum / count).sqrt(),
+            },
+        }
+    }
+
+    fn against(&self, peer: &Self, benchmark: &str) -> Pair {
+        let identical =
+            self.values.dtype == peer.values.dtype && self.values.bytes() == peer.values.bytes();
+        let max_abs = if identical {
+            0.0
+        } else {
+            let [distances] = totals(self.values.view(), peer.values.view(), |a, b| {
+                [distance(a, b)]
+            });
+            distances.max
+        };
+        let ratio = |measure: fn(Measures) -> f64| {
+            let error = measure(self.errors);
+            let allowed = measure(peer.errors).max(measure(peer.floors));
+            // Two errors of zero, or two infinite ones, have no quotient.
+            if error == allowed {
+                f64::from(error > 0.0)
+            } else {
+                error / allowed
+            }
+        };
+        let ratios = [
+            ratio(|measures| measures.max_relative),
+            ratio(|measures| measures.mean_relative),
+            ratio(|measures| measures.rms),
+        ];
+        let meets = |level: &Level| {
+            ratios
+                .iter()
+                .zip(level.limits())
+                .all(|(&ratio, limit)| ratio <= limit)
+        };
+        Pair {
+            peer: peer.backend.clone(),
+            backend: self.backend.clone(),
+            identical,
+            max_abs: Figure(max_abs),
+            ratios: ratios.map(Figure),
+            level: [Level::L2, Level::L1, Level::L0].into_iter().find(meets),
+            benchmark: peer.backend == benchmark,
+        }
+    }
+}
+
+/// It is infinite between a NaN and a number.
 fn distance(a: f64, b: f64) -> f64 {
     if a == b || (a.is_nan() && b.is_nan()) {
         0.0
@@ -59,110 +181,52 @@ fn distance(a: f64, b: f64) -> f64 {
     }
 }
 
-impl Panel {
-    pub fn hear(&mut self, backend: &str, attempt: &Attempt, answer: &Answer) {
-        for expected in attempt.golden.tensors() {
-            let Some(values) = attempt
-                .result(answer, expected.name)
-                .filter(|got| got.shape == expected.values.shape)
-            else {
-                continue;
-            };
-            let ([relative, squares, sizes], [largest, ..]) =
-                fold(values.view(), expected.values, |got, truth| {
-                    // A true value that the dtype cannot hold is rightly infinite.
-                    let error = if got.is_infinite() {
-                        distance(got, expected.dtype.round(truth))
-                    } else {
-                        distance(got, truth)
-                    };
-                    let size = crate::ops::bound::plane::size(truth);
-                    [error / (size + NEAR_ZERO), error * error, size * size]
-                });
-            let (count, unit) = (values.len().max(1) as f64, expected.dtype.unit());
-            let errors = [largest, relative / count, (squares / count).sqrt()];
-            let floors = [unit, 0.35 * unit, 0.4 * unit * (sizes / count).sqrt()];
-            self.0.entry(expected.name.to_string()).or_default().insert(
-                backend.into(),
-                Heard {
-                    values,
-                    errors,
-                    floors,
-                },
-            );
-        }
-    }
+#[derive(Clone, Copy, Default)]
+struct Total {
+    sum: f64,
+    max: f64,
+}
 
-    /// `first` names the backend that the dual benchmark takes as the peer.
-    pub fn comparisons(self, id: &str, first: &str, required: Option<Level>) -> Vec<Comparison> {
-        let compare = |(tensor, heard): (String, IndexMap<String, Heard>)| {
-            let least = heard
-                .values()
-                .map(|own| own.errors[2])
-                .fold(f64::INFINITY, f64::min);
-            let mut best = heard
-                .iter()
-                .filter(|(_, own)| own.errors[2] == least)
-                .map(|(name, _)| name.clone());
-            let closest = best.next().filter(|_| best.next().is_none());
-            let all = heard
-                .iter()
-                .enumerate()
-                .flat_map(|(i, peer)| heard.iter().skip(i + 1).map(move |other| (peer, other)));
-            let pairs = all
-                .map(|(peer, other)| pair(peer, other, peer.0 == first))
-                .collect();
-            Comparison {
-                id: id.into(),
-                tensor,
-                closest,
-                pairs,
-                required,
-            }
-        };
-        self.0
-            .into_iter()
-            .filter(|(_, heard)| heard.len() > 1)
-            .map(compare)
-            .collect()
+impl Total {
+    fn add(&mut self, other: Self) {
+        self.sum += other.sum;
+        self.max = self.max.max(other.max);
     }
 }
 
-fn pair(
-    (peer, theirs): (&String, &Heard),
-    (backend, own): (&String, &Heard),
-    benchmark: bool,
-) -> Pair {
-    let identical =
-        own.values.dtype == theirs.values.dtype && own.values.bytes() == theirs.values.bytes();
-    let max_abs = if identical {
-        0.0
-    } else {
-        fold(own.values.view(), theirs.values.view(), |a, b| {
-            [distance(a, b)]
-        })
-        .1[0]
+/// Totals each of the `N` figures that `figures` gives for a pair of elements. The chunks are
+/// fixed, so that the sums do not depend on the number of threads.
+fn totals<const N: usize>(
+    a: View,
+    b: View,
+    figures: impl Fn(f64, f64) -> [f64; N] + Sync,
+) -> [Total; N] {
+    let of_chunk = |chunk: usize| {
+        let start = chunk * CHUNK;
+        let mut xs = vec![0.0; CHUNK.min(a.len() - start)];
+        let mut ys = xs.clone();
+        a.read(start, &mut xs);
+        b.read(start, &mut ys);
+        let mut totals = [Total::default(); N];
+        for (x, y) in xs.into_iter().zip(ys) {
+            for (total, figure) in totals.iter_mut().zip(figures(x, y)) {
+                total.add(Total {
+                    sum: figure,
+                    max: figure,
+                });
+            }
+        }
+        totals
     };
-    let ratio = |i: usize| match (own.errors[i], theirs.errors[i].max(theirs.floors[i])) {
-        (error, other) if error == other => f64::from(error > 0.0),
-        (error, other) => error / other,
-    };
-    let meets = |level: &Level| {
-        level
-            .limits()
-            .into_iter()
-            .enumerate()
-            .all(|(i, limit)| ratio(i) <= limit)
-    };
-    let level = [Level::L2, Level::L1, Level::L0].into_iter().find(meets);
-    let ratios = [0, 1, 2].map(|i| Figure(ratio(i)));
-    Pair {
-        peer: peer.clone(),
-        backend: backend.clone(),
-        identical,
-        max_abs: Figure(max_abs),
-        ratios,
-        level,
-        benchmark,
+    let chunks: Vec<_> = (0..a.len().div_ceil(CHUNK))
+        .into_par_iter()
+        .map(of_chunk)
+        .collect();
+    let mut totals = [Total::default(); N];
+    for chunk in chunks {
+        for (total, part) in totals.iter_mut().zip(chunk) {
+            total.add(part);
+        }
     }
+    totals
 }

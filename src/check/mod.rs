@@ -1,20 +1,22 @@
-//! The runner: for each case a golden, a call of the candidate, and a verdict.
+//! Checks one case on one backend: gets its golden, calls the kernel, and judges the answer.
 
 mod answer;
 mod compare;
 mod refusal;
-
-pub use answer::status_of;
-pub use compare::Panel;
+mod repeat;
 
 use std::borrow::Cow;
 use std::time::Instant;
 
+pub use answer::status_of;
+pub use compare::ResultSet;
+
 use crate::backend::{Answer, Backend, Installed};
 use crate::case::{Address, Case};
 use crate::golden::{Attempt, Goldens, Obtained, Policy};
-use crate::outcome::{BackendInfo, Header, Outcome, Repeats, Times, WarningKind};
+use crate::outcome::{BackendInfo, Outcome, Times, WarningKind};
 use crate::protocol::{CallError, CallErrorKind, Timing};
+use crate::tensor::Role;
 
 const TIMING: Timing = Timing { warmup: 2, runs: 5 };
 
@@ -23,286 +25,231 @@ pub struct Options {
     pub forward_only: bool,
     /// How many times each case is run and judged.
     pub repeat: u32,
-    pub time: bool,
-    /// With `time`, time the reference as well.
-    pub time_reference: bool,
-    /// Draw where the errors of a failure are.
-    pub pictures: bool,
+    pub timed: Timed,
     /// Look for the pattern and the cause of each failure.
     pub explain: bool,
+    /// With `explain`, draw where the errors of a failure are.
+    pub pictures: bool,
 }
 
-/// Sees a call's results while they are there: those of the first run, and of the first to fail.
-pub type Watch<'a> = dyn FnMut(&Attempt, Option<&Answer>, &Outcome) + 'a;
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            forward_only: false,
+            repeat: 1,
+            timed: Timed::Nothing,
+            explain: true,
+            pictures: false,
+        }
+    }
+}
 
-pub struct Runner {
+/// Whose times are medians after a warm-up, rather than those of a single run.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Timed {
+    Nothing,
+    Candidate,
+    CandidateAndReference,
+}
+
+/// Sees a call's results before the next call overwrites them. It is given those of the first run,
+/// and those of the first run that fails.
+pub type Observer<'a> = dyn FnMut(&Attempt, Option<&Answer>, &Outcome) + 'a;
+
+/// The goldens, and the references that make them.
+pub struct Checker {
     pub installed: Installed,
     pub goldens: Goldens,
-    pub options: Options,
 }
 
-impl Runner {
-    /// Starts the candidates, but no reference: a run from the store needs none.
-    pub fn header<'a>(
-        &self,
-        candidates: impl Iterator<Item = &'a mut Backend>,
-        cases: impl Iterator<Item = &'a Case>,
-    ) -> Result<Header, CallError> {
-        let mut header = Header::default();
-        let mut cases = cases.peekable();
-        for backend in candidates {
-            let gradients = !self.options.forward_only && backend.address.has_gradients();
-            backend.reserve(
-                cases
-                    .peek()
-                    .map_or(Default::default(), |first| first.bytes(gradients)),
-            );
-            header.candidates.push(BackendInfo::of(backend)?);
-        }
-        let mut references = Vec::<&Address>::new();
-        let default = cases
-            .peek()
-            .is_none()
-            .then_some(&self.goldens.references.default);
-        for address in cases
-            .filter(|case| case.has_reference())
-            .map(|case| self.goldens.references.address(case))
-            .chain(default)
-        {
-            if !references.contains(&address) {
-                references.push(address);
+/// The outcome of a case that has yet to be checked, with no backend named.
+pub fn blank_outcome(case: &Case) -> Outcome {
+    Outcome {
+        id: case.id.clone(),
+        op: case.call().name.clone(),
+        dtype: case.dtype.name().into(),
+        seed: case.seed,
+        spec: case
+            .origin
+            .as_ref()
+            .map(|path| path.to_string_lossy().into()),
+        ..Outcome::default()
+    }
+}
+
+impl Checker {
+    /// Describes the references of these cases. It starts none, as a run from the store needs none.
+    pub fn references(&self, cases: &[&Case]) -> Vec<BackendInfo> {
+        let references = &self.goldens.references;
+        let mut addresses = Vec::new();
+        for case in cases.iter().filter(|case| case.has_reference()) {
+            let address = references.address(case);
+            if !addresses.contains(&address) {
+                addresses.push(address);
             }
         }
-        let frozen = self.goldens.policy == Policy::Frozen;
-        let party = |address: &Address| BackendInfo {
+        if cases.is_empty() {
+            addresses.push(&references.default);
+        }
+        addresses
+            .into_iter()
+            .map(|address| self.describe_reference(address))
+            .collect()
+    }
+
+    fn describe_reference(&self, address: &Address) -> BackendInfo {
+        let mut info = BackendInfo {
             name: address.label.clone(),
             framework: address.framework.name().into(),
-            version: (!frozen).then(|| self.installed.version(address)).flatten(),
             device: address.device.clone(),
-            notes: frozen
-                .then(|| "frozen goldens".into())
-                .into_iter()
-                .collect(),
-            lacks: Vec::new(),
+            ..BackendInfo::default()
         };
-        Ok(Header {
-            references: references.into_iter().map(party).collect(),
-            ..header
-        })
+        if self.goldens.policy == Policy::Frozen {
+            info.notes.push("frozen goldens".into());
+        } else {
+            info.version = self.installed.version(address);
+        }
+        info
     }
 
-    /// An error is one that no other case could get past either.
-    pub fn check(&mut self, case: &Case, backend: &mut Backend) -> Result<Outcome, CallError> {
-        self.check_watched(case, backend, &mut |_, _, _| {})
-    }
-
-    pub fn check_watched(
+    /// Whatever goes wrong with this case alone is in the outcome. An error is returned only for
+    /// what would stop every other case too, such as a worker that does not start.
+    pub fn check(
         &mut self,
         case: &Case,
         backend: &mut Backend,
-        watch: &mut Watch,
+        options: Options,
+        observer: &mut Observer,
     ) -> Result<Outcome, CallError> {
-        let mut outcome = Self::blank(case, &backend.address);
-        let gradients = backend.ready()?.gradients;
+        let mut outcome = blank_outcome(case);
+        outcome.backend = backend.address.label.clone();
+        let gradients = backend.ready()?.gradients && !options.forward_only;
         // A golden is made in slices, so it could take hours to find this out.
-        if let Err(fault) = backend.has_room(case.bytes(gradients && !self.options.forward_only)) {
-            outcome.end(fault);
+        if let Err(error) = backend.has_room(case.bytes(gradients)) {
+            outcome.end(error);
             return Ok(outcome);
         }
-        match self.golden(case, gradients, &mut outcome)? {
-            Some(obtained) => self.against(case, &obtained, backend, outcome, watch),
-            None => Ok(outcome),
-        }
-    }
 
-    pub fn blank(case: &Case, candidate: &Address) -> Outcome {
-        let steps: Vec<_> = case.steps.iter().map(|step| step.name.as_str()).collect();
-        Outcome {
-            id: case.id.clone(),
-            op: steps[0].into(),
-            backend: candidate.label.clone(),
-            dtype: case.dtype.name().into(),
-            seed: case.seed,
-            spec: case
-                .origin
-                .as_ref()
-                .map(|path| path.to_string_lossy().into()),
-            ..Outcome::default()
-        }
-    }
-
-    /// The golden, or else the reason in `outcome`.
-    fn golden(
-        &mut self,
-        case: &Case,
-        gradients: bool,
-        outcome: &mut Outcome,
-    ) -> Result<Option<Obtained>, CallError> {
-        // The whole case's golden serves a forward-only run too, and is the one a frozen store has.
-        let mut case = Cow::Borrowed(case);
-        if (self.options.forward_only || !gradients) && !self.goldens.has(&case) {
-            case.to_mut().grad = None;
-        }
-        let (started, obtained) = (Instant::now(), self.goldens.obtain(&case, &self.installed));
+        let started = Instant::now();
+        let obtained = self.golden(case, gradients);
         outcome.time.phases.golden_ms = 1e3 * started.elapsed().as_secs_f64();
-        match obtained {
-            Ok(obtained) => Ok(Some(obtained)),
-            Err(fault) if fault.kind == CallErrorKind::Setup => Err(fault),
-            Err(fault) => {
-                let message = match fault.kind {
-                    CallErrorKind::Unavailable => fault.message,
-                    _ => format!("the reference failed: {}", fault.message),
-                };
-                outcome.end(CallError {
-                    kind: CallErrorKind::Unavailable,
-                    message,
-                    ..fault
-                });
-                Ok(None)
+        let obtained = match obtained {
+            Ok(obtained) => obtained,
+            Err(error) if error.kind == CallErrorKind::Setup => return Err(error),
+            Err(error) => {
+                outcome.end(without_golden(error));
+                return Ok(outcome);
             }
-        }
-    }
-
-    fn against(
-        &mut self,
-        case: &Case,
-        obtained: &Obtained,
-        backend: &mut Backend,
-        mut outcome: Outcome,
-        watch: &mut Watch,
-    ) -> Result<Outcome, CallError> {
-        let Obtained {
-            golden,
-            cached,
-            note,
-            unstored,
-        } = obtained;
-        let (manifest, case) = (&golden.manifest, &*golden.prepared(case));
-        (outcome.cached, outcome.golden) = (*cached, Some(manifest.key.clone()));
-        note.iter()
-            .chain(unstored)
-            .for_each(|message| outcome.warn(WarningKind::Golden, None, message));
-        outcome.time.reference = Some(Times {
-            forward_ms: manifest.forward_ms,
-            backward_ms: manifest.backward_ms,
-        });
-        if let Some(dtype) = manifest.rounds_to {
-            let message =
-                format!("the reference rounds to {dtype}, so `auto` allows for its errors too");
-            outcome.warn(WarningKind::Reference, None, message);
-            if case.dtype.unit() < dtype.unit() && case.dtype.is_float() {
-                let message = format!("a {dtype} reference cannot show {} precision", case.dtype);
-                outcome.warn(WarningKind::Weak, None, message);
-            }
-        }
-
-        let has_gradients = golden
-            .tensors()
-            .any(|tensor| tensor.name.starts_with("grad."));
-        let lacking = match (backend.ready()?.gradients, has_gradients) {
-            _ if self.options.forward_only => Some("--forward-only is set".to_owned()),
-            (false, _) => Some(format!("{} has no gradients", backend.ready()?.framework)),
-            (_, false) => Some("the reference has no gradients".into()),
-            _ => None,
         };
-        if let Some(why) = lacking.as_ref().filter(|_| case.grad.is_some()) {
-            outcome.warn(
-                WarningKind::ForwardOnly,
-                None,
-                format!("gradients were not checked: {why}"),
-            );
+        let golden = &obtained.golden;
+        let case = &*golden.prepared(case);
+        describe_golden(case, &obtained, &mut outcome);
+
+        let why_forward_only = why_forward_only(&obtained, backend, options)?;
+        if case.grad.is_some()
+            && let Some(why) = &why_forward_only
+        {
+            let message = format!("gradients were not checked: {why}");
+            outcome.warn(WarningKind::ForwardOnly, None, message);
         }
-        let attempt = Attempt::new(case, golden, lacking.is_none());
+        let attempt = Attempt::new(case, golden, why_forward_only.is_none());
         backend.reserve(case.bytes(!attempt.upstream_grads.is_empty()));
+
         if let Some(wanted) = &case.custom.raises {
-            match attempt.call(backend, None).err() {
-                Some(fault) if fault.kind == CallErrorKind::Setup => return Err(fault),
-                fault => refusal::judge(wanted, fault, &mut outcome),
-            }
-            watch(&attempt, None, &outcome);
+            refusal::check(&attempt, backend, wanted, &mut outcome)?;
+            observer(&attempt, None, &outcome);
             return Ok(outcome);
         }
-        let mut outcome = self.repeat(&attempt, backend, outcome, watch)?;
-        if self.options.time && outcome.time.candidate.is_some() {
+        let mut outcome = repeat::check(&attempt, backend, options, &outcome, observer)?;
+        if options.timed != Timed::Nothing && outcome.time.candidate.is_some() {
             outcome.time.warmed_up = true;
-            let timed = self
-                .options
-                .time_reference
-                .then(|| self.time_reference(&attempt));
-            outcome.time.reference = timed.flatten().or(outcome.time.reference);
+            if options.timed == Timed::CandidateAndReference
+                && let Some(times) = self.time_reference(&attempt)
+            {
+                outcome.time.reference = Some(times);
+            }
         }
         Ok(outcome)
     }
 
-    /// The outcome of the first run that failed, or else of the first.
-    fn repeat(
-        &self,
-        attempt: &Attempt,
-        backend: &mut Backend,
-        blank: Outcome,
-        watch: &mut Watch,
-    ) -> Result<Outcome, CallError> {
-        let (mut shown, mut first_print): (Option<Outcome>, _) = (None, None);
-        let mut repeats = Repeats {
-            runs: 0,
-            failed: 0,
-            identical: true,
-        };
-        while repeats.runs < self.options.repeat {
-            let mut outcome = blank.clone();
-            let timing = (self.options.time && repeats.runs == 0).then_some(TIMING);
-            let answer = match attempt.call(backend, timing) {
-                Ok(answer) => Some(answer),
-                Err(fault) if fault.kind == CallErrorKind::Setup => return Err(fault),
-                Err(fault) => {
-                    outcome.end(fault);
-                    None
-                }
-            };
-            answer
-                .iter()
-                .for_each(|answer| answer::judge(attempt, self.options, answer, &mut outcome));
-            let print = answer
-                .as_ref()
-                .filter(|_| self.options.repeat > 1)
-                .map(|answer| attempt.fingerprint(answer));
-            let (failed, answered) = (outcome.status.is_failure(), answer.is_some());
-            (repeats.runs, repeats.failed) = (repeats.runs + 1, repeats.failed + u32::from(failed));
-            repeats.identical &= *first_print.get_or_insert_with(|| print.clone()) == print;
-            if shown
-                .as_ref()
-                .is_none_or(|shown| !shown.status.is_failure() && (failed || !answered))
-            {
-                outcome.time.candidate = shown
-                    .and_then(|first| first.time.candidate)
-                    .or(outcome.time.candidate);
-                watch(attempt, answer.as_ref(), &outcome);
-                shown = Some(outcome);
-            }
-            if !answered {
-                break;
-            }
+    fn golden(&mut self, case: &Case, gradients: bool) -> Result<Obtained, CallError> {
+        // The whole case's golden serves a forward-only run too, and is the one a frozen store has.
+        let mut case = Cow::Borrowed(case);
+        if !gradients && !self.goldens.has(&case) {
+            case.to_mut().grad = None;
         }
-        let repeat = (repeats.runs > 1).then_some(repeats);
-        Ok(Outcome {
-            repeat,
-            ..shown.unwrap_or(blank)
-        })
+        self.goldens.obtain(&case, &self.installed)
     }
 
-    /// The reference's framework on the very same tensors, so that the two times compare.
+    /// Times the reference's framework on the very same tensors, so that the two times compare.
     fn time_reference(&mut self, attempt: &Attempt) -> Option<Times> {
+        if self.goldens.policy == Policy::Frozen || !attempt.case.has_reference() {
+            return None;
+        }
         let address = self.goldens.references.address(attempt.case).clone();
-        let backend = (self.goldens.policy != Policy::Frozen && attempt.case.has_reference())
-            .then(|| self.goldens.references.untuned(address, &self.installed))?;
+        let reference = self.goldens.references.untuned(address, &self.installed);
         let mut unfused = attempt.case.clone();
         unfused.terms.fused = false;
         let mut attempt = attempt.clone();
         attempt.case = &unfused;
-        let done = attempt.call(backend, Some(TIMING)).ok()?.done;
+        let done = attempt.call(reference, Some(TIMING)).ok()?.done;
         Some(Times {
             forward_ms: done.forward_ms,
             backward_ms: done.backward_ms,
         })
     }
+}
+
+/// Whatever the reference did, the kernel is not to blame for it.
+fn without_golden(error: CallError) -> CallError {
+    if error.kind == CallErrorKind::Unavailable {
+        return error;
+    }
+    CallError {
+        kind: CallErrorKind::Unavailable,
+        message: format!("the reference failed: {}", error.message),
+        detail: error.detail,
+    }
+}
+
+fn describe_golden(case: &Case, obtained: &Obtained, outcome: &mut Outcome) {
+    let manifest = &obtained.golden.manifest;
+    outcome.cached = obtained.cached;
+    outcome.golden = Some(manifest.key.clone());
+    outcome.time.reference = Some(Times {
+        forward_ms: manifest.forward_ms,
+        backward_ms: manifest.backward_ms,
+    });
+    for message in [&obtained.note, &obtained.unstored].into_iter().flatten() {
+        outcome.warn(WarningKind::Golden, None, message);
+    }
+    if let Some(dtype) = manifest.rounds_to {
+        let message =
+            format!("the reference rounds to {dtype}, so `auto` allows for its errors too");
+        outcome.warn(WarningKind::Reference, None, message);
+        if case.dtype.is_float() && case.dtype.unit() < dtype.unit() {
+            let message = format!("a {dtype} reference cannot show {} precision", case.dtype);
+            outcome.warn(WarningKind::Weak, None, message);
+        }
+    }
+}
+
+/// Why no gradient can be checked, if none can.
+fn why_forward_only(
+    obtained: &Obtained,
+    backend: &mut Backend,
+    options: Options,
+) -> Result<Option<String>, CallError> {
+    if options.forward_only {
+        return Ok(Some("--forward-only is set".into()));
+    }
+    let ready = backend.ready()?;
+    if !ready.gradients {
+        return Ok(Some(format!("{} has no gradients", ready.framework)));
+    }
+    let mut tensors = obtained.golden.tensors();
+    if !tensors.any(|tensor| tensor.name.role() == Role::Gradient) {
+        return Ok(Some("the reference has no gradients".into()));
+    }
+    Ok(None)
 }

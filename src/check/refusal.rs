@@ -2,60 +2,64 @@
 
 use regex::Regex;
 
+use super::status_of;
+use crate::backend::Backend;
+use crate::golden::Attempt;
 use crate::judge::{Defect, TensorStatus, Verdict};
-use crate::outcome::{Outcome, Status};
+use crate::outcome::Outcome;
 use crate::protocol::{CallError, CallErrorKind};
 use crate::tensor::TensorName;
 
-/// `fault` is what the call gave, if not results.
-pub fn judge(wanted: &str, fault: Option<CallError>, outcome: &mut Outcome) {
-    let complaint = match fault {
-        None => Some(format!("the kernel returned, and should raise `{wanted}`")),
-        Some(fault) if mentions(&fault, wanted) => None,
-        Some(CallError {
-            kind: CallErrorKind::Error,
-            message,
-            detail,
-        }) => {
-            outcome.detail = Some(detail).filter(|text| !text.is_empty());
-            Some(format!(
-                "the kernel raised `{message}`, and should raise `{wanted}`"
-            ))
+/// Calls the kernel, which has to raise an error that mentions `wanted`.
+pub fn check(
+    attempt: &Attempt,
+    backend: &mut Backend,
+    wanted: &str,
+    outcome: &mut Outcome,
+) -> Result<(), CallError> {
+    let name = TensorName::output("raises");
+    let mut verdict = match attempt.call(backend, None) {
+        Ok(_) => {
+            let message = format!("the kernel returned, and should raise `{wanted}`");
+            Verdict::broken(&name, Defect::Missing, message)
         }
-        Some(fault) => return outcome.end(fault),
+        Err(error) if error.kind == CallErrorKind::Setup => return Err(error),
+        Err(error) if mentions(&error, wanted) => Verdict {
+            name,
+            status: TensorStatus::Pass,
+            ..Verdict::default()
+        },
+        Err(error) if error.kind == CallErrorKind::Error => {
+            let message = format!(
+                "the kernel raised `{}`, and should raise `{wanted}`",
+                error.message
+            );
+            outcome.set_detail(error.detail);
+            Verdict::broken(&name, Defect::Missing, message)
+        }
+        Err(error) => {
+            outcome.end(error);
+            return Ok(());
+        }
     };
-    let passed = Verdict {
-        name: TensorName::output("raises"),
-        status: TensorStatus::Pass,
-        ..Verdict::default()
-    };
-    outcome.status = if complaint.is_some() {
-        Status::Fail
-    } else {
-        Status::Pass
-    };
-    let verdict = complaint.map_or(passed, |why| {
-        Verdict::broken(&TensorName::output("raises"), Defect::Missing, why)
-    });
-    outcome.tensors.push(Verdict {
-        tolerance: wanted.into(),
-        ..verdict
-    });
+    verdict.tolerance = wanted.into();
+    outcome.tensors.push(verdict);
+    outcome.status = status_of(&outcome.tensors);
+    Ok(())
 }
 
-/// As text, or as a regular expression.
-fn mentions(
-    CallError {
-        kind,
-        message,
-        detail,
-    }: &CallError,
-    wanted: &str,
-) -> bool {
+/// `wanted` is tried as text, and as a regular expression.
+fn mentions(error: &CallError, wanted: &str) -> bool {
+    if !matches!(
+        error.kind,
+        CallErrorKind::Error | CallErrorKind::Unsupported
+    ) {
+        return false;
+    }
     // A traceback ends with the whole message. The lines before it are source code.
-    let text = detail
-        .rfind(message.as_str())
-        .map_or(&message[..], |start| &detail[start..]);
-    matches!(kind, CallErrorKind::Error | CallErrorKind::Unsupported)
-        && (text.contains(wanted) || Regex::new(wanted).is_ok_and(|own| own.is_match(text)))
+    let text = match error.detail.rfind(&error.message) {
+        Some(start) => &error.detail[start..],
+        None => &error.message,
+    };
+    text.contains(wanted) || Regex::new(wanted).is_ok_and(|pattern| pattern.is_match(text))
 }

@@ -6,9 +6,11 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use regex::Regex;
 
-use crate::base::words;
+use super::values::{dtype, jobs, seconds, shard};
+use crate::engine::{ExpectationFiles, GateFiles, Selection, ShardRequest};
 use crate::outcome::{Denial, Level};
 use crate::tensor::DType;
+use crate::{check, report};
 
 const STATUSES: &str = "\
 Exit status: 0 if every case passed; 1 if a kernel was wrong, raised, crashed or hung; 2 if
@@ -63,7 +65,7 @@ pub enum Command {
         #[arg(short, long)]
         backend: Option<String>,
         #[command(flatten)]
-        place: EnvArgs,
+        env: EnvArgs,
     },
     /// Install PyTorch for opcheck's own use (about 6 GB, under ~/.cache/opcheck)
     Setup,
@@ -100,10 +102,10 @@ pub struct RunArgs {
     #[arg(long, help_heading = "How")]
     pub time: bool,
     /// Check N cases at a time, each on a worker with its share of the cores
-    #[arg(short, long, value_name = "N", default_value_t = 1, conflicts_with = "time", help_heading = "How", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    #[arg(short, long, value_name = "N", default_value_t = 1, conflicts_with = "time", help_heading = "How", value_parser = jobs())]
     pub jobs: u16,
     #[command(flatten)]
-    pub specs: Specs,
+    pub specs: CheckSpecsArgs,
 }
 
 #[derive(Args)]
@@ -115,23 +117,23 @@ pub struct CompareArgs {
     #[arg(long, value_name = "LEVEL", ignore_case = true)]
     pub dual: Option<Level>,
     #[command(flatten)]
-    pub specs: Specs,
+    pub specs: CheckSpecsArgs,
 }
 
 /// What `run` and `compare` share.
 #[derive(Args)]
-pub struct Specs {
+pub struct CheckSpecsArgs {
     /// Spec files, or folders of them
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
     #[command(flatten)]
-    pub select: Select,
+    pub select: SelectArgs,
     #[command(flatten)]
-    pub place: EnvArgs,
+    pub env: EnvArgs,
     #[command(flatten)]
-    pub manner: Manner,
+    pub check: CheckArgs,
     #[command(flatten)]
-    pub gating: Gating,
+    pub gate: GateArgs,
     /// Write a stand-alone Python script for each failing case into this folder
     #[arg(long, value_name = "DIR", help_heading = "Output")]
     pub repro: Option<PathBuf>,
@@ -140,9 +142,9 @@ pub struct Specs {
     pub dump: Option<PathBuf>,
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(next_help_heading = "Gate")]
-pub struct Gating {
+pub struct GateArgs {
     /// Apply the skips, expected failures and tolerances in this file
     #[arg(long, value_name = "FILE")]
     pub expect: Vec<PathBuf>,
@@ -199,10 +201,16 @@ pub struct ProbeArgs {
     /// Search each op for this long, in place of the usual fixed set of cases
     #[arg(long, value_parser = seconds, value_name = "SECONDS")]
     pub budget: Option<Duration>,
+    /// Check N cases at a time, each on a worker with its share of the cores
+    #[arg(short, long, value_name = "N", default_value_t = 1, help_heading = "How", value_parser = jobs())]
+    pub jobs: u16,
+    /// Apply the skips, expected failures and tolerances in this file; patterns see `OP/`
+    #[arg(long, value_name = "FILE", help_heading = "Gate")]
+    pub expect: Vec<PathBuf>,
     #[command(flatten)]
-    pub place: EnvArgs,
+    pub env: EnvArgs,
     #[command(flatten)]
-    pub manner: Manner,
+    pub check: CheckArgs,
     /// Where each fault's spec and stand-alone script go
     #[arg(
         long,
@@ -219,14 +227,14 @@ pub struct SpecArgs {
     #[arg(value_name = "PATH")]
     pub paths: Vec<PathBuf>,
     #[command(flatten)]
-    pub select: Select,
+    pub select: SelectArgs,
     #[command(flatten)]
-    pub place: EnvArgs,
+    pub env: EnvArgs,
 }
 
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(next_help_heading = "Which")]
-pub struct Select {
+pub struct SelectArgs {
     /// Look in subfolders too
     #[arg(short, long)]
     pub recursive: bool,
@@ -247,7 +255,7 @@ pub struct Select {
     pub last_failed: bool,
     /// Only the Kth of N parts of about equal cost, counting from 1; `slurm` reads both from a job array
     #[arg(long, value_name = "K/N", value_parser = shard)]
-    pub shard: Option<(usize, usize)>,
+    pub shard: Option<ShardRequest>,
 }
 
 #[derive(Args)]
@@ -278,7 +286,7 @@ pub struct EnvArgs {
 
 #[derive(Args)]
 #[command(next_help_heading = "How")]
-pub struct Manner {
+pub struct CheckArgs {
     /// Check no gradients
     #[arg(long)]
     pub forward_only: bool,
@@ -293,54 +301,50 @@ pub struct Manner {
     pub report: Vec<PathBuf>,
 }
 
-fn dtype(text: &str) -> Result<DType, String> {
-    DType::parse(text).ok_or_else(|| words::choices(text, DType::names()))
-}
-
-pub fn seconds(text: &str) -> Result<Duration, String> {
-    let number = text
-        .strip_suffix('s')
-        .unwrap_or(text)
-        .parse()
-        .ok()
-        .filter(|&seconds: &f64| seconds > 0.0);
-    let duration = number.map(|seconds| Duration::from_secs_f64(seconds.min(1e9)));
-    duration.ok_or_else(|| "give a number of seconds above 0".into())
-}
-
-/// This task's place in a Slurm job array, whose indices have to be evenly spaced.
-fn slurm_shard() -> Result<(usize, usize), String> {
-    let read = |name: &str| {
-        let name = format!("SLURM_ARRAY_TASK_{name}");
-        let value = std::env::var(&name)
-            .ok()
-            .and_then(|text| text.parse::<u32>().ok());
-        value.map(|own| own as usize).ok_or(format!(
-            "{name} is not set: run this under `sbatch --array`"
-        ))
-    };
-    let (id, first, last, count) = (read("ID")?, read("MIN")?, read("MAX")?, read("COUNT")?);
-    let step = read("STEP").unwrap_or(1).max(1);
-    let place = |index: usize| {
-        index
-            .checked_sub(first)
-            .filter(|own| own % step == 0)
-            .map(|own| own / step + 1)
-    };
-    let index = place(id).filter(|&index| index <= count && place(last) == Some(count));
-    index
-        .map(|index| (index, count))
-        .ok_or("the job array has gaps: give K/N instead".into())
-}
-
-fn shard(text: &str) -> Result<(usize, usize), String> {
-    if text == "slurm" {
-        return slurm_shard();
+impl GateArgs {
+    pub fn files(&self) -> GateFiles {
+        GateFiles {
+            baseline: self.baseline.clone(),
+            save: self.save_baseline.clone(),
+        }
     }
-    let parts = text
-        .split_once('/')
-        .and_then(|(k, n)| k.parse().ok().zip(n.parse().ok()));
-    parts
-        .filter(|&(k, n)| (1..=n).contains(&k))
-        .ok_or_else(|| "write it as in 2/8, with K from 1 to N, or as `slurm`".into())
+
+    pub fn expectations(&self) -> ExpectationFiles {
+        ExpectationFiles {
+            read: self.expect.clone(),
+            write: self.write_expect.clone(),
+        }
+    }
+}
+
+impl SelectArgs {
+    pub fn selection(&self) -> Selection {
+        Selection {
+            filters: self.filter.clone(),
+            ids: self.case.clone(),
+            tags: self.tag.clone(),
+            skipped_tags: self.skip_tag.clone(),
+            last_failed: self.last_failed,
+            shard: self.shard,
+        }
+    }
+}
+
+impl EnvArgs {
+    /// An empty `OPCHECK_PYTHON` counts as none.
+    pub fn python(&self) -> Option<PathBuf> {
+        let python = self.python.as_ref().filter(|python| !python.is_empty());
+        python.map(PathBuf::from)
+    }
+}
+
+impl CheckArgs {
+    pub fn options(&self) -> check::Options {
+        check::Options {
+            forward_only: self.forward_only,
+            repeat: self.repeat,
+            pictures: self.report.iter().any(|path| report::is_page(path)),
+            ..check::Options::default()
+        }
+    }
 }

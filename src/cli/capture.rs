@@ -7,8 +7,8 @@ use std::process::Command;
 
 use clap::Args;
 
-use super::Stop;
 use super::config::Config;
+use super::error::CliError;
 use crate::backend::Installed;
 use crate::base::words::{count, list, quoted};
 use crate::capture::{Captured, Recording};
@@ -46,7 +46,7 @@ fn dimension(text: &str) -> Result<String, String> {
         .ok_or_else(|| "write it as in batch=8".into())
 }
 
-pub fn capture(args: &CaptureArgs) -> Result<Exit, Stop> {
+pub fn capture(args: &CaptureArgs) -> Result<Exit, CliError> {
     let out = args.out.display();
     if args
         .out
@@ -121,7 +121,7 @@ impl CaptureArgs {
             .filter(|python| !python.is_empty())
             .map(PathBuf::from);
         let (installed, onnx) = (
-            Installed::new(chosen.or(Config::find()?.python())),
+            Installed::new(chosen.or(Config::find().map_err(|error| error.to_string())?.python())),
             Address::of(Framework::Onnx),
         );
         let python = installed.python(&onnx);

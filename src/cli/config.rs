@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::{env, fs, io};
 
-use clap::ValueEnum;
 use serde::Deserialize;
 
 use crate::base::words;
-use crate::case::{Address, Kernels, Launcher};
+use crate::case::{Address, AddressError, Framework, Kernels, Launcher};
 use crate::outcome::Denial;
 
 pub const FILE: &str = "opcheck.toml";
@@ -45,11 +44,45 @@ struct Named {
     folder: Option<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot find the working folder: {0}")]
+    WorkingFolder(io::Error),
+    #[error("cannot read {}: {source}", path.display())]
+    Read { path: PathBuf, source: io::Error },
+    #[error("in {}: {source}", path.display())]
+    Syntax {
+        path: PathBuf,
+        source: Box<toml::de::Error>,
+    },
+    #[error("there is no backend `{name}`: did you mean `{near}`?")]
+    Misspelt { name: String, near: String },
+    #[error(transparent)]
+    Address(AddressError),
+    #[error("in {FILE}: {0}")]
+    ConfiguredAddress(AddressError),
+    #[error("the launcher of `{0}` in {FILE} is not a command")]
+    Launcher(String),
+    #[error("`{0}` in {FILE} has a `folder`, but no `launcher`")]
+    FolderWithoutLauncher(String),
+    #[error("the context of `{name}` in {FILE}: {source}")]
+    Context { name: String, source: ContextError },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ContextError {
+    #[error(transparent)]
+    Address(#[from] AddressError),
+    #[error("{0} runs no Python")]
+    NoPython(Framework),
+    #[error("write it as MODULE:NAME or FILE.py:NAME")]
+    NoName,
+}
+
 impl Config {
     /// From the working folder, or the nearest above it that has one.
-    pub fn find() -> Result<Self, String> {
-        let here = env::current_dir()
-            .map_err(|error| format!("cannot find the working folder: {error}"))?;
+    pub fn find() -> Result<Self, ConfigError> {
+        let here = env::current_dir().map_err(ConfigError::WorkingFolder)?;
         let Some(up) = here
             .ancestors()
             .position(|folder| folder.join(FILE).is_file())
@@ -58,11 +91,17 @@ impl Config {
         };
         let folder = PathBuf::from("../".repeat(up));
         let path = folder.join(FILE);
-        let text = fs::read_to_string(&path)
-            .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-        let config: Self =
-            toml::from_str(&text).map_err(|error| format!("in {}: {error}", path.display()))?;
-        Ok(Self { folder, ..config })
+        let text = match fs::read_to_string(&path) {
+            Ok(text) => text,
+            Err(source) => return Err(ConfigError::Read { path, source }),
+        };
+        match toml::from_str(&text) {
+            Ok(config) => Ok(Self { folder, ..config }),
+            Err(error) => Err(ConfigError::Syntax {
+                path,
+                source: Box::new(error),
+            }),
+        }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &String> {
@@ -71,9 +110,8 @@ impl Config {
 
     /// What the file and the flag deny between them.
     pub fn denied(&self, typed: &[Denial]) -> Vec<Denial> {
-        let all = Denial::value_variants().iter().copied();
-        all.filter(|denial| typed.contains(denial) || self.deny.contains(denial))
-            .collect()
+        let is_denied = |denial: &Denial| typed.contains(denial) || self.deny.contains(denial);
+        Denial::ALL.into_iter().filter(is_denied).collect()
     }
 
     /// A bare name such as `python3.12` is looked up on `PATH`.
@@ -89,66 +127,74 @@ impl Config {
         self.python.as_deref().map(|python| self.program(python))
     }
 
-    /// A name from this file, or an address whose files are relative to `folder`.
-    pub fn address(&self, text: &str, folder: &Path) -> Result<Address, String> {
-        let Some(Named {
-            address,
-            python,
-            env,
-            context,
-            launcher,
-            folder: there,
-        }) = self.backends.get(text)
-        else {
-            return Address::parse(text, folder).map_err(|error| {
-                match words::nearest(text, self.backends.keys().map(String::as_str)) {
-                    Some(near) => format!("there is no backend `{text}`: did you mean `{near}`?"),
-                    None => error,
-                }
-            });
-        };
-        let address =
-            Address::parse(address, &self.folder).map_err(|error| format!("in {FILE}: {error}"))?;
-        let words = |text: &String| shlex::split(text).filter(|words| !words.is_empty());
-        let launcher = match launcher.as_ref().map(words) {
-            Some(Some(words)) => Some(Launcher {
-                words,
-                folder: there.clone(),
-            }),
-            Some(None) => {
-                return Err(format!(
-                    "the launcher of `{text}` in {FILE} is not a command"
-                ));
+    /// `text` is a name from this file, or an address whose files are relative to `folder`.
+    pub fn address(&self, text: &str, folder: &Path) -> Result<Address, ConfigError> {
+        if let Some(named) = self.backends.get(text) {
+            return self.named_address(text, named);
+        }
+        Address::parse_in(text, folder).map_err(|error| {
+            match words::nearest(text, self.names().map(String::as_str)) {
+                Some(near) => ConfigError::Misspelt {
+                    name: text.into(),
+                    near: near.into(),
+                },
+                None => ConfigError::Address(error),
             }
-            None if there.is_some() => {
-                return Err(format!(
-                    "`{text}` in {FILE} has a `folder`, but no `launcher`"
-                ));
-            }
-            None => None,
-        };
-        let python = python.as_deref().map(|own| {
-            if there.is_some() {
-                own.into()
-            } else {
-                self.program(own)
-            }
-        });
-        let read = |context: &String| match Kernels::parse(context, &self.folder)? {
-            _ if !address.is_python() => Err(format!("{} runs no Python", address.framework)),
-            Kernels { function: None, .. } => Err("write it as MODULE:NAME or FILE.py:NAME".into()),
-            named => Ok(named),
-        };
-        let context = context.as_ref().map(read).transpose();
-        let context =
-            context.map_err(|why: String| format!("the context of `{text}` in {FILE}: {why}"))?;
-        Ok(Address {
-            label: text.into(),
-            python,
-            env: env.clone(),
-            context,
-            launcher,
-            ..address
         })
+    }
+
+    fn named_address(&self, name: &str, named: &Named) -> Result<Address, ConfigError> {
+        let mut address = Address::parse_in(&named.address, &self.folder)
+            .map_err(ConfigError::ConfiguredAddress)?;
+        address.label = name.into();
+        address.env = named.env.clone();
+        address.launcher = named.launcher(name)?;
+        if let Some(python) = &named.python {
+            // With a `folder`, the path is one on the other machine.
+            address.python = Some(if named.folder.is_some() {
+                python.clone()
+            } else {
+                self.program(python)
+            });
+        }
+        if let Some(text) = &named.context {
+            let context = self
+                .context(text, &address)
+                .map_err(|source| ConfigError::Context {
+                    name: name.into(),
+                    source,
+                })?;
+            address.context = Some(context);
+        }
+        Ok(address)
+    }
+
+    fn context(&self, text: &str, address: &Address) -> Result<Kernels, ContextError> {
+        let context = Kernels::parse(text, &self.folder)?;
+        if !address.is_python() {
+            return Err(ContextError::NoPython(address.framework));
+        }
+        if context.function.is_none() {
+            return Err(ContextError::NoName);
+        }
+        Ok(context)
+    }
+}
+
+impl Named {
+    fn launcher(&self, name: &str) -> Result<Option<Launcher>, ConfigError> {
+        let Some(command) = &self.launcher else {
+            if self.folder.is_some() {
+                return Err(ConfigError::FolderWithoutLauncher(name.into()));
+            }
+            return Ok(None);
+        };
+        match shlex::split(command) {
+            Some(words) if !words.is_empty() => Ok(Some(Launcher {
+                words,
+                folder: self.folder.clone(),
+            })),
+            _ => Err(ConfigError::Launcher(name.into())),
+        }
     }
 }

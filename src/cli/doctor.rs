@@ -1,11 +1,11 @@
 //! `opcheck doctor` and `opcheck setup`: what this machine has, and how to get the rest.
 
 use super::args::EnvArgs;
-use super::setting::Setting;
-use super::{Stop, config};
+use super::config;
+use super::environment::Environment;
+use super::error::CliError;
 use crate::base::words::{bytes, count, list};
-use crate::case::{Address, Framework};
-use crate::check::Runner;
+use crate::case::Framework;
 use crate::golden::bucket::BucketError;
 use crate::outcome::Exit;
 use crate::report::text::{aligned, print};
@@ -36,7 +36,7 @@ const PACKAGES: &[(&str, &str)] = &[
     ),
 ];
 
-pub fn setup() -> Result<Exit, Stop> {
+pub fn setup() -> Result<Exit, CliError> {
     let venv = Venv::provide("")?;
     let (python, torch) = (venv.program("python"), venv.libtorch.display());
     print(&format!(
@@ -46,14 +46,13 @@ pub fn setup() -> Result<Exit, Stop> {
     Ok(Exit::Clean)
 }
 
-pub fn survey(place: &EnvArgs) -> Result<Exit, Stop> {
-    let Setting {
+pub fn survey(place: &EnvArgs) -> Result<Exit, CliError> {
+    let Environment {
         config,
-        runner: Runner {
-            installed, goldens, ..
-        },
+        installed,
+        goldens,
         ..
-    } = Setting::new(place, None)?;
+    } = Environment::new(place)?;
     let mut rows = Vec::new();
     let mut row = |name: &str, found: Result<String, String>| {
         rows.push(vec![

@@ -4,24 +4,16 @@ use std::collections::HashSet;
 use std::{fs, io};
 
 use super::args::SpecArgs;
-use super::setting::Setting;
-use super::{Stop, select};
+use super::environment::Environment;
+use super::error::CliError;
 use crate::base::words::{bytes, count};
 use crate::case::{Address, Case, Framework};
-use crate::check::Runner;
 use crate::golden::bucket::BucketError;
 use crate::golden::{EntryError, Goldens, Policy, Store, staleness};
 use crate::onnx::Suite;
 use crate::outcome::Exit;
 use crate::protocol::CallErrorKind;
 use crate::report::text::{aligned, indented, print, wrapped};
-
-fn cases(args: &SpecArgs, store: &Store) -> Result<Vec<Case>, Stop> {
-    Ok(args.select.apply(
-        select::load(&args.or_default(), args.select.recursive)?,
-        store,
-    )?)
-}
 
 fn unreadable(store: &Store) -> impl Fn(io::Error) -> String {
     move |error| format!("cannot read {}: {error}", store.root.display())
@@ -39,18 +31,22 @@ fn keys(goldens: &Goldens, case: &Case) -> [String; 2] {
 }
 
 /// The store's keys: all of them, or with paths, those that the specs use.
-fn chosen(args: &SpecArgs, goldens: &Goldens) -> Result<(Vec<String>, Vec<Case>), Stop> {
+fn chosen(args: &SpecArgs, goldens: &Goldens) -> Result<(Vec<String>, Vec<Case>), CliError> {
     let mut all = goldens.store.keys().map_err(unreadable(&goldens.store))?;
     let cases = narrow(args, goldens, &mut all)?;
     Ok((all, cases))
 }
 
 /// With paths, keeps the keys that the specs use, and returns their cases.
-fn narrow(args: &SpecArgs, goldens: &Goldens, all: &mut Vec<String>) -> Result<Vec<Case>, Stop> {
-    if args.paths.is_empty() && !args.select.is_partial() {
+fn narrow(
+    args: &SpecArgs,
+    goldens: &Goldens,
+    all: &mut Vec<String>,
+) -> Result<Vec<Case>, CliError> {
+    if args.paths.is_empty() && !args.select.selection().is_partial() {
         return Ok(Vec::new());
     }
-    let cases = cases(args, &goldens.store)?;
+    let cases = args.cases(&goldens.store)?;
     let used: HashSet<_> = cases.iter().flat_map(|case| keys(goldens, case)).collect();
     all.retain(|key| used.contains(key));
     Ok(cases)
@@ -58,7 +54,7 @@ fn narrow(args: &SpecArgs, goldens: &Goldens, all: &mut Vec<String>) -> Result<V
 
 /// The exported ONNX suites, unless the command is about certain specs.
 fn suites(args: &SpecArgs, store: &Store) -> Vec<Suite> {
-    let is_whole = args.paths.is_empty() && !args.select.is_partial();
+    let is_whole = args.paths.is_empty() && !args.select.selection().is_partial();
     if is_whole {
         Suite::stored(store)
     } else {
@@ -68,8 +64,8 @@ fn suites(args: &SpecArgs, store: &Store) -> Vec<Suite> {
 
 /// `push` and `pull`. Each copies the entries that the other side lacks, or holds damaged or of
 /// another making.
-pub fn copy(args: &SpecArgs, to_bucket: bool) -> Result<Exit, Stop> {
-    let goldens = Setting::new(&args.place, None)?.runner.goldens;
+pub fn copy(args: &SpecArgs, to_bucket: bool) -> Result<Exit, CliError> {
+    let goldens = Environment::new(&args.env)?.goldens;
     let bucket = goldens
         .bucket
         .as_ref()
@@ -132,21 +128,21 @@ pub fn copy(args: &SpecArgs, to_bucket: bool) -> Result<Exit, Stop> {
     })
 }
 
-pub fn regenerate(args: &SpecArgs) -> Result<Exit, Stop> {
-    if args.place.frozen {
+pub fn regenerate(args: &SpecArgs) -> Result<Exit, CliError> {
+    if args.env.frozen {
         return Err(
             "regen-golden cannot run with --frozen, which makes no goldens"
                 .to_owned()
                 .into(),
         );
     }
-    let Runner {
+    let Environment {
         installed,
         mut goldens,
         ..
-    } = Setting::new(&args.place, None)?.runner;
+    } = Environment::new(&args.env)?;
     goldens.policy = Policy::Regenerate;
-    let cases = cases(args, &goldens.store)?;
+    let cases = args.cases(&goldens.store)?;
     let bar = crate::report::bar(cases.len());
     let (mut seen, mut failed, mut total) = (HashSet::new(), 0, 0);
     for case in bar.wrap_iter(cases.iter()) {
@@ -191,8 +187,8 @@ pub fn regenerate(args: &SpecArgs) -> Result<Exit, Stop> {
     })
 }
 
-pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
-    let goldens = Setting::new(&args.place, None)?.runner.goldens;
+pub fn list(args: &SpecArgs) -> Result<Exit, CliError> {
+    let goldens = Environment::new(&args.env)?.goldens;
     let (store, (keys, _)) = (&goldens.store, chosen(args, &goldens)?);
     let row = |key: &String| {
         let (made_by, case) = match store.manifest(key) {
@@ -240,10 +236,10 @@ pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
     Ok(Exit::Clean)
 }
 
-pub fn verify(args: &SpecArgs) -> Result<Exit, Stop> {
-    let Runner {
+pub fn verify(args: &SpecArgs) -> Result<Exit, CliError> {
+    let Environment {
         installed, goldens, ..
-    } = Setting::new(&args.place, None)?.runner;
+    } = Environment::new(&args.env)?;
     let (store, (keys, cases)) = (&goldens.store, chosen(args, &goldens)?);
     let (mut text, mut damaged, mut lacking) = (String::new(), 0, 0);
     for key in &keys {
@@ -259,7 +255,7 @@ pub fn verify(args: &SpecArgs) -> Result<Exit, Stop> {
     for case in &cases {
         let lack = match store.manifest(&goldens.key(case)) {
             Err(EntryError::Missing) => Some("missing".into()),
-            Ok(manifest) if !args.place.frozen => staleness::of(
+            Ok(manifest) if !args.env.frozen => staleness::of(
                 &manifest,
                 case,
                 goldens.references.address(case),
@@ -302,19 +298,19 @@ pub fn verify(args: &SpecArgs) -> Result<Exit, Stop> {
     Ok(exit)
 }
 
-pub fn collect(args: &SpecArgs, dry_run: bool) -> Result<Exit, Stop> {
-    if args.select.is_partial() {
+pub fn collect(args: &SpecArgs, dry_run: bool) -> Result<Exit, CliError> {
+    if args.select.selection().is_partial() {
         return Err(
             "gc keeps whole specs, so it takes no selection: name the specs to keep"
                 .to_owned()
                 .into(),
         );
     }
-    let Runner {
+    let Environment {
         installed, goldens, ..
-    } = Setting::new(&args.place, None)?.runner;
+    } = Environment::new(&args.env)?;
     // Subfolders always count: forgetting `-r` must not cost the goldens that were dearest to make.
-    let cases = select::load(&args.or_default(), true)?;
+    let cases = super::cases::load(&args.paths_or_default(), true)?;
     let used: HashSet<_> = cases.iter().flat_map(|case| keys(&goldens, case)).collect();
     let store = &goldens.store;
     let stuck = |error| format!("cannot remove from {}: {error}", store.root.display());

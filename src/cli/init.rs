@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use super::{Stop, config};
+use super::config;
+use super::error::CliError;
 use crate::base::files;
 use crate::base::words::quoted;
 use crate::outcome::Exit;
@@ -46,7 +47,7 @@ def softmax(input: torch.Tensor, dim: int) -> torch.Tensor:
     return (weights / weights.sum(dim, keepdim=True)).to(input.dtype)
 "#;
 
-pub fn init(folder: &Path) -> Result<Exit, Stop> {
+pub fn init(folder: &Path) -> Result<Exit, CliError> {
     let files = [
         (config::FILE, CONFIG),
         ("specs/softmax.yaml", SPEC),

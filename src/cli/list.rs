@@ -3,19 +3,16 @@
 use std::collections::HashSet;
 
 use super::args::SpecArgs;
-use super::setting::Setting;
-use super::{Stop, select};
+use super::environment::Environment;
+use super::error::CliError;
 use crate::base::words::{bytes, count};
 use crate::golden;
 use crate::outcome::Exit;
 use crate::report::text::{aligned, print};
 
-pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
-    let goldens = Setting::new(&args.place, None)?.runner.goldens;
-    let cases = args.select.apply(
-        select::load(&args.or_default(), args.select.recursive)?,
-        &goldens.store,
-    )?;
+pub fn list(args: &SpecArgs) -> Result<Exit, CliError> {
+    let goldens = Environment::new(&args.env)?.goldens;
+    let cases = args.cases(&goldens.store)?;
     let mut rows = vec![
         ["case", "op", "dtype", "golden", "stored", "tags"]
             .map(String::from)
@@ -53,14 +50,4 @@ pub fn list(args: &SpecArgs) -> Result<Exit, Stop> {
         aligned(rows, &[3]).join("\n")
     ))?;
     Ok(Exit::Clean)
-}
-
-impl SpecArgs {
-    pub fn or_default(&self) -> Vec<std::path::PathBuf> {
-        if self.paths.is_empty() {
-            vec!["specs".into()]
-        } else {
-            self.paths.clone()
-        }
-    }
 }

@@ -1,138 +1,158 @@
 //! `opcheck merge`.
 
 use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
 
-use super::args::{Gating, MergeArgs};
+use super::args::MergeArgs;
 use super::config::Config;
-use super::session::Session;
-use super::{Stop, setting};
+use super::error::CliError;
+use super::output;
 use crate::base::words::list;
-use crate::engine::Run;
-use crate::outcome::{Exit, Header, Scope};
+use crate::engine::{GateFiles, Recorder, RecorderOptions, Run};
+use crate::outcome::{BackendInfo, Exit, Header, Shard};
 use crate::report::{self, Console};
 
-pub fn merge(args: &MergeArgs) -> Result<Exit, Stop> {
-    let runs = args
-        .reports
-        .iter()
-        .map(|path| report::read(path))
-        .collect::<Result<Vec<_>, _>>()?;
-    check_shards(args, &runs)?;
-    let mut audience = setting::audience(&args.report)?;
-    audience.reporters.insert(0, Box::new(Console));
-    let gating = Gating {
-        baseline: args.baseline.clone(),
-        save_baseline: args.save_baseline.clone(),
-        ..Gating::default()
-    };
-    let mut session = Session::new(audience, Config::find()?.denied(&args.deny), &gating, None)?;
+/// How many missing shards a message names.
+const MISSING_SHOWN: usize = 10;
 
-    let mut header = Header {
-        scope: Scope {
-            shard: None,
-            ..runs[0].header.scope.clone()
-        },
-        ..Header::default()
-    };
-    for Header {
-        candidates,
-        references,
-        by_default,
-        scope,
-        ..
-    } in runs.iter().map(|run| &run.header)
-    {
-        for (known, parties) in [
-            (&mut header.candidates, candidates),
-            (&mut header.references, references),
-        ] {
-            let new: Vec<_> = parties
-                .iter()
-                .filter(|party| !known.contains(party))
-                .cloned()
-                .collect();
-            known.extend(new);
-        }
-        header.by_default |= by_default;
-        header.scope.filtered |= scope.filtered;
-        header.scope.forward_only |= scope.forward_only;
-    }
-    let mut seen = HashSet::new();
-    if let Some(twice) = runs
-        .iter()
-        .flat_map(|run| &run.outcomes)
-        .find(|outcome| !seen.insert((&outcome.backend, &outcome.id)))
-    {
-        return Err(format!(
-            "the case `{}` on {} is in more than one report",
-            twice.id, twice.backend
-        )
-        .into());
-    }
-    session.start(header, seen.len())?;
-    session.seconds = Some(runs.iter().map(|run| run.summary.seconds).sum());
-    for run in runs {
-        for outcome in run.outcomes {
-            session.add("", outcome);
-        }
-        session.comparisons.extend(run.comparisons);
-    }
-    Ok(session.finish())
+#[derive(Debug, thiserror::Error)]
+pub enum MergeError {
+    #[error("the case `{id}` on {backend} is in more than one report")]
+    CaseTwice { id: String, backend: String },
+    #[error(
+        "{} and {} are not shards of one run: their cases or their number of shards differ",
+        .0.display(),
+        .1.display()
+    )]
+    DifferentRuns(PathBuf, PathBuf),
+    #[error("shard {index}/{count} is given twice")]
+    ShardTwice { index: usize, count: usize },
+    #[error("of {count} shards, there is no report for {}", list(.missing, "or"))]
+    ShardsMissing { count: usize, missing: Vec<usize> },
 }
 
-/// The shards of each backend have to be all there, once each, and cut from the same cases.
-fn check_shards(args: &MergeArgs, runs: &[Run]) -> Result<(), String> {
-    let names = |run: &Run| {
-        run.header
-            .candidates
-            .iter()
-            .map(|party| party.name.clone())
-            .collect::<Vec<_>>()
-    };
-    for (run, path) in runs.iter().zip(&args.reports) {
-        let Some(shard) = &run.header.scope.shard else {
-            continue;
-        };
-        let siblings = runs
-            .iter()
-            .zip(&args.reports)
-            .filter(|(other, _)| names(other) == names(run));
-        let mut indices = Vec::new();
-        for (other, other_path) in siblings {
-            let (a, b) = (path.display(), other_path.display());
-            match &other.header.scope.shard {
-                Some(own) if (own.count, &own.of) == (shard.count, &shard.of) => {
-                    indices.push(own.index)
-                }
-                _ => {
-                    return Err(format!(
-                        "{a} and {b} are not shards of one run: their cases or their number of shards differ"
-                    ));
-                }
-            }
-        }
-        if indices
-            .iter()
-            .filter(|&&index| index == shard.index)
-            .count()
-            > 1
-        {
-            return Err(format!(
-                "shard {}/{} is given twice",
-                shard.index, shard.count
-            ));
-        }
-        let missing: Vec<_> = (1..=shard.count)
-            .filter(|index| !indices.contains(index))
-            .take(10)
-            .collect();
-        if !missing.is_empty() {
-            return Err(format!(
-                "of {} shards, there is no report for {}",
-                shard.count,
-                list(missing, "or")
-            ));
+struct Report<'a> {
+    path: &'a Path,
+    run: Run,
+}
+
+pub fn merge(args: &MergeArgs) -> Result<Exit, CliError> {
+    let mut reports = Vec::new();
+    for path in &args.reports {
+        let run = report::read(path)?;
+        reports.push(Report { path, run });
+    }
+    for report in &reports {
+        if let Some(shard) = &report.run.header.scope.shard {
+            check_shards(report, shard, &reports)?;
         }
     }
+    let reporters = output::with_files(vec![Box::new(Console)], &args.report)?;
+    let options = RecorderOptions {
+        seconds: Some(
+            reports
+                .iter()
+                .map(|report| report.run.summary.seconds)
+                .sum(),
+        ),
+        denied: Config::find()?.denied(&args.deny),
+        gate: GateFiles {
+            baseline: args.baseline.clone(),
+            save: args.save_baseline.clone(),
+        },
+        ..RecorderOptions::since(Instant::now())
+    };
+    let mut recorder = Recorder::new(options, reporters)?;
+    let cases = count_cases(&reports)?;
+    recorder.start(joined_header(&reports), Some(cases))?;
+    for Report { run, .. } in reports {
+        for outcome in run.outcomes {
+            recorder.record(outcome);
+        }
+        recorder.add_comparisons(run.comparisons);
+    }
+    let run = recorder.conclude(Vec::new(), false);
+    Ok(output::exit_status(recorder.finish(&run)))
+}
+
+fn joined_header(reports: &[Report]) -> Header {
+    let mut joined = Header {
+        scope: reports[0].run.header.scope.clone(),
+        ..Header::default()
+    };
+    joined.scope.shard = None;
+    for report in reports {
+        let header = &report.run.header;
+        add_new(&mut joined.candidates, &header.candidates);
+        add_new(&mut joined.references, &header.references);
+        joined.by_default |= header.by_default;
+        joined.scope.filtered |= header.scope.filtered;
+        joined.scope.forward_only |= header.scope.forward_only;
+    }
+    joined
+}
+
+fn add_new(known: &mut Vec<BackendInfo>, backends: &[BackendInfo]) {
+    let new: Vec<_> = backends
+        .iter()
+        .filter(|backend| !known.contains(backend))
+        .cloned()
+        .collect();
+    known.extend(new);
+}
+
+fn count_cases(reports: &[Report]) -> Result<usize, MergeError> {
+    let mut seen = HashSet::new();
+    for outcome in reports.iter().flat_map(|report| &report.run.outcomes) {
+        if !seen.insert((&outcome.backend, &outcome.id)) {
+            return Err(MergeError::CaseTwice {
+                id: outcome.id.clone(),
+                backend: outcome.backend.clone(),
+            });
+        }
+    }
+    Ok(seen.len())
+}
+
+/// The shards of a report's backends have to be all there, once each, and cut from the same cases.
+fn check_shards(report: &Report, shard: &Shard, all: &[Report]) -> Result<(), MergeError> {
+    let mut indices = Vec::new();
+    for other in all
+        .iter()
+        .filter(|other| other.backends() == report.backends())
+    {
+        match &other.run.header.scope.shard {
+            Some(sibling) if sibling.count == shard.count && sibling.of == shard.of => {
+                indices.push(sibling.index)
+            }
+            _ => {
+                return Err(MergeError::DifferentRuns(
+                    report.path.into(),
+                    other.path.into(),
+                ));
+            }
+        }
+    }
+    let Shard { index, count, .. } = *shard;
+    if indices.iter().filter(|&&other| other == index).count() > 1 {
+        return Err(MergeError::ShardTwice { index, count });
+    }
+    let missing: Vec<_> = (1..=count)
+        .filter(|index| !indices.contains(index))
+        .take(MISSING_SHOWN)
+        .collect();
+    if !missing.is_empty() {
+        return Err(MergeError::ShardsMissing { count, missing });
+    }
     Ok(())
+}
+
+impl Report<'_> {
+    fn backends(&self) -> Vec<&str> {
+        let candidates = self.run.header.candidates.iter();
+        candidates
+            .map(|candidate| candidate.name.as_str())
+            .collect()
+    }
 }

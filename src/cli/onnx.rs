@@ -1,28 +1,24 @@
 //! `opcheck onnx`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Instant;
 
 use clap::Args;
 use regex::Regex;
 
-use super::Stop;
-use super::args::{EnvArgs, Gating, Select};
-use super::select::Item;
-use super::session::{self, Session};
-use super::setting::{self, Setting, flag};
-use crate::backend::Backend;
-use crate::base::words::{count, quoted};
-use crate::case::{Address, Framework, Rule, Tolerances};
-use crate::golden::EntryError;
-use crate::onnx::{self, Case, MODELS, Subject, Suite};
-use crate::outcome::{BackendInfo, Denial, Exit, Header, Outcome, Scope, Status};
-use crate::protocol::{CallError, CallErrorKind};
+use super::args::{EnvArgs, GateArgs, SelectArgs};
+use super::environment::{self, Environment};
+use super::error::{CliError, UsageError};
+use super::{cases, output};
+use crate::backend::Installed;
+use crate::base::words::count;
+use crate::case::{Address, Framework};
+use crate::engine::{Engine, RecorderOptions};
+use crate::golden::{EntryError, Store};
+use crate::onnx::{self, Case, MODELS, OnnxTask, Origin, Subject, Suite};
+use crate::outcome::{BackendInfo, Denial, Exit, Header, Scope};
 use crate::report::text::{aligned, eprint, print, wrapped};
-use crate::report::{Console, Progress};
-use crate::tensor::DType;
-
-const BACKENDS: &str = "onnxruntime[:PROVIDER], tinygrad[:DEVICE] or onnx[:DEVICE]@FILE.py:Class";
 
 #[derive(Args)]
 pub struct OnnxArgs {
@@ -46,9 +42,9 @@ pub struct OnnxArgs {
     #[arg(long, value_name = "RE", help_heading = "Which")]
     exclude: Vec<Regex>,
     #[command(flatten)]
-    select: Select,
+    select: SelectArgs,
     #[command(flatten)]
-    place: EnvArgs,
+    env: EnvArgs,
     /// Exit 1 on these as well
     #[arg(
         long,
@@ -61,298 +57,231 @@ pub struct OnnxArgs {
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     report: Vec<PathBuf>,
     #[command(flatten)]
-    gating: Gating,
+    gate: GateArgs,
 }
 
-/// The cases, and the exported suite that they are from.
+/// Why there are no ONNX cases to run.
+#[derive(Debug, thiserror::Error)]
+pub enum SuiteError {
+    #[error("{} holds no ONNX cases, and --frozen exports none", .0.display())]
+    Frozen(PathBuf),
+    #[error(
+        "{} holds no ONNX cases, and {} has no onnx to export them from: install it there, or \
+         choose another interpreter with --python",
+        store.display(),
+        python.display()
+    )]
+    NoPackage { store: PathBuf, python: PathBuf },
+    #[error("{} is {error}", folder.display())]
+    Unusable { folder: PathBuf, error: EntryError },
+    #[error("onnx {0} does not come with its models")]
+    NoModels(String),
+    #[error("{0} is one of the real models: add --models")]
+    NeedsModels(String),
+    #[error("--include and --exclude leave none of {}, so nothing was checked", count(*.0, "case"))]
+    NoneLeft(usize),
+}
+
+/// Every case that the flags could select.
 struct Source {
     cases: Vec<Case>,
-    suite: Option<Suite>,
-    /// Whether this run had to export it.
-    fresh: bool,
+    origin: Origin,
+    /// The release of onnx, if the cases are its own.
+    release: Option<String>,
 }
 
-impl Item for (Case, Subject) {
-    const LISTING: &str = "opcheck onnx --list";
-
-    fn id(&self) -> &str {
-        &self.0.id
+pub fn onnx(args: &OnnxArgs) -> Result<Exit, CliError> {
+    let started = Instant::now();
+    let environment = Environment::new(&args.env)?;
+    if args.env.reference.is_some() {
+        return Err(UsageError::OnnxReference.into());
     }
-
-    fn tags(&self) -> &[String] {
-        std::slice::from_ref(&self.0.kind)
-    }
-
-    fn cost(&self) -> u64 {
-        if self.0.kind == MODELS { 100 } else { 1 }
-    }
-}
-
-pub fn onnx(args: &OnnxArgs) -> Result<Exit, Stop> {
-    let (started, setting) = (Instant::now(), Setting::new(&args.place, None)?);
-    if args.place.reference.is_some() {
-        return Err(
-            "an ONNX case brings its own expected outputs, so it takes no --reference"
-                .to_owned()
-                .into(),
-        );
-    }
+    let mut candidate = environment.candidate(args.backend.as_deref())?;
+    let store = environment.goldens.store.clone();
+    let package = Address {
+        python: candidate.backend.address.python.clone(),
+        ..Address::of(Framework::Onnx)
+    };
     if args.list {
-        return args.list(&setting);
+        let source = args.source(&store, &environment.installed, &package)?;
+        return list(&args.selected(source, &store)?.0);
     }
-    let (backend, by_default) = setting.candidate(args.backend.as_deref())?;
-    if by_default {
-        return Err(format!("name a backend with -b: {BACKENDS}").into());
+    if environment.is_default(args.backend.as_deref()) {
+        return Err(UsageError::NoOnnxBackend.into());
     }
-    let mut backend = backend.for_models();
-    let mut audience = setting::audience(&args.report)?;
-    audience.reporters.splice(
-        ..0,
-        [Box::new(Progress::default()) as _, Box::new(Console) as _],
-    );
-    let (store, denied) = (
-        &setting.runner.goldens.store,
-        setting.config.denied(&args.deny),
-    );
-    let mut session = Session::new(audience, denied, &args.gating, Some(store))?.since(started);
-    let candidate = BackendInfo::of(&mut backend)?;
+    candidate.backend = candidate.backend.for_models();
 
-    let source = args.source(&setting, &backend.address)?;
-    source
-        .cases
-        .iter()
-        .for_each(|case| session.expectations.pass_over(&case.upstream_name()));
-    let (cases, scope) = args.selected(&source, &setting)?;
-    let references = source.suite.iter().map(|suite| BackendInfo {
-        name: "onnx".into(),
-        framework: "onnx".into(),
-        version: Some(suite.release.clone()),
-        notes: vec!["the expected outputs of its test cases".into()],
-        ..BackendInfo::default()
-    });
-    let (candidates, references) = (vec![candidate], references.collect());
-    session.start(
+    let reporters = output::table_and_files(&args.report)?;
+    let recording = RecorderOptions {
+        denied: environment.config.denied(&args.deny),
+        gate: args.gate.files(),
+        last_failed: Some(store.clone()),
+        ..RecorderOptions::since(started)
+    };
+    let job = environment.into_job(vec![candidate]);
+    let mut engine = Engine::new(vec![job], &args.gate.expectations(), recording, reporters)?;
+    let candidates = engine.start_candidates()?;
+
+    let source = args.source(&store, &engine.first_job().checker.installed, &package)?;
+    for case in &source.cases {
+        engine.pass_over(&case.upstream_name());
+    }
+    let references = Vec::from_iter(source.release.clone().map(suite_as_reference));
+    let (tasks, scope) = args.selected(source, &store)?;
+    engine.start(
         Header {
             candidates,
             references,
             scope,
             ..Header::default()
         },
-        cases.len(),
+        Some(tasks.len()),
     )?;
-
-    for (case, subject) in cases {
-        let name = &case.upstream_name();
-        let blank = Outcome {
-            id: case.id.clone(),
-            op: subject.op(),
-            backend: backend.address.label.clone(),
-            dtype: subject.dtypes.first().copied().unwrap_or_default().into(),
-            operators: subject.operators,
-            ..Outcome::default()
-        };
-        if let reason @ Some(_) = args.skips(name) {
-            session.add(
-                name,
-                Outcome {
-                    status: Status::Skip,
-                    reason,
-                    left_out: true,
-                    ..blank
-                },
-            );
-            continue;
-        }
-        let golden = case.checksum().ok();
-        let outcome = Outcome {
-            cached: golden.is_some() && !source.fresh,
-            golden,
-            ..blank.clone()
-        };
-        let dtypes: Vec<_> = subject
-            .dtypes
-            .into_iter()
-            .filter_map(DType::parse)
-            .collect();
-        session.case(
-            session::Subject {
-                blank,
-                name,
-                dtypes: &dtypes,
-            },
-            |overrides| {
-                let mut outcome = check(&case, &mut backend, overrides, outcome)?;
-                outcome.rerun =
-                    (outcome.status != Status::Pass).then(|| args.rerun(&case, &setting));
-                Ok(outcome)
-            },
-        );
-    }
-    Ok(session.finish())
+    engine.run(tasks);
+    Ok(output::exit_status(engine.finish()))
 }
 
-fn check(
-    case: &Case,
-    backend: &mut Backend,
-    overrides: &[Tolerances],
-    mut outcome: Outcome,
-) -> Result<Outcome, CallError> {
-    let mut rules = Tolerances::default();
-    overrides
-        .iter()
-        .for_each(|tolerances| rules.overlay(tolerances));
-    // With no reference there is no bound, so `auto` leaves the case its own tolerance.
-    let rule = |name: &str, dtype| match rules.of(name, dtype, Default::default()) {
-        Rule::Auto(_) => None,
-        rule => Some(rule),
-    };
-    match onnx::attempt(case, backend, &rule, &mut outcome) {
-        Err(fault) if fault.kind == CallErrorKind::Setup => return Err(fault),
-        // A refusal of a later data set must not hide a wrong answer to an earlier one.
-        Err(fault) if outcome.status == Status::Fail => outcome.message = Some(fault.message),
-        Err(fault) => outcome.end(fault),
-        Ok(()) => {}
+fn suite_as_reference(release: String) -> BackendInfo {
+    let name = Framework::Onnx.name();
+    BackendInfo {
+        name: name.into(),
+        framework: name.into(),
+        version: Some(release),
+        notes: vec!["the expected outputs of its test cases".into()],
+        ..BackendInfo::default()
     }
-    Ok(outcome)
+}
+
+fn list(tasks: &[OnnxTask]) -> Result<Exit, CliError> {
+    let mut rows = Vec::new();
+    for task in tasks.iter().filter(|task| task.left_out.is_none()) {
+        rows.push(vec![
+            task.case.id.clone(),
+            task.case.kind.clone(),
+            task.subject.op(),
+        ]);
+    }
+    let cases = count(rows.len(), "case");
+    print(&format!("{}\n\n{cases}\n", aligned(rows, &[]).join("\n")))?;
+    Ok(Exit::Clean)
 }
 
 impl OnnxArgs {
-    /// Why upstream's patterns would skip the case of this name.
-    fn skips(&self, name: &str) -> Option<String> {
-        let found = |patterns: &[Regex]| patterns.iter().find(|p| p.is_match(name)).cloned();
-        match (found(&self.exclude), found(&self.include)) {
-            (Some(pattern), _) => Some(format!("it matches --exclude {pattern}")),
-            (None, None) if !self.include.is_empty() => Some("it matches no --include".into()),
-            _ => None,
-        }
-    }
-
-    fn source(&self, setting: &Setting, candidate: &Address) -> Result<Source, Stop> {
+    /// `package` says which interpreter's onnx has the cases, if no folder is named.
+    fn source(
+        &self,
+        store: &Store,
+        installed: &Installed,
+        package: &Address,
+    ) -> Result<Source, CliError> {
         if !self.folders.is_empty() {
             return Ok(Source {
                 cases: onnx::find(&self.folders)?,
-                suite: None,
-                fresh: false,
+                origin: Origin::Folders,
+                release: None,
             });
         }
-        let (installed, store) = (&setting.runner.installed, &setting.runner.goldens.store);
-        let package = Address {
-            python: candidate.python.clone(),
-            ..Address::of(Framework::Onnx)
+        let release = if self.env.frozen {
+            None
+        } else {
+            installed.version(package)
         };
-        let release = (!self.place.frozen)
-            .then(|| installed.version(&package))
-            .flatten();
-        let release = release.filter(|release| !release.is_empty());
-        let suite = release.as_ref().map(|release| Suite::of(store, release));
-        let suite = suite
-            .or_else(|| Suite::stored(store).pop())
-            .ok_or_else(|| {
-                let why = match self.place.frozen {
-                    true => "--frozen exports none".into(),
-                    false => format!(
-                        "{} has no onnx to export them from: install it there, or choose another \
-                     interpreter with --python",
-                        installed.python(&package).display()
-                    ),
-                };
-                format!("{} holds no ONNX cases, and {why}", store.root.display())
-            })?;
-        let unusable = |absent| format!("{} is {}", suite.folder.display(), absent);
-        let (cases, fresh) = match suite.open() {
-            Err(absent @ (EntryError::Missing | EntryError::Damaged(_))) if release.is_some() => {
-                if matches!(absent, EntryError::Damaged(_)) {
-                    eprint(&wrapped(0, &format!("warning: {}", unusable(absent))));
+        let (suite, can_export) = match release {
+            Some(release) if !release.is_empty() => (Suite::of(store, &release), true),
+            _ => (self.latest_stored(store, installed, package)?, false),
+        };
+        let unusable = |error| SuiteError::Unusable {
+            folder: suite.folder.clone(),
+            error,
+        };
+        let mut origin = Origin::StoredSuite;
+        let cases = match suite.open() {
+            Err(error @ (EntryError::Missing | EntryError::Damaged(_))) if can_export => {
+                if matches!(error, EntryError::Damaged(_)) {
+                    eprint(&wrapped(0, &format!("warning: {}", unusable(error))));
                 }
                 eprint(&format!(
                     "exporting ONNX's cases to {}\n",
                     suite.folder.display()
                 ));
-                suite.export(store, &installed.python(&package))?;
-                (suite.open(), true)
+                suite.export(store, &installed.python(package))?;
+                origin = Origin::NewSuite;
+                suite.open()
             }
-            opened => (opened, false),
+            opened => opened,
         };
         let cases = cases.map_err(unusable)?;
         if self.models && !cases.iter().any(|case| case.kind == MODELS) {
-            return Err(format!("onnx {} does not come with its models", suite.release).into());
+            return Err(SuiteError::NoModels(suite.release).into());
         }
         Ok(Source {
             cases,
-            suite: Some(suite),
-            fresh,
+            origin,
+            release: Some(suite.release),
         })
     }
 
-    fn selected(
+    fn latest_stored(
         &self,
-        source: &Source,
-        setting: &Setting,
-    ) -> Result<(Vec<(Case, Subject)>, Scope), String> {
-        let mut cases = source.cases.clone();
-        cases.retain(|case| self.models || source.suite.is_none() || case.kind != MODELS);
-        let left_out = |id: &&String| {
-            let has = |cases: &[Case]| cases.iter().any(|case| case.id == **id);
-            has(&source.cases) && !has(&cases)
-        };
-        if let Some(id) = self.select.case.iter().find(left_out) {
-            return Err(format!("{id} is one of the real models: add --models"));
+        store: &Store,
+        installed: &Installed,
+        package: &Address,
+    ) -> Result<Suite, SuiteError> {
+        if let Some(suite) = Suite::stored(store).pop() {
+            return Ok(suite);
         }
-        if cases
-            .iter()
-            .all(|case| self.skips(&case.upstream_name()).is_some())
-        {
-            let all = count(cases.len(), "case");
-            return Err(format!(
-                "--include and --exclude leave none of {all}, so nothing was checked"
-            ));
+        if self.env.frozen {
+            return Err(SuiteError::Frozen(store.root.clone()));
         }
-        let subjects = Subject::of_all(&cases);
-        let all = cases.into_iter().zip(subjects).collect();
-        let (cases, mut scope) = self.select.scoped(all, &setting.runner.goldens.store)?;
-        scope.filtered |= !(self.include.is_empty() && self.exclude.is_empty());
-        scope.paths = self
-            .folders
-            .iter()
-            .map(|path| path.to_string_lossy().into())
-            .collect();
-        Ok((cases, scope))
+        Err(SuiteError::NoPackage {
+            store: store.root.clone(),
+            python: installed.python(package),
+        })
     }
 
-    fn list(&self, setting: &Setting) -> Result<Exit, Stop> {
-        let source = self.source(
-            setting,
-            &setting.candidate(self.backend.as_deref())?.0.address,
-        )?;
-        let (mut cases, _) = self.selected(&source, setting)?;
-        cases.retain(|(case, _)| self.skips(&case.upstream_name()).is_none());
-        let row = |(case, subject): &(Case, Subject)| {
-            vec![case.id.clone(), case.kind.clone(), subject.op()]
-        };
-        let lines = aligned(cases.iter().map(row), &[]).join("\n");
-        print(&format!("{lines}\n\n{}\n", count(cases.len(), "case")))?;
-        Ok(Exit::Clean)
-    }
-
-    fn rerun(&self, case: &Case, setting: &Setting) -> String {
-        let place = match self.folders.is_empty() {
-            true => flag("--case", &case.id) + if case.kind == MODELS { " --models" } else { "" },
-            false if case.folder.to_string_lossy().starts_with('-') => {
-                quoted(&format!("./{}", case.folder.display()))
+    fn selected(&self, source: Source, store: &Store) -> Result<(Vec<OnnxTask>, Scope), CliError> {
+        let Source {
+            mut cases, origin, ..
+        } = source;
+        if !self.models && origin != Origin::Folders {
+            let models: Vec<_> = cases.extract_if(.., |case| case.kind == MODELS).collect();
+            let is_model = |id: &&String| models.iter().any(|model| model.id == **id);
+            if let Some(id) = self.select.case.iter().find(is_model) {
+                return Err(SuiteError::NeedsModels(id.clone()).into());
             }
-            false => quoted(&case.folder.to_string_lossy()),
-        };
-        let expect = self
-            .gating
-            .expect
-            .iter()
-            .map(|path| flag("--expect", &path.to_string_lossy()));
-        [setting::program(), "onnx".into(), place]
-            .into_iter()
-            .chain(self.backend.iter().map(|name| flag("-b", name)))
-            .chain(setting.flags.clone())
-            .chain(expect)
-            .collect::<Vec<_>>()
-            .join(" ")
+        }
+        let rerun = Arc::new(environment::rerun(&self.env, false, &self.gate.expect));
+        let subjects = Subject::of_all(&cases);
+        let mut tasks = Vec::new();
+        for (case, subject) in cases.into_iter().zip(subjects) {
+            let name = case.upstream_name();
+            let left_out = self.why_left_out(&name);
+            tasks.push(OnnxTask {
+                case,
+                subject,
+                name,
+                left_out,
+                origin,
+                rerun: Arc::clone(&rerun),
+            });
+        }
+        if tasks.iter().all(|task| task.left_out.is_some()) {
+            return Err(SuiteError::NoneLeft(tasks.len()).into());
+        }
+        let (tasks, mut scope) = self.select.selection().apply(tasks, store)?;
+        scope.filtered |= !self.include.is_empty() || !self.exclude.is_empty();
+        scope.recursive = self.select.recursive;
+        scope.paths = cases::spelled(&self.folders);
+        Ok((tasks, scope))
+    }
+
+    /// Why upstream's patterns skip the case of this name, if they do.
+    fn why_left_out(&self, name: &str) -> Option<String> {
+        if let Some(pattern) = self.exclude.iter().find(|pattern| pattern.is_match(name)) {
+            return Some(format!("it matches --exclude {pattern}"));
+        }
+        let is_included =
+            self.include.is_empty() || self.include.iter().any(|pattern| pattern.is_match(name));
+        (!is_included).then(|| "it matches no --include".into())
     }
 }

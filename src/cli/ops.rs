@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::Stop;
+use super::error::CliError;
 use crate::base::words::{self, count, list};
 use crate::ops::signature::{Kind, Param};
 use crate::ops::{self, Attr, Op};
@@ -20,7 +20,7 @@ pub fn find(name: &str) -> Result<&'static Op, String> {
     )
 }
 
-pub fn ops(name: Option<&str>) -> Result<Exit, Stop> {
+pub fn ops(name: Option<&str>) -> Result<Exit, CliError> {
     print(&name.map_or_else(|| Ok(catalog()), |name| starter(find(name)?))?)?;
     Ok(Exit::Clean)
 }

@@ -3,24 +3,78 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::Stop;
 use super::args::ProbeArgs;
-use super::setting::{self, Setting};
-use crate::backend::Backend;
-use crate::base::words::count;
-use crate::engine::Run;
+use super::environment::{self, Environment};
+use super::error::{CliError, UsageError};
+use super::output;
+use crate::engine::{Engine, ExpectationFiles, RecorderOptions};
 use crate::golden::Policy;
-use crate::outcome::{Exit, Header, Summary};
-use crate::probe::{Domain, Finding, Picks, Probed, Prober, source};
-use crate::report::{self, text};
+use crate::ops;
+use crate::outcome::{Exit, OpenCases};
+use crate::probe::{self, Domain, Picks, source};
+use crate::report::ProbeConsole;
 use crate::tensor::DType;
-use crate::{ops, repro};
 
 const DTYPES: &[DType] = &[DType::F32, DType::F16, DType::BF16];
 /// A probe's cases are small, so a hang shows sooner than in a run.
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// In place of an op's name, it stands for the whole catalog.
+const ALL: &str = "all";
 
-fn domains(args: &ProbeArgs) -> Result<Vec<Domain>, Stop> {
+pub fn probe(args: &ProbeArgs) -> Result<Exit, CliError> {
+    if args.env.frozen {
+        return Err(UsageError::FrozenProbe.into());
+    }
+    let started = Instant::now();
+    let domains = domains(args)?;
+    let backend = args.backend.as_deref();
+    let mut jobs = Vec::new();
+    for _ in 0..args.jobs {
+        let mut environment = Environment::for_job(&args.env, TIMEOUT, args.jobs)?;
+        environment.goldens.policy = Policy::Memory;
+        let candidate = environment.candidate(backend)?;
+        jobs.push(environment.into_job(vec![candidate]));
+    }
+    let environment = Environment::new(&args.env)?;
+    let recording = RecorderOptions {
+        denied: environment.config.denied(&args.check.deny),
+        open_cases: OpenCases::AreCounted,
+        ..RecorderOptions::since(started)
+    };
+    let expectations = ExpectationFiles {
+        read: args.expect.clone(),
+        write: None,
+    };
+    let names: Vec<_> = domains.iter().map(|domain| domain.name.as_str()).collect();
+    let console = Box::new(ProbeConsole::new(&names));
+    let reporters = output::with_files(vec![console], &args.check.report)?;
+    let mut engine = Engine::new(jobs, &expectations, recording, reporters)?;
+
+    let plainest: Vec<_> = domains
+        .iter()
+        .filter_map(|domain| domain.pick(&Picks::new(), 0))
+        .collect();
+    let cases: Vec<_> = plainest.iter().map(|drawn| &drawn.case).collect();
+    let mut header = engine.header(&cases, args.check.forward_only)?;
+    header.by_default = environment.is_default(backend);
+    header.seed = Some(args.seed);
+    engine.start(header, None)?;
+
+    let options = probe::Options {
+        seed: args.seed,
+        budget: args.budget,
+        check: args.check.options(),
+        needs_verdict: !args.ops.iter().any(|name| name == ALL),
+        folder: args.repro.clone(),
+        rerun: environment::rerun(&args.env, args.check.forward_only, &args.expect),
+    };
+    for domain in &domains {
+        probe::probe(&mut engine, domain, &options)?;
+    }
+    Ok(output::exit_status(engine.finish()))
+}
+
+fn domains(args: &ProbeArgs) -> Result<Vec<Domain>, CliError> {
     let dtypes = if args.dtype.is_empty() {
         DTYPES
     } else {
@@ -28,175 +82,14 @@ fn domains(args: &ProbeArgs) -> Result<Vec<Domain>, Stop> {
     };
     let mut domains = Vec::new();
     for name in &args.ops {
-        match name.as_str() {
-            "all" => domains.extend(ops::all().iter().map(|op| Domain::of(op, dtypes.into()))),
-            _ if name.contains(['.', '/']) => domains
-                .push(source::open(Path::new(name), &args.dtype, DTYPES).map_err(Stop::Shown)?),
-            _ => domains.push(Domain::of(super::ops::find(name)?, dtypes.into())),
+        if name == ALL {
+            domains.extend(ops::all().iter().map(|op| Domain::of(op, dtypes.into())));
+        } else if name.contains(['.', '/']) {
+            domains
+                .push(source::open(Path::new(name), &args.dtype, DTYPES).map_err(CliError::Shown)?);
+        } else {
+            domains.push(Domain::of(super::ops::find(name)?, dtypes.into()));
         }
     }
     Ok(domains)
-}
-
-pub fn probe(args: &ProbeArgs) -> Result<Exit, Stop> {
-    if args.place.frozen {
-        return Err(
-            "a probe makes its own goldens, so it cannot run with --frozen"
-                .to_owned()
-                .into(),
-        );
-    }
-    let (started, domains) = (Instant::now(), domains(args)?);
-    let mut setting = Setting::with_timeout(&args.place, Some(&args.manner), TIMEOUT)?;
-    setting.runner.goldens.policy = Policy::Memory;
-    setting.runner.options.pictures = args.manner.report.iter().any(|path| report::is_page(path));
-    let (mut backend, by_default) = setting.candidate(args.backend.as_deref())?;
-    let mut audience = setting::audience(&args.manner.report)?;
-    let plain: Vec<_> = domains
-        .iter()
-        .filter_map(|domain| domain.pick(&Picks::new(), 0))
-        .collect();
-    let header = setting.runner.header(
-        [&mut backend].into_iter(),
-        plain.iter().map(|drawn| &drawn.case),
-    )?;
-    let header = Header {
-        by_default,
-        seed: Some(args.seed),
-        ..header
-    };
-    text::print(&format!(
-        "{}seed: {}\n\n",
-        report::header(&header),
-        args.seed
-    ))?;
-
-    let (bar, mut outcomes, mut accounts, mut blank) = (
-        report::bar(domains.len()),
-        Vec::new(),
-        String::new(),
-        Vec::new(),
-    );
-    let (width, mut faults) = (
-        domains
-            .iter()
-            .map(|domain| domain.name.len())
-            .max()
-            .unwrap_or(0),
-        0,
-    );
-    for domain in bar.wrap_iter(domains.iter()) {
-        let clock = Instant::now();
-        let mut prober = Prober {
-            runner: &mut setting.runner,
-            backend: &mut backend,
-            seed: args.seed,
-            budget: args.budget,
-        };
-        let mut tick = |probed: &Probed| {
-            bar.set_message(format!(
-                "{}: {}",
-                domain.name,
-                count(probed.outcomes.len(), "case")
-            ))
-        };
-        let mut probed = match prober.probe(domain, &mut tick)? {
-            Ok(probed) => probed,
-            Err(why) => {
-                blank.push(format!("{} has no valid case: {why}", domain.name));
-                continue;
-            }
-        };
-        bar.suspend(|| {
-            text::print(&report::probed(
-                &domain.name,
-                width,
-                &probed,
-                clock.elapsed(),
-            ))
-        })?;
-        if probed
-            .outcomes
-            .iter()
-            .all(|outcome| outcome.status.is_open())
-            && !args.ops.iter().any(|name| name == "all")
-        {
-            blank.push(format!("nothing was compared for {}", domain.name));
-        }
-        for finding in &mut probed.findings {
-            let saved = save(finding, args, &mut setting, &mut backend);
-            audience.errors.extend(saved.err());
-            accounts += &report::finding(finding)?;
-        }
-        faults += probed.findings.len();
-        outcomes.extend(
-            probed
-                .findings
-                .into_iter()
-                .map(|finding| finding.outcome)
-                .chain(probed.outcomes),
-        );
-    }
-    drop(bar);
-
-    let mut summary = Summary::of(
-        &outcomes,
-        &setting.config.denied(&args.manner.deny),
-        true,
-        started.elapsed().as_secs_f64(),
-    );
-    blank
-        .into_iter()
-        .for_each(|reason| summary.raise(Exit::Trouble, reason));
-    let run = Run {
-        header,
-        outcomes,
-        summary,
-        gate: None,
-        comparisons: Vec::new(),
-    };
-    text::print(&(accounts + &report::probe_summary(&run, domains.len(), faults)))?;
-    Ok(super::conclude(audience, &run))
-}
-
-fn save(
-    finding: &mut Finding,
-    args: &ProbeArgs,
-    setting: &mut Setting,
-    backend: &mut Backend,
-) -> Result<(), String> {
-    let (
-        Finding {
-            drawn,
-            outcome,
-            repeat,
-            ..
-        },
-        folder,
-    ) = (finding, &args.repro);
-    let heading = format!(
-        "{} on {} {}.",
-        outcome.op,
-        outcome.backend,
-        outcome.trigger.as_deref().unwrap_or_default()
-    );
-    let spec = repro::spec(
-        folder,
-        &outcome.id,
-        &drawn.draft,
-        &format!("To fail, {heading}"),
-    )?;
-    outcome.rerun = Some(setting.rerun(&spec, None, args.backend.as_deref(), *repeat, &[]));
-    outcome.spec = Some(spec.to_string_lossy().into());
-    let script = repro::script(
-        folder,
-        &drawn.case,
-        outcome,
-        backend,
-        &mut setting.runner.goldens,
-        &setting.runner.installed,
-        setting.runner.options,
-    )?;
-    outcome.script = script.map(|path| path.to_string_lossy().into());
-    Ok(())
 }

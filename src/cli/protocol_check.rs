@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::Stop;
 use super::args::EnvArgs;
-use super::setting::Setting;
+use super::environment::Environment;
+use super::error::CliError;
 use crate::backend::{Backend, Job, JobInput, Purpose};
 use crate::case::{Address, Case, Launcher};
 use crate::ops::{self, Call, Output};
@@ -167,9 +167,9 @@ impl Findings {
     }
 }
 
-pub fn check(name: &str, place: &EnvArgs) -> Result<Exit, Stop> {
-    let setting = Setting::with_timeout(place, None, TIMEOUT)?;
-    let (mut backend, mut findings) = (setting.candidate(Some(name))?.0, Findings::default());
+pub fn check(name: &str, place: &EnvArgs) -> Result<Exit, CliError> {
+    let setting = Environment::for_job(place, TIMEOUT, 1)?;
+    let (mut backend, mut findings) = (setting.candidate(Some(name))?.backend, Findings::default());
     let ready = backend.ready()?.clone();
     let abilities = [ready.gradients.then(|| "gradients".into())]
         .into_iter()

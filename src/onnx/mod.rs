@@ -7,6 +7,7 @@ mod element;
 mod proto;
 mod subject;
 mod suite;
+mod task;
 mod value;
 mod wire;
 
@@ -14,3 +15,4 @@ pub use attempt::attempt;
 pub use case::{Case, find};
 pub use subject::Subject;
 pub use suite::{MODELS, Suite};
+pub use task::{OnnxTask, Origin};

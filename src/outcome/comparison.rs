@@ -1,16 +1,12 @@
 //! How several backends' results for one tensor compare. These types are part of the JSON report.
 
-use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::judge::Figure;
 
 /// A level of Ascend's dual benchmark, from the most lenient on.
-#[derive(
-    Debug, Clone, Copy, PartialEq, PartialOrd, ValueEnum, Serialize, Deserialize, JsonSchema,
-)]
-#[value(rename_all = "UPPER")]
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize, JsonSchema)]
 pub enum Level {
     L0,
     L1,
@@ -21,7 +17,11 @@ impl Level {
     /// The most that the largest relative, the mean relative and the RMS error may be, as
     /// multiples of the peer's.
     pub fn limits(self) -> [f64; 3] {
-        [[10.0, 2.0, 2.0], [5.0, 1.5, 1.5], [2.0, 1.2, 1.2]][self as usize]
+        match self {
+            Self::L0 => [10.0, 2.0, 2.0],
+            Self::L1 => [5.0, 1.5, 1.5],
+            Self::L2 => [2.0, 1.2, 1.2],
+        }
     }
 }
 

@@ -50,7 +50,7 @@ pub fn coverage(outcomes: &[Outcome]) -> Vec<Operator> {
 
 impl Operator {
     fn count(&mut self, used: &Use, outcome: &Outcome) {
-        let status = outcome.own_status();
+        let status = outcome.earned_status();
         match status {
             Status::Skip | Status::Unchecked => return,
             Status::Pass => self.passed += 1,
@@ -58,10 +58,7 @@ impl Operator {
             _ => self.failed += 1,
         }
         let passed = status == Status::Pass;
-        let weak = outcome
-            .warnings
-            .iter()
-            .any(|warning| warning.kind == WarningKind::Weak);
+        let weak = outcome.has_warning(WarningKind::Weak);
         self.weak += usize::from(passed && weak);
         self.skipped = self.skipped.saturating_sub(1);
         self.green = self.passed > self.weak && self.failed + self.unsupported + self.skipped == 0;
@@ -69,15 +66,17 @@ impl Operator {
         let note = |seen: &mut Seen, value: &dyn ToString| {
             *seen.entry(value.to_string()).or_insert(true) &= passed;
         };
-        used.opset
-            .iter()
-            .for_each(|opset| note(&mut self.opsets, opset));
-        used.dtypes
-            .iter()
-            .for_each(|dtype| note(&mut self.dtypes, dtype));
+        if let Some(opset) = &used.opset {
+            note(&mut self.opsets, opset);
+        }
+        for dtype in &used.dtypes {
+            note(&mut self.dtypes, dtype);
+        }
         for (name, values) in &used.attributes {
             let seen = self.attributes.entry(name.clone()).or_default();
-            values.iter().for_each(|value| note(seen, value));
+            for value in values {
+                note(seen, value);
+            }
         }
     }
 

@@ -1,6 +1,6 @@
 //! Who ran what: the top of a report.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::backend::Backend;
 use crate::base::digest::sha256;
 use crate::base::paths::settled;
-use crate::protocol::{CallError, Ready};
+use crate::protocol::CallError;
 
 /// A backend, as a run's header names it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -60,22 +60,14 @@ pub struct Shard {
 impl BackendInfo {
     /// Starts the backend, if it is not running.
     pub fn of(backend: &mut Backend) -> Result<Self, CallError> {
-        let Ready {
-            framework,
-            version,
-            device,
-            notes,
-            lacks,
-            ..
-        } = backend.ready()?.clone();
-        let name = backend.address.label.clone();
+        let ready = backend.ready()?.clone();
         Ok(Self {
-            name,
-            framework,
-            version: Some(version),
-            device: Some(device),
-            notes,
-            lacks,
+            name: backend.address.label.clone(),
+            framework: ready.framework,
+            version: Some(ready.version),
+            device: Some(ready.device),
+            notes: ready.notes,
+            lacks: ready.lacks,
         })
     }
 }
@@ -96,14 +88,13 @@ impl Scope {
     /// Whether the run's paths take in this spec file.
     pub fn covers(&self, spec: &Path) -> bool {
         let spec = settled(spec);
-        let takes = |path: PathBuf| {
-            spec.ancestors()
-                .take(if self.recursive { usize::MAX } else { 2 })
-                .any(|own| own == path)
-        };
-        self.paths
-            .iter()
-            .map(|path| settled(Path::new(path)))
-            .any(takes)
+        self.paths.iter().any(|path| {
+            let path = settled(Path::new(path));
+            if self.recursive {
+                spec.starts_with(&path)
+            } else {
+                spec == path || spec.parent() == Some(&path)
+            }
+        })
     }
 }

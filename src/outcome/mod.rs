@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 pub use comparison::{Comparison, Level, Pair};
 pub use coverage::{Operator, Seen, Use, coverage};
 pub use header::{BackendInfo, Header, Scope, Shard};
-pub use summary::{Denial, Exit, Summary};
+pub use summary::{Denial, Exit, OpenCases, Summary};
 
-use crate::judge::Verdict;
+use crate::judge::{Judged, Verdict};
 use crate::protocol::{CallError, CallErrorKind};
 
 #[derive(
@@ -57,6 +57,11 @@ impl Status {
         )
     }
 
+    /// Whether the kernel was found right or wrong, and no expectation has changed that.
+    pub fn is_verdict(self) -> bool {
+        self == Self::Pass || self.is_failure()
+    }
+
     /// Whether the case went without a verdict that nobody had waived.
     pub fn is_open(self) -> bool {
         matches!(self, Self::Unsupported | Self::Unchecked)
@@ -65,12 +70,8 @@ impl Status {
 
 /// The name that serde gives a variant.
 fn name(value: &impl Serialize, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    f.pad(
-        serde_json::to_value(value)
-            .map_err(|_| fmt::Error)?
-            .as_str()
-            .unwrap_or_default(),
-    )
+    let value = serde_json::to_value(value).map_err(|_| fmt::Error)?;
+    f.pad(value.as_str().unwrap_or_default())
 }
 
 impl fmt::Display for Status {
@@ -193,6 +194,9 @@ pub struct Outcome {
     /// It is skipped by `--include` or `--exclude`, so the gate takes it as not selected.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub left_out: bool,
+    /// Set by [`Self::expect_failure`].
+    #[serde(skip)]
+    pub status_before_xfail: Option<Status>,
 }
 
 impl Outcome {
@@ -204,50 +208,71 @@ impl Outcome {
         });
     }
 
-    /// Anything but a pass is then as expected.
+    /// Adds a tensor's verdict, with the judge's warnings about it.
+    pub fn add(&mut self, judged: Judged) {
+        let name = judged.verdict.name.as_str();
+        if let Some(message) = judged.weak {
+            self.warn(WarningKind::Weak, Some(name), message);
+        }
+        if let Some(message) = judged.outliers {
+            self.warn(WarningKind::Outliers, Some(name), message);
+        }
+        self.tensors.push(judged.verdict);
+    }
+
+    pub fn has_warning(&self, kind: WarningKind) -> bool {
+        self.warnings.iter().any(|warning| warning.kind == kind)
+    }
+
+    /// Turns a pass into `xpass`, and anything else into `xfail`.
     pub fn expect_failure(&mut self, reason: String) {
-        if self.status != Status::Pass {
-            let was = self
-                .message
-                .as_ref()
-                .map_or(String::new(), |message| format!(": {message}"));
-            self.message = Some(format!("{}{was}", self.status));
-        }
-        self.status = if self.status == Status::Pass {
-            Status::Xpass
-        } else {
-            Status::Xfail
-        };
+        let status = self.status;
+        self.status_before_xfail = Some(status);
         self.reason = Some(reason);
-    }
-
-    /// The status that it had before [`Self::expect_failure`].
-    pub fn own_status(&self) -> Status {
-        let message = self.message.as_deref().unwrap_or_default();
-        let word = message.split(':').next().unwrap_or_default();
-        match self.status {
-            Status::Xpass => Status::Pass,
-            Status::Xfail => serde_json::from_value(word.into()).unwrap_or(Status::Fail),
-            status => status,
+        if status == Status::Pass {
+            self.status = Status::Xpass;
+            return;
         }
+        self.status = Status::Xfail;
+        self.message = Some(match &self.message {
+            Some(message) => format!("{status}: {message}"),
+            None => status.to_string(),
+        });
     }
 
-    /// Ends the case on a fault of the candidate's.
-    pub fn end(
-        &mut self,
-        CallError {
-            kind,
-            message,
-            detail,
-        }: CallError,
-    ) {
-        self.status = match kind {
+    /// The status that the case earned, whatever was expected of it.
+    pub fn earned_status(&self) -> Status {
+        self.status_before_xfail.unwrap_or(self.status)
+    }
+
+    /// Completes an outcome that was read from a report. Version 1 of the report keeps the status
+    /// of an expected failure nowhere but at the start of its message.
+    pub fn restore_after_reading(&mut self) {
+        self.status_before_xfail = match self.status {
+            Status::Xpass => Some(Status::Pass),
+            Status::Xfail => {
+                let message = self.message.as_deref().unwrap_or_default();
+                let word = message.split(':').next().unwrap_or_default();
+                Some(serde_json::from_value(word.into()).unwrap_or(Status::Fail))
+            }
+            _ => None,
+        };
+    }
+
+    /// Ends the case on a call of the candidate that gave no results.
+    pub fn end(&mut self, error: CallError) {
+        self.status = match error.kind {
             CallErrorKind::Unsupported => Status::Unsupported,
             CallErrorKind::Error => Status::Error,
             CallErrorKind::Crash => Status::Crash,
             CallErrorKind::Timeout => Status::Timeout,
             CallErrorKind::Unavailable | CallErrorKind::Setup => Status::Unchecked,
         };
-        (self.message, self.detail) = (Some(message), Some(detail).filter(|text| !text.is_empty()));
+        self.message = Some(error.message);
+        self.set_detail(error.detail);
+    }
+
+    pub fn set_detail(&mut self, detail: String) {
+        self.detail = (!detail.is_empty()).then_some(detail);
     }
 }

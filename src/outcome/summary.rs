@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -11,12 +10,42 @@ use crate::base::words::count;
 use crate::judge::TensorStatus;
 
 /// What `--deny` can make a failure.
-#[derive(Debug, Clone, Copy, PartialEq, ValueEnum, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Denial {
     Weak,
     Unsupported,
     LayoutFallback,
+}
+
+impl Denial {
+    pub const ALL: [Self; 3] = [Self::Weak, Self::Unsupported, Self::LayoutFallback];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Weak => "weak",
+            Self::Unsupported => "unsupported",
+            Self::LayoutFallback => "layout-fallback",
+        }
+    }
+
+    fn refuses(self, outcome: &Outcome) -> bool {
+        match self {
+            Self::Weak => outcome.has_warning(WarningKind::Weak),
+            Self::Unsupported => outcome.status == Status::Unsupported,
+            Self::LayoutFallback => outcome.has_warning(WarningKind::LayoutFallback),
+        }
+    }
+}
+
+/// What a case without a verdict does to the exit status.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum OpenCases {
+    /// Somebody asked for each case, so one that was not checked is trouble.
+    #[default]
+    AreTrouble,
+    /// The cases are generated, and a backend need not support them all.
+    AreCounted,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -41,10 +70,11 @@ impl From<Exit> for u8 {
 
 impl From<u8> for Exit {
     fn from(status: u8) -> Self {
-        [Self::Clean, Self::Failure]
-            .get(usize::from(status))
-            .copied()
-            .unwrap_or(Self::Trouble)
+        match status {
+            0 => Self::Clean,
+            1 => Self::Failure,
+            _ => Self::Trouble,
+        }
     }
 }
 
@@ -63,40 +93,32 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// With `lenient`, as in a probe, cases without a verdict are only counted.
-    pub fn of(outcomes: &[Outcome], denied: &[Denial], lenient: bool, seconds: f64) -> Self {
-        let mut summary = Self {
-            seconds,
-            ..Self::default()
-        };
-        for Outcome { status, .. } in outcomes {
-            *summary.counts.entry(*status).or_default() += 1;
-            summary.exit = summary.exit.max(match status {
-                status if status.is_failure() => Exit::Failure,
-                status if status.is_open() && !lenient => Exit::Trouble,
-                _ => Exit::Clean,
-            });
-        }
-        for denial in denied {
-            let warns = |outcome: &Outcome, kind| {
-                outcome.warnings.iter().any(|warning| warning.kind == kind)
-            };
-            let hits = outcomes.iter().filter(|outcome| match denial {
-                Denial::Weak => warns(outcome, WarningKind::Weak),
-                Denial::LayoutFallback => warns(outcome, WarningKind::LayoutFallback),
-                Denial::Unsupported => outcome.status == Status::Unsupported,
-            });
-            if let (hits @ 1.., Some(name)) = (hits.count(), denial.to_possible_value()) {
-                summary.raise(
-                    Exit::Failure,
-                    format!("--deny {} refuses {}", name.get_name(), count(hits, "case")),
-                );
+    pub fn of(outcomes: &[Outcome], denied: &[Denial], open_cases: OpenCases) -> Self {
+        let mut summary = Self::default();
+        for outcome in outcomes {
+            *summary.counts.entry(outcome.status).or_default() += 1;
+            if outcome.status.is_failure() {
+                summary.exit = Exit::Failure;
+            } else if outcome.status.is_open() && open_cases == OpenCases::AreTrouble {
+                summary.exit = summary.exit.max(Exit::Trouble);
             }
         }
-        let compared = outcomes
-            .iter()
-            .flat_map(|outcome| &outcome.tensors)
-            .any(|tensor| tensor.status != TensorStatus::Unchecked);
+        for denial in denied {
+            let refused = outcomes
+                .iter()
+                .filter(|outcome| denial.refuses(outcome))
+                .count();
+            if refused > 0 {
+                let reason = format!(
+                    "--deny {} refuses {}",
+                    denial.name(),
+                    count(refused, "case")
+                );
+                summary.raise(Exit::Failure, reason);
+            }
+        }
+        let mut verdicts = outcomes.iter().flat_map(|outcome| &outcome.tensors);
+        let compared = verdicts.any(|verdict| verdict.status != TensorStatus::Unchecked);
         if !compared && summary.exit != Exit::Failure {
             summary.raise(Exit::Trouble, "nothing was compared".into());
         }

@@ -51,6 +51,7 @@ pub fn survey(domain: &Domain) -> IndexMap<String, Choice> {
     factors
 }
 
+#[derive(Clone)]
 struct Dice(Stream, u64);
 
 impl Dice {
@@ -67,6 +68,7 @@ impl Dice {
 /// A factor, and a class of its levels. Sizes that are close form one class.
 type Class = (usize, usize);
 
+#[derive(Clone)]
 pub struct Plan<'a> {
     domain: &'a Domain,
     factors: IndexMap<String, Choice>,

@@ -4,12 +4,12 @@ use std::time::Instant;
 
 use super::domain::{Choice, DTYPE, Domain, Drawn, GRADIENTS, Picks, UPSTREAM};
 use crate::base::words::list;
+use crate::engine::Trial;
 use crate::ops::Attr;
-use crate::outcome::Outcome;
 use crate::protocol::CallError;
 
-/// Runs a case, and gives its outcome if it fails in the way that is being followed.
-pub type Test<'a> = dyn FnMut(&Drawn) -> Result<Option<Outcome>, CallError> + 'a;
+/// Runs a case, and gives its trial if it fails in the way that is being followed.
+pub type Test<'a> = dyn FnMut(&Drawn) -> Result<Option<Trial>, CallError> + 'a;
 
 pub struct Shrinker<'a> {
     pub domain: &'a Domain,
@@ -19,7 +19,7 @@ pub struct Shrinker<'a> {
     /// When to settle for what there is, in a probe that has a budget.
     pub deadline: Option<Instant>,
     pub drawn: Drawn,
-    pub outcome: Outcome,
+    pub trial: Trial,
 }
 
 impl Shrinker<'_> {
@@ -149,10 +149,10 @@ impl Shrinker<'_> {
             return Ok(false);
         };
         self.tries -= 1;
-        let Some(outcome) = (self.test)(&drawn)? else {
+        let Some(trial) = (self.test)(&drawn)? else {
             return Ok(false);
         };
-        (self.drawn, self.outcome) = (drawn, outcome);
+        (self.drawn, self.trial) = (drawn, trial);
         Ok(true)
     }
 }

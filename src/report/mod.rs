@@ -16,12 +16,13 @@ pub mod text;
 
 use std::path::{Path, PathBuf};
 
-pub use console::{Console, header};
+pub use console::Console;
 pub use json::{read, schema};
-pub use probe::{finding, probe_summary, probed};
+pub use probe::ProbeConsole;
 pub use progress::{Progress, bar};
 
-use crate::base::files;
+use crate::base::files::{self, WriteError};
+use crate::base::words;
 use crate::engine::{Event, ReportError, Reporter, Run};
 
 type Render = fn(&Run) -> Result<String, String>;
@@ -45,22 +46,30 @@ pub struct File {
     render: Render,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum FileError {
+    #[error("the name of the report {} must end in {}", .0.display(), extensions())]
+    Extension(PathBuf),
+    #[error(transparent)]
+    Write(#[from] WriteError),
+}
+
+fn extensions() -> String {
+    words::list(
+        FORMATS.iter().map(|(extension, _)| format!(".{extension}")),
+        "or",
+    )
+}
+
 impl File {
     /// Refuses now what could not be written when the run is over.
-    pub fn new(path: &Path) -> Result<Self, String> {
+    pub fn new(path: &Path) -> Result<Self, FileError> {
         let extension = path.extension().unwrap_or_default();
-        let Some(&(_, render)) = FORMATS
+        let format = FORMATS
             .iter()
-            .find(|format| extension.eq_ignore_ascii_case(format.0))
-        else {
-            let known = crate::base::words::list(
-                FORMATS.iter().map(|format| format!(".{}", format.0)),
-                "or",
-            );
-            return Err(format!(
-                "the name of the report {} must end in {known}",
-                path.display()
-            ));
+            .find(|(known, _)| extension.eq_ignore_ascii_case(known));
+        let Some(&(_, render)) = format else {
+            return Err(FileError::Extension(path.into()));
         };
         files::check_writable(path)?;
         Ok(Self {
@@ -72,11 +81,10 @@ impl File {
 
 impl Reporter for File {
     fn on_event(&mut self, event: &Event) -> Result<(), ReportError> {
-        match event {
-            Event::Finished { run } => {
-                Ok(files::write(&self.path, (self.render)(run)?.as_bytes())?)
-            }
-            _ => Ok(()),
+        if let Event::Finished { run } = event {
+            let text = (self.render)(run)?;
+            files::write(&self.path, text.as_bytes())?;
         }
+        Ok(())
     }
 }

@@ -1,0 +1,46 @@
+//! From the paths on a command line to cases.
+
+use std::path::PathBuf;
+
+use super::args::SpecArgs;
+use super::error::CliError;
+use crate::case::Case;
+use crate::golden::{self, Store};
+use crate::report::text;
+use crate::spec;
+
+/// Every case of these specs. Any mistake in any of them stops the command.
+pub fn load(paths: &[PathBuf], recursive: bool) -> Result<Vec<Case>, CliError> {
+    let files = spec::files::find(paths, recursive, golden::is_entry)?;
+    let loaded = spec::load(&files);
+    text::eprint(&loaded.warnings.concat());
+    if !loaded.errors.is_empty() {
+        return Err(CliError::Shown(loaded.errors.join("\n")));
+    }
+    Ok(loaded.cases)
+}
+
+/// The paths as a report records them.
+pub fn spelled(paths: &[PathBuf]) -> Vec<String> {
+    paths
+        .iter()
+        .map(|path| path.to_string_lossy().into())
+        .collect()
+}
+
+impl SpecArgs {
+    pub fn paths_or_default(&self) -> Vec<PathBuf> {
+        if self.paths.is_empty() {
+            vec!["specs".into()]
+        } else {
+            self.paths.clone()
+        }
+    }
+
+    /// The cases that the paths and the flags select.
+    pub fn cases(&self, store: &Store) -> Result<Vec<Case>, CliError> {
+        let all = load(&self.paths_or_default(), self.select.recursive)?;
+        let (cases, _) = self.select.selection().apply(all, store)?;
+        Ok(cases)
+    }
+}
