@@ -5,259 +5,240 @@ use indexmap::IndexMap;
 
 use super::failure::failure;
 use super::table::table;
-use super::text::{coloured, print, wrapped};
+use super::text::{coloured, wrapped, write_stdout};
 use super::{coverage, gate, sides};
 use crate::base::words::{count, printable};
 use crate::engine::{Event, ReportError, Reporter, Run};
 use crate::outcome::{self, BackendInfo, Exit, Header, Outcome, Status, WarningKind};
 
-/// How many cases are named beside something that they share.
-const NAMED: usize = 3;
+/// How many cases are named beside a warning or a message that they share.
+const MOST_NAMED: usize = 3;
 
 pub struct Console;
 
 impl Reporter for Console {
     fn on_event(&mut self, event: &Event) -> Result<(), ReportError> {
         match event {
-            Event::Started {
-                header: parties, ..
-            } => Ok(print(&header(parties))?),
-            Event::Finished { run } => {
-                let table = match &outcome::coverage(&run.outcomes)[..] {
-                    _ if run.backends().len() > 1 => sides::table(run),
-                    [] => table(&run.outcomes),
-                    operators => coverage::table(operators),
-                };
-                Ok(print(&format!("\n{table}{}", ending(run)))?)
-            }
-            _ => Ok(()),
+            Event::Started { header: info, .. } => write_stdout(&header(info))?,
+            Event::Finished { run } => write_stdout(&results(run))?,
+            _ => {}
         }
+        Ok(())
     }
 }
 
-/// Everything that follows the table.
-pub fn ending(run: &Run) -> String {
-    let (outcomes, several) = (&run.outcomes, run.backends().len() > 1);
-    let gate = run
-        .gate
-        .as_ref()
-        .map(|own| gate::gate(own, several))
-        .unwrap_or_default();
-    [
-        warnings(outcomes),
-        open(outcomes, several),
-        gate,
-        failures(outcomes, several),
-        summary(run),
-    ]
-    .concat()
+/// Everything that is printed once the run is over.
+fn results(run: &Run) -> String {
+    let outcomes = &run.outcomes;
+    let name_backends = run.backends().len() > 1;
+    let mut text = format!("\n{}", main_table(run));
+    text += &warnings(outcomes);
+    text += &without_verdict(outcomes, name_backends);
+    if let Some(gate) = &run.gate {
+        text += &gate::changes(gate, name_backends);
+    }
+    text += &failures(outcomes, name_backends);
+    text += &summary(run);
+    text + &closing(run)
 }
 
-/// Names the backend, where there are several.
-fn on(outcome: &Outcome, several: bool) -> String {
-    if several {
+/// Several backends stand side by side, ONNX cases go by operator, and others by case.
+fn main_table(run: &Run) -> String {
+    if run.backends().len() > 1 {
+        return sides::table(run);
+    }
+    let operators = outcome::coverage(&run.outcomes);
+    if operators.is_empty() {
+        table(&run.outcomes)
+    } else {
+        coverage::table(&operators)
+    }
+}
+
+impl BackendInfo {
+    /// Its name, framework, version, device and notes, in one line.
+    pub fn describe(&self) -> String {
+        let mut text = self.name.clone();
+        if self.name != self.framework {
+            text += &format!(" with {}", self.framework);
+        }
+        if let Some(version) = &self.version {
+            text += &format!(" {version}");
+        }
+        if let Some(device) = &self.device {
+            text += &format!(" on {device}");
+        }
+        for note in &self.notes {
+            text += &format!(", {note}");
+        }
+        text
+    }
+}
+
+/// A line for each candidate and each reference.
+pub fn header(header: &Header) -> String {
+    let candidates = &header.candidates;
+    // Merged shards may list one candidate once for each device.
+    let has_several = candidates
+        .iter()
+        .any(|backend| backend.name != candidates[0].name);
+    let mut text = String::new();
+    for (index, backend) in candidates.iter().enumerate() {
+        let role = if has_several {
+            format!("candidate {}", sides::letter(index))
+        } else {
+            "candidate".into()
+        };
+        text += &wrapped(0, &format!("{role}: {}", backend.describe()));
+    }
+    for backend in &header.references {
+        text += &wrapped(0, &format!("reference: {}", backend.describe()));
+    }
+    text
+}
+
+/// `a, b, c and 4 more`.
+fn first_ids(outcomes: &[&Outcome]) -> String {
+    let named = outcomes.iter().take(MOST_NAMED);
+    let ids: Vec<_> = named.map(|outcome| outcome.id.as_str()).collect();
+    let mut text = ids.join(", ");
+    if outcomes.len() > MOST_NAMED {
+        text += &format!(" and {} more", outcomes.len() - MOST_NAMED);
+    }
+    text
+}
+
+/// Whether the table has a note for a warning of this kind, under its case.
+fn is_in_table(kind: WarningKind) -> bool {
+    matches!(
+        kind,
+        WarningKind::ForwardOnly
+            | WarningKind::LayoutFallback
+            | WarningKind::Tolerance
+            | WarningKind::Reference
+    )
+}
+
+/// The warnings that the table has not spelt out, each once, with the cases that share it.
+fn warnings(outcomes: &[Outcome]) -> String {
+    let mut groups = IndexMap::<_, Vec<&Outcome>>::new();
+    for outcome in outcomes {
+        for warning in &outcome.warnings {
+            if !is_in_table(warning.kind) {
+                let key = (warning.kind.to_string(), &warning.tensor, &warning.message);
+                groups.entry(key).or_default().push(outcome);
+            }
+        }
+    }
+    if groups.is_empty() {
+        return String::new();
+    }
+    let mut text = "\n".to_owned();
+    for ((kind, tensor, message), cases) in groups {
+        let subject = match tensor {
+            Some(tensor) => format!("{tensor} of {}", first_ids(&cases)),
+            None => first_ids(&cases),
+        };
+        let heading = wrapped(0, &format!("warning ({kind}): {subject}"));
+        text += &style(heading).yellow().to_string();
+        text += &wrapped(2, message);
+    }
+    text
+}
+
+fn backend_suffix(outcome: &Outcome, name_backends: bool) -> String {
+    if name_backends {
         format!(" on {}", printable(&outcome.backend))
     } else {
         String::new()
     }
 }
 
-impl BackendInfo {
-    pub fn describe(&self) -> String {
-        let version = self
-            .version
-            .as_ref()
-            .map(|version| format!(" {version}"))
-            .unwrap_or_default();
-        let mut text = match self.name == self.framework {
-            true => format!("{}{version}", self.name),
-            false => format!("{} with {}{version}", self.name, self.framework),
-        };
-        text.extend(self.device.iter().map(|device| format!(" on {device}")));
-        text.extend(self.notes.iter().map(|note| format!(", {note}")));
-        text
-    }
-}
-
-pub fn header(header: &Header) -> String {
-    let several = header
-        .candidates
-        .iter()
-        .any(|party| party.name != header.candidates[0].name);
-    let candidate = |(index, party): (usize, &BackendInfo)| {
-        let letter = if several {
-            format!(" {}", sides::letter(index))
-        } else {
-            String::new()
-        };
-        format!("candidate{letter}: {}", party.describe())
-    };
-    let references = header
-        .references
-        .iter()
-        .map(|party| format!("reference: {}", party.describe()));
-    header
-        .candidates
-        .iter()
-        .enumerate()
-        .map(candidate)
-        .chain(references)
-        .map(|line| wrapped(0, &line))
-        .collect()
-}
-
-fn some(ids: &[&str]) -> String {
-    let more = ids.len().saturating_sub(NAMED);
-    let named = ids[..ids.len() - more].join(", ");
-    if more > 0 {
-        format!("{named} and {more} more")
-    } else {
-        named
-    }
-}
-
-/// Those that the table has not spelt out.
-fn warnings(outcomes: &[Outcome]) -> String {
-    let mut groups = IndexMap::<_, Vec<&str>>::new();
+/// The cases without a verdict, grouped by their reason.
+fn without_verdict(outcomes: &[Outcome], name_backends: bool) -> String {
+    let mut groups = IndexMap::<_, Vec<&Outcome>>::new();
     for outcome in outcomes {
-        let shown = outcome.warnings.iter().filter(|w| {
-            !matches!(
-                w.kind,
-                WarningKind::ForwardOnly
-                    | WarningKind::LayoutFallback
-                    | WarningKind::Tolerance
-                    | WarningKind::Reference
-            )
-        });
-        for warning in shown {
-            groups
-                .entry((warning.kind.to_string(), &warning.tensor, &warning.message))
-                .or_default()
-                .push(&outcome.id);
+        if outcome.status.is_open() {
+            let key = (outcome.status, &outcome.backend, &outcome.message);
+            groups.entry(key).or_default().push(outcome);
         }
     }
     let mut text = String::new();
-    for ((kind, tensor, message), ids) in groups {
-        let of = tensor
-            .as_ref()
-            .map(|tensor| format!("{tensor} of "))
-            .unwrap_or_default();
-        text += &style(wrapped(0, &format!("warning ({kind}): {of}{}", some(&ids))))
-            .yellow()
-            .to_string();
-        text += &wrapped(2, message);
-    }
-    if text.is_empty() {
-        text
-    } else {
-        format!("\n{text}")
-    }
-}
-
-/// The cases without a verdict, gathered by their reason.
-fn open(outcomes: &[Outcome], several: bool) -> String {
-    let mut groups = IndexMap::<_, Vec<&Outcome>>::new();
-    for outcome in outcomes.iter().filter(|outcome| outcome.status.is_open()) {
-        groups
-            .entry((outcome.status, (&outcome.backend, &outcome.message)))
-            .or_default()
-            .push(outcome);
-    }
-    let describe = |((status, _), group): ((Status, _), Vec<&Outcome>)| {
-        let ids: Vec<_> = group.iter().map(|outcome| outcome.id.as_str()).collect();
-        let heading = wrapped(
-            0,
-            &format!(
-                "{} {}{}",
-                status.to_string().to_uppercase(),
-                some(&ids),
-                on(group[0], several)
-            ),
+    for cases in groups.values() {
+        let first = cases[0];
+        let heading = format!(
+            "{} {}{}",
+            first.status.to_string().to_uppercase(),
+            first_ids(cases),
+            backend_suffix(first, name_backends)
         );
-        format!("\n{}{}", coloured(status, heading), failure(group[0]))
-    };
-    groups.into_iter().map(describe).collect()
+        text += &format!("\n{}", coloured(first.status, wrapped(0, &heading)));
+        text += &failure(first);
+    }
+    text
 }
 
-fn failures(outcomes: &[Outcome], several: bool) -> String {
-    let describe = |outcome: &Outcome| {
-        let status = coloured(outcome.status, outcome.status.to_string().to_uppercase());
-        format!(
-            "\n{status} {}{}\n{}",
-            printable(&outcome.id),
-            on(outcome, several),
-            failure(outcome)
-        )
-    };
-    outcomes
-        .iter()
-        .filter(|outcome| outcome.status.is_failure())
-        .map(describe)
-        .collect()
+fn failures(outcomes: &[Outcome], name_backends: bool) -> String {
+    let mut text = String::new();
+    for outcome in outcomes {
+        if outcome.status.is_failure() {
+            text += &format!(
+                "\n{} {}{}\n",
+                coloured(outcome.status, outcome.status.to_string().to_uppercase()),
+                printable(&outcome.id),
+                backend_suffix(outcome, name_backends)
+            );
+            text += &failure(outcome);
+        }
+    }
+    text
 }
 
-fn summary(
-    run @ Run {
-        outcomes, summary, ..
-    }: &Run,
-) -> String {
-    let counts = summary
-        .counts
-        .iter()
-        .map(|(status, number)| coloured(*status, format!("{number} {status}")).to_string());
-    let mut text = format!(
-        "\n{}: {}",
-        count(outcomes.len(), "case"),
-        counts.collect::<Vec<_>>().join(", ")
-    );
+/// The line that counts the cases.
+fn summary(run: &Run) -> String {
+    let outcomes = &run.outcomes;
+    let mut counts = Vec::new();
+    for (&status, number) in &run.summary.counts {
+        counts.push(coloured(status, format!("{number} {status}")).to_string());
+    }
+    let mut text = format!("\n{}: {}", count(outcomes.len(), "case"), counts.join(", "));
+
     for (kind, label) in [
         (WarningKind::Weak, "weak"),
         (WarningKind::ForwardOnly, "forward only"),
     ] {
-        if let hits @ 1.. = outcomes
-            .iter()
-            .filter(|outcome| outcome.warnings.iter().any(|w| w.kind == kind))
-            .count()
-        {
-            text += &format!("; {hits} {label}");
+        let is_warned = |outcome: &&Outcome| outcome.warnings.iter().any(|w| w.kind == kind);
+        let warned = outcomes.iter().filter(is_warned).count();
+        if warned > 0 {
+            text += &format!("; {warned} {label}");
         }
     }
-    let cached = outcomes.iter().filter(|outcome| outcome.cached).count();
-    let computed = outcomes
+
+    let goldens = outcomes
         .iter()
         .filter(|outcome| outcome.golden.is_some())
-        .count()
-        - cached;
-    text += &format!(
-        " ({:.1} s; goldens: {cached} cached, {computed} computed)\n",
-        summary.seconds
-    );
-    text + &closing(run)
+        .count();
+    let cached = outcomes.iter().filter(|outcome| outcome.cached).count();
+    let computed = goldens - cached;
+    let seconds = run.summary.seconds;
+    text + &format!(" ({seconds:.1} s; goldens: {cached} cached, {computed} computed)\n")
 }
 
-/// What else decided the exit status, and what was checked if nobody said.
-pub fn closing(
-    Run {
-        header, summary, ..
-    }: &Run,
-) -> String {
-    let mut text: String = summary
-        .notes
-        .iter()
-        .map(|note| wrapped(0, &format!("note: {note}")))
-        .collect();
-    let tone = if summary.exit == Exit::Failure {
+/// The last lines: notes, what else decided the exit status, and whether a backend was named.
+pub fn closing(run: &Run) -> String {
+    let mut text = String::new();
+    for note in &run.summary.notes {
+        text += &wrapped(0, &format!("note: {note}"));
+    }
+    let colour = if run.summary.exit == Exit::Failure {
         Status::Fail
     } else {
         Status::Unchecked
     };
-    text.extend(
-        summary
-            .reasons
-            .iter()
-            .map(|reason| coloured(tone, wrapped(0, reason)).to_string()),
-    );
-    if header.by_default {
+    for reason in &run.summary.reasons {
+        text += &coloured(colour, wrapped(0, reason)).to_string();
+    }
+    if run.header.by_default {
         text += "No backend was given, so this checked PyTorch's own CPU kernels. Name yours with -b.\n";
     }
     text

@@ -8,98 +8,77 @@ use crate::tensor::DType;
 
 /// What went wrong, in one line.
 pub fn gist(outcome: &Outcome) -> String {
-    let failed = outcome
-        .tensors
-        .iter()
-        .filter(|tensor| tensor.status == TensorStatus::Fail);
-    let failed = failed.map(|tensor| {
-        format!(
-            "{}: {}",
-            tensor.name,
-            tensor.message.as_deref().unwrap_or_default()
-        )
-    });
-    unexpected(outcome)
-        .into_iter()
-        .chain(outcome.message.clone())
-        .chain(failed)
-        .collect::<Vec<_>>()
-        .join("; ")
+    let mut parts = case_messages(outcome);
+    parts.extend(failed_tensors(outcome).map(tensor_message));
+    parts.join("; ")
 }
 
-fn unexpected(outcome: &Outcome) -> Option<String> {
-    let reason = outcome
-        .reason
-        .as_ref()
-        .filter(|_| outcome.status == Status::Xpass)?;
-    Some(format!(
-        "it passes, but is expected to fail ({reason}): remove the expectation"
-    ))
-}
-
-/// Everything but its heading, indented by two.
+/// The whole account but for its heading, indented by two.
 pub fn failure(outcome: &Outcome) -> String {
-    let mut text: String = unexpected(outcome)
-        .iter()
-        .chain(&outcome.message)
-        .map(|message| wrapped(2, message))
-        .collect();
-    text.extend(outcome.detail.iter().map(|detail| indented(4, detail)));
-    for tensor in outcome
-        .tensors
-        .iter()
-        .filter(|tensor| tensor.status == TensorStatus::Fail)
-    {
-        text += &wrapped(
-            2,
-            &format!(
-                "{}: {}",
-                tensor.name,
-                tensor.message.as_deref().unwrap_or_default()
-            ),
-        );
-        text.extend(
-            tensor
-                .diagnosis
-                .iter()
-                .map(|finding| wrapped(4, &format!("- {finding}"))),
-        );
-        text += &worst(tensor);
+    let mut text = String::new();
+    for message in case_messages(outcome) {
+        text += &wrapped(2, &message);
     }
-    if let Some(repeat) = outcome
-        .repeat
-        .filter(|repeat| (1..repeat.runs).contains(&repeat.failed))
-    {
-        let (failed, runs) = (repeat.failed, repeat.runs);
-        text += &wrapped(
-            2,
-            &format!(
-                "{failed} of {runs} runs failed, which suggests a race or uninitialised memory"
-            ),
-        );
+    if let Some(detail) = &outcome.detail {
+        text += &indented(4, detail);
     }
-    text.extend(
-        outcome
-            .rerun
-            .iter()
-            .map(|command| indented(2, &format!("rerun: {command}"))),
-    );
-    text.extend(
-        outcome
-            .script
-            .iter()
-            .map(|path| indented(2, &format!("script: {path}"))),
-    );
-    text.extend(
-        outcome
-            .dump
-            .iter()
-            .map(|path| indented(2, &format!("tensors: {path}"))),
-    );
+    for tensor in failed_tensors(outcome) {
+        text += &wrapped(2, &tensor_message(tensor));
+        for finding in &tensor.diagnosis {
+            text += &wrapped(4, &format!("- {finding}"));
+        }
+        text += &worst_elements(tensor);
+    }
+    if let Some(repeat) = outcome.repeat
+        && 0 < repeat.failed
+        && repeat.failed < repeat.runs
+    {
+        let message = format!(
+            "{} of {} runs failed, which suggests a race or uninitialised memory",
+            repeat.failed, repeat.runs
+        );
+        text += &wrapped(2, &message);
+    }
+    for (label, value) in [
+        ("rerun", &outcome.rerun),
+        ("script", &outcome.script),
+        ("tensors", &outcome.dump),
+    ] {
+        if let Some(value) = value {
+            text += &indented(2, &format!("{label}: {value}"));
+        }
+    }
     text
 }
 
-fn worst(tensor: &Verdict) -> String {
+/// What is wrong with the case as a whole, rather than with one of its tensors.
+fn case_messages(outcome: &Outcome) -> Vec<String> {
+    let mut messages = Vec::new();
+    if outcome.status == Status::Xpass
+        && let Some(reason) = &outcome.reason
+    {
+        messages.push(format!(
+            "it passes, but is expected to fail ({reason}): remove the expectation"
+        ));
+    }
+    messages.extend(outcome.message.clone());
+    messages
+}
+
+fn failed_tensors(outcome: &Outcome) -> impl Iterator<Item = &Verdict> {
+    outcome
+        .tensors
+        .iter()
+        .filter(|tensor| tensor.status == TensorStatus::Fail)
+}
+
+fn tensor_message(tensor: &Verdict) -> String {
+    let message = tensor.message.as_deref().unwrap_or_default();
+    format!("{}: {message}", tensor.name)
+}
+
+/// A table of the elements that are furthest out, with about as many digits as their dtype has.
+fn worst_elements(tensor: &Verdict) -> String {
     if tensor.worst.is_empty() {
         return String::new();
     }
@@ -108,28 +87,19 @@ fn worst(tensor: &Verdict) -> String {
         Some(dtype) if dtype.is_float() && dtype != DType::F64 => 5,
         _ => 17,
     };
-    let row = |Element {
-                   index,
-                   got,
-                   expected,
-                   tolerance,
-               }: &Element| {
-        vec![
-            format!("{index:?}"),
-            short(got.0, digits),
-            short(expected.0, digits),
-            short(tolerance.0, 2),
-        ]
-    };
-    let heading = ["index", "got", "expected", "tolerance"]
-        .map(String::from)
-        .to_vec();
-    indented(
-        4,
-        &aligned(
-            [heading].into_iter().chain(tensor.worst.iter().map(row)),
-            &[1, 2, 3],
-        )
-        .join("\n"),
-    )
+    let headings = ["index", "got", "expected", "tolerance"];
+    let mut rows = vec![headings.map(String::from).to_vec()];
+    for element in &tensor.worst {
+        rows.push(element_row(element, digits));
+    }
+    indented(4, &aligned(rows, &[1, 2, 3]).join("\n"))
+}
+
+fn element_row(element: &Element, digits: usize) -> Vec<String> {
+    vec![
+        format!("{:?}", element.index),
+        short(element.got.0, digits),
+        short(element.expected.0, digits),
+        short(element.tolerance.0, 2),
+    ]
 }

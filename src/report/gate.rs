@@ -6,32 +6,61 @@ use crate::gate::{Change, ChangeKind, Gate};
 use crate::outcome::Status;
 
 /// Of the changes that do not fail the gate, this many of each kind are listed.
-const LISTED: usize = 20;
+const MOST_LISTED: usize = 20;
 
-impl Change {
-    pub fn label(&self) -> String {
-        format!("{:?}", self.kind).to_lowercase()
+impl ChangeKind {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Regressed => "regressed",
+            Self::Lost => "lost",
+            Self::Vanished => "vanished",
+            Self::Improved => "improved",
+            Self::Changed => "changed",
+            Self::New => "new",
+        }
     }
 
+    /// The status of a case that has the same colour.
+    fn colour(self) -> Status {
+        match self {
+            Self::Regressed | Self::Lost | Self::Vanished => Status::Fail,
+            Self::Improved => Status::Pass,
+            Self::Changed | Self::New => Status::Skip,
+        }
+    }
+}
+
+impl Change {
+    /// The case, and the tensor if the change is to just one.
     pub fn subject(&self) -> String {
-        self.tensor
-            .as_ref()
-            .map_or(self.id.clone(), |tensor| format!("{} {tensor}", self.id))
+        match &self.tensor {
+            Some(tensor) => format!("{} {tensor}", self.id),
+            None => self.id.clone(),
+        }
     }
 }
 
 impl Gate {
+    /// The changes, which are sorted, in one slice for each kind.
+    fn by_kind(&self) -> impl DoubleEndedIterator<Item = &[Change]> {
+        self.changes.chunk_by(|a, b| a.kind == b.kind)
+    }
+
+    /// How many changes there are of each kind, as a sentence without its full stop.
     pub fn tally(&self) -> String {
-        let kinds = self
-            .changes
-            .chunk_by(|a, b| a.kind == b.kind)
-            .map(|alike| format!("{} {}", alike.len(), alike[0].label()));
-        let mut parts: Vec<_> = kinds.collect();
-        parts.extend(parts.is_empty().then(|| "no change".into()));
-        parts.extend(
-            (self.not_run > 0)
-                .then(|| format!("{} of the baseline not run", count(self.not_run, "case"))),
-        );
+        let mut parts: Vec<_> = self
+            .by_kind()
+            .map(|changes| format!("{} {}", changes.len(), changes[0].kind.label()))
+            .collect();
+        if parts.is_empty() {
+            parts.push("no change".into());
+        }
+        if self.not_run > 0 {
+            parts.push(format!(
+                "{} of the baseline not run",
+                count(self.not_run, "case")
+            ));
+        }
         format!(
             "{} held against {}: {}",
             count(self.compared, "tensor"),
@@ -41,39 +70,28 @@ impl Gate {
     }
 }
 
-/// With `several` backends, each change names its own.
-pub fn gate(gate: &Gate, several: bool) -> String {
+/// The tally, and a line for each change. The worst come last, where a terminal still shows them.
+pub fn changes(gate: &Gate, name_backends: bool) -> String {
     let mut text = format!("\n{}", wrapped(0, &format!("gate: {}", gate.tally())));
-    for alike in gate.changes.chunk_by(|a, b| a.kind == b.kind).rev() {
-        let (kind, label) = (alike[0].kind, alike[0].label());
-        let shown = if kind.trips() {
-            alike.len()
+    for changes in gate.by_kind().rev() {
+        let kind = changes[0].kind;
+        let label = kind.label();
+        let most = if kind.trips() {
+            usize::MAX
         } else {
-            alike.len().min(LISTED)
+            MOST_LISTED
         };
-        for change in &alike[..shown] {
-            let on = if several {
-                format!(" on {}", change.backend)
-            } else {
-                String::new()
-            };
-            let line = wrapped(
-                2,
-                &format!("{label} {}{on}: {}", change.subject(), change.message),
-            );
-            let tone = if kind.trips() {
-                Status::Fail
-            } else if kind == ChangeKind::Improved {
-                Status::Pass
-            } else {
-                Status::Skip
-            };
-            text += &coloured(tone, line).to_string();
+        for change in changes.iter().take(most) {
+            let mut subject = change.subject();
+            if name_backends {
+                subject += &format!(" on {}", change.backend);
+            }
+            let line = wrapped(2, &format!("{label} {subject}: {}", change.message));
+            text += &coloured(kind.colour(), line).to_string();
         }
-        text.extend(
-            (shown < alike.len())
-                .then(|| format!("  … and {} more {label}\n", alike.len() - shown)),
-        );
+        if changes.len() > most {
+            text += &format!("  … and {} more {label}\n", changes.len() - most);
+        }
     }
     text
 }

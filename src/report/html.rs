@@ -7,11 +7,12 @@ const PAGE: &str = include_str!("html/page.html");
 const STYLE: &str = include_str!("html/style.css");
 const SCRIPT: &str = include_str!("html/script.js");
 
+// TRANSITIONAL: the error should be `engine::ReportError`.
 pub fn render(run: &Run) -> Result<String, String> {
-    // With no `<` in it, the data cannot end its element. It goes in last, so is never searched.
-    let data = serde_json::to_string(&Report::of(run))
-        .map_err(|error| error.to_string())?
-        .replace('<', "\\u003c");
+    let json = serde_json::to_string(&Report::of(run)).map_err(|error| error.to_string())?;
+    // With no `<` in it, the data cannot end its element.
+    let data = json.replace('<', "\\u003c");
+    // The data goes in last, so that it is never searched for a placeholder.
     Ok(PAGE
         .replacen("/*STYLE*/", STYLE, 1)
         .replacen("/*SCRIPT*/", SCRIPT, 1)

@@ -1,8 +1,8 @@
 //! The JSON report.
 
 use std::borrow::Cow;
-use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,22 @@ use crate::gate::Gate;
 use crate::outcome::{self, Comparison, Header, Operator, Outcome, Summary};
 
 const VERSION: u64 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("cannot read the report {}: {source}", path.display())]
+    Io { path: PathBuf, source: io::Error },
+    #[error("cannot read the report {}: {source}", path.display())]
+    Json {
+        path: PathBuf,
+        source: serde_json::Error,
+    },
+    #[error(
+        "cannot read the report {}: it has version {version}, from a later opcheck",
+        path.display()
+    )]
+    LaterVersion { path: PathBuf, version: u64 },
+}
 
 /// The report of an opcheck run. Later releases may add keys, and keep these.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -47,44 +63,49 @@ impl<'a> Report<'a> {
     }
 }
 
+// TRANSITIONAL: the error should be `engine::ReportError`.
 pub fn render(run: &Run) -> Result<String, String> {
-    serde_json::to_string_pretty(&Report::of(run))
-        .map(|text| text + "\n")
-        .map_err(|error| error.to_string())
+    let json = serde_json::to_string_pretty(&Report::of(run)).map_err(|error| error.to_string())?;
+    Ok(json + "\n")
 }
 
 pub fn schema() -> String {
     format!("{:#}\n", schemars::schema_for!(Report).as_value())
 }
 
+/// The one key that a report of any version is sure to have.
+#[derive(Deserialize)]
+struct Versioned {
+    version: u64,
+}
+
+// TRANSITIONAL
 pub fn read(path: &Path) -> Result<Run, String> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u64,
-    }
-    let refuse = |why: String| format!("cannot read the report {}: {why}", path.display());
-    let bytes = fs::read(path).map_err(|error| refuse(error.to_string()))?;
-    if let Ok(Versioned {
-        version: version @ 2..,
-    }) = serde_json::from_slice(&bytes)
+    read_run(path).map_err(|error| error.to_string())
+}
+
+pub fn read_run(path: &Path) -> Result<Run, ReadError> {
+    let bytes = fs::read(path).map_err(|source| ReadError::Io {
+        path: path.into(),
+        source,
+    })?;
+    if let Ok(Versioned { version }) = serde_json::from_slice(&bytes)
+        && version > VERSION
     {
-        return Err(refuse(format!(
-            "it has version {version}, from a later opcheck"
-        )));
+        return Err(ReadError::LaterVersion {
+            path: path.into(),
+            version,
+        });
     }
-    let Report {
-        header,
-        summary,
-        gate,
-        cases,
-        comparisons,
-        ..
-    } = serde_json::from_slice(&bytes).map_err(|error| refuse(error.to_string()))?;
+    let report: Report = serde_json::from_slice(&bytes).map_err(|source| ReadError::Json {
+        path: path.into(),
+        source,
+    })?;
     Ok(Run {
-        header: header.into_owned(),
-        outcomes: cases.into_owned(),
-        summary: summary.into_owned(),
-        gate,
-        comparisons: comparisons.into_owned(),
+        header: report.header.into_owned(),
+        outcomes: report.cases.into_owned(),
+        summary: report.summary.into_owned(),
+        gate: report.gate,
+        comparisons: report.comparisons.into_owned(),
     })
 }

@@ -5,17 +5,230 @@ use super::failure::failure;
 use super::text::share;
 use crate::base::words::{count, figure, printable};
 use crate::engine::Run;
-use crate::judge::{TensorStatus, Verdict};
-use crate::outcome::{self, Exit, Outcome, Status};
+use crate::gate::Gate;
+use crate::judge::TensorStatus;
+use crate::outcome::{self, Comparison, Exit, Outcome, Status};
 
-/// GitHub shows no summary of more than 1 MiB, so long lists end early and say so.
+// GitHub shows no summary of more than 1 MiB, so long lists and texts are cut.
 const MOST_ROWS: usize = 500;
-const MOST_ACCOUNTS: usize = 30;
+const MOST_FAILURES: usize = 30;
+const MOST_NOTES: usize = 30;
 const LONGEST_TEXT: usize = 200;
-const LONGEST_ACCOUNT: usize = 6000;
+const LONGEST_FAILURE: usize = 6000;
+
+// TRANSITIONAL: the error should be `engine::ReportError`.
+pub fn render(run: &Run) -> Result<String, String> {
+    let mut text = overview(run);
+    if let Some(gate) = &run.gate {
+        text += &gate_section(gate);
+    }
+    text += &failures_section(&run.outcomes);
+    text += &comparisons_section(&run.comparisons);
+    text += &coverage_section(&run.outcomes);
+    text += &cases_section(&run.outcomes);
+    Ok(text)
+}
+
+fn overview(run: &Run) -> String {
+    let summary = &run.summary;
+    let verdict = match summary.exit {
+        Exit::Clean => "passed",
+        Exit::Failure => "failed",
+        Exit::Trouble => "not everything was checked",
+    };
+    let cases = count(run.outcomes.len(), "case");
+    let counts: Vec<_> = summary
+        .counts
+        .iter()
+        .map(|(status, number)| format!("{number} {status}"))
+        .collect();
+    let mut text = format!(
+        "## opcheck: {verdict}\n\n{cases}: {}.\n\n",
+        counts.join(", ")
+    );
+    for backend in &run.header.candidates {
+        text += &format!("- Candidate: {}\n", escaped(&backend.describe()));
+    }
+    for backend in &run.header.references {
+        text += &format!("- Reference: {}\n", escaped(&backend.describe()));
+    }
+    text += &format!(
+        "- opcheck {}, seed {}, {:.1} s\n",
+        env!("CARGO_PKG_VERSION"),
+        run.seeds(),
+        summary.seconds
+    );
+    for reason in &summary.reasons {
+        text += &format!("- **{}**\n", escaped(reason));
+    }
+    for note in summary.notes.iter().take(MOST_NOTES) {
+        text += &format!("- Note: {}\n", escaped(note));
+    }
+    text
+}
+
+fn gate_section(gate: &Gate) -> String {
+    let mut text = format!("\n### Gate\n\n{}.\n", escaped(&gate.tally()));
+    if !gate.changes.is_empty() {
+        let rows = gate.changes.iter().map(|change| {
+            vec![
+                change.kind.label().into(),
+                change.subject(),
+                change.backend.clone(),
+                change.message.clone(),
+            ]
+        });
+        text += &table(&["change", "case", "backend", "detail"], rows);
+    }
+    text
+}
+
+fn failures_section(outcomes: &[Outcome]) -> String {
+    let failed = outcomes
+        .iter()
+        .filter(|outcome| outcome.status.is_failure());
+    let mut text = String::new();
+    for outcome in failed.take(MOST_FAILURES) {
+        text += &format!(
+            "\n**{}** {} on {}\n\n{}",
+            outcome.status,
+            escaped(&outcome.id),
+            escaped(&outcome.backend),
+            fenced(&failure(outcome))
+        );
+    }
+    if text.is_empty() {
+        return text;
+    }
+    format!("\n### Failures\n{text}")
+}
+
+fn comparisons_section(comparisons: &[Comparison]) -> String {
+    if comparisons.is_empty() {
+        return String::new();
+    }
+    let mut rows = Vec::new();
+    for comparison in comparisons {
+        for pair in &comparison.pairs {
+            rows.push(vec![
+                comparison.id.clone(),
+                comparison.tensor.clone(),
+                format!("{} against {}", pair.backend, pair.peer),
+                pair.difference(),
+                comparison.closest.as_deref().unwrap_or("tie").into(),
+                pair.grade(),
+            ]);
+        }
+    }
+    let headings = [
+        "case",
+        "tensor",
+        "pair",
+        "difference",
+        "closest",
+        "dual benchmark",
+    ];
+    format!("\n### Side by side\n{}", table(&headings, rows.into_iter()))
+}
+
+fn coverage_section(outcomes: &[Outcome]) -> String {
+    let operators = outcome::coverage(outcomes);
+    if operators.is_empty() {
+        return String::new();
+    }
+    let mut headings = coverage::HEADINGS.to_vec();
+    headings.extend(["backend", "dtypes and attributes"]);
+    let rows = operators.iter().map(|operator| {
+        let mut row = coverage::row(operator);
+        row.push(operator.backend.clone());
+        row.push(coverage::dtypes_and_attributes(operator));
+        row
+    });
+    let tally = coverage::tally(&operators);
+    format!("\n### Coverage\n\n{tally}.\n{}", table(&headings, rows))
+}
+
+fn cases_section(outcomes: &[Outcome]) -> String {
+    // The table may be cut, so failures come first, and passes without a warning last.
+    let mut sorted: Vec<_> = outcomes.iter().collect();
+    sorted.sort_by_key(|outcome| {
+        (
+            !outcome.status.is_failure(),
+            outcome.status == Status::Pass,
+            outcome.warnings.is_empty(),
+        )
+    });
+    let headings = [
+        "status",
+        "case",
+        "backend",
+        "worst tensor",
+        "max abs",
+        "used",
+        "notes",
+    ];
+    let table = table(&headings, sorted.into_iter().map(case_row));
+    format!("\n<details><summary>Cases</summary>\n{table}\n</details>\n")
+}
+
+fn case_row(outcome: &Outcome) -> Vec<String> {
+    let mut notes: Vec<_> = outcome
+        .warnings
+        .iter()
+        .map(|warning| warning.kind.to_string())
+        .collect();
+    notes.dedup();
+    notes.extend(
+        outcome
+            .reason
+            .as_ref()
+            .or(outcome.message.as_ref())
+            .cloned(),
+    );
+
+    let mut row = vec![
+        outcome.status.to_string(),
+        outcome.id.clone(),
+        outcome.backend.clone(),
+    ];
+    row.extend(worst_tensor_cells(outcome));
+    row.push(notes.join("; "));
+    row
+}
+
+/// The name, largest error and share of the tensor that used most of its tolerance.
+fn worst_tensor_cells(outcome: &Outcome) -> [String; 3] {
+    let judged = outcome
+        .tensors
+        .iter()
+        .filter(|tensor| tensor.status != TensorStatus::Unchecked);
+    let Some(worst) = judged.max_by(|a, b| a.share().total_cmp(&b.share())) else {
+        return Default::default();
+    };
+    let error = if worst.max_abs.0.is_nan() {
+        "-".into()
+    } else {
+        figure(worst.max_abs.0)
+    };
+    [worst.name.to_string(), error, share(worst.share())]
+}
+
+fn table(headings: &[&str], rows: impl ExactSizeIterator<Item = Vec<String>>) -> String {
+    let left_out = rows.len().saturating_sub(MOST_ROWS);
+    let mut text = format!("\n| {} |\n", headings.join(" | "));
+    text += &format!("|{}\n", "---|".repeat(headings.len()));
+    for row in rows.take(MOST_ROWS) {
+        let cells: Vec<_> = row.iter().map(|cell| escaped(cell)).collect();
+        text += &format!("| {} |\n", cells.join(" | "));
+    }
+    if left_out > 0 {
+        text += &format!("\n… and {left_out} more, which the JSON and HTML reports have.\n");
+    }
+    text
+}
 
 /// Text that no renderer takes for markup, a link or a mention.
-fn plain(text: &str) -> String {
+fn escaped(text: &str) -> String {
     let escape = |c: char| match c {
         '\n' | '\t' => " ".into(),
         '<' | '>' | '&' | '|' | '`' | '@' | '#' | ':' | '$' => format!("&#{};", c as u32),
@@ -29,227 +242,13 @@ fn plain(text: &str) -> String {
         .collect()
 }
 
-/// In a fence that is longer than any run of backticks inside it.
+/// A code block, whose fence is longer than any run of backticks inside it.
 fn fenced(text: &str) -> String {
-    let text: String = text.chars().take(LONGEST_ACCOUNT).collect();
-    let fence = "`".repeat(
-        text.split(|c| c != '`')
-            .map(str::len)
-            .max()
-            .unwrap_or(0)
-            .max(2)
-            + 1,
-    );
+    let text: String = text.chars().take(LONGEST_FAILURE).collect();
+    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run.max(2) + 1);
     format!(
         "{fence}text\n{}\n{fence}\n",
         textwrap::dedent(&text).trim_end()
     )
-}
-
-fn table(headings: &[&str], rows: impl ExactSizeIterator<Item = Vec<String>>) -> String {
-    let more = rows.len().saturating_sub(MOST_ROWS);
-    let line = |cells: Vec<String>| {
-        format!(
-            "| {} |\n",
-            cells
-                .iter()
-                .map(|cell| plain(cell))
-                .collect::<Vec<_>>()
-                .join(" | ")
-        )
-    };
-    let text = format!(
-        "\n| {} |\n|{}\n",
-        headings.join(" | "),
-        "---|".repeat(headings.len())
-    ) + &rows.take(MOST_ROWS).map(line).collect::<String>();
-    if more > 0 {
-        format!("{text}\n… and {more} more, which the JSON and HTML reports have.\n")
-    } else {
-        text
-    }
-}
-
-fn row(outcome: &Outcome) -> Vec<String> {
-    let judged = outcome
-        .tensors
-        .iter()
-        .filter(|tensor| tensor.status != TensorStatus::Unchecked);
-    let worst = judged.max_by(|a, b| a.share().total_cmp(&b.share()));
-    let of = |cell: fn(&Verdict) -> String| worst.map(cell).unwrap_or_default();
-    let mut notes: Vec<_> = outcome
-        .warnings
-        .iter()
-        .map(|warning| warning.kind.to_string())
-        .collect();
-    notes.dedup();
-    notes.extend(outcome.reason.clone().or(outcome.message.clone()));
-    let error = |tensor: &Verdict| {
-        if tensor.max_abs.0.is_nan() {
-            "-".into()
-        } else {
-            figure(tensor.max_abs.0)
-        }
-    };
-    let (id, backend) = (outcome.id.clone(), outcome.backend.clone());
-    vec![
-        outcome.status.to_string(),
-        id,
-        backend,
-        of(|t| t.name.to_string()),
-        of(error),
-        of(|t| share(t.share())),
-        notes.join("; "),
-    ]
-}
-
-pub fn render(run: &Run) -> Result<String, String> {
-    let Run {
-        header,
-        outcomes,
-        summary,
-        gate,
-        comparisons,
-    } = run;
-    let verdict = match summary.exit {
-        Exit::Clean => "passed",
-        Exit::Failure => "failed",
-        Exit::Trouble => "not everything was checked",
-    };
-    let counts: Vec<_> = summary
-        .counts
-        .iter()
-        .map(|(status, number)| format!("{number} {status}"))
-        .collect();
-    let mut text = format!(
-        "## opcheck: {verdict}\n\n{}: {}.\n\n",
-        count(outcomes.len(), "case"),
-        counts.join(", ")
-    );
-    let parties = header
-        .candidates
-        .iter()
-        .map(|party| ("Candidate", party))
-        .chain(header.references.iter().map(|party| ("Reference", party)));
-    text.extend(parties.map(|(role, party)| format!("- {role}: {}\n", plain(&party.describe()))));
-    text += &format!(
-        "- opcheck {}, seed {}, {:.1} s\n",
-        env!("CARGO_PKG_VERSION"),
-        run.seeds(),
-        summary.seconds
-    );
-    text.extend(
-        summary
-            .reasons
-            .iter()
-            .map(|reason| format!("- **{}**\n", plain(reason))),
-    );
-    text.extend(
-        summary
-            .notes
-            .iter()
-            .take(MOST_ACCOUNTS)
-            .map(|note| format!("- Note: {}\n", plain(note))),
-    );
-
-    if let Some(gate) = gate {
-        text += &format!("\n### Gate\n\n{}.\n", plain(&gate.tally()));
-        let rows = gate.changes.iter().map(|change| {
-            vec![
-                change.label(),
-                change.subject(),
-                change.backend.clone(),
-                change.message.clone(),
-            ]
-        });
-        text.extend(
-            (!gate.changes.is_empty())
-                .then(|| table(&["change", "case", "backend", "detail"], rows)),
-        );
-    }
-    let failed: Vec<_> = outcomes
-        .iter()
-        .filter(|outcome| outcome.status.is_failure())
-        .collect();
-    text.extend((!failed.is_empty()).then_some("\n### Failures\n"));
-    for outcome in failed.iter().take(MOST_ACCOUNTS) {
-        text += &format!(
-            "\n**{}** {} on {}\n\n{}",
-            outcome.status,
-            plain(&outcome.id),
-            plain(&outcome.backend),
-            fenced(&failure(outcome))
-        );
-    }
-    if !comparisons.is_empty() {
-        let pairs: Vec<_> = comparisons
-            .iter()
-            .flat_map(|all| all.pairs.iter().map(move |pair| (all, pair)))
-            .collect();
-        let rows = pairs.into_iter().map(|(all, pair)| {
-            let between = format!("{} against {}", pair.backend, pair.peer);
-            vec![
-                all.id.clone(),
-                all.tensor.clone(),
-                between,
-                pair.difference(),
-                all.closest.clone().unwrap_or("tie".into()),
-                pair.grade(),
-            ]
-        });
-        text += &format!(
-            "\n### Side by side\n{}",
-            table(
-                &[
-                    "case",
-                    "tensor",
-                    "pair",
-                    "difference",
-                    "closest",
-                    "dual benchmark"
-                ],
-                rows
-            )
-        );
-    }
-    let operators = outcome::coverage(outcomes);
-    if !operators.is_empty() {
-        let rows = operators.iter().map(|operator| {
-            [
-                coverage::row(operator),
-                vec![operator.backend.clone(), coverage::seen(operator)],
-            ]
-            .concat()
-        });
-        let headings = [
-            &coverage::HEADINGS[..],
-            &["backend", "dtypes and attributes"],
-        ]
-        .concat();
-        let (tally, rows) = (coverage::tally(&operators), table(&headings, rows));
-        text += &format!("\n### Coverage\n\n{tally}.\n{rows}");
-    }
-    let mut sorted: Vec<_> = outcomes.iter().collect();
-    sorted.sort_by_key(|outcome| {
-        (
-            !outcome.status.is_failure(),
-            outcome.status == Status::Pass,
-            outcome.warnings.is_empty(),
-        )
-    });
-    let rows = table(
-        &[
-            "status",
-            "case",
-            "backend",
-            "worst tensor",
-            "max abs",
-            "used",
-            "notes",
-        ],
-        sorted.into_iter().map(row),
-    );
-    Ok(format!(
-        "{text}\n<details><summary>Cases</summary>\n{rows}\n</details>\n"
-    ))
 }

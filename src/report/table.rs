@@ -1,12 +1,14 @@
 //! The table of a run: a line for each case, and under it one for each tensor.
 
-use console::{measure_text_width, style, truncate_str};
+use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
+use indexmap::IndexMap;
 
 use super::text::{WIDTH, aligned, coloured, duration, share, wrapped};
 use crate::base::words::{count, figure, grouped, printable};
 use crate::judge::{TensorStatus, Verdict};
-use crate::outcome::{Outcome, Repeats, Status, Times, WarningKind};
+use crate::outcome::{Outcome, Repeats, Status, Times, Timings, Warning, WarningKind};
 
+/// The columns between `status` and `golden`. A case's id spans them all.
 const HEADINGS: [&str; 6] = [
     "case and tensor",
     "max abs",
@@ -15,203 +17,259 @@ const HEADINGS: [&str; 6] = [
     "used",
     "result",
 ];
-const GOLDEN: usize = "computed".len();
+const GOLDEN_WIDTH: usize = "computed".len();
+const TENSOR_WIDTH: usize = 18;
+const TOLERANCE_WIDTH: usize = 21;
+/// The space between two columns.
+const GAP: usize = 2;
+
+/// The forward or the backward pass, for showing its time.
+#[derive(Clone, Copy)]
+pub struct Pass {
+    pub name: &'static str,
+    time: fn(Times) -> Option<f64>,
+}
+
+pub const PASSES: [Pass; 2] = [
+    Pass {
+        name: "forward",
+        time: |times| Some(times.forward_ms),
+    },
+    Pass {
+        name: "backward",
+        time: |times| times.backward_ms,
+    },
+];
+
+impl Pass {
+    pub fn ms(self, times: Option<Times>) -> Option<f64> {
+        times.and_then(self.time)
+    }
+}
+
+struct Widths {
+    /// The status column, with the gap after it.
+    status: usize,
+    /// All the columns of [`HEADINGS`].
+    body: usize,
+}
+
+impl Widths {
+    fn of(outcomes: &[Outcome], lines: &[String]) -> Self {
+        let mut status = "status".len();
+        let mut body = lines
+            .iter()
+            .map(|line| measure_text_width(line))
+            .max()
+            .unwrap_or(0);
+        for outcome in outcomes {
+            status = status.max(outcome.status.to_string().len());
+            body = body.max(measure_text_width(&outcome.id));
+        }
+        status += GAP;
+        Self {
+            status,
+            body: body.min(WIDTH - status - GAP - GOLDEN_WIDTH),
+        }
+    }
+}
 
 pub fn table(outcomes: &[Outcome]) -> String {
-    let statuses = outcomes
-        .iter()
-        .map(|outcome| outcome.status.to_string().len());
-    let margin = statuses.fold("status".len(), usize::max) + 2;
-    let rows = outcomes
-        .iter()
-        .flat_map(|outcome| outcome.tensors.iter().map(|tensor| row(outcome, tensor)));
-    let lines = aligned(
-        [HEADINGS.map(String::from).to_vec()]
-            .into_iter()
-            .chain(rows),
-        &[1, 2, 4],
-    );
-    let ids = outcomes
-        .iter()
-        .map(|outcome| measure_text_width(&outcome.id));
-    let body = lines
-        .iter()
-        .map(|line| measure_text_width(line))
-        .chain(ids)
-        .max()
-        .unwrap_or(0);
-    let body = body.min(WIDTH - margin - 2 - GOLDEN);
+    // The tensors' rows are aligned together, and each case's line then goes above its own.
+    let mut rows = vec![HEADINGS.map(String::from).to_vec()];
+    for outcome in outcomes {
+        rows.extend(
+            outcome
+                .tensors
+                .iter()
+                .map(|tensor| tensor_row(outcome, tensor)),
+        );
+    }
+    let lines = aligned(rows, &[1, 2, 4]);
+    let widths = Widths::of(outcomes, &lines);
+    let Widths {
+        status: margin,
+        body,
+    } = widths;
 
     let mut lines = lines.into_iter();
-    let heading = format!(
-        "{:margin$}{:body$}  golden",
-        "status",
-        lines.next().unwrap_or_default()
-    );
-    let mut text = format!("{}\n", style(heading).bold());
+    let headings = lines.next().unwrap_or_default();
+    let headings = format!("{:margin$}{headings:body$}  golden", "status");
+    let mut text = format!("{}\n", style(headings).bold());
     for outcome in outcomes {
-        let golden = outcome
-            .golden
-            .as_ref()
-            .map_or("", |_| if outcome.cached { "cached" } else { "computed" });
-        let id = printable(&outcome.id);
-        let mut label = coloured(outcome.status, format!("{:margin$}", outcome.status)).to_string();
-        for (index, part) in textwrap::wrap(&id, body).iter().enumerate() {
-            let padded = console::pad_str(part, body, console::Alignment::Left, None);
-            text += format!("{label}{padded}  {}", if index == 0 { golden } else { "" }).trim_end();
-            (label, text) = (" ".repeat(margin), text + "\n");
+        text += &case_lines(outcome, &widths);
+        for (tensor, mut line) in outcome.tensors.iter().zip(lines.by_ref()) {
+            if tensor.status == TensorStatus::Fail && outcome.status.is_failure() {
+                line = coloured(Status::Fail, line).to_string();
+            }
+            text += &format!("{:margin$}{line}\n", "");
         }
-        for (tensor, line) in outcome.tensors.iter().zip(lines.by_ref()) {
-            let failed = tensor.status == TensorStatus::Fail && outcome.status.is_failure();
-            text += &format!(
-                "{:margin$}{}\n",
-                "",
-                if failed {
-                    coloured(Status::Fail, line)
-                } else {
-                    style(line)
-                }
-            );
+        let mut notes = notes(outcome);
+        if outcome.time.warmed_up {
+            notes.push(times_note(&outcome.time));
         }
-        text.extend(
-            [notes(outcome), times(outcome)]
-                .concat()
-                .iter()
-                .map(|note| style(wrapped(margin + 2, note)).dim().to_string()),
-        );
+        for note in notes {
+            text += &style(wrapped(margin + 2, &note)).dim().to_string();
+        }
     }
     text
 }
 
-fn row(outcome: &Outcome, tensor: &Verdict) -> Vec<String> {
-    let warns = |kind| {
-        outcome
-            .warnings
-            .iter()
-            .any(|w| w.kind == kind && w.tensor.as_deref() == Some(tensor.name.as_str()))
+/// The case's status, its id, and where its golden came from. A long id takes several lines.
+fn case_lines(outcome: &Outcome, widths: &Widths) -> String {
+    let margin = widths.status;
+    let golden = if outcome.golden.is_none() {
+        ""
+    } else if outcome.cached {
+        "cached"
+    } else {
+        "computed"
+    };
+    let id = printable(&outcome.id);
+    let mut text = String::new();
+    for (index, part) in textwrap::wrap(&id, widths.body).iter().enumerate() {
+        let line = if index == 0 {
+            let status = coloured(outcome.status, format!("{:margin$}", outcome.status));
+            let padded = pad_str(part, widths.body, Alignment::Left, None);
+            format!("{status}{padded}  {golden}")
+        } else {
+            format!("{:margin$}{part}", "")
+        };
+        text += &format!("{}\n", line.trim_end());
+    }
+    text
+}
+
+/// The cells under [`HEADINGS`].
+fn tensor_row(outcome: &Outcome, tensor: &Verdict) -> Vec<String> {
+    let name = tensor.name.as_str();
+    let is_warned = |kind| {
+        let warns =
+            |warning: &Warning| warning.kind == kind && warning.tensor.as_deref() == Some(name);
+        outcome.warnings.iter().any(warns)
     };
     let result = match tensor.status {
         TensorStatus::Fail => "FAIL",
         TensorStatus::Unchecked => "unchecked",
-        TensorStatus::Pass if warns(WarningKind::Weak) => "weak",
-        TensorStatus::Pass if warns(WarningKind::Outliers) => "outliers",
+        TensorStatus::Pass if is_warned(WarningKind::Weak) => "weak",
+        TensorStatus::Pass if is_warned(WarningKind::Outliers) => "outliers",
         TensorStatus::Pass => "ok",
     };
-    let known = |x: f64| {
-        if x.is_nan() || tensor.status == TensorStatus::Unchecked || tensor.dtype.is_empty() {
-            "-".into()
-        } else {
+    let is_judged = tensor.status != TensorStatus::Unchecked;
+    // A verdict without a dtype was reached without a look at the values.
+    let has_figures = is_judged && !tensor.dtype.is_empty();
+    let error = |x: f64| {
+        if has_figures && !x.is_nan() {
             figure(x)
+        } else {
+            "-".into()
         }
     };
+    let used = if is_judged {
+        share(tensor.share())
+    } else {
+        "-".into()
+    };
     vec![
-        format!("  {}", truncate_str(&tensor.name, 18, "…")),
-        known(tensor.max_abs.0),
-        known(tensor.max_rel.0),
-        truncate_str(&tensor.tolerance, 21, "…").into(),
-        if tensor.status == TensorStatus::Unchecked {
-            "-".into()
-        } else {
-            share(tensor.share())
-        },
+        format!("  {}", truncate_str(name, TENSOR_WIDTH, "…")),
+        error(tensor.max_abs.0),
+        error(tensor.max_rel.0),
+        truncate_str(&tensor.tolerance, TOLERANCE_WIDTH, "…").into(),
+        used,
         result.into(),
     ]
 }
 
-/// What the rows alone would not own up to.
+/// What a reader should know of a case that its rows do not show.
 pub fn notes(outcome: &Outcome) -> Vec<String> {
     let mut notes = Vec::new();
     notes.extend(outcome.reason.clone());
-    for warning in &outcome.warnings {
-        match (warning.kind, &warning.tensor) {
-            (WarningKind::ForwardOnly, _) => {
-                notes.push(format!("forward only: {}", warning.message))
-            }
-            (WarningKind::LayoutFallback, Some(tensor)) => {
-                notes.push(format!("layout fallback for {tensor}: {}", warning.message))
-            }
-            (WarningKind::Reference, _) => notes.push(warning.message.clone()),
-            (WarningKind::Tolerance, _) => {
-                notes.push(format!("tolerance replaced: {}", warning.message))
-            }
-            _ => {}
+    notes.extend(outcome.warnings.iter().filter_map(warning_note));
+    for tensor in &outcome.tensors {
+        if tensor.status == TensorStatus::Unchecked {
+            continue;
         }
-    }
-    for tensor in outcome
-        .tensors
-        .iter()
-        .filter(|tensor| tensor.status != TensorStatus::Unchecked)
-    {
+        let name = &tensor.name;
         if tensor.unjudged > 0 {
+            let elements = count(tensor.elements, "element");
             notes.push(format!(
-                "{}: no verdict on {} of {}",
-                tensor.name,
-                tensor.unjudged,
-                count(tensor.elements, "element")
+                "{name}: no verdict on {} of {elements}",
+                tensor.unjudged
             ));
         }
         if tensor.at_kinks > 0 {
-            notes.push(format!(
-                "{}: another valid choice at {}",
-                tensor.name,
-                count(tensor.at_kinks, "kink")
-            ));
+            let kinks = count(tensor.at_kinks, "kink");
+            notes.push(format!("{name}: another valid choice at {kinks}"));
         }
     }
-    let mut lengths = indexmap::IndexMap::<_, Vec<_>>::new();
-    for tensor in &outcome.tensors {
-        let inferred = tensor.inferred_reduction.iter();
-        inferred.for_each(|length| {
-            lengths
-                .entry(*length)
-                .or_default()
-                .push(tensor.name.as_str())
-        });
-    }
-    let each = lengths.iter().map(|(length, names)| match lengths.len() {
-        1 => grouped(*length),
-        _ => format!("{} ({})", grouped(*length), names.join(", ")),
-    });
-    let lengths = each.collect::<Vec<_>>().join("; ");
-    notes.extend((!lengths.is_empty()).then(|| format!("inferred reduction length: {lengths}")));
-    if let Some(Repeats {
-        runs,
-        failed,
-        identical,
-    }) = outcome.repeat
-    {
-        let failed = if failed > 0 {
-            format!(", {failed} failed")
-        } else {
-            String::new()
-        };
-        notes.push(format!(
-            "{runs} runs{failed}, {}bit-identical",
-            if identical { "" } else { "not " }
-        ));
-    }
+    notes.extend(reduction_note(&outcome.tensors));
+    notes.extend(outcome.repeat.map(repeats_note));
     notes
 }
 
-fn times(outcome: &Outcome) -> Vec<String> {
-    let mut notes = Vec::new();
-    if outcome.time.warmed_up {
-        let (own, other) = (outcome.time.candidate, outcome.time.reference);
-        let pass = |name: &str, of: fn(Times) -> Option<f64>| {
-            let reference = other
-                .and_then(of)
-                .map(|ms| format!(" (reference {})", duration(ms)));
-            Some(format!(
-                "{name} {}{}",
-                duration(own.and_then(of)?),
-                reference.unwrap_or_default()
-            ))
-        };
-        let passes = [
-            pass("forward", |t| Some(t.forward_ms)),
-            pass("backward", |t| t.backward_ms),
-        ];
-        notes.push(passes.into_iter().flatten().collect::<Vec<_>>().join(", "));
+/// The other kinds of warning are listed after the table.
+fn warning_note(warning: &Warning) -> Option<String> {
+    let message = &warning.message;
+    match warning.kind {
+        WarningKind::ForwardOnly => Some(format!("forward only: {message}")),
+        WarningKind::LayoutFallback => {
+            let tensor = warning.tensor.as_ref()?;
+            Some(format!("layout fallback for {tensor}: {message}"))
+        }
+        WarningKind::Reference => Some(message.clone()),
+        WarningKind::Tolerance => Some(format!("tolerance replaced: {message}")),
+        WarningKind::Weak | WarningKind::Outliers | WarningKind::Golden => None,
     }
-    notes
+}
+
+/// The lengths of the sums that were inferred. Tensors are named only if their lengths differ.
+fn reduction_note(tensors: &[Verdict]) -> Option<String> {
+    let mut names_by_length = IndexMap::<usize, Vec<&str>>::new();
+    for tensor in tensors {
+        if let Some(length) = tensor.inferred_reduction {
+            names_by_length
+                .entry(length)
+                .or_default()
+                .push(tensor.name.as_str());
+        }
+    }
+    if names_by_length.is_empty() {
+        return None;
+    }
+    let mut parts = Vec::new();
+    for (&length, names) in &names_by_length {
+        let mut part = grouped(length);
+        if names_by_length.len() > 1 {
+            part += &format!(" ({})", names.join(", "));
+        }
+        parts.push(part);
+    }
+    Some(format!("inferred reduction length: {}", parts.join("; ")))
+}
+
+fn repeats_note(repeats: Repeats) -> String {
+    let mut note = format!("{} runs", repeats.runs);
+    if repeats.failed > 0 {
+        note += &format!(", {} failed", repeats.failed);
+    }
+    if repeats.identical {
+        note + ", bit-identical"
+    } else {
+        note + ", not bit-identical"
+    }
+}
+
+fn times_note(timings: &Timings) -> String {
+    let mut parts = Vec::new();
+    for pass in PASSES {
+        let Some(ms) = pass.ms(timings.candidate) else {
+            continue;
+        };
+        let mut part = format!("{} {}", pass.name, duration(ms));
+        if let Some(reference_ms) = pass.ms(timings.reference) {
+            part += &format!(" (reference {})", duration(reference_ms));
+        }
+        parts.push(part);
+    }
+    parts.join(", ")
 }

@@ -8,38 +8,47 @@ use console::{Style, StyledObject};
 use crate::base::words::printable;
 use crate::outcome::Status;
 
+/// The columns that lines are kept within.
 pub const WIDTH: usize = 100;
 
-/// A reader that has gone away, as `head` does, is no error.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot print: {0}")]
+pub struct PrintError(#[source] io::Error);
+
+// TRANSITIONAL
 pub fn print(text: &str) -> Result<(), String> {
+    write_stdout(text).map_err(|error| error.to_string())
+}
+
+/// Prints to stdout at once. It is no error if the reader has gone away, as `head` does.
+pub fn write_stdout(text: &str) -> Result<(), PrintError> {
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(format!("cannot print: {error}"))
-        }
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(PrintError(error)),
         _ => Ok(()),
     }
 }
 
+/// Prints to stderr. If that fails, there is nowhere left to say so.
 pub fn eprint(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
-/// Lines of at most [`WIDTH`] columns. Those after the first are indented by two more.
+/// Lines of at most [`WIDTH`] columns. Those after the first are indented by two more. Lines break
+/// only at spaces, so that an id or a path can be copied whole.
 pub fn wrapped(indent: usize, text: &str) -> String {
-    let (first, later) = (" ".repeat(indent), " ".repeat(indent + 2));
+    let first_indent = " ".repeat(indent);
+    let later_indent = " ".repeat(indent + 2);
     let options = textwrap::Options::new(WIDTH)
-        .initial_indent(&first)
-        .subsequent_indent(&later);
-    let options = options
+        .initial_indent(&first_indent)
+        .subsequent_indent(&later_indent)
+        .word_separator(textwrap::WordSeparator::AsciiSpace)
         .word_splitter(textwrap::WordSplitter::NoHyphenation)
         .break_words(false);
-    textwrap::fill(
-        &printable(text),
-        options.word_separator(textwrap::WordSeparator::AsciiSpace),
-    ) + "\n"
+    textwrap::fill(&printable(text), options) + "\n"
 }
 
+/// The text's own lines, indented and not wrapped.
 pub fn indented(indent: usize, text: &str) -> String {
     printable(text)
         .lines()
@@ -47,15 +56,15 @@ pub fn indented(indent: usize, text: &str) -> String {
         .collect()
 }
 
-/// Lines whose columns line up. Those named in `right` are set against their right edge.
+/// A line for each row, with the columns lined up. Those listed in `right` are right-aligned.
 pub fn aligned(rows: impl IntoIterator<Item = Vec<String>>, right: &[usize]) -> Vec<String> {
+    let on_one_line = |cell: &String| printable(cell).replace(['\n', '\t'], " ");
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
-    table.add_rows(rows.into_iter().map(|row| {
-        row.iter()
-            .map(|cell| printable(cell).replace(['\n', '\t'], " "))
-            .collect::<Vec<_>>()
-    }));
+    for row in rows {
+        let cells: Vec<_> = row.iter().map(on_one_line).collect();
+        table.add_row(cells);
+    }
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((0, 2));
         if right.contains(&index) {
@@ -68,19 +77,24 @@ pub fn aligned(rows: impl IntoIterator<Item = Vec<String>>, right: &[usize]) -> 
         .collect()
 }
 
+/// Green for a pass, red for a failure, and yellow for anything else.
 pub fn coloured<T>(status: Status, text: T) -> StyledObject<T> {
-    let style = match status {
-        Status::Pass => Style::new().green(),
-        status if status.is_failure() => Style::new().red().bold(),
-        _ => Style::new().yellow(),
+    let style = if status == Status::Pass {
+        Style::new().green()
+    } else if status.is_failure() {
+        Style::new().red().bold()
+    } else {
+        Style::new().yellow()
     };
     style.apply_to(text)
 }
 
-/// A share of a tolerance.
+/// A share of a tolerance. One above 1 is rounded up, so that a failure never reads as 100%.
 pub fn share(used: f64) -> String {
+    if used.is_nan() {
+        return "-".into();
+    }
     match used {
-        _ if used.is_nan() => "-".into(),
         0.0 => "0%".into(),
         0.0..0.01 => "<1%".into(),
         0.01..=1.0 => format!("{:.0}%", 100.0 * used),
