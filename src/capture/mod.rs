@@ -7,18 +7,21 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use indexmap::IndexMap;
-use record::{Call, Record};
+use record::{Record, RecordedCall};
 use tempfile::TempDir;
 
-use crate::base::files;
+use crate::base::files::{self, WriteError};
 use crate::base::interrupt::{self, Guard, Litter};
-use crate::tensor::View;
-use crate::{ops, repro};
+use crate::case::Draft;
+use crate::ops;
+use crate::repro::{self, ReproError};
+use crate::spec::literal::comment;
 
 macro_rules! sources {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../python/capture/", $name)))),*] };
 }
 
+/// The name and the text of each recorder's file.
 const SOURCES: &[(&str, &str)] = sources![
     "sitecustomize.py",
     "opcheck_record.py",
@@ -27,9 +30,20 @@ const SOURCES: &[(&str, &str)] = sources![
     "opcheck_onnx_ops.py"
 ];
 
+#[derive(Debug, thiserror::Error)]
+pub enum CaptureError {
+    #[error("cannot read the records: {0}")]
+    Records(#[source] io::Error),
+    #[error(transparent)]
+    Case(#[from] ReproError),
+    #[error(transparent)]
+    Write(#[from] WriteError),
+}
+
 /// A temporary folder with the recorders in it, where they also leave their records.
 pub struct Recording {
     folder: TempDir,
+    /// It removes the folder if opcheck is interrupted.
     _guard: Guard,
 }
 
@@ -37,7 +51,8 @@ pub struct Recording {
 pub struct Captured {
     /// Each file, and the number of its cases.
     pub written: Vec<(PathBuf, usize)>,
-    /// By op, why some of its calls are in no spec. With no reason, the catalog lacks it.
+    /// For each op, why some of its calls are in no spec. An op that the catalog lacks has no
+    /// reasons.
     pub missed: BTreeMap<String, BTreeSet<String>>,
 }
 
@@ -48,14 +63,12 @@ impl Recording {
             let litter = Litter::Folder(folder.path().into());
             Ok::<_, io::Error>((folder, litter))
         })?;
-        SOURCES
-            .iter()
-            .try_for_each(|(name, text)| fs::write(folder.path().join(name), text))?;
-        let names = |op: &ops::Op| op.params.iter().map(|param| param.name).collect::<Vec<_>>();
-        let catalog: BTreeMap<_, _> = ops::all().iter().map(|op| (op.name, names(op))).collect();
+        for (name, text) in SOURCES {
+            fs::write(folder.path().join(name), text)?;
+        }
         fs::write(
             folder.path().join("catalog.json"),
-            serde_json::to_vec(&catalog)?,
+            serde_json::to_vec(&parameter_names())?,
         )?;
         Ok(Self { folder, _guard })
     }
@@ -64,79 +77,66 @@ impl Recording {
         self.folder.path()
     }
 
+    /// The records of every process, each of which has a file of its own.
     fn records(&self) -> io::Result<Vec<Record>> {
-        let files = fs::read_dir(self.path())?.map(|entry| Ok(entry?.path()));
-        let mut files = files.collect::<io::Result<Vec<_>>>()?;
-        files.retain(|file| file.extension().is_some_and(|end| end == "jsonl"));
+        let mut files = Vec::new();
+        for entry in fs::read_dir(self.path())? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|end| end == "jsonl") {
+                files.push(path);
+            }
+        }
         files.sort();
-        let texts = files
-            .iter()
-            .map(fs::read_to_string)
-            .collect::<io::Result<Vec<_>>>()?;
-        // A process that was killed may have left half a line.
-        let lines = texts.iter().flat_map(|text| text.lines());
-        Ok(lines
-            .filter_map(|line| serde_json::from_str(line).ok())
-            .collect())
+        let mut records = Vec::new();
+        for file in files {
+            for line in fs::read_to_string(file)?.lines() {
+                // A process that was killed may have left half a line.
+                if let Ok(record) = serde_json::from_str(line) {
+                    records.push(record);
+                }
+            }
+        }
+        Ok(records)
     }
 
-    /// Writes a spec for each op into `out`, with a case for each distinct call.
+    // TRANSITIONAL
     pub fn write(&self, out: &Path, origin: &str) -> Result<Captured, String> {
-        let (mut captured, mut calls) = (Captured::default(), IndexMap::<String, Call>::new());
-        for record in self
-            .records()
-            .map_err(|error| format!("cannot read the records: {error}"))?
-        {
+        self.write_specs(out, origin)
+            .map_err(|error| error.to_string())
+    }
+
+    /// Writes a spec for each op into `out`, with a case for each distinct call. Each spec says
+    /// that it was captured from `origin`.
+    pub fn write_specs(&self, out: &Path, origin: &str) -> Result<Captured, CaptureError> {
+        let mut captured = Captured::default();
+        let mut calls = IndexMap::<String, RecordedCall>::new();
+        for record in self.records().map_err(CaptureError::Records)? {
             match record {
-                Record::Missed { op, why } => captured.miss(&op, why),
+                Record::Missed { op, why } => captured.add_miss(&op, why),
                 Record::Call(call) => {
                     calls
-                        .entry(call.kind())
+                        .entry(call.key())
                         .and_modify(|known| known.widen(&call))
                         .or_insert(call);
                 }
             }
         }
-        let mut specs = BTreeMap::<&str, Vec<String>>::new();
+
+        let mut cases_by_op = BTreeMap::<&str, Vec<String>>::new();
         for call in calls.values() {
-            let draft = match call.draft(self.path()) {
-                Ok(draft) => draft,
-                Err(why) => {
-                    captured.miss(&call.op, why);
-                    continue;
+            match call.draft(self.path()) {
+                Ok(draft) => {
+                    let cases = cases_by_op.entry(&call.op).or_default();
+                    cases.push(case_text(&draft, cases.len() + 1, out)?);
                 }
-            };
-            let cases = specs.entry(&call.op).or_default();
-            let shape = draft.inputs[0]
-                .shape
-                .iter()
-                .map(usize::to_string)
-                .collect::<Vec<_>>();
-            let shape = if shape.is_empty() {
-                "scalar".into()
-            } else {
-                shape.join("x")
-            };
-            let name = format!("{}-{shape}", cases.len() + 1);
-            let id = format!("{}/{name}", call.op);
-            let save = &mut |input: &str, view: View| repro::save_if_large(out, &id, input, view);
-            let text = crate::spec::write::text(&draft, save)?;
-            let keys = text.split_once('\n').unwrap_or_default().1;
-            cases.push(format!(
-                "  - name: {name}\n{}",
-                textwrap::indent(keys, "    ")
-            ));
+                Err(error) => captured.add_miss(&call.op, error.to_string()),
+            }
         }
-        for (op, cases) in specs {
-            let (path, heading) = (
-                out.join(format!("{op}.yaml")),
-                format!("Captured from {origin}"),
-            );
-            let text = format!(
-                "{}op: {op}\ncases:\n{}",
-                crate::spec::literal::comment(&heading),
-                cases.concat()
-            );
+
+        let heading = comment(&format!("Captured from {origin}"));
+        for (op, cases) in cases_by_op {
+            let path = out.join(format!("{op}.yaml"));
+            let text = format!("{heading}op: {op}\ncases:\n{}", cases.concat());
             files::write(&path, text.as_bytes())?;
             captured.written.push((path, cases.len()));
         }
@@ -144,11 +144,39 @@ impl Recording {
     }
 }
 
+/// The catalog as the recorders need it: the parameters of each op, in order.
+fn parameter_names() -> BTreeMap<&'static str, Vec<&'static str>> {
+    let mut catalog = BTreeMap::new();
+    for op in ops::all() {
+        catalog.insert(op.name, op.params.iter().map(|param| param.name).collect());
+    }
+    catalog
+}
+
+/// An item of a spec's `cases`, named by its number and its first input's shape. Its large tensors
+/// are saved in `folder`.
+fn case_text(draft: &Draft, number: usize, folder: &Path) -> Result<String, ReproError> {
+    let sizes: Vec<_> = draft.inputs[0].shape.iter().map(usize::to_string).collect();
+    let name = if sizes.is_empty() {
+        format!("{number}-scalar")
+    } else {
+        format!("{number}-{}", sizes.join("x"))
+    };
+    let id = format!("{}/{name}", draft.op.name);
+    let spec = repro::spec_text(folder, &id, draft)?;
+    // The first line names the op, which the file does once for all its cases.
+    let (_, keys) = spec.split_once('\n').unwrap_or_default();
+    Ok(format!(
+        "  - name: {name}\n{}",
+        textwrap::indent(keys, "    ")
+    ))
+}
+
 impl Captured {
-    fn miss(&mut self, op: &str, why: String) {
-        self.missed
-            .entry(op.into())
-            .or_default()
-            .extend(Some(why).filter(|why| !why.is_empty()));
+    fn add_miss(&mut self, op: &str, why: String) {
+        let reasons = self.missed.entry(op.into()).or_default();
+        if !why.is_empty() {
+            reasons.insert(why);
+        }
     }
 }

@@ -1,28 +1,51 @@
 //! One recorded call, and the case that stands for it.
 
-use std::fs;
 use std::path::Path;
+use std::{fs, io};
 
 use indexmap::IndexMap;
 use serde::Deserialize;
 
 use crate::case::{Draft, GradDraft, InputDraft, StepDraft};
-use crate::ops::Attr;
+use crate::ops::{ArgumentError, Attr};
 use crate::tensor::layout::Requested;
-use crate::tensor::{DType, Layout, Recipe, npy};
+use crate::tensor::npy::{self, NpyError};
+use crate::tensor::{DType, Recipe, UnknownDType};
 
+/// Why no case can stand for a call.
+#[derive(Debug, thiserror::Error)]
+pub enum DraftError {
+    #[error("it has no tensor")]
+    NoTensor,
+    #[error("the catalog's op of that name gives another shape")]
+    OtherShape,
+    #[error("{}", .0.problem)]
+    Arguments(ArgumentError),
+    #[error(transparent)]
+    DType(#[from] UnknownDType),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Npy(#[from] NpyError),
+}
+
+/// A line that a recorder wrote.
 #[derive(Deserialize)]
 #[serde(untagged)]
 pub enum Record {
-    Missed { op: String, why: String },
-    Call(Call),
+    /// A call that the recorder could not express. `why` is empty if the catalog lacks the op.
+    Missed {
+        op: String,
+        why: String,
+    },
+    Call(RecordedCall),
 }
 
 #[derive(Debug, Clone, Deserialize)]
-pub struct Call {
+pub struct RecordedCall {
     pub op: String,
     args: IndexMap<String, Argument>,
-    /// That of the first result.
+    /// The shape of the first result.
     shape: Vec<usize>,
 }
 
@@ -37,32 +60,48 @@ enum Argument {
     List(Vec<Argument>),
     NotFinite { float: String },
     DType { dtype: String },
-    Tensor { tensor: Seen },
+    Tensor { tensor: RecordedTensor },
 }
 
 #[derive(Debug, Clone, Deserialize)]
-struct Seen {
+struct RecordedTensor {
     dtype: String,
     shape: Vec<usize>,
     strides: Option<Vec<usize>>,
+    /// Whether it required a gradient.
     grad: bool,
-    /// The least and the greatest value.
+    /// Its least and its greatest value.
     #[serde(default)]
     range: Vec<Argument>,
-    /// The file of its values, where a range may not stand for them.
+    /// The file that holds its values, where a range cannot stand for them.
     data: Option<String>,
 }
 
+/// A range whose ends are both finite.
+#[derive(Clone, Copy)]
+struct Extent {
+    least: f64,
+    most: f64,
+}
+
 impl Argument {
-    fn tensors(&mut self) -> Vec<&mut Seen> {
+    fn tensors(&self) -> Vec<&RecordedTensor> {
         match self {
             Self::Tensor { tensor } => vec![tensor],
-            Self::List(items) => items.iter_mut().flat_map(Self::tensors).collect(),
+            Self::List(items) => items.iter().flat_map(Self::tensors).collect(),
             _ => Vec::new(),
         }
     }
 
-    fn attr(&self) -> Result<Attr, String> {
+    fn tensors_mut(&mut self) -> Vec<&mut RecordedTensor> {
+        match self {
+            Self::Tensor { tensor } => vec![tensor],
+            Self::List(items) => items.iter_mut().flat_map(Self::tensors_mut).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    fn attr(&self) -> Result<Attr, UnknownDType> {
         Ok(match self {
             Self::None | Self::Tensor { .. } => Attr::None,
             Self::Bool(flag) => Attr::Bool(*flag),
@@ -78,109 +117,105 @@ impl Argument {
     }
 }
 
-impl Call {
-    fn tensors(&mut self) -> impl Iterator<Item = &mut Seen> {
-        self.args.values_mut().flat_map(Argument::tensors)
-    }
-
-    /// What calls have in common that differ only in their tensors' values.
-    pub fn kind(&self) -> String {
+impl RecordedCall {
+    /// Calls that differ only in their tensors' values have the same key.
+    pub fn key(&self) -> String {
         let mut bare = self.clone();
-        bare.tensors()
-            .for_each(|seen| (seen.range, seen.data) = (Vec::new(), None));
+        for tensor in bare.args.values_mut().flat_map(Argument::tensors_mut) {
+            tensor.range.clear();
+            tensor.data = None;
+        }
         bare.args.sort_keys();
         format!("{bare:?}")
     }
 
-    /// Takes in the ranges of another call of the same kind.
+    /// Takes in the ranges of another call that has the same key.
     pub fn widen(&mut self, other: &Self) {
-        for (name, other) in &mut other.args.clone() {
-            for (own, other) in self.args[name].tensors().into_iter().zip(other.tensors()) {
-                if let Some((a, b)) = own.extent().zip(other.extent()) {
-                    own.range = vec![Argument::Float(a.0.min(b.0)), Argument::Float(a.1.max(b.1))];
-                }
-                own.data = own.data.take().or(other.data.take());
+        for (name, argument) in &other.args {
+            let tensors = self.args[name].tensors_mut();
+            for (tensor, other_tensor) in tensors.into_iter().zip(argument.tensors()) {
+                tensor.widen(other_tensor);
             }
         }
     }
 
-    /// A valid case, or why there is none. Files are in `folder`.
-    pub fn draft(&self, folder: &Path) -> Result<Draft, String> {
-        let mut draft = Draft::new(
-            StepDraft {
-                name: self.op.clone(),
-                ..StepDraft::default()
-            },
-            DType::F32,
-        );
-        let mut wanted = Vec::new();
-        for (name, argument) in &mut self.args.clone() {
-            let is_list = matches!(argument, Argument::List(_));
-            if argument.tensors().is_empty() {
+    /// A valid case for this call. The files of tensors' values are in `folder`.
+    pub fn draft(&self, folder: &Path) -> Result<Draft, DraftError> {
+        let step = StepDraft {
+            name: self.op.clone(),
+            ..StepDraft::default()
+        };
+        let mut draft = Draft::new(step, DType::F32);
+        let mut wrt = Vec::new();
+        for (name, argument) in &self.args {
+            let tensors = argument.tensors();
+            if tensors.is_empty() {
                 draft.op.attrs.insert(name.clone(), argument.attr()?);
             }
-            for (index, seen) in argument.tensors().into_iter().enumerate() {
-                let name = if is_list {
-                    format!("{name}.{index}")
-                } else {
-                    name.clone()
+            for (index, tensor) in tensors.into_iter().enumerate() {
+                let name = match argument {
+                    Argument::List(_) => format!("{name}.{index}"),
+                    _ => name.clone(),
                 };
-                wanted.extend(seen.grad.then(|| name.clone()));
-                draft.inputs.insert(name, seen.input(folder)?);
+                if tensor.grad {
+                    wrt.push(name.clone());
+                }
+                draft.inputs.insert(name, tensor.input(folder)?);
             }
         }
-        let dtypes = || draft.inputs.values().map(|input| input.dtype);
-        let dtype = dtypes().find(|dtype| dtype.is_float()).or(dtypes().next());
-        draft.dtype = dtype.ok_or("it has no tensor")?;
-        let possible = draft.outline().map_err(|invalid| invalid.problem)?.wrt;
-        wanted.retain(|name| possible.contains(name));
-        let wrt = (wanted.len() < possible.len()).then_some(wanted);
+
+        let dtypes: Vec<_> = draft.inputs.values().map(|input| input.dtype).collect();
+        let first_float = dtypes.iter().find(|dtype| dtype.is_float());
+        draft.dtype = *first_float.or(dtypes.first()).ok_or(DraftError::NoTensor)?;
+
+        // The spec names the inputs that get a gradient only if some that could do not.
+        let differentiable = draft.outline().map_err(DraftError::Arguments)?.wrt;
+        wrt.retain(|name| differentiable.contains(name));
         draft.grad = Some(GradDraft {
-            wrt,
+            wrt: (wrt.len() < differentiable.len()).then_some(wrt),
             ..GradDraft::default()
         });
-        let case = draft.finish().map_err(|invalid| invalid.problem)?;
-        match case
-            .outputs
-            .iter()
-            .flatten()
-            .next()
-            .is_some_and(|own| own.shape == self.shape)
-        {
-            true => Ok(draft),
-            false => Err("the catalog's op of that name gives another shape".into()),
+
+        let case = draft.finish().map_err(DraftError::Arguments)?;
+        let first_output = case.outputs.as_ref().and_then(|outputs| outputs.first());
+        if first_output.is_none_or(|output| output.shape != self.shape) {
+            return Err(DraftError::OtherShape);
         }
+        Ok(draft)
     }
 }
 
-impl Seen {
-    fn extent(&self) -> Option<(f64, f64)> {
+impl RecordedTensor {
+    fn extent(&self) -> Option<Extent> {
         match self.range[..] {
-            [Argument::Float(least), Argument::Float(most)] => Some((least, most)),
+            [Argument::Float(least), Argument::Float(most)] => Some(Extent { least, most }),
             _ => None,
         }
     }
 
-    fn input(&self, folder: &Path) -> Result<InputDraft, String> {
+    fn widen(&mut self, other: &Self) {
+        if let Some(extent) = self.extent()
+            && let Some(other_extent) = other.extent()
+        {
+            self.range = vec![
+                Argument::Float(extent.least.min(other_extent.least)),
+                Argument::Float(extent.most.max(other_extent.most)),
+            ];
+        }
+        if self.data.is_none() {
+            self.data = other.data.clone();
+        }
+    }
+
+    fn input(&self, folder: &Path) -> Result<InputDraft, DraftError> {
         let dtype = DType::try_from(self.dtype.clone())?;
-        let recipe = match (&self.data, self.extent()) {
-            (Some(file), _) => {
-                let bytes = fs::read(folder.join(file)).map_err(|error| error.to_string())?;
-                Some(Recipe::of_values(
-                    dtype,
-                    &npy::Array::parse(&bytes)?.load(&bytes).values(),
-                ))
+        let recipe = match &self.data {
+            Some(file) => {
+                let bytes = fs::read(folder.join(file))?;
+                let tensor = npy::Array::parse(&bytes)?.load(&bytes);
+                Some(Recipe::of_values(dtype, &tensor.values()))
             }
-            (_, Some((least, most))) if !dtype.is_float() => Some(Recipe::Range(least, most + 1.0)),
-            (_, Some((least, most))) if least < most => {
-                Some(Recipe::Range(-rounded_up(-least), rounded_up(most)))
-            }
-            // A weight that is still all ones would let a kernel pass that never reads it.
-            (_, Some((only, _))) if only != 0.0 => {
-                let (a, b) = (rounded_up(0.5 * only), rounded_up(1.5 * only));
-                Some(Recipe::Range(a.min(b), a.max(b)))
-            }
-            _ => None,
+            None => self.extent().and_then(|extent| extent.recipe(dtype)),
         };
         Ok(InputDraft {
             shape: self.shape.clone(),
@@ -190,31 +225,59 @@ impl Seen {
         })
     }
 
-    /// By its name, if it has one. Strides that no spec can give are dropped.
+    /// The layout by its name, if it has one. Strides that no spec can give are dropped.
     fn layout(&self) -> Requested {
         let Some(strides) = &self.strides else {
             return Requested::default();
         };
-        let has = |layout: &Layout| layout.strides(&self.shape).as_ref() == Some(strides);
-        let mut named = ["channels_last", "transposed"]
-            .into_iter()
-            .filter_map(Requested::format);
-        let exact =
-            Some(Requested::strides(strides.clone())).filter(|own| own.fit(&self.shape).is_ok());
-        named
-            .find(|own| own.fit(&self.shape).is_ok_and(has))
-            .or(exact)
-            .unwrap_or_default()
+        for name in ["channels_last", "transposed"] {
+            if let Some(named) = Requested::format(name)
+                && let Ok(layout) = named.fit(&self.shape)
+                && layout.strides(&self.shape).as_ref() == Some(strides)
+            {
+                return named;
+            }
+        }
+        let exact = Requested::strides(strides.clone());
+        if exact.fit(&self.shape).is_ok() {
+            exact
+        } else {
+            Requested::default()
+        }
     }
 }
 
-/// To two digits.
+impl Extent {
+    /// Random values that cover this range. A tensor of zeros gets the op's default instead.
+    fn recipe(self, dtype: DType) -> Option<Recipe> {
+        let Self { least, most } = self;
+        if !dtype.is_float() {
+            return Some(Recipe::Range(least, most + 1.0));
+        }
+        if least < most {
+            return Some(Recipe::Range(-rounded_up(-least), rounded_up(most)));
+        }
+        if least == 0.0 {
+            return None;
+        }
+        // A weight that is still all ones would let a kernel pass that never reads it.
+        let half = rounded_up(0.5 * least);
+        let three_halves = rounded_up(1.5 * least);
+        Some(Recipe::Range(
+            half.min(three_halves),
+            half.max(three_halves),
+        ))
+    }
+}
+
+/// The least number of two significant digits that is not below `x`.
 fn rounded_up(x: f64) -> f64 {
     let two_digits = |x: f64| format!("{x:.1e}").parse().unwrap_or(x);
-    let step = 10_f64.powf(x.abs().log10().floor() - 1.0);
-    0.0 + if two_digits(x) >= x {
-        two_digits(x)
-    } else {
-        two_digits(two_digits(x) + step)
+    let mut rounded: f64 = two_digits(x);
+    if rounded < x {
+        let step = 10_f64.powf(x.abs().log10().floor() - 1.0);
+        rounded = two_digits(rounded + step);
     }
+    // This turns -0 into 0.
+    0.0 + rounded
 }

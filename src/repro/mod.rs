@@ -1,86 +1,151 @@
-//! A failing case as files to take away: a spec, and a script that needs no opcheck.
+//! A failing case as files to take away: a spec, a script that needs no opcheck, and its tensors.
 
 mod calls;
+mod context;
 mod dump;
 mod script;
 
+use std::io;
 use std::path::{Path, PathBuf};
 
-pub use dump::dump;
-pub use script::script;
+pub use dump::write_dump;
+pub use script::write_script;
 
 use crate::base::digest::sha256;
-use crate::base::files;
-use crate::case::Draft;
+use crate::base::files::{self, WriteError};
+use crate::case::{Draft, Framework};
+use crate::protocol::CallError;
 use crate::spec;
-use crate::spec::literal::{comment, listed, literals, string};
+use crate::spec::literal::comment;
 use crate::tensor::{View, npy};
 
-/// Tensors up to this size are written out in the text. Larger ones go into files beside it.
-const INLINE: usize = 256;
+/// A tensor of up to this many elements is written out in a spec or a script. A larger one goes
+/// into a file beside it.
+const MOST_INLINE: usize = 256;
+/// A file's name has at most this many characters of a case's id.
+const LONGEST_STEM: usize = 100;
 
-/// A file name for a case. Ids that would come out alike are told apart by a hash.
-pub fn stem(id: &str) -> String {
-    let plain: String = id
-        .chars()
-        .map(|c| {
-            if c.is_ascii_alphanumeric() || c == '-' {
-                c
-            } else {
-                '_'
-            }
-        })
-        .take(100)
-        .collect();
-    // A script that is named after a module, such as `torch`, would import itself.
-    match id.split_once('/') {
-        Some((op, fault)) if format!("{op}_{fault}") == plain && fault.starts_with("fault-") => {
-            plain
-        }
-        _ => format!(
-            "{}-{:.6}",
-            plain.trim_matches(['_', '-']),
-            sha256(id.as_bytes())
-        ),
+#[derive(Debug, thiserror::Error)]
+pub enum ReproError {
+    #[error(transparent)]
+    Write(#[from] WriteError),
+    #[error(transparent)]
+    NpyHeader(io::Error),
+    /// The golden could not be had, or the worker did not answer.
+    #[error("{}", .0.message)]
+    Call(CallError),
+    #[error("no script for {id}: only `torch` can apply `then` outside opcheck")]
+    ChainOutsideTorch { id: String },
+    #[error("no script for {id}: {} cannot spell its call", framework.abilities().package)]
+    CannotSpell { id: String, framework: Framework },
+    #[error(transparent)]
+    Template(#[from] minijinja::Error),
+    // TRANSITIONAL: until the spec writer passes on its callback's error.
+    #[error("{0}")]
+    Spec(String),
+}
+
+impl From<CallError> for ReproError {
+    fn from(error: CallError) -> Self {
+        Self::Call(error)
     }
 }
 
-/// Saves a tensor that is too large to be written out in a spec, and returns the file's name.
-pub fn save_if_large(
+// TRANSITIONAL
+impl From<ReproError> for String {
+    fn from(error: ReproError) -> Self {
+        error.to_string()
+    }
+}
+
+// TRANSITIONAL
+pub fn dump(
+    folder: &Path,
+    attempt: &crate::golden::Attempt,
+    answer: Option<&crate::backend::Answer>,
+) -> Result<PathBuf, String> {
+    Ok(write_dump(folder, attempt, answer)?)
+}
+
+// TRANSITIONAL
+pub fn script(
+    folder: &Path,
+    case: &crate::case::Case,
+    outcome: &crate::outcome::Outcome,
+    backend: &mut crate::backend::Backend,
+    goldens: &mut crate::golden::Goldens,
+    installed: &crate::backend::Installed,
+    options: crate::check::Options,
+) -> Result<Option<PathBuf>, String> {
+    Ok(write_script(
+        folder, case, outcome, backend, goldens, installed, options,
+    )?)
+}
+
+/// A file name for a case, without an extension.
+pub fn stem(id: &str) -> String {
+    let is_safe = |c: char| c.is_ascii_alphanumeric() || c == '-';
+    let plain: String = id
+        .chars()
+        .map(|c| if is_safe(c) { c } else { '_' })
+        .take(LONGEST_STEM)
+        .collect();
+    // A probe's finding, such as `sum/fault-1`, has an id that is fit for a name as it is.
+    if let Some((op, finding)) = id.split_once('/')
+        && finding.starts_with("fault-")
+        && plain == format!("{op}_{finding}")
+    {
+        return plain;
+    }
+    // The hash tells apart ids that come out alike. It also keeps a script from being named after
+    // a module, such as `torch`, and so importing itself.
+    let hash = sha256(id.as_bytes());
+    format!("{}-{hash:.6}", plain.trim_matches(['_', '-']))
+}
+
+/// Writes a case as a spec, with `heading` as a comment at its top, and returns its path.
+pub fn spec(folder: &Path, id: &str, draft: &Draft, heading: &str) -> Result<PathBuf, ReproError> {
+    let text = spec_text(folder, id, draft)?;
+    write(folder, id, "yaml", &(comment(heading) + &text))
+}
+
+/// A case as the text of a spec. Its large tensors are saved in `folder`.
+pub fn spec_text(folder: &Path, id: &str, draft: &Draft) -> Result<String, ReproError> {
+    spec::write::text(draft, &mut |name, view| {
+        Ok(save_if_large(folder, id, name, view)?)
+    })
+    .map_err(ReproError::Spec)
+}
+
+/// Saves a tensor that is too large to be written out, and returns the file's name.
+fn save_if_large(
     folder: &Path,
     id: &str,
     name: &str,
     view: View,
-) -> Result<Option<String>, String> {
-    (view.len() > INLINE)
-        .then(|| save(folder, id, name, view))
-        .transpose()
-}
-
-/// Saves a tensor beside the case's other files, and returns the file's name.
-fn save(folder: &Path, id: &str, name: &str, view: View) -> Result<String, String> {
-    let file = format!("{}.{name}.npy", stem(id));
-    Ok(files::write(&folder.join(&file), &encoded(view)?).map(|()| file)?)
-}
-
-fn encoded(view: View) -> Result<Vec<u8>, String> {
-    let dtype = npy::holding(view.dtype);
-    let mut bytes = npy::header(dtype, view.shape).map_err(|error| error.to_string())?;
-    match dtype == view.dtype {
-        true => bytes.extend(view.bytes),
-        false => bytes.extend(view.to_tensor().cast(dtype).bytes()),
+) -> Result<Option<String>, ReproError> {
+    if view.len() <= MOST_INLINE {
+        return Ok(None);
     }
-    Ok(bytes)
+    let file = format!("{}.{name}.npy", stem(id));
+    write_npy(&folder.join(&file), view)?;
+    Ok(Some(file))
 }
 
-fn write(folder: &Path, id: &str, extension: &str, text: &str) -> Result<PathBuf, String> {
+/// A dtype that numpy lacks is widened to one that holds its values.
+fn write_npy(path: &Path, view: View) -> Result<(), ReproError> {
+    let dtype = npy::holding(view.dtype);
+    let mut bytes = npy::header(dtype, view.shape).map_err(ReproError::NpyHeader)?;
+    if dtype == view.dtype {
+        bytes.extend(view.bytes);
+    } else {
+        bytes.extend(view.to_tensor().cast(dtype).bytes());
+    }
+    Ok(files::write(path, &bytes)?)
+}
+
+fn write(folder: &Path, id: &str, extension: &str, text: &str) -> Result<PathBuf, ReproError> {
     let path = folder.join(format!("{}.{extension}", stem(id)));
-    Ok(files::write(&path, text.as_bytes()).map(|()| path)?)
-}
-
-pub fn spec(folder: &Path, id: &str, draft: &Draft, heading: &str) -> Result<PathBuf, String> {
-    let text = spec::write::text(draft, &mut |name, view| {
-        save_if_large(folder, id, name, view)
-    })?;
-    write(folder, id, "yaml", &(comment(heading) + &text))
+    files::write(&path, text.as_bytes())?;
+    Ok(path)
 }

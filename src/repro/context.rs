@@ -1,0 +1,272 @@
+//! What the templates are told of a script, and their rendering.
+//!
+//! Names, paths and messages are held as the user wrote them, and a template quotes them where it
+//! uses them. A field that holds Python source says so.
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{Environment, UndefinedBehavior};
+use serde::Serialize;
+
+use crate::spec::literal;
+
+/// No name here has an extension, so minijinja escapes nothing by itself.
+const TEMPLATES: &[(&str, &str)] = &[
+    ("script", include_str!("templates/script.py.jinja")),
+    ("in_torch", include_str!("templates/in_torch.py.jinja")),
+    ("candidate", include_str!("templates/candidate.py.jinja")),
+    ("results", include_str!("templates/results.py.jinja")),
+    ("checks", include_str!("templates/checks.py.jinja")),
+];
+
+#[derive(Serialize)]
+pub struct Script {
+    /// What failed, and where.
+    pub heading: String,
+    pub imports: Imports,
+    pub library: Library,
+    pub device: Option<String>,
+    pub functions: Vec<UserFunction>,
+    /// Whether one of the functions is a context manager, to hold around the call.
+    pub has_context: bool,
+    /// The op's inputs, then the upstream gradients.
+    pub inputs: Vec<Input>,
+    /// The inputs whose gradients are taken.
+    pub wrt: Vec<String>,
+    pub upstreams: Vec<Upstream>,
+    /// The outputs' names, in the order in which the kernel returns them.
+    pub outputs: Vec<String>,
+    /// Whether the kernel may return its outputs by name.
+    pub may_return_dict: bool,
+    /// Present if PyTorch is the candidate, or computes the truth.
+    pub in_torch: Option<InTorch>,
+    /// Present if PyTorch is not the candidate.
+    pub candidate: Option<Candidate>,
+    /// One for each tensor that failed.
+    pub checks: Vec<Check>,
+    /// How many times the candidate is run and checked.
+    pub runs: u32,
+}
+
+/// The modules that only some scripts need, besides the frameworks themselves.
+#[derive(Default, Serialize)]
+pub struct Imports {
+    pub importlib: bool,
+    pub runpy: bool,
+    pub sys: bool,
+    pub pathlib: bool,
+    /// `torch.nn.functional`.
+    pub functional: bool,
+    pub torchvision: bool,
+}
+
+/// Whose tensors the candidate takes and returns.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Library {
+    Torch,
+    Tinygrad,
+    Numpy,
+}
+
+/// A function of the user's, which the script loads.
+#[derive(Serialize)]
+pub struct UserFunction {
+    /// What the script calls it.
+    pub variable: &'static str,
+    pub name: String,
+    pub source: FunctionSource,
+    /// The folder that is put on `sys.path`.
+    pub folder: String,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum FunctionSource {
+    File { path: String },
+    Module { module: String },
+}
+
+#[derive(Serialize)]
+pub struct Input {
+    pub name: String,
+    pub dtype: &'static str,
+    /// The dtype that holds the values in numpy, which lacks some of ours.
+    pub numpy_dtype: &'static str,
+    /// A Python list, unless the tensor is contiguous.
+    pub strides: Option<String>,
+    pub values: Array,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Array {
+    /// In an `.npy` file beside the script.
+    File { file: String },
+    /// In the script itself. `elements` and `shape` are Python lists.
+    Inline {
+        elements: String,
+        dtype: &'static str,
+        shape: String,
+    },
+}
+
+#[derive(Serialize)]
+pub struct Upstream {
+    /// Its output's place among the kernel's results.
+    pub position: usize,
+    /// Its name among the inputs.
+    pub name: String,
+}
+
+#[derive(Serialize)]
+pub struct InTorch {
+    /// A Python expression.
+    pub call: String,
+    /// The expression for the truth, where that is another.
+    pub truth_call: Option<String>,
+    /// Whether the op writes to some of its inputs.
+    pub changes_inputs: bool,
+}
+
+#[derive(Serialize)]
+pub struct Candidate {
+    /// A Python expression.
+    pub call: String,
+    /// Python source from the worker, which defines what `call` needs.
+    pub prelude: String,
+    /// Whether some input is a strided numpy array.
+    pub has_strides: bool,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Check {
+    /// The kernel has left an input as it was.
+    Unchanged {
+        tensor: String,
+        input: String,
+    },
+    /// The script has no way to see this fault, so it only states it.
+    Exit {
+        message: String,
+    },
+    Present {
+        tensor: String,
+    },
+    /// `shape` is a Python list.
+    Shape {
+        tensor: String,
+        shape: String,
+    },
+    Dtype {
+        tensor: String,
+        dtype: &'static str,
+    },
+    Values {
+        tensor: String,
+        /// The golden's values, unless the script computes the truth.
+        expected: Option<Array>,
+        measure: Measure,
+    },
+}
+
+/// How values are compared with the truth. Every field is Python source.
+#[derive(Serialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Measure {
+    /// The error of the worst element.
+    Element {
+        index_tuple: String,
+        index_list: String,
+        tolerance: String,
+    },
+    /// The RMS error of the whole tensor.
+    Rms { limit: String },
+    /// Twice the mean error away from zero.
+    Bias { limit: String },
+}
+
+impl Script {
+    pub fn render(&self) -> Result<String, minijinja::Error> {
+        let syntax = SyntaxConfig::builder()
+            .trim_blocks(true)
+            .lstrip_blocks(true)
+            .keep_trailing_newline(true)
+            .build()?;
+        let mut environment = Environment::empty();
+        environment.set_syntax(syntax);
+        environment.set_undefined_behavior(UndefinedBehavior::Strict);
+        environment.add_filter("quoted", |text: &str| literal::string(text));
+        environment.add_filter("quoted_list", quoted_list);
+        environment.add_filter("in_f_string", in_f_string);
+        environment.add_filter("comment", |text: &str| literal::comment(text));
+        environment.add_filter("dedent", |text: &str| textwrap::dedent(text));
+        for (name, source) in TEMPLATES {
+            environment.add_template(name, source)?;
+        }
+        environment.get_template("script")?.render(Serde(self))
+    }
+}
+
+fn quoted_list(items: Vec<String>) -> String {
+    let items: Vec<_> = items.iter().map(|item| literal::string(item)).collect();
+    format!("[{}]", items.join(", "))
+}
+
+/// Text as it has to stand between the double quotes of an f-string.
+fn in_f_string(text: &str) -> String {
+    let quoted = literal::string(text);
+    let unquoted = &quoted[1..quoted.len() - 1];
+    unquoted.replace('{', "{{").replace('}', "}}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_users_text_stays_text() {
+        let name = r#"{{ runs }}<"&>"#;
+        let script = Script {
+            heading: "{% if %}\nsecond line".into(),
+            imports: Imports::default(),
+            library: Library::Numpy,
+            device: None,
+            functions: Vec::new(),
+            has_context: false,
+            inputs: Vec::new(),
+            wrt: Vec::new(),
+            upstreams: Vec::new(),
+            outputs: vec![name.into()],
+            may_return_dict: false,
+            in_torch: None,
+            candidate: Some(Candidate {
+                call: "kernel(mode=\"{# a #}\")".into(),
+                prelude: String::new(),
+                has_strides: false,
+            }),
+            checks: vec![Check::Values {
+                tensor: name.into(),
+                expected: Some(Array::File {
+                    file: "a\\b.npy".into(),
+                }),
+                measure: Measure::Rms {
+                    limit: "1e-3".into(),
+                },
+            }],
+            runs: 1,
+        };
+        let text = script.render().unwrap();
+        for line in [
+            "# {% if %}",
+            "# second line",
+            r#"    y = kernel(mode="{# a #}")"#,
+            r#"    names = ["{{ runs }}<\"&>"]"#,
+            r#"want = np.load(Path(__file__).with_name("a\\b.npy"))"#,
+            r#"assert error <= 1e-3, f"{{{{ runs }}}}<\"&> errs by {error:.3g} overall, more than rounding explains""#,
+        ] {
+            assert!(text.lines().any(|found| found == line), "{line}\n{text}");
+        }
+    }
+}
