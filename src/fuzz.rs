@@ -9,32 +9,44 @@ use crate::golden::manifest::Manifest;
 use crate::spec::{self, Document};
 use crate::tensor::npy::Array;
 
+/// Only this many of a spec's cases are taken further, since a matrix can make thousands.
+const MOST_CASES: usize = 4;
+
 pub fn parsers(bytes: &[u8]) {
     let _ = Manifest::parse(bytes);
-    // As they are, and as the text of a header.
-    let length = (bytes.len() as u16).to_le_bytes();
-    for file in [
-        bytes,
-        &[b"\x93NUMPY\x01\x00", &length[..], bytes, &[0; 64]].concat(),
-    ] {
-        let _ = Array::parse(file).map(|array| array.load(file));
+    read_npy(bytes);
+    read_npy(&as_npy_header(bytes));
+    if let Ok(text) = str::from_utf8(bytes) {
+        let _ = Address::parse(text, Path::new(""));
+        read_document(text);
     }
-    let Ok(text) = str::from_utf8(bytes) else {
-        return;
-    };
-    let _ = Address::parse(text, Path::new(""));
+}
+
+fn read_npy(file: &[u8]) {
+    if let Ok(array) = Array::parse(file) {
+        array.load(file);
+    }
+}
+
+/// An `.npy` file with `text` for its header, which random bytes would seldom get as far as.
+fn as_npy_header(text: &[u8]) -> Vec<u8> {
+    let length = (text.len() as u16).to_le_bytes();
+    [b"\x93NUMPY\x01\x00", &length[..], text, &[0; 64]].concat()
+}
+
+/// Reads the text both as expectations and as a spec.
+fn read_document(text: &str) {
     let Ok(document) = Document::parse(Path::new("fuzzed.yaml"), text.into()) else {
         return;
     };
     let _ = Expectations::default().read(&document);
     let mut loaded = spec::Loaded::default();
     loaded.add(&document, &mut Default::default());
-    for case in loaded.cases.iter().take(4) {
-        let _ = (
-            golden::key::of(case, &Address::of(Framework::Torch)),
-            golden::estimate(case),
-            case.bytes(true),
-        );
+    let reference = Address::of(Framework::Torch);
+    for case in loaded.cases.iter().take(MOST_CASES) {
+        let _ = golden::key::of(case, &reference);
+        let _ = golden::estimate(case);
+        let _ = case.bytes(true);
     }
 }
 
@@ -45,7 +57,7 @@ mod tests {
 
     use super::*;
     use crate::tensor::generate::Stream;
-    use crate::tensor::{DType, Layout, Recipe, Source, layout, npy, shape};
+    use crate::tensor::{DType, Layout, Recipe, Source, Tensor, layout, npy, shape};
 
     const SPECS: &[&str] = &[
         include_str!("../specs/conv2d.yaml"),
@@ -54,6 +66,7 @@ mod tests {
         include_str!("../examples/fused/add_rms_norm.yaml"),
         include_str!("../examples/fused/nms.yaml"),
     ];
+    /// What a word of a spec is replaced with.
     const WORDS: &[&str] = &[
         "0",
         "-1",
@@ -80,20 +93,28 @@ mod tests {
         prop::sample::select(DType::names().filter_map(DType::parse).collect::<Vec<_>>())
     }
 
-    fn random(dtype: DType, shape: Vec<usize>) -> crate::tensor::Tensor {
-        let (recipe, stream) = (Recipe::Range(0.0, 2.0), Stream::new(0, ""));
-        Source {
+    fn random(dtype: DType, shape: Vec<usize>) -> Tensor {
+        let source = Source {
             dtype,
             shape,
-            recipe,
-            stream,
+            recipe: Recipe::Range(0.0, 2.0),
+            stream: Stream::new(0, ""),
             broadcast: Vec::new(),
+        };
+        source.tensor()
+    }
+
+    fn config() -> Config {
+        Config {
+            cases: 1500,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..Config::default()
         }
-        .tensor()
     }
 
     proptest! {
-        #![proptest_config(Config { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+        #![proptest_config(config())]
 
         #[test]
         fn a_spec_with_words_replaced_loads_or_is_refused(
@@ -116,9 +137,12 @@ mod tests {
             cut in any::<prop::sample::Index>(),
         ) {
             let tensor = random(npy::holding(dtype), shape);
-            let file = [&npy::header(tensor.dtype, &tensor.shape).unwrap(), tensor.bytes()].concat();
+            let mut file = npy::header(tensor.dtype, &tensor.shape).unwrap();
+            file.extend(tensor.bytes());
             let back = Array::parse(&file).unwrap().load(&file);
-            prop_assert_eq!((back.dtype, &back.shape, back.bytes()), (tensor.dtype, &tensor.shape, tensor.bytes()));
+            prop_assert_eq!(back.dtype, tensor.dtype);
+            prop_assert_eq!(&back.shape, &tensor.shape);
+            prop_assert_eq!(back.bytes(), tensor.bytes());
             prop_assert!(Array::parse(&file[..cut.index(file.len())]).is_err());
         }
 
@@ -128,7 +152,8 @@ mod tests {
             sizes in prop::collection::vec(1..4_usize, 3..5),
             layout in prop::sample::select(vec![Layout::ChannelsLast, Layout::Transposed, Layout::Sliced]),
         ) {
-            let (tensor, strides) = (random(dtype, sizes.clone()), layout.strides(&sizes).unwrap());
+            let tensor = random(dtype, sizes.clone());
+            let strides = layout.strides(&sizes).unwrap();
             let mut storage = vec![0; layout::span(&sizes, &strides) * dtype.size()];
             layout::scatter(tensor.view(), &strides, &mut storage);
             for index in 0..tensor.len() {
@@ -144,7 +169,8 @@ mod tests {
             prop_assert_eq!(half.to_f64(), DType::F16.round(x));
             for step in [-1, 1] {
                 let other = half::f16::from_bits(half.to_bits().wrapping_add_signed(step)).to_f64();
-                prop_assert!(half.is_infinite() || other.is_nan() || (half.to_f64() - x).abs() <= (other - x).abs());
+                let is_nearer = (half.to_f64() - x).abs() <= (other - x).abs();
+                prop_assert!(half.is_infinite() || other.is_nan() || is_nearer);
             }
             prop_assert_eq!(DType::F32.round(x), f64::from(x as f32));
         }
