@@ -40,6 +40,13 @@ pub enum CaptureError {
     Write(#[from] WriteError),
 }
 
+// TRANSITIONAL
+impl From<CaptureError> for String {
+    fn from(error: CaptureError) -> Self {
+        error.to_string()
+    }
+}
+
 /// A temporary folder with the recorders in it, where they also leave their records.
 pub struct Recording {
     folder: TempDir,
@@ -99,15 +106,9 @@ impl Recording {
         Ok(records)
     }
 
-    // TRANSITIONAL
-    pub fn write(&self, out: &Path, origin: &str) -> Result<Captured, String> {
-        self.write_specs(out, origin)
-            .map_err(|error| error.to_string())
-    }
-
     /// Writes a spec for each op into `out`, with a case for each distinct call. Each spec says
     /// that it was captured from `origin`.
-    pub fn write_specs(&self, out: &Path, origin: &str) -> Result<Captured, CaptureError> {
+    pub fn write(&self, out: &Path, origin: &str) -> Result<Captured, CaptureError> {
         let mut captured = Captured::default();
         let mut calls = IndexMap::<String, RecordedCall>::new();
         for record in self.records().map_err(CaptureError::Records)? {

@@ -214,22 +214,6 @@ impl Baseline {
         })
     }
 
-    // TRANSITIONAL
-    pub fn open(path: &Path) -> Result<Self, String> {
-        Self::read(path).map_err(|error| error.to_string())
-    }
-
-    // TRANSITIONAL
-    pub fn open_or_new(path: &Path) -> Result<Self, String> {
-        Self::read_or_new(path).map_err(|error| error.to_string())
-    }
-
-    // TRANSITIONAL
-    pub fn require(&self, backend: &str) -> Result<(), String> {
-        self.require_backend(backend)
-            .map_err(|error| error.to_string())
-    }
-
     pub(super) fn path(&self) -> &Path {
         &self.path
     }

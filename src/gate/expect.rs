@@ -83,31 +83,6 @@ pub struct ToleranceOverride {
     pub reason: String,
 }
 
-// TRANSITIONAL
-#[derive(Default)]
-pub struct Expected {
-    pub status: Option<(Status, String)>,
-    pub tolerances: Vec<(Tolerances, String)>,
-}
-
-// TRANSITIONAL
-impl Expectations {
-    pub fn add(&mut self, path: &Path) -> Result<(), String> {
-        self.add_file(path).map_err(|error| error.to_string())
-    }
-
-    pub fn of(&self, name: &str, dtypes: &[DType], backend: &BackendInfo) -> Expected {
-        let CaseExpectation { status, overrides } = self.for_case(name, dtypes, backend);
-        Expected {
-            status: status.map(|it| (it.status, it.reason)),
-            tolerances: overrides
-                .into_iter()
-                .map(|it| (it.tolerances, it.reason))
-                .collect(),
-        }
-    }
-}
-
 /// The entries of a file, which is either a list of them or a map that also states a version.
 pub(super) fn entries(root: &Node) -> node::Result<&[Node]> {
     if root.is_null() {

@@ -6,6 +6,5 @@ pub mod expect;
 mod noise;
 pub mod record;
 
-#[allow(unused_imports)] // TRANSITIONAL
 pub use baseline::{Baseline, BaselineError};
 pub use compare::{Change, ChangeKind, Gate};

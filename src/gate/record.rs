@@ -46,15 +46,6 @@ struct Group<'a> {
 /// The patterns of each new entry.
 type NewEntries<'a> = IndexMap<Group<'a>, Vec<String>>;
 
-// TRANSITIONAL
-pub fn extended<'a>(
-    path: &Path,
-    outcomes: impl Iterator<Item = (&'a str, &'a Outcome)>,
-) -> Result<(String, usize), String> {
-    let Extended { text, cases } = extend(path, outcomes).map_err(|error| error.to_string())?;
-    Ok((text, cases))
-}
-
 /// Adds entries to the text of the file at `path`, which need not exist, and is not written. Each
 /// outcome comes with the name that patterns are searched in.
 pub fn extend<'a>(

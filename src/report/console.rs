@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 
 use super::failure::failure;
 use super::table::table;
-use super::text::{coloured, wrapped, write_stdout};
+use super::text::{coloured, print, wrapped};
 use super::{coverage, gate, sides};
 use crate::base::words::{count, printable};
 use crate::engine::{Event, ReportError, Reporter, Run};
@@ -19,8 +19,8 @@ pub struct Console;
 impl Reporter for Console {
     fn on_event(&mut self, event: &Event) -> Result<(), ReportError> {
         match event {
-            Event::Started { header: info, .. } => write_stdout(&header(info))?,
-            Event::Finished { run } => write_stdout(&results(run))?,
+            Event::Started { header: info, .. } => print(&header(info))?,
+            Event::Finished { run } => print(&results(run))?,
             _ => {}
         }
         Ok(())
@@ -207,8 +207,10 @@ fn summary(run: &Run) -> String {
         (WarningKind::Weak, "weak"),
         (WarningKind::ForwardOnly, "forward only"),
     ] {
-        let is_warned = |outcome: &&Outcome| outcome.warnings.iter().any(|w| w.kind == kind);
-        let warned = outcomes.iter().filter(is_warned).count();
+        let warned = outcomes
+            .iter()
+            .filter(|outcome| outcome.has_warning(kind))
+            .count();
         if warned > 0 {
             text += &format!("; {warned} {label}");
         }

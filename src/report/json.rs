@@ -29,6 +29,13 @@ pub enum ReadError {
     LaterVersion { path: PathBuf, version: u64 },
 }
 
+// TRANSITIONAL
+impl From<ReadError> for String {
+    fn from(error: ReadError) -> Self {
+        error.to_string()
+    }
+}
+
 /// The report of an opcheck run. Later releases may add keys, and keep these.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Report<'a> {
@@ -79,12 +86,7 @@ struct Versioned {
     version: u64,
 }
 
-// TRANSITIONAL
-pub fn read(path: &Path) -> Result<Run, String> {
-    read_run(path).map_err(|error| error.to_string())
-}
-
-pub fn read_run(path: &Path) -> Result<Run, ReadError> {
+pub fn read(path: &Path) -> Result<Run, ReadError> {
     let bytes = fs::read(path).map_err(|source| ReadError::Io {
         path: path.into(),
         source,
@@ -101,9 +103,13 @@ pub fn read_run(path: &Path) -> Result<Run, ReadError> {
         path: path.into(),
         source,
     })?;
+    let mut outcomes = report.cases.into_owned();
+    for outcome in &mut outcomes {
+        outcome.restore_after_reading();
+    }
     Ok(Run {
         header: report.header.into_owned(),
-        outcomes: report.cases.into_owned(),
+        outcomes,
         summary: report.summary.into_owned(),
         gate: report.gate,
         comparisons: report.comparisons.into_owned(),

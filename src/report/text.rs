@@ -16,12 +16,14 @@ pub const WIDTH: usize = 100;
 pub struct PrintError(#[source] io::Error);
 
 // TRANSITIONAL
-pub fn print(text: &str) -> Result<(), String> {
-    write_stdout(text).map_err(|error| error.to_string())
+impl From<PrintError> for String {
+    fn from(error: PrintError) -> Self {
+        error.to_string()
+    }
 }
 
 /// Prints to stdout at once. It is no error if the reader has gone away, as `head` does.
-pub fn write_stdout(text: &str) -> Result<(), PrintError> {
+pub fn print(text: &str) -> Result<(), PrintError> {
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(PrintError(error)),

@@ -9,7 +9,7 @@ use crate::tensor::View;
 
 /// Makes a folder for the case in `parent`, and returns it. It holds an `.npy` file for each of
 /// `input.NAME`, `upstream`, `golden.TENSOR` and `got.TENSOR`.
-pub fn write_dump(
+pub fn dump(
     parent: &Path,
     attempt: &Attempt,
     answer: Option<&Answer>,

@@ -8,8 +8,8 @@ mod script;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use dump::write_dump;
-pub use script::write_script;
+pub use dump::dump;
+pub use script::script;
 
 use crate::base::digest::sha256;
 use crate::base::files::{self, WriteError};
@@ -56,30 +56,6 @@ impl From<ReproError> for String {
     fn from(error: ReproError) -> Self {
         error.to_string()
     }
-}
-
-// TRANSITIONAL
-pub fn dump(
-    folder: &Path,
-    attempt: &crate::golden::Attempt,
-    answer: Option<&crate::backend::Answer>,
-) -> Result<PathBuf, String> {
-    Ok(write_dump(folder, attempt, answer)?)
-}
-
-// TRANSITIONAL
-pub fn script(
-    folder: &Path,
-    case: &crate::case::Case,
-    outcome: &crate::outcome::Outcome,
-    backend: &mut crate::backend::Backend,
-    goldens: &mut crate::golden::Goldens,
-    installed: &crate::backend::Installed,
-    options: crate::check::Options,
-) -> Result<Option<PathBuf>, String> {
-    Ok(write_script(
-        folder, case, outcome, backend, goldens, installed, options,
-    )?)
 }
 
 /// A file name for a case, without an extension.

@@ -23,7 +23,7 @@ use crate::spec::literal::{listed, literals};
 use crate::tensor::{Layout, Role, TensorName, View, npy};
 
 /// Returns the script's path, or `None` for a case or a kernel that no Python script can call.
-pub fn write_script(
+pub fn script(
     folder: &Path,
     case: &Case,
     outcome: &Outcome,
