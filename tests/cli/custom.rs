@@ -213,7 +213,7 @@ inputs: {x: {shape: [6]}, index: {dtype: int32}}
         scratch.write(
             "site/helper-0.dist-info/METADATA",
             &format!("Name: helper\nVersion: {version}"),
-        )
+        );
     };
     scratch.write("gen.py", &generator("[5, 0]"));
     run()

@@ -7,6 +7,21 @@ use std::{env, fs};
 use crate::daemon::{Daemon, free_ports, installed};
 use crate::support::{Ran, Scratch, repo};
 
+/// A cluster of one node, with its files in `here`. `control` and `node` are its daemons' ports.
+fn slurm_conf(here: &str, host: &str, user: &str, control: u16, node: u16) -> String {
+    format!(
+        "ClusterName=test\nSlurmctldHost={host}(127.0.0.1)\nSlurmctldPort={control}\nSlurmdPort={node}
+SlurmUser={user}\nSlurmdUser={user}\nAuthInfo=socket={here}munge.socket
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+StateSaveLocation={here}state\nSlurmdSpoolDir={here}spool
+SlurmctldPidFile={here}slurmctld.pid\nSlurmdPidFile={here}slurmd.pid
+ProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\nMpiDefault=none\nMailProg=/bin/true
+SelectType=select/cons_tres\nSelectTypeParameters=CR_CPU\nSlurmdParameters=config_overrides
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
+NodeName={host} NodeAddr=127.0.0.1 CPUs=2\nPartitionName=all Nodes={host} Default=YES State=UP\n"
+    )
+}
+
 #[test]
 fn the_recipe_checks_shards_and_merges_them() {
     let scratch = Scratch::with(&[("state/.keep", ""), ("spool/.keep", "")]);
@@ -20,17 +35,7 @@ fn the_recipe_checks_shards_and_merges_them() {
     };
     let host = said("hostname", "-s");
     let user = said("id", "-un");
-    let config = format!(
-        "ClusterName=test\nSlurmctldHost={host}(127.0.0.1)\nSlurmctldPort={control}\nSlurmdPort={node}
-SlurmUser={user}\nSlurmdUser={user}\nAuthInfo=socket={here}munge.socket
-CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
-StateSaveLocation={here}state\nSlurmdSpoolDir={here}spool
-SlurmctldPidFile={here}slurmctld.pid\nSlurmdPidFile={here}slurmd.pid
-ProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\nMpiDefault=none\nMailProg=/bin/true
-SelectType=select/cons_tres\nSelectTypeParameters=CR_CPU\nSlurmdParameters=config_overrides
-SchedulerParameters=batch_sched_delay=0,sched_interval=1
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2\nPartitionName=all Nodes={host} Default=YES State=UP\n"
-    );
+    let config = slurm_conf(&here, &host, &user, control, node);
     scratch.write("slurm.conf", &config);
     let bin = Path::new(env!("CARGO_BIN_EXE_opcheck")).parent().unwrap();
     let within = |mut command: Command| {

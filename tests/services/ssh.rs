@@ -29,12 +29,8 @@ def cos(x):
     return __import__('numpy').cos(x)
 ";
 
-#[test]
-fn workers_run_over_ssh_with_their_tensors_on_the_pipe() {
-    let spec =
-        "{op: $op, inputs: {input: {shape: [700000]}}, matrix: {op: [neg, abs, exp, sin, cos]}}";
-    let scratch = Scratch::with(&[("far away/k.py", KERNELS), ("s.yaml", spec)]);
-    let [port] = free_ports();
+/// An sshd on loopback. It leaves the key `user` and the file `known_hosts` for its client.
+fn start_sshd(scratch: &Scratch, port: u16) -> Daemon {
     let here = scratch.path("").display().to_string();
     for key in ["host", "user"] {
         let mut keygen = scratch.program(&installed("ssh-keygen", "openssh-client"));
@@ -51,11 +47,21 @@ fn workers_run_over_ssh_with_their_tensors_on_the_pipe() {
     // As root, sshd needs this folder, which its service would make.
     let _ = fs::create_dir_all("/run/sshd");
     let mut sshd = scratch.program(&installed("sshd", "openssh-server"));
-    let sshd = Daemon::start(
-        &scratch,
+    Daemon::start(
+        scratch,
         sshd.args(["-De", "-f", &format!("{here}sshd_config")]),
         || listens(port),
-    );
+    )
+}
+
+#[test]
+fn workers_run_over_ssh_with_their_tensors_on_the_pipe() {
+    let spec =
+        "{op: $op, inputs: {input: {shape: [700000]}}, matrix: {op: [neg, abs, exp, sin, cos]}}";
+    let scratch = Scratch::with(&[("far away/k.py", KERNELS), ("s.yaml", spec)]);
+    let [port] = free_ports();
+    let here = scratch.path("").display().to_string();
+    let sshd = start_sshd(&scratch, port);
 
     let launcher = format!(
         "launcher = 'ssh -F none -p {port} -i {here}user -o IdentitiesOnly=yes -o BatchMode=yes -o UserKnownHostsFile={here}known_hosts 127.0.0.1'"
