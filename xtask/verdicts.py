@@ -11,6 +11,7 @@ import argparse
 import gzip
 import json
 import os
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -24,17 +25,6 @@ ROOT = Path(__file__).resolve().parent.parent
 ZOO = ROOT / "tests/zoo"
 
 DEFAULT_PARTS = ("specs", "examples", "zoo", "onnx", "known-faults")
-QUICK_ZOO = (
-    "max_pool2d_duplicate_ties",
-    "max_pool2d_split_ties",
-    "layer_norm_upstream_strides",
-    "matmul_tf32",
-    "matmul_split_k",
-    "softmax_masked_prefix",
-    "sum_lost_update",
-    "sigmoid_mutates_input",
-    "sigmoid_exp2",
-)
 #: ONNX leaves an input of these cases uninitialised, so their checksums differ on each export.
 UNSTABLE_ONNX_CASES = "test_groupedmatmul_transB_empty_2_0"
 DIFFERENCES_SHOWN = 12
@@ -63,9 +53,10 @@ def examples() -> Commands:
 
 
 def zoo() -> Commands:
+    quick = runpy.run_path(str(ZOO / "score.py"))["QUICK"]
     commands = {}
     for kernel in json.loads((ZOO / "zoo.json").read_text()):
-        if kernel["name"] in QUICK_ZOO:
+        if kernel["name"] in quick:
             backend = f"torch@{ZOO / kernel['kernel']}"
             dtypes = ",".join(kernel["dtypes"])
             commands[kernel["name"]] = ["probe", kernel["op"], "-b", backend, "--dtype", dtypes]
