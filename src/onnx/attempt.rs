@@ -1,150 +1,143 @@
 //! One case on one backend: a call for each data set, and the verdicts on what it did.
 
+use std::ffi::OsStr;
 use std::path;
 
 use super::case::{Case, DataSet, Model};
-use super::compare::Comparison;
-use super::wire::{self, Parcel};
+use super::compare::{Comparison, UserRule};
+use super::error::CaseError;
+use super::proto::{Graph, Type};
+use super::wire::{self, InputsFile};
 use crate::backend::Backend;
 use crate::base::words::count;
-use crate::case::Rule;
-use crate::judge::{Defect, TensorStatus, Verdict};
-use crate::outcome::{Outcome, Status, Times};
+use crate::check;
+use crate::judge::{Defect, Verdict};
+use crate::outcome::Outcome;
 use crate::protocol::{self, CallError, CallErrorKind, Named};
 use crate::tensor::{DType, TensorName};
 
 /// A graph with weights and this many nodes is a network, rather than a test of an op or two.
-const NETWORK: usize = 10;
+const NETWORK_NODES: usize = 10;
 
-fn malformed(why: String) -> CallError {
-    CallError::new(
-        CallErrorKind::Error,
-        format!("the case is malformed: {why}"),
-    )
+impl From<CaseError> for CallError {
+    fn from(error: CaseError) -> Self {
+        let message = format!("the case is malformed: {error}");
+        Self::new(CallErrorKind::Error, message)
+    }
 }
 
-/// Fills in the status, the verdicts and the time. After a fault, they are those of the data sets
-/// before it.
+/// Fills in the outcome's status, verdicts and time. After an error, they are those of the data
+/// sets before it.
 pub fn attempt(
     case: &Case,
     backend: &mut Backend,
-    rule: &dyn Fn(&str, DType) -> Option<Rule>,
+    rule: &UserRule,
     outcome: &mut Outcome,
 ) -> Result<(), CallError> {
-    let model = case.model().map_err(malformed)?;
+    let model = case.model()?;
     let graph = model.proto.graph.clone().unwrap_or_default();
-    let mut ends = graph.free_inputs().into_iter().chain(&graph.outputs);
-    if let Some(end) = ends.find(|end| end.kind.as_ref().and_then(|kind| kind.element()).is_none())
-    {
-        let why = format!(
-            "`{}` is not a tensor, nor a sequence or optional of them",
-            end.name
-        );
-        return Err(CallError::new(
-            CallErrorKind::Unavailable,
-            format!("{why}, so opcheck cannot read it"),
-        ));
-    }
-    let network = graph.nodes.len() >= NETWORK && !graph.initializers.is_empty();
-    let comparison = Comparison {
-        tolerance: case.tolerance().map_err(malformed)?,
-        rule,
-        network,
-    };
-    let sets = case.data_sets().map_err(malformed)?;
-    for (index, folder) in sets.iter().enumerate() {
-        let set = DataSet::read(folder, &graph).map_err(malformed)?;
-        let prefix = match (&sets[..], folder.file_name()) {
-            ([_, _, ..], Some(name)) => format!("{}/", name.display()),
-            _ => String::new(),
+    check_value_types(&graph)?;
+    let tolerance = case.tolerance()?;
+    let folders = case.data_sets()?;
+    for (index, folder) in folders.iter().enumerate() {
+        let data_set = DataSet::read(folder, &graph)?;
+        let folder_name = folder.file_name().map(OsStr::to_string_lossy);
+        let comparison = Comparison {
+            tolerance,
+            rule,
+            is_network: graph.nodes.len() >= NETWORK_NODES && !graph.initializers.is_empty(),
+            data_set: if folders.len() > 1 {
+                folder_name.as_deref()
+            } else {
+                None
+            },
         };
-        let call = Call {
-            model: (index == 0).then_some(&model),
-            set,
-            prefix,
-        };
-        call.make(backend, &comparison, outcome)?;
-        let failed = outcome
-            .tensors
-            .iter()
-            .any(|tensor| tensor.status != TensorStatus::Pass);
-        outcome.status = if failed { Status::Fail } else { Status::Pass };
+        // Later data sets go to the model that is loaded, so that state left by a run shows.
+        let to_load = (index == 0).then_some(&model);
+        run_data_set(backend, to_load, &data_set, &comparison, outcome)?;
+        outcome.status = check::status_of(&outcome.tensors);
     }
     Ok(())
 }
 
-struct Call<'a> {
-    /// Later data sets go to the model that is loaded, so that state left by a run shows.
-    model: Option<&'a Model>,
-    set: DataSet,
-    /// Tells this data set's tensors from those of others.
-    prefix: String,
+/// Refuses a graph that takes or gives a map, a sparse tensor or an opaque value.
+fn check_value_types(graph: &Graph) -> Result<(), CallError> {
+    for value in graph.free_inputs_and_outputs() {
+        if value.kind.as_ref().and_then(Type::element).is_none() {
+            let message = format!(
+                "`{}` is not a tensor, nor a sequence or optional of them, so opcheck cannot read it",
+                value.name
+            );
+            return Err(CallError::new(CallErrorKind::Unavailable, message));
+        }
+    }
+    Ok(())
 }
 
-impl Call<'_> {
-    fn make(
-        &self,
-        backend: &mut Backend,
-        comparison: &Comparison,
-        outcome: &mut Outcome,
-    ) -> Result<(), CallError> {
-        let Self {
-            model,
-            set: DataSet { inputs, outputs },
-            prefix,
-        } = self;
-        let mut parcel = Parcel::default();
-        let (values, regions): (Vec<_>, Vec<_>) =
-            inputs.iter().map(|(_, value)| parcel.add(value)).unzip();
-        let named = |((name, _), value): (&(String, _), _)| Named {
-            name: name.clone(),
-            value,
-        };
-        let path = model
-            .filter(|model| model.proto.has_external_data())
-            .map(|model| &model.path);
-        let request = protocol::Inference {
-            model: model.map(|model| parcel.tensor("uint8", &[model.bytes.len()], &model.bytes)),
-            path: path.and_then(|path| Some(path::absolute(path).ok()?.to_string_lossy().into())),
-            inputs: inputs.iter().zip(values).map(named).collect(),
-        };
-        let answer = backend.infer(request, &parcel.0)?;
-
-        let got = answer
-            .done
-            .outputs
-            .iter()
-            .map(|value| wire::receive(value, answer.results));
-        let got: Vec<_> = got.collect::<Result<_, _>>().map_err(CallError::breach)?;
-        for (got, (name, expected)) in got.iter().zip(outputs) {
-            comparison.judge(&format!("{prefix}{name}"), got, expected, outcome);
-        }
-        if got.len() != outputs.len() {
-            let (returned, due) = (count(got.len(), "output"), outputs.len());
-            let message = format!("the backend returned {returned}, and should return {due}");
-            let name = format!("{prefix}outputs");
-            outcome.tensors.push(Verdict::broken(
-                &TensorName::output(&name),
-                Defect::Missing,
-                message,
-            ));
-        }
-        for ((name, _), region) in inputs.iter().zip(regions) {
-            if answer.inputs[region.clone()] != parcel.0[region] {
-                let message = format!("the backend changed its input `{name}`");
-                let name = format!("{prefix}after.{name}");
-                outcome.tensors.push(Verdict::broken(
-                    &TensorName::output(&name),
-                    Defect::Changed,
-                    message,
-                ));
-            }
-        }
-        outcome
-            .time
-            .candidate
-            .get_or_insert(Times::default())
-            .forward_ms += answer.done.forward_ms;
-        Ok(())
+/// Calls the backend once, and adds the verdicts and the time to `outcome`.
+fn run_data_set(
+    backend: &mut Backend,
+    to_load: Option<&Model>,
+    data_set: &DataSet,
+    comparison: &Comparison,
+    outcome: &mut Outcome,
+) -> Result<(), CallError> {
+    let mut file = InputsFile::default();
+    let mut inputs = Vec::new();
+    let mut regions = Vec::new();
+    for input in &data_set.inputs {
+        let start = file.bytes.len();
+        inputs.push(Named {
+            name: input.name.clone(),
+            value: file.add_value(&input.value),
+        });
+        regions.push(start..file.bytes.len());
     }
+    let add_model = |model: &Model| {
+        let shape = [model.bytes.len()];
+        file.add_tensor(DType::U8.name(), &shape, &model.bytes)
+    };
+    let request = protocol::Inference {
+        model: to_load.map(add_model),
+        path: to_load.and_then(path_for_external_data),
+        inputs,
+    };
+    let answer = backend.infer(request, &file.bytes)?;
+
+    let mut results = Vec::new();
+    for value in &answer.done.outputs {
+        let received = wire::receive(value, answer.results);
+        results.push(received.map_err(|error| CallError::breach(error.to_string()))?);
+    }
+    for (got, expected) in results.iter().zip(&data_set.outputs) {
+        comparison.judge(&expected.name, got, &expected.value, outcome);
+    }
+    if results.len() != data_set.outputs.len() {
+        let name = comparison.scoped(TensorName::output("outputs"));
+        let returned = count(results.len(), "output");
+        let due = data_set.outputs.len();
+        let message = format!("the backend returned {returned}, and should return {due}");
+        let verdict = Verdict::broken(&name, Defect::Missing, message);
+        outcome.tensors.push(verdict);
+    }
+    for (input, region) in data_set.inputs.iter().zip(regions) {
+        if answer.inputs[region.clone()] != file.bytes[region] {
+            let name = comparison.scoped(TensorName::after(&input.name));
+            let message = format!("the backend changed its input `{}`", input.name);
+            let verdict = Verdict::broken(&name, Defect::Changed, message);
+            outcome.tensors.push(verdict);
+        }
+    }
+    let times = outcome.time.candidate.get_or_insert_default();
+    times.forward_ms += answer.done.forward_ms;
+    Ok(())
+}
+
+/// A backend needs a model's path only to find the tensors that lie in files beside it.
+fn path_for_external_data(model: &Model) -> Option<String> {
+    if !model.proto.has_external_data() {
+        return None;
+    }
+    let absolute = path::absolute(&model.path).ok()?;
+    Some(absolute.to_string_lossy().into())
 }

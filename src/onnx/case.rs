@@ -7,14 +7,15 @@ use std::{fs, io};
 
 use serde::Deserialize;
 
-use super::proto::{self, Declared};
-use super::value::{self, Value};
+use super::error::{CaseError, FileError};
+use super::proto::{self, ValueInfo};
+use super::read;
+use super::value::NamedValue;
 use crate::base::digest::Checksum;
-use crate::base::words::count;
 
-const MODEL: &str = "model.onnx";
-const DATA_SET: &str = "test_data_set";
-const TERMS: &str = "data.json";
+pub const MODEL: &str = "model.onnx";
+pub const DATA_SET: &str = "test_data_set";
+const TOLERANCE_FILE: &str = "data.json";
 
 #[derive(Debug, Clone)]
 pub struct Case {
@@ -30,12 +31,13 @@ pub struct Model {
     pub proto: proto::Model,
 }
 
+/// The values of one call, in the order of the graph and under its names.
 pub struct DataSet {
-    pub inputs: Vec<(String, Value)>,
-    pub outputs: Vec<(String, Value)>,
+    pub inputs: Vec<NamedValue>,
+    pub outputs: Vec<NamedValue>,
 }
 
-/// `data.json`. The defaults are the official runner's.
+/// What `data.json` holds. The defaults are the official runner's.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(default)]
 pub struct Tolerance {
@@ -52,224 +54,170 @@ impl Default for Tolerance {
     }
 }
 
-fn name(path: &Path) -> String {
-    path.file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into()
+pub fn file_name(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default();
+    name.to_string_lossy().into()
 }
 
-/// Shorter names come first, so that `_10` follows `_9`.
+/// The visible entries of a folder. Shorter names come first, so that `_10` follows `_9`.
 pub fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
-    let mut paths = paths.collect::<io::Result<Vec<_>>>()?;
-    paths.retain(|path| !name(path).starts_with('.'));
-    paths.sort_by(|a, b| (a.as_os_str().len(), a).cmp(&(b.as_os_str().len(), b)));
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if !file_name(&path).starts_with('.') {
+            paths.push(path);
+        }
+    }
+    let length = |path: &PathBuf| path.as_os_str().len();
+    paths.sort_by(|a, b| length(a).cmp(&length(b)).then_with(|| a.cmp(b)));
     Ok(paths)
 }
 
-fn unreadable(path: &Path) -> impl Fn(io::Error) -> String {
-    move |error| format!("cannot read {}: {error}", path.display())
+fn is_data_set(path: &Path) -> bool {
+    file_name(path).starts_with(DATA_SET) && path.is_dir()
 }
 
-/// The models, data sets and tolerance of the case in a folder.
+/// The files of the case in a folder: its models, its data sets and its tolerance.
 pub fn files(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let parts = |path: PathBuf| match name(&path) {
-        name if name.starts_with(DATA_SET) && path.is_dir() => entries(&path),
-        name if name == TERMS || name.ends_with(".onnx") => Ok(vec![path]),
-        _ => Ok(Vec::new()),
-    };
-    Ok(entries(folder)?
-        .into_iter()
-        .map(parts)
-        .collect::<io::Result<Vec<_>>>()?
-        .concat())
-}
-
-/// The cases in these folders, at any depth, in the order of their ids.
-pub fn find(folders: &[PathBuf]) -> Result<Vec<Case>, String> {
-    let (mut cases, mut seen) = (Vec::new(), HashSet::new());
-    for folder in folders {
-        if folder.is_file() {
-            return Err(format!(
-                "{} is a file: name the folder that holds a model and its {DATA_SET}_0",
-                folder.display()
-            ));
-        }
-        let (before, known) = (cases.len(), seen.len());
-        search(folder, &mut seen, &mut cases)?;
-        if cases.len() == before && seen.len() > known {
-            return Err(format!(
-                "there is no case in {}: a case is a folder with {MODEL} and {DATA_SET}_0",
-                folder.display()
-            ));
+    let mut files = Vec::new();
+    for path in entries(folder)? {
+        let name = file_name(&path);
+        if is_data_set(&path) {
+            files.extend(entries(&path)?);
+        } else if name == TOLERANCE_FILE || name.ends_with(".onnx") {
+            files.push(path);
         }
     }
-    cases.sort_by(|a, b| a.id.cmp(&b.id));
-    match cases.windows(2).find(|pair| pair[0].id == pair[1].id) {
-        Some([a, b]) => Err(format!(
-            "{} and {} would both have the id `{}`: run them apart",
-            a.folder.display(),
-            b.folder.display(),
-            a.id
-        )),
-        _ => Ok(cases),
-    }
-}
-
-fn search(folder: &Path, seen: &mut HashSet<PathBuf>, cases: &mut Vec<Case>) -> Result<(), String> {
-    let absolute = fs::canonicalize(folder).map_err(unreadable(folder))?;
-    if !seen.insert(absolute.clone()) {
-        return Ok(());
-    }
-    let inside = entries(folder).map_err(unreadable(folder))?;
-    // A case that has lost a part is still a case, which must not go missing in silence.
-    if inside
-        .iter()
-        .map(|path| name(path))
-        .any(|part| part == MODEL || part.starts_with(DATA_SET))
-    {
-        let id = name(if folder.file_name().is_some() {
-            folder
-        } else {
-            &absolute
-        });
-        let kind = absolute.parent().map(name).unwrap_or_default();
-        cases.push(Case {
-            id,
-            folder: folder.into(),
-            kind,
-        });
-        return Ok(());
-    }
-    inside
-        .iter()
-        .filter(|path| path.is_dir())
-        .try_for_each(|path| search(path, seen, cases))
+    Ok(files)
 }
 
 impl Case {
-    /// What upstream's patterns are searched in.
+    /// The name that ONNX's own runner gives the case, and searches its patterns in.
     pub fn upstream_name(&self) -> String {
         format!("{}_cpu", self.id)
     }
 
-    /// Of the names and contents of its files.
+    /// The checksum of the names and contents of its files.
     pub fn checksum(&self) -> io::Result<String> {
         let mut sum = Checksum::default();
         for file in files(&self.folder)? {
-            let bytes = value::read_message(&file).map_err(io::Error::other)?;
-            sum.update(
-                file.strip_prefix(&self.folder)
-                    .unwrap_or(&file)
-                    .as_os_str()
-                    .as_bytes(),
-            );
+            let bytes = read::bytes(&file).map_err(io::Error::other)?;
+            let name = file.strip_prefix(&self.folder).unwrap_or(&file);
+            sum.update(name.as_os_str().as_bytes());
             sum.update(&(bytes.len() as u64).to_le_bytes());
             sum.update(&bytes);
         }
         Ok(sum.finish())
     }
 
+    /// Reads the model, which is then known to have a graph with outputs.
+    pub fn model(&self) -> Result<Model, CaseError> {
+        let path = self.model_path()?;
+        Model::read(&path).map_err(CaseError::in_file(&path))
+    }
+
     /// `model.onnx`, or else the only `.onnx` file, as in ONNX's model zoo.
-    pub fn model(&self) -> Result<Model, String> {
-        let mut path = self.folder.join(MODEL);
-        if !path.exists() {
-            let mut models = entries(&self.folder).map_err(unreadable(&self.folder))?;
-            models.retain(|path| path.extension().is_some_and(|end| end == "onnx"));
-            let [only] = &models[..] else {
-                return Err(format!("{} has no {MODEL}", self.folder.display()));
-            };
-            path.clone_from(only);
+    fn model_path(&self) -> Result<PathBuf, CaseError> {
+        let usual = self.folder.join(MODEL);
+        if usual.exists() {
+            return Ok(usual);
         }
-        let about = |why: String| format!("{} {why}", path.display());
-        let bytes = value::read_message(&path).map_err(about)?;
-        let proto: proto::Model = value::decode(&bytes, "model").map_err(about)?;
-        match proto
-            .graph
-            .as_ref()
-            .is_some_and(|graph| !graph.outputs.is_empty())
-        {
-            true => Ok(Model { path, bytes, proto }),
-            false => Err(about("holds no graph with outputs".into())),
+        let mut models = entries(&self.folder).map_err(CaseError::unreadable(&self.folder))?;
+        models.retain(|path| path.extension().is_some_and(|end| end == "onnx"));
+        match &models[..] {
+            [only] => Ok(only.clone()),
+            _ => Err(CaseError::NoModel {
+                folder: self.folder.clone(),
+            }),
         }
     }
 
-    pub fn tolerance(&self) -> Result<Tolerance, String> {
-        let path = self.folder.join(TERMS);
+    pub fn tolerance(&self) -> Result<Tolerance, CaseError> {
+        let path = self.folder.join(TOLERANCE_FILE);
         if !path.is_file() {
             return Ok(Tolerance::default());
         }
-        let tolerance: Tolerance =
-            serde_json::from_slice(&fs::read(&path).map_err(unreadable(&path))?)
-                .map_err(|error| format!("in {}: {error}", path.display()))?;
-        match tolerance.rtol >= 0.0 && tolerance.atol >= 0.0 {
-            true => Ok(tolerance),
-            false => Err(format!(
-                "in {}: a tolerance cannot be negative",
-                path.display()
-            )),
+        let bytes = fs::read(&path).map_err(CaseError::unreadable(&path))?;
+        match serde_json::from_slice::<Tolerance>(&bytes) {
+            Ok(tolerance) if tolerance.rtol >= 0.0 && tolerance.atol >= 0.0 => Ok(tolerance),
+            Ok(_) => Err(CaseError::NegativeTolerance { path }),
+            Err(source) => Err(CaseError::BadTolerance { path, source }),
         }
     }
 
-    /// There is at least one.
-    pub fn data_sets(&self) -> Result<Vec<PathBuf>, String> {
-        let mut sets = entries(&self.folder).map_err(unreadable(&self.folder))?;
-        sets.retain(|path| name(path).starts_with(DATA_SET) && path.is_dir());
-        match sets.is_empty() {
-            true => Err(format!("{} has no {DATA_SET}_0", self.folder.display())),
-            false => Ok(sets),
+    /// The folders of its data sets. There is at least one.
+    pub fn data_sets(&self) -> Result<Vec<PathBuf>, CaseError> {
+        let mut folders = entries(&self.folder).map_err(CaseError::unreadable(&self.folder))?;
+        folders.retain(|path| is_data_set(path));
+        if folders.is_empty() {
+            return Err(CaseError::NoDataSet {
+                folder: self.folder.clone(),
+            });
         }
+        Ok(folders)
     }
 }
 
-impl DataSet {
-    pub fn read(folder: &Path, graph: &proto::Graph) -> Result<Self, String> {
+impl Model {
+    fn read(path: &Path) -> Result<Self, FileError> {
+        let bytes = read::bytes(path)?;
+        let proto: proto::Model = read::decode(&bytes, "model")?;
+        let graph = proto.graph.as_ref();
+        if graph.is_none_or(|graph| graph.outputs.is_empty()) {
+            return Err(FileError::NoGraph);
+        }
         Ok(Self {
-            inputs: values(folder, "input", &graph.free_inputs())?,
-            outputs: values(folder, "output", &graph.outputs.iter().collect::<Vec<_>>())?,
+            path: path.into(),
+            bytes,
+            proto,
         })
     }
 }
 
-/// By position, unless the files carry just the graph's names in another order.
-fn values(
+impl DataSet {
+    pub fn read(folder: &Path, graph: &proto::Graph) -> Result<Self, CaseError> {
+        let outputs: Vec<_> = graph.outputs.iter().collect();
+        Ok(Self {
+            inputs: read_values(folder, "input", &graph.free_inputs())?,
+            outputs: read_values(folder, "output", &outputs)?,
+        })
+    }
+}
+
+/// Reads `{role}_0.pb` and those after it. They are matched with the graph's values by position,
+/// unless the files carry just the graph's names in another order.
+fn read_values(
     folder: &Path,
-    role: &str,
-    declared: &[&Declared],
-) -> Result<Vec<(String, Value)>, String> {
+    role: &'static str,
+    declared: &[&ValueInfo],
+) -> Result<Vec<NamedValue>, CaseError> {
     let prefix = format!("{role}_");
-    let files = entries(folder).map_err(unreadable(folder))?;
-    let is_own = |file: &String| file.starts_with(&prefix) && file.ends_with(".pb");
-    let files = files.iter().map(|path| name(path)).filter(is_own).count();
-    if files != declared.len() {
-        let (files, wanted) = (
-            count(files, &format!("{role} file")),
-            count(declared.len(), role),
-        );
-        return Err(format!(
-            "{} has {files}, and the graph has {wanted}",
-            folder.display()
-        ));
+    let mut files = entries(folder).map_err(CaseError::unreadable(folder))?;
+    files.retain(|path| {
+        let name = file_name(path);
+        name.starts_with(&prefix) && name.ends_with(".pb")
+    });
+    if files.len() != declared.len() {
+        return Err(CaseError::FileCount {
+            folder: folder.into(),
+            role,
+            found: files.len(),
+            wanted: declared.len(),
+        });
     }
-    let read = |(index, declared): (usize, &&Declared)| {
+    let mut values = Vec::new();
+    for (index, info) in declared.iter().enumerate() {
         let path = folder.join(format!("{prefix}{index}.pb"));
-        Value::read(&path, &declared.kind.clone().unwrap_or_default())
-            .map_err(|why| format!("{} {why}", path.display()))
-    };
-    let mut found = declared
-        .iter()
-        .enumerate()
-        .map(read)
-        .collect::<Result<Vec<_>, _>>()?;
-    let place = |name: &str| declared.iter().position(|declared| declared.name == name);
-    let places: HashSet<_> = found.iter().filter_map(|(name, _)| place(name)).collect();
-    if places.len() == declared.len() {
-        found.sort_by_key(|(name, _)| place(name));
+        let kind = info.kind.clone().unwrap_or_default();
+        values.push(read::value(&path, &kind).map_err(CaseError::in_file(&path))?);
     }
-    Ok(declared
-        .iter()
-        .zip(found)
-        .map(|(slot, (_, value))| (slot.name.clone(), value))
-        .collect())
+    let position = |value: &NamedValue| declared.iter().position(|info| info.name == value.name);
+    let positions: HashSet<_> = values.iter().filter_map(position).collect();
+    if positions.len() == declared.len() {
+        values.sort_by_key(position);
+    }
+    for (value, info) in values.iter_mut().zip(declared) {
+        value.name.clone_from(&info.name);
+    }
+    Ok(values)
 }

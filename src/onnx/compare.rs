@@ -1,4 +1,4 @@
-//! The verdicts on one output, which may be a sequence or an optional.
+//! What ONNX adds to the judge: sequences, optionals, strings and its own tolerances.
 
 use super::case::Tolerance;
 use super::element::Element;
@@ -11,14 +11,113 @@ use crate::tensor::{DType, Tensor, TensorName, View, numel, shape};
 
 /// The least relative tolerance that the official runner gives bfloat16: two of its ulps.
 const BFLOAT16_RTOL: f64 = 1.0 / 64.0;
+/// The number of wrong strings that a diagnosis shows.
 const STRINGS_SHOWN: usize = 3;
+const CONSTANT_OUTPUT: &str = "every expected value is the same, so this shows that the model \
+                               runs, and little about what it computes";
 
+/// The user's rule for the tensor of this name and dtype, in place of the case's own tolerance.
+pub type UserRule<'a> = dyn Fn(&str, DType) -> Option<Rule> + 'a;
+
+/// How the outputs of one data set are judged.
 pub struct Comparison<'a> {
     pub tolerance: Tolerance,
-    /// The user's rule for a tensor, in place of the case's own tolerance.
-    pub rule: &'a dyn Fn(&str, DType) -> Option<Rule>,
+    pub rule: &'a UserRule<'a>,
     /// Whether the model is a network with weights, which a constant output says little about.
-    pub network: bool,
+    pub is_network: bool,
+    /// The name of the data set, if the case has several.
+    pub data_set: Option<&'a str>,
+}
+
+impl Comparison<'_> {
+    /// The name that tells a tensor of this data set from those of others.
+    pub fn scoped(&self, name: TensorName) -> TensorName {
+        match self.data_set {
+            Some(data_set) => name.within(data_set),
+            None => name,
+        }
+    }
+
+    /// Adds at least one verdict on `output` to `outcome`. A sequence gets one for each item.
+    pub fn judge(&self, output: &str, got: &Value, expected: &Value, outcome: &mut Outcome) {
+        let name = self.scoped(TensorName::output(output));
+        match (got, expected) {
+            (Value::Tensor(got), Value::Tensor(expected)) => {
+                let judged = self.tensor(&name, got, expected);
+                if let Some(why) = judged.weak {
+                    outcome.warn(WarningKind::Weak, Some(name.as_str()), why);
+                }
+                outcome.tensors.push(judged.verdict);
+            }
+            (Value::None, Value::None) => outcome.tensors.push(exact_match(&name, "optional")),
+            (Value::Sequence(got), Value::Sequence(expected)) if got.len() == expected.len() => {
+                if got.is_empty() {
+                    outcome.tensors.push(exact_match(&name, "sequence"));
+                }
+                for (index, (got, expected)) in got.iter().zip(expected).enumerate() {
+                    self.judge(&format!("{output}.{index}"), got, expected, outcome);
+                }
+            }
+            _ => {
+                let message = format!("it is {}, and should be {}", kind(got), kind(expected));
+                let verdict = Verdict::broken(&name, Defect::Shape, message);
+                outcome.tensors.push(verdict);
+            }
+        }
+    }
+
+    fn tensor(&self, name: &TensorName, got: &Array, expected: &Array) -> Judged {
+        let dtype = expected.element.name();
+        let mut judged = if got.shape != expected.shape {
+            let message = format!(
+                "its shape is {:?}, and should be {:?}",
+                got.shape, expected.shape
+            );
+            Verdict::broken(name, Defect::Shape, message).into()
+        } else if got.element != expected.element {
+            let message = format!("its dtype is {}, and should be {dtype}", got.element.name());
+            Verdict::broken(name, Defect::DType, message).into()
+        } else if expected.element == Element::String {
+            strings(name, got, expected).into()
+        } else {
+            self.numbers(name, as_numbers(got).view(), as_numbers(expected).view())
+        };
+        // The report describes the tensor as the model has it, and not as it was compared.
+        judged.verdict.dtype = dtype.into();
+        judged.verdict.shape.clone_from(&expected.shape);
+        judged.verdict.elements = numel(&expected.shape);
+        judged
+    }
+
+    fn numbers(&self, name: &TensorName, got: View, expected: View) -> Judged {
+        let rule = (self.rule)(name.as_str(), expected.dtype);
+        let rule = rule.unwrap_or_else(|| case_rule(self.tolerance, expected.dtype));
+        let mut judged = judge::given(name, got, expected, rule);
+        if self.is_network && expected.len() > 1 && is_constant(expected) {
+            judged.weak = Some(CONSTANT_OUTPUT.into());
+        }
+        judged
+    }
+}
+
+/// The rule that a case's own tolerance sets for a tensor of this dtype.
+fn case_rule(tolerance: Tolerance, dtype: DType) -> Rule {
+    let Tolerance { rtol, atol } = tolerance;
+    if dtype == DType::BF16 {
+        let rtol = rtol.max(BFLOAT16_RTOL);
+        Rule::Close { rtol, atol }
+    } else if dtype.is_float() {
+        Rule::Close { rtol, atol }
+    } else if atol >= 1.0 && dtype != DType::Bool {
+        // Under `rtol`, as upstream has it, an index of 1,001 would pass for 1,000.
+        Rule::Close { rtol: 0.0, atol }
+    } else {
+        Rule::Exact
+    }
+}
+
+fn is_constant(tensor: View) -> bool {
+    (1..tensor.len()).all(|index| tensor.raw(index, 1) == tensor.raw(0, 1))
 }
 
 fn kind(value: &Value) -> String {
@@ -29,171 +128,66 @@ fn kind(value: &Value) -> String {
     }
 }
 
-fn exact(name: &str, dtype: &str) -> Verdict {
-    let (name, dtype, tolerance) = (TensorName::output(name), dtype.into(), "exact".into());
+/// The pass of something that holds no numbers. The report shows `kind` as its dtype.
+fn exact_match(name: &TensorName, kind: &str) -> Verdict {
     Verdict {
-        name,
-        dtype,
-        tolerance,
+        name: name.clone(),
+        dtype: kind.into(),
+        tolerance: "exact".into(),
         status: TensorStatus::Pass,
         ..Verdict::default()
     }
 }
 
-impl Comparison<'_> {
-    /// Adds at least one verdict to `outcome`.
-    pub fn judge(&self, name: &str, got: &Value, expected: &Value, outcome: &mut Outcome) {
-        match (got, expected) {
-            (Value::Tensor(got), Value::Tensor(expected)) => {
-                let Judged { verdict, weak, .. } = self.tensor(name, got, expected);
-                weak.into_iter()
-                    .for_each(|why| outcome.warn(WarningKind::Weak, Some(name), why));
-                outcome.tensors.push(verdict);
-            }
-            (Value::None, Value::None) => outcome.tensors.push(exact(name, "optional")),
-            (Value::Sequence(got), Value::Sequence(expected)) if got.len() == expected.len() => {
-                outcome
-                    .tensors
-                    .extend(got.is_empty().then(|| exact(name, "sequence")));
-                for (index, (got, expected)) in got.iter().zip(expected).enumerate() {
-                    self.judge(&format!("{name}.{index}"), got, expected, outcome);
-                }
-            }
-            _ => {
-                let message = format!("it is {}, and should be {}", kind(got), kind(expected));
-                outcome.tensors.push(Verdict::broken(
-                    &TensorName::output(name),
-                    Defect::Shape,
-                    message,
-                ));
-            }
+/// The same values in a dtype that the rules know. A complex number becomes its two parts.
+fn as_numbers(array: &Array) -> Tensor {
+    let Array { shape, bytes, .. } = array;
+    let tensor = |dtype, shape| {
+        View {
+            dtype,
+            shape,
+            bytes,
         }
-    }
-
-    fn tensor(&self, name: &str, got: &Array, expected: &Array) -> Judged {
-        let plain = |verdict| Judged {
-            verdict,
-            weak: None,
-            outliers: None,
-        };
-        let dtype = expected.element.name();
-        let mut judged = if got.shape != expected.shape {
-            let message = format!(
-                "its shape is {:?}, and should be {:?}",
-                got.shape, expected.shape
-            );
-            plain(Verdict::broken(
-                &TensorName::output(name),
-                Defect::Shape,
-                message,
-            ))
-        } else if got.element != expected.element {
-            let message = format!("its dtype is {}, and should be {dtype}", got.element.name());
-            plain(Verdict::broken(
-                &TensorName::output(name),
-                Defect::DType,
-                message,
-            ))
-        } else if let Some((got, expected)) = numbers(got).zip(numbers(expected)) {
-            self.numbers(name, got.view(), expected.view())
-        } else {
-            plain(strings(name, got, expected))
-        };
-        let verdict = &mut judged.verdict;
-        (verdict.dtype, verdict.shape, verdict.elements) =
-            (dtype.into(), expected.shape.clone(), numel(&expected.shape));
-        judged
-    }
-
-    fn numbers(&self, name: &str, got: View, expected: View) -> Judged {
-        let Tolerance { rtol, atol } = self.tolerance;
-        let own = match expected.dtype {
-            DType::BF16 => Rule::Close {
-                rtol: rtol.max(BFLOAT16_RTOL),
-                atol,
-            },
-            dtype if dtype.is_float() => Rule::Close { rtol, atol },
-            // Under `rtol`, as upstream has it, an index of 1,001 would pass for 1,000.
-            dtype if atol >= 1.0 && dtype != DType::Bool => Rule::Close { rtol: 0.0, atol },
-            _ => Rule::Exact,
-        };
-        let rule = (self.rule)(name, expected.dtype).unwrap_or(own);
-        let mut judged = judge::given(&TensorName::output(name), got, expected, rule);
-        let constant = || (1..expected.len()).all(|i| expected.raw(i, 1) == expected.raw(0, 1));
-        if self.network && expected.len() > 1 && constant() {
-            judged.weak = Some(
-                "every expected value is the same, so this shows that the model runs, and little \
-                 about what it computes"
-                    .into(),
-            );
-        }
-        judged
-    }
-}
-
-/// The same values in a dtype that the judge reads. A complex number becomes its two parts.
-fn numbers(
-    Array {
-        element,
-        shape,
-        bytes,
-    }: &Array,
-) -> Option<Tensor> {
-    match *element {
-        Element::Plain(dtype) => Some(
-            View {
-                dtype,
-                shape,
-                bytes,
-            }
-            .to_tensor(),
-        ),
-        Element::Complex(dtype) => Some(
-            View {
-                dtype,
-                shape: &[&shape[..], &[2]].concat(),
-                bytes,
-            }
-            .to_tensor(),
-        ),
+        .to_tensor()
+    };
+    match array.element {
+        Element::Plain(dtype) => tensor(dtype, shape),
+        Element::Complex(part) => tensor(part, &[&shape[..], &[2]].concat()),
         Element::Small(small) => {
             let values = bytes.iter().map(|&byte| small.decode(byte)).collect();
-            Some(Tensor::from_values(shape, values).cast(small.wider()))
+            Tensor::from_values(shape, values).cast(small.wider())
         }
-        Element::String => None,
+        Element::String => unreachable!("strings are not numbers"),
     }
 }
 
-fn strings(name: &str, got: &Array, expected: &Array) -> Verdict {
-    let pairs = got
-        .strings()
-        .into_iter()
-        .zip(expected.strings())
-        .enumerate();
-    let wrong: Vec<_> = pairs
-        .filter(|(_, (got, expected))| got != expected)
-        .collect();
-    if wrong.is_empty() {
-        return exact(name, "string");
+/// The verdict on two tensors of strings with the same shape.
+fn strings(name: &TensorName, got: &Array, expected: &Array) -> Verdict {
+    let mut wrong = 0;
+    let mut diagnosis = Vec::new();
+    let pairs = got.strings().into_iter().zip(expected.strings());
+    for (index, (got, right)) in pairs.enumerate() {
+        if got == right {
+            continue;
+        }
+        wrong += 1;
+        if diagnosis.len() < STRINGS_SHOWN {
+            let at = shape::coordinates(index, &expected.shape);
+            let got = String::from_utf8_lossy(got);
+            let right = String::from_utf8_lossy(right);
+            diagnosis.push(format!("{at:?} is {got:?}, and should be {right:?}"));
+        }
     }
-    let describe = |&(index, (got, right)): &(usize, (&[u8], &[u8]))| {
-        let (got, right) = (String::from_utf8_lossy(got), String::from_utf8_lossy(right));
-        let index = shape::coordinates(index, &expected.shape);
-        format!("{index:?} is {got:?}, and should be {right:?}")
-    };
-    let (all, verb) = (
-        numel(&expected.shape),
-        if wrong.len() == 1 { "is" } else { "are" },
-    );
-    let message = format!(
-        "{} of {} {verb} wrong",
-        grouped(wrong.len()),
-        count(all, "string")
-    );
+    if wrong == 0 {
+        return exact_match(name, "string");
+    }
+    let all = count(numel(&expected.shape), "string");
+    let verb = if wrong == 1 { "is" } else { "are" };
+    let message = format!("{} of {all} {verb} wrong", grouped(wrong));
     Verdict {
         tolerance: "exact".into(),
-        mismatched: wrong.len(),
-        diagnosis: wrong.iter().take(STRINGS_SHOWN).map(describe).collect(),
-        ..Verdict::broken(&TensorName::output(name), Defect::Values, message)
+        mismatched: wrong,
+        diagnosis,
+        ..Verdict::broken(name, Defect::Values, message)
     }
 }

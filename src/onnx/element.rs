@@ -132,17 +132,6 @@ impl Small {
             Coding::Exponent => pow2(code - 127),
         }
     }
-
-    /// Spreads elements that are packed from the lowest bit up, as in a file, over a byte each.
-    pub fn unpack(self, packed: &[u8], count: usize) -> Vec<u8> {
-        let byte = |index: usize| u16::from(packed.get(index).copied().unwrap_or(0));
-        let element = |index: usize| {
-            let bit = index * self.bits as usize;
-            let window = byte(bit / 8) | byte(bit / 8 + 1) << 8;
-            ((window >> (bit % 8)) % (1 << self.bits)) as u8
-        };
-        (0..count).map(element).collect()
-    }
 }
 
 #[cfg(test)]
@@ -177,14 +166,5 @@ mod tests {
         }
         assert!(of("float8_e4m3fnuz").decode(0x80).is_nan());
         assert_eq!(of("int2").decode(0b10), -2.0);
-    }
-
-    #[test]
-    fn packing_starts_at_the_lowest_bit_and_crosses_bytes() {
-        assert_eq!(of("uint4").unpack(&[0x21, 0x03], 3), [1, 2, 3]);
-        assert_eq!(
-            of("float6_e2m3fn").unpack(&[0x81, 0x30, 0xfc], 4),
-            [1, 2, 3, 63]
-        );
     }
 }

@@ -31,11 +31,11 @@ pub struct Graph {
     #[prost(message, repeated, tag = "1")]
     pub nodes: Vec<Node>,
     #[prost(message, repeated, tag = "5")]
-    pub initializers: Vec<Heading>,
+    pub initializers: Vec<TensorHeader>,
     #[prost(message, repeated, tag = "11")]
-    pub inputs: Vec<Declared>,
+    pub inputs: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
-    pub outputs: Vec<Declared>,
+    pub outputs: Vec<ValueInfo>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -63,7 +63,7 @@ pub struct Attribute {
     #[prost(bytes = "vec", tag = "4")]
     pub string: Vec<u8>,
     #[prost(message, optional, tag = "5")]
-    pub tensor: Option<Heading>,
+    pub tensor: Option<TensorHeader>,
     #[prost(message, optional, tag = "6")]
     pub graph: Option<Graph>,
     #[prost(float, repeated, tag = "7")]
@@ -79,22 +79,22 @@ pub struct Attribute {
 
 /// `ValueInfoProto`.
 #[derive(Clone, PartialEq, Message)]
-pub struct Declared {
+pub struct ValueInfo {
     #[prost(string, tag = "1")]
     pub name: String,
     #[prost(message, optional, tag = "2")]
     pub kind: Option<Type>,
 }
 
-/// With none of these set, it is a map, a sparse tensor or an opaque value.
+/// `TypeProto`. With none of these fields set, it is a map, a sparse tensor or an opaque value.
 #[derive(Clone, PartialEq, Message)]
 pub struct Type {
     #[prost(message, optional, tag = "1")]
     pub tensor: Option<TensorType>,
     #[prost(message, optional, boxed, tag = "4")]
-    pub sequence: Option<Box<Holder>>,
+    pub sequence: Option<Box<ItemType>>,
     #[prost(message, optional, boxed, tag = "9")]
-    pub optional: Option<Box<Holder>>,
+    pub optional: Option<Box<ItemType>>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -103,15 +103,16 @@ pub struct TensorType {
     pub element: i32,
 }
 
+/// `TypeProto.Sequence`, and `TypeProto.Optional` too.
 #[derive(Clone, PartialEq, Message)]
-pub struct Holder {
+pub struct ItemType {
     #[prost(message, optional, tag = "1")]
     pub item: Option<Type>,
 }
 
 /// A `TensorProto` without its elements, which in a model's weights may be gigabytes.
 #[derive(Clone, PartialEq, Message)]
-pub struct Heading {
+pub struct TensorHeader {
     #[prost(int32, tag = "2")]
     pub element: i32,
     #[prost(string, tag = "8")]
@@ -143,13 +144,14 @@ pub struct Tensor {
     #[prost(uint64, repeated, tag = "11")]
     pub uint64s: Vec<u64>,
     #[prost(message, repeated, tag = "13")]
-    pub whereabouts: Vec<Entry>,
+    pub external_data: Vec<KeyValue>,
     #[prost(bool, tag = "14")]
     pub external: bool,
 }
 
+/// `StringStringEntryProto`.
 #[derive(Clone, PartialEq, Message)]
-pub struct Entry {
+pub struct KeyValue {
     #[prost(string, tag = "1")]
     pub key: String,
     #[prost(string, tag = "2")]
@@ -172,10 +174,14 @@ pub struct Container {
 impl Model {
     /// Every node, with those of subgraphs and of the model's own functions.
     pub fn nodes(&self) -> Vec<&Node> {
-        let own = self.graph.iter().flat_map(|graph| &graph.nodes);
-        let mut nodes: Vec<_> = own
-            .chain(self.functions.iter().flat_map(|f| &f.nodes))
-            .collect();
+        let mut nodes = Vec::new();
+        if let Some(graph) = &self.graph {
+            nodes.extend(&graph.nodes);
+        }
+        for function in &self.functions {
+            nodes.extend(&function.nodes);
+        }
+        // The list grows as it is walked, so it reaches subgraphs at any depth.
         let mut next = 0;
         while let Some(&node) = nodes.get(next) {
             nodes.extend(node.subgraphs().flat_map(|graph| &graph.nodes));
@@ -186,28 +192,41 @@ impl Model {
 
     /// Whether some of its tensors lie in files beside it.
     pub fn has_external_data(&self) -> bool {
+        let graph = self.graph.as_ref();
         let nodes = self.nodes();
-        let graphs = self
-            .graph
-            .iter()
-            .chain(nodes.iter().flat_map(|node| node.subgraphs()));
-        let attributes = nodes.iter().flat_map(|node| &node.attributes);
-        let constants = attributes.filter_map(|attribute| attribute.tensor.as_ref());
-        graphs
-            .flat_map(|graph| &graph.initializers)
-            .chain(constants)
-            .any(|tensor| tensor.external)
+        let mut attributes = nodes.iter().flat_map(|node| &node.attributes);
+        graph.is_some_and(Graph::has_external_weights)
+            || attributes.any(Attribute::has_external_data)
+    }
+}
+
+impl Attribute {
+    fn has_external_data(&self) -> bool {
+        let tensor = self.tensor.as_ref();
+        let subgraph = self.graph.as_ref();
+        tensor.is_some_and(|tensor| tensor.external)
+            || subgraph.is_some_and(Graph::has_external_weights)
     }
 }
 
 impl Graph {
     /// The inputs that a caller must feed. Old models list their weights as inputs too.
-    pub fn free_inputs(&self) -> Vec<&Declared> {
+    pub fn free_inputs(&self) -> Vec<&ValueInfo> {
         let is_weight = |name: &str| self.initializers.iter().any(|weight| weight.name == name);
         self.inputs
             .iter()
             .filter(|input| !is_weight(&input.name))
             .collect()
+    }
+
+    pub fn free_inputs_and_outputs(&self) -> Vec<&ValueInfo> {
+        let mut values = self.free_inputs();
+        values.extend(&self.outputs);
+        values
+    }
+
+    fn has_external_weights(&self) -> bool {
+        self.initializers.iter().any(|weight| weight.external)
     }
 }
 
@@ -223,7 +242,7 @@ impl Type {
     /// The code of the element type of the tensors in it, if that is what it holds.
     pub fn element(&self) -> Option<i32> {
         match self.sequence.as_ref().or(self.optional.as_ref()) {
-            Some(holder) => holder.item.as_ref()?.element(),
+            Some(container) => container.item.as_ref()?.element(),
             None => Some(self.tensor.as_ref()?.element),
         }
     }

@@ -6,127 +6,163 @@ use rayon::prelude::*;
 
 use super::case::Case;
 use super::element::Element;
-use super::proto::{Attribute, Model, Node};
+use super::proto::{Attribute, Graph, Model, Node, Type};
 use crate::outcome::Use;
 
 /// What marks the twin of a case in which the op is replaced by its definition.
 const EXPANDED: &str = "_expanded";
-/// Longer lists in attributes are cut.
+/// A list in an attribute is cut after this many items.
 const LISTED: usize = 8;
 
-/// It is empty if the case's model cannot be read.
+/// What a case tests. It is empty if the case's model cannot be read.
 #[derive(Debug, Clone, Default)]
 pub struct Subject {
     pub operators: BTreeMap<String, Use>,
-    /// Those of the graph's inputs, then those of its outputs.
+    /// The dtypes of the graph's inputs, then those of its outputs.
     pub dtypes: Vec<&'static str>,
 }
 
 impl Subject {
-    /// In the order of `cases`.
+    /// The subject of each case, in the order of `cases`.
     pub fn of_all(cases: &[Case]) -> Vec<Self> {
-        let read = |case: &Case| case.model().map(|model| Self::of(&model.proto));
-        let mut all: Vec<_> = cases
-            .par_iter()
-            .map(|case| read(case).unwrap_or_default())
-            .collect();
-        // A twin tests its op, and the Casts and Adds of the definition are not to blame for it.
-        let places: HashMap<_, _> = cases.iter().map(|case| &case.id[..]).zip(0..).collect();
-        for (index, case) in cases.iter().enumerate() {
-            let plain = case
-                .id
-                .rsplit_once(EXPANDED)
-                .and_then(|(id, _)| places.get(id));
-            if let Some(operators) = plain.map(|&plain: &usize| all[plain].operators.clone()) {
-                all[index].operators = operators;
-            }
-        }
-        let mut totals = HashMap::<String, usize>::new();
-        for name in all.iter().flat_map(|subject| subject.operators.keys()) {
-            *totals.entry(name.clone()).or_default() += 1;
-        }
-        for (name, used) in all.iter_mut().flat_map(|subject| &mut subject.operators) {
-            used.cases = totals[name];
-        }
-        all
+        let read = |case: &Case| match case.model() {
+            Ok(model) => Self::of(&model.proto),
+            Err(_) => Self::default(),
+        };
+        let mut subjects: Vec<_> = cases.par_iter().map(read).collect();
+        credit_twins(cases, &mut subjects);
+        count_cases(&mut subjects);
+        subjects
     }
 
     fn of(model: &Model) -> Self {
         let Some(graph) = &model.graph else {
             return Self::default();
         };
-        let name = |code| Element::of_code(code).map(Element::name);
-        let ends = graph.free_inputs().into_iter().chain(&graph.outputs);
-        let ends = ends.filter_map(|end| Some((&end.name, name(end.kind.as_ref()?.element()?)?)));
-        let weights = graph
-            .initializers
-            .iter()
-            .filter_map(|w| Some((&w.name, name(w.element)?)));
-        let dtypes = ends.clone().map(|end| end.1).collect();
-        let declared: HashMap<_, _> = ends.chain(weights).collect();
-
-        // Constants only feed the op under test, and a lone Loop's body is only its pretext.
-        let mut nodes: Vec<&Node> = graph.nodes.iter().filter(|n| n.op != "Constant").collect();
-        if nodes.len() != 1 {
-            let only_constants = nodes.is_empty();
-            nodes = model.nodes();
-            nodes.retain(|node| only_constants || node.op != "Constant");
-        }
-        let mut operators = BTreeMap::<_, Use>::new();
-        for node in nodes {
-            let domain = |name| if name == "ai.onnx" { "" } else { name };
-            let own = domain(node.domain.as_str());
-            let name = if own.is_empty() {
-                node.op.clone()
-            } else {
-                format!("{own}.{}", node.op)
-            };
-            let used = operators.entry(name).or_default();
-            let opset = model
-                .opsets
-                .iter()
-                .find(|opset| domain(opset.domain.as_str()) == own);
-            used.opset = opset.map(|opset| opset.version);
-            let values = node.inputs.iter().chain(&node.outputs);
-            used.dtypes
-                .extend(values.filter_map(|value| Some(declared.get(value)?.to_string())));
-            for attribute in &node.attributes {
-                used.attributes
-                    .entry(attribute.name.clone())
-                    .or_default()
-                    .insert(spell(attribute));
+        let dtype_name = |code| Element::of_code(code).map(Element::name);
+        let mut subject = Self::default();
+        let mut declared = HashMap::new();
+        for value in graph.free_inputs_and_outputs() {
+            let code = value.kind.as_ref().and_then(Type::element);
+            if let Some(dtype) = code.and_then(dtype_name) {
+                subject.dtypes.push(dtype);
+                declared.insert(&value.name, dtype);
             }
         }
-        Self { operators, dtypes }
+        for weight in &graph.initializers {
+            if let Some(dtype) = dtype_name(weight.element) {
+                declared.insert(&weight.name, dtype);
+            }
+        }
+        for node in tested_nodes(model, graph) {
+            let used = subject.operators.entry(operator_name(node)).or_default();
+            used.opset = opset_version(model, node);
+            for value in node.inputs.iter().chain(&node.outputs) {
+                if let Some(&dtype) = declared.get(value) {
+                    used.dtypes.insert(dtype.into());
+                }
+            }
+            for attribute in &node.attributes {
+                let values = used.attributes.entry(attribute.name.clone()).or_default();
+                values.insert(spell(attribute));
+            }
+        }
+        subject
     }
 
+    /// The names of its operators, as in `Add+Relu`.
     pub fn op(&self) -> String {
         self.operators.keys().cloned().collect::<Vec<_>>().join("+")
     }
 }
 
+/// Gives each expanded twin the operators of its plain case. A twin tests that op, and the Casts
+/// and Adds of the definition are not to blame for it.
+fn credit_twins(cases: &[Case], subjects: &mut [Subject]) {
+    let mut positions = HashMap::new();
+    for (index, case) in cases.iter().enumerate() {
+        positions.insert(case.id.as_str(), index);
+    }
+    for (index, case) in cases.iter().enumerate() {
+        if let Some((plain_id, _)) = case.id.rsplit_once(EXPANDED)
+            && let Some(&plain) = positions.get(plain_id)
+        {
+            subjects[index].operators = subjects[plain].operators.clone();
+        }
+    }
+}
+
+/// Tells each use of an operator how many cases test that operator.
+fn count_cases(subjects: &mut [Subject]) {
+    let mut totals = HashMap::<String, usize>::new();
+    for name in subjects.iter().flat_map(|subject| subject.operators.keys()) {
+        *totals.entry(name.clone()).or_default() += 1;
+    }
+    for subject in subjects {
+        for (name, used) in &mut subject.operators {
+            used.cases = totals[name];
+        }
+    }
+}
+
+/// The nodes under test. Constants only feed them, and a lone Loop is tested without its body.
+fn tested_nodes<'a>(model: &'a Model, graph: &'a Graph) -> Vec<&'a Node> {
+    let computes = |node: &&Node| node.op != "Constant";
+    let top_level: Vec<_> = graph.nodes.iter().filter(computes).collect();
+    match top_level.len() {
+        0 => model.nodes(),
+        1 => top_level,
+        _ => model.nodes().into_iter().filter(computes).collect(),
+    }
+}
+
+/// The default domain has two names, of which this gives the empty one.
+fn canonical_domain(name: &str) -> &str {
+    if name == "ai.onnx" { "" } else { name }
+}
+
+fn operator_name(node: &Node) -> String {
+    match canonical_domain(&node.domain) {
+        "" => node.op.clone(),
+        domain => format!("{domain}.{}", node.op),
+    }
+}
+
+fn opset_version(model: &Model, node: &Node) -> Option<i64> {
+    let domain = canonical_domain(&node.domain);
+    let mut opsets = model.opsets.iter();
+    let opset = opsets.find(|opset| canonical_domain(&opset.domain) == domain)?;
+    Some(opset.version)
+}
+
+/// An attribute's value, as the report shows it.
 fn spell(attribute: &Attribute) -> String {
-    let text = |bytes: &Vec<u8>| match String::from_utf8_lossy(bytes) {
-        word if !word.is_empty() && !word.contains(char::is_whitespace) => word.into_owned(),
-        words => format!("{words:?}"),
-    };
-    let list = |items: &mut dyn ExactSizeIterator<Item = String>| {
-        let more = if items.len() > LISTED { ",…" } else { "" };
-        format!(
-            "[{}{more}]",
-            items.take(LISTED).collect::<Vec<_>>().join(",")
-        )
-    };
     // The codes of `AttributeProto.AttributeType`.
     match attribute.kind {
         1 => format!("{:?}", attribute.float),
         2 => attribute.int.to_string(),
-        3 => text(&attribute.string),
+        3 => spell_string(&attribute.string),
         4 => "<tensor>".into(),
         5 => "<graph>".into(),
-        6 => list(&mut attribute.floats.iter().map(|x| format!("{x:?}"))),
-        7 => list(&mut attribute.ints.iter().map(i64::to_string)),
-        8 => list(&mut attribute.strings.iter().map(text)),
+        6 => spell_list(&attribute.floats, |x| format!("{x:?}")),
+        7 => spell_list(&attribute.ints, i64::to_string),
+        8 => spell_list(&attribute.strings, |bytes| spell_string(bytes)),
         _ => "<other>".into(),
     }
+}
+
+/// A string is put in quotes unless it is one word.
+fn spell_string(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(bytes);
+    if text.is_empty() || text.contains(char::is_whitespace) {
+        format!("{text:?}")
+    } else {
+        text.into_owned()
+    }
+}
+
+fn spell_list<T>(items: &[T], spell_item: impl Fn(&T) -> String) -> String {
+    let shown: Vec<_> = items.iter().take(LISTED).map(spell_item).collect();
+    let more = if items.len() > LISTED { ",…" } else { "" };
+    format!("[{}{more}]", shown.join(","))
 }

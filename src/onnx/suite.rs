@@ -1,14 +1,17 @@
 //! ONNX's own cases, exported into the golden store as `onnx-VERSION/KIND/NAME/`.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::{fs, io};
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::case::{self, Case};
+use super::error::CaseError;
+use super::find::find_cases;
 use crate::backend::installed::is_newer;
 use crate::base::digest::CHECKSUM_ALGORITHM;
 use crate::golden::{EntryError, Store};
@@ -19,6 +22,7 @@ const PREFIX: &str = "onnx-";
 const FILE: &str = "suite.json";
 const FORMAT: &str = "opcheck-onnx-suite";
 const VERSION: u64 = 1;
+/// The number of lines that are shown from the end of a failed exporter's stderr.
 const SHOWN_LINES: usize = 12;
 
 /// The kind of the cases that are whole networks.
@@ -29,8 +33,39 @@ struct Manifest {
     format: String,
     version: u64,
     checksum_algorithm: String,
-    /// By `KIND/NAME`, the checksum of the names and contents of each case's files.
+    /// The checksum of each case, by `KIND/NAME`.
     cases: BTreeMap<String, String>,
+}
+
+impl Manifest {
+    fn of(cases: &[Case]) -> io::Result<Self> {
+        let entry = |case: &Case| Ok((format!("{}/{}", case.kind, case.id), case.checksum()?));
+        Ok(Self {
+            format: FORMAT.into(),
+            version: VERSION,
+            checksum_algorithm: CHECKSUM_ALGORITHM.into(),
+            cases: cases.par_iter().map(entry).collect::<io::Result<_>>()?,
+        })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ExportError {
+    #[error("{python} ended with {status}")]
+    Exporter {
+        python: PathBuf,
+        status: ExitStatus,
+        /// The last lines of its stderr.
+        stderr: String,
+    },
+    #[error("{folder} is in the way: remove it")]
+    InTheWay { folder: PathBuf },
+    #[error(transparent)]
+    Case(#[from] CaseError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
 }
 
 /// The place of one release's cases, whether or not they are there.
@@ -49,16 +84,21 @@ impl Suite {
         }
     }
 
-    /// Those in the store, the latest release last.
+    /// The suites in the store, the latest release last.
     pub fn stored(store: &Store) -> Vec<Self> {
-        let folders = case::entries(&store.root).unwrap_or_default();
-        let releases = folders
-            .iter()
-            .filter_map(|f| f.file_name()?.to_str()?.strip_prefix(PREFIX));
-        let mut suites: Vec<_> = releases.map(|release| Self::of(store, release)).collect();
-        suites.retain(|suite| suite.folder.join(FILE).is_file());
+        let mut suites = Vec::new();
+        for folder in case::entries(&store.root).unwrap_or_default() {
+            if let Some(name) = folder.file_name().and_then(OsStr::to_str)
+                && let Some(release) = name.strip_prefix(PREFIX)
+            {
+                suites.push(Self::of(store, release));
+            }
+        }
+        suites.retain(Self::has_manifest);
         suites.sort_by(|a, b| {
-            is_newer(&a.release, &b.release).cmp(&is_newer(&b.release, &a.release))
+            let a_is_newer = is_newer(&a.release, &b.release);
+            let b_is_newer = is_newer(&b.release, &a.release);
+            a_is_newer.cmp(&b_is_newer)
         });
         suites
     }
@@ -67,22 +107,27 @@ impl Suite {
         format!("{PREFIX}{}", self.release)
     }
 
+    /// The bytes in the files of its cases, as far as they can be read.
     pub fn size(&self) -> u64 {
-        let places = self
-            .manifest()
-            .map(|manifest| manifest.cases)
-            .unwrap_or_default()
-            .into_keys();
-        let files =
-            places.flat_map(|place| case::files(&self.folder.join(place)).unwrap_or_default());
-        files
-            .filter_map(|file| Some(file.metadata().ok()?.len()))
-            .sum()
+        let Ok(manifest) = self.manifest() else {
+            return 0;
+        };
+        let mut size = 0;
+        for place in manifest.cases.keys() {
+            for file in case::files(&self.folder.join(place)).unwrap_or_default() {
+                size += file.metadata().map_or(0, |metadata| metadata.len());
+            }
+        }
+        size
     }
 
     /// How many cases it has, without a look at them.
     pub fn count(&self) -> Result<usize, EntryError> {
         Ok(self.manifest()?.cases.len())
+    }
+
+    fn has_manifest(&self) -> bool {
+        self.folder.join(FILE).is_file()
     }
 
     fn manifest(&self) -> Result<Manifest, EntryError> {
@@ -93,9 +138,8 @@ impl Suite {
         })?;
         let value: serde_json::Value = serde_json::from_slice(&bytes)
             .map_err(|error| damaged(format!("is not valid JSON: {error}")))?;
-        if let Some(version) = value["version"]
-            .as_u64()
-            .filter(|&version| version > VERSION)
+        if let Some(version) = value["version"].as_u64()
+            && version > VERSION
         {
             return Err(EntryError::Newer(version));
         }
@@ -105,85 +149,69 @@ impl Suite {
     /// The cases in the order of their ids, after a check of every byte.
     pub fn open(&self) -> Result<Vec<Case>, EntryError> {
         let manifest = self.manifest()?;
-        let open = |(place, sum): (&String, &String)| {
-            let (folder, damaged) = (self.folder.join(place), EntryError::Damaged);
-            let is_plain = |part: &str| !part.starts_with('.') && !part.contains('/');
-            let (kind, id) = place
-                .split_once('/')
-                .filter(|(kind, id)| !kind.is_empty() && is_plain(kind) && is_plain(id))
-                .ok_or_else(|| damaged(format!("{FILE} names `{place}`, which is no case")))?;
-            let case = Case {
-                id: id.into(),
-                folder,
-                kind: kind.into(),
-            };
-            match case.checksum() {
-                Ok(found) if found == *sum => Ok(case),
-                Ok(_) => Err(damaged(format!("{place} does not match its checksum"))),
-                Err(error) => Err(damaged(format!("cannot read {place}: {error}"))),
-            }
-        };
         let mut cases = manifest
             .cases
             .par_iter()
-            .map(open)
+            .map(|(place, checksum)| self.open_case(place, checksum))
             .collect::<Result<Vec<_>, _>>()?;
         cases.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(cases)
     }
 
+    /// The case that the manifest lists as `place`, if its files have this checksum.
+    fn open_case(&self, place: &str, checksum: &str) -> Result<Case, EntryError> {
+        let damaged = EntryError::Damaged;
+        // A manifest must not lead out of the suite's folder.
+        let is_plain = |part: &str| !part.starts_with('.') && !part.contains('/');
+        let case = match place.split_once('/') {
+            Some((kind, id)) if !kind.is_empty() && is_plain(kind) && is_plain(id) => Case {
+                id: id.into(),
+                folder: self.folder.join(place),
+                kind: kind.into(),
+            },
+            _ => return Err(damaged(format!("{FILE} names `{place}`, which is no case"))),
+        };
+        match case.checksum() {
+            Ok(found) if found == checksum => Ok(case),
+            Ok(_) => Err(damaged(format!("{place} does not match its checksum"))),
+            Err(error) => Err(damaged(format!("cannot read {place}: {error}"))),
+        }
+    }
+
     /// Writes the cases of the `onnx` that this interpreter has, in place of any damaged ones.
     pub fn export(&self, store: &Store, python: &Path) -> Result<(), CallError> {
-        let refuse = |why: String| {
-            let (release, root) = (&self.release, store.root.display());
-            let message = format!("cannot export the cases of onnx {release} to {root}: {why}");
-            CallError::new(CallErrorKind::Setup, message)
+        let Err(cause) = self.try_export(store, python) else {
+            return Ok(());
         };
-        let stuck = |error: io::Error| refuse(error.to_string());
-        let draft = store.draft().map_err(stuck)?;
-        let mut command = Command::new(python);
-        command
-            .args(["-c", EXPORTER])
-            .arg(draft.path())
-            .stdin(Stdio::null());
-        let output = command.output().map_err(stuck)?;
-        if !output.status.success() {
-            let text = String::from_utf8_lossy(&output.stderr);
-            let lines: Vec<_> = text.lines().collect();
-            let detail = lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n");
-            let why = format!("{} ended with {}", python.display(), output.status);
-            return Err(CallError {
-                detail,
-                ..refuse(why)
-            });
+        let release = &self.release;
+        let root = store.root.display();
+        let message = format!("cannot export the cases of onnx {release} to {root}: {cause}");
+        let mut error = CallError::new(CallErrorKind::Setup, message);
+        if let ExportError::Exporter { stderr, .. } = cause {
+            error.detail = stderr;
         }
-        let sum = |case: Case| Ok((format!("{}/{}", case.kind, case.id), case.checksum()?));
-        let cases = case::find(&[draft.path().into()]).map_err(refuse)?;
-        let manifest = Manifest {
-            format: FORMAT.into(),
-            version: VERSION,
-            checksum_algorithm: CHECKSUM_ALGORITHM.into(),
-            cases: cases
-                .into_par_iter()
-                .map(sum)
-                .collect::<io::Result<_>>()
-                .map_err(stuck)?,
-        };
-        let text = serde_json::to_string_pretty(&manifest).map_err(|e| refuse(e.to_string()))?;
-        fs::write(draft.path().join(FILE), text + "\n").map_err(stuck)?;
+        Err(error)
+    }
+
+    fn try_export(&self, store: &Store, python: &Path) -> Result<(), ExportError> {
+        let draft = store.draft()?;
+        run_exporter(python, draft.path())?;
+        let cases = find_cases(&[draft.path().into()])?;
+        let text = serde_json::to_string_pretty(&Manifest::of(&cases)?)?;
+        fs::write(draft.path().join(FILE), text + "\n")?;
 
         // Another run may have finished the same export meanwhile, and be reading it.
-        let settled = || fs::rename(draft.path(), &self.folder).is_ok() || self.open().is_ok();
-        if !settled() && self.folder.join(FILE).is_file() {
-            self.remove(store).map_err(stuck)?;
+        let move_into_place =
+            || fs::rename(draft.path(), &self.folder).is_ok() || self.open().is_ok();
+        if !move_into_place() && self.has_manifest() {
+            self.remove(store)?;
         }
-        match self.folder.join(FILE).is_file() || settled() {
-            true => Ok(()),
-            false => Err(refuse(format!(
-                "{} is in the way: remove it",
-                self.folder.display()
-            ))),
+        if self.has_manifest() || move_into_place() {
+            return Ok(());
         }
+        Err(ExportError::InTheWay {
+            folder: self.folder.clone(),
+        })
     }
 
     /// Takes the folder away in one step, so that no run finds a part of it.
@@ -196,4 +224,24 @@ impl Suite {
         self.manifest()
             .is_ok_and(|manifest| manifest.format == FORMAT)
     }
+}
+
+/// Has the interpreter write the cases of its `onnx` into `folder`.
+fn run_exporter(python: &Path, folder: &Path) -> Result<(), ExportError> {
+    let output = Command::new(python)
+        .args(["-c", EXPORTER])
+        .arg(folder)
+        .stdin(Stdio::null())
+        .output()?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let lines: Vec<_> = stderr.lines().collect();
+    let first_shown = lines.len().saturating_sub(SHOWN_LINES);
+    Err(ExportError::Exporter {
+        python: python.into(),
+        status: output.status,
+        stderr: lines[first_shown..].join("\n"),
+    })
 }

@@ -1,24 +1,36 @@
 //! Values on their way to a worker and back.
 
-use std::ops::Range;
-
 use super::element::Element;
 use super::value::{Array, Value};
-use crate::protocol::{self, ALIGNMENT};
+use crate::protocol::{self, ALIGNMENT, WireTensor};
+use crate::tensor::UnknownDType;
 
-/// What the inputs file is to hold.
+/// What is wrong with a worker's description of a result.
+#[derive(Debug, thiserror::Error)]
+pub enum ResultError {
+    #[error(transparent)]
+    DType(#[from] UnknownDType),
+    #[error("a result does not lie row-major within the outputs file")]
+    Misplaced,
+    #[error("a result is not a tensor, a sequence or `none`")]
+    NotAValue,
+}
+
+/// What the inputs file of a call is to hold.
 #[derive(Default)]
-pub struct Parcel(pub Vec<u8>);
+pub struct InputsFile {
+    pub bytes: Vec<u8>,
+}
 
-impl Parcel {
-    pub fn tensor(&mut self, dtype: &str, shape: &[usize], bytes: &[u8]) -> protocol::WireTensor {
-        let offset = self.0.len().next_multiple_of(ALIGNMENT);
-        self.0.resize(offset, 0);
-        self.0.extend(bytes);
-        let (dtype, shape) = (dtype.into(), shape.into());
-        protocol::WireTensor {
-            dtype,
-            shape,
+impl InputsFile {
+    /// Appends a tensor, and describes it for the request.
+    pub fn add_tensor(&mut self, dtype: &str, shape: &[usize], bytes: &[u8]) -> WireTensor {
+        let offset = self.bytes.len().next_multiple_of(ALIGNMENT);
+        self.bytes.resize(offset, 0);
+        self.bytes.extend(bytes);
+        WireTensor {
+            dtype: dtype.into(),
+            shape: shape.into(),
             strides: None,
             format: None,
             c0: None,
@@ -27,44 +39,45 @@ impl Parcel {
         }
     }
 
-    /// The value as a message has it, and the bytes that it takes up.
-    pub fn add(&mut self, value: &Value) -> (protocol::Value, Range<usize>) {
-        let start = self.0.len();
-        let described = match value {
+    /// Appends the tensors in a value, and describes it for the request.
+    pub fn add_value(&mut self, value: &Value) -> protocol::Value {
+        match value {
             Value::None => protocol::Value::None,
-            Value::Tensor(Array {
-                element,
-                shape,
-                bytes,
-            }) => protocol::Value::Tensor(self.tensor(element.name(), shape, bytes)),
-            Value::Sequence(items) => {
-                protocol::Value::Sequence(items.iter().map(|item| self.add(item).0).collect())
+            Value::Tensor(array) => {
+                let tensor = self.add_tensor(array.element.name(), &array.shape, &array.bytes);
+                protocol::Value::Tensor(tensor)
             }
-        };
-        (described, start..self.0.len())
+            Value::Sequence(items) => {
+                let items = items.iter().map(|item| self.add_value(item));
+                protocol::Value::Sequence(items.collect())
+            }
+        }
     }
 }
 
-/// A result, or what is wrong with its description.
-pub fn receive(value: &protocol::Value, results: &[u8]) -> Result<Value, String> {
+/// Copies a result out of the outputs file.
+pub fn receive(value: &protocol::Value, outputs: &[u8]) -> Result<Value, ResultError> {
     match value {
         protocol::Value::None => Ok(Value::None),
+        protocol::Value::Tensor(tensor) => receive_tensor(tensor, outputs).map(Value::Tensor),
         protocol::Value::Sequence(items) => {
-            let items = items.iter().map(|item| receive(item, results));
-            items.collect::<Result<_, _>>().map(Value::Sequence)
+            let items = items.iter().map(|item| receive(item, outputs));
+            Ok(Value::Sequence(items.collect::<Result<_, _>>()?))
         }
-        protocol::Value::Tensor(tensor) => {
-            let element = Element::named(&tensor.dtype)
-                .ok_or_else(|| format!("unknown dtype `{}`", tensor.dtype))?;
-            let bytes = results
-                .get(tensor.offset..)
-                .and_then(|rest| rest.get(..tensor.bytes));
-            bytes
-                .filter(|_| tensor.strides.is_none())
-                .and_then(|bytes| Array::new(element, tensor.shape.clone(), bytes.into()))
-                .map(Value::Tensor)
-                .ok_or("a result does not lie row-major within the outputs file".into())
-        }
-        _ => Err("a result is not a tensor, a sequence or `none`".into()),
+        _ => Err(ResultError::NotAValue),
     }
+}
+
+fn receive_tensor(tensor: &WireTensor, outputs: &[u8]) -> Result<Array, ResultError> {
+    let dtype = Element::named(&tensor.dtype).ok_or_else(|| UnknownDType {
+        name: tensor.dtype.clone(),
+    })?;
+    if tensor.strides.is_some() {
+        return Err(ResultError::Misplaced);
+    }
+    let end = tensor.offset.saturating_add(tensor.bytes);
+    let bytes = outputs
+        .get(tensor.offset..end)
+        .ok_or(ResultError::Misplaced)?;
+    Array::new(dtype, tensor.shape.clone(), bytes.into()).ok_or(ResultError::Misplaced)
 }
