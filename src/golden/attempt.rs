@@ -1,37 +1,44 @@
 //! A case with its golden, ready for any number of calls.
 
+use indexmap::IndexMap;
+
 use super::Golden;
 use crate::backend::{Answer, Backend, Job, JobInput, Purpose};
 use crate::base::digest::checksum;
 use crate::case::{Case, UpstreamGrad};
 use crate::ops::Output;
 use crate::protocol::{CallError, CallErrorKind, Shaped, Timing};
-use crate::tensor::{Tensor, TensorName, View};
+use crate::tensor::{Role, Tensor, TensorName, View};
 
 /// A case and its golden, ready for any number of calls.
 #[derive(Clone)]
 pub struct Attempt<'a> {
     pub case: &'a Case,
     pub golden: &'a Golden,
-    /// Empty where the case is checked forward only.
+    /// It is empty where the case is checked forward only.
     pub upstream_grads: Vec<UpstreamGrad>,
-    doubt: Vec<usize>,
+    /// The indices at which the upstream gradient is zeroed, to keep a chain off its kinks.
+    upstream_zeros: Vec<usize>,
 }
 
 impl<'a> Attempt<'a> {
+    /// Without `gradients`, or if the spec's upstream gradient does not fit the golden's outputs,
+    /// the calls are forward only.
     pub fn new(case: &'a Case, golden: &'a Golden, gradients: bool) -> Self {
-        let upstream_grads = gradients
-            .then(|| case.upstream_grads(&golden.outputs()).ok())
-            .flatten();
-        let (upstream_grads, doubt) = (upstream_grads.unwrap_or_default(), golden.doubt());
+        let upstream_grads = if gradients {
+            case.upstream_grads(&golden.outputs()).unwrap_or_default()
+        } else {
+            Vec::new()
+        };
         Self {
             case,
             golden,
             upstream_grads,
-            doubt,
+            upstream_zeros: golden.upstream_zeros(),
         }
     }
 
+    /// The inputs whose gradients are asked for.
     pub fn wrt(&self) -> &[String] {
         if self.upstream_grads.is_empty() {
             &[]
@@ -40,73 +47,109 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    /// Calls the kernel on the inputs that the golden was made from.
     pub fn call<'b>(
         &self,
         backend: &'b mut Backend,
         timing: Option<Timing>,
     ) -> Result<Answer<'b>, CallError> {
         let case = self.case;
-        let inputs = case.inputs.iter().map(|(name, input)| {
-            (
-                name.as_str(),
-                JobInput::Source(&input.source, &input.layout, &[]),
-            )
-        });
-        let upstream = self
-            .upstream_grads
-            .iter()
-            .map(|UpstreamGrad { name, input, .. }| {
-                (
-                    name.as_str(),
-                    JobInput::Source(&input.source, &input.layout, &self.doubt),
-                )
-            });
-        let feeds = inputs.chain(upstream).collect();
-        let fused = case.terms.fused && backend.address.can_fuse();
-        let steps = if fused {
+        let mut inputs = IndexMap::new();
+        for (name, input) in &case.inputs {
+            let generated = JobInput::Source(&input.source, &input.layout, &[]);
+            inputs.insert(name.as_str(), generated);
+        }
+        for grad in &self.upstream_grads {
+            inputs.insert(grad.name.as_str(), self.upstream_input(grad));
+        }
+        let is_fused = case.terms.fused && backend.address.can_fuse();
+        let steps = if is_fused {
             &case.steps[..1]
         } else {
             &case.steps[..]
         };
-        let order = case.order.as_deref();
         let shapes = if backend.ready()?.buffers {
-            self.shapes()
+            self.result_shapes()
         } else {
             Vec::new()
         };
         let answer = backend.call(&Job {
-            shapes,
             steps,
-            order,
+            order: case.order.as_deref(),
             custom: Some(&case.custom),
-            inputs: feeds,
+            inputs,
             wrt: self.wrt(),
             purpose: Purpose::Judge { timing },
-            ..Job::default()
+            shapes,
         })?;
-        let recorded = &self.golden.manifest.inputs;
-        match answer.placed.iter().find(|(name, placed)| {
-            recorded
-                .get(*name)
-                .is_some_and(|sum| *sum != placed.content_checksum)
-        }) {
-            Some((name, _)) => Err(CallError::new(
-                CallErrorKind::Unavailable,
-                format!(
-                    "`{name}` comes out differently here than where the golden was made: run `opcheck regen-golden`"
-                ),
-            )),
-            None => Ok(answer),
+        self.check_inputs(&answer)?;
+        Ok(answer)
+    }
+
+    /// A copy of what the kernel gave for one of the golden's tensors.
+    pub fn result(&self, answer: &Answer, tensor: &TensorName) -> Option<Tensor> {
+        let subject = tensor.subject();
+        match tensor.role() {
+            Role::Output => {
+                let mut judged = self.golden.tensors();
+                let index = judged.position(|expected| expected.name == tensor)?;
+                let position = self.case.position(subject, index);
+                answer.outputs().get(position)?.map(View::to_tensor)
+            }
+            Role::Gradient => {
+                let index = self.wrt().iter().position(|input| input == subject)?;
+                answer.grad(index).map(View::to_tensor)
+            }
+            Role::After => answer.after(subject),
         }
     }
 
-    fn shapes(&self) -> Vec<Option<Shaped>> {
+    /// An upstream gradient as the kernel gets it.
+    pub fn upstream(&self, grad: &UpstreamGrad) -> Tensor {
+        self.upstream_input(grad).to_tensor()
+    }
+
+    /// The checksums of a call's results. Two calls share them if they agree to the bit.
+    pub fn fingerprint(&self, answer: &Answer) -> Vec<String> {
+        let grads = (0..self.wrt().len()).map(|index| answer.grad(index));
+        let mut checksums = Vec::new();
+        for result in answer.outputs().into_iter().chain(grads) {
+            checksums.push(checksum(result.map_or(&[], |view| view.bytes)));
+        }
+        for name in self.case.updated() {
+            if let Some(updated) = answer.after(name) {
+                checksums.push(checksum(updated.bytes()));
+            }
+        }
+        checksums
+    }
+
+    fn upstream_input<'s>(&'s self, grad: &'s UpstreamGrad) -> JobInput<'s> {
+        JobInput::Source(&grad.input.source, &grad.input.layout, &self.upstream_zeros)
+    }
+
+    /// Checks that the generator has made the bits that the golden was made from.
+    fn check_inputs(&self, answer: &Answer) -> Result<(), CallError> {
+        for (name, placed) in &answer.placed {
+            let recorded = self.golden.manifest.inputs.get(name);
+            if recorded.is_some_and(|checksum| *checksum != placed.content_checksum) {
+                let message = format!(
+                    "`{name}` comes out differently here than where the golden was made: \
+                     run `opcheck regen-golden`"
+                );
+                return Err(CallError::new(CallErrorKind::Unavailable, message));
+            }
+        }
+        Ok(())
+    }
+
+    /// The dtype and shape of each result that is known, at its place among the kernel's results.
+    fn result_shapes(&self) -> Vec<Option<Shaped>> {
+        let outputs = match &self.case.outputs {
+            Some(known) => known.clone(),
+            None => self.golden.outputs(),
+        };
         let mut shapes = vec![None; self.case.custom.outputs.len()];
-        let outputs = self
-            .case
-            .outputs
-            .clone()
-            .unwrap_or_else(|| self.golden.outputs());
         for (index, Output { name, dtype, shape }) in outputs.into_iter().enumerate() {
             let position = self.case.position(&name, index);
             shapes.resize(shapes.len().max(position + 1), None);
@@ -117,46 +160,5 @@ impl<'a> Attempt<'a> {
             });
         }
         shapes
-    }
-
-    /// A copy of what the kernel gave for one of the golden's tensors.
-    pub fn result(&self, answer: &Answer, tensor: &TensorName) -> Option<Tensor> {
-        let view = match tensor.split_once('.') {
-            Some(("grad", name)) => answer.grad(self.wrt().iter().position(|own| own == name)?),
-            Some((_, name)) => return answer.after(name),
-            None => {
-                let index = self.golden.tensors().position(|own| own.name == tensor)?;
-                *answer.outputs().get(self.case.position(tensor, index))?
-            }
-        };
-        view.map(View::to_tensor)
-    }
-
-    /// As the kernel gets it.
-    pub fn upstream(&self, flow: &UpstreamGrad) -> Tensor {
-        let mut tensor = flow.input.source.tensor();
-        let size = tensor.dtype.size();
-        self.doubt
-            .iter()
-            .for_each(|index| tensor.bytes_mut()[index * size..][..size].fill(0));
-        tensor
-    }
-
-    /// What two calls have in common if their results are the same to the bit.
-    pub fn fingerprint(&self, answer: &Answer) -> Vec<String> {
-        let grads = (0..self.wrt().len()).map(|index| answer.grad(index));
-        let results = answer
-            .outputs()
-            .into_iter()
-            .chain(grads)
-            .map(|view| checksum(view.map_or(&[], |view| view.bytes)));
-        let after = self
-            .case
-            .updated()
-            .into_iter()
-            .filter_map(|name| answer.after(name));
-        results
-            .chain(after.map(|tensor| checksum(tensor.bytes())))
-            .collect()
     }
 }

@@ -1,417 +1,258 @@
 //! Computes one piece of a case, with its bound: each step forward, then each step backward.
+//!
+//! In a chain, rounding may put an element on either side of a later step's kink, and its gradient
+//! then has no single right value. The forward pass finds the outputs that depend on such elements,
+//! and the upstream gradient is zeroed there.
 
-use super::reference::{Reference, References, Seen};
-use super::{margin, outputs, selfcheck};
+use super::error::ReferenceError;
+use super::reference::StepReference;
+use super::step::{self, Computed, Incoming, Step};
+use super::{References, outputs, pieces, propagate};
 use crate::backend::Installed;
 use crate::case::{Case, UpstreamGrad};
-use crate::ops::bound::precision::inferred_steps;
-use crate::ops::bound::{
-    Arith, BoundParams, Bounds, Errors, ModelContext, NO_VERDICT, Results, Tensors, sensitivity,
-    steadiness,
-};
-use crate::ops::{ArgumentError, Call, Output};
-use crate::protocol::{CallError, CallErrorKind};
-use crate::tensor::{DType, Tensor};
+use crate::ops::bound::{Errors, NO_VERDICT, Tensors};
+use crate::ops::{Call, Output};
+use crate::protocol::CallError;
+use crate::tensor::Tensor;
 
 pub struct Chain<'a> {
     pub case: &'a Case,
     /// The case's steps, with their defaults resolved.
-    pub whole: &'a [Call],
+    pub steps: &'a [Call],
     pub upstream_grads: &'a [UpstreamGrad],
     pub references: &'a mut References,
     pub installed: &'a Installed,
 }
 
-#[derive(Default)]
-pub struct Computed {
-    pub results: Results,
-    pub bounds: Bounds,
-    pub seen: Seen,
-    /// How the reference's gradient disagrees with its own forward pass.
-    pub distrust: Option<String>,
+/// A chain of several steps after its forward pass.
+struct Forward<'a> {
+    /// Each step, with the input that it got.
+    steps: Vec<Step<'a>>,
+    computed: Computed,
+    /// The last step's first output, with NaN wherever it depends on an element near a kink. There
+    /// is none if no element is near one.
+    marked_output: Option<Tensor>,
 }
 
-struct Step {
-    call: Call,
-    inputs: Tensors,
-    errors: Option<Errors>,
-}
-
-impl Chain<'_> {
-    fn reference(&mut self, index: usize) -> Reference<'_> {
-        let mut reference = self.references.step(self.case, index, self.installed);
-        reference.upstream_grads = self.upstream_grads;
-        reference
-    }
-
-    /// The outputs of a custom op.
-    pub fn discover(&mut self, inputs: Tensors) -> Result<Vec<Output>, CallError> {
-        let (call, is_alone) = (&self.whole[0], self.whole.len() == 1);
+impl<'a> Chain<'a> {
+    /// Finds the outputs of a custom op, by running its reference.
+    pub fn discover_outputs(&mut self, inputs: Tensors) -> Result<Vec<Output>, CallError> {
+        let call = &self.steps[0];
+        let may_follow_attributes = self.steps.len() == 1 && call.names_dtype();
         let mut reference = self.reference(0);
         let mut results = reference.run(call, &inputs, None)?.outputs;
-        let told = (is_alone && call.names_dtype()).then(|| reference.told(call, &inputs));
-        for index in 1..self.whole.len() {
-            let nothing = || {
-                CallError::new(
-                    CallErrorKind::Error,
-                    "it returned nothing to apply `then` to",
-                )
+        let attribute_dtypes = if may_follow_attributes {
+            reference.dtypes_set_by_attributes(call, &inputs)
+        } else {
+            Vec::new()
+        };
+        for index in 1..self.steps.len() {
+            let Some(input) = results.into_iter().next() else {
+                return Err(ReferenceError::NothingForThen.into());
             };
-            let step = self.next(index, results.into_iter().next().ok_or_else(nothing)?, None)?;
-            results = self
-                .reference(index)
-                .run(&step.call, &step.inputs, None)?
-                .outputs;
+            let step = self.later_step(index, input, None)?;
+            let mut reference = self.reference(index);
+            results = reference.run(&step.call, &step.inputs, None)?.outputs;
         }
-        outputs::discovered(self.case, &results, &told.unwrap_or_default())
+        Ok(outputs::discovered(self.case, &results, &attribute_dtypes)?)
     }
 
-    /// With `check`, the gradients are held against finite differences.
+    /// With `self_check`, the gradients are held against finite differences.
     pub fn compute(
         &mut self,
         piece: &Call,
         inputs: Tensors,
         upstream: Option<Tensor>,
-        check: bool,
+        self_check: bool,
     ) -> Result<Computed, CallError> {
         let first = Step {
+            case: self.case,
+            index: 0,
+            whole: &self.steps[0],
             call: piece.clone(),
             inputs: self.case.without_dropped_nans(piece, inputs),
-            errors: None,
+            input_errors: None,
         };
-        let mut computed = match self.whole.len() {
-            1 => self.evaluate(
-                0,
-                &first,
-                upstream.as_ref().map(|tensor| (tensor, None)),
-                check,
-            )?,
-            _ => self.through_steps(first, upstream, check)?,
+        let mut computed = if self.steps.len() == 1 {
+            let incoming = upstream.map(|grad| Incoming { grad, errors: None });
+            first.evaluate(&mut self.reference(0), incoming.as_ref(), self_check)?
+        } else {
+            self.compute_several(first, upstream, self_check)?
         };
         if self.case.terms.drops_nan {
-            self.waive_dropped(piece, &mut computed);
+            propagate::waive_dropped_nans(self.case, piece, &mut computed);
         }
         Ok(computed)
     }
 
-    fn through_steps(
-        &mut self,
-        first: Step,
-        upstream: Option<Tensor>,
-        check: bool,
-    ) -> Result<Computed, CallError> {
-        let (mut steps, mut all) = (vec![first], Computed::default());
-        let mut taint: Option<Tensor> = None;
-        for index in 0..self.whole.len() {
-            let step = &steps[index];
-            let Computed {
-                results,
-                mut bounds,
-                seen,
-                ..
-            } = self.evaluate(index, step, None, false)?;
-            taint = self.spread(index, step, taint, &results.outputs[0], &bounds.doubt)?;
-            all.seen.forward_ms += seen.forward_ms;
-            if index == 0 {
-                (all.results.after, all.seen.modules) = (results.after, seen.modules);
-                all.seen.rounds_to = seen.rounds_to;
-                all.bounds.after = std::mem::take(&mut bounds.after);
-            }
-            bounds
-                .outputs
-                .resize_with(results.outputs.len(), Errors::default);
-            inherit(&mut bounds.outputs[0].traits, step.errors.as_ref());
-            (all.results.outputs, all.bounds.outputs) = (results.outputs, bounds.outputs);
-            if index + 1 < self.whole.len() {
-                let (output, errors) = (
-                    all.results.outputs.swap_remove(0),
-                    all.bounds.outputs.swap_remove(0),
-                );
-                let errors = self.handed_on(&output, errors);
-                steps.push(self.next(index + 1, output, errors)?);
-            }
-        }
-
-        let flags = taint.as_ref().map(Tensor::values).unwrap_or_default();
-        let doubt: Vec<_> = (0..flags.len()).filter(|&i| flags[i].is_nan()).collect();
-        // Near a tie, either index is right.
-        for (tensor, errors) in all
-            .results
-            .outputs
-            .iter()
-            .zip(&mut all.bounds.outputs)
-            .skip(1)
-        {
-            if tensor.len() == flags.len() {
-                errors.work.resize(tensor.len(), 0.0);
-                doubt.iter().for_each(|&i| errors.work[i] = NO_VERDICT);
-            }
-        }
-        let Some(upstream) = upstream else {
-            return Ok(all);
-        };
-        let in_doubt = |i: usize| flags.get(i).is_some_and(|flag| flag.is_nan());
-        let mut back = (upstream.map(|i, g| if in_doubt(i) { 0.0 } else { g }), None);
-        all.bounds.doubt = doubt;
-        for (index, step) in steps.iter().enumerate().rev() {
-            let mut one = self.evaluate(index, step, Some((&back.0, back.1.as_ref())), check)?;
-            *all.seen.backward_ms.get_or_insert(0.0) += one.seen.backward_ms.unwrap_or(0.0);
-            all.seen.unused = one.seen.unused;
-            all.distrust = all.distrust.or(one.distrust);
-            one.bounds
-                .grads
-                .values_mut()
-                .for_each(|errors| inherit(&mut errors.traits, back.1.as_ref()));
-            if index == 0 {
-                (all.results.grads, all.bounds.grads) = (one.results.grads, one.bounds.grads);
-            } else if let Some((name, grad)) = one.results.grads.pop() {
-                let errors = self.handed_on(
-                    &grad,
-                    one.bounds.grads.swap_remove(&name).unwrap_or_default(),
-                );
-                back = (grad, errors);
-            }
-        }
-        Ok(all)
-    }
-
-    fn evaluate(
-        &mut self,
-        index: usize,
-        step: &Step,
-        upstream: Option<(&Tensor, Option<&Errors>)>,
-        check: bool,
-    ) -> Result<Computed, CallError> {
-        let (case, whole) = (self.case, &self.whole[index]);
-        let (upstream, upstream_errors) =
-            upstream.map_or((None, None), |(t, errors)| (Some(t), errors));
-        let mut reference = self.reference(index);
-        let results = reference.run(&step.call, &step.inputs, upstream)?;
-        check_shapes(&step.call, &results)?;
-        let mut seen = reference.seen.clone();
-        let check = check && whole.op.is_none_or(|op| (op.true_gradient)(whole));
-        let distrust = match upstream.filter(|_| check) {
-            Some(upstream) => {
-                selfcheck::run(&mut reference, &step.call, &step.inputs, upstream, &results)?
-            }
-            None => None,
-        };
-        let declared = expected_shapes(&step.call)?
-            .into_iter()
-            .flatten()
-            .map(|output| output.dtype);
-        let mut dtypes = declared.chain(
-            whole
-                .op
-                .iter()
-                .flat_map(|_| whole.tensors())
-                .map(|meta| meta.dtype),
-        );
-        let model = whole.op.map_or(sensitivity::model as _, |op| op.model);
-        let own = case.reference.as_ref().filter(|_| index == 0);
-        let mut context = ModelContext {
-            call: &step.call,
-            whole,
-            arith: Arith::of(dtypes.find(|dtype| dtype.is_float()).unwrap_or(case.dtype)),
-            inputs: &step.inputs,
-            input_errors: step.errors.as_ref(),
-            upstream,
-            upstream_errors,
-            results: &results,
-            margin: (case.steps.len() > 1).then(|| margin(case)),
-            rounds_to: own.map_or(DType::F64, |own| own.dtype),
-            rerun: &mut |call, inputs, upstream| reference.run(call, inputs, upstream),
-        };
-        let bounds =
-            match own.is_some_and(|own| own.address.kernels.is_some() || own.dtype != DType::F64) {
-                true => steadiness::examined(&mut context, model)?,
-                false => model(&mut context)?,
-            };
-        seen.rounds_to = Some(context.rounds_to).filter(|&dtype| dtype != DType::F64);
-        Ok(Computed {
-            results,
-            bounds,
-            seen,
-            distrust,
-        })
-    }
-
-    fn next(&self, index: usize, given: Tensor, errors: Option<Errors>) -> Result<Step, CallError> {
-        let mut call = self.whole[index].clone();
-        call.tensors_mut()
-            .for_each(|meta| meta.shape = given.shape.clone());
-        expected_shapes(&call)?;
-        let inputs = self
-            .case
-            .without_dropped_nans(&call, Tensors::from([(call.first().name.clone(), given)]));
-        Ok(Step {
-            call,
-            inputs,
-            errors,
-        })
-    }
-
-    /// A step's output with NaN wherever it depends on an element that lies near a kink.
-    fn spread(
-        &mut self,
-        index: usize,
-        step: &Step,
-        taint: Option<Tensor>,
-        output: &Tensor,
-        doubt: &[usize],
-    ) -> Result<Option<Tensor>, CallError> {
-        let spread = match taint {
-            Some(taint) => {
-                let inputs = Tensors::from([(step.call.first().name.clone(), taint)]);
-                self.reference(index)
-                    .run(&step.call, &inputs, None)?
-                    .outputs
-                    .swap_remove(0)
-            }
-            None if doubt.is_empty() => return Ok(None),
-            None => output.clone(),
-        };
-        let mut values = spread.values().into_owned();
-        doubt.iter().for_each(|&i| values[i] = f64::NAN);
-        Ok(Some(Tensor::from_values(&spread.shape, values)))
-    }
-
-    /// A tensor's errors as the next step meets them: all in the planes, its own rounding too.
-    fn handed_on(&self, tensor: &Tensor, errors: Errors) -> Option<Errors> {
-        if errors.is_exact() {
-            return None;
-        }
-        let Errors {
-            mut work,
-            mut stored,
-            traits,
-        } = errors;
-        let (values, least) = (
-            tensor.values(),
-            Arith::of(self.case.dtype).storage.min_normal,
-        );
-        let steps = if traits.inferred {
-            inferred_steps(traits.length)
-        } else {
-            1.0
-        };
-        work.resize(values.len(), 0.0);
-        stored.resize(values.len(), 0.0);
-        for (i, size) in values
-            .iter()
-            .map(|&x| crate::ops::bound::plane::size(x))
-            .enumerate()
-        {
-            work[i] = steps * work[i] + traits.growth * size + traits.floor;
-            stored[i] += f64::from(traits.rounds) * (size + least);
-        }
-        Some(Errors {
-            work,
-            stored,
-            traits,
-        })
-    }
-
-    /// Under `nan: drop`, nothing says what a window of NaNs gives, or what a NaN's gradient is.
-    fn waive_dropped(&self, piece: &Call, computed: &mut Computed) {
-        let waive = |errors: &mut Errors, marks: &Tensor, marked: &dyn Fn(f64) -> bool| {
-            let marks = marks.values();
-            errors.work.resize(marks.len(), 0.0);
-            errors
-                .work
-                .iter_mut()
-                .zip(&*marks)
-                .filter(|(_, x)| marked(**x))
-                .for_each(|(e, _)| *e = NO_VERDICT);
-        };
-        let Computed {
-            results, bounds, ..
-        } = computed;
-        if let Some(stand_in) = piece
-            .op
-            .and_then(|op| op.nan_as)
-            .filter(|x| x.is_infinite())
-        {
-            bounds
-                .outputs
-                .resize_with(results.outputs.len(), Errors::default);
-            let alike = bounds.outputs.iter_mut().zip(&results.outputs);
-            for (errors, _) in alike.filter(|(_, tensor)| tensor.shape == results.outputs[0].shape)
-            {
-                waive(errors, &results.outputs[0], &|y| y == stand_in);
-            }
-        }
-        for meta in piece
-            .tensors()
-            .filter(|meta| results.grads.contains_key(&meta.name))
-        {
-            let input = self.case.inputs[&meta.name]
-                .source
-                .part(meta.start, &meta.shape);
-            waive(
-                bounds.grads.entry(meta.name.clone()).or_default(),
-                &input,
-                &f64::is_nan,
-            );
-        }
-    }
-}
-
-/// A declaration of precision reaches the sums of the steps before as well.
-fn inherit(traits: &mut BoundParams, earlier: Option<&Errors>) {
-    if let Some(Errors {
-        traits: earlier, ..
-    }) = earlier
-    {
-        traits.length = traits.length.max(earlier.length);
-        traits.independent &= earlier.independent;
-        traits.operands = if traits.rounds {
-            traits.operands
-        } else {
-            earlier.operands
-        };
-    }
-}
-
-fn expected_shapes(call: &Call) -> Result<Option<Vec<Output>>, CallError> {
-    let refused = |ArgumentError { problem, .. }| {
-        CallError::new(CallErrorKind::Error, format!("{}: {problem}", call.name))
-    };
-    call.op
-        .map(|op| (op.shape)(call))
-        .transpose()
-        .map_err(refused)
-}
-
-fn check_shapes(call: &Call, results: &Results) -> Result<(), CallError> {
-    let Some(expected) = expected_shapes(call)? else {
-        return Ok(());
-    };
-    let describe = |shape: &[usize], dtype: DType| {
-        format!(
-            "{}{shape:?}",
-            if dtype.is_float() { "" } else { "integers " }
+    fn reference(&mut self, index: usize) -> StepReference<'_> {
+        StepReference::new(
+            self.case,
+            index,
+            self.upstream_grads,
+            self.references,
+            self.installed,
         )
-    };
-    let expected: Vec<_> = expected
-        .iter()
-        .map(|output| describe(&output.shape, output.dtype))
-        .collect();
-    let got: Vec<_> = results
-        .outputs
-        .iter()
-        .map(|tensor| describe(&tensor.shape, tensor.dtype))
-        .collect();
-    match got == expected {
-        true => Ok(()),
-        false => Err(CallError::new(
-            CallErrorKind::Error,
-            format!(
-                "it returned {}, where {} gives {}",
-                got.join(" and "),
-                call.name,
-                expected.join(" and ")
-            ),
-        )),
+    }
+
+    fn compute_several(
+        &mut self,
+        first: Step<'a>,
+        upstream: Option<Tensor>,
+        self_check: bool,
+    ) -> Result<Computed, CallError> {
+        let Forward {
+            steps,
+            mut computed,
+            marked_output,
+        } = self.forward(first)?;
+        let marks = marked_output.as_ref().map(Tensor::values);
+        let marks = marks.unwrap_or_default();
+        let is_near_kink = |index: usize| marks.get(index).is_some_and(|mark| mark.is_nan());
+        let near_kinks: Vec<_> = (0..marks.len()).filter(|&i| is_near_kink(i)).collect();
+        waive_tied_indices(&mut computed, &near_kinks, marks.len());
+
+        if let Some(upstream) = upstream {
+            let zeroed = upstream.map(|i, grad| if is_near_kink(i) { 0.0 } else { grad });
+            computed.bounds.doubt = near_kinks;
+            self.backward(&steps, zeroed, self_check, &mut computed)?;
+        }
+        Ok(computed)
+    }
+
+    fn forward(&mut self, first: Step<'a>) -> Result<Forward<'a>, CallError> {
+        let mut steps = vec![first];
+        let mut chain = Computed::default();
+        let mut marked_output = None;
+        for index in 0..self.steps.len() {
+            let step = &steps[index];
+            let computed = step.evaluate(&mut self.reference(index), None, false)?;
+            marked_output = self.mark_near_kinks(step, marked_output, &computed)?;
+            chain.run.forward_ms += computed.run.forward_ms;
+            if index == 0 {
+                chain.results.after = computed.results.after;
+                chain.bounds.after = computed.bounds.after;
+                chain.run.modules = computed.run.modules;
+                chain.run.rounds_to = computed.run.rounds_to;
+            }
+
+            let mut outputs = computed.results.outputs;
+            let mut errors = computed.bounds.outputs;
+            errors.resize_with(outputs.len(), Errors::default);
+            propagate::inherit(&mut errors[0], step.input_errors.as_ref());
+            if index + 1 < self.steps.len() {
+                let output = outputs.swap_remove(0);
+                let errors = propagate::handed_on(self.case, &output, errors.swap_remove(0));
+                steps.push(self.later_step(index + 1, output, errors)?);
+            } else {
+                chain.results.outputs = outputs;
+                chain.bounds.outputs = errors;
+            }
+        }
+        Ok(Forward {
+            steps,
+            computed: chain,
+            marked_output,
+        })
+    }
+
+    /// Sends the upstream gradient back through the steps, and adds the gradients to `chain`.
+    fn backward(
+        &mut self,
+        steps: &[Step],
+        upstream: Tensor,
+        self_check: bool,
+        chain: &mut Computed,
+    ) -> Result<(), CallError> {
+        let mut incoming = Incoming {
+            grad: upstream,
+            errors: None,
+        };
+        for step in steps.iter().rev() {
+            let mut reference = self.reference(step.index);
+            let computed = step.evaluate(&mut reference, Some(&incoming), self_check)?;
+            *chain.run.backward_ms.get_or_insert(0.0) += computed.run.backward_ms.unwrap_or(0.0);
+            chain.run.unused = computed.run.unused;
+            if chain.distrust.is_none() {
+                chain.distrust = computed.distrust;
+            }
+
+            let mut grads = computed.results.grads;
+            let mut bounds = computed.bounds.grads;
+            for errors in bounds.values_mut() {
+                propagate::inherit(errors, incoming.errors.as_ref());
+            }
+            if step.index == 0 {
+                chain.results.grads = grads;
+                chain.bounds.grads = bounds;
+            } else if let Some((name, grad)) = grads.pop() {
+                let errors = bounds.swap_remove(&name).unwrap_or_default();
+                let errors = propagate::handed_on(self.case, &grad, errors);
+                incoming = Incoming { grad, errors };
+            }
+        }
+        Ok(())
+    }
+
+    /// The step at `index`, applied to the first output of the one before.
+    fn later_step(
+        &self,
+        index: usize,
+        input: Tensor,
+        input_errors: Option<Errors>,
+    ) -> Result<Step<'a>, ReferenceError> {
+        let whole = &self.steps[index];
+        let call = pieces::with_input_shape(whole, &input.shape);
+        // The reference is not to run a call that the op refuses.
+        step::expected_outputs(&call)?;
+        let inputs = Tensors::from([(call.first().name.clone(), input)]);
+        Ok(Step {
+            case: self.case,
+            index,
+            whole,
+            inputs: self.case.without_dropped_nans(&call, inputs),
+            call,
+            input_errors,
+        })
+    }
+
+    /// A step's first output, with NaN wherever it depends on an element near a kink. The reference
+    /// itself spreads the NaNs of `marked_input` to the outputs that depend on them.
+    fn mark_near_kinks(
+        &mut self,
+        step: &Step,
+        marked_input: Option<Tensor>,
+        computed: &Computed,
+    ) -> Result<Option<Tensor>, CallError> {
+        let near_kinks = &computed.bounds.doubt;
+        let spread;
+        let output = if let Some(marked_input) = marked_input {
+            let inputs = Tensors::from([(step.call.first().name.clone(), marked_input)]);
+            spread = self.reference(step.index).run(&step.call, &inputs, None)?;
+            &spread.outputs[0]
+        } else if near_kinks.is_empty() {
+            return Ok(None);
+        } else {
+            &computed.results.outputs[0]
+        };
+        let mut values = output.values().into_owned();
+        for &index in near_kinks {
+            values[index] = f64::NAN;
+        }
+        Ok(Some(Tensor::from_values(&output.shape, values)))
+    }
+}
+
+/// Waives the later outputs that have the `len` elements of the first, wherever that one is near a
+/// kink. They hold indices, and near a tie either index is right.
+fn waive_tied_indices(computed: &mut Computed, near_kinks: &[usize], len: usize) {
+    let tensors = &computed.results.outputs;
+    for (tensor, errors) in tensors.iter().zip(&mut computed.bounds.outputs).skip(1) {
+        if tensor.len() == len {
+            errors.work.resize(len, 0.0);
+            for &index in near_kinks {
+                errors.work[index] = NO_VERDICT;
+            }
+        }
     }
 }

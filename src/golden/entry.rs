@@ -6,14 +6,16 @@ use std::ops::Deref;
 
 use memmap2::Mmap;
 
-use super::manifest::{Described, Manifest};
+use super::error::Damage;
+use super::manifest::{Manifest, TensorRecord};
+use super::prepare;
 use crate::case::Case;
 use crate::judge::Expected;
 use crate::ops::Output;
 use crate::ops::bound::plane::Plane;
 use crate::ops::bound::precision::Bound;
-use crate::tensor::View;
 use crate::tensor::npy::Array;
+use crate::tensor::{Role, View};
 
 /// The bytes of one `.npy` file.
 pub enum Blob {
@@ -32,108 +34,108 @@ impl Deref for Blob {
     }
 }
 
+/// A `.npy` file, with its header read.
+struct ArrayFile {
+    header: Array,
+    bytes: Blob,
+}
+
 pub struct Golden {
     pub manifest: Manifest,
-    files: HashMap<String, (Array, Blob)>,
+    files: HashMap<String, ArrayFile>,
 }
 
 impl Golden {
-    pub fn new(manifest: Manifest, blobs: HashMap<String, Blob>) -> Result<Self, String> {
-        let parse = |(name, blob): (String, Blob)| match Array::parse(&blob) {
-            Ok(array) => Ok((name, (array, blob))),
-            Err(why) => Err(format!("{name} is unreadable: {why}")),
-        };
-        let golden = Self {
-            manifest,
-            files: blobs.into_iter().map(parse).collect::<Result<_, _>>()?,
-        };
-        match golden
-            .manifest
-            .tensors
-            .iter()
-            .find(|tensor| golden.expected(tensor).is_none())
-        {
-            Some(tensor) => Err(format!("the files of {} do not fit together", tensor.name)),
-            None => Ok(golden),
+    /// Checks that the files, given by name, are arrays that fit the manifest and each other.
+    pub fn new(manifest: Manifest, blobs: HashMap<String, Blob>) -> Result<Self, Damage> {
+        let mut files = HashMap::with_capacity(blobs.len());
+        for (file, bytes) in blobs {
+            match Array::parse(&bytes) {
+                Ok(header) => files.insert(file, ArrayFile { header, bytes }),
+                Err(error) => {
+                    let source = error.into();
+                    return Err(Damage::NotAnArray { file, source });
+                }
+            };
         }
-    }
-
-    fn view(&self, file: &str) -> Option<View<'_>> {
-        self.files.get(file).map(|(array, blob)| array.view(blob))
-    }
-
-    fn expected<'a>(&'a self, described: &'a Described) -> Option<Expected<'a>> {
-        let Described {
-            name,
-            dtype,
-            file,
-            work,
-            stored,
-            traits,
-            coherence,
-            peer,
-        } = described;
-        let values = self.view(file)?;
-        let plane = |file: &Option<String>| match file {
-            Some(file) => Plane::new(self.view(file)?.bytes, values.len()).map(Some),
-            None => Some(None),
-        };
-        let (work, stored) = (plane(work)?, plane(stored)?);
-        let bound = Bound {
-            traits: *traits,
-            work,
-            stored,
-            coherence: *coherence,
-        };
-        Some(Expected {
-            name,
-            dtype: *dtype,
-            values,
-            bound,
-            peer: *peer,
-        })
+        let golden = Self { manifest, files };
+        for record in &golden.manifest.tensors {
+            if golden.expected(record).is_none() {
+                return Err(Damage::MismatchedFiles(record.name.clone()));
+            }
+        }
+        Ok(golden)
     }
 
     /// The outputs in order, then the updated inputs, then the gradients.
     pub fn tensors(&self) -> impl Iterator<Item = Expected<'_>> {
-        self.manifest
-            .tensors
-            .iter()
-            .filter_map(|described| self.expected(described))
+        let records = self.manifest.tensors.iter();
+        records.filter_map(|record| self.expected(record))
     }
 
-    /// Those that are judged.
+    /// The outputs that are judged.
     pub fn outputs(&self) -> Vec<Output> {
-        let outputs = self.tensors().filter(|own| !own.name.contains('.'));
-        let output = |own: Expected| Output {
-            name: own.name.to_string(),
-            dtype: own.dtype,
-            shape: own.values.shape.to_vec(),
-        };
-        outputs.map(output).collect()
+        let mut outputs = Vec::new();
+        for expected in self.tensors() {
+            if expected.name.role() == Role::Output {
+                outputs.push(Output {
+                    name: expected.name.subject().into(),
+                    dtype: expected.dtype,
+                    shape: expected.values.shape.to_vec(),
+                });
+            }
+        }
+        outputs
     }
 
     /// The case with the inputs that its `prepare` made.
     pub fn prepared<'a>(&self, case: &'a Case) -> Cow<'a, Case> {
         let mut case = Cow::Borrowed(case);
         for (name, file) in &self.manifest.prepared {
-            self.view(file)
-                .into_iter()
-                .for_each(|view| super::prepare::put(case.to_mut(), name, view));
+            if let Some(values) = self.view(file) {
+                prepare::replace_input(case.to_mut(), name, values);
+            }
         }
         case
     }
 
-    /// Where the upstream gradient is zeroed.
-    pub fn doubt(&self) -> Vec<usize> {
-        let view = self
-            .manifest
-            .doubt
-            .as_ref()
-            .and_then(|file| self.view(file));
-        view.map_or(Vec::new(), View::to_values)
-            .into_iter()
-            .map(|index| index as usize)
-            .collect()
+    /// The indices at which the upstream gradient is zeroed, to keep a chain off its kinks.
+    pub(super) fn upstream_zeros(&self) -> Vec<usize> {
+        let file = self.manifest.upstream_zeros.as_ref();
+        let Some(indices) = file.and_then(|file| self.view(file)) else {
+            return Vec::new();
+        };
+        let indices = indices.to_values();
+        indices.into_iter().map(|index| index as usize).collect()
+    }
+
+    fn view(&self, file: &str) -> Option<View<'_>> {
+        let file = self.files.get(file)?;
+        Some(file.header.view(&file.bytes))
+    }
+
+    /// A tensor with its bound, unless a file is missing or has the wrong size.
+    fn expected<'a>(&'a self, record: &'a TensorRecord) -> Option<Expected<'a>> {
+        let values = self.view(&record.file)?;
+        let plane = |file: &str| Plane::new(self.view(file)?.bytes, values.len());
+        let mut bound = Bound {
+            traits: record.traits,
+            work: None,
+            stored: None,
+            coherence: record.coherence,
+        };
+        if let Some(file) = &record.work {
+            bound.work = Some(plane(file)?);
+        }
+        if let Some(file) = &record.stored {
+            bound.stored = Some(plane(file)?);
+        }
+        Some(Expected {
+            name: &record.name,
+            dtype: record.dtype,
+            values,
+            bound,
+            peer: record.peer,
+        })
     }
 }

@@ -1,11 +1,13 @@
 //! A golden's name: the SHA-256 of everything that determines it.
 //!
-//! Users' stores depend on this text. A new field may be added only where a case uses it.
+//! Users' stores depend on the text that is hashed. A new line or field may be added only for the
+//! cases that use it.
 
 use std::fmt::Write;
 
+use super::step::kink_margin;
 use crate::base::digest::sha256;
-use crate::case::{Address, Case, Declared, Upstream};
+use crate::case::{Address, Case, Declared, Grad, Upstream};
 use crate::ops::{Attr, Call};
 use crate::tensor::{DType, Layout, Recipe};
 
@@ -14,155 +16,172 @@ pub fn of(case: &Case, default_reference: &Address) -> String {
 }
 
 fn text(case: &Case, default_reference: &Address) -> String {
-    let mut lines = vec![
-        "opcheck golden 1".to_owned(),
-        format!("dtype {}", case.dtype),
-    ];
-    let reference = case
-        .reference
-        .as_ref()
-        .map_or(default_reference, |own| &own.address);
-    if case.has_reference() {
-        lines.push(format!("reference {:?}", reference.identity()));
-    }
-    if let Some(own) = case
-        .reference
-        .as_ref()
-        .filter(|own| own.dtype != DType::F64)
-    {
-        lines.push(format!("reference dtype {}", own.dtype));
-    }
-    if reference.kernels.is_some() {
-        // A function can tell how its arguments were passed.
-        let args = case.call().args.iter();
-        let positional = args
-            .clone()
-            .filter(|arg| arg.positional)
-            .map(|arg| arg.name.clone());
-        lines.push(format!(
-            "positional {:?}",
-            case.order.clone().unwrap_or(positional.collect())
-        ));
-        let mut given: Vec<_> = args.filter(|arg| arg.given).map(|arg| &arg.name).collect();
-        given.sort();
-        lines.push(format!("given {given:?}"));
-    }
+    let reference = match &case.reference {
+        Some(reference) => &reference.address,
+        None => default_reference,
+    };
+    let mut lines = vec!["opcheck golden 1".into(), format!("dtype {}", case.dtype)];
+    add_reference(&mut lines, case, reference);
     lines.extend(case.steps.iter().map(step));
     if case.steps.len() > 1 {
         lines.push(format!("then by {:?}", default_reference.identity()));
-        lines.push(format!("margin {}", bits(super::margin(case))));
+        lines.push(format!("margin {}", bits(kink_margin(case))));
     }
+    add_inputs(&mut lines, case);
+    if let Some(grad) = &case.grad
+        && reference.has_gradients()
+    {
+        add_grad(&mut lines, grad);
+    }
+    if case.terms.drops_nan {
+        lines.push("nan drop".into());
+    }
+    add_custom(&mut lines, case);
+    if case.terms.tolerances.need_peer() {
+        lines.push("peer".into());
+    }
+    lines.join("\n")
+}
+
+fn add_reference(lines: &mut Vec<String>, case: &Case, address: &Address) {
+    if case.has_reference() {
+        lines.push(format!("reference {:?}", address.identity()));
+    }
+    if let Some(reference) = &case.reference
+        && reference.dtype != DType::F64
+    {
+        lines.push(format!("reference dtype {}", reference.dtype));
+    }
+    // The user's function can tell how its arguments were passed.
+    if address.kernels.is_some() {
+        let mut positional = Vec::new();
+        let mut given = Vec::new();
+        for arg in &case.call().args {
+            if arg.positional {
+                positional.push(arg.name.clone());
+            }
+            if arg.given {
+                given.push(&arg.name);
+            }
+        }
+        given.sort();
+        let positional = case.order.as_ref().unwrap_or(&positional);
+        lines.push(format!("positional {positional:?}"));
+        lines.push(format!("given {given:?}"));
+    }
+}
+
+fn add_inputs(lines: &mut Vec<String>, case: &Case) {
     lines.push(format!("seed {}", case.seed));
     let mut inputs: Vec<_> = case.inputs.iter().collect();
     inputs.sort_by_key(|(name, _)| *name);
     for (name, input) in inputs {
         let source = &input.source;
-        let (dtype, shape, repeats) = (source.dtype, &source.shape, &source.broadcast);
         lines.push(format!(
-            "input {name:?} {dtype} {shape:?} {} {repeats:?}",
-            recipe(&source.recipe)
+            "input {name:?} {} {:?} {} {:?}",
+            source.dtype,
+            source.shape,
+            recipe(&source.recipe),
+            source.broadcast,
         ));
     }
-    if let Some(grad) = case.grad.as_ref().filter(|_| reference.has_gradients()) {
-        let mut wrt = grad.wrt.clone();
-        wrt.sort();
-        let upstream = match &grad.upstream {
-            Upstream::Random => "random".into(),
-            Upstream::Ones => "ones".into(),
-            Upstream::Mean => "mean".into(),
-            Upstream::Recipe(own) => recipe(own),
-            Upstream::Values(values) => recipe(&Recipe::of_values(DType::F64, values)),
-        };
-        let repeats = match &grad.layout.layout {
-            Layout::Broadcast => "first".into(),
-            Layout::Strides(all) => {
-                format!(
-                    "{:?}",
-                    (0..all.len()).filter(|&i| all[i] == 0).collect::<Vec<_>>()
-                )
-            }
-            _ => "[]".into(),
-        };
-        lines.push(format!("grad {wrt:?} {upstream} {repeats}"));
-        lines.extend((!grad.self_check).then(|| "no self-check".into()));
-    }
-    lines.extend(case.terms.drops_nan.then(|| "nan drop".into()));
-    lines.extend(custom(case));
-    lines.join("\n")
 }
 
-fn custom(case: &Case) -> Vec<String> {
-    let (custom, mut lines) = (&case.custom, Vec::new());
-    for Declared {
+fn add_grad(lines: &mut Vec<String>, grad: &Grad) {
+    let mut wrt = grad.wrt.clone();
+    wrt.sort();
+    let upstream = match &grad.upstream {
+        Upstream::Random => "random".into(),
+        Upstream::Ones => "ones".into(),
+        Upstream::Mean => "mean".into(),
+        Upstream::Recipe(upstream) => recipe(upstream),
+        Upstream::Values(values) => recipe(&Recipe::of_values(DType::F64, values)),
+    };
+    // A layout changes the values only where it repeats them.
+    let repeated_axes = match &grad.layout.layout {
+        Layout::Broadcast => "first".into(),
+        Layout::Strides(strides) => {
+            let axes = (0..strides.len()).filter(|&axis| strides[axis] == 0);
+            format!("{:?}", axes.collect::<Vec<_>>())
+        }
+        _ => "[]".into(),
+    };
+    lines.push(format!("grad {wrt:?} {upstream} {repeated_axes}"));
+    if !grad.self_check {
+        lines.push("no self-check".into());
+    }
+}
+
+fn add_custom(lines: &mut Vec<String>, case: &Case) {
+    let custom = &case.custom;
+    lines.extend(custom.outputs.iter().map(declared_output));
+    let mut in_place: Vec<_> = custom.in_place().collect();
+    in_place.sort_unstable();
+    for name in in_place {
+        lines.push(format!("in place {name:?}"));
+    }
+    if let Some(prepare) = &custom.prepare {
+        lines.push(format!("prepare {:?}", prepare.identity()));
+    }
+    if custom.raises.is_some() {
+        lines.push("raises".into());
+    }
+}
+
+fn declared_output(output: &Declared) -> String {
+    // Every field is named, so that a new one cannot be left out of the key unnoticed.
+    let Declared {
         name,
         ignored,
         dtype,
         grad,
         values,
-    } in &custom.outputs
-    {
-        let dtype = dtype.map_or("", DType::name);
-        let given = values
-            .as_ref()
-            .map(|own| format!("{} {:?} {}", own.dtype, own.shape, sha256(own.bytes())));
-        lines.push(format!(
-            "output {name:?} {ignored} {dtype} {grad} {}",
-            given.unwrap_or_default()
-        ));
-    }
-    let mut in_place: Vec<_> = custom.in_place().collect();
-    in_place.sort_unstable();
-    lines.extend(
-        in_place
-            .into_iter()
-            .map(|name| format!("in place {name:?}")),
-    );
-    lines.extend(
-        custom
-            .prepare
-            .as_ref()
-            .map(|own| format!("prepare {:?}", own.identity())),
-    );
-    let flags = [
-        (custom.raises.is_some(), "raises"),
-        (case.terms.tolerances.need_peer(), "peer"),
-    ];
-    lines.extend(flags.iter().filter(|flag| flag.0).map(|flag| flag.1.into()));
-    lines
+    } = output;
+    let dtype = dtype.map_or("", DType::name);
+    let given = match values {
+        Some(values) => {
+            let digest = sha256(values.bytes());
+            format!("{} {:?} {digest}", values.dtype, values.shape)
+        }
+        None => String::new(),
+    };
+    format!("output {name:?} {ignored} {dtype} {grad} {given}")
 }
 
 fn step(call: &Call) -> String {
-    // A parameter at its default is left out, so that an op can gain one without changing keys.
-    let spelt = |name: &str, value: &Attr| {
-        let mut one = call.clone();
-        one.set(name, value.clone());
-        match (value, one.ints(name)) {
-            (Attr::Int(_) | Attr::List(_), ints) if call.op.is_some() && !ints.is_empty() => {
-                let exact = matches!(value, Attr::List(items) if items.iter().any(|i| !matches!(i, Attr::Int(_))));
-                if exact {
-                    attr(value)
-                } else {
-                    format!("{ints:?}")
-                }
-            }
-            _ => attr(value),
-        }
-    };
+    let revision = call.op.map_or(0, |op| op.revision);
+    let mut text = format!("op {:?} revision {revision}", call.name);
     let mut args: Vec<_> = call.args.iter().collect();
     args.sort_by_key(|arg| &arg.name);
-    let mut text = format!(
-        "op {:?} revision {}",
-        call.name,
-        call.op.map_or(0, |op| op.revision)
-    );
     for arg in args {
+        let value = argument(call, &arg.name, &arg.value);
         let default = call.op.and_then(|op| op.param(&arg.name)?.default.as_ref());
-        let value = spelt(&arg.name, &arg.value);
-        if default.is_none_or(|default| spelt(&arg.name, default) != value) {
+        // A parameter at its default is left out, so that an op can gain one without changing keys.
+        let is_default = default.is_some_and(|default| argument(call, &arg.name, default) == value);
+        if !is_default {
             let _ = write!(text, " {:?}={value}", arg.name);
         }
     }
     text
+}
+
+/// The spelling of a value for one of a call's parameters. A known op's integers are spelled as it
+/// reads them, so that `2` and `[2, 2]` are alike where they mean the same.
+fn argument(call: &Call, name: &str, value: &Attr) -> String {
+    let is_integers = match value {
+        Attr::Int(_) => true,
+        Attr::List(items) => items.iter().all(|item| matches!(item, Attr::Int(_))),
+        _ => false,
+    };
+    if is_integers && call.op.is_some() {
+        let mut with_value = call.clone();
+        with_value.set(name, value.clone());
+        let integers = with_value.ints(name);
+        if !integers.is_empty() {
+            return format!("{integers:?}");
+        }
+    }
+    attr(value)
 }
 
 fn attr(value: &Attr) -> String {
@@ -173,20 +192,24 @@ fn attr(value: &Attr) -> String {
         Attr::Float(x) => bits(*x),
         Attr::Str(text) => format!("text:{}", sha256(text.as_bytes())),
         Attr::DType(dtype) => format!("dtype:{dtype}"),
-        Attr::List(items) => format!("[{}]", items.iter().map(attr).collect::<Vec<_>>().join(",")),
+        Attr::List(items) => {
+            let items: Vec<_> = items.iter().map(attr).collect();
+            format!("[{}]", items.join(","))
+        }
         Attr::Tensor(_) => "tensor".into(),
     }
 }
 
 fn recipe(recipe: &Recipe) -> String {
     match recipe {
-        Recipe::Range(lo, hi) => format!("range:{}:{}", bits(*lo), bits(*hi)),
+        Recipe::Range(low, high) => format!("range:{}:{}", bits(*low), bits(*high)),
         Recipe::Normal(mean, std) => format!("normal:{}:{}", bits(*mean), bits(*std)),
         Recipe::Constant(value) => format!("constant:{}", bits(*value)),
         Recipe::Data(bytes) => format!("data:{}", sha256(bytes)),
     }
 }
 
+/// A number by its bits, which no change in how numbers are printed can alter.
 fn bits(x: f64) -> String {
     if x.is_nan() {
         "nan".into()

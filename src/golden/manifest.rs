@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::error::Damage;
 use crate::base::digest::sha256;
 use crate::ops::bound::BoundParams;
 use crate::protocol::Module;
@@ -25,26 +26,31 @@ pub struct Manifest {
     pub case: String,
     pub op: String,
     pub producer: Producer,
+    /// The revision of the error models that made the bounds.
     pub bound_revision: u32,
-    /// The reference's own files, relative to the first of them.
+    /// The user's files that the reference imported, relative to the folder of its own file.
     pub modules: Vec<Module>,
     pub checksum_algorithm: String,
     /// The checksum of each generated input, which is not stored.
     pub inputs: BTreeMap<String, String>,
-    pub tensors: Vec<Described>,
-    /// The indices at which the upstream gradient is zeroed, to keep a chain off its kinks.
-    pub doubt: Option<String>,
+    pub tensors: Vec<TensorRecord>,
+    /// The file of the indices at which the upstream gradient is zeroed, to keep a chain off its
+    /// kinks.
+    #[serde(rename = "doubt")]
+    pub upstream_zeros: Option<String>,
     /// The checksum of each file.
     pub files: BTreeMap<String, String>,
     /// The inputs that the reference gave no gradient for. A kernel may give none, or zeros.
     pub unused: Vec<String>,
+    /// The time that the reference took, over all the pieces.
     pub forward_ms: f64,
     pub backward_ms: Option<f64>,
     /// Why the gradients cannot be trusted, if they cannot.
     pub distrust: Option<String>,
-    /// The file of each input that `prepare` made, and its own files, relative to the first.
+    /// The file of each input that `prepare` made.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub prepared: BTreeMap<String, String>,
+    /// As `modules`, for `prepare`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub prepare_modules: Vec<Module>,
     /// The version of each package in `reference.depends`.
@@ -55,6 +61,7 @@ pub struct Manifest {
     pub rounds_to: Option<DType>,
 }
 
+/// The reference that made an entry, and the release of opcheck that ran it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Producer {
     pub framework: String,
@@ -62,61 +69,70 @@ pub struct Producer {
     pub opcheck: String,
 }
 
+/// One judged tensor, and the files of its values and its bound.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Described {
+pub struct TensorRecord {
     pub name: TensorName,
-    /// What a kernel must return. The file's is wider.
+    /// The dtype that a kernel must return. The file may have another.
     pub dtype: DType,
     pub file: String,
     /// The files of the bound's two planes, where they are not all zero.
     pub work: Option<String>,
     pub stored: Option<String>,
     pub traits: BoundParams,
+    /// How far the elements share a sign, from 0 to 1.
     pub coherence: f64,
     /// The largest error of the reference in the case's own dtype, if a rule needs it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer: Option<f64>,
 }
 
-#[derive(Debug)]
+/// Why some bytes are not a manifest that this release can use.
+#[derive(Debug, thiserror::Error)]
 pub enum Unreadable {
-    Damaged(String),
-    /// A later release wrote it.
+    #[error(transparent)]
+    Damaged(#[from] Damage),
+    #[error("it has format {0}, from a later opcheck")]
     Newer(u64),
 }
 
 impl Manifest {
     /// Whether two entries hold the same, and go stale together.
     pub fn same_as(&self, other: &Self) -> bool {
-        let bare = |own: &Self| Self {
+        self.essentials().to_text().ok() == other.essentials().to_text().ok()
+    }
+
+    /// A copy without what differs each time that the same golden is made.
+    fn essentials(&self) -> Self {
+        Self {
             case: String::new(),
             forward_ms: 0.0,
             backward_ms: None,
-            ..own.clone()
-        };
-        bare(self).to_text().ok() == bare(other).to_text().ok()
+            ..self.clone()
+        }
     }
 
     pub fn to_text(&self) -> serde_json::Result<String> {
         let mut value = serde_json::to_value(self)?;
-        value[SEAL] = sha256(value.to_string().as_bytes()).into();
+        value[SEAL] = seal_of(&value);
         Ok(serde_json::to_string_pretty(&value)? + "\n")
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, Unreadable> {
-        let damaged = |why: String| Unreadable::Damaged(format!("{FILE} {why}"));
-        let mut value: Value = serde_json::from_slice(bytes)
-            .map_err(|error| damaged(format!("is not valid JSON: {error}")))?;
-        if let Some(version) = value["version"]
-            .as_u64()
-            .filter(|&version| version > VERSION)
+        let mut value: Value = serde_json::from_slice(bytes).map_err(Damage::ManifestSyntax)?;
+        if let Some(version) = value["version"].as_u64()
+            && version > VERSION
         {
             return Err(Unreadable::Newer(version));
         }
         let seal = value.as_object_mut().and_then(|fields| fields.remove(SEAL));
-        if seal != Some(sha256(value.to_string().as_bytes()).into()) {
-            return Err(damaged("does not match its checksum".into()));
+        if seal != Some(seal_of(&value)) {
+            return Err(Damage::Checksum { file: FILE.into() }.into());
         }
-        serde_json::from_value(value).map_err(|error| damaged(format!("is incomplete: {error}")))
+        Ok(serde_json::from_value(value).map_err(Damage::ManifestFields)?)
     }
+}
+
+fn seal_of(unsealed: &Value) -> Value {
+    sha256(unsealed.to_string().as_bytes()).into()
 }

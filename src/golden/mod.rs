@@ -4,20 +4,27 @@ mod ahead;
 mod attempt;
 pub mod bucket;
 mod chain;
+mod collect;
 mod entry;
+mod error;
 pub mod key;
 mod make;
 pub mod manifest;
 mod outputs;
 mod peer;
+mod pieces;
 mod prepare;
+mod propagate;
 mod reference;
+mod references;
 mod selfcheck;
 pub mod staleness;
+mod step;
 mod store;
+#[cfg(test)]
+mod tests;
 mod writer;
 
-use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -25,66 +32,16 @@ use ahead::Ahead;
 pub use attempt::Attempt;
 use bucket::{Bucket, BucketError};
 pub use entry::Golden;
-use make::Maker;
+pub use error::EntryError;
+use make::{Made, Maker};
 use manifest::Manifest;
-pub use reference::References;
-pub use store::{EntryError, Store, is_entry};
+pub use references::References;
+pub use store::{Store, is_entry};
+pub use writer::estimate;
 
 use crate::backend::Installed;
 use crate::case::Case;
-use crate::ops::bound::Arith;
 use crate::protocol::{CallError, CallErrorKind};
-use crate::tensor::numel;
-
-/// What stops a golden from being made.
-enum MakeError {
-    Reference(CallError),
-    Disk(io::Error),
-    /// This tensor's values do not fit the usual dtype of its file.
-    Narrow(String),
-}
-
-impl From<CallError> for MakeError {
-    fn from(fault: CallError) -> Self {
-        Self::Reference(fault)
-    }
-}
-
-impl From<io::Error> for MakeError {
-    fn from(error: io::Error) -> Self {
-        Self::Disk(error)
-    }
-}
-
-/// The roundoff that decides what is near a kink, in a chain.
-fn margin(case: &Case) -> f64 {
-    Arith::of(case.dtype)
-        .working
-        .unit
-        .max(case.terms.tolerances.coarsest(case.terms.precision))
-}
-
-/// About how many bytes a case's golden takes, if that can be told without its reference.
-pub fn estimate(case: &Case) -> Option<u64> {
-    let outputs = case
-        .outputs
-        .as_ref()?
-        .iter()
-        .map(|output| (output.dtype, numel(&output.shape)));
-    let names = case.wrt().iter().map(String::as_str).chain(case.updated());
-    let others = names
-        .map(|name| &case.inputs[name].source)
-        .map(|source| (source.dtype, source.len()));
-    let bytes = outputs.chain(others).map(|(dtype, len)| {
-        let bound = if dtype.is_float() {
-            4 * len.div_ceil(crate::ops::bound::plane::block_size(len))
-        } else {
-            0
-        };
-        (len * writer::storage(dtype, false).size() + bound) as u64
-    });
-    Some(bytes.sum())
-}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Policy {
@@ -98,22 +55,70 @@ pub enum Policy {
     Memory,
 }
 
+impl Policy {
+    fn reads_store(self) -> bool {
+        matches!(self, Self::Frozen | Self::Cache)
+    }
+}
+
+/// Gives each case its golden, from wherever the policy allows.
 pub struct Goldens {
     pub store: Store,
-    /// With one, the store is its cache.
+    /// With a bucket, the store is its cache.
     pub bucket: Option<Bucket>,
     pub policy: Policy,
     pub references: References,
+    /// It starts when cases are first announced.
+    // TRANSITIONAL: to be private.
     pub ahead: Option<Ahead>,
 }
 
 pub struct Obtained {
     pub golden: Golden,
+    /// Whether it was found, rather than made.
     pub cached: bool,
     /// Why it was made again, or why it should be.
     pub note: Option<String>,
-    /// Why it is not in the store, though it should be.
+    /// Why it is not in the store or the bucket, though it should be.
     pub unstored: Option<String>,
+}
+
+impl Obtained {
+    fn cached(golden: Golden, note: Option<String>) -> Self {
+        Self {
+            golden,
+            cached: true,
+            note,
+            unstored: None,
+        }
+    }
+}
+
+/// The search for one case's golden, and what it has found out so far.
+struct Search<'a> {
+    case: &'a Case,
+    key: String,
+    installed: &'a Installed,
+    /// Why each entry that was found is of no use.
+    rejections: Vec<String>,
+    /// Whether a new entry may be written to the store.
+    may_store: bool,
+    /// Whether a newly stored entry may be copied to the bucket.
+    may_upload: bool,
+}
+
+impl Search<'_> {
+    /// All the rejections in one sentence, if there are any.
+    fn why_rejected(&self) -> Option<String> {
+        (!self.rejections.is_empty()).then(|| self.rejections.join("; "))
+    }
+}
+
+/// Why the store has no golden to serve.
+enum Miss {
+    /// It holds the sentence that says so.
+    Stale(String),
+    Entry(EntryError),
 }
 
 impl Goldens {
@@ -146,26 +151,21 @@ impl Goldens {
         key::of(case, &self.references.default)
     }
 
-    /// Whether this case's golden is to be had without making it.
+    /// Whether the store or the bucket has an entry for this case.
     pub fn has(&self, case: &Case) -> bool {
+        if self.policy == Policy::Memory {
+            return false;
+        }
         let key = self.key(case);
-        let in_bucket = || {
-            self.bucket
-                .as_ref()
-                .is_some_and(|bucket| bucket.manifest(&key).is_ok())
-        };
-        self.policy != Policy::Memory && (self.store.folder(&key).exists() || in_bucket())
-    }
-
-    fn reads(&self) -> bool {
-        matches!(self.policy, Policy::Frozen | Policy::Cache)
+        let is_in = |bucket: &Bucket| bucket.manifest(&key).is_ok();
+        self.store.folder(&key).exists() || self.bucket.as_ref().is_some_and(is_in)
     }
 
     /// Announces further cases, in the order in which they will be asked for, so that their goldens
     /// can be opened meanwhile. This only saves time: an announced case may be skipped or asked for
-    /// twice, and so may one that was never announced.
+    /// twice, and one that was never announced may be asked for too.
     pub fn announce(&mut self, cases: Vec<Arc<Case>>) {
-        if self.reads() {
+        if self.policy.reads_store() {
             let start = || Ahead::start(&self.store, &self.references.default);
             self.ahead.get_or_insert_with(start).announce(&cases);
         }
@@ -176,159 +176,149 @@ impl Goldens {
         self.announce(cases.iter().cloned().map(Arc::new).collect());
     }
 
+    /// The case's golden: the one that was read ahead, or else the store's, or else the bucket's, or
+    /// else a new one.
     pub fn obtain(&mut self, case: &Case, installed: &Installed) -> Result<Obtained, CallError> {
-        let (key, frozen, reads) = (self.key(case), self.policy == Policy::Frozen, self.reads());
-        let early = self.ahead.as_mut().and_then(|ahead| ahead.take(case, &key));
-        if let Some(golden) =
-            early.filter(|own| self.stale(&own.manifest, case, installed).is_none())
-        {
-            return Ok(Obtained {
-                golden,
-                cached: true,
-                note: None,
-                unstored: None,
-            });
+        let mut search = Search {
+            case,
+            key: self.key(case),
+            installed,
+            rejections: Vec::new(),
+            may_store: self.policy != Policy::Memory,
+            may_upload: true,
+        };
+        if self.policy.reads_store() {
+            if let Some(obtained) = self.look_ahead(&search) {
+                return Ok(obtained);
+            }
+            if let Some(obtained) = self.look_in_store(&mut search) {
+                return Ok(obtained);
+            }
+            if let Some(obtained) = self.look_in_bucket(&mut search) {
+                return Ok(obtained);
+            }
         }
-        let (mut keep, mut share, mut reasons) = (self.policy != Policy::Memory, true, Vec::new());
-        let stale = |manifest: &Manifest| self.stale(manifest, case, installed);
-        let stored = || {
-            let manifest = self.store.manifest(&key)?;
-            match stale(&manifest) {
-                Some(why) if !frozen => Ok(Err(why)),
-                note => Ok(Ok(Obtained {
-                    golden: self.store.open(manifest)?,
-                    cached: true,
-                    note,
-                    unstored: None,
-                })),
+        if self.policy == Policy::Frozen {
+            return Err(self.frozen_error(&search));
+        }
+        self.make(&search)
+    }
+
+    fn look_ahead(&mut self, search: &Search) -> Option<Obtained> {
+        let golden = self.ahead.as_mut()?.take(search.case, &search.key)?;
+        if self.why_stale(&golden.manifest, search).is_some() {
+            return None;
+        }
+        Some(Obtained::cached(golden, None))
+    }
+
+    fn look_in_store(&self, search: &mut Search) -> Option<Obtained> {
+        let rejection = match self.open_stored(search) {
+            Ok(obtained) => return Some(obtained),
+            Err(Miss::Entry(EntryError::Missing)) => return None,
+            Err(Miss::Stale(why)) => why,
+            Err(Miss::Entry(EntryError::Damaged(why))) => {
+                format!("the stored golden is damaged ({why})")
+            }
+            Err(Miss::Entry(EntryError::Newer(version))) => {
+                // The later release still needs its entry.
+                search.may_store = false;
+                format!("the stored golden has format {version}, from a later opcheck")
             }
         };
-        match if reads {
-            stored()
+        search.rejections.push(rejection);
+        None
+    }
+
+    fn open_stored(&self, search: &Search) -> Result<Obtained, Miss> {
+        let manifest = self.store.manifest(&search.key).map_err(Miss::Entry)?;
+        match self.why_stale(&manifest, search) {
+            Some(why) if self.policy != Policy::Frozen => Err(Miss::Stale(why)),
+            note => {
+                let golden = self.store.open(manifest).map_err(Miss::Entry)?;
+                Ok(Obtained::cached(golden, note))
+            }
+        }
+    }
+
+    fn look_in_bucket(&self, search: &mut Search) -> Option<Obtained> {
+        let bucket = self.bucket.as_ref()?;
+        if !search.may_store {
+            return None;
+        }
+        match self.download(bucket, search) {
+            Ok(obtained) => obtained,
+            Err(BucketError::EntryError(EntryError::Missing)) => None,
+            Err(error) => {
+                search.may_upload =
+                    matches!(error, BucketError::EntryError(EntryError::Damaged(_)));
+                search.rejections.push(error.describe(bucket));
+                None
+            }
+        }
+    }
+
+    /// Copies the bucket's entry into the store and opens it, unless it would have to be made again.
+    fn download(&self, bucket: &Bucket, search: &Search) -> Result<Option<Obtained>, BucketError> {
+        let (manifest, text) = bucket.manifest(&search.key)?;
+        if self.policy != Policy::Frozen && self.why_stale(&manifest, search).is_some() {
+            return Ok(None);
+        }
+        bucket.pull(&manifest, &text, &self.store)?;
+        Ok(self.open_stored(search).ok())
+    }
+
+    fn why_stale(&self, manifest: &Manifest, search: &Search) -> Option<String> {
+        let reference = self.references.address(search.case);
+        let why = if self.policy == Policy::Frozen {
+            staleness::of_frozen(manifest, search.case, reference)?
         } else {
-            Err(EntryError::Missing)
-        } {
-            Ok(Ok(obtained)) => return Ok(obtained),
-            Ok(Err(why)) => reasons.push(why),
-            Err(EntryError::Missing) => {}
-            Err(EntryError::Damaged(why)) => {
-                reasons.push(format!("the stored golden is damaged ({why})"))
-            }
-            Err(EntryError::Newer(version)) => {
-                keep = false;
-                reasons.push(format!(
-                    "the stored golden has format {version}, from a later opcheck"
-                ));
-            }
-        }
-        if let Some(bucket) = self.bucket.as_ref().filter(|_| reads && keep) {
-            let pulled = bucket.manifest(&key).and_then(|(manifest, text)| {
-                let is_current = frozen || stale(&manifest).is_none();
-                is_current
-                    .then(|| bucket.pull(&manifest, &text, &self.store))
-                    .transpose()
-            });
-            match pulled.map(|pulled| pulled.and_then(|()| stored().ok()?.ok())) {
-                Ok(Some(obtained)) => return Ok(obtained),
-                Ok(None) | Err(BucketError::EntryError(EntryError::Missing)) => {}
-                Err(miss) => {
-                    share = matches!(miss, BucketError::EntryError(EntryError::Damaged(_)));
-                    reasons.push(miss.describe(bucket));
-                }
-            }
-        }
-        let why = Some(reasons.join("; ")).filter(|why| !why.is_empty());
-        if frozen {
-            let place = self
-                .bucket
-                .as_ref()
-                .map_or(self.store.root.display().to_string(), |own| own.url.clone());
-            let why = why.unwrap_or_else(|| format!("{place} has no golden for it"));
-            let message = format!(
-                "{why}, and --frozen makes none: run `opcheck regen-golden` where there is a reference"
-            );
-            return Err(CallError::new(CallErrorKind::Unavailable, message));
-        }
+            staleness::of(manifest, search.case, reference, search.installed)?
+        };
+        Some(format!("the stored golden is stale ({why})"))
+    }
+
+    fn frozen_error(&self, search: &Search) -> CallError {
+        let place = match &self.bucket {
+            Some(bucket) => bucket.url.clone(),
+            None => self.store.root.display().to_string(),
+        };
+        let why = search
+            .why_rejected()
+            .unwrap_or_else(|| format!("{place} has no golden for it"));
+        let advice = "run `opcheck regen-golden` where there is a reference";
+        let message = format!("{why}, and --frozen makes none: {advice}");
+        CallError::new(CallErrorKind::Unavailable, message)
+    }
+
+    fn make(&mut self, search: &Search) -> Result<Obtained, CallError> {
         let started = Instant::now();
-        let (golden, mut unstored) = self.make(case, &key, installed, keep)?;
+        let references = &mut self.references;
+        let maker = Maker::new(search.case, &search.key, references, search.installed);
+        let Made { golden, disk_error } = maker.make(search.may_store.then_some(&self.store))?;
         self.references.make_room(started.elapsed());
-        if let Some(bucket) = self
-            .bucket
-            .as_ref()
-            .filter(|_| keep && share && unstored.is_none())
-        {
-            let refused = bucket.push(&golden.manifest, &self.store).err();
-            unstored =
-                refused.map(|miss| format!("it was not uploaded: {}", miss.describe(bucket)));
-        }
-        let note = why.map(|why| format!("{why}, so it was recomputed"));
+
+        let root = self.store.root.display();
+        let unstored = match disk_error {
+            Some(error) => Some(format!("cannot write to {root}: {error}")),
+            None => self.upload(&golden.manifest, search),
+        };
+        let rejected = search.why_rejected();
         Ok(Obtained {
             golden,
             cached: false,
-            note,
+            note: rejected.map(|why| format!("{why}, so it was recomputed")),
             unstored,
         })
     }
 
-    fn stale(&self, manifest: &Manifest, case: &Case, installed: &Installed) -> Option<String> {
-        let reference = self.references.address(case);
-        let why = match self.policy {
-            Policy::Frozen => staleness::changed_module(manifest, case, reference, false)
-                .map(|path| format!("{path} has changed")),
-            _ => staleness::of(manifest, case, reference, installed),
-        };
-        why.map(|why| format!("the stored golden is stale ({why})"))
-    }
-
-    /// A store that cannot be written costs a warning: the golden is then held in memory.
-    fn make(
-        &mut self,
-        case: &Case,
-        key: &str,
-        installed: &Installed,
-        keep: bool,
-    ) -> Result<(Golden, Option<String>), CallError> {
-        let mut maker = Maker {
-            case,
-            key,
-            references: &mut self.references,
-            installed,
-            wide: Default::default(),
-        };
-        let complain =
-            |error: io::Error| format!("cannot write to {}: {error}", self.store.root.display());
-        let mut unstored = None;
-        loop {
-            let draft = (keep && unstored.is_none())
-                .then(|| self.store.draft_for(estimate(case).unwrap_or(0)));
-            let draft = draft.transpose().unwrap_or_else(|error| {
-                unstored = Some(complain(error));
-                None
-            });
-            if draft.is_none() {
-                crate::base::memory::require(estimate(case).unwrap_or(0) as usize)?;
-            }
-            match maker.make(draft.as_ref().map(store::Draft::path)) {
-                Ok(golden) => {
-                    let committed = draft.map_or(Ok(()), |draft| {
-                        self.store
-                            .commit(&draft, key, golden.manifest.to_text()?.as_bytes())
-                    });
-                    return Ok((golden, committed.err().map(complain).or(unstored)));
-                }
-                Err(MakeError::Narrow(name)) if maker.wide.insert(name.clone()) => {}
-                Err(MakeError::Narrow(name)) => {
-                    return Err(CallError::new(
-                        CallErrorKind::Error,
-                        format!("its {name} does not fit the op's dtype"),
-                    ));
-                }
-                Err(MakeError::Disk(error)) if draft.is_some() => unstored = Some(complain(error)),
-                Err(MakeError::Disk(error)) => {
-                    return Err(CallError::new(CallErrorKind::Error, error.to_string()));
-                }
-                Err(MakeError::Reference(fault)) => return Err(fault),
-            }
+    /// Copies a new entry to the bucket, if it belongs there. Returns why that failed, if it did.
+    fn upload(&self, manifest: &Manifest, search: &Search) -> Option<String> {
+        let bucket = self.bucket.as_ref()?;
+        if !search.may_store || !search.may_upload {
+            return None;
         }
+        let error = bucket.push(manifest, &self.store).err()?;
+        Some(format!("it was not uploaded: {}", error.describe(bucket)))
     }
 }

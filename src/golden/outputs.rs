@@ -1,14 +1,16 @@
 //! The outputs of a custom op: what its reference and its spec say that they are.
 
-use super::MakeError;
+use std::collections::HashSet;
+
+use super::error::{MakeError, ReferenceError};
 use super::writer::{Sink, Writer};
 use crate::case::Case;
 use crate::ops::Output;
 use crate::ops::bound::{Errors, sensitivity};
-use crate::protocol::{CallError, CallErrorKind};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Tensor, TensorName};
 
-fn floating(case: &Case) -> DType {
+/// The dtype of a floating output about which nothing else is known.
+fn floating_dtype(case: &Case) -> DType {
     if case.dtype.is_float() {
         case.dtype
     } else {
@@ -16,102 +18,90 @@ fn floating(case: &Case) -> DType {
     }
 }
 
-/// What a kernel must return, given the reference's results. `told` has the dtype of each one that
-/// follows an attribute.
+/// What a kernel must return, given the reference's results. `attribute_dtypes` has the dtype of
+/// each result that follows an attribute.
 pub fn discovered(
     case: &Case,
     results: &[Tensor],
-    told: &[Option<DType>],
-) -> Result<Vec<Output>, CallError> {
-    let output = |(index, tensor): (usize, &Tensor)| {
-        let declared = case.custom.outputs.get(index);
-        let numbered = || {
-            if index == 0 {
-                "output".into()
-            } else {
-                format!("output{index}")
-            }
+    attribute_dtypes: &[Option<DType>],
+) -> Result<Vec<Output>, ReferenceError> {
+    let mut outputs = Vec::new();
+    for (position, tensor) in results.iter().enumerate() {
+        let declared = case.custom.outputs.get(position);
+        let name = match (declared, position) {
+            (Some(declared), _) => declared.name.clone(),
+            (None, 0) => "output".into(),
+            (None, _) => format!("output{position}"),
         };
-        let name = declared.map_or_else(numbered, |own| own.name.clone());
-        let usual = if tensor.dtype.is_float() {
-            floating(case)
+        let dtype = if let Some(dtype) = declared.and_then(|declared| declared.dtype) {
+            dtype
+        } else if let Some(Some(dtype)) = attribute_dtypes.get(position) {
+            *dtype
+        } else if tensor.dtype.is_float() {
+            floating_dtype(case)
         } else {
             tensor.dtype
         };
-        let dtype = declared
-            .and_then(|own| own.dtype)
-            .or(told.get(index).copied().flatten());
-        let dtype = dtype.unwrap_or(usual);
-        let misfit = declared
-            .and_then(|own| own.misfit(&tensor.shape))
-            .or_else(|| {
-                let is_unlike =
-                    dtype.is_float() != tensor.dtype.is_float() && !case.custom.ignores(index);
-                is_unlike.then(|| {
-                    format!(
-                        "it returned {} for `{name}`, which is {dtype}",
-                        tensor.dtype
-                    )
-                })
-            });
-        match misfit {
-            Some(why) => Err(CallError::new(CallErrorKind::Error, why)),
-            None => Ok(Output {
-                name,
-                dtype,
-                shape: tensor.shape.clone(),
-            }),
+
+        if let Some(misfit) = declared.and_then(|declared| declared.misfit(&tensor.shape)) {
+            return Err(ReferenceError::UnlikeSpec(misfit.into()));
         }
-    };
-    results.iter().enumerate().map(output).collect()
+        if dtype.is_float() != tensor.dtype.is_float() && !case.custom.ignores(position) {
+            return Err(ReferenceError::OutputDType {
+                name,
+                returned: tensor.dtype,
+                expected: dtype,
+            });
+        }
+        let shape = tensor.shape.clone();
+        outputs.push(Output { name, dtype, shape });
+    }
+    Ok(outputs)
 }
 
-/// A model counts stored intermediates in the roundoff of the result's own dtype. In a custom op
-/// they have the case's, where that is narrower, and are never float8.
+/// Converts the stored plane of a custom op's result to the roundoff of that result's `dtype`, in
+/// which a bound counts it. The op's intermediates have the case's dtype, where that is narrower,
+/// and are never float8.
 pub fn rescale(case: &Case, dtype: DType, errors: &mut Errors) {
-    let between = if floating(case).size() > 1 {
-        floating(case)
-    } else {
-        DType::BF16
-    };
-    if errors.traits.inferred
-        && dtype.is_float()
-        && (between.unit() > dtype.unit() || dtype.size() == 1)
-    {
-        errors
-            .stored
-            .iter_mut()
-            .for_each(|error| *error *= between.unit() / dtype.unit());
+    if !errors.traits.inferred || !dtype.is_float() {
+        return;
+    }
+    let is_float8 = |dtype: DType| dtype.size() == 1;
+    let mut intermediate = floating_dtype(case);
+    if is_float8(intermediate) {
+        intermediate = DType::BF16;
+    }
+    if intermediate.unit() > dtype.unit() || is_float8(dtype) {
+        let factor = intermediate.unit() / dtype.unit();
+        for error in &mut errors.stored {
+            *error *= factor;
+        }
     }
 }
 
-/// Writes the outputs of a case that has no reference.
+/// Writes the outputs that the spec gives, for a case that has no reference. The files of those in
+/// `wide` get the wider dtype.
 pub fn write_given(
     case: &Case,
     sink: &mut Sink,
-    is_wide: impl Fn(&str) -> bool,
+    wide: &HashSet<TensorName>,
 ) -> Result<(), MakeError> {
-    let shapes: Vec<_> = case
-        .inputs
-        .values()
-        .map(|input| &input.source.shape[..])
-        .collect();
-    for own in case
-        .custom
-        .outputs
-        .iter()
-        .filter(|_| case.custom.raises.is_none())
-    {
-        let Some(values) = &own.values else { continue };
-        let dtype = own.dtype.unwrap_or(floating(case));
-        let mut errors = sensitivity::of_literal(values, &shapes);
-        rescale(case, dtype, &mut errors);
-        let output = Output {
-            name: own.name.clone(),
-            dtype,
-            shape: values.shape.clone(),
+    if case.custom.raises.is_some() {
+        return Ok(());
+    }
+    let inputs = case.inputs.values();
+    let input_shapes: Vec<_> = inputs.map(|input| &input.source.shape[..]).collect();
+    for declared in &case.custom.outputs {
+        let Some(values) = &declared.values else {
+            continue;
         };
-        let mut writer = Writer::new(sink, output, is_wide(&own.name))?;
+        let dtype = declared.dtype.unwrap_or(floating_dtype(case));
+        let mut errors = sensitivity::of_literal(values, &input_shapes);
+        rescale(case, dtype, &mut errors);
+
+        let name = TensorName::output(&declared.name);
+        let is_wide = wide.contains(&name);
+        let mut writer = Writer::new(sink, name, dtype, &values.shape, is_wide)?;
         writer.push(values, errors)?;
         writer.finish(sink)?;
     }

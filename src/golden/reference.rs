@@ -1,264 +1,183 @@
-//! One step of a case on its reference, with tensors in our own memory.
+//! Runs one step of a case on its reference, with tensors in our own memory.
 
 use std::borrow::Cow;
-use std::time::Duration;
 
-use indexmap::IndexMap;
-
-use crate::backend::{Backend, Installed, Job, JobInput, WorkerOptions};
-use crate::case::{Address, Case, Custom, UpstreamGrad, upstream_name};
+use super::References;
+use super::error::ReferenceError;
+use crate::backend::{Answer, Backend, Installed, Job, JobInput};
+use crate::case::{Case, Custom, UpstreamGrad, upstream_name};
 use crate::ops::bound::{Results, Tensors};
 use crate::ops::{Attr, Call};
-use crate::protocol::{CallError, CallErrorKind, Module};
-use crate::tensor::{DType, Tensor, View};
+use crate::protocol::{CallError, Module};
+use crate::tensor::{DType, Tensor, TensorName, View};
 
-/// Every spec may have a reference of its own, and each holds a framework in memory.
-const MOST_RUNNING: usize = 4;
-/// A start is not felt beside a golden that takes this many times as long.
-const UNFELT: u32 = 20;
-
-/// The references that a run has needed so far.
-pub struct References {
-    pub default: Address,
-    /// The one that was used last comes last.
-    started: IndexMap<Address, Backend>,
-    pub patience: WorkerOptions,
-    /// A backend that serves as the default reference, and is never stopped.
-    supplied: Option<Backend>,
-}
-
-impl References {
-    pub fn new(default: Address, patience: WorkerOptions) -> Self {
-        Self {
-            default,
-            started: IndexMap::new(),
-            patience,
-            supplied: None,
-        }
-    }
-
-    /// References whose default is this backend.
-    #[cfg(test)]
-    pub fn with_default(backend: Backend) -> Self {
-        let options = WorkerOptions {
-            timeout: Duration::from_secs(60),
-            echo: false,
-            threads: None,
-        };
-        let mut references = Self::new(backend.address.clone(), options);
-        references.supplied = Some(backend);
-        references
-    }
-
-    /// The reference of the case's op. The steps of `then` always have the default one.
-    pub fn address<'a>(&'a self, case: &'a Case) -> &'a Address {
-        case.reference
-            .as_ref()
-            .map_or(&self.default, |own| &own.address)
-    }
-
-    /// The worker that makes goldens.
-    pub fn backend(&mut self, mut address: Address, installed: &Installed) -> &mut Backend {
-        if self.supplied.is_none() || address != self.default {
-            address.env = crate::base::memory::reusing_environment()
-                .chain(address.env)
-                .collect();
-        }
-        self.untuned(address, installed)
-    }
-
-    /// A worker that is set up as a candidate's is, so that their times compare.
-    pub fn untuned(&mut self, address: Address, installed: &Installed) -> &mut Backend {
-        if address == self.default
-            && let Some(supplied) = &mut self.supplied
-        {
-            return supplied;
-        }
-        let backend = self.started.shift_remove(&address);
-        let backend =
-            backend.unwrap_or_else(|| Backend::new(address.clone(), installed, self.patience));
-        if self.started.len() >= MOST_RUNNING {
-            self.started.shift_remove_index(0);
-        }
-        self.started.entry(address).or_insert(backend)
-    }
-
-    /// After a golden that took this long, frees the memory that is cheap to get again. The
-    /// kernel of such a case needs it more.
-    pub fn make_room(&mut self, making: Duration) {
-        self.started
-            .retain(|_, backend| !backend.started_within(making / UNFELT));
-        if making > Duration::from_secs(1) {
-            crate::base::memory::release_pages();
-        }
-    }
-
-    pub fn step<'a>(
-        &'a mut self,
-        case: &'a Case,
-        index: usize,
-        installed: &Installed,
-    ) -> Reference<'a> {
-        let own = case.reference.as_ref().filter(|_| index == 0);
-        let address = own.map_or(&self.default, |own| &own.address).clone();
-        Reference {
-            backend: self.backend(address, installed),
-            dtype: own.map_or(DType::F64, |own| own.dtype),
-            order: case.order.as_deref().filter(|_| index == 0),
-            custom: Some(&case.custom).filter(|_| index == 0 && case.call().op.is_none()),
-            upstream_grads: &[],
-            keeps_dtypes: false,
-            wrt: if index == 0 {
-                case.wrt().to_vec()
-            } else {
-                vec![case.steps[index].first().name.clone()]
-            },
-            seen: Seen::default(),
-        }
-    }
-}
-
-pub struct Reference<'a> {
+/// The reference of one step of a case.
+pub struct StepReference<'a> {
     backend: &'a mut Backend,
+    /// The dtype that it gets floating tensors in.
     dtype: DType,
     order: Option<&'a [String]>,
+    /// What the spec declares, if the step is a custom op.
     custom: Option<&'a Custom>,
-    /// With several, their upstream gradients come as one tensor, laid end to end.
-    pub upstream_grads: &'a [UpstreamGrad],
-    /// Whether attributes that name a dtype reach it as the kernel gets them.
-    keeps_dtypes: bool,
+    /// With several, their values are passed around as one tensor, laid end to end.
+    upstream_grads: &'a [UpstreamGrad],
     wrt: Vec<String>,
-    /// About the latest call.
-    pub seen: Seen,
+    /// What the latest call showed, besides its results.
+    pub last_run: RunInfo,
+    /// The dtypes in which the latest call returned its outputs.
+    last_dtypes: Vec<Option<DType>>,
 }
 
+/// What the manifest records about the runs of a reference.
 #[derive(Debug, Default, Clone)]
-pub struct Seen {
+pub struct RunInfo {
     pub forward_ms: f64,
     pub backward_ms: Option<f64>,
+    /// The user's files that it has imported.
     pub modules: Vec<Module>,
     /// The inputs that it gave no gradient for.
     pub unused: Vec<String>,
-    /// Those of its outputs, as it gave them.
-    dtypes: Vec<Option<DType>>,
     /// The dtype that it rounds to, if that is not float64.
     pub rounds_to: Option<DType>,
 }
 
-impl Reference<'_> {
-    /// Floating results come back as float64. With an upstream gradient, there are gradients.
+impl<'a> StepReference<'a> {
+    /// The reference of the step at `index`.
+    pub fn new(
+        case: &'a Case,
+        index: usize,
+        upstream_grads: &'a [UpstreamGrad],
+        references: &'a mut References,
+        installed: &Installed,
+    ) -> Self {
+        let mut address = &references.default;
+        let mut dtype = DType::F64;
+        let mut order = None;
+        let mut custom = None;
+        let wrt;
+        if index == 0 {
+            if let Some(reference) = &case.reference {
+                address = &reference.address;
+                dtype = reference.dtype;
+            }
+            if case.call().op.is_none() {
+                custom = Some(&case.custom);
+            }
+            order = case.order.as_deref();
+            wrt = case.wrt().to_vec();
+        } else {
+            wrt = vec![case.steps[index].first().name.clone()];
+        }
+        let address = address.clone();
+        Self {
+            backend: references.backend(address, installed),
+            dtype,
+            order,
+            custom,
+            upstream_grads,
+            wrt,
+            last_run: RunInfo::default(),
+            last_dtypes: Vec::new(),
+        }
+    }
+
+    /// Floating results come back as float64. With an upstream gradient, there are gradients too.
     pub fn run(
         &mut self,
         call: &Call,
         inputs: &Tensors,
         upstream: Option<&Tensor>,
     ) -> Result<Results, CallError> {
-        let call = self.prepared(call);
-        let upstream_grads = upstream.map_or(Vec::new(), |joined| self.split(joined));
-        let named = inputs.iter().map(|(name, tensor)| (name.as_str(), tensor));
-        let named = named.chain(
-            upstream_grads
-                .iter()
-                .map(|(name, tensor)| (name.as_str(), &**tensor)),
-        );
-        let narrow =
-            |t: &Tensor| (t.dtype.is_float() && t.dtype != self.dtype).then(|| t.cast(self.dtype));
-        let tensors: Vec<_> = named
-            .map(|(name, tensor)| (name, tensor, narrow(tensor)))
-            .collect();
-        let feeds = tensors
+        // Where the kernel is told a floating dtype, the reference is told its own.
+        let mut call = call.clone();
+        for arg in &mut call.args {
+            if matches!(arg.value, Attr::DType(dtype) if dtype.is_float()) {
+                arg.value = Attr::DType(self.dtype);
+            }
+        }
+        self.run_as_written(&call, inputs, upstream)
+    }
+
+    /// The dtype of each output that follows an attribute. It is found after a [`Self::run`], by
+    /// running the same call with its attributes as the kernel gets them, and seeing what changes.
+    pub fn dtypes_set_by_attributes(
+        &mut self,
+        call: &Call,
+        inputs: &Tensors,
+    ) -> Vec<Option<DType>> {
+        let usual_dtypes = std::mem::take(&mut self.last_dtypes);
+        if self.run_as_written(call, inputs, None).is_err() {
+            return Vec::new();
+        }
+        let pairs = self.last_dtypes.iter().zip(usual_dtypes);
+        pairs
+            .map(|(&dtype, usual)| if dtype == usual { None } else { dtype })
+            .collect()
+    }
+
+    /// The outputs that get an upstream gradient, laid out as that gradient is.
+    pub fn differentiated<'t>(&self, outputs: &'t [Tensor]) -> Cow<'t, Tensor> {
+        match self.upstream_grads {
+            [] => Cow::Borrowed(&outputs[0]),
+            [only] => Cow::Borrowed(&outputs[only.position]),
+            several => {
+                let parts = several.iter().map(|grad| &outputs[grad.position]);
+                Cow::Owned(Tensor::joined(parts))
+            }
+        }
+    }
+
+    fn run_as_written(
+        &mut self,
+        call: &Call,
+        inputs: &Tensors,
+        upstream: Option<&Tensor>,
+    ) -> Result<Results, CallError> {
+        let mut tensors = Vec::new();
+        for (name, tensor) in inputs {
+            tensors.push((name.clone(), Cow::Borrowed(tensor)));
+        }
+        let mut wrt: &[String] = &[];
+        if let Some(upstream) = upstream {
+            tensors.extend(self.split_upstream(upstream));
+            wrt = &self.wrt;
+        }
+        for (_, tensor) in &mut tensors {
+            if tensor.dtype.is_float() && tensor.dtype != self.dtype {
+                *tensor = Cow::Owned(tensor.cast(self.dtype));
+            }
+        }
+        let job_inputs = tensors
             .iter()
-            .map(|(name, t, cast)| (*name, JobInput::Tensor(cast.as_ref().unwrap_or(t))));
-        let wrt = if upstream.is_some() {
-            &self.wrt[..]
-        } else {
-            &[]
-        };
-        let steps = std::slice::from_ref(&call);
-        let (order, custom, feeds) = (self.order, self.custom, feeds.collect());
-        let job = Job {
-            steps,
-            order,
-            custom,
-            inputs: feeds,
+            .map(|(name, tensor)| (name.as_str(), JobInput::Tensor(tensor)));
+        let answer = self.backend.call(&Job {
+            steps: std::slice::from_ref(call),
+            order: self.order,
+            custom: self.custom,
+            inputs: job_inputs.collect(),
             wrt,
             ..Job::default()
-        };
-        let answer = self.backend.call(&job)?;
+        })?;
 
-        let own = |view: View| match view.dtype.is_float() {
-            true => Tensor::from_values(view.shape, view.to_values()),
-            false => view.to_tensor(),
-        };
-        let odd =
-            |what: String| CallError::new(CallErrorKind::Error, format!("it returned {what}"));
-        let mut outputs = answer.outputs();
-        while outputs.last().is_some_and(Option::is_none) {
-            outputs.pop();
+        let mut returned = answer.outputs();
+        while returned.last().is_some_and(Option::is_none) {
+            returned.pop();
         }
-        let dtypes = outputs
-            .iter()
-            .map(|view| view.map(|view| view.dtype))
-            .collect();
-        let declared = custom.map_or(&[][..], |custom| &custom.outputs);
-        if !declared.is_empty() && outputs.len() > declared.len() {
-            let (count, named) = (outputs.len(), declared.len());
-            return Err(odd(format!("{count} outputs, and `outputs` names {named}")));
-        }
-        outputs.resize(outputs.len().max(declared.len()), None);
-        let output = |(position, view): (usize, Option<View>)| match declared.get(position) {
-            Some(named) if named.ignored => Ok(Tensor::zeros(DType::Bool, &[0])),
-            Some(named) => view
-                .map(own)
-                .ok_or_else(|| odd(format!("nothing for `{}`", named.name))),
-            None => view
-                .map(own)
-                .ok_or_else(|| odd("None for an output".into())),
-        };
-        let outputs: Vec<_> = outputs
-            .into_iter()
-            .enumerate()
-            .map(output)
-            .collect::<Result<_, _>>()?;
-        let updated = call
-            .op
-            .map_or(&[][..], |op| (op.updates)(&call))
-            .iter()
-            .copied();
-        let after: Tensors = (updated.chain(custom.into_iter().flat_map(Custom::in_place)))
-            .filter_map(|name| Some((name.into(), answer.after(name)?.widened())))
-            .collect();
+        let outputs = copy_outputs(&returned, self.custom)?;
+        let after = copy_updated_inputs(&answer, call, self.custom);
         if outputs.is_empty() && after.is_empty() {
-            return Err(odd("None for an output".into()));
+            return Err(ReferenceError::NoneForOutput.into());
         }
-        let mut grads = IndexMap::new();
-        for (index, name) in wrt.iter().enumerate() {
-            // An input that the result does not depend on has no gradient, which is one of zeros.
-            let shape = &inputs[name].shape;
-            let grad = answer
-                .grad(index)
-                .map_or_else(|| Tensor::zeros(DType::F64, shape), own);
-            if grad.shape != *shape {
-                return Err(odd(format!(
-                    "the shape {:?} for grad.{name}, not {shape:?}",
-                    grad.shape
-                )));
-            }
-            grads.insert(name.clone(), grad);
-        }
+        let grads = copy_grads(&answer, wrt, inputs)?;
 
-        let unused = wrt
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| answer.grad(*index).is_none());
-        let unused = unused.map(|(_, name)| name.clone()).collect();
-        let done = answer.done;
-        self.seen = Seen {
-            forward_ms: done.forward_ms,
-            backward_ms: done.backward_ms,
-            modules: done.modules,
-            unused,
-            dtypes,
+        let dtypes = returned.iter().map(|view| view.map(|view| view.dtype));
+        self.last_dtypes = dtypes.collect();
+        let unused = (0..wrt.len()).filter(|&index| answer.grad(index).is_none());
+        self.last_run = RunInfo {
+            unused: unused.map(|index| wrt[index].clone()).collect(),
+            forward_ms: answer.done.forward_ms,
+            backward_ms: answer.done.backward_ms,
+            modules: answer.done.modules,
             rounds_to: None,
         };
         Ok(Results {
@@ -268,55 +187,105 @@ impl Reference<'_> {
         })
     }
 
-    /// After a run: the dtype of each output that follows an attribute, found by a second one.
-    pub fn told(&mut self, call: &Call, inputs: &Tensors) -> Vec<Option<DType>> {
-        let usual = std::mem::take(&mut self.seen.dtypes);
-        self.keeps_dtypes = true;
-        let _ = self.run(call, inputs, None);
-        self.keeps_dtypes = false;
-        self.seen
-            .dtypes
-            .iter()
-            .zip(usual)
-            .map(|(told, usual)| told.filter(|_| *told != usual))
-            .collect()
-    }
-
-    /// The outputs that get an upstream gradient, laid out as that is.
-    pub fn differentiated<'t>(&self, outputs: &'t [Tensor]) -> Cow<'t, Tensor> {
-        match self.upstream_grads {
-            [_, _, ..] => Cow::Owned(Tensor::joined(
-                self.upstream_grads.iter().map(|own| &outputs[own.position]),
-            )),
-            one => Cow::Borrowed(&outputs[one.first().map_or(0, |own| own.position)]),
-        }
-    }
-
-    fn split<'t>(&self, joined: &'t Tensor) -> Vec<(String, Cow<'t, Tensor>)> {
+    /// Each output's upstream gradient, under the name that a job gives it.
+    fn split_upstream<'t>(&self, joined: &'t Tensor) -> Vec<(String, Cow<'t, Tensor>)> {
         if self.upstream_grads.len() < 2 {
-            let position = self.upstream_grads.first().map_or(0, |own| own.position);
+            let position = self.upstream_grads.first().map_or(0, |grad| grad.position);
             return vec![(upstream_name(position), Cow::Borrowed(joined))];
         }
-        let all = joined.values();
-        let mut values = all.iter().copied();
-        let part = |UpstreamGrad { name, input, .. }: &UpstreamGrad| {
-            let own = values.by_ref().take(input.source.len()).collect();
-            (
-                name.clone(),
-                Cow::Owned(Tensor::from_values(&input.source.shape, own)),
-            )
-        };
-        self.upstream_grads.iter().map(part).collect()
-    }
-
-    /// Where the kernel is told a floating dtype, the reference is told its own.
-    fn prepared(&self, call: &Call) -> Call {
-        let mut call = call.clone();
-        for arg in call.args.iter_mut().filter(|_| !self.keeps_dtypes) {
-            if matches!(arg.value, Attr::DType(dtype) if dtype.is_float()) {
-                arg.value = Attr::DType(self.dtype);
-            }
+        let all_values = joined.values();
+        let mut remaining = all_values.iter().copied();
+        let mut parts = Vec::new();
+        for grad in self.upstream_grads {
+            let source = &grad.input.source;
+            let values = remaining.by_ref().take(source.len()).collect();
+            let part = Tensor::from_values(&source.shape, values);
+            parts.push((grad.name.clone(), Cow::Owned(part)));
         }
-        call
+        parts
     }
+}
+
+/// A copy of a result, in float64 if it is floating.
+fn copy_widened(view: View) -> Tensor {
+    if view.dtype.is_float() {
+        Tensor::from_values(view.shape, view.to_values())
+    } else {
+        view.to_tensor()
+    }
+}
+
+/// The outputs in order. An empty tensor takes the place of one that the spec ignores.
+fn copy_outputs(
+    returned: &[Option<View>],
+    custom: Option<&Custom>,
+) -> Result<Vec<Tensor>, ReferenceError> {
+    let declared = custom.map_or(&[][..], |custom| &custom.outputs);
+    let mut outputs = Vec::new();
+    if declared.is_empty() {
+        for view in returned {
+            outputs.push(copy_widened(view.ok_or(ReferenceError::NoneForOutput)?));
+        }
+        return Ok(outputs);
+    }
+    if returned.len() > declared.len() {
+        return Err(ReferenceError::TooManyOutputs {
+            returned: returned.len(),
+            declared: declared.len(),
+        });
+    }
+    for (position, output) in declared.iter().enumerate() {
+        if output.ignored {
+            outputs.push(Tensor::zeros(DType::Bool, &[0]));
+        } else if let Some(Some(view)) = returned.get(position) {
+            outputs.push(copy_widened(*view));
+        } else {
+            let name = output.name.clone();
+            return Err(ReferenceError::MissingOutput { name });
+        }
+    }
+    Ok(outputs)
+}
+
+/// The inputs that the op updates in place, as it left them.
+fn copy_updated_inputs(answer: &Answer, call: &Call, custom: Option<&Custom>) -> Tensors {
+    let mut names: Vec<&str> = Vec::new();
+    if let Some(op) = call.op {
+        names.extend((op.updates)(call));
+    }
+    if let Some(custom) = custom {
+        names.extend(custom.in_place());
+    }
+    let mut updated = Tensors::new();
+    for name in names {
+        if let Some(tensor) = answer.after(name) {
+            updated.insert(name.into(), tensor.widened());
+        }
+    }
+    updated
+}
+
+fn copy_grads(
+    answer: &Answer,
+    wrt: &[String],
+    inputs: &Tensors,
+) -> Result<Tensors, ReferenceError> {
+    let mut grads = Tensors::new();
+    for (index, name) in wrt.iter().enumerate() {
+        let shape = &inputs[name].shape;
+        let grad = match answer.grad(index) {
+            Some(view) => copy_widened(view),
+            // An input that the result does not depend on gets no gradient, which means zeros.
+            None => Tensor::zeros(DType::F64, shape),
+        };
+        if grad.shape != *shape {
+            return Err(ReferenceError::GradientShape {
+                name: TensorName::gradient(name),
+                returned: grad.shape,
+                expected: shape.clone(),
+            });
+        }
+        grads.insert(name.clone(), grad);
+    }
+    Ok(grads)
 }

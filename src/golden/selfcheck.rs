@@ -1,33 +1,50 @@
 //! Holds a reference's gradients against finite differences of its own forward pass.
 //!
-//! One small step along a random direction acquits nearly every reference. Where it does not, the
-//! cause may be a kink or rounding, so the test moves to a nearby point, which is off any kink,
-//! and convicts only on central differences that have converged.
+//! One small step along a random direction clears nearly every reference. Where it does not, the
+//! cause may be a kink or rounding. So the test moves to a nearby point, which is off any kink, and
+//! reports a disagreement only if central differences have converged there.
 
-use super::reference::Reference;
+use super::reference::StepReference;
 use crate::base::words::short;
 use crate::ops::Call;
 use crate::ops::bound::{Results, Tensors};
 use crate::protocol::{CallError, CallErrorKind};
-use crate::tensor::Tensor;
 use crate::tensor::dtype::pow2;
 use crate::tensor::generate::Stream;
+use crate::tensor::{Tensor, TensorName};
 
-/// Steps and the jitter are relative to each element, so zeros stay where they are.
+// Steps and the jitter are relative to each element, so zeros stay where they are.
 const QUICK_STEP: f64 = pow2(-24);
+/// How far the nearby point may be.
 const JITTER: f64 = pow2(-15);
-/// Pairs of steps, with the roundoff that each is meant for: the second is for a reference that
-/// casts to float32 inside.
-const STEPS: [([f64; 2], f64); 2] = [
-    ([pow2(-25), pow2(-27)], pow2(-53)),
-    ([pow2(-8), pow2(-10)], pow2(-24)),
-];
-/// The share of the derivative's usual size by which the two may differ.
+/// The share of the derivative's usual size by which the two slopes may differ.
 const AGREEMENT: f64 = 0.003;
+/// Central differences have converged if they drift by no more than this share of their size.
+const CONVERGENCE: f64 = 0.05;
 
-/// How the gradient disagrees, if it does.
+/// Two steps for central differences, and the roundoff of the references that they suit.
+struct StepSizes {
+    coarse: f64,
+    fine: f64,
+    roundoff: f64,
+}
+
+const FLOAT64_STEPS: StepSizes = StepSizes {
+    coarse: pow2(-25),
+    fine: pow2(-27),
+    roundoff: pow2(-53),
+};
+
+/// These are for a reference that casts to float32 inside.
+const FLOAT32_STEPS: StepSizes = StepSizes {
+    coarse: pow2(-8),
+    fine: pow2(-10),
+    roundoff: pow2(-24),
+};
+
+/// Says how a gradient in `results` disagrees with the forward pass, if one does.
 pub fn run(
-    reference: &mut Reference,
+    reference: &mut StepReference,
     call: &Call,
     inputs: &Tensors,
     upstream: &Tensor,
@@ -35,32 +52,25 @@ pub fn run(
 ) -> Result<Option<String>, CallError> {
     let output = reference.differentiated(&results.outputs);
     for (name, grad) in &results.grads {
-        let mut test = Test {
+        let mut check = GradientCheck {
             reference,
             call,
             inputs: inputs.clone(),
             name,
             upstream,
         };
-        match test.run(&output, grad) {
+        match check.run(&output, grad) {
             Ok(None) => {}
+            Ok(Some(disagreement)) => return Ok(Some(disagreement.describe(name))),
             // A step may leave the op's domain, which says nothing about the gradient.
             Err(CallError {
                 kind: CallErrorKind::Error | CallErrorKind::Unsupported,
                 ..
             }) => {}
-            verdict => return verdict,
+            Err(error) => return Err(error),
         }
     }
     Ok(None)
-}
-
-struct Test<'a, 'r> {
-    reference: &'a mut Reference<'r>,
-    call: &'a Call,
-    inputs: Tensors,
-    name: &'a str,
-    upstream: &'a Tensor,
 }
 
 /// A sum, and the size that it would usually have if its terms had random signs.
@@ -70,84 +80,160 @@ struct Total {
     size: f64,
 }
 
-fn total(terms: impl Iterator<Item = f64>) -> Total {
-    let (sum, squares) = terms.fold((0.0, 0.0), |(sum, squares), x| (sum + x, squares + x * x));
-    Total {
-        sum,
-        size: squares.sqrt(),
+impl Total {
+    fn of(terms: impl IntoIterator<Item = f64>) -> Self {
+        let mut sum = 0.0;
+        let mut squares: f64 = 0.0;
+        for term in terms {
+            sum += term;
+            squares += term * term;
+        }
+        Self {
+            sum,
+            size: squares.sqrt(),
+        }
+    }
+
+    fn of_differences(a: &[f64], b: &[f64]) -> Self {
+        Self::of(a.iter().zip(b).map(|(a, b)| a - b))
+    }
+
+    /// It is false where anything is not finite, since nothing can be concluded then.
+    fn differs_from(self, other: Self, noise: f64) -> bool {
+        (self.sum - other.sum).abs() > AGREEMENT * (self.size + other.size) + noise + 1e-150
     }
 }
 
-impl Test<'_, '_> {
-    fn run(&mut self, output: &Tensor, grad: &Tensor) -> Result<Option<String>, CallError> {
-        let x = self.inputs[self.name].clone();
-        let claimed = self.claimed(&x, grad);
-        let moved = self.forward(&x, QUICK_STEP)?;
-        let measured = total(self.slopes(&moved, output, QUICK_STEP).into_iter());
-        if !differ(
-            claimed,
-            measured,
-            self.noise(output, &[]) * pow2(-53) / QUICK_STEP,
-        ) {
-            return Ok(None);
-        }
+/// The two slopes along the direction.
+struct Disagreement {
+    /// By finite differences.
+    measured: Total,
+    /// By the gradient.
+    claimed: Total,
+}
 
-        let jitter = Stream::new(1, self.name);
-        let x = x.map(|i, x| x * (1.0 - JITTER * jitter.fraction(i)));
-        self.inputs[self.name] = x.clone();
-        let results = self
-            .reference
-            .run(self.call, &self.inputs, Some(self.upstream))?;
-        let output = self.reference.differentiated(&results.outputs);
-        let (output, claimed) = (&*output, self.claimed(&x, &results.grads[self.name]));
-        // Terms as large as the input may cancel on the way to an output that is tiny.
-        let (noise, mut conviction) = (self.noise(output, &x.values()), None);
-        for (steps, roundoff) in STEPS {
-            let mut central = |step: f64| {
-                let (ahead, behind) = (self.forward(&x, step)?, self.forward(&x, -step)?);
-                Ok::<_, CallError>((
-                    self.slopes(&ahead, &behind, 2.0 * step),
-                    self.slopes(&ahead, output, step),
-                ))
-            };
-            let ((coarse, _), (fine, one_sided)) = (central(steps[0])?, central(steps[1])?);
-            // Across a crowd of ties, central differences agree at any step, but the sides do not.
-            let from_fine = |other: &[f64]| total(other.iter().zip(&fine).map(|(a, b)| a - b));
-            let (by_step, by_side) = (from_fine(&coarse), from_fine(&one_sided));
-            let drift = if by_side.size > by_step.size {
-                by_side
-            } else {
-                by_step
-            };
-            let measured = total(fine.into_iter());
-            let noise = noise * roundoff / steps[1];
-            if !differ(claimed, measured, noise) && roundoff < pow2(-24) {
-                return Ok(None);
-            }
-            let converged = drift.size <= 0.05 * measured.size;
-            match differ(
-                claimed,
-                measured,
-                noise + 10.0 * (drift.size + drift.sum.abs()),
-            ) {
-                true if converged => drop(conviction.get_or_insert((measured, claimed))),
-                // Fine steps that moved nothing may have been swallowed by a cast.
-                false if conviction.is_some_and(|(fine, _): (Total, _)| fine.size == 0.0) => {
-                    conviction = None
-                }
-                _ => {}
-            }
-        }
-        Ok(conviction.map(|(measured, claimed)| {
-            let (measured, claimed) = (short(measured.sum, 4), short(claimed.sum, 4));
-            format!(
-                "the reference disagrees with itself on grad.{}: along one direction its forward \
-                 pass has the slope {measured}, and its backward pass gives {claimed}",
-                self.name
-            )
-        }))
+impl Disagreement {
+    fn describe(&self, input: &str) -> String {
+        format!(
+            "the reference disagrees with itself on {}: along one direction its forward \
+             pass has the slope {}, and its backward pass gives {}",
+            TensorName::gradient(input),
+            short(self.measured.sum, 4),
+            short(self.claimed.sum, 4),
+        )
+    }
+}
+
+/// A slope by central differences.
+struct Measurement {
+    slope: Total,
+    /// How much the slope changes with the step, or with the side.
+    drift: Total,
+    /// What rounding may have added to it.
+    noise: f64,
+}
+
+impl Measurement {
+    fn has_converged(&self) -> bool {
+        self.drift.size <= CONVERGENCE * self.slope.size
     }
 
+    /// Whether neither rounding nor the drift explains the difference from `claimed`.
+    fn contradicts(&self, claimed: Total) -> bool {
+        let allowance = self.noise + 10.0 * (self.drift.size + self.drift.sum.abs());
+        claimed.differs_from(self.slope, allowance)
+    }
+}
+
+/// The check of the gradient of one input.
+struct GradientCheck<'a, 'r> {
+    reference: &'a mut StepReference<'r>,
+    call: &'a Call,
+    /// A copy of the inputs, in which the one that is checked moves about.
+    inputs: Tensors,
+    name: &'a str,
+    upstream: &'a Tensor,
+}
+
+impl GradientCheck<'_, '_> {
+    fn run(&mut self, output: &Tensor, grad: &Tensor) -> Result<Option<Disagreement>, CallError> {
+        let x = self.inputs[self.name].clone();
+        let claimed = self.claimed_slope(&x, grad);
+        let moved = self.output_at(&x, QUICK_STEP)?;
+        let measured = Total::of(self.slopes(&moved, output, QUICK_STEP));
+        let noise = self.noise(output, &[]) * FLOAT64_STEPS.roundoff / QUICK_STEP;
+        if !claimed.differs_from(measured, noise) {
+            return Ok(None);
+        }
+        let jitter = Stream::new(1, self.name);
+        let nearby = x.map(|i, x| x * (1.0 - JITTER * jitter.fraction(i)));
+        self.run_carefully(&nearby)
+    }
+
+    /// Compares the gradient at `x` with central differences.
+    fn run_carefully(&mut self, x: &Tensor) -> Result<Option<Disagreement>, CallError> {
+        self.inputs[self.name] = x.clone();
+        let upstream = Some(self.upstream);
+        let results = self.reference.run(self.call, &self.inputs, upstream)?;
+        let output = self.reference.differentiated(&results.outputs);
+        let claimed = self.claimed_slope(x, &results.grads[self.name]);
+        // Terms as large as the input may cancel on the way to an output that is tiny.
+        let noise = self.noise(&output, &x.values());
+
+        let small = self.measure(x, &output, &FLOAT64_STEPS, noise)?;
+        if !claimed.differs_from(small.slope, small.noise) {
+            return Ok(None);
+        }
+        let large = self.measure(x, &output, &FLOAT32_STEPS, noise)?;
+
+        let measured = if small.contradicts(claimed) && small.has_converged() {
+            // Small steps that moved nothing may have been swallowed by a cast.
+            if small.slope.size == 0.0 && !large.contradicts(claimed) {
+                return Ok(None);
+            }
+            small.slope
+        } else if large.contradicts(claimed) && large.has_converged() {
+            large.slope
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(Disagreement { measured, claimed }))
+    }
+
+    /// `output` is that at `x`, and `noise` is per unit of roundoff.
+    fn measure(
+        &mut self,
+        x: &Tensor,
+        output: &Tensor,
+        steps: &StepSizes,
+        noise: f64,
+    ) -> Result<Measurement, CallError> {
+        let coarse = {
+            let ahead = self.output_at(x, steps.coarse)?;
+            let behind = self.output_at(x, -steps.coarse)?;
+            self.slopes(&ahead, &behind, 2.0 * steps.coarse)
+        };
+        let ahead = self.output_at(x, steps.fine)?;
+        let behind = self.output_at(x, -steps.fine)?;
+        let fine = self.slopes(&ahead, &behind, 2.0 * steps.fine);
+        let one_sided = self.slopes(&ahead, output, steps.fine);
+
+        // Across a crowd of ties, central differences agree at any step, but the sides do not.
+        let by_step = Total::of_differences(&coarse, &fine);
+        let by_side = Total::of_differences(&one_sided, &fine);
+        let drift = if by_side.size > by_step.size {
+            by_side
+        } else {
+            by_step
+        };
+        Ok(Measurement {
+            slope: Total::of(fine),
+            drift,
+            noise: noise * steps.roundoff / steps.fine,
+        })
+    }
+
+    /// The random direction, as a function of an element's index and value.
     fn direction(&self) -> impl Fn(usize, f64) -> f64 + Sync + use<> {
         let stream = Stream::new(0, self.name);
         move |i, x| {
@@ -160,17 +246,16 @@ impl Test<'_, '_> {
     }
 
     /// The slope along the direction, according to the gradient.
-    fn claimed(&self, x: &Tensor, grad: &Tensor) -> Total {
-        let (x, grad, direction) = (x.values(), grad.values(), self.direction());
-        total(
-            x.iter()
-                .zip(&*grad)
-                .enumerate()
-                .map(|(i, (&x, g))| g * direction(i, x)),
-        )
+    fn claimed_slope(&self, x: &Tensor, grad: &Tensor) -> Total {
+        let direction = self.direction();
+        let x = x.values();
+        let grad = grad.values();
+        let pairs = x.iter().zip(&*grad).enumerate();
+        Total::of(pairs.map(|(i, (&x, g))| g * direction(i, x)))
     }
 
-    fn forward(&mut self, x: &Tensor, step: f64) -> Result<Tensor, CallError> {
+    /// The output after a step from `x` along the direction.
+    fn output_at(&mut self, x: &Tensor, step: f64) -> Result<Tensor, CallError> {
         let direction = self.direction();
         self.inputs[self.name] = x.map(|i, x| x + step * direction(i, x));
         let outputs = self.reference.run(self.call, &self.inputs, None)?.outputs;
@@ -179,25 +264,20 @@ impl Test<'_, '_> {
 
     /// Each output element's part in the slope.
     fn slopes(&self, ahead: &Tensor, behind: &Tensor, step: f64) -> Vec<f64> {
-        let (ahead, behind, upstream) = (ahead.values(), behind.values(), self.upstream.values());
-        ahead
-            .iter()
-            .zip(&*behind)
-            .zip(&*upstream)
-            .map(|((a, b), g)| g * (a - b) / step)
-            .collect()
+        let ahead = ahead.values();
+        let behind = behind.values();
+        let upstream = self.upstream.values();
+        let triples = ahead.iter().zip(&*behind).zip(&*upstream);
+        triples.map(|((a, b), g)| g * (a - b) / step).collect()
     }
 
     /// What rounding the output does to the weighted sum, per unit of roundoff.
     fn noise(&self, output: &Tensor, inputs: &[f64]) -> f64 {
         let upstream = self.upstream.values();
-        let typical = total(upstream.iter().copied()).size / (upstream.len().max(1) as f64).sqrt();
-        let own = total(output.values().iter().zip(&*upstream).map(|(y, g)| y * g)).size;
-        16.0 * own + typical * total(inputs.iter().copied()).size
+        let output = output.values();
+        let count = upstream.len().max(1) as f64;
+        let typical_weight = Total::of(upstream.iter().copied()).size / count.sqrt();
+        let weighted_output = Total::of(output.iter().zip(&*upstream).map(|(y, g)| y * g));
+        16.0 * weighted_output.size + typical_weight * Total::of(inputs.iter().copied()).size
     }
-}
-
-/// False where anything is not finite, since nothing can be concluded then.
-fn differ(a: Total, b: Total, noise: f64) -> bool {
-    (a.sum - b.sum).abs() > AGREEMENT * (a.size + b.size) + noise + 1e-150
 }

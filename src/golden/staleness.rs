@@ -8,55 +8,60 @@ use super::manifest::Manifest;
 use crate::backend::Installed;
 use crate::backend::installed::is_newer;
 use crate::base::digest::sha256;
+use crate::base::paths;
 use crate::case::{Address, Case};
 use crate::ops::bound;
 use crate::protocol::Module;
 
-/// With paths that still hold when the project is moved or cloned.
-pub fn relative(reference: &Address, mut modules: Vec<Module>) -> Vec<Module> {
-    let home = reference.home();
+/// Why an entry should be made again.
+#[derive(Debug, thiserror::Error)]
+pub enum Staleness {
+    #[error("its error bound is from an earlier opcheck")]
+    EarlierBound,
+    #[error("{path} has changed")]
+    ChangedFile { path: String },
+    #[error("it does not record the version of {package}")]
+    UnrecordedDependency { package: String },
+    #[error("{package} is {installed}, and was {recorded}")]
+    ChangedDependency {
+        package: String,
+        installed: String,
+        recorded: String,
+    },
+    #[error("{package} {installed} is newer than its {recorded}")]
+    NewerFramework {
+        package: String,
+        installed: String,
+        recorded: String,
+    },
+}
+
+/// What a file that cannot be read counts as.
+#[derive(Clone, Copy, PartialEq)]
+enum IfGone {
+    Changed,
+    Unchanged,
+}
+
+/// The modules, with paths that still hold when the project is moved or cloned.
+pub fn relative(owner: &Address, mut modules: Vec<Module>) -> Vec<Module> {
+    let home = owner.home();
     for module in &mut modules {
-        module.path = crate::base::paths::relative(Path::new(&module.path), &home);
+        module.path = paths::relative(Path::new(&module.path), &home);
     }
     modules
 }
 
-/// The first file of the reference or of `prepare` that is not as it was. With `strict`, one that
-/// is gone too.
-pub fn changed_module<'a>(
-    manifest: &'a Manifest,
-    case: &Case,
-    reference: &Address,
-    strict: bool,
-) -> Option<&'a str> {
-    let first = |modules: &'a [Module], owner: &Address| {
-        let changed = |module: &&Module| {
-            let bytes = fs::read(owner.home().join(&module.path));
-            bytes.map_or(strict, |bytes| sha256(&bytes) != module.sha256)
-        };
-        modules
-            .iter()
-            .find(changed)
-            .map(|module| module.path.as_str())
-    };
-    let prepare = || first(&manifest.prepare_modules, case.custom.prepare.as_ref()?);
-    first(&manifest.modules, reference).or_else(prepare)
-}
-
 /// The installed version of each package in `reference.depends`, if it is installed.
 pub fn depends(case: &Case, installed: &Installed) -> BTreeMap<String, Option<String>> {
-    let Some(own) = case
-        .reference
-        .as_ref()
-        .filter(|own| !own.depends.is_empty())
-    else {
-        return BTreeMap::new();
-    };
-    let python = installed.python(&own.address);
-    own.depends
-        .iter()
-        .map(|name| (name.clone(), installed.version_in(&python, name)))
-        .collect()
+    let mut versions = BTreeMap::new();
+    if let Some(reference) = &case.reference {
+        for package in &reference.depends {
+            let python = installed.python(&reference.address);
+            versions.insert(package.clone(), installed.version_in(&python, package));
+        }
+    }
+    versions
 }
 
 /// Why the entry should be made again, if it should.
@@ -65,25 +70,86 @@ pub fn of(
     case: &Case,
     reference: &Address,
     installed: &Installed,
-) -> Option<String> {
+) -> Option<Staleness> {
     if manifest.bound_revision < bound::REVISION {
-        return Some("its error bound is from an earlier opcheck".into());
+        return Some(Staleness::EarlierBound);
     }
-    if let Some(path) = changed_module(manifest, case, reference, true) {
-        return Some(format!("{path} has changed"));
+    if let Some(changed) = changed_file(manifest, case, reference, IfGone::Changed) {
+        return Some(changed);
     }
     if !case.has_reference() {
         return None;
     }
-    for (name, now) in depends(case, installed) {
-        match (manifest.depends.get(&name), now) {
-            (None, _) => return Some(format!("it does not record the version of {name}")),
-            (Some(made), Some(now)) if *made != now => {
-                return Some(format!("{name} is {now}, and was {made}"));
-            }
-            _ => {}
+    changed_dependency(manifest, case, installed)
+        .or_else(|| newer_framework(manifest, reference, installed))
+}
+
+/// As [`of`], for a machine that need not have the reference. Only a file that is here and has
+/// changed counts.
+pub fn of_frozen(manifest: &Manifest, case: &Case, reference: &Address) -> Option<Staleness> {
+    changed_file(manifest, case, reference, IfGone::Unchanged)
+}
+
+/// The first file of the reference or of `prepare` that is not as it was.
+fn changed_file(
+    manifest: &Manifest,
+    case: &Case,
+    reference: &Address,
+    if_gone: IfGone,
+) -> Option<Staleness> {
+    if let Some(changed) = first_changed(&manifest.modules, reference, if_gone) {
+        return Some(changed);
+    }
+    let prepare = case.custom.prepare.as_ref()?;
+    first_changed(&manifest.prepare_modules, prepare, if_gone)
+}
+
+fn first_changed(modules: &[Module], owner: &Address, if_gone: IfGone) -> Option<Staleness> {
+    for module in modules {
+        let has_changed = match fs::read(owner.home().join(&module.path)) {
+            Ok(bytes) => sha256(&bytes) != module.sha256,
+            Err(_) => if_gone == IfGone::Changed,
+        };
+        if has_changed {
+            let path = module.path.clone();
+            return Some(Staleness::ChangedFile { path });
         }
     }
-    let (made, now) = (&manifest.producer.version, installed.version(reference)?);
-    is_newer(&now, made).then(|| format!("{} {now} is newer than its {made}", reference.package()))
+    None
+}
+
+fn changed_dependency(
+    manifest: &Manifest,
+    case: &Case,
+    installed: &Installed,
+) -> Option<Staleness> {
+    for (package, version) in depends(case, installed) {
+        let Some(recorded) = manifest.depends.get(&package) else {
+            return Some(Staleness::UnrecordedDependency { package });
+        };
+        if let Some(version) = version
+            && version != *recorded
+        {
+            return Some(Staleness::ChangedDependency {
+                package,
+                installed: version,
+                recorded: recorded.clone(),
+            });
+        }
+    }
+    None
+}
+
+fn newer_framework(
+    manifest: &Manifest,
+    reference: &Address,
+    installed: &Installed,
+) -> Option<Staleness> {
+    let recorded = &manifest.producer.version;
+    let version = installed.version(reference)?;
+    is_newer(&version, recorded).then(|| Staleness::NewerFramework {
+        package: reference.package().into(),
+        installed: version,
+        recorded: recorded.clone(),
+    })
 }

@@ -3,72 +3,96 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::entry::Blob;
-use super::manifest::{Described, Manifest};
-use super::{MakeError, store};
+use super::entry::{Blob, Golden};
+use super::error::{Damage, MakeError};
+use super::manifest::{Manifest, TensorRecord};
+use super::store;
 use crate::base::digest::Checksum;
-use crate::ops::Output;
-use crate::ops::bound::plane::Encoder;
+use crate::case::Case;
+use crate::ops::bound::plane::{self, Encoder};
 use crate::ops::bound::{Arith, BoundParams, Errors, NO_VERDICT};
-use crate::tensor::{CHUNK, DType, Tensor, TensorName, npy, numel};
+use crate::tensor::{CHUNK, DType, Role, Tensor, TensorName, npy, numel};
 
-/// Where files go: into a draft's folder, or with none, into memory.
-pub struct Sink<'a> {
-    pub folder: Option<&'a Path>,
-    pub manifest: Manifest,
-    pub blobs: HashMap<String, Blob>,
+/// The bytes that a plane of a bound takes for each block of elements.
+const BYTES_PER_BLOCK: usize = 4;
+/// The signs of about this many elements of each piece are counted.
+const SIGN_SAMPLES: usize = 4096;
+
+/// About how many bytes a case's golden takes, if that can be told without its reference.
+pub fn estimate(case: &Case) -> Option<u64> {
+    let mut bytes = 0;
+    for output in case.outputs.as_ref()? {
+        bytes += estimate_tensor(output.dtype, numel(&output.shape));
+    }
+    for name in case.wrt().iter().map(String::as_str).chain(case.updated()) {
+        let source = &case.inputs[name].source;
+        bytes += estimate_tensor(source.dtype, source.len());
+    }
+    Some(bytes)
 }
 
-enum Target {
-    File(File),
+fn estimate_tensor(dtype: DType, len: usize) -> u64 {
+    let mut bytes = len * file_dtype(dtype, false).size();
+    if dtype.is_float() {
+        bytes += BYTES_PER_BLOCK * len.div_ceil(plane::block_size(len));
+    }
+    bytes as u64
+}
+
+/// The dtype of a tensor's file. `wide` is for values that the usual one has been found not to hold.
+fn file_dtype(dtype: DType, wide: bool) -> DType {
+    if dtype == DType::I64 && !wide {
+        DType::I32
+    } else if !dtype.is_float() {
+        dtype
+    } else if wide || dtype == DType::F64 {
+        DType::F64
+    } else {
+        DType::F32
+    }
+}
+
+/// An entry that is being made. Its files go into a draft's folder, or without one, into memory.
+pub struct Sink<'a> {
+    folder: Option<&'a Path>,
+    pub manifest: Manifest,
+    /// The finished files, by name.
+    blobs: HashMap<String, Blob>,
+}
+
+/// A `.npy` file that is being written.
+struct OpenFile {
+    name: String,
+    destination: Destination,
+    checksum: Checksum,
+}
+
+enum Destination {
+    Disk { file: File, path: PathBuf },
     Memory(Vec<u8>),
 }
 
-/// One `.npy` file under way.
-struct Stream {
-    name: String,
-    target: Target,
-    sum: Checksum,
-}
-
-impl Stream {
+impl OpenFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.sum.update(bytes);
-        match &mut self.target {
-            Target::File(file) => file.write_all(bytes),
-            Target::Memory(held) => held.write_all(bytes),
+        self.checksum.update(bytes);
+        match &mut self.destination {
+            Destination::Disk { file, .. } => file.write_all(bytes),
+            Destination::Memory(held) => held.write_all(bytes),
         }
     }
 }
 
-impl Sink<'_> {
-    fn begin(&self, stem: &str, dtype: DType, shape: &[usize]) -> io::Result<Stream> {
-        let name = format!("{stem}.npy");
-        let target = match self.folder {
-            Some(folder) => Target::File(File::create_new(folder.join(&name))?),
-            None => Target::Memory(Vec::new()),
-        };
-        let mut stream = Stream {
-            name,
-            target,
-            sum: Checksum::default(),
-        };
-        stream.write(&npy::header(dtype, shape)?)?;
-        Ok(stream)
-    }
-
-    fn end(&mut self, Stream { name, target, sum }: Stream) -> io::Result<String> {
-        let blob = match target {
-            Target::Memory(held) => Blob::Held(held),
-            Target::File(_) => store::map(&self.folder.unwrap_or(Path::new("")).join(&name))?,
-        };
-        self.manifest.files.insert(name.clone(), sum.finish());
-        self.blobs.insert(name.clone(), blob);
-        Ok(name)
+impl<'a> Sink<'a> {
+    pub fn new(folder: Option<&'a Path>, manifest: Manifest) -> Self {
+        Self {
+            folder,
+            manifest,
+            blobs: HashMap::new(),
+        }
     }
 
     /// Writes a whole file, and returns its name.
@@ -79,167 +103,236 @@ impl Sink<'_> {
         shape: &[usize],
         bytes: &[u8],
     ) -> io::Result<String> {
-        let mut stream = self.begin(stem, dtype, shape)?;
-        stream.write(bytes)?;
-        self.end(stream)
+        let mut file = self.create(stem, dtype, shape)?;
+        file.write(bytes)?;
+        self.close(file)
+    }
+
+    pub fn into_golden(self) -> Result<Golden, Damage> {
+        Golden::new(self.manifest, self.blobs)
+    }
+
+    /// Begins a file, with its header.
+    fn create(&self, stem: &str, dtype: DType, shape: &[usize]) -> io::Result<OpenFile> {
+        let name = format!("{stem}.npy");
+        let destination = match self.folder {
+            Some(folder) => {
+                let path = folder.join(&name);
+                let file = File::create_new(&path)?;
+                Destination::Disk { file, path }
+            }
+            None => Destination::Memory(Vec::new()),
+        };
+        let mut file = OpenFile {
+            name,
+            destination,
+            checksum: Checksum::default(),
+        };
+        file.write(&npy::header(dtype, shape)?)?;
+        Ok(file)
+    }
+
+    /// Enters a finished file in the manifest, and returns its name.
+    fn close(&mut self, file: OpenFile) -> io::Result<String> {
+        let blob = match file.destination {
+            Destination::Disk { path, .. } => store::load(&path)?,
+            Destination::Memory(held) => Blob::Held(held),
+        };
+        let checksum = file.checksum.finish();
+        self.manifest.files.insert(file.name.clone(), checksum);
+        self.blobs.insert(file.name.clone(), blob);
+        Ok(file.name)
     }
 }
 
-/// One tensor and its bound, from runs of elements that arrive in order.
+/// Writes one tensor and its bound, from runs of elements that arrive in order.
 pub struct Writer {
-    tensor: Output,
-    storage: DType,
-    stream: Stream,
-    planes: [Encoder; 2],
-    traits: Option<BoundParams>,
-    /// The sum of the elements' signs, and the number that have one.
-    signs: (f64, f64),
+    name: TensorName,
+    /// The dtype that a kernel must return.
+    dtype: DType,
+    file_dtype: DType,
+    file: OpenFile,
+    work_plane: Encoder,
+    stored_plane: Encoder,
+    /// The parameters that hold for all the runs so far.
+    params: Option<BoundParams>,
+    signs: SignCount,
+    /// Room for a run in the file's dtype, which is kept from run to run.
     buffer: Vec<u8>,
 }
 
-/// The dtype of the file. `wide` is for values that the narrower one has been found not to hold.
-pub fn storage(dtype: DType, wide: bool) -> DType {
-    match dtype {
-        DType::I64 if !wide => DType::I32,
-        _ if !dtype.is_float() => dtype,
-        _ if wide || dtype == DType::F64 => DType::F64,
-        _ => DType::F32,
-    }
-}
-
 impl Writer {
-    pub fn new(sink: &Sink, tensor: Output, wide: bool) -> io::Result<Self> {
-        let (storage, len) = (storage(tensor.dtype, wide), numel(&tensor.shape));
+    /// With `wide`, the file has the wider of the dtypes that may hold the tensor.
+    pub fn new(
+        sink: &Sink,
+        name: TensorName,
+        dtype: DType,
+        shape: &[usize],
+        wide: bool,
+    ) -> io::Result<Self> {
+        let file_dtype = file_dtype(dtype, wide);
         Ok(Self {
-            stream: sink.begin(&tensor.name, storage, &tensor.shape)?,
-            tensor,
-            storage,
-            planes: [Encoder::new(len), Encoder::new(len)],
-            traits: None,
-            signs: (0.0, 0.0),
+            file: sink.create(name.as_str(), file_dtype, shape)?,
+            name,
+            dtype,
+            file_dtype,
+            work_plane: Encoder::new(numel(shape)),
+            stored_plane: Encoder::new(numel(shape)),
+            params: None,
+            signs: SignCount::default(),
             buffer: Vec::new(),
         })
     }
 
-    /// What a kernel must return.
+    /// The dtype that a kernel must return.
     pub fn dtype(&self) -> DType {
-        self.tensor.dtype
+        self.dtype
     }
 
+    /// Appends the next run of elements, with their errors.
     pub fn push(&mut self, run: &Tensor, errors: Errors) -> Result<(), MakeError> {
-        let (values, storage) = (run.values(), self.storage);
-        let fits = |&x: &f64| match storage {
-            DType::F32 => (x as f32).is_finite() == x.is_finite(),
-            DType::I32 => f64::from(x as i32) == x,
-            _ => true,
-        };
-        if run.dtype == storage {
-            self.stream.write(run.bytes())?;
-        } else if values
-            .par_chunks(CHUNK)
-            .all(|chunk| chunk.iter().fold(true, |all, x| all & fits(x)))
-        {
-            self.buffer.resize(values.len() * storage.size(), 0);
-            let chunks = values
-                .par_chunks(CHUNK)
-                .zip(self.buffer.par_chunks_mut(CHUNK * storage.size()));
-            chunks.for_each(|(values, bytes)| storage.encode(values, bytes));
-            self.stream.write(&self.buffer)?;
+        let values = run.values();
+        if run.dtype == self.file_dtype {
+            self.file.write(run.bytes())?;
         } else {
-            return Err(MakeError::Narrow(self.tensor.name.clone()));
+            self.convert_and_write(&values)?;
         }
-        let stride = values.len() / 4096 + 1;
-        for x in values.iter().step_by(stride | 1).filter(|x| x.abs() > 0.0) {
-            self.signs = (self.signs.0 + x.signum(), self.signs.1 + 1.0);
-        }
+        self.signs.sample(&values);
+
         // The bound is fitted to the values as they will be read, which may have underflowed.
-        let is_lost = |x: &f64| *x != 0.0 && x.abs() < f32::MIN_POSITIVE.into();
-        match storage == DType::F32
-            && values
-                .par_chunks(CHUNK)
-                .any(|chunk| chunk.iter().fold(false, |any, x| any | is_lost(x)))
-        {
-            true => self.push_bound(
-                &values.iter().map(|&x| storage.round(x)).collect::<Vec<_>>(),
-                errors,
-            ),
-            false => self.push_bound(&values, errors),
+        if self.file_dtype == DType::F32 && any(&values, underflows_float32) {
+            let as_read: Vec<_> = values.iter().map(|&x| DType::F32.round(x)).collect();
+            self.push_bound(&as_read, errors);
+        } else {
+            self.push_bound(&values, errors);
         }
         Ok(())
     }
 
-    fn push_bound(
-        &mut self,
-        values: &[f64],
-        Errors {
-            mut work,
-            mut stored,
-            traits,
-        }: Errors,
-    ) {
-        self.traits = Some(self.traits.map_or(traits, |known| known.join(traits)));
-        let Arith { storage, working } = Arith::of(self.tensor.dtype);
-        // Where the two roundoffs are one, so are the two planes.
-        if storage.unit == working.unit && !traits.inferred && !stored.is_empty() {
-            work.resize(values.len(), 0.0);
-            work.iter_mut()
-                .zip(std::mem::take(&mut stored))
-                .for_each(|(work, stored)| {
-                    *work += if *work == NO_VERDICT { 0.0 } else { stored };
-                });
-        }
-        let is_gradient = self.tensor.name.starts_with("grad.");
-        for (encoder, mut plane) in self.planes.iter_mut().zip([work, stored]) {
-            if plane.is_empty() {
-                encoder.skip(values);
-                continue;
-            }
-            plane
-                .par_chunks_mut(CHUNK)
-                .zip(values.par_chunks(CHUNK))
-                .for_each(|(errors, values)| {
-                    for (error, value) in errors
-                        .iter_mut()
-                        .zip(values)
-                        .filter(|(e, _)| !e.is_finite())
-                    {
-                        let waived = is_gradient || value.is_finite() || *error == NO_VERDICT;
-                        *error = if waived { f64::INFINITY } else { 0.0 };
-                    }
-                });
-            encoder.push(&plane, values);
-        }
-    }
-
+    /// Finishes the files, and enters the tensor in the manifest.
     pub fn finish(self, sink: &mut Sink) -> io::Result<()> {
-        let Output { name, dtype, .. } = self.tensor;
-        let file = sink.end(self.stream)?;
-        let mut put = |encoder: Encoder, plane: &str| {
-            let write = |codes: Vec<[u16; 2]>| {
-                let stem = format!("{name}-{plane}");
-                sink.put(
-                    &stem,
-                    DType::U16,
-                    &[codes.len(), 2],
-                    bytemuck::cast_slice(&codes),
-                )
-            };
-            encoder.finish().map(write).transpose()
-        };
-        let [work, stored] = self.planes;
-        let (work, stored) = (put(work, "work")?, put(stored, "stored")?);
-        let coherence = self.signs.0.abs() / self.signs.1.max(1.0);
-        let traits = self.traits.unwrap_or_default().finite();
-        sink.manifest.tensors.push(Described {
-            name: TensorName::parse(&name),
-            dtype,
+        let name = self.name;
+        let file = sink.close(self.file)?;
+        let work = put_plane(sink, &format!("{name}-work"), self.work_plane)?;
+        let stored = put_plane(sink, &format!("{name}-stored"), self.stored_plane)?;
+        sink.manifest.tensors.push(TensorRecord {
+            name,
+            dtype: self.dtype,
             file,
             work,
             stored,
-            traits,
-            coherence,
+            traits: self.params.unwrap_or_default().finite(),
+            coherence: self.signs.coherence(),
             peer: None,
         });
         Ok(())
+    }
+
+    fn convert_and_write(&mut self, values: &[f64]) -> Result<(), MakeError> {
+        let dtype = self.file_dtype;
+        let is_too_narrow = match dtype {
+            DType::F32 => any(values, |x| (x as f32).is_finite() != x.is_finite()),
+            DType::I32 => any(values, |x| f64::from(x as i32) != x),
+            _ => false,
+        };
+        if is_too_narrow {
+            return Err(MakeError::TooNarrow(self.name.clone()));
+        }
+        self.buffer.resize(values.len() * dtype.size(), 0);
+        values
+            .par_chunks(CHUNK)
+            .zip(self.buffer.par_chunks_mut(CHUNK * dtype.size()))
+            .for_each(|(values, bytes)| dtype.encode(values, bytes));
+        Ok(self.file.write(&self.buffer)?)
+    }
+
+    fn push_bound(&mut self, values: &[f64], mut errors: Errors) {
+        self.params = Some(match self.params {
+            Some(so_far) => so_far.join(errors.traits),
+            None => errors.traits,
+        });
+        // Where the two roundoffs are one, so are the two planes.
+        let arith = Arith::of(self.dtype);
+        let has_one_roundoff = arith.storage.unit == arith.working.unit;
+        if has_one_roundoff && !errors.traits.inferred && !errors.stored.is_empty() {
+            errors.work.resize(values.len(), 0.0);
+            let stored = std::mem::take(&mut errors.stored);
+            for (work, stored) in errors.work.iter_mut().zip(stored) {
+                // Adding an error that is not finite would spoil the marker.
+                *work += if *work == NO_VERDICT { 0.0 } else { stored };
+            }
+        }
+        let role = self.name.role();
+        push_plane(&mut self.work_plane, errors.work, values, role);
+        push_plane(&mut self.stored_plane, errors.stored, values, role);
+    }
+}
+
+/// Appends a run of errors to a plane. An error that is not finite waives its element, unless that
+/// would let an output's NaN or infinity go missing: see [`NO_VERDICT`].
+fn push_plane(encoder: &mut Encoder, mut errors: Vec<f64>, values: &[f64], role: Role) {
+    if errors.is_empty() {
+        encoder.skip(values);
+        return;
+    }
+    let is_gradient = role == Role::Gradient;
+    errors
+        .par_chunks_mut(CHUNK)
+        .zip(values.par_chunks(CHUNK))
+        .for_each(|(errors, values)| {
+            for (error, value) in errors.iter_mut().zip(values) {
+                if !error.is_finite() {
+                    let is_waived = is_gradient || value.is_finite() || *error == NO_VERDICT;
+                    *error = if is_waived { f64::INFINITY } else { 0.0 };
+                }
+            }
+        });
+    encoder.push(&errors, values);
+}
+
+/// Writes a plane, and returns the name of its file. A plane of zeros gets none.
+fn put_plane(sink: &mut Sink, stem: &str, encoder: Encoder) -> io::Result<Option<String>> {
+    let Some(codes) = encoder.finish() else {
+        return Ok(None);
+    };
+    let bytes = bytemuck::cast_slice(&codes);
+    let file = sink.put(stem, DType::U16, &[codes.len(), 2], bytes)?;
+    Ok(Some(file))
+}
+
+/// Whether any value meets a condition. A chunk is never left early, so that its loop vectorises.
+fn any(values: &[f64], condition: impl Fn(f64) -> bool + Sync) -> bool {
+    values
+        .par_chunks(CHUNK)
+        .any(|chunk| chunk.iter().fold(false, |found, &x| found | condition(x)))
+}
+
+fn underflows_float32(x: f64) -> bool {
+    x != 0.0 && x.abs() < f64::from(f32::MIN_POSITIVE)
+}
+
+/// The signs of a sample of a tensor's elements.
+#[derive(Default)]
+struct SignCount {
+    sum: f64,
+    /// How many of the elements have a sign. Zeros and NaNs have none.
+    count: f64,
+}
+
+impl SignCount {
+    fn sample(&mut self, values: &[f64]) {
+        // An odd stride does not fall in step with an axis whose length is a power of two.
+        let stride = (values.len() / SIGN_SAMPLES + 1) | 1;
+        for x in values.iter().step_by(stride) {
+            if x.abs() > 0.0 {
+                self.sum += x.signum();
+                self.count += 1.0;
+            }
+        }
+    }
+
+    /// It is 1 if the elements all have one sign, and near 0 if their signs are random.
+    fn coherence(&self) -> f64 {
+        self.sum.abs() / self.count.max(1.0)
     }
 }

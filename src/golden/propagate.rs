@@ -1,0 +1,83 @@
+//! Adjusts a model's errors for what lies outside its own step: the other steps of a chain, and
+//! NaNs that the kernel drops.
+
+use super::step::Computed;
+use crate::case::Case;
+use crate::ops::Call;
+use crate::ops::bound::precision::inferred_steps;
+use crate::ops::bound::{Arith, Errors, NO_VERDICT, plane};
+use crate::tensor::Tensor;
+
+/// A tensor's errors as the next step meets them, if it has any. They are then all in the two
+/// planes, and include the tensor's own rounding.
+pub fn handed_on(case: &Case, tensor: &Tensor, mut errors: Errors) -> Option<Errors> {
+    if errors.is_exact() {
+        return None;
+    }
+    let params = errors.traits;
+    let values = tensor.values();
+    let min_normal = Arith::of(case.dtype).storage.min_normal;
+    let steps = if params.inferred {
+        inferred_steps(params.length)
+    } else {
+        1.0
+    };
+    errors.work.resize(values.len(), 0.0);
+    errors.stored.resize(values.len(), 0.0);
+    for (i, &value) in values.iter().enumerate() {
+        let size = plane::size(value);
+        errors.work[i] = steps * errors.work[i] + params.growth * size + params.floor;
+        errors.stored[i] += f64::from(params.rounds) * (size + min_normal);
+    }
+    Some(errors)
+}
+
+/// Has a step's bound remember the sums of the steps before it, so that a spec's declaration of
+/// precision reaches those as well.
+pub fn inherit(errors: &mut Errors, earlier: Option<&Errors>) {
+    let Some(earlier) = earlier else {
+        return;
+    };
+    let params = &mut errors.traits;
+    params.length = params.length.max(earlier.traits.length);
+    params.independent &= earlier.traits.independent;
+    if !params.rounds {
+        params.operands = earlier.traits.operands;
+    }
+}
+
+/// Under `nan: drop`, nothing says what a window of NaNs gives, or what a NaN's gradient is. Those
+/// elements get no verdict.
+pub fn waive_dropped_nans(case: &Case, piece: &Call, computed: &mut Computed) {
+    let outputs = &computed.results.outputs;
+    let bounds = &mut computed.bounds;
+    if let Some(op) = piece.op
+        && let Some(stand_in) = op.nan_as
+        && stand_in.is_infinite()
+    {
+        bounds.outputs.resize_with(outputs.len(), Errors::default);
+        for (errors, output) in bounds.outputs.iter_mut().zip(outputs) {
+            if output.shape == outputs[0].shape {
+                waive_where(errors, &outputs[0], |y| y == stand_in);
+            }
+        }
+    }
+    for meta in piece.tensors() {
+        if computed.results.grads.contains_key(&meta.name) {
+            let input = case.inputs[&meta.name].source.part(meta.start, &meta.shape);
+            let errors = bounds.grads.entry(meta.name.clone()).or_default();
+            waive_where(errors, &input, f64::is_nan);
+        }
+    }
+}
+
+/// Waives each element whose counterpart in `tensor` meets the condition.
+fn waive_where(errors: &mut Errors, tensor: &Tensor, condition: impl Fn(f64) -> bool) {
+    let values = tensor.values();
+    errors.work.resize(values.len(), 0.0);
+    for (error, &value) in errors.work.iter_mut().zip(&*values) {
+        if condition(value) {
+            *error = NO_VERDICT;
+        }
+    }
+}
