@@ -14,7 +14,7 @@ use rustix::io::{FdFlags, fcntl_setfd, ioctl_fionbio};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::channel::Deadline;
-use crate::base::interrupt::{self, Guard, Litter};
+use crate::base::interrupt::{self, Cleanup, Guard};
 use crate::base::words;
 use crate::protocol::{CallError, CallErrorKind};
 
@@ -73,7 +73,7 @@ impl Process {
         }
         let (mut child, guard) = interrupt::guarded(|| {
             let child = command.spawn()?;
-            let group = Litter::Group(Pid::from_child(&child));
+            let group = Cleanup::ProcessGroup(Pid::from_child(&child));
             Ok::<_, io::Error>((child, group))
         })?;
         let no_pipe = || io::Error::other("the worker has no pipes");

@@ -4,77 +4,84 @@ use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 use twox_hash::XxHash3_128;
 
-/// XXH3-128 of the little-endian XXH3-128 digests of each MiB, so that cores can share the work.
+/// A checksum is the XXH3-128 of the little-endian XXH3-128 digests of each MiB, so that cores can
+/// share the work.
 pub const CHECKSUM_ALGORITHM: &str = "xxh3-128/1MiB";
-const LEAF: usize = 1 << 20;
+/// The bytes in a run that has a digest of its own.
+const RUN: usize = 1 << 20;
 
+/// The SHA-256 in lower-case hex.
 pub fn sha256(bytes: &[u8]) -> String {
-    Sha256::digest(bytes)
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    let digest = Sha256::digest(bytes);
+    digest.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 pub fn checksum(bytes: &[u8]) -> String {
-    root(bytes.par_chunks(LEAF).map(XxHash3_128::oneshot).collect())
+    let digests = bytes.par_chunks(RUN).map(XxHash3_128::oneshot);
+    combine(digests.collect())
 }
 
-/// Has `fill` write each run of `bytes`, given its offset, and sums the run while it is in cache.
+/// Has `fill` write each run of `bytes`, given its offset, and returns their checksum. A run is
+/// hashed while it is still in the cache.
 pub fn fill_and_checksum(bytes: &mut [u8], fill: impl Fn(usize, &mut [u8]) + Sync) -> String {
-    let leaf = |(index, run): (usize, &mut [u8])| {
-        fill(index * LEAF, run);
+    let runs = bytes.par_chunks_mut(RUN).enumerate();
+    let digests = runs.map(|(index, run)| {
+        fill(index * RUN, run);
         XxHash3_128::oneshot(run)
-    };
-    root(bytes.par_chunks_mut(LEAF).enumerate().map(leaf).collect())
+    });
+    combine(digests.collect())
 }
 
 /// The checksum of the `len` bytes that `fill` would write, without holding them all.
 pub fn checksum_of_runs(len: usize, fill: impl Fn(usize, &mut [u8]) + Sync) -> String {
-    let leaf = |buffer: &mut Vec<u8>, index: usize| {
-        buffer.resize(LEAF.min(len - index * LEAF), 0);
-        fill(index * LEAF, buffer);
-        XxHash3_128::oneshot(buffer)
-    };
-    root(
-        (0..len.div_ceil(LEAF))
-            .into_par_iter()
-            .map_init(Vec::new, leaf)
-            .collect(),
-    )
+    let indices = (0..len.div_ceil(RUN)).into_par_iter();
+    let digests = indices.map_init(Vec::new, |run, index| {
+        let offset = index * RUN;
+        run.resize(RUN.min(len - offset), 0);
+        fill(offset, run);
+        XxHash3_128::oneshot(run)
+    });
+    combine(digests.collect())
 }
 
-fn root(leaves: Vec<u128>) -> String {
-    let bytes: Vec<u8> = leaves.into_iter().flat_map(u128::to_le_bytes).collect();
+fn combine(digests: Vec<u128>) -> String {
+    let bytes: Vec<u8> = digests.into_iter().flat_map(u128::to_le_bytes).collect();
     format!("{:032x}", XxHash3_128::oneshot(&bytes))
 }
 
-/// [`checksum`] of data that arrives in parts.
+/// The [`checksum`] of data that arrives in parts.
 #[derive(Default)]
 pub struct Checksum {
-    leaves: Vec<u128>,
-    leaf: XxHash3_128,
-    filled: usize,
+    /// The digests of the complete runs.
+    digests: Vec<u128>,
+    current_run: XxHash3_128,
+    current_len: usize,
 }
 
 impl Checksum {
     pub fn update(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
-            let (now, later) = bytes.split_at(bytes.len().min(LEAF - self.filled));
-            self.leaf.write(now);
-            self.filled = (self.filled + now.len()) % LEAF;
-            if self.filled == 0 {
-                self.leaves
-                    .push(std::mem::take(&mut self.leaf).finish_128());
+            let count = bytes.len().min(RUN - self.current_len);
+            self.current_run.write(&bytes[..count]);
+            self.current_len += count;
+            if self.current_len == RUN {
+                self.end_run();
             }
-            bytes = later;
+            bytes = &bytes[count..];
         }
     }
 
     pub fn finish(mut self) -> String {
-        if self.filled > 0 {
-            self.leaves.push(self.leaf.finish_128());
+        if self.current_len > 0 {
+            self.end_run();
         }
-        root(self.leaves)
+        combine(self.digests)
+    }
+
+    fn end_run(&mut self) {
+        let run = std::mem::take(&mut self.current_run);
+        self.digests.push(run.finish_128());
+        self.current_len = 0;
     }
 }
 
@@ -84,10 +91,12 @@ mod tests {
 
     #[test]
     fn parts_give_the_checksum_of_the_whole() {
-        for len in [0, 5, LEAF, 2 * LEAF + 77] {
+        for len in [0, 5, RUN, 2 * RUN + 77] {
             let bytes: Vec<u8> = (0..len).map(|i| (i * 7 % 251) as u8).collect();
             let mut parts = Checksum::default();
-            bytes.chunks(300_001).for_each(|part| parts.update(part));
+            for part in bytes.chunks(300_001) {
+                parts.update(part);
+            }
             assert_eq!(parts.finish(), checksum(&bytes));
         }
     }

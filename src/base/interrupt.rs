@@ -6,55 +6,69 @@ use std::{fs, process};
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpid};
 
-/// As shells report death by SIGINT.
+/// The exit status with which shells report death by SIGINT.
 const STATUS: i32 = 130;
+/// How often to try removing a folder, in which a file may appear between listing and removal.
+const REMOVAL_TRIES: usize = 3;
 
+/// Something that must not outlive an interrupted run.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Litter {
+pub enum Cleanup {
     /// A worker, with whatever it started.
-    Group(Pid),
+    ProcessGroup(Pid),
     Folder(PathBuf),
 }
 
-static LITTER: Mutex<Vec<Litter>> = Mutex::new(Vec::new());
-
-fn litter() -> MutexGuard<'static, Vec<Litter>> {
-    LITTER.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Keeps something on the list until it is dropped.
-#[derive(Debug)]
-pub struct Guard(Litter);
-
-impl Drop for Guard {
-    fn drop(&mut self) {
-        litter().retain(|item| *item != self.0);
+impl Cleanup {
+    fn run(&self) {
+        match self {
+            Self::ProcessGroup(leader) => {
+                let _ = kill_process_group(*leader, Signal::KILL);
+                let _ = waitpid(Some(*leader), WaitOptions::empty());
+            }
+            Self::Folder(path) => {
+                for _ in 0..REMOVAL_TRIES {
+                    if fs::remove_dir_all(path).is_ok() {
+                        break;
+                    }
+                }
+            }
+        }
     }
 }
 
-/// Makes something and lists it in one step, so that no signal can come between the two.
-pub fn guarded<T, E>(make: impl FnOnce() -> Result<(T, Litter), E>) -> Result<(T, Guard), E> {
-    let mut all = litter();
-    let (made, item) = make()?;
-    all.push(item.clone());
-    Ok((made, Guard(item)))
+static CLEANUPS: Mutex<Vec<Cleanup>> = Mutex::new(Vec::new());
+
+fn lock_cleanups() -> MutexGuard<'static, Vec<Cleanup>> {
+    CLEANUPS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A cleanup stays on the list until its guard is dropped.
+#[derive(Debug)]
+pub struct Guard(Cleanup);
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        lock_cleanups().retain(|cleanup| *cleanup != self.0);
+    }
+}
+
+/// Makes something and lists its cleanup in one step, so that no signal can come between the two.
+pub fn guarded<T, E>(make: impl FnOnce() -> Result<(T, Cleanup), E>) -> Result<(T, Guard), E> {
+    let mut cleanups = lock_cleanups();
+    let (made, cleanup) = make()?;
+    cleanups.push(cleanup.clone());
+    Ok((made, Guard(cleanup)))
 }
 
 /// Handles SIGINT, SIGTERM and SIGHUP.
 pub fn install() {
     // Without the handler, workers still die with us, and `golden gc` takes the folders.
     let _ = ctrlc::set_handler(|| {
-        // The lock is held to the end, which stops the main thread from making more.
-        let all = litter();
-        for item in all.iter() {
-            match item {
-                Litter::Group(pid) => {
-                    let _ = kill_process_group(*pid, Signal::KILL);
-                    let _ = waitpid(Some(*pid), WaitOptions::empty());
-                }
-                // A file may appear between the listing and the removal.
-                Litter::Folder(path) => drop((0..3).find(|_| fs::remove_dir_all(path).is_ok())),
-            }
+        // The lock is held to the end, which stops other threads from making more to clean up.
+        let cleanups = lock_cleanups();
+        for cleanup in cleanups.iter() {
+            cleanup.run();
         }
         let _ = console::Term::stderr().write_line("\ninterrupted");
         process::exit(STATUS);
@@ -69,6 +83,9 @@ pub fn leave_to_child() {
 
 /// Holds Ctrl-C off until a short piece of work is done.
 pub fn deferred<T>(work: impl FnOnce() -> T) -> T {
-    let _held = litter();
+    let _held = lock_cleanups();
     work()
 }
+
+// TRANSITIONAL
+pub type Litter = Cleanup;

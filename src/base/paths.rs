@@ -2,7 +2,7 @@
 
 use std::path::{self, Path, PathBuf};
 
-/// Without links or `..`, as far as the file system can tell.
+/// The absolute path, without links or `..` as far as the file system can tell.
 pub fn settled(path: &Path) -> PathBuf {
     let path = if path.as_os_str().is_empty() {
         Path::new(".")
@@ -16,10 +16,11 @@ pub fn settled(path: &Path) -> PathBuf {
 
 /// The way from the folder `base` to `path`.
 pub fn relative(path: &Path, base: &Path) -> String {
-    let (path, base) = (settled(path), settled(base));
-    let mut shared = base.ancestors().enumerate();
-    let (up, rest) = shared
-        .find_map(|(up, base)| Some((up, path.strip_prefix(base).ok()?)))
-        .unwrap_or((0, &path));
-    format!("{}{}", "../".repeat(up), rest.display())
+    let path = settled(path);
+    for (levels_up, ancestor) in settled(base).ancestors().enumerate() {
+        if let Ok(rest) = path.strip_prefix(ancestor) {
+            return format!("{}{}", "../".repeat(levels_up), rest.display());
+        }
+    }
+    path.display().to_string()
 }

@@ -2,6 +2,11 @@
 
 use std::fmt::Display;
 
+/// A name is suggested for a word only if they are at least this alike, on a scale from 0 to 1.
+const LEAST_SIMILARITY: f64 = 0.6;
+/// A name counts as this much more alike if it begins with the word, or the word with it.
+const PREFIX_BONUS: f64 = 0.25;
+
 /// `a`, `a or b`, `a, b or c`.
 pub fn list(items: impl IntoIterator<Item = impl Display>, conjunction: &str) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
@@ -15,11 +20,8 @@ pub fn list(items: impl IntoIterator<Item = impl Display>, conjunction: &str) ->
 
 /// `1 case`, `2 cases`.
 pub fn count(number: usize, noun: &str) -> String {
-    format!(
-        "{} {noun}{}",
-        grouped(number),
-        if number == 1 { "" } else { "s" }
-    )
+    let ending = if number == 1 { "" } else { "s" };
+    format!("{} {noun}{ending}", grouped(number))
 }
 
 /// `1,234,567`.
@@ -30,25 +32,30 @@ pub fn grouped(number: usize) -> String {
     }
 }
 
+/// `1.50 MB`.
 pub fn bytes(size: u64) -> String {
     indicatif::DecimalBytes(size).to_string()
 }
 
-/// Three digits, for a column of figures.
+/// A number to three digits, for a column of figures.
 pub fn figure(x: f64) -> String {
+    if !x.is_finite() {
+        return x.to_string().to_lowercase();
+    }
     match x.abs() {
         0.0 => "0".into(),
-        size if !size.is_finite() => x.to_string().to_lowercase(),
         0.01..1000.0 => short(x, 3),
         _ => format!("{x:.2e}"),
     }
 }
 
-/// At most `digits` significant digits, with no trailing zeros.
+/// A number to at most `digits` significant digits, with no trailing zeros.
 pub fn short(x: f64, digits: usize) -> String {
     let rounded: f64 = format!("{x:.*e}", digits - 1).parse().unwrap_or(x);
+    if !rounded.is_finite() {
+        return x.to_string().to_lowercase();
+    }
     match rounded.abs() {
-        size if !size.is_finite() => x.to_string().to_lowercase(),
         0.0 | 1e-3..1e7 => rounded.to_string(),
         _ => format!("{rounded:e}"),
     }
@@ -56,48 +63,57 @@ pub fn short(x: f64, digits: usize) -> String {
 
 /// The known name that `word` is most likely a misspelling of.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let plain = |text: &str| text.to_lowercase().replace(['_', '-', ' '], "");
-    let word = plain(word);
-    let score = |name: &str| {
-        let name = plain(name);
-        let part = word.len() > 2 && (name.starts_with(&word) || word.starts_with(&name));
-        strsim::normalized_damerau_levenshtein(&word, &name) + if part { 0.25 } else { 0.0 }
-    };
-    let best = known
-        .into_iter()
-        .map(|name| (score(name), name))
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    best.filter(|best| best.0 >= 0.6).map(|best| best.1)
+    let scored = known.into_iter().map(|name| (similarity(word, name), name));
+    let (score, name) = scored.max_by(|(a, _), (b, _)| a.total_cmp(b))?;
+    (score >= LEAST_SIMILARITY).then_some(name)
+}
+
+/// How alike two names are, apart from their case and their separators.
+fn similarity(word: &str, name: &str) -> f64 {
+    let normalised = |text: &str| text.to_lowercase().replace(['_', '-', ' '], "");
+    let word = normalised(word);
+    let name = normalised(name);
+    let score = strsim::normalized_damerau_levenshtein(&word, &name);
+    let is_prefix = word.len() > 2 && (name.starts_with(&word) || word.starts_with(&name));
+    if is_prefix {
+        score + PREFIX_BONUS
+    } else {
+        score
+    }
 }
 
 /// Advice for someone who wrote `word` where one of `known` belongs.
 pub fn choices<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.into_iter().collect();
-    match nearest(word, known.iter().copied()) {
-        Some(near) => format!("did you mean `{near}`?"),
-        None if known.is_empty() => "remove it".into(),
-        None => format!(
-            "use {}",
-            list(known.iter().map(|name| format!("`{name}`")), "or")
-        ),
+    if known.is_empty() {
+        return "remove it".into();
     }
+    if let Some(name) = nearest(word, known.iter().copied()) {
+        return format!("did you mean `{name}`?");
+    }
+    let names = known.iter().map(|name| format!("`{name}`"));
+    format!("use {}", list(names, "or"))
 }
 
 /// A user's or a kernel's text, with nothing left in it that a terminal would obey.
 pub fn printable(text: &str) -> String {
-    let escape = |c: char| match c {
-        '\n' | '\t' => c.to_string(),
-        _ if c.is_control() => c.escape_default().to_string(),
-        _ => c.to_string(),
-    };
-    text.chars().map(escape).collect()
+    let mut printable = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() && c != '\n' && c != '\t' {
+            printable.extend(c.escape_default());
+        } else {
+            printable.push(c);
+        }
+    }
+    printable
 }
 
-/// A word as a shell reads it back.
+/// A word, quoted if need be so that a shell reads it back.
 pub fn quoted(word: &str) -> String {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "_-./:@,+=".contains(c);
-    match !word.is_empty() && word.chars().all(plain) {
-        true => word.into(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./:@,+=".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
     }
 }

@@ -18,7 +18,7 @@ const BATCH_SIZE: usize = 32;
 /// A golden of more bytes than this is not read ahead.
 const LARGEST_BYTES: u64 = 1 << 18;
 /// When cases are announced while more than this many are waiting, the oldest count as skipped.
-const MOST_WAITING: usize = 1 << 14;
+pub(super) const MOST_WAITING: usize = 1 << 14;
 
 /// A batch's goldens, in the order of its cases.
 type Opened = Vec<Option<Golden>>;
@@ -110,6 +110,12 @@ impl Ahead {
         }
         // The case may have been altered since it was announced.
         golden.filter(|golden| golden.manifest.key == key)
+    }
+
+    /// How many announced cases are still held.
+    #[cfg(test)]
+    pub fn waiting(&self) -> usize {
+        self.waiting
     }
 
     fn is_next(&self, case: &Case) -> bool {

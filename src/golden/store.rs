@@ -16,7 +16,7 @@ use super::entry::{Blob, Golden};
 use super::error::{Damage, EntryError};
 use super::manifest::{self, Manifest};
 use crate::base::digest::{CHECKSUM_ALGORITHM, checksum};
-use crate::base::interrupt::{self, Guard, Litter};
+use crate::base::interrupt::{self, Cleanup, Guard};
 
 const DRAFT_PREFIX: &str = ".opcheck-draft-";
 /// A file of fewer bytes than this is quicker to read than to map.
@@ -134,8 +134,8 @@ impl Store {
                 .permissions(Permissions::from_mode(0o777))
                 .prefix(DRAFT_PREFIX)
                 .tempdir_in(&self.root)?;
-            let litter = Litter::Folder(folder.path().into());
-            Ok::<_, io::Error>((folder, litter))
+            let cleanup = Cleanup::Folder(folder.path().into());
+            Ok::<_, io::Error>((folder, cleanup))
         })?;
         let lock = File::open(folder.path())?;
         // Some network file systems have no locks. There, `gc` leaves every draft alone.
