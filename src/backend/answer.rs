@@ -30,15 +30,14 @@ pub fn check_results(done: &Done, file_size: usize) -> Result<usize, CallError> 
         let tensor = match value {
             Value::None => continue,
             Value::Tensor(tensor) => tensor,
-            _ => return Err(CallError::breach("a result is not a tensor".to_owned())),
+            _ => return Err(CallError::breach("a result is not a tensor")),
         };
-        let dtype = DType::try_from(tensor.dtype.clone())
-            .map_err(|error| CallError::breach(error.to_string()))?;
+        let dtype = DType::try_from(tensor.dtype.clone()).map_err(CallError::breach)?;
         let is_dense = numel(&tensor.shape).checked_mul(dtype.size()) == Some(tensor.bytes);
         let end = tensor.offset.saturating_add(tensor.bytes);
         if !is_dense || tensor.strides.is_some() || end > file_size {
             let why = "a result does not lie row-major within the outputs file";
-            return Err(CallError::breach(why.to_owned()));
+            return Err(CallError::breach(why));
         }
         last_end = last_end.max(end);
     }

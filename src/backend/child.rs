@@ -138,7 +138,7 @@ impl Channel for ChildChannel {
                     self.receive_data(data, files, deadline)?;
                 }
                 Ok(reply) => return Ok(reply),
-                Err(error) => return Err(CallError::breach(error.to_string())),
+                Err(error) => return Err(CallError::breach(error)),
             }
         }
     }
@@ -175,7 +175,7 @@ impl ChildChannel {
             match serde_json::from_slice(&line) {
                 Ok(reply) => return Ok(reply),
                 Err(error) if is_message(&line) => {
-                    return Err(CallError::breach(error.to_string()));
+                    return Err(CallError::breach(error));
                 }
                 // Shell profiles and site hooks print before the worker can stop them.
                 Err(_) => {}
@@ -193,7 +193,7 @@ impl ChildChannel {
         let end = data.offset.saturating_add(data.bytes);
         let file = match data.file {
             Side::Inputs if end > files.inputs_used => {
-                return Err(CallError::breach("`data` past the inputs".to_owned()));
+                return Err(CallError::breach("`data` past the inputs"));
             }
             Side::Inputs => &mut files.inputs,
             Side::Outputs => {
@@ -205,7 +205,7 @@ impl ChildChannel {
         self.process.receive_bytes(destination, deadline)?;
         if self.process.receive_line(deadline)? != b"\n" {
             let why = "no newline after the bytes of `data`";
-            return Err(CallError::breach(why.to_owned()));
+            return Err(CallError::breach(why));
         }
         Ok(())
     }

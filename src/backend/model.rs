@@ -45,7 +45,7 @@ fn check_results(done: &Done, file_size: usize) -> Result<usize, CallError> {
     let end = last_end(&done.outputs);
     if end > file_size {
         let why = "a result does not lie within the outputs file";
-        return Err(CallError::breach(why.to_owned()));
+        return Err(CallError::breach(why));
     }
     Ok(end)
 }

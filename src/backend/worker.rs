@@ -89,7 +89,7 @@ impl Worker {
         timeout: Duration,
         check_results: CheckResults,
     ) -> Result<Done, Failure> {
-        let breach = |why: &str| Failure::Fatal(CallError::breach(why.to_owned()));
+        let breach = |why: &str| Failure::Fatal(CallError::breach(why));
         match self.round_trip(request, timeout).map_err(Failure::Fatal)? {
             Reply::Done(done) => {
                 self.accept_results(&done, check_results)

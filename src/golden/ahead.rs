@@ -34,8 +34,6 @@ pub struct Ahead {
     waiting: usize,
     /// The key that was asked for last. Each candidate of a comparison asks for it again.
     last_key: String,
-    // TRANSITIONAL: nothing reads it.
-    pub case: usize,
 }
 
 struct Batch {
@@ -67,7 +65,6 @@ impl Ahead {
             batches: VecDeque::new(),
             waiting: 0,
             last_key: String::new(),
-            case: 0,
         }
     }
 

@@ -12,7 +12,7 @@ use object_store::path::Path as ObjectPath;
 use object_store::{ClientConfigKey, MultipartUpload, ObjectStore, ObjectStoreExt, RetryConfig};
 use tokio::runtime::Runtime;
 
-use super::error::{Cause, Damage, EntryError};
+use super::error::{Damage, EntryError};
 use super::manifest::{self, Manifest};
 use super::store::{self, Store};
 
@@ -30,6 +30,9 @@ pub struct Bucket {
     outage: OnceCell<String>,
 }
 
+/// The error of one of the libraries that a client is built from.
+type Cause = Box<dyn Error + Send + Sync>;
+
 /// Why a URL gives no bucket.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -44,12 +47,11 @@ pub enum OpenError {
 /// Why an entry was not copied.
 #[derive(Debug, thiserror::Error)]
 pub enum BucketError {
-    /// This entry is at fault, and others may still be copied.
+    /// Something is wrong with this entry, and others may still be copied.
     #[error(transparent)]
     EntryError(#[from] EntryError),
-    // TRANSITIONAL: to hold the `TransferError` itself.
-    #[error("{0}")]
-    Failed(String),
+    #[error(transparent)]
+    Failed(#[from] TransferError),
 }
 
 /// A failure of the bucket or of the local disk.
@@ -63,9 +65,17 @@ pub enum TransferError {
     Write { store: PathBuf, source: io::Error },
 }
 
-impl From<TransferError> for BucketError {
+// TRANSITIONAL
+impl From<TransferError> for String {
     fn from(error: TransferError) -> Self {
-        Self::Failed(error.to_string())
+        error.to_string()
+    }
+}
+
+// TRANSITIONAL
+impl From<OpenError> for String {
+    fn from(error: OpenError) -> Self {
+        error.to_string()
     }
 }
 
@@ -80,19 +90,14 @@ impl BucketError {
     pub fn describe(self, bucket: &Bucket) -> String {
         match self {
             Self::EntryError(error) => format!("the golden in {} is {error}", bucket.url),
-            Self::Failed(_) => self.to_string(),
+            Self::Failed(error) => error.to_string(),
         }
     }
 }
 
 impl Bucket {
-    // TRANSITIONAL
-    pub fn open(url: &str) -> Result<Self, String> {
-        Self::new(url).map_err(|error| error.to_string())
-    }
-
     /// This makes no request. The endpoint and the credentials come from the `AWS_*` variables.
-    pub fn new(url: &str) -> Result<Self, OpenError> {
+    pub fn open(url: &str) -> Result<Self, OpenError> {
         let location = url.strip_prefix(SCHEME).unwrap_or(url);
         let (name, prefix) = location.split_once('/').unwrap_or((location, ""));
         if !is_bucket_name(name) {

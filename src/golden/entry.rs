@@ -52,10 +52,7 @@ impl Golden {
         for (file, bytes) in blobs {
             match Array::parse(&bytes) {
                 Ok(header) => files.insert(file, ArrayFile { header, bytes }),
-                Err(error) => {
-                    let source = error.into();
-                    return Err(Damage::NotAnArray { file, source });
-                }
+                Err(source) => return Err(Damage::NotAnArray { file, source }),
             };
         }
         let golden = Self { manifest, files };

@@ -3,11 +3,10 @@
 use std::io;
 
 use super::manifest::{self, Unreadable};
+use crate::case::UpstreamError;
 use crate::protocol::{CallError, CallErrorKind};
+use crate::tensor::npy::NpyError;
 use crate::tensor::{DType, TensorName};
-
-/// The error of a lower layer, of which only the text matters here.
-pub type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a folder of the store gives nothing. The store holds ONNX suites too, which are damaged in
 /// other ways than goldens, so the damage is a sentence.
@@ -42,7 +41,7 @@ pub enum Damage {
     #[error("{file} does not match its checksum")]
     Checksum { file: String },
     #[error("{file} is unreadable: {source}")]
-    NotAnArray { file: String, source: Cause },
+    NotAnArray { file: String, source: NpyError },
     #[error("the files of {0} do not fit together")]
     MismatchedFiles(TensorName),
 }
@@ -112,7 +111,7 @@ pub enum ReferenceError {
     },
     /// An output is unlike the values that the spec gives for it.
     #[error("{0}")]
-    UnlikeSpec(Cause),
+    UnlikeSpec(String),
     /// An op refuses what the step before it returned.
     #[error("{op}: {problem}")]
     Arguments { op: String, problem: String },
@@ -123,7 +122,7 @@ pub enum ReferenceError {
         expected: Vec<usize>,
     },
     #[error("the upstream gradient does not fit: {0}")]
-    Upstream(Cause),
+    Upstream(UpstreamError),
     #[error("its outputs change from call to call")]
     ChangingOutputs,
     #[error("it did not write to its buffer `{name}`")]

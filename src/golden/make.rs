@@ -16,7 +16,7 @@ use crate::backend::Installed;
 use crate::base::digest::CHECKSUM_ALGORITHM;
 use crate::base::memory;
 use crate::case::{Address, Case, UpstreamGrad};
-use crate::ops::{Call, Output, bound};
+use crate::ops::{Call, bound};
 use crate::protocol::CallError;
 use crate::tensor::{DType, TensorName};
 
@@ -160,7 +160,8 @@ impl<'a> Maker<'a> {
             None => chain.discover_outputs(pieces::inputs(case, &steps[0]))?,
         };
         let upstream_grads = if has_gradients {
-            upstream_grads(case, &outputs)?
+            case.upstream_grads(&outputs)
+                .map_err(ReferenceError::Upstream)?
         } else {
             Vec::new()
         };
@@ -193,11 +194,6 @@ impl<'a> Maker<'a> {
 /// A lack of memory is the case's error, and not the disk's.
 fn require_memory(bytes: usize) -> Result<(), CallError> {
     Ok(memory::require(bytes)?)
-}
-
-fn upstream_grads(case: &Case, outputs: &[Output]) -> Result<Vec<UpstreamGrad>, ReferenceError> {
-    case.upstream_grads(outputs)
-        .map_err(|error| ReferenceError::Upstream(error.into()))
 }
 
 fn record_dependencies(

@@ -69,8 +69,7 @@ pub struct Goldens {
     pub policy: Policy,
     pub references: References,
     /// It starts when cases are first announced.
-    // TRANSITIONAL: to be private.
-    pub ahead: Option<Ahead>,
+    ahead: Option<Ahead>,
 }
 
 pub struct Obtained {
@@ -169,11 +168,6 @@ impl Goldens {
             let start = || Ahead::start(&self.store, &self.references.default);
             self.ahead.get_or_insert_with(start).announce(&cases);
         }
-    }
-
-    // TRANSITIONAL
-    pub fn read_ahead(&mut self, cases: &Arc<Vec<Case>>) {
-        self.announce(cases.iter().cloned().map(Arc::new).collect());
     }
 
     /// The case's golden: the one that was read ahead, or else the store's, or else the bucket's, or

@@ -44,7 +44,7 @@ pub fn discovered(
         };
 
         if let Some(misfit) = declared.and_then(|declared| declared.misfit(&tensor.shape)) {
-            return Err(ReferenceError::UnlikeSpec(misfit.into()));
+            return Err(ReferenceError::UnlikeSpec(misfit));
         }
         if dtype.is_float() != tensor.dtype.is_float() && !case.custom.ignores(position) {
             return Err(ReferenceError::OutputDType {
@@ -66,7 +66,7 @@ pub fn rescale(case: &Case, dtype: DType, errors: &mut Errors) {
     if !errors.traits.inferred || !dtype.is_float() {
         return;
     }
-    let is_float8 = |dtype: DType| dtype.size() == 1;
+    let is_float8 = |dtype: DType| dtype.bits() == 8;
     let mut intermediate = floating_dtype(case);
     if is_float8(intermediate) {
         intermediate = DType::BF16;

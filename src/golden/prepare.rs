@@ -5,13 +5,14 @@ use std::io;
 
 use indexmap::IndexMap;
 
-use super::error::{Cause, MakeError};
+use super::error::MakeError;
 use super::writer::Sink;
 use super::{References, staleness};
 use crate::backend::{Answer, Backend, Installed, Job, JobInput, Purpose};
 use crate::base::words;
 use crate::case::Case;
 use crate::protocol::{CallError, CallErrorKind};
+use crate::tensor::source::RecipeError;
 use crate::tensor::{DType, Layout, Recipe, Source, Tensor, View, npy};
 
 /// What is wrong with the inputs that `prepare` made.
@@ -34,7 +35,7 @@ enum PrepareError {
         dtype: DType,
     },
     #[error("in `{name}`, {source}")]
-    Invalid { name: String, source: Cause },
+    Invalid { name: String, source: RecipeError },
     /// The op does not take these values.
     #[error("{problem}")]
     Domain { problem: String },
@@ -86,12 +87,11 @@ pub fn run<'a>(
     for (name, tensor) in made_inputs(case, &answer)? {
         check_replacement(case, &name, &tensor)?;
         replace_input(&mut prepared, &name, tensor.view());
-        let source = &prepared.inputs[&name].source;
-        if let Err(error) = source.check() {
-            let source = error.into();
+        let input = &prepared.inputs[&name].source;
+        if let Err(source) = input.check() {
             return Err(PrepareError::Invalid { name, source }.into());
         }
-        let file = store_input(sink, &name, source)?;
+        let file = store_input(sink, &name, input)?;
         sink.manifest.prepared.insert(name, file);
     }
     check_domain(case, &prepared)?;

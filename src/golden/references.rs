@@ -17,9 +17,7 @@ const CHEAP_RESTART_RATIO: u32 = 20;
 pub struct References {
     /// The reference of every case that names none.
     pub default: Address,
-    /// The options of the workers that have yet to start.
-    // TRANSITIONAL: to be private and called `options`.
-    pub patience: WorkerOptions,
+    options: WorkerOptions,
     /// The one that was used last comes last.
     started: IndexMap<Address, Backend>,
     /// A backend that serves as the default reference, and is never stopped.
@@ -30,7 +28,7 @@ impl References {
     pub fn new(default: Address, options: WorkerOptions) -> Self {
         Self {
             default,
-            patience: options,
+            options,
             started: IndexMap::new(),
             supplied: None,
         }
@@ -75,7 +73,7 @@ impl References {
         }
         let backend = match self.started.shift_remove(&address) {
             Some(running) => running,
-            None => Backend::new(address.clone(), installed, self.patience),
+            None => Backend::new(address.clone(), installed, self.options),
         };
         if self.started.len() >= MOST_RUNNING {
             self.started.shift_remove_index(0);

@@ -29,6 +29,8 @@ fn case(seed: u64) -> Case {
 }
 
 fn negate(call: &FakeCall) -> FakeResults {
+    assert_eq!(call.op, "neg");
+    assert!(call.wrt.is_empty());
     let input = &call.inputs[0];
     FakeResults {
         outputs: vec![input.map(|_, x| -x).cast(input.dtype)],
@@ -154,7 +156,8 @@ fn a_case_that_changed_after_its_announcement_gets_its_own_golden() {
 #[test]
 fn cases_that_are_never_asked_for_do_not_pile_up() {
     let mut fixture = Fixture::new(Policy::Cache);
-    let cases = vec![Arc::new(case(0)); 1000];
+    let case = Arc::new(case(0));
+    let cases = vec![case; 1000];
     for _ in 0..100 {
         fixture.goldens.announce(cases.clone());
     }
