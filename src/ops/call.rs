@@ -1,78 +1,7 @@
 //! An op applied to arguments, with tensors described but not yet made.
 
-use std::fmt;
-
-use super::Op;
 use super::signature::Kind;
-use crate::tensor::{DType, numel};
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Attr {
-    None,
-    Bool(bool),
-    Int(i64),
-    Float(f64),
-    Str(String),
-    DType(DType),
-    List(Vec<Attr>),
-    Tensor(Meta),
-}
-
-/// As a spec spells it.
-impl fmt::Display for Attr {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::None => f.write_str("null"),
-            Self::Bool(flag) => flag.fmt(f),
-            Self::Int(n) => n.fmt(f),
-            Self::Float(x) if x.is_nan() => f.write_str("nan"),
-            Self::Float(x) => write!(f, "{x:?}"),
-            Self::Str(text) => f.write_str(text),
-            Self::DType(dtype) => write!(f, "{{dtype: {dtype}}}"),
-            Self::List(items) => {
-                write!(
-                    f,
-                    "[{}]",
-                    items
-                        .iter()
-                        .map(Self::to_string)
-                        .collect::<Vec<_>>()
-                        .join(", ")
-                )
-            }
-            Self::Tensor(meta) => write!(f, "{} {:?}", meta.dtype, meta.shape),
-        }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Meta {
-    /// The parameter's name, followed by `.INDEX` within a list.
-    pub name: String,
-    pub dtype: DType,
-    pub shape: Vec<usize>,
-    /// In a piece of a call, the row-major index at which this part of the input begins.
-    pub start: usize,
-}
-
-impl Meta {
-    pub fn new(name: &str, dtype: DType, shape: &[usize]) -> Self {
-        Self {
-            name: name.into(),
-            dtype,
-            shape: shape.to_vec(),
-            start: 0,
-        }
-    }
-
-    pub fn len(&self) -> usize {
-        numel(&self.shape)
-    }
-
-    pub fn rank(&self) -> usize {
-        self.shape.len()
-    }
-}
+use super::{Attr, Meta, Op};
 
 #[derive(Debug, Clone)]
 pub struct Arg {
@@ -83,7 +12,8 @@ pub struct Arg {
     pub positional: bool,
 }
 
-/// The accessors trust that the arguments were checked against the op's signature.
+/// A call of an op in the catalog has one argument for each parameter of the op's signature, and
+/// those arguments have been checked against it.
 #[derive(Debug, Clone)]
 pub struct Call {
     pub name: String,
@@ -92,66 +22,8 @@ pub struct Call {
     pub args: Vec<Arg>,
 }
 
-impl Attr {
-    /// The number, whether it is an integer or not.
-    pub fn as_float(&self) -> Option<f64> {
-        match *self {
-            Self::Float(x) => Some(x),
-            Self::Int(n) => Some(n as f64),
-            _ => None,
-        }
-    }
-
-    pub fn as_int(&self) -> Option<i64> {
-        match *self {
-            Self::Int(n) => Some(n),
-            _ => None,
-        }
-    }
-
-    pub fn as_text(&self) -> Option<&str> {
-        match self {
-            Self::Str(text) => Some(text),
-            _ => None,
-        }
-    }
-
-    pub fn as_tensor(&self) -> Option<&Meta> {
-        match self {
-            Self::Tensor(meta) => Some(meta),
-            _ => None,
-        }
-    }
-
-    pub fn is_true(&self) -> bool {
-        *self == Self::Bool(true)
-    }
-
-    pub fn of_sizes(sizes: &[usize]) -> Self {
-        Self::List(sizes.iter().map(|&size| Self::Int(size as i64)).collect())
-    }
-
-    /// The integers of a list, or one integer `count` times. Empty for anything else.
-    pub fn sizes(&self, count: usize) -> Vec<usize> {
-        match self {
-            Self::Int(n) => vec![usize::try_from(*n).unwrap_or(0); count],
-            Self::List(items) => items.iter().flat_map(|item| item.sizes(1)).collect(),
-            _ => Vec::new(),
-        }
-    }
-
-    fn leaves(&self) -> &[Attr] {
-        match self {
-            Self::List(items) => items,
-            other => std::slice::from_ref(other),
-        }
-    }
-}
-
 impl Call {
-    /// The argument, or `None` if the op has no such parameter. This is for code that several ops
-    /// share, only some of which have the parameter. Every other accessor is for a name that the
-    /// op declares, and for a kind of value that its signature allows there.
+    /// The argument, or `None` if the op has no such parameter.
     pub fn declared(&self, name: &str) -> Option<&Attr> {
         let arg = self.args.iter().find(|arg| arg.name == name)?;
         Some(&arg.value)
@@ -167,23 +39,24 @@ impl Call {
         self.tensors().find(|meta| meta.name == name)
     }
 
+    #[track_caller]
     pub fn get(&self, name: &str) -> &Attr {
-        self.args
-            .iter()
-            .find(|arg| arg.name == name)
-            .map_or(&Attr::None, |arg| &arg.value)
+        self.declared(name).unwrap_or(&Attr::None)
     }
 
+    #[track_caller]
     pub fn set(&mut self, name: &str, value: Attr) {
         if let Some(arg) = self.args.iter_mut().find(|arg| arg.name == name) {
             arg.value = value;
         }
     }
 
-    /// With the defaults that depend on the dtype filled in.
+    /// This call, with the defaults that depend on the dtype filled in.
     pub fn resolved(&self) -> Self {
         let mut resolved = self.clone();
-        self.op.inspect(|op| (op.resolve)(&mut resolved));
+        if let Some(op) = self.op {
+            (op.resolve)(&mut resolved);
+        }
         for (arg, before) in resolved.args.iter_mut().zip(&self.args) {
             arg.given |= arg.value != before.value;
         }
@@ -199,93 +72,90 @@ impl Call {
 
     /// Every tensor argument, those in lists too.
     pub fn tensors(&self) -> impl Iterator<Item = &Meta> {
-        self.args
-            .iter()
-            .flat_map(|arg| arg.value.leaves())
-            .filter_map(|leaf| match leaf {
-                Attr::Tensor(meta) => Some(meta),
-                _ => None,
-            })
+        let items = self.args.iter().flat_map(|arg| arg.value.items());
+        items.filter_map(Attr::as_tensor)
     }
 
     pub fn tensors_mut(&mut self) -> impl Iterator<Item = &mut Meta> {
-        let leaves = self.args.iter_mut().flat_map(|arg| match &mut arg.value {
-            Attr::List(items) => items.as_mut_slice(),
-            other => std::slice::from_mut(other),
-        });
-        leaves.filter_map(|leaf| match leaf {
+        let items = self.args.iter_mut().flat_map(|arg| arg.value.items_mut());
+        items.filter_map(|item| match item {
             Attr::Tensor(meta) => Some(meta),
             _ => None,
         })
     }
 
+    /// The tensor of this name, or `None` if it was left out or a number stands in its place.
+    #[track_caller]
     pub fn optional(&self, name: &str) -> Option<&Meta> {
-        self.tensors().find(|meta| meta.name == name)
+        self.declared_tensor(name)
     }
 
+    #[track_caller]
     pub fn tensor(&self, name: &str) -> &Meta {
-        self.optional(name)
-            .unwrap_or_else(|| unreachable!("{} requires `{name}`", self.name))
+        let Some(tensor) = self.optional(name) else {
+            unreachable!("{} requires `{name}`", self.name);
+        };
+        tensor
     }
 
     /// The first tensor argument, which in a chain is the result of the step before.
     pub fn first(&self) -> &Meta {
-        self.tensors()
-            .next()
-            .unwrap_or_else(|| unreachable!("{} takes a tensor", self.name))
+        let Some(tensor) = self.tensors().next() else {
+            unreachable!("{} takes a tensor", self.name);
+        };
+        tensor
     }
 
+    /// Whether the argument is true. One that is null is not.
+    #[track_caller]
     pub fn flag(&self, name: &str) -> bool {
-        *self.get(name) == Attr::Bool(true)
+        self.get(name).is_true()
     }
 
+    /// The word, which is empty if the argument is null or a number.
+    #[track_caller]
     pub fn text(&self, name: &str) -> &str {
-        match self.get(name) {
-            Attr::Str(text) => text,
-            _ => "",
-        }
+        self.get(name).as_text().unwrap_or("")
     }
 
+    /// The first of the argument's integers, if it has any.
+    #[track_caller]
     pub fn maybe_int(&self, name: &str) -> Option<i64> {
-        self.ints(name).first().copied()
+        let items = self.get(name).items();
+        items.iter().find_map(Attr::as_int)
     }
 
+    /// The integer, which is 0 if the argument is null.
+    #[track_caller]
     pub fn int(&self, name: &str) -> i64 {
         self.maybe_int(name).unwrap_or(0)
     }
 
+    /// The number, or `None` if the argument is null, a word, a list or a tensor.
+    #[track_caller]
     pub fn maybe_float(&self, name: &str) -> Option<f64> {
-        match *self.get(name) {
-            Attr::Float(x) => Some(x),
-            Attr::Int(n) => Some(n as f64),
-            _ => None,
-        }
+        self.get(name).as_float()
     }
 
+    /// The number, which is 0 if the argument is null.
+    #[track_caller]
     pub fn float(&self, name: &str) -> f64 {
         self.maybe_float(name).unwrap_or(0.0)
     }
 
     /// A list of integers, with a single one repeated to the length that the signature gives.
-    /// Empty where the argument is none or a word.
+    /// It is empty if the argument is null or a word.
+    #[track_caller]
     pub fn ints(&self, name: &str) -> Vec<i64> {
-        let leaves = self.get(name).leaves().iter();
-        let ints: Vec<_> = leaves
-            .filter_map(|leaf| {
-                if let Attr::Int(n) = leaf {
-                    Some(*n)
-                } else {
-                    None
-                }
-            })
-            .collect();
-        let kinds = self
-            .op
-            .and_then(|op| op.param(name))
-            .map_or(&[][..], |param| &param.kinds);
-        match kinds.first() {
-            Some(&Kind::Ints(Some(count))) if ints.len() == 1 => vec![ints[0]; count],
-            _ => ints,
+        let param = self.op.and_then(|op| op.param(name));
+        let items = self.declared(name).unwrap_or(&Attr::None).items();
+        let ints: Vec<_> = items.iter().filter_map(Attr::as_int).collect();
+        if let [only] = ints[..]
+            && let Some(param) = param
+            && let Kind::Ints(Some(count)) = param.kinds[0]
+        {
+            return vec![only; count];
         }
+        ints
     }
 }

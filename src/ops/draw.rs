@@ -55,18 +55,19 @@ pub enum Data {
     /// From the first number up to the second, which is excluded. For a floating input, also
     /// exactly the first and close to the second. For an integer one, also all alike.
     Within(f64, f64),
-    /// Just this.
+    /// Only this recipe.
     Fixed(Recipe),
     /// Exactly these elements, row-major.
     Values(Vec<f64>),
 }
 
+/// An input that a probe asks for. The prober chooses its layout, and fills it.
 #[derive(Debug, Clone)]
 pub struct Slot {
     /// The parameter's name, followed by `.INDEX` within a list.
     pub name: String,
     pub shape: Vec<usize>,
-    /// `None` for the parameter's own, or else the case's.
+    /// With `None`, the input has the dtype that its parameter implies, or else the case's.
     pub dtype: Option<DType>,
     pub data: Data,
     /// The largest finite size that wild data may have. Sound kernels may overflow beyond it.
@@ -89,16 +90,18 @@ impl Slot {
         self
     }
 
-    /// For an input that is squared, or multiplied by another.
+    /// Limits an input that is squared, or multiplied by another.
     pub fn multiplied(&mut self) -> &mut Self {
         self.limit(1e15)
     }
 }
 
+/// A probe case that is being built.
 pub struct Draw<'a> {
+    /// Picks one of a factor's levels.
     choose: &'a mut dyn FnMut(Factor) -> Attr,
     pub dtype: DType,
-    /// Seeds whatever an op makes up for [`Data::Values`].
+    /// The seed of whatever an op makes up for [`Data::Values`].
     pub seed: u64,
     pub inputs: Vec<Slot>,
     pub attrs: IndexMap<String, Attr>,
@@ -115,9 +118,10 @@ impl<'a> Draw<'a> {
         }
     }
 
-    /// One of `levels`, which read as in `- | 2 | [3, 1] | 0.5 | same | true`. A dash is none.
+    /// Chooses one of `levels`, which are written as in `- | 2 | [3, 1] | 0.5 | same | true`.
+    /// A dash is none.
     pub fn choose(&mut self, name: &str, levels: &str) -> Attr {
-        let levels = levels.split('|').map(level).collect();
+        let levels = levels.split('|').map(parse_level).collect();
         (self.choose)(Factor {
             name: name.into(),
             levels,
@@ -132,17 +136,19 @@ impl<'a> Draw<'a> {
         value
     }
 
+    /// Sets an attribute, unless the value is none.
     pub fn set(&mut self, name: &str, value: Attr) {
         if value != Attr::None {
             self.attrs.insert(name.into(), value);
         }
     }
 
-    /// False at first.
+    /// Chooses between false, which is the first level, and true.
     pub fn flag(&mut self, name: &str) -> bool {
-        self.choose(name, "false | true") == Attr::Bool(true)
+        self.choose(name, "false | true").is_true()
     }
 
+    /// Chooses one of several words, as in `same | valid`.
     pub fn word(&mut self, name: &str, levels: &str) -> String {
         match self.choose(name, levels) {
             Attr::Str(word) => word,
@@ -150,15 +156,12 @@ impl<'a> Draw<'a> {
         }
     }
 
-    /// One of several counts, as in `1 | 2 | 4`.
+    /// Chooses one of several counts, as in `1 | 2 | 4`.
     pub fn count(&mut self, name: &str, levels: &str) -> usize {
-        self.choose(name, levels)
-            .sizes(1)
-            .first()
-            .copied()
-            .unwrap_or(1)
+        first_size(&self.choose(name, levels))
     }
 
+    /// Chooses the size of an axis.
     pub fn size(&mut self, name: &str, size: Size) -> usize {
         let levels = size.levels().iter().map(|&n| Attr::Int(n)).collect();
         let chosen = (self.choose)(Factor {
@@ -166,20 +169,20 @@ impl<'a> Draw<'a> {
             levels,
             is_size: true,
         });
-        chosen.sizes(1).first().copied().unwrap_or(1)
+        first_size(&chosen)
     }
 
-    /// The sizes of `rank` spatial axes, from a single element to a plane past 16-bit indices.
+    /// Chooses the sizes of `rank` spatial axes, from one element to more than 16 bits can index.
     pub fn plane(&mut self, name: &str, rank: usize) -> Vec<usize> {
         let levels = match rank {
             1 => "[7] | [1] | [2] | [16] | [33] | [67] | [120] | [257] | [4099] | [66000]",
             2 => {
-                "[5, 6] | [1, 1] | [2, 3] | [1, 9] | [7, 1] | [8, 8] | [9, 17] | [2, 120] | [33, 15] \
-                  | [64, 64] | [96, 96] | [259, 257]"
+                "[5, 6] | [1, 1] | [2, 3] | [1, 9] | [7, 1] | [8, 8] | [9, 17] | [2, 120] \
+                  | [33, 15] | [64, 64] | [96, 96] | [259, 257]"
             }
             _ => {
-                "[3, 4, 5] | [1, 1, 1] | [2, 1, 3] | [4, 4, 4] | [5, 9, 17] | [7, 2, 33] | [1, 64, 64] \
-                  | [17, 16, 15] | [2, 181, 183]"
+                "[3, 4, 5] | [1, 1, 1] | [2, 1, 3] | [4, 4, 4] | [5, 9, 17] | [7, 2, 33] \
+                  | [1, 64, 64] | [17, 16, 15] | [2, 181, 183]"
             }
         };
         self.choose(name, levels).sizes(rank)
@@ -187,10 +190,10 @@ impl<'a> Draw<'a> {
 
     /// Adds an input. The first has wild data, and the others mild, unless they are told otherwise.
     pub fn input(&mut self, name: &str, shape: &[usize]) -> &mut Slot {
-        let (index, name) = (self.inputs.len(), name.into());
+        let index = self.inputs.len();
         let data = if index == 0 { Data::Wild } else { Data::Mild };
         self.inputs.push(Slot {
-            name,
+            name: name.into(),
             shape: shape.to_vec(),
             dtype: None,
             data,
@@ -205,23 +208,26 @@ impl<'a> Draw<'a> {
     }
 }
 
-fn level(text: &str) -> Attr {
+/// A spec may pin a choice to a level that is no size at all, which then counts as 1.
+fn first_size(level: &Attr) -> usize {
+    level.sizes(1).first().copied().unwrap_or(1)
+}
+
+fn parse_level(text: &str) -> Attr {
     let text = text.trim();
-    if let Some(items) = text
-        .strip_prefix('[')
-        .and_then(|text| text.strip_suffix(']'))
+    if let Some(opened) = text.strip_prefix('[')
+        && let Some(items) = opened.strip_suffix(']')
     {
-        return Attr::List(items.split_terminator(',').map(level).collect());
-    }
-    match text {
-        "-" => Attr::None,
-        "true" | "false" => Attr::Bool(text == "true"),
-        _ => {
-            let number = text
-                .parse()
-                .map(Attr::Int)
-                .or_else(|_| text.parse().map(Attr::Float));
-            number.unwrap_or_else(|_| Attr::Str(text.into()))
-        }
+        Attr::List(items.split_terminator(',').map(parse_level).collect())
+    } else if text == "-" {
+        Attr::None
+    } else if let Ok(flag) = text.parse() {
+        Attr::Bool(flag)
+    } else if let Ok(n) = text.parse() {
+        Attr::Int(n)
+    } else if let Ok(x) = text.parse() {
+        Attr::Float(x)
+    } else {
+        Attr::Str(text.into())
     }
 }

@@ -4,19 +4,28 @@
 
 use std::collections::HashMap;
 
-use petgraph::Graph;
 use petgraph::algo::dinics;
+use petgraph::graph::{Graph, NodeIndex};
 use petgraph::unionfind::UnionFind;
 
 use crate::ops::Call;
+use crate::ops::bound::pointwise::Corner;
+use crate::tensor::dtype::FloatFormat;
 use crate::tensor::{Tensor, TensorName, View};
 
+/// The note on a gradient that is wrong however the ties are broken.
+pub const NOT_A_SPLIT: &str =
+    "among tied elements, the gradient is not a split of the upstream value";
+
+/// An op's rule for which results other than the golden's are right as well.
 pub type Kinks = fn(&Query) -> Accepted;
 
+/// One tensor of a kernel's that differs from the golden, and all that a rule may look at.
 pub struct Query<'a> {
     pub call: &'a Call,
     /// The name of the tensor that is being judged, such as `indices` or `grad.input`.
     pub tensor: &'a TensorName,
+    /// That tensor, as the kernel gave it.
     pub got: View<'a>,
     /// The row-major indices of the elements that differ from the golden, in order.
     pub wrong: &'a [usize],
@@ -35,6 +44,15 @@ impl Query<'_> {
 
     pub fn upstream(&self) -> Option<Tensor> {
         (self.make)(None)
+    }
+
+    /// The upstream gradient, if the tensor that is being judged is the gradient of this input.
+    pub fn upstream_for(&self, input: &str) -> Option<Tensor> {
+        if self.tensor.is_gradient_of(input) {
+            self.upstream()
+        } else {
+            None
+        }
     }
 }
 
@@ -65,25 +83,25 @@ impl Accepted {
     }
 }
 
-/// For a pointwise op: at each `(x, left, right)`, any slope between the two sides' is right.
-pub fn slopes_at(query: &Query, kinks: &[(f64, f64, f64)]) -> Accepted {
-    let Some(upstream) = query
-        .upstream()
-        .filter(|_| query.tensor.is_gradient_of("input"))
-    else {
-        return Accepted::default();
+/// The rule of a pointwise op: at a corner, any slope between those of its two sides is right.
+pub fn slopes_at(query: &Query, corners: &[Corner]) -> Accepted {
+    let mut accepted = Accepted::default();
+    let Some(upstream) = query.upstream_for("input") else {
+        return accepted;
     };
     let input = query.input("input");
-    let nearest = |&index: &usize| {
-        let (x, g) = (input.view().at(index), upstream.view().at(index));
-        let &(_, left, right) = kinks.iter().find(|kink| kink.0 == x)?;
-        let (least, most) = ((g * left).min(g * right), (g * left).max(g * right));
-        Some((index, query.got.at(index).max(least).min(most)))
-    };
-    Accepted {
-        values: query.wrong.iter().filter_map(nearest).collect(),
-        note: None,
+    for &index in query.wrong {
+        let x = input.view().at(index);
+        let Some(&(_, left, right)) = corners.iter().find(|corner| corner.0 == x) else {
+            continue;
+        };
+        let g = upstream.view().at(index);
+        let least = (g * left).min(g * right);
+        let most = (g * left).max(g * right);
+        let nearest = query.got.at(index).max(least).min(most);
+        accepted.values.push((index, nearest));
     }
+    accepted
 }
 
 /// An upstream value, and the elements that tie for it.
@@ -96,39 +114,55 @@ pub struct Share {
 /// Accepts a gradient that divides each share among its members in any proportions. `shares` must
 /// include all that reach the elements in `wrong`.
 pub fn share_among_ties(query: &Query, shares: &[Share], wrong: &[usize]) -> Accepted {
+    // Shares that have a member in common form a group, which is judged as a whole.
     let mut groups = UnionFind::new(shares.len());
     let mut first_share = HashMap::new();
     for (index, share) in shares.iter().enumerate() {
         for &member in &share.members {
-            groups.union(*first_share.entry(member).or_insert(index), index);
+            let first = *first_share.entry(member).or_insert(index);
+            groups.union(first, index);
         }
     }
-    let mut linked = HashMap::<usize, Vec<&Share>>::new();
+    let mut shares_of_group = HashMap::<usize, Vec<&Share>>::new();
     for (index, share) in shares.iter().enumerate() {
-        linked
-            .entry(groups.find_mut(index))
-            .or_default()
-            .push(share);
+        let group = groups.find_mut(index);
+        shares_of_group.entry(group).or_default().push(share);
     }
-    let (mut accepted, mut verdicts) = (Accepted::default(), HashMap::new());
+    shares_of_group.retain(|_, shares| shares.iter().any(|share| share.members.len() > 1));
+
+    let mut accepted = Accepted::default();
+    let mut is_valid = HashMap::new();
     for &index in wrong {
-        let Some(group) = first_share.get(&index).map(|&share| groups.find_mut(share)) else {
+        let Some(&share) = first_share.get(&index) else {
             continue;
         };
-        let tied = || linked[&group].iter().any(|share| share.members.len() > 1);
-        match *verdicts
-            .entry(group)
-            .or_insert_with(|| tied().then(|| divides(query.got, &linked[&group])))
-        {
-            Some(true) => accepted.values.push((index, query.got.at(index))),
-            Some(false) => {
-                let note = "among tied elements, the gradient is not a split of the upstream value";
-                accepted.note.get_or_insert_with(|| note.into());
-            }
-            None => {}
+        let group = groups.find_mut(share);
+        let Some(tied) = shares_of_group.get(&group) else {
+            continue;
+        };
+        let entry = is_valid.entry(group);
+        if *entry.or_insert_with(|| divides(query.got, tied)) {
+            accepted.values.push((index, query.got.at(index)));
+        } else {
+            accepted.note.get_or_insert_with(|| NOT_A_SPLIT.into());
         }
     }
     accepted
+}
+
+/// The shares that reach one element.
+#[derive(Default)]
+struct Arrivals {
+    count: f64,
+    /// The sum of their amounts' sizes.
+    size: f64,
+}
+
+impl Arrivals {
+    /// How far rounding can move the element.
+    fn slack(&self, format: FloatFormat) -> f64 {
+        (2.0 + self.count) * (format.unit.max(1e-13) * self.size + format.spacing(0.0))
+    }
 }
 
 /// Whether amounts can flow between shares and their members so that each member ends with its
@@ -137,69 +171,100 @@ fn divides(got: View, shares: &[&Share]) -> bool {
     let Some(format) = got.dtype.float() else {
         return false;
     };
-    let mut reaching = HashMap::<usize, (f64, f64)>::new();
-    for (share, &member) in shares
-        .iter()
-        .flat_map(|s| s.members.iter().map(move |m| (s, m)))
-    {
-        let (count, size) = reaching.entry(member).or_default();
-        (*count, *size) = (*count + 1.0, *size + share.amount.abs());
+    let mut members = HashMap::<usize, Arrivals>::new();
+    for share in shares {
+        for &member in &share.members {
+            let arrivals = members.entry(member).or_default();
+            arrivals.count += 1.0;
+            arrivals.size += share.amount.abs();
+        }
     }
-    let slack = |(count, size): (f64, f64)| {
-        (2.0 + count) * (format.unit.max(1e-13) * size + format.spacing(0.0))
-    };
-    let excess = reaching.keys().map(|&member| got.at(member)).sum::<f64>()
-        - shares.iter().map(|share| share.amount).sum::<f64>();
-    let lendable: f64 = reaching.values().map(|&reach| slack(reach)).sum();
+    let received: f64 = members.keys().map(|&member| got.at(member)).sum();
+    let sent: f64 = shares.iter().map(|share| share.amount).sum();
+    let excess = received - sent;
+    let lendable: f64 = members.values().map(|member| member.slack(format)).sum();
     if !excess.is_finite() || excess.abs() > lendable {
         return false;
     }
 
-    // Whole numbers, so that the search ends. Their rounding is far below the slack.
-    let total = reaching
+    // The flow is in whole numbers, so that the search ends. Their rounding is far below the slack.
+    let total: f64 = members
         .iter()
-        .map(|(&member, reach)| got.at(member).abs() + reach.1)
-        .sum::<f64>();
+        .map(|(&member, arrivals)| got.at(member).abs() + arrivals.size)
+        .sum();
     let whole = |amount: f64| (amount / (total + lendable) * (1_u64 << 60) as f64) as i64;
-    let mut network = Graph::<(), u64>::new();
-    let [source, sink, lender] = [(); 3].map(|()| network.add_node(()));
-    let mut supplies = Vec::new();
+    let mut network = Network::new();
+    let lender = network.graph.add_node(());
     let mut nodes = HashMap::new();
-    for (&member, &reach) in &reaching {
-        let (node, room) = (
-            network.add_node(()),
-            whole(slack(reach)).unsigned_abs() + 64,
-        );
-        network.extend_with_edges([(lender, node, room), (node, lender, room)]);
-        supplies.push((node, -whole(got.at(member))));
+    for (&member, arrivals) in &members {
+        let node = network.graph.add_node(());
+        let room = whole(arrivals.slack(format)).unsigned_abs() + 64;
+        network.graph.add_edge(lender, node, room);
+        network.graph.add_edge(node, lender, room);
+        network.supply(node, -whole(got.at(member)));
         nodes.insert(member, node);
     }
     for share in shares {
-        let (node, amount) = (network.add_node(()), whole(share.amount));
-        for member in share.members.iter().map(|member| nodes[member]) {
-            let (from, to) = if amount > 0 {
-                (node, member)
-            } else {
-                (member, node)
-            };
-            network.add_edge(from, to, amount.unsigned_abs());
+        let node = network.graph.add_node(());
+        let amount = whole(share.amount);
+        for member in &share.members {
+            network.connect(node, nodes[member], amount);
         }
-        supplies.push((node, amount));
+        network.supply(node, amount);
     }
-    supplies.push((lender, -supplies.iter().map(|supply| supply.1).sum::<i64>()));
-    for &(node, supply) in &supplies {
-        let (from, to) = if supply > 0 {
-            (source, node)
+    network.supply(lender, -network.balance);
+    network.delivers_all()
+}
+
+/// A flow network whose nodes have supplies and demands.
+struct Network {
+    /// The weights of its edges are their capacities.
+    graph: Graph<(), u64>,
+    source: NodeIndex,
+    sink: NodeIndex,
+    /// The sum of the supplies.
+    supplied: u64,
+    /// The supplies, less the demands.
+    balance: i64,
+}
+
+impl Network {
+    fn new() -> Self {
+        let mut graph = Graph::new();
+        Self {
+            source: graph.add_node(()),
+            sink: graph.add_node(()),
+            graph,
+            supplied: 0,
+            balance: 0,
+        }
+    }
+
+    /// Lets up to `amount` flow between two nodes. A negative amount flows backwards.
+    fn connect(&mut self, from: NodeIndex, to: NodeIndex, amount: i64) {
+        if amount > 0 {
+            self.graph.add_edge(from, to, amount.unsigned_abs());
         } else {
-            (node, sink)
-        };
-        network.add_edge(from, to, supply.unsigned_abs());
+            self.graph.add_edge(to, from, amount.unsigned_abs());
+        }
     }
-    let needed: u64 = supplies
-        .iter()
-        .map(|supply| supply.1.max(0).unsigned_abs())
-        .sum();
-    dinics(&network, source, sink).0 == needed
+
+    /// Gives a node its supply. A negative supply is a demand.
+    fn supply(&mut self, node: NodeIndex, amount: i64) {
+        self.balance += amount;
+        if amount > 0 {
+            self.supplied += amount.unsigned_abs();
+            self.connect(self.source, node, amount);
+        } else {
+            self.connect(self.sink, node, amount);
+        }
+    }
+
+    /// Whether all that is supplied can reach a demand.
+    fn delivers_all(&self) -> bool {
+        let (flow, _) = dinics(&self.graph, self.source, self.sink);
+        flow == self.supplied
+    }
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The catalog. An op's parameters, shape rule, error model and kinks stand together in the
 //! module of its family.
 
+mod attr;
 pub mod bound;
 mod call;
 pub mod check;
@@ -10,10 +11,13 @@ mod layers;
 mod maths;
 pub mod signature;
 pub mod split;
+#[cfg(test)]
+mod tests;
 
 use std::sync::LazyLock;
 
-pub use call::{Arg, Attr, Call, Meta};
+pub use attr::{Attr, Meta};
+pub use call::{Arg, Call};
 pub use check::ArgumentError;
 use draw::{Draw, Size};
 use signature::Param;
@@ -23,6 +27,7 @@ use crate::tensor::{DType, Recipe};
 use bound::Model;
 use kinks::Kinks;
 
+/// A result of an op, as its shape rule describes it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Output {
     pub name: String,
@@ -30,14 +35,19 @@ pub struct Output {
     pub shape: Vec<usize>,
 }
 
-/// Checks the arguments, and gives the outputs. Only the first output is differentiated.
+/// A shape rule checks the arguments, and gives the outputs. Only the first is differentiated.
 pub type ShapeRule = fn(&Call) -> Result<Vec<Output>, ArgumentError>;
 
+/// A domain rule refuses the values that a spec gives an input, such as an index that is out of
+/// range. It gets the input's name, and the least and greatest value that the input may hold.
 pub type DomainRule = fn(&Call, &str, (f64, f64)) -> Result<(), ArgumentError>;
 
+/// An op's entry in the catalog. Whatever differs from op to op is a field here, so no code has
+/// to look at an op's name.
 #[derive(Debug)]
 pub struct Op {
     pub name: &'static str,
+    /// The heading under which `opcheck ops` lists the op.
     pub family: &'static str,
     pub params: Vec<Param>,
     /// Part of the golden key. Raise it when our own code changes this op's reference results.
@@ -53,8 +63,6 @@ pub struct Op {
     pub kinks: Option<Kinks>,
     /// The recipe of a named input that has none, where a standard normal will not do.
     pub recipe: fn(&Call, &str) -> Option<Recipe>,
-    /// Refuses the values that a spec gives an input, such as an index that is out of range.
-    /// It gets the input's name, and the least and greatest value that it may hold.
     pub domain: DomainRule,
     /// Fills in defaults that depend on the dtype, before the reference widens it.
     pub resolve: fn(&mut Call),
@@ -71,6 +79,8 @@ pub struct Op {
 }
 
 impl Op {
+    /// An entry with the parts that every op has. [`signature`] describes the notation of its
+    /// parameters.
     fn new(name: &'static str, signature: &'static str, shape: ShapeRule, model: Model) -> Self {
         Self {
             name,
@@ -108,23 +118,52 @@ impl Op {
         }
     }
 
+    fn recipe(self, recipe: fn(&Call, &str) -> Option<Recipe>) -> Self {
+        Self { recipe, ..self }
+    }
+
+    fn domain(self, domain: DomainRule) -> Self {
+        Self { domain, ..self }
+    }
+
+    fn differentiable(self, differentiable: fn(&Call) -> bool) -> Self {
+        Self {
+            differentiable,
+            ..self
+        }
+    }
+
+    fn nan_as(self, value: f64) -> Self {
+        Self {
+            nan_as: Some(value),
+            ..self
+        }
+    }
+
+    fn true_gradient(self, true_gradient: fn(&Call) -> bool) -> Self {
+        Self {
+            true_gradient,
+            ..self
+        }
+    }
+
     pub fn param(&self, name: &str) -> Option<&Param> {
         self.params.iter().find(|param| param.name == name)
     }
 }
 
 static CATALOG: LazyLock<Vec<Op>> = LazyLock::new(|| {
-    let families = layers::FAMILIES.iter().chain(maths::FAMILIES);
-    families
-        .flat_map(|family| {
-            (family.ops)().into_iter().map(|op| Op {
-                family: family.name,
-                ..op
-            })
-        })
-        .collect()
+    let mut catalog = Vec::new();
+    for family in layers::FAMILIES.iter().chain(maths::FAMILIES) {
+        for mut op in (family.ops)() {
+            op.family = family.name;
+            catalog.push(op);
+        }
+    }
+    catalog
 });
 
+/// Ops that are listed under one heading. Several modules may add to the same heading.
 struct Family {
     name: &'static str,
     ops: fn() -> Vec<Op>,
@@ -171,6 +210,7 @@ fn single(call: &Call, shape: &[usize]) -> Result<Vec<Output>, ArgumentError> {
     }])
 }
 
+/// The shape rule of an op whose result is like its first argument.
 fn same_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     single(call, &call.first().shape)
 }

@@ -9,6 +9,7 @@ use std::fmt;
 use super::Attr;
 use crate::tensor::DType;
 
+/// One kind of value that a parameter takes.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Kind {
     Tensor(Elements),
@@ -48,11 +49,13 @@ pub enum Elements {
 pub struct Param {
     pub name: &'static str,
     pub kinds: Vec<Kind>,
+    /// `None` for a parameter that is required.
     pub default: Option<Attr>,
     pub positional: bool,
 }
 
 impl Param {
+    /// What the parameter may hold, if it takes tensors.
     pub fn elements(&self) -> Option<Elements> {
         self.kinds.iter().find_map(|kind| match *kind {
             Kind::Tensor(elements) | Kind::Tensors(elements) => Some(elements),
@@ -62,40 +65,47 @@ impl Param {
 
     /// The value as the op takes it, if it is of one of this parameter's kinds.
     pub fn admit(&self, value: &Attr) -> Option<Attr> {
-        let all = |items: &[Attr], test: fn(&Attr) -> bool| items.iter().all(test);
-        self.kinds.iter().find_map(|kind| {
-            let fits = match (kind, value) {
-                (Kind::Float | Kind::Floats, Attr::Int(n)) => return Some(Attr::Float(*n as f64)),
-                (Kind::Floats, Attr::List(items)) => {
-                    let float = |item| self.admit(item).filter(|x| matches!(x, Attr::Float(_)));
-                    return items
-                        .iter()
-                        .map(float)
-                        .collect::<Option<_>>()
-                        .map(Attr::List);
-                }
-                (Kind::Sizes(count), Attr::List(items)) => {
-                    all(items, |item| matches!(item, Attr::Int(_) | Attr::None))
-                        && items.len() == *count
-                }
-                (Kind::DType, Attr::Str(name)) => return DType::parse(name).map(Attr::DType),
-                (Kind::Ints(count), Attr::List(items)) => {
-                    all(items, |item| matches!(item, Attr::Int(_)))
-                        && count.is_none_or(|count| items.len() == count || items.len() == 1)
-                }
-                (Kind::Tensors(_), Attr::List(items)) => {
-                    !items.is_empty() && all(items, |item| matches!(item, Attr::Tensor(_)))
-                }
-                (Kind::Word(word), Attr::Str(text)) => word == text,
-                (Kind::Tensor(_), Attr::Tensor(_))
-                | (Kind::Int | Kind::Ints(_), Attr::Int(_))
-                | (Kind::Float | Kind::Floats, Attr::Float(_))
-                | (Kind::DType, Attr::DType(_))
-                | (Kind::Bool, Attr::Bool(_)) => true,
-                _ => false,
-            };
-            fits.then(|| value.clone())
-        })
+        self.kinds.iter().find_map(|kind| kind.admit(value))
+    }
+}
+
+impl Kind {
+    /// The value as the op takes it, if it is of this kind or can be converted to it.
+    fn admit(self, value: &Attr) -> Option<Attr> {
+        match (self, value) {
+            (Self::Float | Self::Floats, Attr::Int(n)) => Some(Attr::Float(*n as f64)),
+            (Self::Floats, Attr::List(items)) => {
+                let floats = items.iter().map(|item| Self::Float.admit(item));
+                floats.collect::<Option<_>>().map(Attr::List)
+            }
+            (Self::DType, Attr::Str(name)) => DType::parse(name).map(Attr::DType),
+            _ => self.fits(value).then(|| value.clone()),
+        }
+    }
+
+    /// Whether the value is of this kind as it stands.
+    fn fits(self, value: &Attr) -> bool {
+        let is_int = |item: &Attr| matches!(item, Attr::Int(_));
+        match (self, value) {
+            (Self::Sizes(count), Attr::List(items)) => {
+                let is_size = |item: &Attr| is_int(item) || *item == Attr::None;
+                items.len() == count && items.iter().all(is_size)
+            }
+            (Self::Ints(count), Attr::List(items)) => {
+                let has_length = items.len() == 1 || count.is_none_or(|count| items.len() == count);
+                has_length && items.iter().all(is_int)
+            }
+            (Self::Tensors(_), Attr::List(items)) => {
+                !items.is_empty() && items.iter().all(|item| item.as_tensor().is_some())
+            }
+            (Self::Word(word), Attr::Str(text)) => word == text,
+            (Self::Tensor(_), Attr::Tensor(_))
+            | (Self::Int | Self::Ints(_), Attr::Int(_))
+            | (Self::Float | Self::Floats, Attr::Float(_))
+            | (Self::DType, Attr::DType(_))
+            | (Self::Bool, Attr::Bool(_)) => true,
+            _ => false,
+        }
     }
 }
 
@@ -118,26 +128,31 @@ impl fmt::Display for Kind {
 }
 
 pub fn parse(signature: &'static str) -> Vec<Param> {
-    let mut positional = true;
+    let mut keywords_only = false;
     let mut params = Vec::<Param>::new();
     for part in signature.split(',').map(str::trim) {
         if part == "/" {
-            params.iter_mut().for_each(|param| param.positional = true);
+            for param in &mut params {
+                param.positional = true;
+            }
+            continue;
+        }
+        if part == "*" {
+            keywords_only = true;
             continue;
         }
         let Some((name, rest)) = part.split_once(": ") else {
-            assert_eq!(part, "*", "in the signature `{signature}`");
-            positional = false;
-            continue;
+            panic!("`{part}` has no type in the signature `{signature}`");
         };
-        let (kinds, default) = rest
-            .split_once(" = ")
-            .map_or((rest, None), |(k, d)| (k, Some(d)));
-        let kinds: Vec<_> = kinds.split(" | ").map(kind).collect();
-        let default = default.map(|text| literal(text, &kinds));
+        let (kinds, default) = match rest.split_once(" = ") {
+            Some((kinds, default)) => (kinds, Some(default)),
+            None => (rest, None),
+        };
+        let kinds: Vec<_> = kinds.split(" | ").map(parse_kind).collect();
+        let default = default.map(|text| parse_default(text, &kinds));
         params.push(Param {
             name,
-            positional: positional && default.is_none(),
+            positional: !keywords_only && default.is_none(),
             kinds,
             default,
         });
@@ -145,36 +160,48 @@ pub fn parse(signature: &'static str) -> Vec<Param> {
     params
 }
 
-fn kind(text: &'static str) -> Kind {
-    let elements = |name| match name {
+/// Any text that is not the name of a type is a literal word.
+fn parse_kind(text: &'static str) -> Kind {
+    let word = Kind::Word(text);
+    if let Some(unclosed) = text.strip_suffix(']')
+        && let Some((item, count)) = unclosed.split_once('[')
+    {
+        return match item {
+            "int" => Kind::Ints(count.parse().ok()),
+            "size" => count.parse().map_or(word, Kind::Sizes),
+            "float" if count.is_empty() => Kind::Floats,
+            _ => parse_elements(item).map_or(word, Kind::Tensors),
+        };
+    }
+    match text {
+        "int" => Kind::Int,
+        "float" => Kind::Float,
+        "bool" => Kind::Bool,
+        "dtype" => Kind::DType,
+        _ => parse_elements(text).map_or(word, Kind::Tensor),
+    }
+}
+
+fn parse_elements(text: &str) -> Option<Elements> {
+    match text {
         "Tensor" => Some(Elements::Floating),
         "AnyTensor" => Some(Elements::Any),
         "Constant" => Some(Elements::Constant),
         "Index" => Some(Elements::Index),
         "Mask" => Some(Elements::Mask),
         _ => None,
-    };
-    match (
-        text,
-        text.strip_suffix(']').and_then(|text| text.split_once('[')),
-    ) {
-        (_, Some(("int", count))) => Kind::Ints(count.parse().ok()),
-        (_, Some(("size", count))) => count.parse().map_or(Kind::Word(text), Kind::Sizes),
-        ("float[]", _) => Kind::Floats,
-        (_, Some((name, _))) => elements(name).map_or(Kind::Word(text), Kind::Tensors),
-        ("int", _) => Kind::Int,
-        ("float", _) => Kind::Float,
-        ("bool", _) => Kind::Bool,
-        ("dtype", _) => Kind::DType,
-        (name, _) => elements(name).map_or(Kind::Word(text), Kind::Tensor),
     }
 }
 
-fn literal(text: &'static str, kinds: &[Kind]) -> Attr {
-    match text {
-        _ if kinds.contains(&Kind::Word(text)) => Attr::Str(text.into()),
-        "true" | "false" => Attr::Bool(text == "true"),
-        _ if kinds[0] == Kind::Float => text.parse().map_or(Attr::None, Attr::Float),
-        _ => text.parse().map_or(Attr::None, Attr::Int),
+/// The default `none` is null, unless it is one of the parameter's words.
+fn parse_default(text: &'static str, kinds: &[Kind]) -> Attr {
+    if kinds.contains(&Kind::Word(text)) {
+        Attr::Str(text.into())
+    } else if let Ok(flag) = text.parse() {
+        Attr::Bool(flag)
+    } else if kinds[0] == Kind::Float {
+        text.parse().map_or(Attr::None, Attr::Float)
+    } else {
+        text.parse().map_or(Attr::None, Attr::Int)
     }
 }

@@ -12,11 +12,13 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// The call cannot be cut.
     pub const NONE: Self = Self {
         inputs: &[],
         axes: 0,
     };
 
+    /// Only the parameter `input` is cut.
     pub fn of_input(axes: usize) -> Self {
         Self {
             inputs: &["input"],
@@ -31,14 +33,12 @@ impl Rows {
 
     /// The axes before the first that the attribute `dim` names.
     pub fn before_dim(call: &Call) -> Self {
-        let first = check::axes(call, "dim")
-            .ok()
-            .and_then(|axes| axes.first().copied());
-        Self::of_input(first.unwrap_or(0))
+        let axes = check::axes(call, "dim").unwrap_or_default();
+        Self::of_input(axes.first().copied().unwrap_or(0))
     }
 
-    /// Pieces with about `budget` elements in their largest tensor, where the whole call has
-    /// `largest`. Ranks are kept, so attributes that name a dimension still hold.
+    /// Cuts the call into pieces with about `budget` elements in their largest tensor, where the
+    /// whole call has `largest`. Ranks are kept, so attributes that name a dimension still hold.
     pub fn cut(self, call: &Call, largest: usize, budget: usize) -> Vec<Call> {
         if self.axes == 0 || largest <= budget {
             return vec![call.clone()];
@@ -48,18 +48,22 @@ impl Rows {
             return vec![call.clone()];
         }
         let step = (budget / largest.div_ceil(rows)).max(1);
-        let piece = |first: usize| {
-            let mut piece = call.clone();
-            for tensor in piece
-                .tensors_mut()
-                .filter(|t| self.inputs.contains(&t.name.as_str()))
-            {
+        (0..rows)
+            .step_by(step)
+            .map(|first| self.piece(call, first, step.min(rows - first)))
+            .collect()
+    }
+
+    /// The call on `count` rows, from the row `first` on.
+    fn piece(self, call: &Call, first: usize, count: usize) -> Call {
+        let mut piece = call.clone();
+        for tensor in piece.tensors_mut() {
+            if self.inputs.contains(&tensor.name.as_str()) {
                 tensor.start = first * numel(&tensor.shape[self.axes..]);
                 tensor.shape[..self.axes].fill(1);
-                tensor.shape[self.axes - 1] = step.min(rows - first);
+                tensor.shape[self.axes - 1] = count;
             }
-            piece
-        };
-        (0..rows).step_by(step).map(piece).collect()
+        }
+        piece
     }
 }
