@@ -2,16 +2,18 @@
 
 mod activation;
 mod binary;
-mod cases;
+mod division;
 mod dtypes;
-mod gated;
+mod extremes;
 mod index;
 mod movement;
-mod order;
+mod operands;
+mod probes;
 mod product;
 pub mod reduce;
 mod select;
 pub mod softmax;
+mod sort;
 mod ties;
 mod unary;
 mod vector_norm;
@@ -37,15 +39,15 @@ pub(super) const FAMILIES: &[Family] = &[
     },
     Family {
         name: "order",
-        ops: order::ops,
+        ops: extremes::ops,
+    },
+    Family {
+        name: "order",
+        ops: sort::ops,
     },
     Family {
         name: "activations",
         ops: activation::ops,
-    },
-    Family {
-        name: "activations",
-        ops: gated::ops,
     },
     Family {
         name: "unary maths",
@@ -73,9 +75,9 @@ pub(super) const FAMILIES: &[Family] = &[
 mod tests {
     use super::*;
     use crate::ops::signature::Param;
-    use crate::ops::{Arg, Attr, Call, Meta};
+    use crate::ops::tests::dice;
+    use crate::ops::{Arg, Attr, Call, Meta, Op};
     use crate::tensor::DType;
-    use crate::tensor::generate::Stream;
 
     /// A value that the parameter admits, however little sense it makes, or else its default.
     fn absurd(param: &Param, below: &mut impl FnMut(usize) -> usize) -> Option<Attr> {
@@ -113,44 +115,38 @@ mod tests {
         choices.get(below(choices.len())).cloned()
     }
 
+    fn absurd_call(op: &'static Op, below: &mut impl FnMut(usize) -> usize) -> Call {
+        let arg = |param: &Param| Arg {
+            name: param.name.into(),
+            value: absurd(param, below).unwrap(),
+            given: true,
+            positional: false,
+        };
+        Call {
+            name: op.name.into(),
+            op: Some(op),
+            args: op.params.iter().map(arg).collect(),
+        }
+    }
+
     #[test]
     fn no_arguments_make_a_shape_rule_panic() {
-        let (stream, mut counter) = (Stream::new(0, "arguments"), 0);
-        let mut below = |count: usize| {
-            counter += 1;
-            stream.word(counter) as usize % count
-        };
-        for name in FAMILIES
-            .iter()
-            .flat_map(|family| (family.ops)())
-            .map(|op| op.name)
-        {
-            let op = crate::ops::find(name).unwrap();
+        let mut below = dice(0, "arguments");
+        for entry in FAMILIES.iter().flat_map(|family| (family.ops)()) {
+            let op = crate::ops::find(entry.name).unwrap();
             let mut accepted = 0;
             for _ in 0..5000 {
-                let arg = |param: &Param| {
-                    let value = absurd(param, &mut below).unwrap();
-                    Arg {
-                        name: param.name.into(),
-                        value,
-                        given: true,
-                        positional: false,
-                    }
-                };
-                let args = op.params.iter().map(arg).collect();
-                let call = Call {
-                    name: name.into(),
-                    op: Some(op),
-                    args,
-                };
-                if (op.shape)(&call).is_ok() {
-                    accepted += 1;
-                    (op.rows)(&call);
-                    call.tensors()
-                        .for_each(|tensor| drop((op.recipe)(&call, &tensor.name)));
+                let call = absurd_call(op, &mut below);
+                if (op.shape)(&call).is_err() {
+                    continue;
+                }
+                accepted += 1;
+                (op.rows)(&call);
+                for tensor in call.tensors() {
+                    (op.recipe)(&call, &tensor.name);
                 }
             }
-            assert!(accepted > 0, "{name} accepted nothing");
+            assert!(accepted > 0, "{} accepted nothing", op.name);
         }
     }
 }

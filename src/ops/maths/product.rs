@@ -1,7 +1,7 @@
 //! Products along an axis.
 
-use super::cases::{self, Dims, FACTORS};
-use super::reduce::{lanes, reduced, running_sums, scanned};
+use super::probes::{self, Dims, FACTORS, Interval, RowShape};
+use super::reduce::{SCAN, Start, input_lanes, reduced_shape, running_sums, scanned_shape};
 use crate::ops::bound::running::Product;
 use crate::ops::bound::{Approx, Arith, Bounds, Errors, ModelContext};
 use crate::ops::check::{ArgumentError, invalid};
@@ -11,148 +11,157 @@ use crate::ops::{Call, Op, Output};
 use crate::tensor::Recipe;
 
 pub fn ops() -> Vec<Op> {
-    let over = "input: AnyTensor, dim: int = none, keepdim: bool = false, dtype: dtype = none";
-    let along = "input: AnyTensor, dim: int, dtype: dtype = none";
     let ops = [
-        Op::new("prod", over, shape, |context| Ok(prod(context))).probe(|draw| {
-            let rows = cases::Rows::reduced(draw, Dims::OneOrAll);
-            factors(draw, &rows);
-        }),
-        Op::new("cumprod", along, scanned, |context| Ok(cumprod(context))).probe(|draw| {
-            let rows = cases::Rows::choose(draw, Dims::One);
-            factors(draw, &rows);
-        }),
+        Op::new("prod", PROD, prod_shape, |context| Ok(prod(context))).probe(probe_prod),
+        Op::new("cumprod", SCAN, scanned_shape, |context| {
+            Ok(cumprod(context))
+        })
+        .probe(probe_cumprod),
     ];
-    ops.map(|op| Op {
-        recipe,
-        ..op.rows(Rows::before_dim)
-    })
-    .into()
-}
-
-fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
-    if call.flag("keepdim") && call.maybe_int("dim").is_none() {
-        return Err(invalid(
-            "keepdim",
-            "`keepdim` needs `dim`",
-            "set `dim`, or leave it out",
-        ));
-    }
-    reduced(call)
+    ops.map(|op| op.rows(Rows::before_dim).recipe(recipe))
+        .into()
 }
 
 /// The range of factors around 1 of which this many have a product of ordinary size.
-fn near_one(count: usize) -> (f64, f64) {
+fn near_one(count: usize) -> Interval {
     let width = (1.0 / (count.max(4) as f64).sqrt()).max(1.0 / 128.0);
-    (1.0 - width, 1.0 + width)
+    Interval::new(1.0 - width, 1.0 + width)
 }
 
 /// A product of many standard normals is zero in any format.
 fn recipe(call: &Call, _: &str) -> Option<Recipe> {
-    let length = lanes(call).length;
-    let (lo, hi) = near_one(length);
-    (call.first().dtype.is_float() && length > 8).then_some(Recipe::Range(lo, hi))
+    let length = input_lanes(call).length;
+    let would_vanish = call.first().dtype.is_float() && length > 8;
+    would_vanish.then(|| near_one(length).recipe())
 }
 
-fn factors(draw: &mut Draw, rows: &cases::Rows) {
-    let (lo, hi) = near_one(rows.length());
-    let is_wild = !draw.dtype.is_float() || draw.flag("any factors");
-    rows.input(
-        draw,
-        FACTORS,
-        if is_wild {
-            Data::Wild
-        } else {
-            Data::Within(lo, hi)
-        },
-    )
-    .multiplied();
-    cases::widening(draw);
+fn probe_factors(draw: &mut Draw, rows: &RowShape) {
+    let data = if !draw.dtype.is_float() || draw.flag("any factors") {
+        Data::Wild
+    } else {
+        near_one(rows.length()).data()
+    };
+    rows.input(draw, FACTORS, data).multiplied();
+    probes::widening(draw);
 }
 
 /// The product of none of the factors, of the first, of the first two, and so on.
-fn partial_products(arith: Arith, factors: impl Iterator<Item = Approx>) -> Vec<Approx> {
+fn partial_products(arith: Arith, factors: impl ExactSizeIterator<Item = Approx>) -> Vec<Approx> {
+    let mut partials = Vec::with_capacity(factors.len() + 1);
+    partials.push(Approx::exact(1.0));
     let mut product = Product::new();
-    let partials = factors.map(|factor| {
+    for factor in factors {
         product.multiply(factor);
-        product.total(arith)
-    });
-    [Approx::exact(1.0)].into_iter().chain(partials).collect()
+        partials.push(product.total(arith));
+    }
+    partials
+}
+
+const PROD: &str = "input: AnyTensor, dim: int = none, keepdim: bool = false, dtype: dtype = none";
+
+fn prod_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
+    if call.flag("keepdim") && call.maybe_int("dim").is_none() {
+        let fix = "set `dim`, or leave it out";
+        return Err(invalid("keepdim", "`keepdim` needs `dim`", fix));
+    }
+    reduced_shape(call)
 }
 
 fn prod(context: &ModelContext) -> Bounds {
     if context.is_integral() {
         return Bounds::default();
     }
-    let (x, lanes, k) = (context.input("input"), lanes(context.call), context.arith);
-    let factors = |lane: usize| {
-        let (x, lanes) = (&x, &lanes);
-        (0..lanes.length).map(move |j| x.at(lanes.index(lane, j)))
-    };
-    let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, |lane| {
-        partial_products(k, factors(lane))[lanes.length]
+    let arith = context.arith;
+    let x = context.input("input");
+    let lanes = input_lanes(context.call);
+    let length = lanes.length;
+    let factor = |row, j| x.at(lanes.index(row, j));
+    let factors = |row: usize| (0..length).map(move |j| factor(row, j));
+    let bounds = Bounds::of(Errors::collect(lanes.count, length, |row| {
+        partial_products(arith, factors(row))[length]
     }));
     let Some(g) = context.upstream() else {
         return bounds;
     };
     // The other factors are those before times those after, or the saved result over this one.
-    let grad = lanes.errors(|index, lane| {
-        let before = partial_products(k, factors(index));
-        let after = partial_products(k, factors(index).rev());
-        let (result, g) = (k.stored(before[lanes.length]), g.at(index));
+    let grad = lanes.errors(|row, lane| {
+        let before = partial_products(arith, factors(row));
+        let after = partial_products(arith, factors(row).rev());
+        let result = arith.stored(before[length]);
+        let g = g.at(row);
         lane.fill(|j| {
-            let sides = k.stored(before[j]) * k.stored(after[lanes.length - 1 - j]);
-            match x.at(lanes.index(index, j)) {
-                x if x.value == 0.0 => g * k.stored(sides),
-                x => g * k.stored(sides.widest(result / x)),
+            let x = factor(row, j);
+            let mut others = arith.stored(before[j]) * arith.stored(after[length - 1 - j]);
+            if x.value != 0.0 {
+                others = others.widest(result / x);
             }
+            g * arith.stored(others)
         });
     });
     bounds.with("input", grad)
+}
+
+fn probe_prod(draw: &mut Draw) {
+    let rows = RowShape::choose_reduced(draw, Dims::OneOrAll);
+    probe_factors(draw, &rows);
 }
 
 fn cumprod(context: &ModelContext) -> Bounds {
     if context.is_integral() {
         return Bounds::default();
     }
-    let (x, lanes, k) = (context.input("input"), lanes(context.call), context.arith);
-    let (x, length) = (|lane, j| x.at(lanes.index(lane, j)), lanes.length);
-    let bounds = Bounds::of(lanes.errors(|index, lane| {
-        let partials = partial_products(k, (0..length).map(|j| x(index, j)));
+    let arith = context.arith;
+    let x = context.input("input");
+    let lanes = input_lanes(context.call);
+    let length = lanes.length;
+    let factor = |row, j| x.at(lanes.index(row, j));
+    let bounds = Bounds::of(lanes.errors(|row, lane| {
+        let partials = partial_products(arith, (0..length).map(|j| factor(row, j)));
         lane.fill(|j| partials[j + 1]);
     }));
     let Some(g) = context.upstream() else {
         return bounds;
     };
-    // Before the first zero, a gradient is the weighted sum of the later results over its own
-    // factor. That zero's is built from the factors on either side, and later ones are zero.
-    let grad = lanes.errors(|index, lane| {
-        let (x, g) = (|j| x(index, j), |j| g.at(lanes.index(index, j)));
-        let zero = (0..length).find(|&j| x(j).value == 0.0).unwrap_or(length);
-        let head = partial_products(k, (0..length).map(x));
-        let weighted = |j, partial| k.stored(g(j) * k.stored(partial));
+    let grad = lanes.errors(|row, lane| {
+        let x = |j| factor(row, j);
+        let g = |j| g.at(lanes.index(row, j));
+        let head = partial_products(arith, (0..length).map(x));
         if (0..length).any(|j| !(head[j + 1].work + x(j).value).is_finite()) {
-            return lane.fill(|_| Approx::UNKNOWN);
+            lane.fill(|_| Approx::UNKNOWN);
+            return;
         }
+        let weighted = |j, partial| arith.stored(g(j) * arith.stored(partial));
+
+        // Before the first zero, a gradient is the weighted sum of the later results, over its
+        // own factor.
+        let first_zero = (0..length).find(|&j| x(j).value == 0.0);
         running_sums(
-            k,
-            (zero, true),
+            arith,
+            first_zero.unwrap_or(length),
+            Start::Last,
             |j| weighted(j, head[j + 1]),
-            |j, sum| {
-                lane.set(j, k.stored(sum) / x(j));
-            },
+            |j, sum| lane.set(j, arith.stored(sum) / x(j)),
         );
-        if zero < length {
-            let tail = partial_products(k, (zero + 1..length).map(x));
-            let sum = k.sum(tail.len(), |j| weighted(zero + j, tail[j]));
-            lane.set(
-                zero,
-                k.stored(head[zero]) * k.stored(k.stored(sum) + g(zero).error()),
-            );
-            if !x(zero).is_exact() {
-                (zero + 1..length).for_each(|j| lane.set(j, Approx::UNKNOWN));
+        let Some(zero) = first_zero else {
+            return;
+        };
+
+        // That zero's gradient is built from the factors on either side. Later ones are zero,
+        // unless a kernel may see something else than zero there.
+        let tail = partial_products(arith, (zero + 1..length).map(x));
+        let sum = arith.sum(tail.len(), |j| weighted(zero + j, tail[j]));
+        let later = arith.stored(arith.stored(sum) + g(zero).error());
+        lane.set(zero, arith.stored(head[zero]) * later);
+        if !x(zero).is_exact() {
+            for j in zero + 1..length {
+                lane.set(j, Approx::UNKNOWN);
             }
         }
     });
     bounds.with("input", grad)
+}
+
+fn probe_cumprod(draw: &mut Draw) {
+    let rows = RowShape::choose(draw, Dims::One);
+    probe_factors(draw, &rows);
 }

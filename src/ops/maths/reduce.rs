@@ -1,135 +1,118 @@
-//! Sums, means and variances.
+//! Sums, means and variances, and what every op along an axis shares.
 
-use super::cases::{self, Dims, PEAKS};
 use super::dtypes;
+use super::probes::{self, Dims, PEAKS, RowShape};
 use crate::ops::bound::approx::SINGLE;
 use crate::ops::bound::lanes::Lanes;
 use crate::ops::bound::sum::Sum;
-use crate::ops::bound::{Approx, Arith, Bounds, Errors, Model, ModelContext, Operand, texture};
+use crate::ops::bound::{Approx, Arith, Bounds, Errors, ModelContext, Operand, texture};
 use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw};
 use crate::ops::split::Rows;
-use crate::ops::{Attr, Call, Op, Output};
+use crate::ops::{Attr, Call, Op, Output, single};
 use crate::tensor::DType;
 
 pub fn ops() -> Vec<Op> {
-    let op = |name, signature, model: Model| {
-        Op::new(name, signature, reduced, model).rows(Rows::before_dim)
-    };
-    let spread = |name, model| {
-        let signature = "input: Tensor, dim: int[] = none, unbiased: bool = none, \
-            keepdim: bool = false, correction: float = none";
-        Op {
-            shape: spread_shape,
-            ..op(name, signature, model).probe(probe_spread)
-        }
-    };
-    let probe = |draw: &mut Draw| {
-        cases::Rows::reduced(draw, Dims::SeveralOrAll).input(draw, PEAKS, Data::Wild);
-        cases::widening(draw);
-    };
-    vec![
-        op(
-            "sum",
-            "input: AnyTensor, dim: int[] = none, keepdim: bool = false, dtype: dtype = none",
-            |context| Ok(sum(context, false)),
-        )
-        .probe(probe),
-        op(
-            "mean",
-            "input: Tensor, dim: int[] = none, keepdim: bool = false, dtype: dtype = none",
-            |context| Ok(sum(context, true)),
-        )
-        .probe(probe),
-        spread("var", |context| Ok(variance(context, false))),
-        spread("std", |context| Ok(variance(context, true))),
-        Op::new(
-            "cumsum",
-            "input: AnyTensor, dim: int, dtype: dtype = none",
-            scanned,
-            |context| Ok(cumsum(context)),
-        )
-        .rows(Rows::before_dim)
-        .probe(|draw| {
-            cases::Rows::choose(draw, Dims::One).input(draw, PEAKS, Data::Wild);
-            cases::widening(draw);
-        }),
-    ]
+    let ops = [
+        Op::new("sum", SUM, reduced_shape, |context| {
+            Ok(sum(context, Total::Sum))
+        })
+        .probe(probe_sum),
+        Op::new("mean", MEAN, reduced_shape, |context| {
+            Ok(sum(context, Total::Mean))
+        })
+        .probe(probe_sum),
+        Op::new("var", SPREAD, spread_shape, |context| {
+            Ok(spread(context, Spread::Variance))
+        })
+        .probe(probe_spread),
+        Op::new("std", SPREAD, spread_shape, |context| {
+            Ok(spread(context, Spread::Deviation))
+        })
+        .probe(probe_spread),
+        Op::new("cumsum", SCAN, scanned_shape, |context| Ok(cumsum(context))).probe(probe_cumsum),
+    ];
+    ops.map(|op| op.rows(Rows::before_dim)).into()
 }
 
-/// As in PyTorch, integers of every width add up in int64.
+/// The dtype of a sum or a product. As in PyTorch, that is int64 for integers of every width.
 fn total_dtype(call: &Call) -> Result<DType, ArgumentError> {
-    let own = call.first().dtype;
-    dtypes::requested(call, if own.is_float() { own } else { DType::I64 })
+    let input = call.first().dtype;
+    dtypes::requested(call, if input.is_float() { input } else { DType::I64 })
 }
 
-pub fn reduced(call: &Call) -> Result<Vec<Output>, ArgumentError> {
+/// The shape rule of a reduction that has `dim`, `keepdim` and `dtype`.
+pub fn reduced_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     Ok(dtypes::output(total_dtype(call)?, &check::reduced(call)?))
 }
 
-pub fn scanned(call: &Call) -> Result<Vec<Output>, ArgumentError> {
+/// The shape rule of an op that has `dim` and `dtype`, and keeps the shape of its input.
+pub fn scanned_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     check::axes(call, "dim")?;
     Ok(dtypes::output(total_dtype(call)?, &call.first().shape))
 }
 
-/// For a reduction that has no value on no elements.
-pub fn nonempty(call: &Call) -> Result<(), ArgumentError> {
-    match check::axes(call, "dim")?
-        .into_iter()
-        .find(|&axis| call.first().shape[axis] == 0)
-    {
-        Some(axis) => Err(invalid(
-            "input",
-            format!(
+/// Refuses an empty axis among those of `dim`, for a reduction that has no value on no elements.
+pub fn refuse_empty(call: &Call) -> Result<(), ArgumentError> {
+    for axis in check::axes(call, "dim")? {
+        if call.first().shape[axis] == 0 {
+            let problem = format!(
                 "dimension {axis} is empty, and `{}` of nothing has no value",
                 call.name
-            ),
-            "give it a size of 1 or more",
-        )),
-        None => Ok(()),
+            );
+            return Err(invalid("input", problem, "give it a size of 1 or more"));
+        }
     }
+    Ok(())
+}
+
+/// The lanes along the attribute `dim` of a tensor that has the first input's rank.
+pub fn lanes_of(call: &Call, shape: &[usize]) -> Lanes {
+    Lanes::new(shape, &check::axes(call, "dim").unwrap_or_default())
 }
 
 /// The lanes of the first input along the attribute `dim`.
-pub fn lanes(call: &Call) -> Lanes {
-    Lanes::new(
-        &call.first().shape,
-        &check::axes(call, "dim").unwrap_or_default(),
-    )
+pub fn input_lanes(call: &Call) -> Lanes {
+    lanes_of(call, &call.first().shape)
 }
 
-fn sum(context: &ModelContext, mean: bool) -> Bounds {
+const SUM: &str = "input: AnyTensor, dim: int[] = none, keepdim: bool = false, dtype: dtype = none";
+const MEAN: &str = "input: Tensor, dim: int[] = none, keepdim: bool = false, dtype: dtype = none";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Total {
+    Sum,
+    Mean,
+}
+
+fn sum(context: &ModelContext, total: Total) -> Bounds {
     if context.is_integral() {
         return Bounds::default();
     }
-    let (x, lanes) = (context.input("input"), lanes(context.call));
-    let scale = |total: Approx| {
-        if mean {
-            total / lanes.length as f64
-        } else {
-            total
-        }
+    let arith = context.arith;
+    let x = context.input("input");
+    let lanes = input_lanes(context.call);
+    let scale = |value: Approx| match total {
+        Total::Sum => value,
+        Total::Mean => value / lanes.length as f64,
     };
-    let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, |lane| {
-        scale(
-            context
-                .arith
-                .reduction(lanes.length, |j| x.at(lanes.index(lane, j))),
-        )
+    let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, |row| {
+        scale(arith.reduction(lanes.length, |j| x.at(lanes.index(row, j))))
     }));
     let Some(g) = context.upstream() else {
         return bounds;
     };
-    let mut grad = lanes.errors(|index, lane| lane.fill(|_| scale(g.at(index))));
+    let mut grad = lanes.errors(|row, lane| lane.fill(|_| scale(g.at(row))));
     grad.traits.length = 1;
-    bounds.with(
-        "input",
-        if mean || context.narrows("input") {
-            grad
-        } else {
-            grad.copied()
-        },
-    )
+    if total == Total::Sum && !context.narrows("input") {
+        grad = grad.copied();
+    }
+    bounds.with("input", grad)
+}
+
+fn probe_sum(draw: &mut Draw) {
+    RowShape::choose_reduced(draw, Dims::SeveralOrAll).input(draw, PEAKS, Data::Wild);
+    probes::widening(draw);
 }
 
 /// A mean, and the sum of squared deviations from it, by two passes or by Welford's updates.
@@ -145,12 +128,12 @@ impl Moments {
         reason = "a reference to `x` would not be inlined"
     )]
     pub fn of(arith: Arith, count: usize, x: impl Fn(usize) -> Approx) -> Self {
-        let mean = (arith.sum(
+        let total = arith.sum(
             count,
             #[inline(always)]
             |j| x(j),
-        ) / count as f64)
-            .share();
+        );
+        let mean = (total / count as f64).share();
         let squares = arith.sum(
             count,
             #[inline(always)]
@@ -171,102 +154,124 @@ impl Moments {
     }
 }
 
+const SPREAD: &str = "input: Tensor, dim: int[] = none, unbiased: bool = none, \
+    keepdim: bool = false, correction: float = none";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Spread {
+    Variance,
+    /// The standard deviation.
+    Deviation,
+}
+
 fn spread_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
-    match call.maybe_float("correction") {
-        Some(_) if *call.get("unbiased") != Attr::None => Err(invalid(
-            "unbiased",
-            "`correction` is set as well",
-            "keep only one of the two",
-        )),
-        Some(correction) if !correction.is_finite() => {
-            let problem = format!("`correction` cannot be {}", call.get("correction"));
-            Err(invalid(
-                "correction",
-                problem,
-                "give a finite number, such as 0 or 1",
-            ))
+    if let Some(correction) = call.maybe_float("correction") {
+        if *call.get("unbiased") != Attr::None {
+            let problem = "`correction` is set as well";
+            return Err(invalid("unbiased", problem, "keep only one of the two"));
         }
-        _ => reduced(call),
+        if !correction.is_finite() {
+            let problem = format!("`correction` cannot be {}", call.get("correction"));
+            let fix = "give a finite number, such as 0 or 1";
+            return Err(invalid("correction", problem, fix));
+        }
     }
+    single(call, &check::reduced(call)?)
+}
+
+/// What the sum of squares of `count` elements is divided by.
+fn degrees_of_freedom(call: &Call, count: usize) -> f64 {
+    let is_unbiased = *call.get("unbiased") != Attr::Bool(false);
+    let correction = call.maybe_float("correction").unwrap_or(is_unbiased.into());
+    (count as f64 - correction).max(0.0)
+}
+
+fn spread(context: &ModelContext, spread: Spread) -> Bounds {
+    let arith = context.arith;
+    let x = context.input("input");
+    let lanes = input_lanes(context.call);
+    let freedom = degrees_of_freedom(context.call, lanes.length);
+    let moments = lanes.map(|row| Moments::of(arith, lanes.length, |j| x.at(lanes.index(row, j))));
+    let result = |row: usize| {
+        let squares = moments[row].squares;
+        if freedom == 0.0 && lanes.length > 1 && !arith.is_steady(squares.flushed()) {
+            // Rounding decides between 0 / 0 and an infinity.
+            return Approx::WAIVED;
+        }
+        let variance = (squares / freedom).flushed();
+        match spread {
+            Spread::Variance => variance,
+            Spread::Deviation => arith.root(variance, 2.0),
+        }
+    };
+    let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, result));
+    let Some(upstream) = context.upstream() else {
+        return bounds;
+    };
+    // The backward pass may be composed of stored steps, as PyTorch's is.
+    let grad = lanes.errors(|row, lane| {
+        let x = |j| x.at(lanes.index(row, j));
+        let mut g = upstream.at(row);
+        if spread == Spread::Deviation {
+            let is_constant = (0..lanes.length).all(|j| x(j).value - x(0).value == 0.0);
+            if is_constant {
+                // The tip of a cone: no valid slope is steeper than this.
+                lane.fill(|_| arith.jumped(Approx::default(), g.value / freedom.sqrt()));
+                return;
+            }
+            g = arith.stored(arith.over(g, 2.0 * arith.stored(result(row))));
+        }
+        let mean = arith.stored(moments[row].mean);
+        let factor = arith.stored(2.0 * g / freedom);
+        lane.fill(|j| factor * arith.stored(x(j) - mean));
+    });
+    bounds.with("input", grad)
 }
 
 fn probe_spread(draw: &mut Draw) {
-    cases::Rows::reduced(draw, Dims::SeveralOrAll)
-        .input(draw, PEAKS, Data::Wild)
-        .multiplied();
+    let rows = RowShape::choose_reduced(draw, Dims::SeveralOrAll);
+    rows.input(draw, PEAKS, Data::Wild).multiplied();
     match draw.choose("correction", "- | 0 | 2 | 0.5 | false") {
         unbiased @ Attr::Bool(_) => draw.set("unbiased", unbiased),
         correction => draw.set("correction", correction),
     }
 }
 
-/// The variance, or with `rooted` the standard deviation.
-fn variance(context: &ModelContext, rooted: bool) -> Bounds {
-    let (x, lanes, arith) = (context.input("input"), lanes(context.call), context.arith);
-    let unbiased = *context.call.get("unbiased") != Attr::Bool(false);
-    let correction = context
-        .call
-        .maybe_float("correction")
-        .unwrap_or(unbiased.into());
-    let freedom = (lanes.length as f64 - correction).max(0.0);
-    let moments =
-        lanes.map(|lane| Moments::of(arith, lanes.length, |j| x.at(lanes.index(lane, j))));
-    let result = |lane: usize| {
-        let squares = moments[lane].squares;
-        let variance = (squares / freedom).flushed();
-        match rooted {
-            // Rounding decides between 0 / 0 and an infinity.
-            _ if freedom == 0.0 && lanes.length > 1 && !arith.is_steady(squares.flushed()) => {
-                Approx::WAIVED
-            }
-            true => arith.root(variance, 2.0),
-            false => variance,
-        }
-    };
-    let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, result));
-    let Some(g) = context.upstream() else {
-        return bounds;
-    };
-    // The backward pass may be composed of stored steps, as PyTorch's is.
-    let grad = lanes.errors(|index, lane| {
-        let (x, g) = (|j| x.at(lanes.index(index, j)), g.at(index));
-        if rooted && (0..lanes.length).all(|j| x(j).value - x(0).value == 0.0) {
-            // The tip of a cone: no valid slope is steeper than this.
-            return lane.fill(|_| arith.jumped(Approx::default(), g.value / freedom.sqrt()));
-        }
-        let g = if rooted {
-            arith.stored(arith.over(g, 2.0 * arith.stored(result(index))))
-        } else {
-            g
-        };
-        let (mean, pull) = (
-            arith.stored(moments[index].mean),
-            arith.stored(2.0 * g / freedom),
-        );
-        lane.fill(|j| pull * arith.stored(x(j) - mean));
-    });
-    bounds.with("input", grad)
+/// The signature of a running sum or product.
+pub const SCAN: &str = "input: AnyTensor, dim: int, dtype: dtype = none";
+
+/// The end of a lane at which a running sum starts.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Start {
+    First,
+    Last,
 }
 
-/// Hands `total` each position and the sum of the terms up to it, or from it on if `reversed`.
+/// Hands `report` each position, and the sum of the terms from the start up to that position.
 pub fn running_sums(
     arith: Arith,
-    (count, reversed): (usize, bool),
+    count: usize,
+    start: Start,
     term: impl Fn(usize) -> Approx,
-    mut total: impl FnMut(usize, Approx),
+    mut report: impl FnMut(usize, Approx),
 ) {
-    let position = |j| if reversed { count - 1 - j } else { j };
-    let term = |j| term(position(j));
-    let (mut sum, mut texture) = (Sum::default(), (1.0, 1.0));
-    for j in 0..count {
+    let position = |step| match start {
+        Start::First => step,
+        Start::Last => count - 1 - step,
+    };
+    let term = |step| term(position(step));
+    let mut sum = Sum::default();
+    let mut texture = (1.0, 1.0);
+    for step in 0..count {
         // A stretch may round alike though the whole row does not, so each doubling is examined.
-        if j.is_power_of_two() {
-            let end = count.min(2 * j);
+        if step.is_power_of_two() {
+            let end = count.min(2 * step);
             let peak = Sum::of(end, term).peak;
             texture = texture::of_terms(end, peak, |j| term(j).value);
         }
-        sum.add(term(j));
-        total(position(j), sum.total(arith, texture.0, texture.1));
+        sum.add(term(step));
+        let (alike, bias) = texture;
+        report(position(step), sum.total(arith, alike, bias));
     }
 }
 
@@ -274,27 +279,28 @@ fn cumsum(context: &ModelContext) -> Bounds {
     if context.is_integral() {
         return Bounds::default();
     }
-    let lanes = lanes(context.call);
-    // PyTorch converts the upstream gradient to the input's dtype before it adds it up.
+    let arith = context.arith;
+    let lanes = input_lanes(context.call);
     let narrows = context.narrows("input");
-    let scan = |terms: &Operand, reversed: bool| {
-        lanes.errors(|index, lane| {
-            let term = |j| terms.at(lanes.index(index, j));
+    let scan = |terms: &Operand, start: Start| {
+        // PyTorch converts the upstream gradient to the input's dtype before it adds it up.
+        let converts = narrows && start == Start::Last;
+        lanes.errors(|row, lane| {
             let term = |j| {
-                if reversed && narrows {
-                    context.arith.stored(term(j))
-                } else {
-                    term(j)
-                }
+                let term = terms.at(lanes.index(row, j));
+                if converts { arith.stored(term) } else { term }
             };
-            running_sums(context.arith, (lanes.length, reversed), term, |j, sum| {
-                lane.set(j, sum)
-            });
+            running_sums(arith, lanes.length, start, term, |j, sum| lane.set(j, sum));
         })
     };
-    let bounds = Bounds::of(scan(&context.input("input"), false));
-    match context.upstream() {
-        Some(g) => bounds.with("input", scan(&g, true)),
-        None => bounds,
-    }
+    let bounds = Bounds::of(scan(&context.input("input"), Start::First));
+    let Some(g) = context.upstream() else {
+        return bounds;
+    };
+    bounds.with("input", scan(&g, Start::Last))
+}
+
+fn probe_cumsum(draw: &mut Draw) {
+    RowShape::choose(draw, Dims::One).input(draw, PEAKS, Data::Wild);
+    probes::widening(draw);
 }

@@ -1,163 +1,190 @@
 //! Ops whose every output is one of several operands that broadcast.
 
-use super::binary::{broadcast, operands, rows};
-use super::ties::{between_operands, between_slopes};
-use super::{cases, dtypes};
+use super::extremes::{Extreme, Greatest, Least};
+use super::operands::{self, PAIR, Shapes};
+use super::ties::{Slopes, between_operands, between_slopes};
+use super::{dtypes, probes};
 use crate::ops::bound::elementwise::Elementwise;
-use crate::ops::bound::{Approx, Bounds, Model, ModelContext};
+use crate::ops::bound::{Approx, Bounds, ModelContext};
 use crate::ops::check::{ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw};
 use crate::ops::kinks::{Accepted, Query};
+use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output};
 use crate::tensor::{DType, Recipe};
 
-const PAIR: [&str; 2] = ["input", "other"];
-
 pub fn ops() -> Vec<Op> {
-    let extreme = |name, nan_as, model: Model| Op {
-        nan_as: Some(nan_as),
-        ..Op::new(
-            name,
-            "input: AnyTensor, other: AnyTensor",
-            pair_shape,
-            model,
-        )
-        .rows(rows)
-        .probe(|draw| operands(draw, PAIR, None, 1e30))
-    };
-    let clamp_signature = "input: AnyTensor, min: AnyTensor | int | float = none, \
-        max: AnyTensor | int | float = none";
-    let where_signature =
-        "condition: Mask, input: AnyTensor | int | float, other: AnyTensor | int | float";
     vec![
-        extreme("maximum", f64::NEG_INFINITY, |context| {
-            Ok(extremum(context, 1.0))
-        })
-        .kinks(|query| between_operands(query, &Elementwise::of(query.call, PAIR), |a, b| a > b)),
-        extreme("minimum", f64::INFINITY, |context| {
-            Ok(extremum(context, -1.0))
-        })
-        .kinks(|query| between_operands(query, &Elementwise::of(query.call, PAIR), |a, b| a < b)),
-        Op {
-            nan_as: Some(f64::NEG_INFINITY),
-            recipe: |call, name| match name {
-                "min" if call.tensor(name).dtype.is_float() => Some(Recipe::Range(-1.5, 0.0)),
-                "max" if call.tensor(name).dtype.is_float() => Some(Recipe::Range(0.0, 1.5)),
-                _ => None,
-            },
-            ..Op::new("clamp", clamp_signature, clamp_shape, |context| {
-                Ok(clamp(context))
-            })
-            .rows(rows)
+        extremum_entry::<Greatest>("maximum"),
+        extremum_entry::<Least>("minimum"),
+        Op::new("clamp", CLAMP, clamp_shape, |context| Ok(clamp(context)))
+            .rows(clamp_rows)
+            .recipe(clamp_recipe)
+            .nan_as(f64::NEG_INFINITY)
             .kinks(clamp_kinks)
-            .probe(probe_clamp)
-        },
-        Op::new("where", where_signature, where_shape, |context| {
-            Ok(choose(context))
-        })
-        .rows(rows)
-        .probe(probe_where),
+            .probe(probe_clamp),
+        Op::new("where", WHERE, where_shape, |context| Ok(choose(context)))
+            .rows(|call| operands::rows(call, &[&WHERE_OPERANDS]))
+            .probe(probe_where),
     ]
 }
 
-fn pair_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
-    Ok(dtypes::output(
-        dtypes::common(call, PAIR)?,
-        &broadcast(call)?,
-    ))
+/// An op that gives the greater of two operands, or the lesser.
+fn extremum_entry<E: Extreme>(name: &'static str) -> Op {
+    let signature = "input: AnyTensor, other: AnyTensor";
+    Op::new(name, signature, operands::pair_shape, |context| {
+        Ok(extremum(context, E::SIGN))
+    })
+    .rows(operands::pair_rows)
+    .nan_as(E::LOSER)
+    .kinks(|query| {
+        let operands = Elementwise::of(query.call, PAIR);
+        between_operands(query, &operands, |a, b| E::SIGN * a > E::SIGN * b)
+    })
+    .probe(|draw| operands::probe(draw, PAIR, None, 1e30))
 }
 
 /// `sign` is 1 for the greater operand, and -1 for the lesser.
 fn extremum(context: &ModelContext, sign: f64) -> Bounds {
-    let (k, operands) = (
-        context.arith,
-        Elementwise::of(context.call, PAIR).copies(true, true),
-    );
+    let arith = context.arith;
     let forward = |[a, b]: [Approx; 2]| {
         if sign > 0.0 {
-            k.larger(a, b)
+            arith.larger(a, b)
         } else {
-            k.smaller(a, b)
+            arith.smaller(a, b)
         }
     };
-    let backward = |operand: usize, pair: [Approx; 2], g: Approx| match (
-        sign * pair[operand].value,
-        sign * pair[1 - operand].value,
-    ) {
-        (own, rival) if own > rival => g,
-        (own, rival) if own < rival => Approx::default(),
-        (own, rival) if own == rival => k.stored(0.5 * g),
-        _ => Approx::UNKNOWN,
+    let backward = |operand: usize, pair: [Approx; 2], g: Approx| {
+        let x = sign * pair[operand].value;
+        let rival = sign * pair[1 - operand].value;
+        if x > rival {
+            g
+        } else if x < rival {
+            Approx::default()
+        } else if x == rival {
+            arith.stored(0.5 * g)
+        } else {
+            Approx::UNKNOWN
+        }
     };
-    let doubt = operands.doubt(context, |[a, b]| [(a, b)]);
-    Bounds {
-        doubt,
-        ..operands.model(context, forward, backward)
-    }
+    let operands = Elementwise::of(context.call, PAIR).copies(true, true);
+    let mut bounds = operands.model(context, forward, backward);
+    bounds.doubt = operands.doubt(context, |[a, b]| [(a, b)]);
+    bounds
 }
+
+const CLAMP: &str = "input: AnyTensor, min: AnyTensor | int | float = none, \
+    max: AnyTensor | int | float = none";
+const CLAMP_OPERANDS: [&str; 3] = ["input", "min", "max"];
+
+/// The positions of clamp's bounds among its operands.
+const MIN: usize = 1;
+const MAX: usize = 2;
 
 fn clamp_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
-    let is_tensor = |name| (*call.get(name) != Attr::None).then(|| call.optional(name).is_some());
-    match (is_tensor("min"), is_tensor("max")) {
-        (None, None) => return Err(invalid("min", "there is no bound", "set `min` or `max`")),
-        (Some(min), Some(max)) if min != max => {
-            let problem = "one bound is a tensor, and the other a number";
-            return Err(invalid(
-                "max",
-                problem,
-                "make both tensors, or both numbers",
-            ));
-        }
-        _ => {}
+    let has_min = *call.get("min") != Attr::None;
+    let has_max = *call.get("max") != Attr::None;
+    if !has_min && !has_max {
+        return Err(invalid("min", "there is no bound", "set `min` or `max`"));
     }
-    let dtype = dtypes::common(call, ["input", "min", "max"])?;
+    let is_tensor = |name| call.optional(name).is_some();
+    if has_min && has_max && is_tensor("min") != is_tensor("max") {
+        let problem = "one bound is a tensor, and the other a number";
+        let fix = "make both tensors, or both numbers";
+        return Err(invalid("max", problem, fix));
+    }
+    let dtype = dtypes::common(call, &CLAMP_OPERANDS)?;
     if dtype == DType::Bool {
-        dtypes::numeric(call, &["input"])?;
+        dtypes::refuse_bool(call, &["input"])?;
     }
     dtypes::in_range(call, &["min", "max"], dtype)?;
-    Ok(dtypes::output(dtype, &broadcast(call)?))
+    operands::output(call, dtype)
 }
 
+fn clamp_rows(call: &Call) -> Rows {
+    let cuttable: [&[&str]; 4] = [
+        &["input"],
+        &["input", "min"],
+        &["input", "max"],
+        &CLAMP_OPERANDS,
+    ];
+    operands::rows(call, &cuttable)
+}
+
+/// Keeps floating bounds in order.
+fn clamp_recipe(call: &Call, name: &str) -> Option<Recipe> {
+    match name {
+        "min" if call.tensor(name).dtype.is_float() => Some(Recipe::Range(-1.5, 0.0)),
+        "max" if call.tensor(name).dtype.is_float() => Some(Recipe::Range(0.0, 1.5)),
+        _ => None,
+    }
+}
+
+/// A bound that is left out is infinite.
 fn clamp_operands(call: &Call) -> Elementwise<3> {
-    let mut operands = Elementwise::of(call, ["input", "min", "max"]).copies(true, true);
-    operands.numbers[1] = call.maybe_float("min").unwrap_or(f64::NEG_INFINITY);
-    operands.numbers[2] = call.maybe_float("max").unwrap_or(f64::INFINITY);
+    let mut operands = Elementwise::of(call, CLAMP_OPERANDS).copies(true, true);
+    operands.numbers[MIN] = call.maybe_float("min").unwrap_or(f64::NEG_INFINITY);
+    operands.numbers[MAX] = call.maybe_float("max").unwrap_or(f64::INFINITY);
     operands
 }
 
-/// The least and greatest slope of `min(max(x, lo), hi)` in one of the three.
-fn clamp_slopes(operand: usize, [x, lo, hi]: [f64; 3]) -> (f64, f64) {
-    let (own, rival) = [(x, lo), (lo, x), (hi, hi)][operand];
-    let (surely, maybe) = match operand {
-        2 => (x.max(lo) > hi, x.max(lo) >= hi),
-        _ => (own > rival && own < hi, own >= rival && own <= hi),
-    };
-    (surely.into(), maybe.into())
+/// Whether the output is a given operand.
+enum Selected {
+    Yes,
+    No,
+    /// It ties with another operand.
+    Tied,
 }
 
-fn clamp(context: &ModelContext) -> Bounds {
-    let (k, operands) = (context.arith, clamp_operands(context.call));
-    let backward = |operand, all: [Approx; 3], g: Approx| {
-        let values = all.map(|x| x.value);
-        // A bound that the dtype cannot hold moves onto a neighbour in some kernels.
-        let moved = |bound: f64| bound != values[0] && k.storage.round(bound) == values[0];
-        match clamp_slopes(operand, values) {
-            _ if values.iter().any(|&x| x.is_nan() || moved(x)) => Approx::UNKNOWN,
-            (_, 0.0) => Approx::default(),
-            (1.0, _) => g,
-            _ => k.stored(g),
-        }
+/// Whether `min(max(x, lo), hi)` is the operand at this position.
+fn clamp_selects(operand: usize, [x, lo, hi]: [f64; 3]) -> Selected {
+    let (wins, wins_or_ties) = match operand {
+        MAX => (x.max(lo) > hi, x.max(lo) >= hi),
+        MIN => (lo > x && lo < hi, lo >= x && lo <= hi),
+        _ => (x > lo && x < hi, x >= lo && x <= hi),
     };
-    let forward = |[x, lo, hi]: [Approx; 3]| k.smaller(k.larger(x, lo), hi);
-    let doubt = operands.doubt(context, |[x, lo, hi]| [(x, lo), (x, hi), (lo, hi)]);
-    Bounds {
-        doubt,
-        ..operands.model(context, forward, backward)
+    if wins {
+        Selected::Yes
+    } else if wins_or_ties {
+        Selected::Tied
+    } else {
+        Selected::No
     }
 }
 
+fn clamp(context: &ModelContext) -> Bounds {
+    let arith = context.arith;
+    let forward = |[x, lo, hi]: [Approx; 3]| arith.smaller(arith.larger(x, lo), hi);
+    let backward = |operand, all: [Approx; 3], g: Approx| {
+        let values = all.map(|x| x.value);
+        let x = values[0];
+        // A bound that the dtype cannot hold moves onto a neighbour in some kernels.
+        let moves_onto_x = |bound: f64| bound != x && arith.storage.round(bound) == x;
+        if values
+            .iter()
+            .any(|&value| value.is_nan() || moves_onto_x(value))
+        {
+            return Approx::UNKNOWN;
+        }
+        match clamp_selects(operand, values) {
+            Selected::Yes => g,
+            Selected::No => Approx::default(),
+            Selected::Tied => arith.stored(g),
+        }
+    };
+    let operands = clamp_operands(context.call);
+    let mut bounds = operands.model(context, forward, backward);
+    bounds.doubt = operands.doubt(context, |[x, lo, hi]| [(x, lo), (x, hi), (lo, hi)]);
+    bounds
+}
+
 fn clamp_kinks(query: &Query) -> Accepted {
-    between_slopes(query, &clamp_operands(query.call), clamp_slopes)
+    let slopes = |operand, values| match clamp_selects(operand, values) {
+        Selected::Yes => Slopes::only(1.0),
+        Selected::No => Slopes::only(0.0),
+        Selected::Tied => Slopes::between(0.0, 1.0),
+    };
+    between_slopes(query, &clamp_operands(query.call), slopes)
 }
 
 fn probe_clamp(draw: &mut Draw) {
@@ -167,59 +194,55 @@ fn probe_clamp(draw: &mut Draw) {
         _ => &["max"],
     };
     if draw.flag("tensor bounds") {
-        let [input, bounds] = cases::broadcasting(draw);
-        draw.input("input", &input);
+        let shapes = Shapes::choose(draw);
+        draw.input("input", &shapes.first);
         for name in names {
-            draw.input(name, &bounds);
+            draw.input(name, &shapes.second);
         }
-    } else {
-        for &name in names {
-            draw.attr(
-                name,
-                if name == "min" {
-                    "0 | -1 | -0.3 | 2"
-                } else {
-                    "1 | 0 | 0.7 | 6.0"
-                },
-            );
-        }
-        cases::pointwise(draw, &[-0.3, 0.7, 2.0, 6.0], None);
+        return;
     }
+    if names.contains(&"min") {
+        draw.attr("min", "0 | -1 | -0.3 | 2");
+    }
+    if names.contains(&"max") {
+        draw.attr("max", "1 | 0 | 0.7 | 6.0");
+    }
+    probes::pointwise(draw, &[-0.3, 0.7, 2.0, 6.0], None);
 }
+
+const WHERE: &str =
+    "condition: Mask, input: AnyTensor | int | float, other: AnyTensor | int | float";
+const WHERE_OPERANDS: [&str; 3] = ["condition", "input", "other"];
 
 fn where_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     if PAIR.iter().all(|name| call.optional(name).is_none()) {
         let problem = "`input` and `other` are both numbers";
-        return Err(invalid(
-            "input",
-            problem,
-            "make one of them a tensor, under `inputs`",
-        ));
+        let fix = "make one of them a tensor, under `inputs`";
+        return Err(invalid("input", problem, fix));
     }
-    let dtype = dtypes::common(call, PAIR)?;
+    let dtype = dtypes::common(call, &PAIR)?;
     dtypes::in_range(call, &PAIR, dtype)?;
-    Ok(dtypes::output(dtype, &broadcast(call)?))
+    operands::output(call, dtype)
 }
 
+/// The model of `where`.
 fn choose(context: &ModelContext) -> Bounds {
-    let chosen = |condition: Approx| if condition.value != 0.0 { 1 } else { 2 };
-    Elementwise::of(context.call, ["condition", "input", "other"])
+    // The position of the operand that the condition picks.
+    let chosen = |[condition, ..]: [Approx; 3]| if condition.value == 0.0 { 2 } else { 1 };
+    let backward = |operand, all, g| {
+        if operand == chosen(all) {
+            g
+        } else {
+            Approx::default()
+        }
+    };
+    Elementwise::of(context.call, WHERE_OPERANDS)
         .copies(true, true)
-        .model(
-            context,
-            |all| all[chosen(all[0])],
-            |operand, all, g| {
-                if operand == chosen(all[0]) {
-                    g
-                } else {
-                    Approx::default()
-                }
-            },
-        )
+        .model(context, |all| all[chosen(all)], backward)
 }
 
 fn probe_where(draw: &mut Draw) {
-    let [first, second] = cases::broadcasting(draw);
+    let Shapes { first, second } = Shapes::choose(draw);
     let condition = if draw.flag("condition like other") {
         &second
     } else {

@@ -1,38 +1,35 @@
 //! Softmax and its relatives.
 
-use super::cases::{self, Dims, MASKS};
-use super::reduce::{lanes, reduced, scanned};
-use crate::ops::Op;
+use super::probes::{self, Dims, MASKS, RowShape};
+use super::reduce::{input_lanes, scanned_shape};
 use crate::ops::bound::running::LogSum;
 use crate::ops::bound::{Approx, Arith, Bounds, Errors, ModelContext};
+use crate::ops::check::{self, ArgumentError};
 use crate::ops::draw::{Data, Draw};
 use crate::ops::split::Rows;
+use crate::ops::{Call, Op, Output, same_shape, single};
 
 pub fn ops() -> Vec<Op> {
-    let along = "input: Tensor, *, dim: int, dtype: dtype = none";
-    let over = "input: Tensor, dim: int[], keepdim: bool = false";
-    let probe = |draw: &mut Draw| {
-        cases::Rows::choose(draw, Dims::One).input(draw, MASKS, Data::Wild);
-        cases::widening(draw);
-    };
     let ops = [
-        Op::new("softmax", along, scanned, |context| Ok(softmax(context))).probe(probe),
-        Op::new("log_softmax", along, scanned, |context| {
+        Op::new("softmax", SOFTMAX, scanned_shape, |context| {
+            Ok(softmax(context))
+        })
+        .probe(probe_softmax),
+        Op::new("log_softmax", SOFTMAX, scanned_shape, |context| {
             Ok(log_softmax(context))
         })
-        .probe(probe),
-        Op::new("logsumexp", over, reduced, |context| Ok(logsumexp(context))).probe(|draw| {
-            cases::Rows::reduced(draw, Dims::Several).input(draw, MASKS, Data::Wild);
-        }),
+        .probe(probe_softmax),
+        Op::new("logsumexp", LOGSUMEXP, logsumexp_shape, |context| {
+            Ok(logsumexp(context))
+        })
+        .probe(probe_logsumexp),
         Op::new(
             "logcumsumexp",
-            "input: Tensor, dim: int",
-            scanned,
+            LOGCUMSUMEXP,
+            logcumsumexp_shape,
             |context| Ok(logcumsumexp(context)),
         )
-        .probe(|draw| {
-            cases::Rows::choose(draw, Dims::One).input(draw, MASKS, Data::Wild);
-        }),
+        .probe(probe_logcumsumexp),
     ];
     ops.map(|op| op.rows(Rows::before_dim)).into()
 }
@@ -54,18 +51,17 @@ impl Normaliser {
         let peak = (0..count)
             .map(|j| x(j).value)
             .fold(f64::NEG_INFINITY, f64::max);
-        let mut this = Self {
+        let mut normaliser = Self {
             peak,
             total: Approx::default(),
         };
         // An online softmax rescales its sum at each new maximum: a few more exponentials.
-        this.total = arith
-            .sum(count, |j| this.shifted(x(j)).exp())
-            .rounded(8.0)
-            .share();
-        this
+        let total = arith.sum(count, |j| normaliser.shifted(x(j)).exp());
+        normaliser.total = total.rounded(8.0).share();
+        normaliser
     }
 
+    /// `x` less the row's maximum.
     #[inline(always)]
     fn shifted(self, x: Approx) -> Approx {
         (x - self.peak).blurred((x.value.abs() + self.peak.abs()).min(SCALED_FIRST))
@@ -92,12 +88,16 @@ impl Normaliser {
     }
 }
 
+const SOFTMAX: &str = "input: Tensor, *, dim: int, dtype: dtype = none";
+
 fn softmax(context: &ModelContext) -> Bounds {
-    let (x, lanes, arith) = (context.input("input"), lanes(context.call), context.arith);
+    let arith = context.arith;
+    let x = context.input("input");
+    let lanes = input_lanes(context.call);
     let rows = lanes.map(|row| Normaliser::of(arith, lanes.length, |j| x.at(lanes.index(row, j))));
     let y = |row: usize, j| rows[row].probability(x.at(lanes.index(row, j)));
-    let bounds =
-        Bounds::of(lanes.errors(|row, lane| lane.fill(|j| rows[row].unless_undefined(y(row, j)))));
+    let output = lanes.errors(|row, lane| lane.fill(|j| rows[row].unless_undefined(y(row, j))));
+    let bounds = Bounds::of(output);
     let Some(g) = context.upstream() else {
         return bounds;
     };
@@ -111,13 +111,15 @@ fn softmax(context: &ModelContext) -> Bounds {
 }
 
 fn log_softmax(context: &ModelContext) -> Bounds {
-    let (x, lanes, arith) = (context.input("input"), lanes(context.call), context.arith);
+    let arith = context.arith;
+    let x = context.input("input");
+    let lanes = input_lanes(context.call);
     let rows = lanes.map(|row| Normaliser::of(arith, lanes.length, |j| x.at(lanes.index(row, j))));
     // PyTorch keeps a row's sum, and then its logarithm, in the storage dtype.
     let logs = lanes.map(|row| arith.stored(arith.stored_total(rows[row].total).ln()));
     let y = |row: usize, j| rows[row].shifted(x.at(lanes.index(row, j))) - logs[row];
-    let bounds =
-        Bounds::of(lanes.errors(|row, lane| lane.fill(|j| rows[row].unless_undefined(y(row, j)))));
+    let output = lanes.errors(|row, lane| lane.fill(|j| rows[row].unless_undefined(y(row, j))));
+    let bounds = Bounds::of(output);
     let Some(g) = context.upstream() else {
         return bounds;
     };
@@ -129,9 +131,22 @@ fn log_softmax(context: &ModelContext) -> Bounds {
     bounds.with("input", grad)
 }
 
+fn probe_softmax(draw: &mut Draw) {
+    RowShape::choose(draw, Dims::One).input(draw, MASKS, Data::Wild);
+    probes::widening(draw);
+}
+
+const LOGSUMEXP: &str = "input: Tensor, dim: int[], keepdim: bool = false";
+
+fn logsumexp_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
+    single(call, &check::reduced(call)?)
+}
+
 /// PyTorch composes this op of others, so every step may pass through the storage dtype.
 fn logsumexp(context: &ModelContext) -> Bounds {
-    let (x, lanes, arith) = (context.input("input"), lanes(context.call), context.arith);
+    let arith = context.arith;
+    let x = context.input("input");
+    let lanes = input_lanes(context.call);
     let results = lanes.map(|row| {
         let x = |j| x.at(lanes.index(row, j));
         let normaliser = Normaliser::of(arith, lanes.length, x);
@@ -142,9 +157,8 @@ fn logsumexp(context: &ModelContext) -> Bounds {
         };
         arith.stored(arith.stored_total(total).ln()) + normaliser.peak
     });
-    let bounds = Bounds::of(Errors::collect(lanes.count, lanes.length, |row| {
-        results[row]
-    }));
+    let output = Errors::collect(lanes.count, lanes.length, |row| results[row]);
+    let bounds = Bounds::of(output);
     let Some(g) = context.upstream() else {
         return bounds;
     };
@@ -155,8 +169,21 @@ fn logsumexp(context: &ModelContext) -> Bounds {
     bounds.with("input", grad)
 }
 
+fn probe_logsumexp(draw: &mut Draw) {
+    RowShape::choose_reduced(draw, Dims::Several).input(draw, MASKS, Data::Wild);
+}
+
+const LOGCUMSUMEXP: &str = "input: Tensor, dim: int";
+
+fn logcumsumexp_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
+    check::axes(call, "dim")?;
+    same_shape(call)
+}
+
 fn logcumsumexp(context: &ModelContext) -> Bounds {
-    let (x, lanes, arith) = (context.input("input"), lanes(context.call), context.arith);
+    let arith = context.arith;
+    let x = context.input("input");
+    let lanes = input_lanes(context.call);
     let results = |row: usize| -> Vec<Approx> {
         let mut sum = LogSum::EMPTY;
         let step = |j| {
@@ -174,21 +201,30 @@ fn logcumsumexp(context: &ModelContext) -> Bounds {
     };
     // PyTorch adds up the positive and the negative terms apart, each as stored logarithms.
     let grad = lanes.errors(|row, lane| {
-        let (saved, mut sums) = (results(row), [LogSum::EMPTY; 2]);
+        let saved = results(row);
+        let mut gains = LogSum::EMPTY;
+        let mut losses = LogSum::EMPTY;
         for j in (0..lanes.length).rev() {
-            let (x, g) = (x.at(lanes.index(row, j)), g.at(lanes.index(row, j)));
+            let x = x.at(lanes.index(row, j));
+            let g = g.at(lanes.index(row, j));
             let term = arith.stored(arith.stored(g.abs().ln()) - arith.stored(saved[j]));
-            sums[usize::from(g.value < 0.0)].add(arith, term);
-            let [gains, losses] = sums.map(|sum| arith.exp(arith.stored(sum.total(arith)) + x));
-            lane.set(
-                j,
-                if saved[j].value.is_finite() {
-                    gains - losses
-                } else {
-                    Approx::UNKNOWN
-                },
-            );
+            if g.value < 0.0 {
+                losses.add(arith, term);
+            } else {
+                gains.add(arith, term);
+            }
+            let part = |sum: LogSum| arith.exp(arith.stored(sum.total(arith)) + x);
+            let gradient = if saved[j].value.is_finite() {
+                part(gains) - part(losses)
+            } else {
+                Approx::UNKNOWN
+            };
+            lane.set(j, gradient);
         }
     });
     bounds.with("input", grad)
+}
+
+fn probe_logcumsumexp(draw: &mut Draw) {
+    RowShape::choose(draw, Dims::One).input(draw, MASKS, Data::Wild);
 }
