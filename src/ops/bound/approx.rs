@@ -145,6 +145,16 @@ impl Approx {
         }
     }
 
+    #[inline(always)]
+    pub fn is_waived(self) -> bool {
+        self.work == NO_VERDICT
+    }
+
+    #[inline(always)]
+    pub fn with_value(self, value: f64) -> Self {
+        Self { value, ..self }
+    }
+
     /// Zero, with this value's errors.
     #[inline(always)]
     pub fn error(self) -> Self {

@@ -128,16 +128,3 @@ pub fn doubt(context: &ModelContext, kinks: &[f64]) -> Vec<usize> {
         .filter(|&i| kinks.iter().any(|&kink| near(i, kink)))
         .collect()
 }
-
-impl ModelContext<'_> {
-    /// Whether the first output holds integers, which are exact and have no gradient.
-    pub fn is_integral(&self) -> bool {
-        !self.results.outputs[0].dtype.is_float()
-    }
-
-    /// Whether this input has a narrower dtype than the output, so that its gradient is rounded.
-    pub fn narrows(&self, name: &str) -> bool {
-        let outputs = self.whole.op.and_then(|op| (op.shape)(self.whole).ok());
-        outputs.is_some_and(|outputs| outputs[0].dtype != self.whole.tensor(name).dtype)
-    }
-}

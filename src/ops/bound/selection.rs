@@ -4,7 +4,7 @@
 use super::approx::SINGLE;
 use super::linear::scattered;
 use super::texture::Texture;
-use super::{Bounds, Errors, ModelContext};
+use super::{Bounds, ErrorKind, Errors, ModelContext, Tensors};
 use crate::protocol::CallError;
 use crate::tensor::Tensor;
 
@@ -12,57 +12,58 @@ use crate::tensor::Tensor;
 pub fn model(context: &mut ModelContext, overlap: usize) -> Result<Bounds, CallError> {
     let mut output = Errors::default();
     if let Some(errors) = context.input_errors {
+        let storage_unit = context.arith.storage.unit.max(SINGLE);
         output.work = moved(context, &errors.work, SINGLE)?;
-        output.stored = moved(
-            context,
-            &errors.stored,
-            context.arith.storage.unit.max(SINGLE),
-        )?;
+        output.stored = moved(context, &errors.stored, storage_unit)?;
     }
     let mut bounds = Bounds::of(output);
     let Some(upstream) = context.upstream else {
         return Ok(bounds);
     };
-    let mut gather = |weight: &(dyn Fn(usize, f64) -> f64 + Sync)| {
-        Ok::<_, CallError>(
-            (context.rerun)(context.call, context.inputs, Some(&upstream.map(weight)))?.grads,
-        )
-    };
     if overlap > 1 {
-        let texture = Texture::of(&upstream.values(), &upstream.shape);
-        let (of_sizes, of_result) = texture.coefficients(overlap);
-        for (name, sizes) in gather(&|_, g| g.abs())? {
-            let work = sizes.map(|_, size| {
-                if size.is_finite() {
-                    of_sizes * size
-                } else {
-                    0.0
-                }
-            });
-            let stored = scattered(&sizes, overlap, texture);
-            let mut errors = Errors::new(work.values().into_owned(), stored, overlap);
-            errors.traits.growth = of_result;
+        let texture = Texture::of_tensor(upstream);
+        for (name, sizes) in gradients(context, &upstream.map(|_, g| g.abs()))? {
+            let errors = summed(&sizes, overlap, texture);
             bounds.grads.insert(name, errors);
         }
     }
-    if let Some(inherited) = context.upstream_errors {
-        for (is_work, plane) in [(true, &inherited.work), (false, &inherited.stored)] {
-            for (name, passed) in gather(&|i, _| plane.get(i).copied().unwrap_or(0.0))? {
-                let errors = bounds.grads.entry(name).or_default();
-                let plane = if is_work {
-                    &mut errors.work
-                } else {
-                    &mut errors.stored
-                };
-                plane.resize(passed.len(), 0.0);
-                plane
-                    .iter_mut()
-                    .zip(passed.values().iter())
-                    .for_each(|(e, more)| *e += more);
+    let Some(inherited) = context.upstream_errors else {
+        return Ok(bounds);
+    };
+    for kind in ErrorKind::BOTH {
+        let inherited = inherited.plane(kind);
+        let errors = upstream.map(|i, _| inherited.get(i).copied().unwrap_or(0.0));
+        for (name, passed) in gradients(context, &errors)? {
+            let plane = bounds.grads.entry(name).or_default().plane_mut(kind);
+            plane.resize(passed.len(), 0.0);
+            for (error, more) in plane.iter_mut().zip(passed.values().iter()) {
+                *error += more;
             }
         }
     }
     Ok(bounds)
+}
+
+/// The reference's gradients for another upstream gradient.
+fn gradients(context: &mut ModelContext, upstream: &Tensor) -> Result<Tensors, CallError> {
+    let results = (context.rerun)(context.call, context.inputs, Some(upstream))?;
+    Ok(results.grads)
+}
+
+/// The errors of sums of up to `count` upstream values, whose sizes add up to `sizes`.
+fn summed(sizes: &Tensor, count: usize, texture: Texture) -> Errors {
+    let coefficients = texture.coefficients(count);
+    let work = sizes.map(|_, size| {
+        if size.is_finite() {
+            coefficients.of_sizes * size
+        } else {
+            0.0
+        }
+    });
+    let stored = scattered(sizes, count, texture);
+    let mut errors = Errors::new(work.values().into_owned(), stored, count);
+    errors.traits.growth = coefficients.of_result;
+    errors
 }
 
 /// How far the output moves, in units of `unit`, when the input moves by its errors either way.
@@ -71,22 +72,19 @@ fn moved(context: &mut ModelContext, errors: &[f64], unit: f64) -> Result<Vec<f6
         return Ok(Vec::new());
     }
     let base = context.results.outputs[0].values();
-    let mut result = vec![0.0; base.len()];
+    let mut furthest = vec![0.0; base.len()];
     for sign in [1.0, -1.0] {
         let mut inputs = context.inputs.clone();
-        inputs[0] = Tensor::map(&inputs[0], |i, x| x + sign * unit * errors[i]);
-        let shifted = (context.rerun)(context.call, &inputs, None)?;
-        for ((error, y), base) in result
-            .iter_mut()
-            .zip(&*shifted.outputs[0].values())
-            .zip(&*base)
-        {
+        inputs[0] = inputs[0].map(|i, x| x + sign * unit * errors[i]);
+        let results = (context.rerun)(context.call, &inputs, None)?;
+        let shifted = results.outputs[0].values();
+        for ((furthest, y), base) in furthest.iter_mut().zip(&*shifted).zip(&*base) {
             let distance = (y - base).abs() / unit;
             // A NaN distance from a finite value is an input without a verdict, and must stay one.
-            if distance > *error || (distance.is_nan() && base.is_finite()) {
-                *error = distance;
+            if distance > *furthest || (distance.is_nan() && base.is_finite()) {
+                *furthest = distance;
             }
         }
     }
-    Ok(result)
+    Ok(furthest)
 }

@@ -1,20 +1,26 @@
 //! How far data departs from the varied values whose rounding errors cancel.
 //!
 //! A long sum rounds the same way at every step when its terms are equal, when they differ by less
-//! than the last place of the running total, or when they are too small to register in it.
+//! than the last place of the running total, or when they are too small to register in it. Two
+//! shares, each from 0 to 1, say how much of that a sum has: `alike` is the share of its terms that
+//! are equal, and `bias` the share that round the same way for any of these reasons.
 
 use super::approx::SINGLE;
 use super::sum::growth;
 use crate::tensor::generate::Stream;
-use crate::tensor::shape;
+use crate::tensor::{Tensor, shape};
 
 /// Up to this length, assuming the worst about a sum's terms costs less than a factor of two.
 const SHORT: usize = 16;
 
+/// The distance between the quartiles of a normal distribution, in standard deviations.
+const QUARTILES_APART: f64 = 1.35;
+
 /// One value from each of `size` equal runs of `count`, sorted.
 pub fn sample(count: usize, size: usize, value: impl Fn(usize) -> f64) -> Vec<f64> {
-    let (size, stream) = (size.min(count), Stream::new(0, ""));
+    let size = size.min(count);
     let run = count / size.max(1);
+    let stream = Stream::new(0, "");
     let pick = |k: usize| value(k * count / size + stream.word(k as u64) as usize % run);
     let mut values: Vec<_> = (0..size).map(pick).collect();
     values.sort_unstable_by(f64::total_cmp);
@@ -24,8 +30,9 @@ pub fn sample(count: usize, size: usize, value: impl Fn(usize) -> f64) -> Vec<f6
 /// The chance that two of these sorted values are equal. Zeros never round, and do not count.
 pub fn collisions(sorted: &[f64]) -> f64 {
     let runs = sorted.chunk_by(|a, b| a == b).filter(|run| run[0] != 0.0);
-    let pairs: usize = runs.map(|run| run.len() * (run.len() - 1)).sum();
-    pairs as f64 / (sorted.len() * sorted.len().saturating_sub(1)).max(1) as f64
+    let equal_pairs: usize = runs.map(|run| run.len() * (run.len() - 1)).sum();
+    let all_pairs = sorted.len() * sorted.len().saturating_sub(1);
+    equal_pairs as f64 / all_pairs.max(1) as f64
 }
 
 /// How much of a rounding bias survives when values of this deviation meet a grid of this step.
@@ -60,7 +67,7 @@ fn absorbed(count: usize, step: f64, value: impl Fn(usize) -> f64) -> f64 {
     }
 }
 
-/// The shares `(alike, bias)` of [`super::sum::Sum::total`], for terms whose partial sums reach `peak`.
+/// The shares `(alike, bias)` of `count` terms whose partial sums reach `peak`.
 #[inline(always)]
 pub fn of_terms(count: usize, peak: f64, term: impl Fn(usize) -> f64) -> (f64, f64) {
     if count <= SHORT || !peak.is_finite() {
@@ -68,18 +75,19 @@ pub fn of_terms(count: usize, peak: f64, term: impl Fn(usize) -> f64) -> (f64, f
     }
     let sorted = sample(count, (count / 8).clamp(SHORT, 512), &term);
     let quartile = |k: usize| sorted[k * sorted.len() / 4];
+    let deviation = (quartile(3) - quartile(1)) / QUARTILES_APART;
+    // The last place of the running total.
     let step = 2.0 * SINGLE * peak;
     let registers = (2.0 * quartile(2).abs() / step).min(1.0);
-    let narrow = lockstep((quartile(3) - quartile(1)) / 1.35, step) * registers;
+    let nearly_equal = lockstep(deviation, step) * registers;
     let alike = collisions(&sorted).sqrt();
-    (
-        alike,
-        (alike.max(narrow) + absorbed(count, step, term)).min(1.0),
-    )
+    let bias = alike.max(nearly_equal) + absorbed(count, step, term);
+    (alike, bias.min(1.0))
 }
 
-/// The same for a factor of products that are never formed here. Which of its axes a sum runs
-/// along is not known, so each figure is that of the worst axis.
+/// Describes a tensor whose elements are factors of products that the model never forms, so that
+/// [`of_terms`] cannot look at them. Which of its axes a sum runs along is not known, so each
+/// figure is that of the worst axis.
 #[derive(Debug, Clone, Copy)]
 pub struct Texture {
     alike: f64,
@@ -89,59 +97,89 @@ pub struct Texture {
     coherence: f64,
 }
 
+/// The working error of a sum, as `of_sizes * (sum of the terms' sizes) + of_result * |sum|`.
+#[derive(Debug, Clone, Copy)]
+pub struct SumCoefficients {
+    pub of_sizes: f64,
+    pub of_result: f64,
+}
+
 impl Texture {
     pub fn of(values: &[f64], shape: &[usize]) -> Self {
-        let alike = collisions(&sample(values.len(), 512, |i| values[i])).sqrt();
-        let one_sign = values.iter().all(|&x| x >= 0.0) || values.iter().all(|&x| x <= 0.0);
-        let alike = if values.len() == 1 { 1.0 } else { alike };
-        let mut texture = Self {
+        let alike = if values.len() == 1 {
+            1.0
+        } else {
+            collisions(&sample(values.len(), 512, |i| values[i])).sqrt()
+        };
+        let has_one_sign = values.iter().all(|&x| x >= 0.0) || values.iter().all(|&x| x <= 0.0);
+        let mut worst = Self {
             alike,
             variation: f64::INFINITY,
-            coherence: f64::from(one_sign),
+            coherence: f64::from(has_one_sign),
         };
-        let stream = Stream::new(1, "");
-        for (&size, stride) in shape
-            .iter()
-            .zip(shape::strides(shape))
-            .filter(|axis| *axis.0 > 1)
-        {
-            let (mut pairs, mut equal, mut agree, mut squares) = (0.0, 0.0, 0.0, 0.0);
-            for k in 0..values.len().min(1024) {
-                let i = stream.word(k as u64) as usize % values.len();
-                let at = i / stride % size;
-                let other = (at + 1 + k % (size - 1).min(16)) % size;
-                let (a, b) = (values[i], values[i - at * stride + other * stride]);
-                if a != 0.0 && b != 0.0 && (a - b).is_finite() {
-                    let difference = (a - b) / (a.abs() + b.abs());
-                    pairs += 1.0;
-                    equal += f64::from(a == b);
-                    agree += a.signum() * b.signum();
-                    squares += 2.0 * difference * difference;
-                }
-            }
-            if pairs > 0.0 {
-                // Signs agree by chance as well, so only an excess over that counts.
-                let excess = (agree / pairs - 4.0 / f64::sqrt(pairs)).max(0.0);
-                texture.coherence = texture.coherence.max(excess.sqrt());
-                texture.alike = texture.alike.max(f64::sqrt(equal / pairs));
-                texture.variation = texture.variation.min(f64::sqrt(squares / pairs));
+        for (&size, stride) in shape.iter().zip(shape::strides(shape)) {
+            if let Some(axis) = Self::along_axis(values, size, stride) {
+                worst.coherence = worst.coherence.max(axis.coherence);
+                worst.alike = worst.alike.max(axis.alike);
+                worst.variation = worst.variation.min(axis.variation);
             }
         }
-        texture
+        worst
+    }
+
+    pub fn of_tensor(tensor: &Tensor) -> Self {
+        Self::of(&tensor.values(), &tensor.shape)
+    }
+
+    /// Compares pairs of elements that are near each other on one axis, if it has any.
+    fn along_axis(values: &[f64], size: usize, stride: usize) -> Option<Self> {
+        if size <= 1 {
+            return None;
+        }
+        let stream = Stream::new(1, "");
+        let mut pairs = 0.0_f64;
+        let mut equal_pairs = 0.0;
+        let mut sign_agreement = 0.0;
+        let mut squares = 0.0;
+        for k in 0..values.len().min(1024) {
+            let index = stream.word(k as u64) as usize % values.len();
+            let position = index / stride % size;
+            let neighbour = (position + 1 + k % (size - 1).min(16)) % size;
+            let a = values[index];
+            let b = values[index - position * stride + neighbour * stride];
+            if a != 0.0 && b != 0.0 && (a - b).is_finite() {
+                let difference = (a - b) / (a.abs() + b.abs());
+                pairs += 1.0;
+                equal_pairs += f64::from(a == b);
+                sign_agreement += a.signum() * b.signum();
+                squares += 2.0 * difference * difference;
+            }
+        }
+        if pairs == 0.0 {
+            return None;
+        }
+        // Signs agree by chance as well, so only an excess over that counts.
+        let excess = (sign_agreement / pairs - 4.0 / pairs.sqrt()).max(0.0);
+        Some(Self {
+            alike: (equal_pairs / pairs).sqrt(),
+            variation: (squares / pairs).sqrt(),
+            coherence: excess.sqrt(),
+        })
     }
 
     /// The texture of products with these factors.
     pub fn product(factors: impl IntoIterator<Item = Self>) -> Self {
-        let constant = Self {
+        let mut product = Self {
             alike: 1.0,
             variation: 0.0,
             coherence: 1.0,
         };
-        factors.into_iter().fold(constant, |a, b| Self {
-            alike: a.alike * b.alike,
-            variation: a.variation.max(b.variation),
-            coherence: a.coherence * b.coherence,
-        })
+        for factor in factors {
+            product.alike *= factor.alike;
+            product.variation = product.variation.max(factor.variation);
+            product.coherence *= factor.coherence;
+        }
+        product
     }
 
     pub fn alike(self) -> f64 {
@@ -152,9 +190,10 @@ impl Texture {
         self.coherence
     }
 
+    /// The share of `count` such terms that round the same way in their sum.
     pub fn bias(self, count: usize) -> f64 {
-        self.alike
-            .max(lockstep(self.variation, 2.0 * SINGLE * count as f64))
+        let step = 2.0 * SINGLE * count as f64;
+        self.alike.max(lockstep(self.variation, step))
     }
 
     /// The share of their summed bounds that one rounding of each of `count` such terms leaves in
@@ -163,14 +202,14 @@ impl Texture {
         (4.0 / (count.max(1) as f64).sqrt() + self.alike + self.coherence).min(1.0)
     }
 
-    /// The working error of a sum of `count` such terms, as factors of the sum of their sizes and
-    /// of the size of their sum. Where signs come in runs, partial sums may exceed the total.
-    pub fn coefficients(self, count: usize) -> (f64, f64) {
+    /// The working error of a sum of `count` such terms. Where signs come in runs, partial sums may
+    /// exceed the total.
+    pub fn coefficients(self, count: usize) -> SumCoefficients {
         let growth = growth(count, self.bias(count));
-        (
-            (count + 1).min(4) as f64 + growth * self.coherence,
-            growth * (1.0 - self.coherence),
-        )
+        SumCoefficients {
+            of_sizes: (count + 1).min(4) as f64 + growth * self.coherence,
+            of_result: growth * (1.0 - self.coherence),
+        }
     }
 }
 
@@ -179,7 +218,9 @@ mod tests {
     use super::*;
 
     fn bias(count: usize, term: impl Fn(usize) -> f64) -> f64 {
-        of_terms(count, (0..count).map(&term).sum(), term).1
+        let total = (0..count).map(&term).sum();
+        let (_, bias) = of_terms(count, total, term);
+        bias
     }
 
     #[test]

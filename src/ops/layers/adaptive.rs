@@ -1,103 +1,119 @@
 //! Pools that are given the size of their output.
 
 use super::regions::{Regions, Span};
-use super::{checked, planes, pool, window};
+use super::{checked, drawing, outer_sizes, pool};
 use crate::ops::check::{self, ArgumentError};
 use crate::ops::draw::Draw;
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output};
 
-macro_rules! pair {
-    ($max:literal, $average:literal, $rank:literal, $kinds:literal) => {{
-        let plain = concat!("input: Tensor, output_size: ", $kinds);
-        let indexed = concat!(
-            "input: Tensor, output_size: ",
-            $kinds,
-            ", return_indices: bool = false"
-        );
-        let max = Op::new($max, indexed, shape, |context| {
-            regions(context.call).max_model(context)
-        });
-        [
-            Op {
-                nan_as: Some(f64::NEG_INFINITY),
-                ..max
-            }
-            .kinks(|query| regions(query.call).max_kinks(query))
-            .probe(|draw| {
-                probe(draw, $rank);
-                draw.attr("return_indices", "- | true");
-            }),
-            Op::new($average, plain, shape, |context| {
-                regions(context.call).average_model(context)
-            })
-            .probe(|draw| probe(draw, $rank)),
-        ]
-    }};
-}
-
 pub fn ops() -> Vec<Op> {
-    let pairs = [
-        pair!("adaptive_max_pool1d", "adaptive_avg_pool1d", 1, "int[1]"),
-        pair!(
+    vec![
+        max_pool(
+            "adaptive_max_pool1d",
+            "input: Tensor, output_size: int[1], return_indices: bool = false",
+        )
+        .probe(|draw| probe_max(draw, 1)),
+        average_pool("adaptive_avg_pool1d", "input: Tensor, output_size: int[1]")
+            .probe(|draw| probe(draw, 1)),
+        max_pool(
             "adaptive_max_pool2d",
+            "input: Tensor, output_size: int[2] | size[2], return_indices: bool = false",
+        )
+        .probe(|draw| probe_max(draw, 2)),
+        average_pool(
             "adaptive_avg_pool2d",
-            2,
-            "int[2] | size[2]"
-        ),
-        pair!(
+            "input: Tensor, output_size: int[2] | size[2]",
+        )
+        .probe(|draw| probe(draw, 2)),
+        max_pool(
             "adaptive_max_pool3d",
+            "input: Tensor, output_size: int[3] | size[3], return_indices: bool = false",
+        )
+        .probe(|draw| probe_max(draw, 3)),
+        average_pool(
             "adaptive_avg_pool3d",
-            3,
-            "int[3] | size[3]"
-        ),
-    ];
-    let planes = |call: &Call| Rows::of_input(call.first().rank() - checked(sizes(call)).len());
-    pairs
-        .into_iter()
-        .flatten()
-        .map(|op| op.rows(planes))
-        .collect()
+            "input: Tensor, output_size: int[3] | size[3]",
+        )
+        .probe(|draw| probe(draw, 3)),
+    ]
 }
 
-/// The spatial sizes of the output.
-fn sizes(call: &Call) -> Result<Vec<usize>, ArgumentError> {
+fn max_pool(name: &'static str, signature: &'static str) -> Op {
+    let op = Op::new(name, signature, max_shape, |context| {
+        regions(context.call).max_model(context)
+    });
+    Op {
+        nan_as: Some(f64::NEG_INFINITY),
+        ..op
+    }
+    .kinks(|query| regions(query.call).max_kinks(query))
+    .rows(rows)
+}
+
+fn average_pool(name: &'static str, signature: &'static str) -> Op {
+    Op::new(name, signature, average_shape, |context| {
+        regions(context.call).average_model(context, &[])
+    })
+    .rows(rows)
+}
+
+/// The spatial sizes of the output. A null in `output_size` keeps the input's size.
+fn output_plane(call: &Call) -> Result<Vec<usize>, ArgumentError> {
     let given = check::at_least(call, "output_size", 1)?;
     let items = match call.get("output_size") {
         Attr::List(items) if items.contains(&Attr::None) => items,
         _ => return Ok(given),
     };
-    let plane = &call.first().shape[planes(call, items.len())?.len()..];
-    let size = |(item, &kept): (&Attr, _)| item.sizes(1).first().copied().unwrap_or(kept);
-    Ok(items.iter().zip(plane).map(size).collect())
+    let outer_rank = outer_sizes(call, items.len())?.len();
+    let mut plane = call.first().shape[outer_rank..].to_vec();
+    for (size, item) in plane.iter_mut().zip(items) {
+        if let Some(&given) = item.sizes(1).first() {
+            *size = given;
+        }
+    }
+    Ok(plane)
 }
 
-fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
-    pool::outputs(call, &sizes(call)?)
+fn max_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
+    pool::max_outputs(call, &output_plane(call)?)
+}
+
+fn average_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
+    pool::outputs(call, &output_plane(call)?)
+}
+
+fn rows(call: &Call) -> Rows {
+    Rows::of_input(call.first().rank() - checked(output_plane(call)).len())
 }
 
 fn regions(call: &Call) -> Regions {
-    let (shape, output) = (&call.first().shape, checked(sizes(call)));
-    between(&shape[shape.len() - output.len()..], &output)
+    let shape = &call.first().shape;
+    let output = checked(output_plane(call));
+    regions_between(&shape[shape.len() - output.len()..], &output)
 }
 
 /// The regions that take a plane to another size.
-pub fn between(input: &[usize], output: &[usize]) -> Regions {
-    Regions::new(input, output, |axis, at| {
-        let (from, to) = (input[axis], output[axis]);
-        Span::between(at * from / to, ((at + 1) * from).div_ceil(to))
+pub fn regions_between(input: &[usize], output: &[usize]) -> Regions {
+    Regions::new(input, output, |axis, position| {
+        let first = position * input[axis] / output[axis];
+        let end = ((position + 1) * input[axis]).div_ceil(output[axis]);
+        Span::between(first, end)
     })
 }
 
 fn probe(draw: &mut Draw, rank: usize) {
     let plane = draw.plane("plane", rank);
     let levels = "2 | 1 | 3 | [1, 2, 2] | [2, 7, 5] | [3, -, 4] | [2, 3, 19] | kept";
-    let size = match window::per_axis(draw, "output_size", levels, rank) {
+    let size = match drawing::per_axis(draw, "output_size", levels, rank) {
         Attr::Str(_) => Attr::of_sizes(&plane),
         size => size,
     };
     draw.set("output_size", size);
-    let channels = pool::draw_channels(draw, &plane);
-    let shape = [window::draw_outer(draw, channels), plane].concat();
-    draw.input("input", &shape);
+    drawing::input_of_planes(draw, &plane);
+}
+
+fn probe_max(draw: &mut Draw, rank: usize) {
+    probe(draw, rank);
+    draw.attr("return_indices", "- | true");
 }

@@ -1,7 +1,7 @@
 //! Looking up rows of a table.
 
-use super::number;
-use crate::ops::bound::{Approx, Bounds, Errors, ModelContext, selection};
+use super::check_number;
+use crate::ops::bound::{Approx, Arith, Bounds, Errors, ModelContext, selection};
 use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw, Size};
 use crate::ops::split::Rows;
@@ -13,74 +13,66 @@ pub fn ops() -> Vec<Op> {
     let signature = "input: Index, weight: Tensor, padding_idx: int = none, \
         max_norm: float = none, norm_type: float = 2, scale_grad_by_freq: bool = false, \
         sparse: bool = false";
+    let op = Op::new("embedding", signature, shape, model)
+        .rows(rows)
+        .probe(probe);
     vec![Op {
         recipe: |call, name| (name == "input").then(|| Recipe::Range(0.0, entries(call) as f64)),
         domain,
         updates: |call| if renormalises(call) { &["weight"] } else { &[] },
-        true_gradient: |call| {
-            call.maybe_int("padding_idx").is_none()
-                && !call.flag("scale_grad_by_freq")
-                && !renormalises(call)
-        },
-        ..Op::new("embedding", signature, shape, model)
-            .rows(rows)
-            .probe(probe)
+        true_gradient,
+        ..op
     }]
 }
 
+/// The number of rows in the table.
 fn entries(call: &Call) -> usize {
     call.tensor("weight").shape.first().copied().unwrap_or(0)
 }
 
+/// Whether the rows that are looked up are first scaled down, in place, to `max_norm`.
 fn renormalises(call: &Call) -> bool {
     call.maybe_float("max_norm").is_some()
 }
 
+fn true_gradient(call: &Call) -> bool {
+    call.maybe_int("padding_idx").is_none()
+        && !call.flag("scale_grad_by_freq")
+        && !renormalises(call)
+}
+
 fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
-    let (input, weight) = (call.first(), call.tensor("weight"));
+    let input = call.first();
+    let weight = call.tensor("weight");
     check::rank(weight, 2..=2, "[entries, width]")?;
     if ![DType::I64, DType::I32].contains(&input.dtype) {
-        return Err(invalid(
-            "input",
-            format!("indices cannot be {}", input.dtype),
-            "use int64",
-        ));
+        let problem = format!("indices cannot be {}", input.dtype);
+        return Err(invalid("input", problem, "use int64"));
     }
     let count = entries(call) as i128;
     if count == 0 {
-        return Err(invalid(
-            "weight",
-            "the table has no entries",
-            "give at least one",
-        ));
+        let problem = "the table has no entries";
+        return Err(invalid("weight", problem, "give at least one"));
     }
-    if let Some(row) = call
-        .maybe_int("padding_idx")
-        .filter(|&i| !(-count..count).contains(&i.into()))
+    if let Some(row) = call.maybe_int("padding_idx")
+        && !(-count..count).contains(&row.into())
     {
         let problem = format!("a table of {count} entries has no entry {row}");
-        return Err(invalid(
-            "padding_idx",
-            problem,
-            format!("use {} to {}", -count, count - 1),
-        ));
+        let fix = format!("use {} to {}", -count, count - 1);
+        return Err(invalid("padding_idx", problem, fix));
     }
-    number(call, "max_norm", |x| x > 0.0, "a positive number")?;
+    check_number(call, "max_norm", |x| x > 0.0, "a positive number")?;
     if call.float("norm_type") != f64::INFINITY {
-        number(call, "norm_type", |x| x > 0.0, "a positive number, or inf")?;
+        check_number(call, "norm_type", |x| x > 0.0, "a positive number, or inf")?;
     }
     if call.flag("sparse") {
-        return Err(invalid(
-            "sparse",
-            "only dense gradients can be checked",
-            "leave it out",
-        ));
+        let problem = "only dense gradients can be checked";
+        return Err(invalid("sparse", problem, "leave it out"));
     }
-    let shape = [&input.shape, &weight.shape[1..]].concat();
     Ok(vec![Output {
         name: "output".into(),
         dtype: weight.dtype,
-        shape,
+        shape: [&input.shape, &weight.shape[1..]].concat(),
     }])
 }
 
@@ -96,49 +88,39 @@ fn domain(call: &Call, name: &str, (least, greatest): (f64, f64)) -> Result<(), 
 
 /// A frequency is counted over all indices, and an update must see all of them.
 fn rows(call: &Call) -> Rows {
-    match call.flag("scale_grad_by_freq") || renormalises(call) {
-        true => Rows::NONE,
-        false => Rows::elements(call),
+    if call.flag("scale_grad_by_freq") || renormalises(call) {
+        Rows::NONE
+    } else {
+        Rows::elements(call)
     }
 }
 
 fn model(context: &mut ModelContext) -> Result<Bounds, CallError> {
     let indices = context.input("input").values;
     let mut uses = vec![0; entries(context.call)];
-    indices.iter().for_each(|&row| uses[row as usize] += 1);
+    for &row in indices.iter() {
+        uses[row as usize] += 1;
+    }
     // Scaling rounds each term once more, and other pieces of the call add terms of their own.
     let pieces = context.whole.first().len().div_ceil(indices.len().max(1));
     let scaled = usize::from(context.call.flag("scale_grad_by_freq"));
     let overlap = uses.iter().max().map_or(1, |most| most * pieces + scaled);
     let mut bounds = selection::model(context, overlap)?;
-    let Some(limit) = context.call.maybe_float("max_norm") else {
+    let Some(max_norm) = context.call.maybe_float("max_norm") else {
         return Ok(bounds);
     };
 
-    let (weight, arith) = (context.input("weight"), context.arith);
-    let (width, p) = (weight.shape[1], context.call.float("norm_type"));
-    let scale = |row: usize| {
-        let size = |column: usize| weight.values[row * width + column].abs();
-        let power = |x: Approx, p: f64| {
-            let y = x.value.powf(p);
-            if y == 0.0 {
-                x
-            } else {
-                x.library(y, p * y / x.value).rounded(y.ln().abs())
-            }
-        };
-        let norm = match p {
-            f64::INFINITY => Approx::exact((0..width).map(size).fold(0.0, f64::max)),
-            _ => power(
-                arith.sum(width, |column| power(Approx::exact(size(column)), p)),
-                1.0 / p,
-            ),
-        };
-        let scale = arith.stored(Approx::constant(limit) / (arith.stored(norm) + 1e-7));
-        let is_short = norm.value * (1.0 + 4.0 * arith.storage.unit + 1e-3) < limit;
-        (uses[row] > 0 && !is_short).then_some(scale)
-    };
-    let scales: Vec<_> = (0..uses.len()).map(scale).collect();
+    let weight = context.input("weight");
+    let width = weight.shape[1];
+    let norm_type = context.call.float("norm_type");
+    let mut scales = vec![None; uses.len()];
+    for (row, scale) in scales.iter_mut().enumerate() {
+        if uses[row] > 0 {
+            let values = &weight.values[row * width..][..width];
+            let norm = norm(context.arith, values, norm_type);
+            *scale = renormalising_scale(context.arith, norm, max_norm);
+        }
+    }
     let entry = |row: usize, column: usize| {
         let x = weight.at(row * width + column);
         scales[row].map_or(x, |scale| x * scale)
@@ -148,6 +130,31 @@ fn model(context: &mut ModelContext) -> Result<Bounds, CallError> {
     let after = Errors::collect(weight.values.len(), width, |i| entry(i / width, i % width));
     bounds.after.insert("weight".into(), after);
     Ok(bounds)
+}
+
+/// The `p`-norm of a row of the table.
+fn norm(arith: Arith, row: &[f64], p: f64) -> Approx {
+    if p == f64::INFINITY {
+        return Approx::exact(row.iter().map(|x| x.abs()).fold(0.0, f64::max));
+    }
+    let sum = arith.sum(row.len(), |i| power(Approx::exact(row[i].abs()), p));
+    power(sum, 1.0 / p)
+}
+
+fn power(x: Approx, exponent: f64) -> Approx {
+    let y = x.value.powf(exponent);
+    if y == 0.0 {
+        return x;
+    }
+    x.library(y, exponent * y / x.value).rounded(y.ln().abs())
+}
+
+/// The factor that a kernel may apply to a row, or `None` if its norm is clearly below the limit.
+fn renormalising_scale(arith: Arith, norm: Approx, max_norm: f64) -> Option<Approx> {
+    if norm.value * (1.0 + 4.0 * arith.storage.unit + 1e-3) < max_norm {
+        return None;
+    }
+    Some(arith.stored(Approx::constant(max_norm) / (arith.stored(norm) + 1e-7)))
 }
 
 fn probe(draw: &mut Draw) {

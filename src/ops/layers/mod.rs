@@ -4,6 +4,7 @@ mod adaptive;
 mod attention;
 mod conv;
 mod deform;
+mod drawing;
 mod embedding;
 mod filter;
 mod grid;
@@ -20,7 +21,6 @@ mod window;
 
 use super::check::{self, ArgumentError, invalid};
 use super::{Call, Family};
-use crate::ops::bound::{Approx, NO_VERDICT};
 use crate::tensor::shape::broadcast;
 
 pub(super) const FAMILIES: &[Family] = &[
@@ -74,12 +74,6 @@ pub(super) const FAMILIES: &[Family] = &[
     },
 ];
 
-/// An element on which sound kernels differ even in whether it is finite.
-const WAIVED: Approx = Approx {
-    work: NO_VERDICT,
-    ..Approx::UNKNOWN
-};
-
 /// The result of a check that the shape rule has made already.
 fn checked<T>(result: Result<T, ArgumentError>) -> T {
     result.unwrap_or_else(|_| unreachable!("the shape rule accepted this call"))
@@ -92,55 +86,57 @@ fn axis_names(count: usize, prefix: &str) -> String {
     } else {
         &["D", "H", "W"][3 - count..]
     };
-    names
-        .iter()
-        .map(|name| format!("{prefix}{name}"))
-        .collect::<Vec<_>>()
-        .join(", ")
+    let prefixed: Vec<_> = names.iter().map(|name| format!("{prefix}{name}")).collect();
+    prefixed.join(", ")
 }
 
-/// Checks that the input has channels and `count` spatial axes, and gives the sizes before those.
-fn planes(call: &Call, count: usize) -> Result<&[usize], ArgumentError> {
-    let (input, axes) = (call.first(), axis_names(count, ""));
-    check::rank(
-        input,
-        count + 1..=count + 2,
-        &format!("[N, C, {axes}] or [C, {axes}]"),
-    )?;
-    if input.shape[input.rank() - count - 1..].contains(&0) {
+/// Checks that the input has channels and `spatial_rank` spatial axes. Gives the sizes before the
+/// spatial ones: the batch, if there is one, and the channels.
+fn outer_sizes(call: &Call, spatial_rank: usize) -> Result<&[usize], ArgumentError> {
+    let input = call.first();
+    let axes = axis_names(spatial_rank, "");
+    let expected = format!("[N, C, {axes}] or [C, {axes}]");
+    check::rank(input, spatial_rank + 1..=spatial_rank + 2, &expected)?;
+    let channel_axis = input.rank() - spatial_rank - 1;
+    if input.shape[channel_axis..].contains(&0) {
         let problem = format!("only the batch may be empty in {:?}", input.shape);
-        return Err(invalid(
-            "input",
-            problem,
-            "make the channels and the other sizes at least 1",
-        ));
+        let fix = "make the channels and the other sizes at least 1";
+        return Err(invalid("input", problem, fix));
     }
-    Ok(&input.shape[..input.rank() - count])
+    Ok(&input.shape[..=channel_axis])
 }
 
-/// A number that must be finite and, if it is given, pass `test`. `wanted` says what passes.
-fn number(
+/// If the attribute is given, it must be finite and pass `test`. `wanted` says what passes.
+fn check_number(
     call: &Call,
     name: &str,
     test: fn(f64) -> bool,
     wanted: &str,
 ) -> Result<(), ArgumentError> {
-    match call.maybe_float(name) {
-        Some(x) if !x.is_finite() || !test(x) => Err(invalid(
-            name,
-            format!("`{name}` cannot be {x}"),
-            format!("use {wanted}"),
-        )),
-        _ => Ok(()),
+    if let Some(x) = call.maybe_float(name)
+        && !(x.is_finite() && test(x))
+    {
+        let problem = format!("`{name}` cannot be {x}");
+        return Err(invalid(name, problem, format!("use {wanted}")));
     }
+    Ok(())
 }
 
-/// If the tensor is given, it must broadcast to this shape.
-fn broadcasts(call: &Call, name: &str, full: &[usize]) -> Result<(), ArgumentError> {
-    let joint = call.optional(name).and_then(|t| broadcast(&t.shape, full));
-    if joint.is_some_and(|joint| joint == full) {
-        Ok(())
-    } else {
-        check::shape(call, name, full)
+/// If the tensor is given, it must broadcast to the shape `full`.
+fn check_broadcasts(call: &Call, name: &str, full: &[usize]) -> Result<(), ArgumentError> {
+    if let Some(tensor) = call.optional(name)
+        && broadcasts_to(&tensor.shape, full)
+    {
+        return Ok(());
     }
+    check::shape(call, name, full)
+}
+
+fn broadcasts_to(shape: &[usize], full: &[usize]) -> bool {
+    broadcast(shape, full).is_some_and(|joint| joint == full)
+}
+
+/// Whether `b` could be a copy of `a`, which holds for two NaNs too.
+fn is_copy(a: f64, b: f64) -> bool {
+    a == b || (a.is_nan() && b.is_nan())
 }

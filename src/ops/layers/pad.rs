@@ -1,12 +1,13 @@
 //! Padding, and cropping by a negative amount.
 
-use super::{checked, planes, window};
+use super::{checked, drawing, outer_sizes};
 use crate::ops::bound::{Bounds, ModelContext, selection};
 use crate::ops::check::{ArgumentError, invalid};
 use crate::ops::draw::Draw;
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output, single};
 use crate::protocol::CallError;
+use crate::tensor::DType;
 
 pub fn ops() -> Vec<Op> {
     let signature = "input: AnyTensor, pad: int[], \
@@ -17,45 +18,23 @@ pub fn ops() -> Vec<Op> {
     vec![Op { resolve, ..op }]
 }
 
-/// A padded axis: its size, and what is added before and after it.
-struct Axis {
+/// An axis of the input, and what is added on either side of it. A negative amount crops.
+struct PaddedAxis {
     size: i128,
-    pads: [i128; 2],
+    before: i128,
+    after: i128,
 }
 
-/// The padded axes, from the last one backwards.
-fn axes(call: &Call) -> Result<Vec<Axis>, ArgumentError> {
-    let (pad, shape) = (call.ints("pad"), &call.first().shape);
-    if pad.len() % 2 != 0 || pad.len() > 2 * shape.len() {
-        let problem = format!("{pad:?} cannot pad a tensor of {} dimensions", shape.len());
-        let fix =
-            "give two numbers, before and after, for each padded axis from the last backwards";
-        return Err(invalid("pad", problem, fix));
-    }
-    let axis = |(pads, &size): (&[i64], &usize)| Axis {
-        size: size as i128,
-        pads: [pads[0].into(), pads[1].into()],
-    };
-    Ok(pad.chunks(2).zip(shape.iter().rev()).map(axis).collect())
-}
-
-fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
-    let (axes, mode, mut shape) = (axes(call)?, call.text("mode"), call.first().shape.clone());
-    if mode != "constant" {
-        if !(1..=3).contains(&axes.len()) {
-            let problem = format!("`{mode}` cannot pad {} axes", axes.len());
-            return Err(invalid("pad", problem, "give 2, 4 or 6 numbers"));
-        }
-        planes(call, axes.len())?;
-    }
-    check_value(call)?;
-    for (Axis { size, pads }, result) in axes.into_iter().zip(shape.iter_mut().rev()) {
-        let (kept, padded) = (
-            size + pads[0].min(0) + pads[1].min(0),
-            size + pads[0] + pads[1],
-        );
-        if kept < i128::from(mode != "constant") {
-            let problem = format!("{pads:?} crops too much from an axis of {size}");
+impl PaddedAxis {
+    /// Checks that `mode` can pad by these amounts, and gives the size of the result.
+    fn padded_size(&self, mode: &str) -> Result<usize, ArgumentError> {
+        let size = self.size;
+        let amounts = [self.before, self.after];
+        let kept = size + self.before.min(0) + self.after.min(0);
+        // Every mode but `constant` needs an element to copy.
+        let least_kept = i128::from(mode != "constant");
+        if kept < least_kept {
+            let problem = format!("{amounts:?} crops too much from an axis of {size}");
             return Err(invalid("pad", problem, "crop less"));
         }
         let most = match mode {
@@ -63,65 +42,104 @@ fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
             "circular" => kept,
             _ => i32::MAX.into(),
         };
-        if pads[0].max(pads[1]) > most {
-            let problem = format!("`{mode}` cannot add {pads:?} to an axis of {size}");
-            return Err(invalid(
-                "pad",
-                problem,
-                format!("add at most {most} on each side"),
-            ));
+        if self.before.max(self.after) > most {
+            let problem = format!("`{mode}` cannot add {amounts:?} to an axis of {size}");
+            let fix = format!("add at most {most} on each side");
+            return Err(invalid("pad", problem, fix));
         }
-        *result = usize::try_from(padded).unwrap_or(usize::MAX);
+        Ok(usize::try_from(size + self.before + self.after).unwrap_or(usize::MAX))
+    }
+
+    /// The most outputs along this axis that hold any one element.
+    fn overlap(&self, mode: &str) -> usize {
+        let before = self.before.max(0) as usize;
+        let after = self.after.max(0) as usize;
+        match mode {
+            "constant" => 1,
+            "replicate" if self.size == 1 => 1 + before + after,
+            "replicate" => 1 + before.max(after),
+            _ => 1 + before.min(1) + after.min(1),
+        }
+    }
+}
+
+/// The padded axes, from the last one backwards.
+fn padded_axes(call: &Call) -> Result<Vec<PaddedAxis>, ArgumentError> {
+    let pad = call.ints("pad");
+    let shape = &call.first().shape;
+    if pad.len() % 2 != 0 || pad.len() > 2 * shape.len() {
+        let problem = format!("{pad:?} cannot pad a tensor of {} dimensions", shape.len());
+        let fix =
+            "give two numbers, before and after, for each padded axis from the last backwards";
+        return Err(invalid("pad", problem, fix));
+    }
+    let mut axes = Vec::new();
+    for (amounts, &size) in pad.chunks(2).zip(shape.iter().rev()) {
+        axes.push(PaddedAxis {
+            size: size as i128,
+            before: amounts[0].into(),
+            after: amounts[1].into(),
+        });
+    }
+    Ok(axes)
+}
+
+fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
+    let axes = padded_axes(call)?;
+    let mode = call.text("mode");
+    if mode != "constant" {
+        if !(1..=3).contains(&axes.len()) {
+            let problem = format!("`{mode}` cannot pad {} axes", axes.len());
+            return Err(invalid("pad", problem, "give 2, 4 or 6 numbers"));
+        }
+        outer_sizes(call, axes.len())?;
+    }
+    check_value(call)?;
+    let mut shape = call.first().shape.clone();
+    for (axis, size) in axes.iter().zip(shape.iter_mut().rev()) {
+        *size = axis.padded_size(mode)?;
     }
     single(call, &shape)
 }
 
 fn check_value(call: &Call) -> Result<(), ArgumentError> {
-    let (value, dtype) = (call.float("value"), call.first().dtype);
+    let value = call.float("value");
+    let dtype = call.first().dtype;
     if value != 0.0 && call.text("mode") != "constant" {
-        return Err(invalid(
-            "value",
-            "only `mode: constant` has a value",
-            "leave it out",
-        ));
+        let problem = "only `mode: constant` has a value";
+        return Err(invalid("value", problem, "leave it out"));
     }
-    let fits = match (dtype.float(), dtype.limits()) {
-        (Some(format), _) => !value.is_finite() || value.abs() <= format.max,
-        (None, limits) => limits.is_none_or(|(lo, hi)| (lo as f64..=hi as f64).contains(&value)),
+    if !is_in_range(value, dtype) {
+        let problem = format!("{dtype} cannot hold {value}");
+        return Err(invalid("value", problem, "use one it can"));
+    }
+    Ok(())
+}
+
+fn is_in_range(value: f64, dtype: DType) -> bool {
+    if let Some(format) = dtype.float() {
+        return !value.is_finite() || value.abs() <= format.max;
+    }
+    let Some((least, greatest)) = dtype.limits() else {
+        return true;
     };
-    match fits {
-        true => Ok(()),
-        false => Err(invalid(
-            "value",
-            format!("{dtype} cannot hold {value}"),
-            "use one it can",
-        )),
-    }
+    (least as f64..=greatest as f64).contains(&value)
 }
 
 /// The padding holds the value as the input's dtype has it.
 fn resolve(call: &mut Call) {
     let dtype = call.first().dtype;
-    if let Some(value) = call.maybe_float("value").filter(|_| dtype.is_float()) {
+    if dtype.is_float()
+        && let Some(value) = call.maybe_float("value")
+    {
         call.set("value", Attr::Float(dtype.round(value)));
     }
 }
 
 fn model(context: &mut ModelContext) -> Result<Bounds, CallError> {
     let mode = context.call.text("mode");
-    let copies = |Axis { size, pads }: Axis| {
-        let [before, after] = pads.map(|pad| pad.max(0) as usize);
-        match mode {
-            "constant" => 1,
-            "replicate" if size == 1 => 1 + before + after,
-            "replicate" => 1 + before.max(after),
-            _ => 1 + before.min(1) + after.min(1),
-        }
-    };
-    let overlap = checked(axes(context.call))
-        .into_iter()
-        .map(copies)
-        .product();
+    let axes = checked(padded_axes(context.call));
+    let overlap = axes.iter().map(|axis| axis.overlap(mode)).product();
     selection::model(context, overlap)
 }
 
@@ -136,28 +154,34 @@ fn probe(draw: &mut Draw) {
     };
     let mut pad = Vec::new();
     for (pair, &size) in wanted.chunks(2).zip(plane.iter().rev()) {
-        let mut kept = size as i64;
-        let pair = [&pair[0], &pair[1]].map(|pad| {
-            let pad = if let Attr::Int(pad) = pad {
-                (*pad).max(1 - kept)
-            } else {
-                0
-            };
-            kept += pad.min(0);
-            pad
-        });
-        let most = match &mode {
-            Attr::Str(mode) if mode == "reflect" => kept - 1,
-            Attr::Str(mode) if mode == "circular" => kept,
-            _ => i64::MAX,
-        };
-        pad.extend(pair.map(|pad| Attr::Int(pad.min(most))));
+        pad.extend(allowed_amounts(pair, size, &mode));
     }
     draw.set("pad", Attr::List(pad));
     if mode == Attr::None {
         draw.attr("value", "- | 0.1 | -3.0 | -inf");
     }
-    let channels = super::pool::draw_channels(draw, &plane);
-    let shape = [window::draw_outer(draw, channels), plane].concat();
-    draw.input("input", &shape);
+    drawing::input_of_planes(draw, &plane);
+}
+
+/// The amounts nearest to `wanted` that leave an element of an axis, and that `mode` can add.
+fn allowed_amounts(wanted: &[Attr], size: usize, mode: &Attr) -> Vec<Attr> {
+    let mut kept = size as i64;
+    let mut amounts = Vec::new();
+    for wanted in wanted {
+        let amount = match *wanted {
+            Attr::Int(amount) => amount.max(1 - kept),
+            _ => 0,
+        };
+        kept += amount.min(0);
+        amounts.push(amount);
+    }
+    let most = match mode {
+        Attr::Str(mode) if mode == "reflect" => kept - 1,
+        Attr::Str(mode) if mode == "circular" => kept,
+        _ => i64::MAX,
+    };
+    amounts
+        .into_iter()
+        .map(|amount| Attr::Int(amount.min(most)))
+        .collect()
 }

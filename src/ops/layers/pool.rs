@@ -1,148 +1,109 @@
 //! Pools with a sliding window.
 
+use super::drawing::{self, SizesAttr};
 use super::regions::Regions;
-use super::window::{self, Window};
-use super::{checked, planes};
+use super::window::{Window, WindowParams};
+use super::{checked, outer_sizes};
+use crate::ops::bound::{Bounds, ModelContext};
 use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::Draw;
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output, single};
-use crate::tensor::{DType, numel};
-
-macro_rules! signature {
-    ($input:literal, $rank:literal, $rest:expr) => {
-        concat!(
-            concat!("input: ", $input, ", kernel_size: int[", $rank, "], "),
-            concat!(
-                "stride: int[",
-                $rank,
-                "] = none, padding: int[",
-                $rank,
-                "] = 0, "
-            ),
-            $rest
-        )
-    };
-}
-
-macro_rules! max {
-    ($name:literal, $input:literal, $rank:literal) => {{
-        let signature = signature!(
-            $input,
-            $rank,
-            concat!(
-                concat!("dilation: int[", $rank, "] = 1, "),
-                "ceil_mode: bool = false, return_indices: bool = false"
-            )
-        );
-        let op = Op::new($name, signature, shape, |context| {
-            regions(context.call).max_model(context)
-        });
-        Op {
-            nan_as: Some(f64::NEG_INFINITY),
-            ..op
-        }
-        .kinks(|query| regions(query.call).max_kinks(query))
-        .probe(|draw| probe_max(draw, $rank))
-    }};
-}
-
-macro_rules! average {
-    ($name:literal, $rank:literal, $divisor:literal) => {{
-        let signature = signature!(
-            "Tensor",
-            $rank,
-            concat!(
-                "ceil_mode: bool = false, count_include_pad: bool = true",
-                $divisor
-            )
-        );
-        Op::new($name, signature, shape, |context| {
-            regions(context.call).average_model(context)
-        })
-        .probe(|draw| probe_average(draw, $rank))
-    }};
-}
+use crate::protocol::CallError;
+use crate::tensor::DType;
 
 pub fn ops() -> Vec<Op> {
-    let ops = [
-        max!("max_pool1d", "Tensor", 1),
-        max!("max_pool2d", "AnyTensor", 2),
-        max!("max_pool3d", "AnyTensor", 3),
-        average!("avg_pool1d", 1, ""),
-        average!("avg_pool2d", 2, ", divisor_override: int = none"),
-        average!("avg_pool3d", 3, ", divisor_override: int = none"),
-    ];
-    let planes = |call: &Call| Rows::of_input(call.first().rank() - call.ints("kernel_size").len());
-    ops.map(|op| op.rows(planes)).into()
+    vec![
+        max_pool(
+            "max_pool1d",
+            "input: Tensor, kernel_size: int[1], stride: int[1] = none, padding: int[1] = 0, \
+             dilation: int[1] = 1, ceil_mode: bool = false, return_indices: bool = false",
+        )
+        .probe(|draw| probe_max(draw, 1)),
+        max_pool(
+            "max_pool2d",
+            "input: AnyTensor, kernel_size: int[2], stride: int[2] = none, padding: int[2] = 0, \
+             dilation: int[2] = 1, ceil_mode: bool = false, return_indices: bool = false",
+        )
+        .probe(|draw| probe_max(draw, 2)),
+        max_pool(
+            "max_pool3d",
+            "input: AnyTensor, kernel_size: int[3], stride: int[3] = none, padding: int[3] = 0, \
+             dilation: int[3] = 1, ceil_mode: bool = false, return_indices: bool = false",
+        )
+        .probe(|draw| probe_max(draw, 3)),
+        Op::new(
+            "avg_pool1d",
+            "input: Tensor, kernel_size: int[1], stride: int[1] = none, padding: int[1] = 0, \
+             ceil_mode: bool = false, count_include_pad: bool = true",
+            |call| AVERAGE_1D.shape(call),
+            |context| AVERAGE_1D.model(context),
+        )
+        .rows(rows)
+        .probe(|draw| AVERAGE_1D.probe(draw)),
+        Op::new(
+            "avg_pool2d",
+            "input: Tensor, kernel_size: int[2], stride: int[2] = none, padding: int[2] = 0, \
+             ceil_mode: bool = false, count_include_pad: bool = true, divisor_override: int = none",
+            |call| AVERAGE_2D.shape(call),
+            |context| AVERAGE_2D.model(context),
+        )
+        .rows(rows)
+        .probe(|draw| AVERAGE_2D.probe(draw)),
+        Op::new(
+            "avg_pool3d",
+            "input: Tensor, kernel_size: int[3], stride: int[3] = none, padding: int[3] = 0, \
+             ceil_mode: bool = false, count_include_pad: bool = true, divisor_override: int = none",
+            |call| AVERAGE_3D.shape(call),
+            |context| AVERAGE_3D.model(context),
+        )
+        .rows(rows)
+        .probe(|draw| AVERAGE_3D.probe(draw)),
+    ]
 }
 
-fn window(call: &Call) -> Result<Window, ArgumentError> {
+const MAX_WINDOW: WindowParams = WindowParams {
+    kernel_source: "kernel_size",
+    has_dilation: true,
+    has_ceil_mode: true,
+};
+
+const AVERAGE_WINDOW: WindowParams = WindowParams {
+    has_dilation: false,
+    ..MAX_WINDOW
+};
+
+fn rows(call: &Call) -> Rows {
+    Rows::of_input(call.first().rank() - call.ints("kernel_size").len())
+}
+
+fn window(call: &Call, params: WindowParams) -> Result<Window, ArgumentError> {
     let kernel = check::at_least(call, "kernel_size", 1)?;
-    planes(call, kernel.len())?;
-    Window::new(call, &kernel, "kernel_size")
-}
-
-fn regions(call: &Call) -> Regions {
-    checked(window(call)).regions()
-}
-
-fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
-    let window = window(call)?;
-    let (kernel, input) = (&window.kernel, &window.input);
-    if window
-        .padding
-        .iter()
-        .zip(kernel)
-        .any(|(padding, kernel)| 2 * padding > *kernel)
-    {
-        let problem = format!(
-            "padding {:?} is more than half the kernel {kernel:?}",
-            window.padding
-        );
-        return Err(invalid(
-            "padding",
-            problem,
-            "pad by at most half the kernel",
-        ));
+    outer_sizes(call, kernel.len())?;
+    let window = Window::new(call, &kernel, params)?;
+    let padding = &window.padding;
+    if (0..kernel.len()).any(|axis| 2 * padding[axis] > kernel[axis]) {
+        let problem = format!("padding {padding:?} is more than half the kernel {kernel:?}");
+        let fix = "pad by at most half the kernel";
+        return Err(invalid("padding", problem, fix));
     }
     if window.misses_input() {
         let problem = "a window steps over the whole input, and holds nothing but padding";
-        return Err(invalid(
-            "dilation",
-            problem,
-            "use a smaller dilation, or less padding",
-        ));
+        let fix = "use a smaller dilation, or less padding";
+        return Err(invalid("dilation", problem, fix));
     }
-    if call.name == "avg_pool3d" && input.iter().zip(kernel).any(|(size, kernel)| size < kernel) {
-        let problem =
-            format!("PyTorch refuses a kernel {kernel:?} larger than its input {input:?}");
-        return Err(invalid(
-            "kernel_size",
-            problem,
-            "use a smaller kernel or a larger input",
-        ));
-    }
-    if call.maybe_int("divisor_override") == Some(0) {
-        return Err(invalid(
-            "divisor_override",
-            "the divisor cannot be 0",
-            "leave it out",
-        ));
-    }
-    if call.first().dtype == DType::Bool {
-        return Err(invalid(
-            "input",
-            "a pool takes numbers, not bool",
-            "use uint8",
-        ));
-    }
-    outputs(call, &window.output)
+    Ok(window)
 }
 
-/// The result of a pool with these spatial sizes, and its indices if they are asked for.
+/// The result of a pool with these spatial sizes.
 pub fn outputs(call: &Call, plane: &[usize]) -> Result<Vec<Output>, ArgumentError> {
-    let mut outputs = single(call, &[planes(call, plane.len())?, plane].concat())?;
+    let outer = outer_sizes(call, plane.len())?;
+    single(call, &[outer, plane].concat())
+}
+
+/// The result of a max pool with these spatial sizes, and its indices if they are asked for.
+pub fn max_outputs(call: &Call, plane: &[usize]) -> Result<Vec<Output>, ArgumentError> {
+    let mut outputs = outputs(call, plane)?;
     if call.flag("return_indices") {
         outputs.push(Output {
             name: "indices".into(),
@@ -153,68 +114,151 @@ pub fn outputs(call: &Call, plane: &[usize]) -> Result<Vec<Output>, ArgumentErro
     Ok(outputs)
 }
 
-/// The channels of a pool or a resampling, which are few where the plane is large.
-pub fn draw_channels(draw: &mut Draw, plane: &[usize]) -> usize {
-    let channels = draw.count("channels", "2 | 1 | 3 | 8 | 17 | 33 | 67");
-    channels.min((20_000 / numel(plane).max(1)).max(2))
+fn max_pool(name: &'static str, signature: &'static str) -> Op {
+    let op = Op::new(name, signature, max_shape, |context| {
+        max_regions(context.call).max_model(context)
+    });
+    Op {
+        nan_as: Some(f64::NEG_INFINITY),
+        ..op
+    }
+    .kinks(|query| max_regions(query.call).max_kinks(query))
+    .rows(rows)
 }
 
-fn probe(draw: &mut Draw, rank: usize, dilation: &[usize], is_average: bool) {
-    let mut plane = draw.plane("plane", rank);
-    let levels = "2 | 1 | 3 | [1, 3, 2] | [2, 1, 4] | 5 | whole";
-    let chosen = window::per_axis(draw, "kernel_size", levels, rank);
-    let is_whole = matches!(chosen, Attr::Str(_));
-    let kernel = if is_whole {
-        plane.clone()
-    } else {
-        chosen.sizes(rank)
-    };
-    draw.set(
-        "kernel_size",
-        if is_whole {
-            Attr::of_sizes(&kernel)
-        } else {
-            chosen
-        },
-    );
-    window::draw_sizes(
-        draw,
-        ("stride", "- | 1 | 2 | 3 | [3, 2, 1] | [1, 1, 2]"),
-        rank,
-        1,
-    );
-    let wanted = window::per_axis(draw, "padding", "0 | 1 | 2 | [1, 0, 1] | [0, 1, 0]", rank);
-    let padding: Vec<_> = wanted
-        .sizes(rank)
-        .iter()
-        .zip(&kernel)
-        .map(|(&pad, kernel)| pad.min(kernel / 2))
-        .collect();
-    if padding.iter().any(|&pad| pad > 0) {
-        draw.set("padding", Attr::of_sizes(&padding));
+fn max_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
+    let window = window(call, MAX_WINDOW)?;
+    if call.first().dtype == DType::Bool {
+        let problem = "a pool takes numbers, not bool";
+        return Err(invalid("input", problem, "use uint8"));
     }
-    draw.attr("ceil_mode", "- | true");
-    let usable = if is_average && rank == 3 {
-        vec![0; rank]
-    } else {
-        padding
-    };
-    window::make_room(&mut plane, &kernel, &usable, dilation);
-    let channels = draw_channels(draw, &plane);
-    let shape = [window::draw_outer(draw, channels), plane].concat();
-    draw.input("input", &shape);
+    max_outputs(call, &window.output)
+}
+
+fn max_regions(call: &Call) -> Regions {
+    checked(window(call, MAX_WINDOW)).regions()
+}
+
+/// What differs between the average pools.
+struct AveragePool {
+    rank: usize,
+    has_divisor_override: bool,
+    /// Whether PyTorch takes a kernel that fits only once the input is padded.
+    padding_makes_room: bool,
+}
+
+const AVERAGE_1D: AveragePool = AveragePool {
+    rank: 1,
+    has_divisor_override: false,
+    padding_makes_room: true,
+};
+
+const AVERAGE_2D: AveragePool = AveragePool {
+    rank: 2,
+    has_divisor_override: true,
+    padding_makes_room: true,
+};
+
+const AVERAGE_3D: AveragePool = AveragePool {
+    rank: 3,
+    has_divisor_override: true,
+    padding_makes_room: false,
+};
+
+impl AveragePool {
+    fn shape(&self, call: &Call) -> Result<Vec<Output>, ArgumentError> {
+        let window = window(call, AVERAGE_WINDOW)?;
+        let Window { input, kernel, .. } = &window;
+        let needs_padding = (0..kernel.len()).any(|axis| input[axis] < kernel[axis]);
+        if needs_padding && !self.padding_makes_room {
+            let problem =
+                format!("PyTorch refuses a kernel {kernel:?} larger than its input {input:?}");
+            let fix = "use a smaller kernel or a larger input";
+            return Err(invalid("kernel_size", problem, fix));
+        }
+        if self.has_divisor_override && call.maybe_int("divisor_override") == Some(0) {
+            let problem = "the divisor cannot be 0";
+            return Err(invalid("divisor_override", problem, "leave it out"));
+        }
+        outputs(call, &window.output)
+    }
+
+    fn model(&self, context: &mut ModelContext) -> Result<Bounds, CallError> {
+        let regions = checked(window(context.call, AVERAGE_WINDOW)).regions();
+        if self.has_divisor_override {
+            regions.average_model(context, &["divisor_override"])
+        } else {
+            regions.average_model(context, &[])
+        }
+    }
+
+    fn probe(&self, draw: &mut Draw) {
+        let mut drawn = DrawnWindow::new(draw, self.rank);
+        if !self.padding_makes_room {
+            drawn.padding.fill(0);
+        }
+        drawn.add_input(draw, &vec![1; self.rank]);
+        draw.attr("count_include_pad", "- | false");
+        if self.has_divisor_override {
+            draw.attr("divisor_override", "- | 3");
+        }
+    }
 }
 
 fn probe_max(draw: &mut Draw, rank: usize) {
-    let dilation = window::draw_sizes(draw, ("dilation", "- | 2 | [2, 1, 3]"), rank, 1);
-    probe(draw, rank, &dilation, false);
+    const DILATION: SizesAttr = SizesAttr {
+        name: "dilation",
+        levels: "- | 2 | [2, 1, 3]",
+        default: 1,
+    };
+    let dilation = DILATION.draw(draw, rank);
+    DrawnWindow::new(draw, rank).add_input(draw, &dilation);
     draw.attr("return_indices", "- | true | false");
 }
 
-fn probe_average(draw: &mut Draw, rank: usize) {
-    probe(draw, rank, &vec![1; rank], true);
-    draw.attr("count_include_pad", "- | false");
-    if rank > 1 {
-        draw.attr("divisor_override", "- | 3");
+/// The window of a probe case, and a plane that may still be too small for it.
+struct DrawnWindow {
+    plane: Vec<usize>,
+    kernel: Vec<usize>,
+    padding: Vec<usize>,
+}
+
+impl DrawnWindow {
+    /// Chooses and sets the attributes that all pools have.
+    fn new(draw: &mut Draw, rank: usize) -> Self {
+        const STRIDE: SizesAttr = SizesAttr {
+            name: "stride",
+            levels: "- | 1 | 2 | 3 | [3, 2, 1] | [1, 1, 2]",
+            default: 1,
+        };
+        let plane = draw.plane("plane", rank);
+        let levels = "2 | 1 | 3 | [1, 3, 2] | [2, 1, 4] | 5 | whole";
+        let kernel_size = match drawing::per_axis(draw, "kernel_size", levels, rank) {
+            Attr::Str(_) => Attr::of_sizes(&plane),
+            sizes => sizes,
+        };
+        let kernel = kernel_size.sizes(rank);
+        draw.set("kernel_size", kernel_size);
+        STRIDE.draw(draw, rank);
+
+        let levels = "0 | 1 | 2 | [1, 0, 1] | [0, 1, 0]";
+        let mut padding = drawing::per_axis(draw, "padding", levels, rank).sizes(rank);
+        for (padding, kernel) in padding.iter_mut().zip(&kernel) {
+            *padding = (kernel / 2).min(*padding);
+        }
+        if padding.iter().any(|&padding| padding > 0) {
+            draw.set("padding", Attr::of_sizes(&padding));
+        }
+        draw.attr("ceil_mode", "- | true");
+        Self {
+            plane,
+            kernel,
+            padding,
+        }
+    }
+
+    fn add_input(mut self, draw: &mut Draw, dilation: &[usize]) {
+        drawing::make_room(&mut self.plane, &self.kernel, &self.padding, dilation);
+        drawing::input_of_planes(draw, &self.plane);
     }
 }

@@ -19,6 +19,7 @@ pub struct Span {
 }
 
 impl Span {
+    /// Every position from `first` up to `end`, which is excluded.
     pub fn between(first: usize, end: usize) -> Self {
         Self {
             first,
@@ -32,6 +33,7 @@ impl Span {
     }
 }
 
+/// For each output of a plane, the region of the input's plane that it reads.
 pub struct Regions {
     input: Vec<usize>,
     /// By spatial axis, then by the position of the output on it.
@@ -39,6 +41,7 @@ pub struct Regions {
 }
 
 impl Regions {
+    /// `span` gets an axis and the position of an output on it.
     pub fn new(input: &[usize], output: &[usize], span: impl Fn(usize, usize) -> Span) -> Self {
         let along = |axis: usize| (0..output[axis]).map(|at| span(axis, at)).collect();
         Self {
@@ -47,114 +50,137 @@ impl Regions {
         }
     }
 
-    /// The number of outputs in a plane.
-    fn cells(&self) -> usize {
+    fn outputs_per_plane(&self) -> usize {
         self.spans.iter().map(Vec::len).product()
     }
 
     /// The most elements in any one region.
-    pub fn length(&self) -> usize {
+    fn length(&self) -> usize {
         let longest = |spans: &Vec<Span>| spans.iter().map(|span| span.count).max().unwrap_or(0);
         self.spans.iter().map(longest).product()
     }
 
     /// The most regions that hold any one element.
     pub fn overlap(&self) -> usize {
-        let along = |(spans, &size): (&Vec<Span>, &usize)| {
+        let mut overlap = 1;
+        for (spans, &size) in self.spans.iter().zip(&self.input) {
             let mut counts = vec![0; size];
-            spans
-                .iter()
-                .flat_map(|span| span.positions())
-                .for_each(|at| counts[at] += 1);
-            counts.into_iter().max().unwrap_or(0)
-        };
-        self.spans.iter().zip(&self.input).map(along).product()
+            for position in spans.iter().flat_map(|span| span.positions()) {
+                counts[position] += 1;
+            }
+            overlap *= counts.into_iter().max().unwrap_or(0);
+        }
+        overlap
     }
 
     /// Replaces `members` with the row-major input indices in the region of an output index.
     pub fn members(&self, output: usize, members: &mut Vec<usize>) {
-        let mut cells = self.cells();
+        let mut output_stride = self.outputs_per_plane();
         members.clear();
-        members.push(output / cells);
+        members.push(output / output_stride);
+        // Each axis in turn replaces every index so far with those of its span.
         for (spans, size) in self.spans.iter().zip(&self.input) {
-            cells /= spans.len();
-            let (span, outer) = (spans[output / cells % spans.len()], members.len());
-            for member in 0..outer {
+            output_stride /= spans.len();
+            let span = spans[output / output_stride % spans.len()];
+            let outer_count = members.len();
+            for member in 0..outer_count {
                 let start = members[member] * size;
-                members.extend(span.positions().map(|at| start + at));
+                members.extend(span.positions().map(|position| start + position));
             }
-            members.drain(..outer);
+            members.drain(..outer_count);
         }
     }
 
-    pub fn average_model(&self, context: &mut ModelContext) -> Result<Bounds, CallError> {
-        let (length, overlap) = (self.length(), Some(self.overlap()));
-        let scales = &["divisor_override"];
-        Linear {
+    /// The error model of an average. `scales` names the op's attribute, if it has one, that
+    /// replaces the divisor.
+    pub fn average_model(
+        &self,
+        context: &mut ModelContext,
+        scales: &'static [&'static str],
+    ) -> Result<Bounds, CallError> {
+        let linear = Linear {
             factors: &["input"],
-            length,
-            overlap,
+            length: self.length(),
+            overlap: Some(self.overlap()),
             scales,
             ..Linear::default()
-        }
-        .model(context)
+        };
+        linear.model(context)
     }
 
+    /// The error model of a maximum.
     pub fn max_model(&self, context: &mut ModelContext) -> Result<Bounds, CallError> {
         let mut bounds = selection::model(context, self.overlap())?;
         if context.wants("input") {
-            // A maximum that is NaN, or that ties with padding at -inf, has no derivative.
-            let is_void = |peak: f64| peak.is_nan() || peak == f64::NEG_INFINITY;
-            let (peaks, mut members) = (context.results.outputs[0].values(), Vec::new());
-            for output in (0..peaks.len()).filter(|&output| is_void(peaks[output])) {
-                let work = &mut bounds.grads.entry("input".into()).or_default().work;
-                work.resize(context.call.first().len(), 0.0);
-                self.members(output, &mut members);
-                members.iter().for_each(|&member| work[member] = f64::NAN);
-            }
+            self.waive_undefined_gradients(context, &mut bounds);
         }
-        if let Some(reach) = context.reach() {
-            let (x, peaks) = (context.input("input"), context.results.outputs[0].values());
-            let contested = |members: &mut Vec<usize>, output: usize| {
-                self.members(output, members);
-                let furthest = members.iter().map(|&i| reach(x.at(i))).fold(0.0, f64::max);
-                let rivals = members
-                    .iter()
-                    .filter(|&&i| x.values[i] + reach(x.at(i)) + furthest >= peaks[output]);
-                (rivals.count() > 1).then_some(output)
-            };
-            bounds.doubt = (0..peaks.len())
-                .into_par_iter()
-                .map_init(Vec::new, contested)
-                .flatten()
-                .collect();
-        }
+        bounds.doubt = self.contested_maxima(context);
         Ok(bounds)
     }
 
+    /// A maximum that is NaN, or that ties with padding at -inf, has no derivative.
+    fn waive_undefined_gradients(&self, context: &ModelContext, bounds: &mut Bounds) {
+        let mut members = Vec::new();
+        for (output, &peak) in context.results.outputs[0].values().iter().enumerate() {
+            if peak.is_nan() || peak == f64::NEG_INFINITY {
+                let work = &mut bounds.grads.entry("input".into()).or_default().work;
+                work.resize(context.call.first().len(), 0.0);
+                self.members(output, &mut members);
+                for &member in &members {
+                    work[member] = f64::NAN;
+                }
+            }
+        }
+    }
+
+    /// In a chain, the outputs at which rounding may make another element the maximum.
+    fn contested_maxima(&self, context: &ModelContext) -> Vec<usize> {
+        let Some(reach) = context.reach() else {
+            return Vec::new();
+        };
+        let x = context.input("input");
+        let peaks = context.results.outputs[0].values();
+        let contested = |members: &mut Vec<usize>, output: usize| {
+            self.members(output, members);
+            let furthest = members.iter().map(|&i| reach(x.at(i))).fold(0.0, f64::max);
+            let may_win = |i: usize| x.values[i] + reach(x.at(i)) + furthest >= peaks[output];
+            let rivals = members.iter().filter(|&&i| may_win(i)).count();
+            (rivals > 1).then_some(output)
+        };
+        (0..peaks.len())
+            .into_par_iter()
+            .map_init(Vec::new, contested)
+            .flatten()
+            .collect()
+    }
+
+    /// Among tied maxima, any index is right, and so is any split of the gradient.
     pub fn max_kinks(&self, query: &Query) -> Accepted {
-        let (x, plane) = (query.input("input").view().to_values(), numel(&self.input));
+        let x = query.input("input").view().to_values();
         // Leaves in `members` those that equal the region's maximum, which is NaN if any is.
         let winners = |output: usize, members: &mut Vec<usize>| {
             self.members(output, members);
-            let larger = |peak: f64, x: f64| if x > peak || x.is_nan() { x } else { peak };
-            let peak = members
-                .iter()
-                .map(|&i| x[i])
-                .fold(f64::NEG_INFINITY, larger);
+            let mut peak = f64::NEG_INFINITY;
+            for &i in members.iter() {
+                if x[i] > peak || x[i].is_nan() {
+                    peak = x[i];
+                }
+            }
             members.retain(|&i| x[i] == peak || x[i].is_nan());
         };
-        let mut members = Vec::new();
-        match query.tensor.as_str() {
-            "indices" => Accepted::where_(query, |output| {
-                winners(output, &mut members);
-                members
-                    .iter()
-                    .any(|&i| (i % plane) as f64 == query.got.at(output))
-            }),
-            "grad.input" => self.share_gradient(query, winners),
-            _ => Accepted::default(),
+        if query.tensor.is_gradient_of("input") {
+            return self.share_gradient(query, winners);
         }
+        if !query.tensor.is_output("indices") {
+            return Accepted::default();
+        }
+        let plane_size = numel(&self.input);
+        let mut members = Vec::new();
+        Accepted::where_(query, |output| {
+            winners(output, &mut members);
+            let index = query.got.at(output);
+            members.iter().any(|&i| (i % plane_size) as f64 == index)
+        })
     }
 
     /// Accepts a gradient that gives each upstream value to the elements that `winners` names.
@@ -166,27 +192,27 @@ impl Regions {
         let Some(upstream) = query.upstream() else {
             return Accepted::default();
         };
-        let (plane, cells) = (numel(&self.input), self.cells());
-        let mut planes = BTreeMap::<usize, Vec<usize>>::new();
-        query
-            .wrong
-            .iter()
-            .for_each(|&i| planes.entry(i / plane).or_default().push(i));
-        let judge = |(index, wrong): (usize, Vec<usize>)| {
-            let share = |output: usize| {
-                let mut members = Vec::new();
-                winners(output, &mut members);
-                Share {
-                    amount: upstream.view().at(output),
-                    members,
-                }
-            };
-            let shares: Vec<_> = (index * cells..(index + 1) * cells).map(share).collect();
+        let plane_size = numel(&self.input);
+        let mut wrong_by_plane = BTreeMap::<usize, Vec<usize>>::new();
+        for &i in query.wrong {
+            wrong_by_plane.entry(i / plane_size).or_default().push(i);
+        }
+        let share = |output: usize| {
+            let mut members = Vec::new();
+            winners(output, &mut members);
+            Share {
+                amount: upstream.view().at(output),
+                members,
+            }
+        };
+        let count = self.outputs_per_plane();
+        let judge_plane = |(plane, wrong): (usize, Vec<usize>)| {
+            let shares: Vec<_> = (plane * count..(plane + 1) * count).map(share).collect();
             share_among_ties(query, &shares, &wrong)
         };
-        planes
+        wrong_by_plane
             .into_par_iter()
-            .map(judge)
+            .map(judge_plane)
             .reduce(Accepted::default, Accepted::join)
     }
 }

@@ -1,13 +1,21 @@
 //! A window that slides over the trailing axes, as in convolutions and pools.
 
 use super::regions::{Regions, Span};
+use crate::ops::Call;
 use crate::ops::check::{self, ArgumentError, invalid};
-use crate::ops::draw::Draw;
-use crate::ops::{Attr, Call};
 
+/// The parameters in which an op describes its window, besides `stride` and `padding`.
+#[derive(Debug, Clone, Copy)]
+pub struct WindowParams {
+    /// The parameter that gives the kernel's size, and is blamed for a mistake in it.
+    pub kernel_source: &'static str,
+    pub has_dilation: bool,
+    pub has_ceil_mode: bool,
+}
+
+/// Each field has one number for each axis that the window slides over.
 #[derive(Debug)]
 pub struct Window {
-    /// The sizes of the axes that it slides over.
     pub input: Vec<usize>,
     pub output: Vec<usize>,
     pub kernel: Vec<usize>,
@@ -16,73 +24,85 @@ pub struct Window {
     pub dilation: Vec<usize>,
 }
 
+/// The sizes that an attribute gives, or `default` if it holds no numbers.
+fn sizes_or(
+    call: &Call,
+    name: &str,
+    least: usize,
+    default: &[usize],
+) -> Result<Vec<usize>, ArgumentError> {
+    let given = check::at_least(call, name, least)?;
+    if given.is_empty() {
+        return Ok(default.to_vec());
+    }
+    Ok(given)
+}
+
 impl Window {
-    /// Reads `stride`, `padding`, `dilation` and `ceil_mode`, where the op has them. A mistake in
-    /// the kernel's size is blamed on the parameter `source`.
-    pub fn new(call: &Call, kernel: &[usize], source: &str) -> Result<Self, ArgumentError> {
+    pub fn new(call: &Call, kernel: &[usize], params: WindowParams) -> Result<Self, ArgumentError> {
+        let rank = kernel.len();
         let shape = &call.first().shape;
-        let input = shape[shape.len() - kernel.len()..].to_vec();
-        let read = |name, least, default: &[usize]| {
-            let given = check::at_least(call, name, least)?;
-            Ok::<_, ArgumentError>(if given.is_empty() {
-                default.to_vec()
-            } else {
-                given
-            })
-        };
-        let stride = read("stride", 1, kernel)?;
-        let padding = read("padding", 0, &vec![0; kernel.len()])?;
-        let dilation = read("dilation", 1, &vec![1; kernel.len()])?;
+        let input = shape[shape.len() - rank..].to_vec();
+        let stride = sizes_or(call, "stride", 1, kernel)?;
+        let padding = sizes_or(call, "padding", 0, &vec![0; rank])?;
+        let mut dilation = vec![1; rank];
+        if params.has_dilation {
+            dilation = sizes_or(call, "dilation", 1, &dilation)?;
+        }
         if input.contains(&0) || kernel.contains(&0) {
             let problem = format!("a kernel of {kernel:?} cannot slide over a plane of {input:?}");
-            return Err(invalid(source, problem, "make every size at least 1"));
+            let fix = "make every size at least 1";
+            return Err(invalid(params.kernel_source, problem, fix));
         }
-        let kernel = kernel.to_vec();
         let mut window = Self {
             output: input.clone(),
             input,
-            kernel,
+            kernel: kernel.to_vec(),
             stride,
             padding,
             dilation,
         };
-        if call.text("padding") != "same" {
-            window.fit(call.flag("ceil_mode"), source)?;
-        } else if window.stride.iter().any(|&stride| stride != 1) {
-            let fix = "use a stride of 1, or give the padding in numbers";
-            return Err(invalid("padding", "`padding: same` cannot be strided", fix));
+        if call.text("padding") == "same" {
+            if window.stride.iter().any(|&stride| stride != 1) {
+                let fix = "use a stride of 1, or give the padding in numbers";
+                return Err(invalid("padding", "`padding: same` cannot be strided", fix));
+            }
+            return Ok(window);
+        }
+        let ceil_mode = params.has_ceil_mode && call.flag("ceil_mode");
+        for axis in 0..rank {
+            window.output[axis] = window.output_size(axis, ceil_mode, params.kernel_source)?;
         }
         Ok(window)
     }
 
-    fn fit(&mut self, ceil: bool, source: &str) -> Result<(), ArgumentError> {
-        for axis in 0..self.kernel.len() {
-            let (stride, padding) = (self.stride[axis], self.padding[axis]);
-            let (extent, padded) = (
-                self.extent(axis),
-                self.input[axis].saturating_add(2 * padding),
+    fn output_size(
+        &self,
+        axis: usize,
+        ceil_mode: bool,
+        kernel_source: &str,
+    ) -> Result<usize, ArgumentError> {
+        let stride = self.stride[axis];
+        let padding = self.padding[axis];
+        let extent = self.extent(axis);
+        let padded = self.input[axis].saturating_add(2 * padding);
+        let overhang = if ceil_mode { stride - 1 } else { 0 };
+        let Some(room) = padded.saturating_add(overhang).checked_sub(extent) else {
+            let problem = format!(
+                "the kernel {:?} is larger than its input {:?}: it spans {extent} where the \
+                 padded input has {padded}",
+                self.kernel, self.input
             );
-            let Some(room) = padded
-                .saturating_add(if ceil { stride - 1 } else { 0 })
-                .checked_sub(extent)
-            else {
-                let (kernel, input) = (&self.kernel, &self.input);
-                return Err(invalid(
-                    source,
-                    format!(
-                        "the kernel {kernel:?} is larger than its input {input:?}: it spans \
-                         {extent} where the padded input has {padded}"
-                    ),
-                    "use a smaller kernel or dilation, a larger input, or more padding",
-                ));
-            };
-            // With `ceil_mode`, a last window that would start in the padding is dropped.
-            let dropped = ceil && room / stride * stride >= self.input[axis] + padding;
-            self.output[axis] = room / stride + 1 - usize::from(dropped);
-        }
-        Ok(())
+            let fix = "use a smaller kernel or dilation, a larger input, or more padding";
+            return Err(invalid(kernel_source, problem, fix));
+        };
+        // With `ceil_mode`, a last window that would start in the padding is dropped.
+        let last_start = room / stride * stride;
+        let drops_last = ceil_mode && last_start >= self.input[axis] + padding;
+        Ok(room / stride + 1 - usize::from(drops_last))
     }
 
+    /// The number of positions from the first tap to the last.
     fn extent(&self, axis: usize) -> usize {
         self.dilation[axis]
             .saturating_mul(self.kernel[axis] - 1)
@@ -91,31 +111,32 @@ impl Window {
 
     /// Whether some window has all of its taps in the padding, as a dilated one can.
     pub fn misses_input(&self) -> bool {
-        (0..self.kernel.len())
-            .filter(|&axis| self.dilation[axis] > self.input[axis])
-            .any(|axis| {
-                let in_padding = self.padding[axis]
-                    .div_ceil(self.stride[axis])
-                    .min(self.output[axis]);
-                (0..in_padding).any(|output| self.span(axis, output).count == 0)
-            })
+        (0..self.kernel.len()).any(|axis| self.misses_input_along(axis))
     }
 
+    fn misses_input_along(&self, axis: usize) -> bool {
+        if self.dilation[axis] <= self.input[axis] {
+            return false;
+        }
+        let starting_in_padding = self.padding[axis]
+            .div_ceil(self.stride[axis])
+            .min(self.output[axis]);
+        (0..starting_in_padding).any(|output| self.span(axis, output).count == 0)
+    }
+
+    /// The positions in the input that an output reads on one axis.
     fn span(&self, axis: usize, output: usize) -> Span {
-        let (origin, padding) = (output * self.stride[axis], self.padding[axis]);
+        let origin = output * self.stride[axis];
+        let padding = self.padding[axis];
         let step = self.dilation[axis];
-        let taps_before = |at: usize| {
-            at.saturating_sub(origin)
-                .div_ceil(step)
-                .min(self.kernel[axis])
+        let taps_before = |position: usize| {
+            let distance = position.saturating_sub(origin);
+            distance.div_ceil(step).min(self.kernel[axis])
         };
-        let (skipped, end) = (
-            taps_before(padding),
-            taps_before(padding + self.input[axis]),
-        );
-        let first = (origin + skipped * step).saturating_sub(padding);
+        let skipped = taps_before(padding);
+        let end = taps_before(padding + self.input[axis]);
         Span {
-            first,
+            first: (origin + skipped * step).saturating_sub(padding),
             step,
             count: end - skipped,
         }
@@ -126,44 +147,4 @@ impl Window {
             self.span(axis, output)
         })
     }
-}
-
-/// Chooses an attribute with a value per axis. Its levels are written for three axes, and an op
-/// with fewer takes the last values.
-pub fn per_axis(draw: &mut Draw, name: &str, levels: &str, rank: usize) -> Attr {
-    match draw.choose(name, levels) {
-        Attr::List(items) => Attr::List(items[items.len() - rank..].to_vec()),
-        other => other,
-    }
-}
-
-/// Sets such an attribute, and gives its sizes, or `default` on every axis.
-pub fn draw_sizes(
-    draw: &mut Draw,
-    (name, levels): (&str, &str),
-    rank: usize,
-    default: usize,
-) -> Vec<usize> {
-    let value = per_axis(draw, name, levels, rank);
-    let sizes = value.sizes(rank);
-    draw.set(name, value);
-    if sizes.is_empty() {
-        vec![default; rank]
-    } else {
-        sizes
-    }
-}
-
-/// Grows a plane until a window fits, so that no pair of choices goes untried for lack of room.
-pub fn make_room(plane: &mut [usize], kernel: &[usize], padding: &[usize], dilation: &[usize]) {
-    for (axis, size) in plane.iter_mut().enumerate() {
-        let extent = dilation[axis] * (kernel[axis] - 1) + 1;
-        *size = extent.saturating_sub(2 * padding[axis]).max(*size);
-    }
-}
-
-/// The sizes before the spatial ones: a batch or none, and the channels.
-pub fn draw_outer(draw: &mut Draw, channels: usize) -> Vec<usize> {
-    let batch = draw.choose("batch", "2 | 1 | - | 0 | 3").sizes(1);
-    [&batch[..], &[channels]].concat()
 }

@@ -1,59 +1,43 @@
-//! The error model and the kinks of sampling on a grid.
+//! The error model of sampling on a grid.
 
 use rayon::prelude::*;
 
-use super::sampler::{Corner, Sampler};
+use super::sampler::{Corner, Sampler, is_on_pixel, pixels};
 use crate::ops::bound::linear::SCATTERED;
 use crate::ops::bound::sum::growth;
-use crate::ops::bound::texture::Texture;
-use crate::ops::bound::{Approx, Bounds, Errors, ModelContext, Operand};
-use crate::ops::kinks::{Accepted, Query};
-use crate::ops::layers::WAIVED;
-use crate::ops::layers::filter::{self, Filter};
+use crate::ops::bound::{Approx, Arith, Bounds, Errors, ModelContext, Operand};
+use crate::ops::layers::filter;
 use crate::tensor::numel;
 
-impl Sampler<'_> {
-    /// Where a point's channel starts in the input, and the index of its output.
-    fn place(&self, point: usize, channel: usize) -> (usize, usize) {
-        let image = point / self.points * self.channels + channel;
-        (
-            image * numel(self.plane),
-            image * self.points + point % self.points,
-        )
-    }
+/// The corners of each point of the grid, or `None` for a point that cannot be located.
+type Points = [Option<Vec<Corner>>];
 
-    /// The point and the channel of an output.
-    fn source(&self, output: usize) -> (usize, usize) {
-        let image = output / self.points;
-        (
-            image / self.channels * self.points + output % self.points,
-            image % self.channels,
-        )
-    }
-}
-
-/// Those of the corners that lie in the image.
-fn pixels(corners: &[Corner]) -> impl Iterator<Item = (usize, Approx)> {
-    corners
-        .iter()
-        .filter_map(|&(pixel, weight)| Some((pixel?, weight)))
-}
-
-fn is_on_pixel(at: Approx) -> bool {
-    (at.value - at.value.round()).abs() <= filter::reach(at)
-}
-
-/// The size of a blend of the plane that begins at `start`. Each step of it may be stored.
-fn blend(context: &ModelContext, x: &Operand, start: usize, corners: &[Corner]) -> Approx {
-    let term = |(pixel, weight)| {
-        filter::term(
-            context.arith.stored(weight),
-            filter::size(x.at(start + pixel)),
-        )
+pub fn model(context: &ModelContext) -> Bounds {
+    let sampler = Sampler::new(context.call);
+    let x = context.input("input");
+    let grid = context.input("grid").values;
+    let corners_of = |point| Some(sampler.corners(&sampler.locate(&grid, point)?, None));
+    let points: Vec<_> = (0..grid.len() / sampler.rank())
+        .into_par_iter()
+        .map(corners_of)
+        .collect();
+    let bounds = Bounds::of(output_errors(context, &sampler, &x, &points));
+    let Some(g) = context.upstream() else {
+        return bounds;
     };
-    let sum = pixels(corners)
-        .map(term)
-        .fold(Approx::default(), |sum, term| sum + term);
+    let bounds = bounds.with("input", input_gradient(context, &sampler, &g, &points));
+    if sampler.filter.is_none() || !context.wants("grid") {
+        return bounds;
+    }
+    bounds.with("grid", grid_gradient(context, &sampler, &x, &grid, &g))
+}
+
+/// The size of a blend of the image that begins at `start`. Each step of it may be stored.
+fn blend(arith: Arith, x: &Operand, start: usize, corners: &[Corner]) -> Approx {
+    let mut sum = Approx::default();
+    for (pixel, weight) in pixels(corners) {
+        sum = sum + filter::term(arith.stored(weight), x.at(start + pixel).abs());
+    }
     Approx {
         shared: sum.storage() + 2.0 * sum.value,
         noise: 0.0,
@@ -61,52 +45,109 @@ fn blend(context: &ModelContext, x: &Operand, start: usize, corners: &[Corner]) 
     }
 }
 
-pub fn model(context: &ModelContext) -> Bounds {
-    let (sampler, x, grid) = (
-        Sampler::new(context.call),
-        context.input("input"),
-        context.input("grid"),
-    );
-    let rank = sampler.plane.len();
-    let locate = |point| sampler.locate(&grid.values, point);
-    let corners_of = |point| Some(sampler.corners(&locate(point)?, None));
-    let corners: Vec<_> = (0..grid.values.len() / rank)
-        .into_par_iter()
-        .map(corners_of)
-        .collect();
-    let (count, taps) = (
-        corners.len() * sampler.channels,
-        sampler.filter.map_or(1.0, |f| 2.0 * f.radius()),
-    );
-    let output = Errors::collect(count, taps.powi(rank as i32) as usize, |output| {
-        let (point, channel) = sampler.source(output);
-        let (start, Some(corners)) = (sampler.place(point, channel).0, &corners[point]) else {
-            return WAIVED;
+fn output_errors(
+    context: &ModelContext,
+    sampler: &Sampler,
+    x: &Operand,
+    points: &Points,
+) -> Errors {
+    let blends = sampler.filter.is_some();
+    let taps_per_axis = sampler.filter.map_or(1.0, |filter| 2.0 * filter.radius());
+    let taps = taps_per_axis.powi(sampler.rank() as i32) as usize;
+    let errors = Errors::collect(points.len() * sampler.channels, taps, |output| {
+        let Some(corners) = &points[sampler.point_of_output(output)] else {
+            return Approx::WAIVED;
         };
-        match sampler.filter {
-            Some(_) => filter::verdict(blend(context, &x, start, corners)),
-            // A chain is not asked about its kinks.
-            None if corners.len() > 1 && context.margin.is_some() => WAIVED,
-            None => pixels(corners)
-                .next()
-                .map_or(Approx::default(), |(at, _)| x.at(start + at)),
+        let start = sampler.image_start_of_output(output);
+        if blends {
+            return filter::waive_if_infinite(blend(context.arith, x, start, corners));
+        }
+        // A chain is not asked about its kinks.
+        if corners.len() > 1 && context.margin.is_some() {
+            return Approx::WAIVED;
+        }
+        match pixels(corners).next() {
+            Some((pixel, _)) => x.at(start + pixel),
+            None => Approx::default(),
         }
     });
-    let mut bounds = Bounds::of(if sampler.filter.is_some() {
-        output
-    } else {
-        output.copied()
-    });
-    let Some(g) = context.upstream() else {
-        return bounds;
-    };
-    bounds = bounds.with("input", scatter(context, &sampler, &g, &corners));
-    if sampler.filter.is_none() || !context.wants("grid") {
-        return bounds;
+    if blends { errors } else { errors.copied() }
+}
+
+/// The terms that have been scattered into one pixel.
+#[derive(Clone, Copy, Default)]
+struct Scattered {
+    sum: Approx,
+    count: usize,
+}
+
+impl Scattered {
+    /// The addition's own rounding is left out. It is counted once the number of terms is known.
+    fn add(&mut self, term: Approx) {
+        self.sum = Approx {
+            work: self.sum.work + term.work,
+            ..self.sum + term
+        };
+        self.count += 1;
     }
-    let slope = |index: usize| {
-        let (point, axis) = (index / rank, rank - 1 - index % rank);
-        let Some(at) = locate(point) else {
+}
+
+/// The errors of the input's gradient, into which every point adds its upstream value.
+fn input_gradient(
+    context: &ModelContext,
+    sampler: &Sampler,
+    g: &Operand,
+    points: &Points,
+) -> Errors {
+    let scatter_image = |(image, sums): (usize, &mut [Scattered])| {
+        let count = sampler.points_per_sample;
+        for output in image * count..(image + 1) * count {
+            let Some(corners) = &points[sampler.point_of_output(output)] else {
+                sums.fill(Scattered {
+                    sum: Approx::UNKNOWN,
+                    count: 0,
+                });
+                return;
+            };
+            let size = g.at(output).abs();
+            for (pixel, weight) in pixels(corners) {
+                sums[pixel].add(if sampler.filter.is_some() {
+                    filter::term(context.arith.stored(weight), size)
+                } else if corners.len() == 1 {
+                    size
+                } else {
+                    // Either candidate for the nearest pixel may get it.
+                    Approx::UNKNOWN
+                });
+            }
+        }
+    };
+    let mut sums = vec![Scattered::default(); context.call.first().len()];
+    let images = sums.par_chunks_mut(numel(sampler.plane)).enumerate();
+    images.for_each(scatter_image);
+
+    let alike = g.texture().alike();
+    let length = sums.iter().map(|pixel| pixel.count).max().unwrap_or(0);
+    Errors::collect(sums.len(), length, |index| {
+        let Scattered { sum, count } = sums[index];
+        let storing = 1.0 + 0.5 * growth(count.min(SCATTERED), alike);
+        let mut total = sum.rounded(growth(count, alike));
+        total.shared += storing * sum.value;
+        total
+    })
+}
+
+fn grid_gradient(
+    context: &ModelContext,
+    sampler: &Sampler,
+    x: &Operand,
+    grid: &[f64],
+    g: &Operand,
+) -> Errors {
+    Errors::collect(grid.len(), sampler.channels, |index| {
+        let point = index / sampler.rank();
+        let axis = sampler.axis_of_coordinate(index);
+        let Some(at) = sampler.locate(grid, point) else {
             return Approx::UNKNOWN;
         };
         if context.margin.is_some() && is_on_pixel(at[axis]) {
@@ -114,130 +155,9 @@ pub fn model(context: &ModelContext) -> Bounds {
         }
         let corners = sampler.corners(&at, Some(axis));
         context.arith.sum(sampler.channels, |channel| {
-            let (start, output) = sampler.place(point, channel);
-            blend(context, &x, start, &corners) * filter::size(g.at(output))
+            let start = sampler.image_start(point, channel);
+            let slope = blend(context.arith, x, start, &corners);
+            slope * g.at(sampler.output_index(point, channel)).abs()
         })
-    };
-    bounds.with(
-        "grid",
-        Errors::collect(grid.values.len(), sampler.channels, slope),
-    )
-}
-
-/// The errors of the input's gradient, into which every point adds its upstream value.
-fn scatter(
-    context: &ModelContext,
-    sampler: &Sampler,
-    g: &Operand,
-    corners: &[Option<Vec<Corner>>],
-) -> Errors {
-    let (plane, alike) = (
-        numel(sampler.plane),
-        Texture::of(&g.values, g.shape).alike(),
-    );
-    let mut sums = vec![(Approx::default(), 0_usize); context.call.first().len()];
-    sums.par_chunks_mut(plane)
-        .enumerate()
-        .for_each(|(image, sums)| {
-            for output in image * sampler.points..(image + 1) * sampler.points {
-                let Some(corners) = &corners[sampler.source(output).0] else {
-                    return sums.fill((Approx::UNKNOWN, 0));
-                };
-                for (pixel, weight) in pixels(corners) {
-                    let term = match sampler.filter {
-                        Some(_) => {
-                            filter::term(context.arith.stored(weight), filter::size(g.at(output)))
-                        }
-                        None if corners.len() == 1 => filter::size(g.at(output)),
-                        // Either candidate may get it.
-                        None => Approx::UNKNOWN,
-                    };
-                    let (sum, count) = sums[pixel];
-                    sums[pixel] = (
-                        Approx {
-                            work: sum.work + term.work,
-                            ..sum + term
-                        },
-                        count + 1,
-                    );
-                }
-            }
-        });
-    let length = sums.iter().map(|sum| sum.1).max().unwrap_or(0);
-    Errors::collect(sums.len(), length, |index| {
-        let (sum, count) = sums[index];
-        let storing = 1.0 + 0.5 * growth(count.min(SCATTERED), alike);
-        Approx {
-            shared: sum.shared + storing * sum.value,
-            ..sum.rounded(growth(count, alike))
-        }
-    })
-}
-
-/// Halfway between two pixels, either is the nearest. On a pixel, and at the edges where padding
-/// begins, a linear blend has a slope on either side, and anything between them is right.
-pub fn kinks(query: &Query) -> Accepted {
-    let sampler = Sampler::new(query.call);
-    let [x, grid] = ["input", "grid"].map(|name| query.input(name).view().to_values());
-    match (query.tensor.as_str(), sampler.filter, query.upstream()) {
-        ("output", None, _) => Accepted::where_(query, |output| {
-            let ((point, channel), got) = (sampler.source(output), query.got.at(output));
-            let start = sampler.place(point, channel).0;
-            let is_copy = |&(pixel, _): &Corner| {
-                let value = pixel.map_or(0.0, |pixel| x[start + pixel]);
-                value == got || (value.is_nan() && got.is_nan())
-            };
-            sampler
-                .locate(&grid, point)
-                .is_some_and(|at| sampler.corners(&at, None).iter().any(is_copy))
-        }),
-        ("grad.grid", Some(Filter::Linear), Some(g)) => {
-            let g = g.view().to_values();
-            let nearest = |&index: &usize| {
-                let (least, most) =
-                    slopes(&sampler, [&x, &grid, &g], index, query.got.dtype.unit())?;
-                Some((index, query.got.at(index).max(least).min(most)))
-            };
-            Accepted {
-                values: query.wrong.par_iter().filter_map(nearest).collect(),
-                note: None,
-            }
-        }
-        _ => Accepted::default(),
-    }
-}
-
-/// The range of an element of the grid's gradient, if its coordinate is within rounding of a kink.
-fn slopes(
-    sampler: &Sampler,
-    [x, grid, g]: [&[f64]; 3],
-    index: usize,
-    unit: f64,
-) -> Option<(f64, f64)> {
-    let rank = sampler.plane.len();
-    let (point, axis) = (index / rank, rank - 1 - index % rank);
-    let mut at = sampler.locate(grid, point)?;
-    let edge = Some(at[axis]).filter(|&at| is_on_pixel(at))?.value.round();
-    let blur = at.iter().map(|&at| filter::reach(at)).sum::<f64>();
-    let [left, right] = [-0.25, 0.25].map(|side| {
-        at[axis].value = edge + side;
-        let (corners, mut slope, mut size) = (sampler.corners(&at, Some(axis)), 0.0, 0.0);
-        for (start, output) in (0..sampler.channels).map(|channel| sampler.place(point, channel)) {
-            for (pixel, weight) in pixels(&corners) {
-                let pull = g[output] * x[start + pixel];
-                slope += pull * weight.value;
-                size += pull.abs()
-                    * (4.0 * unit * weight.value.abs() + blur * sampler.plane[axis] as f64);
-            }
-        }
-        (slope - size, slope + size)
-    });
-    let range = (left.0.min(right.0), left.1.max(right.1));
-    // A pixel that is not finite, on either side, leaves no slope to hold a kernel to.
-    let is_finite = (left.0 + right.0).is_finite();
-    Some(if is_finite {
-        range
-    } else {
-        (f64::NAN, f64::NAN)
     })
 }

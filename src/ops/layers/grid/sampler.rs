@@ -1,4 +1,6 @@
 //! The pixels that a point of a grid reads, and their weights.
+//!
+//! Points are numbered over the whole batch. An image is one channel of one sample.
 
 use crate::ops::Call;
 use crate::ops::bound::Approx;
@@ -22,16 +24,40 @@ pub struct Sampler<'a> {
     align_corners: bool,
     pub plane: &'a [usize],
     pub channels: usize,
-    /// In one sample of the batch.
-    pub points: usize,
+    pub points_per_sample: usize,
 }
 
-/// A pixel of a plane, or `None` outside it, with its weight.
-pub type Corner = (Option<usize>, Approx);
+/// A pixel that a point reads.
+#[derive(Clone, Copy)]
+pub struct Corner {
+    /// Its index within the image, or `None` outside it.
+    pub pixel: Option<usize>,
+    pub weight: Approx,
+}
+
+/// A coordinate that the padding has brought into the image.
+struct Folded {
+    at: f64,
+    /// Its derivative by the coordinate that was given.
+    slope: f64,
+}
+
+/// The pixel and the weight of each corner that lies in the image.
+pub fn pixels(corners: &[Corner]) -> impl Iterator<Item = (usize, Approx)> {
+    corners
+        .iter()
+        .filter_map(|corner| Some((corner.pixel?, corner.weight)))
+}
+
+/// Whether a coordinate is within rounding of a whole number.
+pub fn is_on_pixel(at: Approx) -> bool {
+    (at.value - at.value.round()).abs() <= filter::reach(at)
+}
 
 impl<'a> Sampler<'a> {
     pub fn new(call: &'a Call) -> Self {
-        let (input, grid) = (&call.first().shape, &call.tensor("grid").shape);
+        let input = &call.first().shape;
+        let grid = &call.tensor("grid").shape;
         let filter = match call.text("mode") {
             "nearest" => None,
             "bicubic" => Some(Filter::CUBIC),
@@ -42,15 +68,46 @@ impl<'a> Sampler<'a> {
             "reflection" => Padding::Reflection,
             _ => Padding::Zeros,
         };
-        let (align_corners, points) = (call.flag("align_corners"), numel(&grid[1..grid.len() - 1]));
         Self {
             filter,
             padding,
-            align_corners,
+            align_corners: call.flag("align_corners"),
             plane: &input[2..],
             channels: input[1],
-            points,
+            points_per_sample: numel(&grid[1..grid.len() - 1]),
         }
+    }
+
+    pub fn rank(&self) -> usize {
+        self.plane.len()
+    }
+
+    fn image(&self, point: usize, channel: usize) -> usize {
+        point / self.points_per_sample * self.channels + channel
+    }
+
+    /// Where the image that a point reads in a channel starts in the input.
+    pub fn image_start(&self, point: usize, channel: usize) -> usize {
+        self.image(point, channel) * numel(self.plane)
+    }
+
+    pub fn output_index(&self, point: usize, channel: usize) -> usize {
+        self.image(point, channel) * self.points_per_sample + point % self.points_per_sample
+    }
+
+    pub fn point_of_output(&self, output: usize) -> usize {
+        let sample = output / self.points_per_sample / self.channels;
+        sample * self.points_per_sample + output % self.points_per_sample
+    }
+
+    /// Where the image that an output reads starts in the input.
+    pub fn image_start_of_output(&self, output: usize) -> usize {
+        output / self.points_per_sample * numel(self.plane)
+    }
+
+    /// The axis of an element of the grid, which lists the last axis first.
+    pub fn axis_of_coordinate(&self, index: usize) -> usize {
+        self.rank() - 1 - index % self.rank()
     }
 
     /// Pixels per unit of the grid.
@@ -58,108 +115,121 @@ impl<'a> Sampler<'a> {
         (self.plane[axis] as f64 - f64::from(self.align_corners)) / 2.0
     }
 
-    /// A point's coordinates in pixels, if it has any. The grid lists the last axis first.
+    /// A point's coordinates in pixels, unless one is not finite or is too far away to have a pixel.
     pub fn locate(&self, grid: &[f64], point: usize) -> Option<Vec<Approx>> {
-        let rank = self.plane.len();
         let along = |axis: usize| {
-            let (given, size) = (grid[(point + 1) * rank - 1 - axis], self.plane[axis] as f64);
-            let at = given * self.gain(axis) + (size - 1.0) / 2.0;
-            let at = match self.padding {
-                Padding::Reflection => at,
+            let given = grid[(point + 1) * self.rank() - 1 - axis];
+            let size = self.plane[axis] as f64;
+            let mut at = given * self.gain(axis) + (size - 1.0) / 2.0;
+            let reflects = self.padding == Padding::Reflection;
+            if !reflects {
                 // Anywhere well outside reads the same.
-                _ => at.clamp(-8.0, size + 8.0),
-            };
-            let folding = if self.padding == Padding::Reflection {
-                2.0
-            } else {
-                1.0
-            };
+                at = at.clamp(-8.0, size + 8.0);
+            }
+            let folding = if reflects { 2.0 } else { 1.0 };
             let error = folding * (2.0 * at.abs() + size);
             (given.is_finite() && at.abs() < FARTHEST).then(|| Approx::exact(at).blurred(error))
         };
-        (0..rank).map(along).collect()
+        (0..self.rank()).map(along).collect()
     }
 
-    /// Brings a coordinate into the image, and gives the slope of doing so.
-    fn fold(&self, axis: usize, at: f64) -> (f64, f64) {
-        let (last, span) = (self.plane[axis] as f64 - 1.0, 2.0 * self.gain(axis));
-        let (at, slope) = match self.padding {
-            Padding::Zeros => return (at, 1.0),
-            Padding::Border => (at, 1.0),
-            Padding::Reflection if span == 0.0 => (0.0, 0.0),
-            Padding::Reflection => {
-                let edge = (last - span) / 2.0;
-                let phase = (at - edge).rem_euclid(2.0 * span);
-                if phase < span {
-                    (edge + phase, 1.0)
-                } else {
-                    (edge + 2.0 * span - phase, -1.0)
-                }
-            }
+    /// Applies the padding to a coordinate.
+    fn fold(&self, axis: usize, at: f64) -> Folded {
+        let mut folded = match self.padding {
+            Padding::Zeros => return Folded { at, slope: 1.0 },
+            Padding::Border => Folded { at, slope: 1.0 },
+            Padding::Reflection => self.reflect(axis, at),
         };
-        (
-            at.clamp(0.0, last),
-            if 0.0 < at && at < last { slope } else { 0.0 },
-        )
+        let last = self.plane[axis] as f64 - 1.0;
+        let is_inside = 0.0 < folded.at && folded.at < last;
+        if !is_inside {
+            folded.slope = 0.0;
+        }
+        folded.at = folded.at.clamp(0.0, last);
+        folded
+    }
+
+    fn reflect(&self, axis: usize, at: f64) -> Folded {
+        let span = 2.0 * self.gain(axis);
+        if span == 0.0 {
+            return Folded {
+                at: 0.0,
+                slope: 0.0,
+            };
+        }
+        let last = self.plane[axis] as f64 - 1.0;
+        let edge = (last - span) / 2.0;
+        let phase = (at - edge).rem_euclid(2.0 * span);
+        if phase < span {
+            Folded {
+                at: edge + phase,
+                slope: 1.0,
+            }
+        } else {
+            Folded {
+                at: edge + 2.0 * span - phase,
+                slope: -1.0,
+            }
+        }
     }
 
     /// The positions read on one axis, with their weights or, for `slopes`, the derivatives of
     /// those by the grid. For the nearest pixel they are the candidates, each with a weight of 1.
-    fn along(&self, axis: usize, at: Approx, slopes: bool) -> Vec<Corner> {
-        let inside = |at: f64| {
-            (0.0..self.plane[axis] as f64)
-                .contains(&at)
-                .then_some(at as usize)
-        };
-        let (folded, direction) = self.fold(axis, at.value);
+    fn taps(&self, axis: usize, at: Approx, slopes: bool) -> Vec<Corner> {
+        let size = self.plane[axis] as f64;
+        let pixel = |at: f64| (0.0..size).contains(&at).then_some(at as usize);
+        let folded = self.fold(axis, at.value);
         let Some(filter) = self.filter else {
             let reach = filter::reach(at);
-            let (first, last) = ((folded - reach).round(), (folded + reach).round());
-            let candidates = first as i64..=last as i64;
-            return candidates
-                .map(|at| (inside(at as f64), Approx::exact(1.0)))
-                .collect();
+            let first = (folded.at - reach).round() as i64;
+            let last = (folded.at + reach).round() as i64;
+            let candidate = |position: i64| Corner {
+                pixel: pixel(position as f64),
+                weight: Approx::exact(1.0),
+            };
+            return (first..=last).map(candidate).collect();
         };
         // The linear filter pads the coordinate, and the cubic one each of its taps.
         let is_linear = filter == Filter::Linear;
-        let (value, direction) = if is_linear {
-            (folded, direction)
-        } else {
-            (at.value, 1.0)
-        };
+        let centre = if is_linear { folded.at } else { at.value };
+        let direction = if is_linear { folded.slope } else { 1.0 };
         let corner = |tap: filter::Tap| {
-            let position = tap.position as f64;
-            let position = if is_linear {
-                position
+            let mut position = tap.position as f64;
+            if !is_linear {
+                position = self.fold(axis, position).at;
+            }
+            let weight = if slopes {
+                tap.slope * (direction * self.gain(axis))
             } else {
-                self.fold(axis, position).0
+                tap.weight
             };
-            (
-                inside(position),
-                if slopes {
-                    tap.slope * (direction * self.gain(axis))
-                } else {
-                    tap.weight
-                },
-            )
+            Corner {
+                pixel: pixel(position),
+                weight,
+            }
         };
-        filter.taps(Approx { value, ..at }).map(corner).collect()
+        filter.taps(at.with_value(centre)).map(corner).collect()
     }
 
     /// The pixels that a point reads, with their weights, or the derivatives of those along an axis.
     pub fn corners(&self, at: &[Approx], derivative: Option<usize>) -> Vec<Corner> {
-        let mut corners = vec![(Some(0), Approx::exact(1.0))];
+        let mut corners = vec![Corner {
+            pixel: Some(0),
+            weight: Approx::exact(1.0),
+        }];
         for (axis, size) in self.plane.iter().enumerate() {
-            let taps = self.along(axis, at[axis], derivative == Some(axis));
-            let extend = |&(start, weight): &Corner| {
-                taps.iter().map(move |&(position, factor)| {
-                    (
-                        start.zip(position).map(|(start, at)| start * size + at),
-                        weight * factor,
-                    )
-                })
-            };
-            corners = corners.iter().flat_map(extend).collect();
+            let taps = self.taps(axis, at[axis], derivative == Some(axis));
+            let mut extended = Vec::with_capacity(corners.len() * taps.len());
+            for corner in &corners {
+                for tap in &taps {
+                    let both = corner.pixel.zip(tap.pixel);
+                    extended.push(Corner {
+                        pixel: both.map(|(outer, position)| outer * size + position),
+                        weight: corner.weight * tap.weight,
+                    });
+                }
+            }
+            corners = extended;
         }
         corners
     }

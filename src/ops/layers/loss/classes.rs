@@ -1,11 +1,11 @@
 //! Losses over the scores of classes, which lie along the input's second axis.
 
-use super::{Reduction, is_reduced, outputs};
+use super::{PROBABILITIES, Reduction, WEIGHTS, draw_weight, is_reduced, narrowed, outputs};
 use crate::ops::bound::lanes::Lanes;
-use crate::ops::bound::{Approx, Arith, Bounds, ModelContext, Operand};
+use crate::ops::bound::{Approx, Arith, Bounds, Errors, ModelContext, Operand};
 use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw, Size};
-use crate::ops::layers::{WAIVED, number};
+use crate::ops::layers::check_number;
 use crate::ops::maths::softmax::Normaliser;
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output};
@@ -13,19 +13,35 @@ use crate::tensor::generate::Stream;
 use crate::tensor::{DType, Recipe, numel};
 
 pub fn ops() -> Vec<Op> {
-    let entropy = "input: Tensor, target: AnyTensor, weight: Constant = none, \
-        ignore_index: int = -100, reduction: mean | sum | none = mean, label_smoothing: float = 0";
-    let likelihood = "input: Tensor, target: Index, weight: Constant = none, \
-        ignore_index: int = -100, reduction: mean | sum | none = mean";
-    let op = |name, signature| Op {
+    let cross_entropy = Op::new(
+        "cross_entropy",
+        "input: Tensor, target: AnyTensor, weight: Constant = none, ignore_index: int = -100, \
+         reduction: mean | sum | none = mean, label_smoothing: float = 0",
+        smoothed_shape,
+        |context| {
+            let smoothing = context.call.float("label_smoothing");
+            Ok(Loss::new(context, Scores::Logits, smoothing).model(context))
+        },
+    )
+    .probe(|draw| {
+        let targets = "indices | ignoring_a_class | ignoring_some | probabilities";
+        probe(draw, targets);
+        draw.attr("label_smoothing", "- | 0.1 | 1.0");
+    });
+    let nll_loss = Op::new(
+        "nll_loss",
+        "input: Tensor, target: Index, weight: Constant = none, ignore_index: int = -100, \
+         reduction: mean | sum | none = mean",
+        shape,
+        |context| Ok(Loss::new(context, Scores::LogProbabilities, 0.0).model(context)),
+    )
+    .probe(|draw| probe(draw, "indices | ignoring_a_class | ignoring_some"));
+    let complete = |op: Op| Op {
         recipe,
         domain,
-        ..Op::new(name, signature, shape, |context| Ok(model(context))).rows(rows)
+        ..op.rows(rows)
     };
-    vec![
-        op("cross_entropy", entropy).probe(|draw| probe(draw, true)),
-        op("nll_loss", likelihood).probe(|draw| probe(draw, false)),
-    ]
+    vec![complete(cross_entropy), complete(nll_loss)]
 }
 
 fn class_axis(call: &Call) -> usize {
@@ -33,11 +49,8 @@ fn class_axis(call: &Call) -> usize {
 }
 
 fn classes(call: &Call) -> usize {
-    call.first()
-        .shape
-        .get(class_axis(call))
-        .copied()
-        .unwrap_or(0)
+    let shape = &call.first().shape;
+    shape.get(class_axis(call)).copied().unwrap_or(0)
 }
 
 /// Whether the target holds a probability for every class, rather than the index of one.
@@ -46,33 +59,17 @@ fn is_soft(call: &Call) -> bool {
 }
 
 fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
-    let (input, target) = (call.first(), call.tensor("target"));
+    let input = call.first();
+    let target = call.tensor("target");
     check::rank(input, 1..=usize::MAX, "[N, classes, ...] or [classes]")?;
     if classes(call) == 0 {
-        return Err(invalid(
-            "input",
-            "there are no classes",
-            "give at least one",
-        ));
+        let problem = "there are no classes";
+        return Err(invalid("input", problem, "give at least one"));
     }
     let mut terms = input.shape.clone();
     terms.remove(class_axis(call));
     if is_soft(call) {
-        if target.shape != input.shape {
-            let problem = format!(
-                "a floating target holds probabilities, and {:?} has none for each class",
-                target.shape
-            );
-            let fix = format!(
-                "for class indices, use `{{shape: {terms:?}, dtype: int64}}`; for probabilities, the input's shape"
-            );
-            return Err(invalid("target", problem, fix));
-        }
-        if call.int("ignore_index") >= 0 {
-            let problem = "a target of probabilities has no index to ignore";
-            return Err(invalid("ignore_index", problem, "leave it out"));
-        }
-        check::same_dtype(call, &["target"])?;
+        check_soft_target(call, &terms)?;
     } else if target.dtype == DType::I64 || (target.dtype == DType::U8 && input.rank() <= 2) {
         check::shape(call, "target", &terms)?;
     } else {
@@ -81,13 +78,32 @@ fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     }
     check::shape(call, "weight", &[classes(call)])?;
     check::same_dtype(call, &["weight"])?;
-    number(
-        call,
-        "label_smoothing",
-        |x| (0.0..=1.0).contains(&x),
-        "a number from 0 to 1",
-    )?;
     outputs(call, &terms)
+}
+
+fn check_soft_target(call: &Call, terms: &[usize]) -> Result<(), ArgumentError> {
+    let shape = &call.tensor("target").shape;
+    if *shape != call.first().shape {
+        let problem =
+            format!("a floating target holds probabilities, and {shape:?} has none for each class");
+        let fix = format!(
+            "for class indices, use `{{shape: {terms:?}, dtype: int64}}`; for probabilities, the \
+             input's shape"
+        );
+        return Err(invalid("target", problem, fix));
+    }
+    if call.int("ignore_index") >= 0 {
+        let problem = "a target of probabilities has no index to ignore";
+        return Err(invalid("ignore_index", problem, "leave it out"));
+    }
+    check::same_dtype(call, &["target"])
+}
+
+fn smoothed_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
+    let outputs = shape(call)?;
+    let is_share = |x: f64| (0.0..=1.0).contains(&x);
+    check_number(call, "label_smoothing", is_share, "a number from 0 to 1")?;
+    Ok(outputs)
 }
 
 fn rows(call: &Call) -> Rows {
@@ -104,25 +120,38 @@ fn rows(call: &Call) -> Rows {
 
 fn recipe(call: &Call, name: &str) -> Option<Recipe> {
     match name {
-        "target" if is_soft(call) => Some(Recipe::Range(0.0, 1.0)),
+        "target" if is_soft(call) => Some(PROBABILITIES),
         "target" => Some(Recipe::Range(0.0, classes(call) as f64)),
-        "weight" => Some(Recipe::Range(0.5, 2.0)),
+        "weight" => Some(WEIGHTS),
         _ => None,
     }
 }
 
 fn domain(call: &Call, name: &str, (least, greatest): (f64, f64)) -> Result<(), ArgumentError> {
-    let count = classes(call);
-    let is_valid =
-        |x: &f64| (0.0..count as f64).contains(x) || *x == call.int("ignore_index") as f64;
-    match [least, greatest].into_iter().find(|x| !is_valid(x)) {
-        Some(index) if name == "target" && !is_soft(call) => {
-            let problem = format!("{index} is not one of {count} classes, nor the `ignore_index`");
-            Err(invalid(name, problem, format!("use `range: [0, {count}]`")))
-        }
-        _ => Ok(()),
+    if name != "target" || is_soft(call) {
+        return Ok(());
     }
+    let count = classes(call);
+    let ignored = call.int("ignore_index") as f64;
+    for index in [least, greatest] {
+        if !(0.0..count as f64).contains(&index) && index != ignored {
+            let problem = format!("{index} is not one of {count} classes, nor the `ignore_index`");
+            return Err(invalid(name, problem, format!("use `range: [0, {count}]`")));
+        }
+    }
+    Ok(())
 }
+
+/// What the input of a loss holds.
+#[derive(Clone, Copy, PartialEq)]
+enum Scores {
+    /// The loss first takes their log-softmax.
+    Logits,
+    LogProbabilities,
+}
+
+/// The log-probabilities of each row, or `None` where the softmax has no limit.
+type Logs = [Option<Vec<Approx>>];
 
 /// Either loss is minus the sum, over a row's classes, of a coefficient times a log-probability.
 struct Loss<'a> {
@@ -131,63 +160,114 @@ struct Loss<'a> {
     x: Operand<'a>,
     target: Operand<'a>,
     weight: Option<Operand<'a>>,
+    scores: Scores,
     is_soft: bool,
-    ignored: f64,
+    ignore_index: f64,
     smoothing: f64,
 }
 
-impl Loss<'_> {
+impl<'a> Loss<'a> {
+    fn new(context: &ModelContext<'a>, scores: Scores, smoothing: f64) -> Self {
+        let call = context.call;
+        Self {
+            arith: context.arith,
+            rows: Lanes::new(&call.first().shape, &[class_axis(call)]),
+            x: context.input("input"),
+            target: context.input("target"),
+            weight: context.optional("weight"),
+            scores,
+            is_soft: is_soft(call),
+            ignore_index: call.int("ignore_index") as f64,
+            smoothing,
+        }
+    }
+
+    fn model(&self, context: &ModelContext) -> Bounds {
+        let rows = &self.rows;
+        let reduction = Reduction::new(context, || {
+            self.arith.sum(rows.count, |row| self.weight_in_mean(row))
+        });
+        let logs = rows.map(|row| self.logs(row));
+        let terms = rows.map(|row| match &logs[row] {
+            Some(logs) => self.term(row, logs),
+            None => Approx::WAIVED,
+        });
+        let length = match self.scores {
+            Scores::Logits => rows.length,
+            Scores::LogProbabilities => 1,
+        };
+        let mut bounds = Bounds::of(reduction.output(&terms, length));
+        let Some(term_gradient) = reduction.term_gradients(context) else {
+            return bounds;
+        };
+        if context.wants("target") {
+            bounds = bounds.with("target", self.target_gradient(&logs, &term_gradient));
+        }
+        bounds.with("input", self.input_gradient(&logs, &term_gradient))
+    }
+
     fn weight(&self, class: usize) -> Approx {
-        self.weight
-            .as_ref()
-            .map_or(Approx::exact(1.0), |weight| weight.at(class))
+        match &self.weight {
+            Some(weight) => weight.at(class),
+            None => Approx::exact(1.0),
+        }
     }
 
     fn is_ignored(&self, row: usize) -> bool {
-        !self.is_soft && self.target.values[row] == self.ignored
+        !self.is_soft && self.target.values[row] == self.ignore_index
     }
 
-    /// `None` for a class that the row's loss does not read.
-    fn coefficient(&self, row: usize, class: usize) -> Option<Approx> {
-        let wanted = match self.is_soft {
-            true => self.target.at(self.rows.index(row, class)),
-            false => Approx::exact(f64::from(self.target.values[row] == class as f64)),
-        };
-        let stored = |x| self.arith.stored(x);
-        if self.is_ignored(row) {
-            None
-        } else if self.smoothing == 0.0 {
-            (self.is_soft || wanted.value == 1.0).then(|| wanted * self.weight(class))
+    /// What a row adds to the divisor of a mean.
+    fn weight_in_mean(&self, row: usize) -> Approx {
+        if self.is_soft {
+            Approx::exact(1.0)
+        } else if self.is_ignored(row) {
+            Approx::default()
         } else {
-            let smoothing = Approx::constant(self.smoothing);
-            let spread = stored(smoothing / self.rows.length as f64).share();
-            Some(
-                stored(stored(wanted * stored(1.0 - smoothing).share()) + spread)
-                    * self.weight(class),
-            )
+            self.weight(self.target.values[row] as usize)
         }
+    }
+
+    /// The coefficient of a class, or `None` for one that the row's loss does not read.
+    fn coefficient(&self, row: usize, class: usize) -> Option<Approx> {
+        if self.is_ignored(row) {
+            return None;
+        }
+        let wanted = if self.is_soft {
+            self.target.at(self.rows.index(row, class))
+        } else {
+            Approx::exact(f64::from(self.target.values[row] == class as f64))
+        };
+        if self.smoothing == 0.0 {
+            let is_read = self.is_soft || wanted.value == 1.0;
+            return is_read.then(|| wanted * self.weight(class));
+        }
+        let stored = |x| self.arith.stored(x);
+        let smoothing = Approx::constant(self.smoothing);
+        let spread = stored(smoothing / self.rows.length as f64).share();
+        let kept = stored(1.0 - smoothing).share();
+        let smoothed = stored(stored(wanted * kept) + spread);
+        Some(smoothed * self.weight(class))
     }
 
     /// A row's log-probabilities, which PyTorch stores. `None` if the softmax has no limit there.
-    fn logs(&self, row: usize, normalises: bool) -> Option<Vec<Approx>> {
-        let scores = (0..self.rows.length).map(|class| self.x.at(self.rows.index(row, class)));
-        let scores: Vec<_> = scores.collect();
-        if !normalises {
+    fn logs(&self, row: usize) -> Option<Vec<Approx>> {
+        let score = |class| self.x.at(self.rows.index(row, class));
+        let scores: Vec<_> = (0..self.rows.length).map(score).collect();
+        if self.scores == Scores::LogProbabilities {
             return Some(scores);
         }
+        let values = scores.iter().map(|x| x.value);
+        if !values.fold(f64::NEG_INFINITY, f64::max).is_finite() {
+            return None;
+        }
         let normaliser = Normaliser::of(self.arith, scores.len(), |class| scores[class]);
-        let peak = scores
-            .iter()
-            .map(|x| x.value)
-            .fold(f64::NEG_INFINITY, f64::max);
         let log = |&x: &Approx| self.arith.stored(normaliser.log_probability(x));
-        peak.is_finite().then(|| scores.iter().map(log).collect())
+        Some(scores.iter().map(log).collect())
     }
 
-    fn term(&self, row: usize, logs: Option<&[Approx]>) -> Approx {
-        let (Some(logs), length) = (logs, self.rows.length) else {
-            return WAIVED;
-        };
+    /// The loss of one row.
+    fn term(&self, row: usize, logs: &[Approx]) -> Approx {
         if self.is_ignored(row) {
             return Approx::default();
         }
@@ -199,104 +279,97 @@ impl Loss<'_> {
             return -product(self.target.values[row] as usize);
         }
         // A class that cannot occur and is not wanted adds 0 in the limit, and NaN in arithmetic.
-        let is_void =
+        let is_undefined =
             |class: usize| logs[class].value.is_infinite() && product(class).value.is_nan();
-        if (0..length).any(is_void) {
-            WAIVED
-        } else {
-            -super::narrowed(self.arith.sum(length, product))
+        if (0..logs.len()).any(is_undefined) {
+            return Approx::WAIVED;
         }
+        -narrowed(self.arith.sum(logs.len(), product))
     }
-}
 
-fn model(context: &ModelContext) -> Bounds {
-    let (call, arith) = (context.call, context.arith);
-    let loss = Loss {
-        arith,
-        rows: Lanes::new(&call.first().shape, &[class_axis(call)]),
-        x: context.input("input"),
-        target: context.input("target"),
-        weight: context.optional("weight"),
-        is_soft: is_soft(call),
-        ignored: call.int("ignore_index") as f64,
-        smoothing: call.float("label_smoothing"),
-    };
-    let (rows, normalises) = (&loss.rows, call.name == "cross_entropy");
-    let reduction = Reduction::new(context, || {
-        arith.sum(rows.count, |row| {
-            match (loss.is_soft, loss.is_ignored(row)) {
-                (true, _) => Approx::exact(1.0),
-                (false, true) => Approx::default(),
-                (false, false) => loss.weight(loss.target.values[row] as usize),
-            }
-        })
-    });
-    let logs = rows.map(|row| loss.logs(row, normalises));
-    let terms = rows.map(|row| loss.term(row, logs[row].as_deref()));
-    let mut bounds = Bounds::of(reduction.output(&terms, if normalises { rows.length } else { 1 }));
-    let Some(pull) = reduction.pull(context) else {
-        return bounds;
-    };
-    let grad = rows.errors(|row, lane| {
-        let Some(logs) = &logs[row] else {
-            return lane.fill(|_| Approx::UNKNOWN);
-        };
-        let direct = |class| {
-            let factor = loss.coefficient(row, class);
-            factor.map_or(Approx::default(), |factor| {
-                arith.stored(arith.stored(factor) * pull(row))
-            })
-        };
-        if !normalises {
-            return lane.fill(direct);
-        }
-        let total = arith.sum(rows.length, direct);
-        lane.fill(|class| arith.stored(logs[class].exp()) * total - direct(class));
-    });
-    if context.wants("target") {
-        let grad = rows.errors(|row, lane| {
+    fn input_gradient(
+        &self,
+        logs: &Logs,
+        term_gradient: &(impl Fn(usize) -> Approx + Sync),
+    ) -> Errors {
+        let arith = self.arith;
+        self.rows.errors(|row, lane| {
             let Some(logs) = &logs[row] else {
                 return lane.fill(|_| Approx::UNKNOWN);
             };
-            let kept = arith.stored(1.0 - Approx::constant(loss.smoothing));
-            lane.fill(|class| {
-                arith.stored(arith.stored(pull(row) * loss.weight(class)) * logs[class]) * kept
-            });
-        });
-        bounds = bounds.with("target", grad);
+            let of_log = |class| match self.coefficient(row, class) {
+                Some(factor) => arith.stored(arith.stored(factor) * term_gradient(row)),
+                None => Approx::default(),
+            };
+            if self.scores == Scores::LogProbabilities {
+                return lane.fill(of_log);
+            }
+            let total = arith.sum(logs.len(), of_log);
+            lane.fill(|class| arith.stored(logs[class].exp()) * total - of_log(class));
+        })
     }
-    bounds.with("input", grad)
+
+    fn target_gradient(
+        &self,
+        logs: &Logs,
+        term_gradient: &(impl Fn(usize) -> Approx + Sync),
+    ) -> Errors {
+        let arith = self.arith;
+        let kept = arith.stored(1.0 - Approx::constant(self.smoothing));
+        self.rows.errors(|row, lane| {
+            let Some(logs) = &logs[row] else {
+                return lane.fill(|_| Approx::UNKNOWN);
+            };
+            lane.fill(|class| {
+                let weighted = arith.stored(term_gradient(row) * self.weight(class));
+                arith.stored(weighted * logs[class]) * kept
+            });
+        })
+    }
 }
 
-fn probe(draw: &mut Draw, normalises: bool) {
-    let classes = draw.size("classes", Size::Long).max(1);
+/// `targets` lists the kinds of target that the op takes.
+fn probe(draw: &mut Draw, targets: &str) {
+    let mut classes = draw.size("classes", Size::Long).max(1);
     let levels =
         "[3] | [] | [1] | [0] | [67] | [4099] | [70001] | [2, 5] | [2, 3, 4] | [2, 33, 65]";
-    let terms = draw.choose("terms", levels).sizes(1);
-    // Whichever of the two is the smaller gives way.
-    let (classes, terms) = match numel(&terms) {
-        count if count * classes <= 100_000 => (classes, terms),
-        count if count > classes => ((100_000 / count).max(2), terms),
-        _ => (
-            classes,
-            terms
-                .iter()
-                .enumerate()
-                .map(|(i, _)| if i == 0 { 2 } else { 1 })
-                .collect(),
-        ),
-    };
+    let mut terms = draw.choose("terms", levels).sizes(1);
+    let term_count = numel(&terms);
+    // In a case that is too large, whichever of the two is the smaller gives way.
+    if term_count * classes > 100_000 {
+        if term_count > classes {
+            classes = (100_000 / term_count).max(2);
+        } else {
+            for (axis, size) in terms.iter_mut().enumerate() {
+                *size = if axis == 0 { 2 } else { 1 };
+            }
+        }
+    }
     let mut shape = terms.clone();
     shape.insert(terms.len().min(1), classes);
     draw.input("input", &shape).multiplied();
     draw.attr("reduction", "- | none | sum");
-    let kinds = "indices | ignoring_a_class | ignoring_some | probabilities";
-    let kinds = if normalises {
-        kinds
+    let kind = draw.word("target", targets);
+    if kind == "probabilities" {
+        let data = Data::Within(0.0, 2.0 / (classes + 1) as f64);
+        draw.input("target", &shape).data(data);
     } else {
-        kinds.trim_end_matches(" | probabilities")
-    };
-    let stream = Stream::new(draw.seed, "target");
+        if kind == "ignoring_a_class" {
+            draw.set("ignore_index", Attr::Int(0));
+        }
+        let data = if kind == "ignoring_some" {
+            partly_ignored(draw.seed, numel(&terms), classes)
+        } else {
+            Data::Within(0.0, classes as f64)
+        };
+        draw.input("target", &terms).dtype(DType::I64).data(data);
+    }
+    draw_weight(draw, "weight", &[classes]);
+}
+
+/// Class indices, of which every third is the default `ignore_index`.
+fn partly_ignored(seed: u64, count: usize, classes: usize) -> Data {
+    let stream = Stream::new(seed, "target");
     let label = |i: usize| {
         if i % 3 == 1 {
             -100.0
@@ -304,34 +377,5 @@ fn probe(draw: &mut Draw, normalises: bool) {
             (stream.fraction(i) * classes as f64).floor()
         }
     };
-    match draw.word("target", kinds).as_str() {
-        "probabilities" => draw
-            .input("target", &shape)
-            .data(Data::Within(0.0, 2.0 / (classes + 1) as f64)),
-        "ignoring_some" => {
-            let labels = (0..numel(&terms)).map(label).collect();
-            draw.input("target", &terms)
-                .dtype(DType::I64)
-                .data(Data::Values(labels))
-        }
-        kind => {
-            draw.set(
-                "ignore_index",
-                if kind == "indices" {
-                    Attr::None
-                } else {
-                    Attr::Int(0)
-                },
-            );
-            draw.input("target", &terms)
-                .dtype(DType::I64)
-                .data(Data::Within(0.0, classes as f64))
-        }
-    };
-    if let Some(slot) = draw.optional("weight", &[classes]) {
-        slot.data(Data::Fixed(Recipe::Range(0.25, 3.0)));
-    }
-    if normalises {
-        draw.attr("label_smoothing", "- | 0.1 | 1.0");
-    }
+    Data::Values((0..count).map(label).collect())
 }

@@ -5,13 +5,20 @@ mod elementwise;
 
 use crate::ops::bound::{Approx, Arith, Errors, ModelContext};
 use crate::ops::check::ArgumentError;
+use crate::ops::draw::{Data, Draw};
 use crate::ops::{Call, Op, Output, single};
+use crate::tensor::Recipe;
+
+/// The recipe of a weight that the spec gives none.
+const WEIGHTS: Recipe = Recipe::Range(0.5, 2.0);
+
+/// The same for probabilities.
+const PROBABILITIES: Recipe = Recipe::Range(0.0, 1.0);
 
 pub fn ops() -> Vec<Op> {
-    elementwise::ops()
-        .into_iter()
-        .chain(classes::ops())
-        .collect()
+    let mut ops = elementwise::ops();
+    ops.extend(classes::ops());
+    ops
 }
 
 fn is_reduced(call: &Call) -> bool {
@@ -23,6 +30,19 @@ fn outputs(call: &Call, terms: &[usize]) -> Result<Vec<Output>, ArgumentError> {
     single(call, if is_reduced(call) { &[] } else { terms })
 }
 
+/// Adds a weight to a probe case, or leaves it out.
+fn draw_weight(draw: &mut Draw, name: &str, shape: &[usize]) {
+    if let Some(slot) = draw.optional(name, shape) {
+        slot.data(Data::Fixed(Recipe::Range(0.25, 3.0)));
+    }
+}
+
+/// `x` after a trip through the storage dtype that must not overflow, though it may round.
+fn narrowed(mut x: Approx) -> Approx {
+    x.shared += x.value.abs();
+    x
+}
+
 /// How the terms of a loss become its output.
 struct Reduction {
     arith: Arith,
@@ -31,30 +51,19 @@ struct Reduction {
     divisor: Option<Approx>,
 }
 
-/// `x` after a trip through the storage dtype that must not overflow, though it may round.
-fn narrowed(x: Approx) -> Approx {
-    Approx {
-        shared: x.shared + x.value.abs(),
-        ..x
-    }
-}
-
 impl Reduction {
-    /// `mean` gives the divisor of the reduction of that name.
-    fn new(context: &ModelContext, mean: impl FnOnce() -> Approx) -> Self {
-        let divisor = match context.call.text("reduction") {
-            "mean" => Some(mean()),
-            "batchmean" => context
-                .call
-                .first()
-                .shape
-                .first()
-                .map(|&n| Approx::exact(n as f64)),
+    /// `mean_divisor` is asked only under `reduction: mean`.
+    fn new(context: &ModelContext, mean_divisor: impl FnOnce() -> Approx) -> Self {
+        let call = context.call;
+        let batch = call.first().shape.first();
+        let divisor = match call.text("reduction") {
+            "mean" => Some(mean_divisor()),
+            "batchmean" => batch.map(|&size| Approx::exact(size as f64)),
             _ => None,
         };
         Self {
             arith: context.arith,
-            is_reduced: is_reduced(context.call),
+            is_reduced: is_reduced(call),
             divisor: divisor.map(narrowed),
         }
     }
@@ -64,26 +73,33 @@ impl Reduction {
         if !self.is_reduced {
             return Errors::collect(terms.len(), length, |i| terms[i]);
         }
-        Errors::collect(1, terms.len().max(length), |_| {
-            if terms.iter().any(|term| term.work == super::WAIVED.work) {
-                return super::WAIVED;
-            }
-            let total = self.arith.sum(terms.len(), |i| self.arith.stored(terms[i]));
-            self.divisor
-                .map_or(total, |divisor| narrowed(total) / divisor)
-        })
+        Errors::collect(1, terms.len().max(length), |_| self.reduce(terms))
     }
 
-    /// The gradient that arrives at each term, if there is one.
-    fn pull<'a>(
+    fn reduce(&self, terms: &[Approx]) -> Approx {
+        if terms.iter().any(|term| term.is_waived()) {
+            return Approx::WAIVED;
+        }
+        let total = self.arith.sum(terms.len(), |i| self.arith.stored(terms[i]));
+        match self.divisor {
+            Some(divisor) => narrowed(total) / divisor,
+            None => total,
+        }
+    }
+
+    /// The gradient that arrives at each term, if the case has gradients.
+    fn term_gradients<'a>(
         &self,
         context: &ModelContext<'a>,
     ) -> Option<impl Fn(usize) -> Approx + Sync + use<'a>> {
-        let (g, arith, is_reduced) = (context.upstream()?, self.arith, self.is_reduced);
-        let share = self.divisor.map(|divisor| arith.stored(1.0 / divisor));
+        let upstream = context.upstream()?;
+        let Self {
+            arith, is_reduced, ..
+        } = *self;
+        let reciprocal = self.divisor.map(|divisor| arith.stored(1.0 / divisor));
         Some(move |term: usize| {
-            let g = g.at(if is_reduced { 0 } else { term });
-            share.map_or(g, |share| arith.stored(g * share).share())
+            let g = upstream.at(if is_reduced { 0 } else { term });
+            reciprocal.map_or(g, |reciprocal| arith.stored(g * reciprocal).share())
         })
     }
 }
