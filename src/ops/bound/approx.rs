@@ -15,13 +15,25 @@ const TRANSCENDENTAL: f64 = 4.0;
 /// A result below the normal range of float32 may come out as zero. In units of [`SINGLE`].
 const UNDERFLOW: f64 = pow2(-126) / SINGLE;
 
+/// A true value, and bounds on how far a sound kernel's value may be from it.
+///
+/// The operators `+`, `-`, `*` and `/` pass on the errors of their operands, to first order, and
+/// add their own rounding. A plain `f64` beside an `Approx` is exact. So `(x - mean) * rstd` is both
+/// a formula and its error analysis.
+///
+/// Errors are absolute, and are counted in units of a roundoff: one rounding of a number of size 3
+/// adds 3 to `work`. The value may therefore be off by
+/// `working roundoff * work + storage roundoff * (shared + noise)`.
+///
+/// The default is an exact zero.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Approx {
     /// The true value.
     pub value: f64,
     /// Error from arithmetic, in units of the working roundoff.
     pub work: f64,
-    /// Error from storage that other elements may share, so that it adds up in a sum.
+    /// Error from storage that other elements may share, so that it adds up in a sum. It is in units
+    /// of the storage roundoff, as `noise` is.
     pub shared: f64,
     /// Error from storage that is this element's own, so that it averages out in a sum.
     pub noise: f64,
@@ -30,7 +42,9 @@ pub struct Approx {
 /// The formats in which a kernel keeps its tensors and does its arithmetic.
 #[derive(Debug, Clone, Copy)]
 pub struct Arith {
+    /// The case's dtype, in which tensors are kept.
     pub storage: FloatFormat,
+    /// float32, or float64 in a float64 case.
     pub working: FloatFormat,
 }
 
@@ -48,7 +62,12 @@ impl Arith {
         }
     }
 
-    /// `x` after a trip through a tensor of the storage dtype.
+    /// `x` after a trip through a tensor of the storage dtype. Use it on each intermediate that a
+    /// sound kernel may write to memory: an output that is saved for the backward pass, or a step of
+    /// an op that PyTorch composes of others. Do not use it on the final result.
+    ///
+    /// A value that overflows the dtype gets an infinite error, which leaves no verdict on what is
+    /// computed from it. Where that overflow would be a fault, use [`Self::stored_total`].
     #[inline(always)]
     pub fn stored(self, x: Approx) -> Approx {
         let size = x.value.abs();
@@ -57,6 +76,7 @@ impl Arith {
         } else {
             size + self.storage.min_normal
         };
+        // Zeros and infinities are stored exactly. `|` does not branch, so loops still vectorise.
         let cost = if (size == 0.0) | (size == f64::INFINITY) {
             0.0
         } else {
@@ -70,7 +90,9 @@ impl Arith {
 }
 
 impl Approx {
-    /// A value about which rounding allows no statement.
+    /// A value about which rounding allows no statement, such as a gradient where there is no
+    /// derivative. What is computed from it has no verdict, except that an output which should be
+    /// NaN or infinite still has to be so.
     pub const UNKNOWN: Self = Self {
         value: f64::NAN,
         work: f64::NAN,
@@ -78,12 +100,14 @@ impl Approx {
         noise: 0.0,
     };
 
-    /// A final result on which sound kernels differ, even as to whether it is finite.
+    /// A final result on which sound kernels differ, even as to whether it is finite. Return it as
+    /// it is: arithmetic on it may turn it into [`Self::UNKNOWN`].
     pub const WAIVED: Self = Self {
         work: NO_VERDICT,
         ..Self::UNKNOWN
     };
 
+    /// A number that a kernel holds without error, such as a count or an element of an input.
     #[inline(always)]
     pub fn exact(value: f64) -> Self {
         Self {
@@ -92,17 +116,19 @@ impl Approx {
         }
     }
 
-    /// A constant, rounded to the working precision.
+    /// A number that a kernel rounds once, to the working precision, such as `eps` or `1 / sqrt(2)`.
     #[inline(always)]
     pub fn constant(value: f64) -> Self {
         Self::exact(value).rounded(1.0)
     }
 
+    /// All of the error from storage.
     #[inline(always)]
     pub fn storage(self) -> f64 {
         self.shared + self.noise
     }
 
+    /// This element's entries in the two planes of [`super::Errors`]: `work`, then `stored`.
     #[inline(always)]
     pub fn planes(self) -> (f64, f64) {
         (self.work, self.storage())
@@ -113,7 +139,8 @@ impl Approx {
         self.work == 0.0 && self.storage() == 0.0
     }
 
-    /// This value, with the greater of its own errors and those of `other`.
+    /// This value, with the greater of its own errors and those of `other`. Use it where sound
+    /// kernels choose between two formulas, or may take either of two branches.
     #[inline(always)]
     pub fn widest(self, other: Self) -> Self {
         let greater = |a: f64, b: f64| if b > a || b.is_nan() { b } else { a };
@@ -125,7 +152,8 @@ impl Approx {
         }
     }
 
-    /// For a value that many elements use, such as a mean.
+    /// Marks the storage error as `shared`. Use it on a value that many elements use, such as a
+    /// mean: its error is the same in all of them, and does not average out when they are summed.
     #[inline(always)]
     pub fn share(self) -> Self {
         Self {
@@ -135,7 +163,8 @@ impl Approx {
         }
     }
 
-    /// For a value that is summed with others whose errors have nothing to do with its own.
+    /// Marks the storage error as `noise`. Use it on a value that is about to be summed with others
+    /// whose errors have nothing to do with its own, such as the totals of different rows.
     #[inline(always)]
     pub fn independent(self) -> Self {
         Self {
@@ -145,28 +174,34 @@ impl Approx {
         }
     }
 
+    /// Whether this is [`Self::WAIVED`].
     #[inline(always)]
     pub fn is_waived(self) -> bool {
         self.work == NO_VERDICT
     }
 
+    /// Another value, with this one's errors.
     #[inline(always)]
     pub fn with_value(self, value: f64) -> Self {
         Self { value, ..self }
     }
 
-    /// Zero, with this value's errors.
+    /// Zero, with this value's errors. Add it to a formula that is exposed to those errors though
+    /// the value itself cancels.
     #[inline(always)]
     pub fn error(self) -> Self {
-        Self { value: 0.0, ..self }
+        self.with_value(0.0)
     }
 
+    /// This value after so many more roundings. Use it for steps that the formula does not spell
+    /// out, and whose errors are in proportion to the value.
     #[inline(always)]
     pub fn rounded(self, times: f64) -> Self {
         self.blurred(times * self.value.abs())
     }
 
-    /// With one more rounding of a number of this size.
+    /// This value, with the error of one more rounding of a number of this `size`. Use it where a
+    /// kernel passes through something larger than the result: `exp(x) - 1` is blurred by 1.
     #[inline(always)]
     pub fn blurred(self, size: f64) -> Self {
         Self {
@@ -175,13 +210,14 @@ impl Approx {
         }
     }
 
-    /// For a result that may be below the normal range, and so come out as zero.
+    /// Allows a result that is below the normal range of float32 to come out as zero.
     #[inline(always)]
     pub fn flushed(self) -> Self {
         self.blurred(UNDERFLOW)
     }
 
-    /// A function of this value, given its result and slope, and computed without error.
+    /// A function of this number, given the function's `value` and `slope` there. The errors are
+    /// scaled by the slope, and none is added, so it suits a function that is computed exactly.
     #[inline(always)]
     pub fn through(self, value: f64, slope: f64) -> Self {
         let gain = |error: f64| {
@@ -199,20 +235,20 @@ impl Approx {
         }
     }
 
-    /// A function from a maths library, given its result and slope.
+    /// As [`Self::through`], for a function from a maths library, which adds a few ulp of its own.
     #[inline(always)]
     pub fn library(self, value: f64, slope: f64) -> Self {
         self.through(value, slope).rounded(TRANSCENDENTAL)
     }
 
-    /// Often `exp2` of a product, whose factor and result are both rounded.
+    /// Kernels often take `exp2` of a product, whose factor and result are both rounded.
     #[inline(always)]
     pub fn exp(self) -> Self {
         if self.value == f64::NEG_INFINITY {
             return Self::exact(0.0);
         }
         let y = libm::exp(self.value);
-        self.rounded(1.5).library(y, y).blurred(UNDERFLOW)
+        self.rounded(1.5).library(y, y).flushed()
     }
 
     #[inline(always)]
@@ -237,15 +273,13 @@ impl Approx {
 
     #[inline(always)]
     pub fn abs(self) -> Self {
-        Self {
-            value: self.value.abs(),
-            ..self
-        }
+        self.with_value(self.value.abs())
     }
 
-    /// Often the exponential of a multiple of the logarithm.
+    /// Kernels often take the exponential of a multiple of the logarithm.
     pub fn pow(self, exponent: Self) -> Self {
-        let (base, power) = (self.value, exponent.value);
+        let base = self.value;
+        let power = exponent.value;
         let y = libm::pow(base, power);
         let result = self.library(y, power * libm::pow(base, power - 1.0));
         let log = libm::log(base.abs());
@@ -265,14 +299,15 @@ impl Approx {
     #[inline(always)]
     pub fn sigmoid(self) -> Self {
         let small = libm::exp(-self.value.abs());
-        let y = if self.value < 0.0 { small } else { 1.0 } / (1.0 + small);
+        let numerator = if self.value < 0.0 { small } else { 1.0 };
+        let y = numerator / (1.0 + small);
         let slope = small / ((1.0 + small) * (1.0 + small));
         let argument = if small == 0.0 {
             Self::exact(0.0)
         } else {
             self.rounded(1.5)
         };
-        argument.library(y, slope).rounded(2.0).blurred(UNDERFLOW)
+        argument.library(y, slope).rounded(2.0).flushed()
     }
 
     #[inline(always)]
@@ -302,7 +337,8 @@ impl Mul for Approx {
 
     #[inline(always)]
     fn mul(self, other: Self) -> Self {
-        let (a, b) = (self.value.abs(), other.value.abs());
+        let a = self.value.abs();
+        let b = other.value.abs();
         Self {
             value: self.value * other.value,
             work: a * other.work + b * self.work + a * b,
@@ -315,13 +351,12 @@ impl Mul for Approx {
 impl Div for Approx {
     type Output = Self;
 
-    /// Often a product with an approximate reciprocal.
+    /// Kernels often multiply by an approximate reciprocal.
     #[inline(always)]
     fn div(self, other: Self) -> Self {
         let reciprocal = 1.0 / other.value;
-        self * other
-            .through(reciprocal, reciprocal * reciprocal)
-            .rounded(2.0)
+        let factor = other.through(reciprocal, reciprocal * reciprocal);
+        self * factor.rounded(2.0)
     }
 }
 
@@ -330,10 +365,7 @@ impl Neg for Approx {
 
     #[inline(always)]
     fn neg(self) -> Self {
-        Self {
-            value: -self.value,
-            ..self
-        }
+        self.with_value(-self.value)
     }
 }
 

@@ -10,82 +10,103 @@ use crate::tensor::{numel, shape};
 /// Operands, each a tensor or a number, and how their elements meet.
 pub struct Elementwise<const N: usize> {
     pub names: [&'static str; N],
-    /// The value of each operand that is not a tensor.
+    /// The value of each operand that is a number. It is 0 for the others.
     pub numbers: [f64; N],
-    /// Whether the output, and the terms of the gradients, are exact but for the errors given.
-    pub copies: (bool, bool),
-    full: Vec<usize>,
+    /// Whether the output is exact but for the errors that it is given.
+    copies_output: bool,
+    /// Whether the terms of the gradients are.
+    copies_gradients: bool,
+    output_shape: Vec<usize>,
+    /// For each operand, its strides as it broadcasts to the output.
     strides: [Vec<usize>; N],
 }
 
 impl<const N: usize> Elementwise<N> {
     /// The operands of a call that has passed its shape rule.
     pub fn of(call: &Call, names: [&'static str; N]) -> Self {
-        let shapes = names.map(|name| call.optional(name).map_or(&[][..], |meta| &meta.shape));
-        Self::shaped(call, names, shapes)
+        let shape_of = |name| match call.get(name).as_tensor() {
+            Some(tensor) => &tensor.shape[..],
+            None => &[],
+        };
+        Self::shaped(call, names, names.map(shape_of))
     }
 
-    /// For operands that broadcast as if they had these shapes.
+    /// The operands of a call, which broadcast as if they had these shapes.
     pub fn shaped(call: &Call, names: [&'static str; N], shapes: [&[usize]; N]) -> Self {
-        let join = |full: Vec<usize>, next| shape::broadcast(&full, next).unwrap_or(full);
-        let full = shapes.into_iter().fold(Vec::new(), join);
-        let strides = shapes.map(|sizes| shape::broadcast_strides(sizes, &full));
-        let numbers = names.map(|name| call.float(name));
+        let mut output_shape = Vec::new();
+        for sizes in shapes {
+            if let Some(joint) = shape::broadcast(&output_shape, sizes) {
+                output_shape = joint;
+            }
+        }
         Self {
             names,
-            numbers,
-            copies: (false, false),
-            full,
-            strides,
+            numbers: names.map(|name| call.get(name).as_float().unwrap_or(0.0)),
+            copies_output: false,
+            copies_gradients: false,
+            strides: shapes.map(|sizes| shape::broadcast_strides(sizes, &output_shape)),
+            output_shape,
         }
     }
 
+    /// Says that the output, or each term of a gradient, is a copy and so is not rounded.
     pub fn copies(self, output: bool, gradients: bool) -> Self {
         Self {
-            copies: (output, gradients),
+            copies_output: output,
+            copies_gradients: gradients,
             ..self
         }
     }
 
+    /// The number of elements in the output.
     pub fn len(&self) -> usize {
-        numel(&self.full)
+        numel(&self.output_shape)
     }
 
     /// The element of an operand behind an element of the output.
     #[inline(always)]
     pub fn source(&self, operand: usize, output: usize) -> usize {
-        shape::locate(output, &self.full, &self.strides[operand])
+        shape::locate(output, &self.output_shape, &self.strides[operand])
     }
 
     /// For each element of an operand, the lane of outputs that it reaches.
     pub fn lanes(&self, operand: usize) -> Lanes {
-        let repeats = |&axis: &usize| self.strides[operand][axis] == 0 && self.full[axis] != 1;
-        Lanes::new(
-            &self.full,
-            &(0..self.full.len()).filter(repeats).collect::<Vec<_>>(),
-        )
+        let shape = &self.output_shape;
+        let is_broadcast = |&axis: &usize| self.strides[operand][axis] == 0 && shape[axis] != 1;
+        let axes: Vec<_> = (0..shape.len()).filter(is_broadcast).collect();
+        Lanes::new(shape, &axes)
     }
 
-    /// The operands behind each element of the output.
+    /// A function that gives the operands behind an element of the output.
     fn reader<'a, 's>(
         &'a self,
         context: &ModelContext<'s>,
     ) -> impl Fn(usize) -> [Approx; N] + Sync + use<'a, 's, N> {
-        let (arith, tensors) = (context.arith, self.names.map(|name| context.optional(name)));
-        let is_float = self
-            .names
-            .map(|name| context.inputs.get(name).map(|t| t.dtype.is_float()));
+        let arith = context.arith;
+        let tensors = self.names.map(|name| context.optional(name));
+        let is_float = self.names.map(|name| {
+            let tensor = context.inputs.get(name);
+            tensor.is_some_and(|tensor| tensor.dtype.is_float())
+        });
         let numbers = self.numbers.map(|number| arith.scalar(number));
         move |output| {
-            array::from_fn(|k| match &tensors[k] {
-                Some(tensor) if is_float[k] == Some(true) => tensor.at(self.source(k, output)),
-                Some(tensor) => arith.scalar(tensor.values[self.source(k, output)]),
-                None => numbers[k],
+            array::from_fn(|operand| {
+                let Some(tensor) = &tensors[operand] else {
+                    return numbers[operand];
+                };
+                let index = self.source(operand, output);
+                if is_float[operand] {
+                    tensor.at(index)
+                } else {
+                    arith.scalar(tensor.values[index])
+                }
             })
         }
     }
 
-    /// `backward` gives what one output adds to the gradient of the operand with the given number.
+    /// `forward` gives an element of the output from its operands. `backward` gets the number of an
+    /// operand, those same operands and the upstream value, and gives what this one element adds
+    /// to that operand's gradient.
     pub fn model(
         &self,
         context: &ModelContext,
@@ -95,13 +116,13 @@ impl<const N: usize> Elementwise<N> {
         if context.is_integral() {
             return Bounds::default();
         }
-        let (arith, read) = (context.arith, self.reader(context));
-        let output = Errors::collect(self.len(), 1, |i| forward(read(i)));
-        let mut bounds = Bounds::of(if self.copies.0 {
-            output.copied()
-        } else {
-            output
-        });
+        let arith = context.arith;
+        let read = self.reader(context);
+        let mut output = Errors::collect(self.len(), 1, |i| forward(read(i)));
+        if self.copies_output {
+            output = output.copied();
+        }
+        let mut bounds = Bounds::of(output);
         let Some(g) = context.upstream() else {
             return bounds;
         };
@@ -109,21 +130,24 @@ impl<const N: usize> Elementwise<N> {
             if !context.wants(name) {
                 continue;
             }
-            let (lanes, copies) = (self.lanes(operand), self.copies.1);
-            let term = |lane, j| {
-                let i = lanes.index(lane, j);
+            let lanes = self.lanes(operand);
+            let length = lanes.length;
+            let term = |lane, position| {
+                let i = lanes.index(lane, position);
                 backward(operand, read(i), g.at(i))
             };
-            // Autograd stores the terms in a tensor of the output's shape, and then adds them up.
-            let mut grad = Errors::collect(lanes.count, lanes.length, |lane| match lanes.length {
-                1 => term(lane, 0),
-                length if copies => arith.reduction(length, |j| term(lane, j)),
-                length => {
-                    let terms: Vec<_> = (0..length).map(|j| arith.stored(term(lane, j))).collect();
-                    arith.sum(length, |j| terms[j])
+            let mut grad = Errors::collect(lanes.count, length, |lane| {
+                if length == 1 {
+                    return term(lane, 0);
                 }
+                if self.copies_gradients {
+                    return arith.reduction(length, |j| term(lane, j));
+                }
+                // Autograd stores the terms in a tensor of the output's shape, and then adds them up.
+                let terms: Vec<_> = (0..length).map(|j| arith.stored(term(lane, j))).collect();
+                arith.sum(length, |j| terms[j])
             });
-            grad.traits.rounds = !copies || lanes.length > 1 || context.narrows(name);
+            grad.traits.rounds = !self.copies_gradients || length > 1 || context.narrows(name);
             bounds.grads.insert(name.into(), grad);
         }
         bounds
@@ -139,9 +163,9 @@ impl<const N: usize> Elementwise<N> {
             return Vec::new();
         };
         let read = self.reader(context);
-        let close = |(a, b): (Approx, Approx)| (a.value - b.value).abs() <= reach(a) + reach(b);
+        let are_close = |(a, b): (Approx, Approx)| (a.value - b.value).abs() <= reach(a) + reach(b);
         (0..self.len())
-            .filter(|&i| compared(read(i)).into_iter().any(close))
+            .filter(|&i| compared(read(i)).into_iter().any(are_close))
             .collect()
     }
 }

@@ -8,11 +8,19 @@ use rayon::prelude::*;
 use super::{Approx, Errors, Operand};
 use crate::tensor::{numel, shape};
 
+/// Each lane holds the elements that differ only along the chosen axes, such as a row of a softmax.
 pub struct Lanes {
     pub count: usize,
+    /// The number of elements in a lane.
     pub length: usize,
-    /// The shape and strides with the lanes' axes moved last, unless they are last already.
-    permuted: Option<(Vec<usize>, Vec<usize>)>,
+    /// `None` if the lanes' axes are last already, so that each lane is contiguous.
+    permuted: Option<Permuted>,
+}
+
+/// A tensor's axes, with those of the lanes moved last.
+struct Permuted {
+    sizes: Vec<usize>,
+    strides: Vec<usize>,
 }
 
 /// Receives the errors of a lane's elements, in order.
@@ -24,13 +32,16 @@ pub struct Lane<'a> {
 impl Lane<'_> {
     #[inline(always)]
     pub fn set(&mut self, position: usize, element: Approx) {
-        (self.work[position], self.stored[position]) = element.planes();
+        self.work[position] = element.work;
+        self.stored[position] = element.storage();
     }
 
     #[inline(always)]
     pub fn fill(&mut self, element: impl Fn(usize) -> Approx) {
         for (position, (work, stored)) in self.work.iter_mut().zip(&mut *self.stored).enumerate() {
-            (*work, *stored) = element(position).planes();
+            let element = element(position);
+            *work = element.work;
+            *stored = element.storage();
         }
     }
 
@@ -44,9 +55,13 @@ impl Lane<'_> {
         element: impl Fn(Approx, Approx) -> Approx,
     ) {
         if !(a.are_exact() && b.are_exact()) {
-            return part.for_each(|j| self.set(j, element(a.at(j), b.at(j))));
+            for j in part {
+                self.set(j, element(a.at(j), b.at(j)));
+            }
+            return;
         }
-        let (work, stored) = (&mut self.work[part.clone()], &mut self.stored[part.clone()]);
+        let work = &mut self.work[part.clone()];
+        let stored = &mut self.stored[part.clone()];
         on_vectors(
             &a.values[part.clone()],
             &b.values[part],
@@ -66,15 +81,17 @@ fn on_vectors<F: Fn(Approx, Approx) -> Approx>(
     element: F,
 ) {
     for (((work, stored), &a), &b) in work.iter_mut().zip(stored).zip(a).zip(b) {
-        (*work, *stored) = element(Approx::exact(a), Approx::exact(b)).planes();
+        let element = element(Approx::exact(a), Approx::exact(b));
+        *work = element.work;
+        *stored = element.storage();
     }
 }
 
 /// The elements of one lane of an operand, side by side.
 pub struct Elements<'a> {
     pub values: Cow<'a, [f64]>,
-    /// The two planes of the errors that they already carry.
-    errors: Option<[Vec<f64>; 2]>,
+    /// The errors that they already carry.
+    errors: Option<Errors>,
 }
 
 impl Elements<'_> {
@@ -84,48 +101,30 @@ impl Elements<'_> {
 
     #[inline(always)]
     pub fn at(&self, position: usize) -> Approx {
-        let (work, noise) = self.errors.as_ref().map_or((0.0, 0.0), |[work, stored]| {
-            (work[position], stored[position])
-        });
-        Approx {
-            value: self.values[position],
-            work,
-            shared: 0.0,
-            noise,
+        let mut element = Approx::exact(self.values[position]);
+        if let Some(errors) = &self.errors {
+            element.work = errors.work[position];
+            element.noise = errors.stored[position];
         }
+        element
     }
 }
 
 impl Lanes {
-    pub fn read<'a>(&self, of: &'a Operand, lane: usize) -> Elements<'a> {
-        let gather = |from: &[f64]| {
-            let at = |position| from.get(self.index(lane, position)).copied().unwrap_or(0.0);
-            (0..self.length).map(at).collect::<Vec<_>>()
-        };
-        let values = match self.permuted {
-            None => Cow::Borrowed(&of.values[lane * self.length..][..self.length]),
-            Some(_) => Cow::Owned(gather(&of.values)),
-        };
-        Elements {
-            values,
-            errors: of
-                .errors
-                .map(|own| [gather(&own.work), gather(&own.stored)]),
-        }
-    }
-
-    /// `axes` must be sorted.
+    /// The lanes along `axes`, which must be sorted, of a tensor with these sizes.
     pub fn new(sizes: &[usize], axes: &[usize]) -> Self {
         let others = (0..sizes.len()).filter(|axis| !axes.contains(axis));
         let order: Vec<_> = others.chain(axes.iter().copied()).collect();
-        let pick = |from: &[usize]| order.iter().map(|&axis| from[axis]).collect::<Vec<_>>();
-        let (moved, strides) = (pick(sizes), pick(&shape::strides(sizes)));
-        let (outer, inner) = moved.split_at(sizes.len() - axes.len());
-        let (count, length) = (numel(outer), numel(inner));
+        let reorder = |by_axis: &[usize]| order.iter().map(|&axis| by_axis[axis]).collect();
+        let permuted = Permuted {
+            sizes: reorder(sizes),
+            strides: reorder(&shape::strides(sizes)),
+        };
+        let (outer, inner) = permuted.sizes.split_at(sizes.len() - axes.len());
         Self {
-            count,
-            length,
-            permuted: (!order.is_sorted()).then_some((moved, strides)),
+            count: numel(outer),
+            length: numel(inner),
+            permuted: (!order.is_sorted()).then_some(permuted),
         }
     }
 
@@ -133,46 +132,65 @@ impl Lanes {
     #[inline(always)]
     pub fn index(&self, lane: usize, position: usize) -> usize {
         let index = lane * self.length + position;
-        self.permuted.as_ref().map_or(index, |(sizes, strides)| {
-            shape::locate(index, sizes, strides)
-        })
+        match &self.permuted {
+            Some(permuted) => shape::locate(index, &permuted.sizes, &permuted.strides),
+            None => index,
+        }
     }
 
-    /// One result per lane.
+    /// One lane of an operand, for a model that reads its elements several times.
+    pub fn read<'a>(&self, operand: &'a Operand, lane: usize) -> Elements<'a> {
+        let gather = |from: &[f64]| -> Vec<f64> {
+            let at = |position| from.get(self.index(lane, position)).copied().unwrap_or(0.0);
+            (0..self.length).map(at).collect()
+        };
+        let values = match self.permuted {
+            None => Cow::Borrowed(&operand.values[lane * self.length..][..self.length]),
+            Some(_) => Cow::Owned(gather(&operand.values)),
+        };
+        let errors = operand.errors.map(|errors| Errors {
+            work: gather(&errors.work),
+            stored: gather(&errors.stored),
+            traits: errors.traits,
+        });
+        Elements { values, errors }
+    }
+
+    /// Computes one result per lane, in parallel.
     pub fn map<T: Send>(&self, result: impl Fn(usize) -> T + Sync + Send) -> Vec<T> {
         (0..self.count)
             .into_par_iter()
-            .with_min_len(self.grain())
+            .with_min_len(self.lanes_per_task())
             .map(result)
             .collect()
     }
 
     /// The errors of a tensor of the original shape, which `fill` computes lane by lane.
     pub fn errors(&self, fill: impl Fn(usize, &mut Lane) + Sync) -> Errors {
-        let zeros = || vec![0.0; self.count * self.length];
-        let (mut work, mut stored, size) = (zeros(), zeros(), self.length.max(1));
-        let lanes = work
-            .par_chunks_mut(size)
-            .zip(stored.par_chunks_mut(size))
-            .enumerate();
-        lanes
-            .with_min_len(self.grain())
+        let mut work = vec![0.0; self.count * self.length];
+        let mut stored = vec![0.0; self.count * self.length];
+        let length = self.length.max(1);
+        work.par_chunks_mut(length)
+            .zip(stored.par_chunks_mut(length))
+            .enumerate()
+            .with_min_len(self.lanes_per_task())
             .for_each(|(lane, (work, stored))| fill(lane, &mut Lane { work, stored }));
-        let restore = |plane: Vec<f64>| match self.permuted {
-            None => plane,
-            Some(_) => {
-                let mut restored = zeros();
-                plane
-                    .iter()
-                    .enumerate()
-                    .for_each(|(i, &error)| restored[self.index(0, i)] = error);
-                restored
-            }
-        };
-        Errors::new(restore(work), restore(stored), self.length)
+        Errors::new(self.row_major(work), self.row_major(stored), self.length)
     }
 
-    fn grain(&self) -> usize {
+    /// Puts a plane that is laid out lane after lane back into the tensor's order.
+    fn row_major(&self, plane: Vec<f64>) -> Vec<f64> {
+        if self.permuted.is_none() {
+            return plane;
+        }
+        let mut restored = vec![0.0; plane.len()];
+        for (i, error) in plane.into_iter().enumerate() {
+            restored[self.index(0, i)] = error;
+        }
+        restored
+    }
+
+    fn lanes_per_task(&self) -> usize {
         (4096 / self.length.max(1)).max(1)
     }
 }

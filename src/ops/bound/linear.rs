@@ -119,7 +119,7 @@ impl Linear {
     fn gains(&self, call: &Call) -> impl Iterator<Item = f64> {
         self.scales
             .iter()
-            .filter_map(|name| call.maybe_float(name))
+            .filter_map(|name| call.get(name).as_float())
             .map(f64::abs)
             .filter(|&gain| gain != 1.0)
     }

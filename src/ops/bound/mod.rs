@@ -49,7 +49,7 @@ pub mod sum;
 pub mod texture;
 
 pub use approx::{Approx, Arith};
-pub use context::{ModelContext, Operand, Rerun, Results, Tensors};
+pub use context::{ModelContext, Operand, Results, Tensors};
 pub use errors::{BoundParams, Bounds, ErrorKind, Errors};
 
 use crate::protocol::CallError;

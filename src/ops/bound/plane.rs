@@ -4,13 +4,17 @@
 //! error is at most `slope * |expected| + offset`. A code is the exponent and top five mantissa
 //! bits of a float64, rounded up. Small tensors have blocks of one element.
 
+use std::ops::Range;
+
 use multiversion::multiversion;
 use rayon::prelude::*;
 
 const BLOCK: usize = 16;
 /// Blocks per unit of parallel work.
 const RUN: usize = 1024;
+/// A tensor of up to this many elements has blocks of one element.
 const SMALL: usize = 4096;
+/// The low bits of a float64 that a code drops.
 const SHIFT: u32 = 47;
 
 /// Elements per block, in a tensor of `len` elements.
@@ -27,13 +31,41 @@ fn decode(code: u16) -> f64 {
     f64::from_bits(u64::from(code) << SHIFT)
 }
 
+/// The bound `slope * |expected| + offset` on the errors of a block.
+#[derive(Debug, Clone, Copy)]
+pub struct Line {
+    pub slope: f64,
+    pub offset: f64,
+}
+
+impl Line {
+    #[inline(always)]
+    fn flat(offset: f64) -> Self {
+        Self { slope: 0.0, offset }
+    }
+
+    #[inline(always)]
+    fn codes(self) -> [u16; 2] {
+        [encode(self.slope), encode(self.offset)]
+    }
+
+    /// Writes the errors that this line gives for these expected values.
+    #[inline(always)]
+    fn write(self, expected: &[f64], errors: &mut [f64]) {
+        for (error, &y) in errors.iter_mut().zip(expected) {
+            *error = self.slope * size(y) + self.offset;
+        }
+    }
+}
+
 /// Encodes a plane that arrives in runs of any length.
 #[derive(Debug)]
 pub struct Encoder {
     block: usize,
     codes: Vec<[u16; 2]>,
     /// The errors and expected values of an unfinished block.
-    pending: (Vec<f64>, Vec<f64>),
+    pending_errors: Vec<f64>,
+    pending_expected: Vec<f64>,
 }
 
 impl Encoder {
@@ -41,71 +73,94 @@ impl Encoder {
         Self {
             block: block_size(len),
             codes: Vec::new(),
-            pending: Default::default(),
+            pending_errors: Vec::new(),
+            pending_expected: Vec::new(),
         }
     }
 
+    /// Takes the errors and the expected values of the next run of elements.
     pub fn push(&mut self, errors: &[f64], expected: &[f64]) {
-        let head = ((self.block - self.pending.0.len()) % self.block).min(errors.len());
-        let tail = errors.len() - (errors.len() - head) % self.block;
-        self.hold(&errors[..head], &expected[..head]);
-        let (run, block, known) = (RUN * self.block, self.block, self.codes.len());
-        self.codes.resize(known + (tail - head) / block, [0, 0]);
-        let runs = errors[head..tail]
-            .par_chunks(run)
-            .zip(expected[head..tail].par_chunks(run));
-        runs.zip(self.codes[known..].par_chunks_mut(RUN)).for_each(
-            |((errors, expected), codes)| match block {
-                BLOCK => fit_all(errors.as_chunks().0, expected.as_chunks().0, codes),
-                _ => codes
-                    .iter_mut()
-                    .zip(errors)
-                    .for_each(|(code, &error)| *code = [0, encode(error)]),
-            },
-        );
-        self.hold(&errors[tail..], &expected[tail..]);
+        let whole = self.whole_blocks(errors.len());
+        self.hold(&errors[..whole.start], &expected[..whole.start]);
+        self.encode_blocks(&errors[whole.clone()], &expected[whole.clone()]);
+        self.hold(&errors[whole.end..], &expected[whole.end..]);
     }
 
     /// Takes a run whose errors are all zero.
     pub fn skip(&mut self, expected: &[f64]) {
-        let head = ((self.block - self.pending.0.len()) % self.block).min(expected.len());
-        let tail = expected.len() - (expected.len() - head) % self.block;
-        self.hold(&[0.0; BLOCK][..head], &expected[..head]);
-        self.codes
-            .resize(self.codes.len() + (tail - head) / self.block, [0, 0]);
-        self.hold(&[0.0; BLOCK][..expected.len() - tail], &expected[tail..]);
+        let zeros = [0.0; BLOCK];
+        let whole = self.whole_blocks(expected.len());
+        self.hold(&zeros[..whole.start], &expected[..whole.start]);
+        self.add_zero_codes(whole.len());
+        self.hold(&zeros[..expected.len() - whole.end], &expected[whole.end..]);
     }
 
+    /// The part of the next `len` elements that makes whole blocks. The elements before it finish
+    /// the pending block, and those after it begin another.
+    fn whole_blocks(&self, len: usize) -> Range<usize> {
+        let missing = (self.block - self.pending_errors.len()) % self.block;
+        let start = missing.min(len);
+        start..len - (len - start) % self.block
+    }
+
+    fn add_zero_codes(&mut self, elements: usize) -> &mut [[u16; 2]] {
+        let known = self.codes.len();
+        self.codes.resize(known + elements / self.block, [0, 0]);
+        &mut self.codes[known..]
+    }
+
+    fn encode_blocks(&mut self, errors: &[f64], expected: &[f64]) {
+        let block = self.block;
+        let codes = self.add_zero_codes(errors.len());
+        if block == 1 {
+            for (code, &error) in codes.iter_mut().zip(errors) {
+                *code = Line::flat(error).codes();
+            }
+            return;
+        }
+        let (errors, _) = errors.as_chunks::<BLOCK>();
+        let (expected, _) = expected.as_chunks::<BLOCK>();
+        errors
+            .par_chunks(RUN)
+            .zip(expected.par_chunks(RUN))
+            .zip(codes.par_chunks_mut(RUN))
+            .for_each(|((errors, expected), codes)| fit_all(errors, expected, codes));
+    }
+
+    /// Adds elements to the pending block, and encodes it once it is full.
     fn hold(&mut self, errors: &[f64], expected: &[f64]) {
-        self.pending.0.extend(errors);
-        self.pending.1.extend(expected);
-        if self.pending.0.len() == self.block {
+        self.pending_errors.extend(errors);
+        self.pending_expected.extend(expected);
+        if self.pending_errors.len() == self.block {
             self.flush();
         }
     }
 
     fn flush(&mut self) {
-        let (errors, expected) = std::mem::take(&mut self.pending);
+        if self.pending_errors.is_empty() {
+            return;
+        }
         // Repeating an element leaves the lines as they are.
         let padded = |part: &[f64]| std::array::from_fn(|i| part[i % part.len()]);
-        self.codes
-            .extend((!errors.is_empty()).then(|| fit(&padded(&errors), &padded(&expected))));
+        let errors = padded(&self.pending_errors);
+        let expected = padded(&self.pending_expected);
+        self.codes.push(fit(&errors, &expected).codes());
+        self.pending_errors.clear();
+        self.pending_expected.clear();
     }
 
     /// The codes, unless every error is zero.
     pub fn finish(mut self) -> Option<Vec<[u16; 2]>> {
         self.flush();
-        self.codes
-            .iter()
-            .any(|&pair| pair != [0, 0])
-            .then_some(self.codes)
+        let has_errors = self.codes.iter().any(|&pair| pair != [0, 0]);
+        has_errors.then_some(self.codes)
     }
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512bw+avx512vl", "x86_64+avx2"))]
 fn fit_all(errors: &[[f64; BLOCK]], expected: &[[f64; BLOCK]], codes: &mut [[u16; 2]]) {
     for ((errors, expected), code) in errors.iter().zip(expected).zip(codes) {
-        *code = fit(errors, expected);
+        *code = fit(errors, expected).codes();
     }
 }
 
@@ -113,56 +168,63 @@ fn fit_all(errors: &[[f64; BLOCK]], expected: &[[f64; BLOCK]], codes: &mut [[u16
 #[inline(always)]
 fn halve(term: impl Fn(usize) -> f64, join: impl Fn(f64, f64) -> f64) -> f64 {
     let mut terms = [0.0; BLOCK];
-    (0..BLOCK).for_each(|i| terms[i] = term(i));
-    (0..8).for_each(|i| terms[i] = join(terms[i], terms[i + 8]));
-    (0..4).for_each(|i| terms[i] = join(terms[i], terms[i + 4]));
+    for (i, slot) in terms.iter_mut().enumerate() {
+        *slot = term(i);
+    }
+    for i in 0..8 {
+        terms[i] = join(terms[i], terms[i + 8]);
+    }
+    for i in 0..4 {
+        terms[i] = join(terms[i], terms[i + 4]);
+    }
     join(join(terms[0], terms[2]), join(terms[1], terms[3]))
 }
 
 /// The tightest of three lines: flat, through the origin, or with the slope of the largest element.
 #[inline(always)]
-fn fit(errors: &[f64; BLOCK], expected: &[f64; BLOCK]) -> [u16; 2] {
+fn fit(errors: &[f64; BLOCK], expected: &[f64; BLOCK]) -> Line {
     let larger = |a: f64, b: f64| if b > a { b } else { a };
-    let flat = halve(|i| errors[i], larger);
-    if flat == 0.0 || flat == f64::INFINITY {
-        return [0, encode(flat)];
+    let largest_error = halve(|i| errors[i], larger);
+    let flat = Line::flat(largest_error);
+    if largest_error == 0.0 || largest_error == f64::INFINITY {
+        return flat;
     }
-    let (mut sizes, mut slopes, mut weights) = ([0.0; BLOCK], [0.0; BLOCK], [0.0; BLOCK]);
+    let mut sizes = [0.0; BLOCK];
+    let mut slopes = [0.0; BLOCK];
+    let mut weights = [0.0; BLOCK];
     for i in 0..BLOCK {
         sizes[i] = size(expected[i]);
         slopes[i] = larger(0.0, errors[i] / sizes[i]);
-        weights[i] = 1.0 / (errors[i] + flat * 1e-100);
+        weights[i] = 1.0 / (errors[i] + largest_error * 1e-100);
     }
-    let largest = halve(|i| sizes[i], larger);
-    let slope = halve(
-        |i| {
-            if sizes[i] == largest && largest > 0.0 {
-                slopes[i]
-            } else {
-                0.0
-            }
-        },
-        larger,
-    );
-    let offset = halve(|i| larger(0.0, errors[i] - slope * sizes[i]), larger);
-    let lines = [
-        (0.0, flat),
-        (slope, offset),
-        (halve(|i| slopes[i], larger), 0.0),
-    ];
-    let (by_size, plain) = (
-        halve(|i| sizes[i] * weights[i], |a, b| a + b),
-        halve(|i| weights[i], |a, b| a + b),
-    );
-    let waste = lines.map(|(slope, offset)| slope * by_size + offset * plain);
-    let best = (1..3).fold(0, |best, line| {
-        if waste[line] < waste[best] {
-            line
+    let largest_size = halve(|i| sizes[i], larger);
+    let slope_if_largest = |i: usize| {
+        if sizes[i] == largest_size && largest_size > 0.0 {
+            slopes[i]
         } else {
-            best
+            0.0
         }
-    });
-    [encode(lines[best].0), encode(lines[best].1)]
+    };
+    let slope = halve(slope_if_largest, larger);
+    let like_largest = Line {
+        slope,
+        offset: halve(|i| larger(0.0, errors[i] - slope * sizes[i]), larger),
+    };
+    let through_origin = Line {
+        slope: halve(|i| slopes[i], larger),
+        offset: 0.0,
+    };
+    // A line's waste is the sum, over the elements, of its bound divided by the true error.
+    let per_slope = halve(|i| sizes[i] * weights[i], |a, b| a + b);
+    let per_offset = halve(|i| weights[i], |a, b| a + b);
+    let waste = |line: Line| line.slope * per_slope + line.offset * per_offset;
+    let mut best = flat;
+    for line in [like_largest, through_origin] {
+        if waste(line) < waste(best) {
+            best = line;
+        }
+    }
+    best
 }
 
 /// The size of an expected value, as far as a bound depends on it.
@@ -185,18 +247,18 @@ pub struct Plane<'a> {
 impl<'a> Plane<'a> {
     /// `None` if `bytes` are not the codes of a tensor of `len` elements.
     pub fn new(bytes: &'a [u8], len: usize) -> Option<Self> {
-        let (block, codes) = (block_size(len), bytes.as_chunks().0);
+        let block = block_size(len);
+        let (codes, _) = bytes.as_chunks();
         (codes.len() == len.div_ceil(block)).then_some(Self { block, codes })
     }
 
-    /// The slope and the offset of a block.
     #[inline(always)]
-    fn line(&self, block: usize) -> [f64; 2] {
+    fn line(&self, block: usize) -> Line {
         let [a, b, c, d] = self.codes[block];
-        [
-            decode(u16::from_le_bytes([a, b])),
-            decode(u16::from_le_bytes([c, d])),
-        ]
+        Line {
+            slope: decode(u16::from_le_bytes([a, b])),
+            offset: decode(u16::from_le_bytes([c, d])),
+        }
     }
 }
 
@@ -204,47 +266,40 @@ impl<'a> Plane<'a> {
 /// line `base`, and of each plane times its weight. `start` is the start of a block.
 #[inline(always)]
 pub fn combine(
-    base: [f64; 2],
+    base: Line,
     planes: [(Option<Plane>, f64); 2],
     start: usize,
     expected: &[f64],
     errors: &mut [f64],
 ) {
     let line = |block: usize| {
-        let mut line = base;
+        let mut sum = base;
         for (plane, weight) in &planes {
-            if let Some([slope, offset]) = plane.map(|plane| plane.line(block)) {
-                line = [line[0] + weight * slope, line[1] + weight * offset];
+            if let Some(plane) = plane {
+                let line = plane.line(block);
+                sum.slope += weight * line.slope;
+                sum.offset += weight * line.offset;
             }
         }
-        line
+        sum
     };
-    match planes[0].0.or(planes[1].0).map(|plane| plane.block) {
-        None => along(base, expected, errors),
-        Some(BLOCK) => {
-            let ((blocks, rest), (out, last)) = (
-                expected.as_chunks::<BLOCK>(),
-                errors.as_chunks_mut::<BLOCK>(),
-            );
-            for (i, (expected, errors)) in blocks.iter().zip(out).enumerate() {
-                along(line(start / BLOCK + i), expected, errors);
-            }
-            if !rest.is_empty() {
-                along(line(start / BLOCK + blocks.len()), rest, last);
-            }
+    let Some(any_plane) = planes.iter().find_map(|&(plane, _)| plane) else {
+        return base.write(expected, errors);
+    };
+    if any_plane.block == 1 {
+        for i in 0..expected.len() {
+            line(start + i).write(&expected[i..=i], &mut errors[i..=i]);
         }
-        Some(_) => {
-            for i in 0..expected.len() {
-                along(line(start + i), &expected[i..=i], &mut errors[i..=i]);
-            }
-        }
+        return;
     }
-}
-
-#[inline(always)]
-fn along([slope, offset]: [f64; 2], expected: &[f64], errors: &mut [f64]) {
-    for (error, &y) in errors.iter_mut().zip(expected) {
-        *error = slope * size(y) + offset;
+    let first_block = start / BLOCK;
+    let (expected_blocks, expected_rest) = expected.as_chunks::<BLOCK>();
+    let (error_blocks, error_rest) = errors.as_chunks_mut::<BLOCK>();
+    for (i, (expected, errors)) in expected_blocks.iter().zip(error_blocks).enumerate() {
+        line(first_block + i).write(expected, errors);
+    }
+    if !expected_rest.is_empty() {
+        line(first_block + expected_blocks.len()).write(expected_rest, error_rest);
     }
 }
 
@@ -262,15 +317,14 @@ mod tests {
             .map(|(i, &y)| error(i, y))
             .collect();
         let mut encoder = Encoder::new(expected.len());
-        errors
-            .chunks(1001)
-            .zip(expected.chunks(1001))
-            .for_each(|(e, y)| encoder.push(e, y));
+        for (errors, expected) in errors.chunks(1001).zip(expected.chunks(1001)) {
+            encoder.push(errors, expected);
+        }
         let codes = encoder.finish().unwrap();
         let mut back = vec![0.0; errors.len()];
         let plane = Plane::new(bytemuck::cast_slice(&codes), errors.len());
         combine(
-            [0.0; 2],
+            Line::flat(0.0),
             [(plane, 1.0), (None, 0.0)],
             0,
             &expected,

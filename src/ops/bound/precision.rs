@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::plane::{self, Plane};
+use super::plane::{self, Line, Plane};
 use super::{Arith, BoundParams, SAFETY};
 use crate::tensor::DType;
 use crate::tensor::dtype::pow2;
@@ -67,12 +67,12 @@ impl Precision {
 
     /// The coarsest declared roundoff, or 0.
     pub fn unit(self) -> f64 {
-        self.accumulate
-            .iter()
-            .chain(&self.compute)
-            .map(|format| format.unit())
-            .fold(0.0, f64::max)
+        unit_or_zero(self.accumulate).max(unit_or_zero(self.compute))
     }
+}
+
+fn unit_or_zero(format: Option<Format>) -> f64 {
+    format.map_or(0.0, Format::unit)
 }
 
 /// A golden tensor's bound.
@@ -81,7 +81,7 @@ pub struct Bound<'a> {
     pub traits: BoundParams,
     pub work: Option<Plane<'a>>,
     pub stored: Option<Plane<'a>>,
-    /// From 0, where the results' signs are mixed, to 1, where they are all the same.
+    /// The results' coherence runs from 0, where their signs are mixed, to 1, where they are all the same.
     pub coherence: f64,
 }
 
@@ -90,6 +90,7 @@ pub struct Bound<'a> {
 #[derive(Debug, Clone, Copy)]
 pub struct Formula<'a> {
     bound: Bound<'a>,
+    /// The last rounding, to the tensor's dtype. It is 0 for a tensor that is copied.
     pub rounding: f64,
     pub underflow: f64,
     work: f64,
@@ -111,34 +112,32 @@ impl<'a> Formula<'a> {
     pub fn new(bound: Bound<'a>, dtype: DType, precision: Precision) -> Self {
         let Arith { storage, working } = Arith::of(dtype);
         let traits = bound.traits;
-        let declared = precision
-            .reduction
-            .filter(|_| traits.inferred)
-            .map(|length| length.max(1));
-        let length = declared.unwrap_or(traits.length).max(1);
+        let mut length = traits.length.max(1);
+        let mut steps = 1.0;
+        let mut growth = traits.growth;
+        if traits.inferred {
+            let guessed = length;
+            length = precision.reduction.unwrap_or(guessed).max(1);
+            steps = inferred_steps(length);
+            growth = growth * length as f64 / guessed as f64;
+        }
         let count = length as f64;
-        let coarser = |format: Option<Format>| format.map_or(0.0, Format::unit);
         let accumulate = if length > 1 {
-            coarser(precision.accumulate)
+            unit_or_zero(precision.accumulate)
         } else {
             0.0
         };
-        let unit = SAFETY * working.unit.max(accumulate);
-        let compute = Some(coarser(precision.compute)).filter(|&unit| unit > working.unit);
+        let compute = unit_or_zero(precision.compute);
 
-        let (steps, growth) = match traits.inferred {
-            true => (
-                inferred_steps(length),
-                traits.growth * count / traits.length.max(1) as f64,
-            ),
-            false => (1.0, traits.growth),
-        };
-        let (mut work, mut relative) = (unit * steps, unit * growth);
+        let unit = SAFETY * working.unit.max(accumulate);
+        let mut work = unit * steps;
+        let mut relative = unit * growth;
         if accumulate > working.unit {
             // In a narrow accumulator, terms of one sign soon stop registering.
             relative += 0.5 * count * accumulate * bound.coherence * bound.coherence;
         }
-        if let Some(compute) = compute.filter(|_| traits.rounds || bound.work.is_some()) {
+        let is_computed = traits.rounds || bound.work.is_some();
+        if compute > working.unit && is_computed {
             work += compute * traits.operands.unwrap_or(1.0);
             relative += 4.0 * compute;
         }
@@ -155,7 +154,7 @@ impl<'a> Formula<'a> {
             work,
             stored: SAFETY * storage.unit,
             relative,
-            floor: SAFETY * working.unit.max(compute.unwrap_or(0.0)) * traits.floor,
+            floor: SAFETY * working.unit.max(compute) * traits.floor,
             typical: if independent { 0.2 } else { 0.5 },
             systematic: if independent { 0.1 } else { 0.5 },
         }
@@ -168,7 +167,11 @@ impl<'a> Formula<'a> {
             (self.bound.work, self.work),
             (self.bound.stored, self.stored),
         ];
-        plane::combine([self.relative, self.floor], planes, start, expected, model);
+        let base = Line {
+            slope: self.relative,
+            offset: self.floor,
+        };
+        plane::combine(base, planes, start, expected, model);
     }
 
     pub fn is_exact(&self) -> bool {

@@ -1,7 +1,7 @@
 //! The errors of running totals other than plain sums.
 
 use super::linear::SCATTERED;
-use super::sum::{SPREAD, Sum, growth};
+use super::sum::{SPREAD, Sum, growth, root_sum_of_squares};
 use super::{Approx, Arith, texture};
 
 /// A product under way, whatever the order of its factors.
@@ -21,10 +21,11 @@ pub struct Product {
 /// How far partial products stray from 1 in one direction, as logarithms.
 #[derive(Debug, Clone, Copy, Default)]
 struct Swing {
-    /// With every factor that leads that way.
+    /// The product of every factor that leads that way.
     any_order: f64,
-    /// With the best run of neighbours, and with the best run that ends at the latest factor.
+    /// The furthest that any run of neighbours goes.
     run: f64,
+    /// The furthest that a run goes which ends at the latest factor.
     latest: f64,
 }
 
@@ -43,16 +44,14 @@ impl Swing {
 
 impl Product {
     pub fn new() -> Self {
-        let (zero, level) = (Approx::default(), Swing::default());
-        let rest = Approx::exact(1.0);
         Self {
-            rest,
+            rest: Approx::exact(1.0),
             zeros: 0,
-            zero,
+            zero: Approx::default(),
             has_nan: false,
             has_infinity: false,
-            rise: level,
-            fall: level,
+            rise: Swing::default(),
+            fall: Swing::default(),
         }
     }
 
@@ -105,7 +104,7 @@ impl Default for Product {
 /// round it at every step.
 #[derive(Debug, Clone, Copy)]
 pub struct LogSum {
-    /// With the errors of the terms, each weighted by its share.
+    /// The logarithm so far, with the errors of the terms, each weighted by its share.
     total: Approx,
     /// Roundings that have not yet faded: their number, their sum, and the sum of their squares.
     steps: f64,
@@ -136,9 +135,11 @@ impl LogSum {
         let before = self.total.value;
         let gain = libm::log1p(libm::exp(-(before - term.value).abs()));
         let value = before.max(term.value) + gain;
-        let (kept, share) = (libm::exp(before - value), libm::exp(term.value - value));
-        let (old, new) = (self.total.through(0.0, kept), term.through(0.0, share));
-        self.total = Approx { value, ..old + new };
+        // The shares that the earlier terms, and this one, have in the new sum.
+        let kept = libm::exp(before - value);
+        let share = libm::exp(term.value - value);
+        let errors = self.total.through(0.0, kept) + term.through(0.0, share);
+        self.total = errors.with_value(value);
         let rounding = value.abs() + 12.0 * share.min(1.0 - share).sqrt();
         let units = share / arith.working.unit;
         self.steps = kept * self.steps + 1.0;
@@ -154,8 +155,8 @@ impl LogSum {
         // Steps of about 1 / steps round alike once they span only a few places of the total.
         let bias = self.steps * 2.0 * arith.working.unit * self.total.value.abs().min(1e300);
         let random = SPREAD * self.squares.sqrt() + self.absorbed;
-        self.total
-            .blurred(self.linear.min(random + bias * self.linear) + 4.0)
+        let roundings = self.linear.min(random + bias * self.linear);
+        self.total.blurred(roundings + 4.0)
     }
 }
 
@@ -163,22 +164,19 @@ impl Arith {
     /// Terms that are added into one element of a stored tensor, in any order. A kernel may round
     /// after each of the first few. Longer sums get no more room: they need a wider accumulator.
     pub fn scattered(self, count: usize, term: impl Fn(usize) -> Approx) -> Approx {
-        if count <= 1 {
-            return (0..count).map(term).next().unwrap_or_default();
+        match count {
+            0 => return Approx::default(),
+            1 => return term(0),
+            _ => {}
         }
         let sum = Sum::of(count, &term);
         let (alike, bias) = texture::of_terms(count, sum.peak, |i| term(i).value);
-        let typical = (0..count)
-            .map(|i| term(i).value.powi(2))
-            .sum::<f64>()
-            .sqrt();
-        let partial = self.stored(Approx::exact(sum.peak.max(typical))).noise;
-        let total = sum.total(self, alike, bias);
+        let largest_partial = sum.peak.max(root_sum_of_squares(count, &term));
+        let one_rounding = self.stored(Approx::exact(largest_partial)).noise;
         let roundings = 1.0 + 0.5 * growth(count.min(SCATTERED), alike);
-        Approx {
-            noise: total.noise + roundings * partial,
-            ..total
-        }
+        let mut total = sum.total(self, alike, bias);
+        total.noise += roundings * one_rounding;
+        total
     }
 }
 
@@ -190,9 +188,9 @@ mod tests {
 
     fn product(factors: &[f64]) -> Approx {
         let mut product = Product::new();
-        factors
-            .iter()
-            .for_each(|&factor| product.multiply(Approx::exact(factor)));
+        for &factor in factors {
+            product.multiply(Approx::exact(factor));
+        }
         product.total(Arith::of(DType::F32))
     }
 
@@ -205,7 +203,8 @@ mod tests {
 
     #[test]
     fn a_running_logarithm_in_float32_stays_within_its_bound() {
-        let (arith, stream) = (Arith::of(DType::F32), Stream::new(0, "x"));
+        let arith = Arith::of(DType::F32);
+        let stream = Stream::new(0, "x");
         for (mean, spread) in [
             (0.0, 1.0),
             (0.1, 0.0),
@@ -213,7 +212,8 @@ mod tests {
             (0.0, 30.0),
             (-11.0, 0.01),
         ] {
-            let (mut model, mut kernel) = (LogSum::EMPTY, f32::NEG_INFINITY);
+            let mut model = LogSum::EMPTY;
+            let mut kernel = f32::NEG_INFINITY;
             for i in 0..70_000 {
                 let x = (mean + spread * stream.signed(i)) as f32;
                 kernel = kernel.max(x) + (-(kernel - x).abs()).exp().ln_1p();

@@ -2,7 +2,7 @@
 //! of its integer results hang on a rounding.
 
 use super::sensitivity::{self, FINE};
-use super::{Bounds, Model, ModelContext, NO_VERDICT, Results};
+use super::{Bounds, Errors, Model, ModelContext, NO_VERDICT, Results};
 use crate::protocol::{CallError, CallErrorKind};
 use crate::tensor::dtype::pow2;
 use crate::tensor::{DType, Tensor};
@@ -12,104 +12,144 @@ const WIDER: f64 = pow2(-17);
 /// The share by which the slopes over the two steps may differ in float64.
 const AGREEMENT: f64 = 0.002;
 
-fn values(results: &Results) -> impl Iterator<Item = &Tensor> {
+/// The reference's results a small step ahead of the inputs, and as far behind them.
+struct Stepped {
+    step: f64,
+    ahead: Results,
+    behind: Results,
+}
+
+/// The results of the forward pass: the outputs, then the inputs that are updated in place.
+fn forward_tensors(results: &Results) -> impl Iterator<Item = &Tensor> {
     results.outputs.iter().chain(results.after.values())
 }
 
-/// Runs `model`, and allows for the reference's own errors. Sets `scene.rounds_to`.
+/// Runs `model`, and allows for the reference's own errors. Sets `context.rounds_to`.
 pub fn examined(context: &mut ModelContext, model: Model) -> Result<Bounds, CallError> {
-    let wider = either_way(context, WIDER)?;
-    if let (Some(wider), DType::F64) = (&wider, context.rounds_to)
-        && either_way(context, FINE)?.is_some_and(|fine| casts(context.results, &fine, wider))
+    let wider = Stepped::run(context, WIDER)?;
+    if context.rounds_to == DType::F64
+        && let Some(wider) = &wider
+        && let Some(fine) = Stepped::run(context, FINE)?
+        && casts_to_float32(context.results, &fine, wider)
     {
         context.rounds_to = DType::F32;
     }
     let mut bounds = model(context)?;
     if context.rounds_to != DType::F64 {
         let factor = 1.0 + context.rounds_to.unit() / context.arith.working.unit;
-        let all = bounds.outputs.iter_mut().chain(bounds.after.values_mut());
-        for errors in all.chain(bounds.grads.values_mut()) {
-            errors.work.iter_mut().for_each(|error| *error *= factor);
-            // Its last rounding, which the kernel's own may not undo.
-            let last = if errors.traits.rounds {
-                factor - 1.0
-            } else {
-                0.0
-            };
-            errors.traits.growth = errors.traits.growth * factor + last;
-            errors.traits.floor *= factor;
+        let forward = bounds.outputs.iter_mut().chain(bounds.after.values_mut());
+        for errors in forward.chain(bounds.grads.values_mut()) {
+            scale_working_errors(errors, factor);
         }
     }
-    if let Some(wider) = wider.filter(|_| context.call.op.is_none()) {
-        waive_flips(context.results, &wider, &mut bounds);
+    let is_custom = context.call.op.is_none();
+    if is_custom && let Some(wider) = &wider {
+        waive_flips(context.results, wider, &mut bounds);
     }
     Ok(bounds)
 }
 
-/// The results a step ahead and a step behind, unless that leaves the op's domain.
-fn either_way(context: &mut ModelContext, step: f64) -> Result<Option<[Results; 2]>, CallError> {
-    let mut run = |step| {
-        let inputs = sensitivity::shaken_inputs(context, 0, step);
-        (context.rerun)(context.call, &inputs, None)
-    };
-    match run(step).and_then(|ahead| Ok([ahead, run(-step)?])) {
+/// Makes room for a reference that errs as a kernel does, `factor - 1` times as much.
+fn scale_working_errors(errors: &mut Errors, factor: f64) {
+    for error in &mut errors.work {
+        *error *= factor;
+    }
+    errors.traits.floor *= factor;
+    errors.traits.growth *= factor;
+    // The reference has a last rounding too, which the kernel's may not undo.
+    if errors.traits.rounds {
+        errors.traits.growth += factor - 1.0;
+    }
+}
+
+impl Stepped {
+    /// `None` if a step leaves the op's domain.
+    fn run(context: &mut ModelContext, step: f64) -> Result<Option<Self>, CallError> {
+        let Some(ahead) = run_shifted(context, step)? else {
+            return Ok(None);
+        };
+        let Some(behind) = run_shifted(context, -step)? else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            step,
+            ahead,
+            behind,
+        }))
+    }
+
+    /// The slope of each element of the forward tensor with this index.
+    fn slopes(&self, index: usize) -> Option<Vec<f64>> {
+        let ahead = forward_tensors(&self.ahead).nth(index)?.values();
+        let behind = forward_tensors(&self.behind).nth(index)?.values();
+        let pairs = ahead.iter().zip(&*behind);
+        Some(pairs.map(|(a, b)| (a - b) / self.step).collect())
+    }
+}
+
+/// The results on inputs that are shifted by `step`, or `None` if the reference refuses those.
+fn run_shifted(context: &mut ModelContext, step: f64) -> Result<Option<Results>, CallError> {
+    let inputs = sensitivity::shaken_inputs(context, 0, step);
+    match (context.rerun)(context.call, &inputs, None) {
+        Ok(results) => Ok(Some(results)),
         Err(CallError {
             kind: CallErrorKind::Error | CallErrorKind::Unsupported,
             ..
         }) => Ok(None),
-        other => other.map(Some),
+        Err(error) => Err(error),
     }
 }
 
 /// A cast swallows the fine step, so the slope over it lacks a part that the wider one has.
-fn casts(base: &Results, fine: &[Results; 2], wider: &[Results; 2]) -> bool {
-    let slopes = |[ahead, behind]: &[Results; 2], index: usize, step: f64| {
-        let (ahead, behind) = (
-            values(ahead).nth(index)?.values(),
-            values(behind).nth(index)?.values(),
-        );
-        Some(
-            ahead
-                .iter()
-                .zip(&*behind)
-                .map(|(a, b)| (a - b) / step)
-                .collect::<Vec<_>>(),
-        )
-    };
-    values(base)
-        .enumerate()
-        .filter(|(_, tensor)| tensor.dtype.is_float())
-        .any(|(index, tensor)| {
-            let Some((fine, wider)) = slopes(fine, index, FINE).zip(slopes(wider, index, WIDER))
-            else {
-                return false;
-            };
-            let (mut live, mut odd) = (0, 0);
-            for ((y, a), b) in tensor.values().iter().zip(fine).zip(wider) {
-                live += usize::from(y.is_finite() && *y != 0.0);
-                // A result that is nothing but float64's own noise has a far steeper fine slope.
-                let differs = (a - b).abs() > AGREEMENT * a.abs().max(b.abs()) + 1e-5 * y.abs();
-                odd += usize::from(differs && a.abs() < 1000.0 * b.abs());
-            }
-            4 * odd > live.max(1)
-        })
+fn casts_to_float32(base: &Results, fine: &Stepped, wider: &Stepped) -> bool {
+    for (index, tensor) in forward_tensors(base).enumerate() {
+        if tensor.dtype.is_float()
+            && let Some(fine) = fine.slopes(index)
+            && let Some(wider) = wider.slopes(index)
+            && slopes_disagree(&tensor.values(), &fine, &wider)
+        {
+            return true;
+        }
+    }
+    false
+}
+
+/// Whether the two slopes differ at more than a quarter of the values that can move.
+fn slopes_disagree(values: &[f64], fine: &[f64], wider: &[f64]) -> bool {
+    let mut movable = 0;
+    let mut differing = 0;
+    for ((y, fine), wider) in values.iter().zip(fine).zip(wider) {
+        movable += usize::from(y.is_finite() && *y != 0.0);
+        let allowed = AGREEMENT * fine.abs().max(wider.abs()) + 1e-5 * y.abs();
+        // A result that is nothing but float64's own noise has a far steeper fine slope.
+        let is_above_noise = fine.abs() < 1000.0 * wider.abs();
+        differing += usize::from((fine - wider).abs() > allowed && is_above_noise);
+    }
+    4 * differing > movable.max(1)
 }
 
 /// An integer that so small a step changes lies at a threshold or a tie, where either is right.
-fn waive_flips(base: &Results, moved: &[Results; 2], bounds: &mut Bounds) {
-    let errors = bounds.outputs.iter_mut().chain(bounds.after.values_mut());
-    for (index, (tensor, errors)) in values(base).zip(errors).enumerate() {
-        let others = moved
-            .iter()
-            .filter_map(|results| values(results).nth(index));
-        for other in others.filter(|other| !tensor.dtype.is_float() && other.shape == tensor.shape)
-        {
-            for i in
-                (0..tensor.len()).filter(|&i| tensor.view().raw(i, 1) != other.view().raw(i, 1))
+fn waive_flips(base: &Results, stepped: &Stepped, bounds: &mut Bounds) {
+    let all_errors = bounds.outputs.iter_mut().chain(bounds.after.values_mut());
+    for (index, (tensor, errors)) in forward_tensors(base).zip(all_errors).enumerate() {
+        if tensor.dtype.is_float() {
+            continue;
+        }
+        for results in [&stepped.ahead, &stepped.behind] {
+            if let Some(moved) = forward_tensors(results).nth(index)
+                && moved.shape == tensor.shape
             {
-                errors.work.resize(tensor.len(), 0.0);
-                errors.work[i] = NO_VERDICT;
+                waive_differences(tensor, moved, errors);
             }
+        }
+    }
+}
+
+fn waive_differences(tensor: &Tensor, moved: &Tensor, errors: &mut Errors) {
+    for i in 0..tensor.len() {
+        if tensor.view().raw(i, 1) != moved.view().raw(i, 1) {
+            errors.work.resize(tensor.len(), 0.0);
+            errors.work[i] = NO_VERDICT;
         }
     }
 }

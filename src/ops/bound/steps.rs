@@ -29,10 +29,10 @@ impl Arith {
 
     /// A number from outside the tensors, which a kernel may convert to either of its formats.
     pub fn scalar(self, value: f64) -> Approx {
-        match self.storage.round(value) == value || value.is_nan() {
-            true => Approx::exact(value),
-            false => self.stored(Approx::constant(value)).share(),
+        if self.storage.round(value) == value || value.is_nan() {
+            return Approx::exact(value);
         }
+        self.stored(Approx::constant(value)).share()
     }
 
     /// A sum after a trip through the storage dtype. It must not overflow on the way, because a
@@ -54,11 +54,9 @@ impl Arith {
     /// The greater of two, or NaN if either is.
     #[inline(always)]
     pub fn larger(self, a: Approx, b: Approx) -> Approx {
-        let (winner, loser) = if a.value >= b.value || a.value.is_nan() {
-            (a, b)
-        } else {
-            (b, a)
-        };
+        let a_wins = a.value >= b.value || a.value.is_nan();
+        let winner = if a_wins { a } else { b };
+        let loser = if a_wins { b } else { a };
         if self.may_cross(a, b) {
             winner.widest(loser)
         } else {
@@ -66,6 +64,7 @@ impl Arith {
         }
     }
 
+    /// The lesser of two, or NaN if either is.
     #[inline(always)]
     pub fn smaller(self, a: Approx, b: Approx) -> Approx {
         -self.larger(-a, -b)
@@ -98,10 +97,12 @@ impl Arith {
             return Approx::exact(0.0);
         }
         let x = self.stored(x);
-        let (y, reach) = (x.exp(), self.reach(x) / SAFETY);
+        let y = x.exp();
+        let reach = self.reach(x) / SAFETY;
         if reach < 0.01 {
             return self.stored(y);
         }
+        // Over so wide a range, the chord is steeper than the slope at `x`.
         let chord = libm::exp(x.value + reach) * -libm::expm1(-reach) / reach;
         self.stored(y.widest(x.through(y.value, chord)))
     }
@@ -109,21 +110,21 @@ impl Arith {
     /// The root of this degree of a number that cannot be negative.
     #[inline(always)]
     pub fn root(self, x: Approx, degree: f64) -> Approx {
-        let (reach, power) = (self.reach(x), 1.0 / degree);
+        let reach = self.reach(x);
+        let power = 1.0 / degree;
+        let y = libm::pow(x.value, power);
         if self.is_steady(x) || reach == f64::INFINITY {
-            let y = libm::pow(x.value, power);
             return match degree {
                 1.0 => x,
                 2.0 => x.library(y, 0.5 / y),
                 _ => x.pow(self.scalar(power)),
             };
         }
-        match degree >= 1.0 {
-            true => x.library(
-                libm::pow(x.value, power),
-                libm::pow(x.value + reach, power) / reach,
-            ),
-            false => Approx::UNKNOWN,
+        // Near zero the slope has no limit, so the root of the largest possible value bounds it.
+        if degree >= 1.0 {
+            x.library(y, libm::pow(x.value + reach, power) / reach)
+        } else {
+            Approx::UNKNOWN
         }
     }
 }

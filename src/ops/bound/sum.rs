@@ -20,7 +20,7 @@ pub fn growth(count: usize, bias: f64) -> f64 {
     (2.0 * steps.sqrt() + 0.5 * bias * steps).min(steps)
 }
 
-/// A sum under way.
+/// A sum under way. Most models want [`Arith::sum`], which also measures how alike the terms are.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Sum {
     /// The terms' values and errors, simply added.
@@ -60,6 +60,8 @@ impl Sum {
         self.count += 1;
     }
 
+    /// The sum, with the errors of adding it up in any order.
+    ///
     /// `alike` is the share of the terms that are equal, and so were stored with equal errors.
     /// `bias` is as in [`growth`].
     #[inline(always)]
@@ -87,9 +89,11 @@ impl Sum {
 }
 
 impl Arith {
-    /// The sum of `count` terms, with the bias that these very terms have.
+    /// The sum of `count` terms, with the errors of adding them up in any order in the working
+    /// precision. `term` is called more than once for each index, to measure the terms' bias.
     #[inline(always)]
     pub fn sum(self, count: usize, term: impl Fn(usize) -> Approx) -> Approx {
+        // `Sum::of` would take `term` by reference, and not inline it.
         let mut sum = Sum::default();
         for i in 0..count {
             sum.add(term(i));
@@ -103,19 +107,20 @@ impl Arith {
         sum.total(self, alike, bias)
     }
 
-    /// The same for a sum that is a whole kernel, which may store one round of partial totals.
+    /// As [`Self::sum`], for a sum that is a whole kernel, which may store one round of partial
+    /// totals.
     pub fn reduction(self, count: usize, term: impl Fn(usize) -> Approx) -> Approx {
-        let total = self.sum(count, &term);
-        if count <= SPLIT {
-            return total;
+        let mut total = self.sum(count, &term);
+        if count > SPLIT {
+            let peak = Sum::of(count, &term).peak;
+            total.shared += peak.max(root_sum_of_squares(count, &term));
         }
-        let scatter = (0..count)
-            .map(|i| term(i).value.powi(2))
-            .sum::<f64>()
-            .sqrt();
-        Approx {
-            shared: total.shared + Sum::of(count, &term).peak.max(scatter),
-            ..total
-        }
+        total
     }
+}
+
+/// The size that a sum of these terms would typically have if their signs were random.
+pub fn root_sum_of_squares(count: usize, term: impl Fn(usize) -> Approx) -> f64 {
+    let squares = (0..count).map(|i| term(i).value.powi(2));
+    squares.sum::<f64>().sqrt()
 }
