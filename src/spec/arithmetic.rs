@@ -1,21 +1,49 @@
 //! Integer arithmetic with `+ - * /` and brackets.
 
-/// What is wrong, and the fix.
-pub type Mistake = (String, &'static str);
-type Number = Result<i128, Mistake>;
+use super::error::{Span, SpecError};
+
+/// Text of this many bytes or more is not arithmetic. That bounds the depth of the recursion.
+const TOO_LONG: usize = 1000;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ArithmeticError {
+    #[error("{a} / {b} is not a whole number")]
+    Remainder { a: i128, b: i128 },
+    #[error("{a} {operator} {b} overflows")]
+    Overflow { a: i128, operator: char, b: i128 },
+}
+
+impl ArithmeticError {
+    /// The mistake of having written this arithmetic at `span`.
+    pub fn at(&self, span: Span) -> SpecError {
+        let fix = match self {
+            Self::Remainder { .. } => "choose values that divide, or `exclude` this combination",
+            Self::Overflow { .. } => "use smaller numbers",
+        };
+        SpecError::new(span, self.to_string(), fix)
+    }
+}
+
+type Number = Result<i128, ArithmeticError>;
 
 /// The value of `text`, or `None` if it is not arithmetic.
 pub fn evaluate(text: &str) -> Option<Number> {
+    if text.len() >= TOO_LONG {
+        return None;
+    }
     let mut reader = Reader { rest: text };
-    let value = (text.len() < 1000).then(|| reader.level(['+', '-']))??;
+    let value = reader.sum()?;
     reader.rest.trim().is_empty().then_some(value)
 }
 
+/// Its methods give `None` for text that is not arithmetic. They read on past an error, because
+/// what follows may show that the text was never meant as arithmetic.
 struct Reader<'a> {
     rest: &'a str,
 }
 
 impl Reader<'_> {
+    /// Takes the next character, if it is one of `symbols`.
     fn take(&mut self, symbols: &[char]) -> Option<char> {
         let rest = self.rest.trim_start();
         let symbol = rest.chars().next().filter(|c| symbols.contains(c))?;
@@ -23,58 +51,59 @@ impl Reader<'_> {
         Some(symbol)
     }
 
-    /// A run of operands that these two operators join.
-    fn level(&mut self, operators: [char; 2]) -> Option<Number> {
-        let operand = |this: &mut Self| {
-            if operators[0] == '+' {
-                this.level(['*', '/'])
-            } else {
-                this.atom()
-            }
-        };
+    fn sum(&mut self) -> Option<Number> {
+        self.chain(&['+', '-'], Self::product)
+    }
+
+    fn product(&mut self) -> Option<Number> {
+        self.chain(&['*', '/'], Self::factor)
+    }
+
+    /// Operands that `operators` join, from left to right.
+    fn chain(
+        &mut self,
+        operators: &[char],
+        operand: fn(&mut Self) -> Option<Number>,
+    ) -> Option<Number> {
         let mut value = operand(self)?;
-        while let Some(operator) = self.take(&operators) {
-            let other = operand(self)?;
-            value = value.and_then(|value| apply(operator, value, other?));
+        while let Some(operator) = self.take(operators) {
+            let right = operand(self)?;
+            value = value.and_then(|left| apply(left, operator, right?));
         }
         Some(value)
     }
 
-    fn atom(&mut self) -> Option<Number> {
-        match self.take(&['(', '-']) {
-            Some('-') => Some(self.atom()?.and_then(|value| apply('-', 0, value))),
-            Some(_) => self
-                .level(['+', '-'])
-                .filter(|_| self.take(&[')']).is_some()),
-            None => {
-                let rest = self.rest.trim_start();
-                let end = rest
-                    .find(|c: char| !c.is_ascii_digit())
-                    .unwrap_or(rest.len());
-                self.rest = &rest[end..];
-                rest[..end].parse().ok().map(Ok)
-            }
+    fn factor(&mut self) -> Option<Number> {
+        if self.take(&['-']).is_some() {
+            let value = self.factor()?;
+            return Some(value.and_then(|value| apply(0, '-', value)));
         }
+        if self.take(&['(']).is_some() {
+            let value = self.sum()?;
+            self.take(&[')'])?;
+            return Some(value);
+        }
+        let rest = self.rest.trim_start();
+        let length = rest.bytes().take_while(u8::is_ascii_digit).count();
+        self.rest = &rest[length..];
+        let number = rest[..length].parse().ok()?;
+        Some(Ok(number))
     }
 }
 
-fn apply(operator: char, a: i128, b: i128) -> Number {
+fn apply(a: i128, operator: char, b: i128) -> Number {
     let value = match operator {
         '+' => a.checked_add(b),
         '-' => a.checked_sub(b),
         '*' => a.checked_mul(b),
-        _ if a.checked_rem(b) == Some(0) => a.checked_div(b),
         _ => {
-            let fix = "choose values that divide, or `exclude` this combination";
-            return Err((format!("{a} / {b} is not a whole number"), fix));
+            if a.checked_rem(b) != Some(0) {
+                return Err(ArithmeticError::Remainder { a, b });
+            }
+            a.checked_div(b)
         }
     };
-    value.ok_or_else(|| {
-        (
-            format!("{a} {operator} {b} overflows"),
-            "use smaller numbers",
-        )
-    })
+    value.ok_or(ArithmeticError::Overflow { a, operator, b })
 }
 
 #[cfg(test)]
@@ -88,6 +117,7 @@ mod tests {
         assert!(matches!(evaluate("7 / 2"), Some(Err(_))));
         assert!(matches!(evaluate("7 / 0"), Some(Err(_))));
         assert_eq!(evaluate("2 x 2"), None);
+        assert_eq!(evaluate("7 / 2 x"), None);
         assert_eq!(evaluate("(2"), None);
     }
 }

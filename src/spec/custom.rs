@@ -3,66 +3,70 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::error::{Span, SpecError};
 use super::node::{Node, Result, Value};
-use super::{SpecError, tensor};
+use super::tensor::{self, TensorReader};
 use crate::case::{Address, Custom, Declared, Reference};
 use crate::tensor::{DType, Recipe, View};
 
 pub const REFERENCE_KEYS: &[&str] = &["use", "dtype", "depends"];
 pub const OUTPUT_KEYS: &[&str] = &["dtype", "grad", "values", "file", "shape"];
-/// `tolerance` has another meaning for these.
+/// No output can have these names, because `tolerance` has another meaning for them.
 const RESERVED: &[&str] = &["grad", "after", "default"];
 
-/// All but what the inputs say.
+/// Reads `outputs`, `prepare` and `raises`. The rest of a [`Custom`] comes from the inputs.
 pub fn read(spec: &Node, folder: &Path) -> Result<Custom> {
+    let outputs = spec.read("outputs", |node| outputs(node, folder))?;
     Ok(Custom {
-        outputs: spec
-            .read("outputs", |node| outputs(node, folder))?
-            .unwrap_or_default(),
+        outputs: outputs.unwrap_or_default(),
         prepare: spec.read("prepare", |node| prepare(node, folder))?,
         raises: spec.read("raises", raises)?,
         ..Custom::default()
     })
 }
 
+/// Whether an input or an output can have this name.
 pub fn is_name(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || c == '_')
 }
 
+/// Reads an address alone, or a map that has one under `use`.
 pub fn reference(node: &Node, folder: &Path) -> Result<Reference> {
-    let name = match node.map() {
-        Ok(_) => {
-            node.keys(REFERENCE_KEYS)?;
-            node.get("use")
-                .ok_or_else(|| node.not("`{use: torch@ref.py:function}`"))?
-        }
-        Err(_) => node,
-    };
-    let address = Address::parse(&name.text()?, folder)
-        .map_err(|message| name.problem(message, "write it as `torch@ref.py:function`"))?;
-    let floating = |node: &Node| {
-        Some(tensor::dtype(node)?)
-            .filter(|d| d.is_float())
-            .ok_or_else(|| node.not("a floating dtype"))
+    let named = if node.is_map() {
+        node.keys(REFERENCE_KEYS)?;
+        let missing = || node.not("`{use: torch@ref.py:function}`");
+        node.get("use").ok_or_else(missing)?
+    } else {
+        node
     };
     Ok(Reference {
-        address,
-        dtype: node.read("dtype", floating)?.unwrap_or(DType::F64),
+        address: address(named, folder, "write it as `torch@ref.py:function`")?,
+        dtype: node.read("dtype", floating_dtype)?.unwrap_or(DType::F64),
         depends: node.read("depends", Node::texts)?.unwrap_or_default(),
     })
 }
 
+fn address(node: &Node, folder: &Path, fix: &str) -> Result<Address> {
+    Address::parse_in(&node.text()?, folder).map_err(|error| node.problem(error.to_string(), fix))
+}
+
+fn floating_dtype(node: &Node) -> Result<DType> {
+    let dtype = tensor::dtype(node)?;
+    if !dtype.is_float() {
+        return Err(node.not("a floating dtype"));
+    }
+    Ok(dtype)
+}
+
 fn prepare(node: &Node, folder: &Path) -> Result<Address> {
     let fix = "write it as `numpy@gen.py:function`";
-    let address = Address::parse(&node.text()?, folder).map_err(|why| node.problem(why, fix))?;
-    match address
-        .functions()
-        .is_some_and(|own| own.function.is_some())
-        && address.is_python()
-    {
-        true => Ok(address),
-        false => Err(node.problem("this names no Python function", fix)),
+    let address = address(node, folder, fix)?;
+    let kernels = address.functions();
+    let names_function = kernels.is_some_and(|kernels| kernels.function.is_some());
+    if !names_function || !address.is_python() {
+        return Err(node.problem("this names no Python function", fix));
     }
+    Ok(address)
 }
 
 fn raises(node: &Node) -> Result<String> {
@@ -72,67 +76,74 @@ fn raises(node: &Node) -> Result<String> {
     }
 }
 
+/// Reads a list of names, or a map from names to descriptions.
 fn outputs(node: &Node, folder: &Path) -> Result<Vec<Declared>> {
-    let named = |name: &str, at| match is_name(name) && !RESERVED.contains(&name) {
-        true => Ok(Declared::named(name)),
-        false => {
-            let fix = "use letters, digits and `_`, and not `grad`, `after` or `default`";
-            Err(SpecError::new(
-                at,
-                format!("`{name}` cannot name an output"),
-                fix,
-            ))
+    let mut outputs = Vec::<Declared>::new();
+    if let Value::List(items) = &node.value {
+        for item in items {
+            let name = item.text()?;
+            check_output_name(&name, item.span)?;
+            if outputs.iter().any(|earlier| earlier.name == name) {
+                return Err(item.problem(format!("`{name}` is given twice"), "rename one"));
+            }
+            outputs.push(Declared::named(&name));
         }
-    };
-    let Value::List(items) = &node.value else {
-        let each = node
-            .entries()?
-            .map(|(name, own)| output(named(name, own.key)?, &own.node, folder));
-        return each.collect();
-    };
-    let mut all = Vec::<Declared>::new();
-    for item in items {
-        let own = named(&item.text()?, item.span)?;
-        if all.iter().any(|other| other.name == own.name) {
-            return Err(item.problem(format!("`{}` is given twice", own.name), "rename one"));
+    } else {
+        for (name, entry) in node.entries()? {
+            check_output_name(name, entry.key)?;
+            outputs.push(output(name, &entry.node, folder)?);
         }
-        all.push(own);
     }
-    Ok(all)
+    Ok(outputs)
 }
 
-fn output(plain: Declared, node: &Node, folder: &Path) -> Result<Declared> {
-    if node.map().is_err() {
-        return node.word(&[(
-            "ignore",
-            Declared {
-                ignored: true,
-                ..plain
-            },
-        )]);
+fn check_output_name(name: &str, span: Span) -> Result<()> {
+    if is_name(name) && !RESERVED.contains(&name) {
+        return Ok(());
+    }
+    let message = format!("`{name}` cannot name an output");
+    let fix = "use letters, digits and `_`, and not `grad`, `after` or `default`";
+    Err(SpecError::new(span, message, fix))
+}
+
+/// Reads the word `ignore`, or a map.
+fn output(name: &str, node: &Node, folder: &Path) -> Result<Declared> {
+    let mut declared = Declared::named(name);
+    if !node.is_map() {
+        declared.ignored = node.word(&[("ignore", true)])?;
+        return Ok(declared);
     }
     node.keys(OUTPUT_KEYS)?;
-    let (mut dtype, mut values) = (node.read("dtype", tensor::dtype)?, None);
+    declared.dtype = node.read("dtype", tensor::dtype)?;
     if node.one_of(&["values", "file"])?.is_some() {
-        // They are not rounded to the output's dtype, as no reference's results are.
-        let exact = dtype.filter(|dtype| !dtype.is_float());
-        let given = tensor::described(node, exact, DType::F64, folder, false)?;
-        if let Some(Recipe::Data(bytes)) = &given.recipe {
-            let view = View {
-                dtype: given.dtype,
-                shape: &given.shape,
-                bytes,
-            };
-            values = Some(Arc::new(view.to_tensor()));
-        }
-        dtype = dtype.or(Some(given.dtype).filter(|dtype| !dtype.is_float()));
+        read_values(&mut declared, node, folder)?;
     } else if let Some(shape) = node.get("shape") {
         return Err(shape.problem("an output has the reference's shape", "remove `shape`"));
     }
-    Ok(Declared {
-        dtype,
-        values,
-        grad: node.read("grad", Node::flag)?.unwrap_or(true),
-        ..plain
-    })
+    declared.grad = node.read("grad", Node::flag)?.unwrap_or(true);
+    Ok(declared)
+}
+
+/// Gives an output its expected values. If they are not floating, they give it its dtype too.
+fn read_values(declared: &mut Declared, node: &Node, folder: &Path) -> Result<()> {
+    // Floating values are not rounded to the output's dtype, as no reference's results are.
+    let reader = TensorReader {
+        folder,
+        usual_dtype: DType::F64,
+        is_prepared: false,
+    };
+    let exact_dtype = declared.dtype.filter(|dtype| !dtype.is_float());
+    let given = reader.tensor(node, exact_dtype)?;
+    if let Some(Recipe::Data(bytes)) = &given.recipe {
+        let view = View {
+            dtype: given.dtype,
+            shape: &given.shape,
+            bytes,
+        };
+        declared.values = Some(Arc::new(view.to_tensor()));
+    }
+    if declared.dtype.is_none() && !given.dtype.is_float() {
+        declared.dtype = Some(given.dtype);
+    }
+    Ok(())
 }

@@ -1,74 +1,121 @@
 //! Finding the spec files that a command line names.
 
 use std::collections::HashSet;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 const EXTENSIONS: &[&str] = &["yaml", "yml", "json"];
 
-/// Each file once, in the order given. A folder stands for its specs, sorted by name.
-/// Folders that `is_ignored` accepts are not looked into.
+#[derive(Debug, thiserror::Error)]
+pub enum FindError {
+    #[error("cannot read {path}: {source}")]
+    Unreadable { path: PathBuf, source: io::Error },
+    #[error("there are no .yaml or .json specs in {folder}; `-r` looks in its subfolders too")]
+    NoneInFolder { folder: PathBuf },
+    #[error("there are no .yaml or .json specs in {folder}")]
+    NoneInTree { folder: PathBuf },
+}
+
+fn unreadable(path: &Path) -> impl FnOnce(io::Error) -> FindError {
+    move |source| FindError::Unreadable {
+        path: path.into(),
+        source,
+    }
+}
+
+/// How folders are searched for specs.
+pub struct Search {
+    /// Whether subfolders are searched too.
+    pub recurse: bool,
+    /// Tells the folders that are not to be looked into.
+    pub is_ignored: fn(&Path) -> bool,
+}
+
+// TRANSITIONAL: `Search::find` has the typed error.
 pub fn find(
     paths: &[PathBuf],
     recurse: bool,
     is_ignored: fn(&Path) -> bool,
 ) -> Result<Vec<PathBuf>, String> {
-    let (mut files, mut seen) = (Vec::new(), HashSet::new());
-    for path in paths {
-        let unreadable = |error| format!("cannot read {}: {error}", path.display());
-        if !fs::metadata(path).map_err(unreadable)?.is_dir() {
-            files.push(path.clone());
-            continue;
-        }
-        let before = files.len();
-        walk(path, recurse, is_ignored, &mut files, &mut HashSet::new())?;
-        if files.len() == before {
-            let hint = if recurse {
-                ""
-            } else {
-                "; `-r` looks in its subfolders too"
-            };
-            return Err(format!(
-                "there are no .yaml or .json specs in {}{hint}",
-                path.display()
-            ));
-        }
-    }
-    files.retain(|file| seen.insert(identity(file)));
-    Ok(files)
+    let search = Search {
+        recurse,
+        is_ignored,
+    };
+    search.find(paths).map_err(|error| error.to_string())
 }
 
-fn identity(path: &Path) -> PathBuf {
+impl Search {
+    /// Each file once, in the order given. A folder stands for its specs, sorted by name.
+    pub fn find(&self, paths: &[PathBuf]) -> Result<Vec<PathBuf>, FindError> {
+        let mut files = Vec::new();
+        for path in paths {
+            if !fs::metadata(path).map_err(unreadable(path))?.is_dir() {
+                files.push(path.clone());
+                continue;
+            }
+            let specs = self.specs_in(path, &mut HashSet::new())?;
+            if specs.is_empty() {
+                let folder = path.clone();
+                return Err(if self.recurse {
+                    FindError::NoneInTree { folder }
+                } else {
+                    FindError::NoneInFolder { folder }
+                });
+            }
+            files.extend(specs);
+        }
+        let mut seen = HashSet::new();
+        files.retain(|file| seen.insert(canonical(file)));
+        Ok(files)
+    }
+
+    /// The specs of a folder, and then those of its subfolders. `visited` ends a loop of links.
+    fn specs_in(
+        &self,
+        folder: &Path,
+        visited: &mut HashSet<PathBuf>,
+    ) -> Result<Vec<PathBuf>, FindError> {
+        if !visited.insert(canonical(folder)) || (self.is_ignored)(folder) {
+            return Ok(Vec::new());
+        }
+        let mut specs = Vec::new();
+        let mut subfolders = Vec::new();
+        for path in visible_entries(folder).map_err(unreadable(folder))? {
+            if path.is_dir() {
+                subfolders.push(path);
+            } else if has_spec_extension(&path) {
+                specs.push(path);
+            }
+        }
+        if self.recurse {
+            for subfolder in subfolders {
+                specs.extend(self.specs_in(&subfolder, visited)?);
+            }
+        }
+        Ok(specs)
+    }
+}
+
+fn canonical(path: &Path) -> PathBuf {
     fs::canonicalize(path).unwrap_or_else(|_| path.into())
 }
 
-fn walk(
-    folder: &Path,
-    recurse: bool,
-    is_ignored: fn(&Path) -> bool,
-    files: &mut Vec<PathBuf>,
-    visited: &mut HashSet<PathBuf>,
-) -> Result<(), String> {
-    if !visited.insert(identity(folder)) || is_ignored(folder) {
-        return Ok(());
+/// The entries of a folder whose names do not begin with a dot, sorted by name.
+fn visible_entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if !entry.file_name().to_string_lossy().starts_with('.') {
+            paths.push(entry.path());
+        }
     }
-    let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let entries = entries.map_err(|error| format!("cannot read {}: {error}", folder.display()))?;
-    let visible = entries
-        .iter()
-        .filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
-    let mut paths: Vec<_> = visible.map(fs::DirEntry::path).collect();
     paths.sort();
-    let (folders, others): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| path.is_dir());
-    files.extend(others.into_iter().filter(|path| {
-        path.extension().is_some_and(|end| {
-            EXTENSIONS
-                .iter()
-                .any(|known| end.eq_ignore_ascii_case(known))
-        })
-    }));
-    folders
+    Ok(paths)
+}
+
+fn has_spec_extension(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    EXTENSIONS
         .iter()
-        .filter(|_| recurse)
-        .try_for_each(|inner| walk(inner, recurse, is_ignored, files, visited))
+        .any(|known| extension.eq_ignore_ascii_case(known))
 }

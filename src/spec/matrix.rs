@@ -1,226 +1,266 @@
 //! The matrix: its combinations, and the substitution of their values for `$name`.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use indexmap::IndexMap;
 use regex::Regex;
 
 use super::arithmetic;
-use super::node::{Entry, Node, Result, Value};
-use super::template::Used;
+use super::node::{Map, MapEntry, Node, Result, Value};
 use crate::base::words;
 
 const MOST_COMBINATIONS: usize = 100_000;
 /// How many matrix values may refer to one another in a row.
 const DEEPEST: usize = 4;
 /// Under these keys, `$a-$b` is text and not a difference.
-const TEXTUAL: &[&str] = &["name", "file", "tags", "reference", "use", "prepare"];
+const TEXTUAL: &[&str] = &[
+    "name",
+    "file",
+    "tags",
+    "reference",
+    "use",
+    "prepare",
+    "raises",
+];
 
+/// `$$`, which stands for a dollar sign, or else `$name.a.b`, whose groups are `name` and `.a.b`.
 static MENTION: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\$\$|\$([A-Za-z_]\w*)((?:\.\w+)*)").expect("the pattern is valid")
 });
 
-/// One value for each name.
-pub struct Combination<'a> {
-    values: IndexMap<&'a str, &'a Node>,
-    used: &'a Used,
-}
+/// The names of the matrix that something has mentioned.
+pub type UsedNames = RefCell<BTreeSet<String>>;
 
 type Values<'a> = IndexMap<&'a str, &'a Node>;
 
+/// One value for each name of the matrix.
+pub struct Combination<'a> {
+    values: Values<'a>,
+    used: &'a UsedNames,
+}
+
 /// Each name of the `matrix` of a spec, with its values.
 pub fn axes(spec: &Node) -> Result<Vec<(&str, &[Node])>> {
-    let entries = spec
-        .get("matrix")
-        .map(Node::entries)
-        .transpose()?
-        .into_iter()
-        .flatten();
-    let named = entries.filter(|(name, _)| *name != "exclude");
-    named
-        .map(|(name, Entry { node, .. })| match node.list()? {
-            [] => Err(node.problem(format!("`{name}` has no values"), "give it at least one")),
-            levels => Ok((name.as_str(), levels)),
-        })
-        .collect()
+    let mut axes = Vec::new();
+    for (name, MapEntry { node, .. }) in spec.entries_under("matrix")? {
+        if name == "exclude" {
+            continue;
+        }
+        let levels = node.list()?;
+        if levels.is_empty() {
+            return Err(node.problem(format!("`{name}` has no values"), "give it at least one"));
+        }
+        axes.push((name.as_str(), levels));
+    }
+    Ok(axes)
 }
 
 /// Every combination of the `matrix` of a spec, less those under `exclude`.
-pub fn combinations<'a>(spec: &'a Node, used: &'a Used) -> Result<Vec<Combination<'a>>> {
+pub fn combinations<'a>(spec: &'a Node, used: &'a UsedNames) -> Result<Vec<Combination<'a>>> {
     let mut all = vec![Values::new()];
     for (name, levels) in axes(spec)? {
         if all.len().saturating_mul(levels.len()) > MOST_COMBINATIONS {
             let message = format!("the matrix has over {MOST_COMBINATIONS} combinations");
             return Err(levels[0].problem(message, "use fewer values, or `opcheck probe`"));
         }
-        let extend = |values: &Values<'a>, level| {
-            let mut values = values.clone();
-            values.insert(name, level);
-            values
-        };
-        all = all
-            .iter()
-            .flat_map(|values| levels.iter().map(|level| extend(values, level)))
-            .collect();
+        let mut extended = Vec::with_capacity(all.len() * levels.len());
+        for values in &all {
+            for level in levels {
+                let mut values = values.clone();
+                values.insert(name, level);
+                extended.push(values);
+            }
+        }
+        all = extended;
     }
-    admit(spec, all, used)
+    without_excluded(spec, all, used)
 }
 
-/// Those of `all` that the spec does not exclude, of which there must be one.
-pub fn admit<'a>(
+/// Those of `all` that the spec does not exclude. It is an error if none is left.
+pub fn without_excluded<'a>(
     spec: &Node,
     mut all: Vec<Values<'a>>,
-    used: &'a Used,
+    used: &'a UsedNames,
 ) -> Result<Vec<Combination<'a>>> {
     let names: Vec<_> = all[0].keys().copied().collect();
-    let within = spec.get("matrix").and_then(|matrix| matrix.get("exclude"));
-    for exclude in within.into_iter().chain(spec.get("exclude")) {
+    let within_matrix = spec.get("matrix").and_then(|matrix| matrix.get("exclude"));
+    for exclude in [within_matrix, spec.get("exclude")].into_iter().flatten() {
         for rule in exclude.list()? {
             rule.keys(&names)?;
-            let fields = Some(rule.map()?).filter(|fields| !fields.is_empty());
-            let fields = fields.ok_or_else(|| {
-                rule.problem("this names no value", "write it as in `{batch: 8}`")
-            })?;
-            all.retain(|values| {
-                !fields
-                    .iter()
-                    .all(|(name, entry)| covers(&entry.node, values[name.as_str()]))
-            });
+            let patterns = rule.map()?;
+            if patterns.is_empty() {
+                return Err(rule.problem("this names no value", "write it as in `{batch: 8}`"));
+            }
+            all.retain(|values| !is_excluded(values, patterns));
         }
         if all.is_empty() {
             return Err(exclude.problem("this excludes every combination", "exclude less"));
         }
     }
-    Ok(all
-        .into_iter()
-        .map(|values| Combination { values, used })
-        .collect())
+    let combinations = all.into_iter().map(|values| Combination { values, used });
+    Ok(combinations.collect())
 }
 
-pub fn mentions(text: &str, name: &str) -> bool {
-    MENTION
-        .captures_iter(text)
-        .any(|mention| mention.get(1).is_some_and(|own| own.as_str() == name))
+fn is_excluded(values: &Values, patterns: &Map) -> bool {
+    patterns
+        .iter()
+        .all(|(name, pattern)| covers(&pattern.node, values[name.as_str()]))
 }
 
 /// Whether `value` is what an exclusion names. Of a map, it may name only some fields.
 fn covers(pattern: &Node, value: &Node) -> bool {
-    match (&pattern.value, pattern.number(), value.number()) {
-        (Value::Map(fields), ..) => fields.iter().all(|(key, field)| {
-            value
-                .entry(key)
-                .is_some_and(|entry| covers(&field.node, &entry.node))
-        }),
-        (_, Ok(a), Ok(b)) if a == b => true,
-        _ => pattern.spelling() == value.spelling(),
+    if let Value::Map(fields) = &pattern.value {
+        return fields.iter().all(|(key, field)| {
+            let entry = value.entry(key);
+            entry.is_some_and(|entry| covers(&field.node, &entry.node))
+        });
     }
+    let is_same_number = matches!((pattern.number(), value.number()), (Ok(a), Ok(b)) if a == b);
+    is_same_number || pattern.spelling() == value.spelling()
+}
+
+/// Whether `$name` stands in `text`.
+pub fn mentions(text: &str, name: &str) -> bool {
+    MENTION
+        .captures_iter(text)
+        .filter_map(|mention| mention.get(1))
+        .any(|mentioned| mentioned.as_str() == name)
+}
+
+/// Where a substitution takes place.
+#[derive(Clone, Copy, Default)]
+struct Context {
+    /// It is under one of the [`TEXTUAL`] keys.
+    is_textual: bool,
+    /// How many matrix values it lies within.
+    depth: usize,
 }
 
 impl Combination<'_> {
     /// The end of a case's id, such as `[batch=1,k=3x2]`.
     pub fn suffix(&self) -> String {
-        let mut values: Vec<_> = self.values.iter().collect();
-        values.sort_by_key(|(name, _)| **name);
-        let spell =
-            |(name, node): (&&str, &&Node)| format!("{name}={}", self.substitute(node).spelling());
-        let parts: Vec<_> = values.into_iter().map(spell).collect();
-        if parts.is_empty() {
-            String::new()
-        } else {
-            format!("[{}]", parts.join(","))
+        if self.values.is_empty() {
+            return String::new();
         }
+        let mut parts = Vec::new();
+        for (name, node) in self.values.clone().sorted_by(|a, _, b, _| a.cmp(b)) {
+            parts.push(format!("{name}={}", self.substitute(node).spelling()));
+        }
+        format!("[{}]", parts.join(","))
     }
 
+    /// A copy of the tree with these values in it. Where that fails, it has a [`Value::Broken`].
     pub fn substitute(&self, node: &Node) -> Node {
-        self.within(node, false, 0)
+        self.substitute_in(node, Context::default())
     }
 
-    fn within(&self, node: &Node, textual: bool, depth: usize) -> Node {
-        node.with(match &node.value {
-            Value::List(items) => Value::List(
-                items
-                    .iter()
-                    .map(|item| self.within(item, textual, depth))
-                    .collect(),
-            ),
-            Value::Map(map) => {
-                let entry = |(key, entry): (&String, &Entry)| {
-                    let textual = TEXTUAL.contains(&key.as_str()) || key == "raises";
-                    let node = self.within(&entry.node, textual, depth);
-                    (key.clone(), Entry { node, ..*entry })
-                };
-                Value::Map(map.iter().map(entry).collect())
+    fn substitute_in(&self, node: &Node, context: Context) -> Node {
+        let value = match &node.value {
+            Value::List(items) => {
+                let items = items.iter().map(|item| self.substitute_in(item, context));
+                Value::List(items.collect())
             }
-            Value::Str(text) if text.contains('$') => self
-                .expand(node, text, textual, depth)
-                .unwrap_or_else(|problem| Value::Broken(problem.into())),
+            Value::Map(map) => Value::Map(self.substitute_in_map(map, context.depth)),
+            Value::Str(text) if text.contains('$') => match self.expand(node, text, context) {
+                Ok(value) => value,
+                Err(error) => Value::Broken(error.into()),
+            },
             other => other.clone(),
-        })
+        };
+        node.with(value)
     }
 
-    fn expand(&self, node: &Node, text: &str, textual: bool, depth: usize) -> Result<Value> {
-        let (mut expanded, mut done) = (String::new(), 0);
+    fn substitute_in_map(&self, map: &Map, depth: usize) -> Map {
+        let mut substituted = Map::with_capacity(map.len());
+        for (key, entry) in map {
+            let is_textual = TEXTUAL.contains(&key.as_str());
+            let node = self.substitute_in(&entry.node, Context { is_textual, depth });
+            substituted.insert(key.clone(), MapEntry { node, ..*entry });
+        }
+        substituted
+    }
+
+    /// The value of the `text` of `node`. A lone mention gives the value as it is. Others are
+    /// spelled out within the text, which is then evaluated if it is arithmetic.
+    fn expand(&self, node: &Node, text: &str, context: Context) -> Result<Value> {
+        let mut expanded = String::new();
+        let mut copied = 0;
         for mention in MENTION.captures_iter(text) {
             let whole = mention.get_match();
-            expanded += &text[done..whole.start()];
-            done = whole.end();
+            expanded += &text[copied..whole.start()];
+            copied = whole.end();
             let Some(name) = mention.get(1) else {
                 expanded.push('$');
                 continue;
             };
-            let (value, rest) = self.look_up(node, name.as_str(), &mention[2], depth)?;
-            match (rest, &value.value) {
-                ("", _) if whole.as_str() == text.trim() && !textual => return Ok(value.value),
-                ("", Value::Map(_) | Value::Null) if whole.as_str() == text => {
-                    return Ok(value.value);
-                }
-                (_, Value::Broken(problem)) => return Err((**problem).clone()),
-                _ if textual => expanded += &(value.spelling() + rest),
-                ("", _) => expanded += &value.spelling(),
-                _ => {
-                    let message = format!("`{}` has no part `{}`", value.spelling(), &rest[1..]);
-                    return Err(node.problem(message, "use `.field` on a map, and `.0` on a list"));
-                }
+            let named = self.look_up(node, name.as_str(), context.depth)?;
+            let (found, rest) = follow(&named, &mention[2]);
+            let stands_alone = if context.is_textual {
+                // Any other value has a spelling, which is what a textual key wants.
+                whole.as_str() == text && matches!(found.value, Value::Map(_) | Value::Null)
+            } else {
+                whole.as_str() == text.trim()
+            };
+            if stands_alone && rest.is_empty() {
+                return Ok(found.value.clone());
             }
+            if let Value::Broken(error) = &found.value {
+                return Err((**error).clone());
+            }
+            // In text, the rest may be the extension of a file, as in `$name.npy`.
+            if !rest.is_empty() && !context.is_textual {
+                let message = format!("`{}` has no part `{}`", found.spelling(), &rest[1..]);
+                return Err(node.problem(message, "use `.field` on a map, and `.0` on a list"));
+            }
+            expanded += &found.spelling();
+            expanded += rest;
         }
-        expanded += &text[done..];
-        match arithmetic::evaluate(&expanded).filter(|_| !textual) {
-            Some(value) => value
-                .map(Value::Int)
-                .map_err(|(what, fix)| node.problem(what, fix)),
-            None => Ok(Value::Str(expanded)),
+        expanded += &text[copied..];
+        if !context.is_textual
+            && let Some(number) = arithmetic::evaluate(&expanded)
+        {
+            return number.map(Value::Int).map_err(|error| error.at(node.span));
         }
+        Ok(Value::Str(expanded))
     }
 
-    /// The value of `$name.a.b`, and the end of the path that it has no part for.
-    fn look_up<'p>(
-        &self,
-        at: &Node,
-        name: &str,
-        path: &'p str,
-        depth: usize,
-    ) -> Result<(Node, &'p str)> {
+    /// The value of `$name`, which `mention` holds, with any mentions within it substituted too.
+    fn look_up(&self, mention: &Node, name: &str, depth: usize) -> Result<Node> {
         let Some(value) = self.values.get(name) else {
-            let fix = match self.values.is_empty() {
-                true => format!("list its values under `matrix`, as in `{name}: [1, 2]`"),
-                false => words::choices(name, self.values.keys().copied()),
+            let fix = if self.values.is_empty() {
+                format!("list its values under `matrix`, as in `{name}: [1, 2]`")
+            } else {
+                words::choices(name, self.values.keys().copied())
             };
-            return Err(at.problem(format!("the matrix has no `{name}`"), fix));
+            return Err(mention.problem(format!("the matrix has no `{name}`"), fix));
         };
         if depth == DEEPEST {
-            return Err(at.problem(format!("`${name}` refers to itself"), "write the value out"));
+            let message = format!("`${name}` refers to itself");
+            return Err(mention.problem(message, "write the value out"));
         }
         self.used.borrow_mut().insert(name.into());
-        let (mut value, mut rest) = (self.within(value, false, depth + 1), path);
-        for part in path.split('.').skip(1) {
-            let inner = match &value.value {
-                Value::Map(map) => map.get(part).map(|entry| &entry.node),
-                Value::List(items) => part.parse().ok().and_then(|index: usize| items.get(index)),
-                _ => None,
-            };
-            let Some(inner) = inner.cloned() else { break };
-            (value, rest) = (inner, &rest[1 + part.len()..]);
-        }
-        Ok((value, rest))
+        let context = Context {
+            is_textual: false,
+            depth: depth + 1,
+        };
+        Ok(self.substitute_in(value, context))
     }
+}
+
+/// Follows a path such as `.a.0` as far as it leads. It gives the node there, and the path's rest.
+fn follow<'n, 'p>(mut node: &'n Node, path: &'p str) -> (&'n Node, &'p str) {
+    let mut rest = path;
+    for part in path.split('.').skip(1) {
+        let inner = match &node.value {
+            Value::Map(map) => map.get(part).map(|entry| &entry.node),
+            Value::List(items) => part.parse().ok().and_then(|index: usize| items.get(index)),
+            _ => None,
+        };
+        let Some(inner) = inner else { break };
+        node = inner;
+        rest = &rest[1 + part.len()..];
+    }
+    (node, rest)
 }

@@ -2,7 +2,8 @@
 
 use indexmap::IndexMap;
 
-use super::problem::{Span, SpecError};
+use super::arithmetic;
+use super::error::{Span, SpecError};
 use crate::base::words;
 
 #[derive(Debug, Clone)]
@@ -16,7 +17,7 @@ pub enum Value {
     Null,
     Bool(bool),
     Int(i128),
-    /// With the text as it was written.
+    /// The number, and its text as it was written.
     Float(f64, String),
     Str(String),
     List(Vec<Node>),
@@ -26,16 +27,17 @@ pub enum Value {
 }
 
 #[derive(Debug, Clone)]
-pub struct Entry {
+pub struct MapEntry {
     /// Where the key is.
     pub key: Span,
     pub node: Node,
 }
 
-pub type Map = IndexMap<String, Entry>;
+pub type Map = IndexMap<String, MapEntry>;
 pub type Result<T> = std::result::Result<T, SpecError>;
 
 impl Node {
+    /// A node at the same place with another value.
     pub fn with(&self, value: Value) -> Self {
         Self {
             value,
@@ -43,6 +45,7 @@ impl Node {
         }
     }
 
+    /// An error that points at this node.
     pub fn problem(&self, message: impl Into<String>, fix: impl Into<String>) -> SpecError {
         SpecError::new(self.span, message, fix)
     }
@@ -51,22 +54,24 @@ impl Node {
         matches!(self.value, Value::Null)
     }
 
-    /// The complaint that this is not what belongs here.
+    pub fn is_map(&self) -> bool {
+        matches!(self.value, Value::Map(_))
+    }
+
+    /// The error that this is not the `wanted` kind of value.
     pub fn not(&self, wanted: &str) -> SpecError {
         let found = match &self.value {
-            Value::Broken(problem) => return (**problem).clone(),
+            Value::Broken(error) => return (**error).clone(),
             Value::Null => "nothing".into(),
             Value::List(_) => "a list".into(),
             Value::Map(_) => "a map".into(),
             _ => format!("`{}`", self.spelling()),
         };
-        self.problem(
-            format!("expected {wanted}, but found {found}"),
-            format!("write {wanted}"),
-        )
+        let message = format!("expected {wanted}, but found {found}");
+        self.problem(message, format!("write {wanted}"))
     }
 
-    /// As it appears in a case's id.
+    /// The value as it appears in a case's id, where `[2, 3]` is `2x3`.
     pub fn spelling(&self) -> String {
         match &self.value {
             Value::Null | Value::Broken(_) => "null".into(),
@@ -83,7 +88,7 @@ impl Node {
             }
             Value::Map(map) => {
                 let field =
-                    |(key, entry): (&String, &Entry)| format!("{key}={}", entry.node.spelling());
+                    |(key, entry): (&String, &MapEntry)| format!("{key}={}", entry.node.spelling());
                 let mut fields: Vec<_> = map.iter().map(field).collect();
                 fields.sort();
                 format!("{{{}}}", fields.join(","))
@@ -98,7 +103,13 @@ impl Node {
             .filter(|node| !node.is_null())
     }
 
-    pub fn entry(&self, key: &str) -> Option<&Entry> {
+    /// Whether one of these keys has a value.
+    pub fn has_any(&self, keys: &[&str]) -> bool {
+        keys.iter().any(|key| self.get(key).is_some())
+    }
+
+    /// The entry of a key, even if its value is null.
+    pub fn entry(&self, key: &str) -> Option<&MapEntry> {
         match &self.value {
             Value::Map(map) => map.get(key),
             _ => None,
@@ -118,42 +129,43 @@ impl Node {
     }
 
     /// The entries whose values are not null.
-    pub fn entries(&self) -> Result<impl Iterator<Item = (&String, &Entry)>> {
-        Ok(self
-            .map()?
-            .iter()
-            .filter(|(_, entry)| !entry.node.is_null()))
+    pub fn entries(&self) -> Result<impl Iterator<Item = (&String, &MapEntry)>> {
+        let entries = self.map()?.iter();
+        Ok(entries.filter(|(_, entry)| !entry.node.is_null()))
+    }
+
+    /// The [`Self::entries`] of the map under `key`. There are none if the key has no value.
+    pub fn entries_under(&self, key: &str) -> Result<Vec<(&String, &MapEntry)>> {
+        match self.get(key) {
+            Some(map) => Ok(map.entries()?.collect()),
+            None => Ok(Vec::new()),
+        }
     }
 
     /// Checks that this is a map with none but the `known` keys.
     pub fn keys(&self, known: &[&str]) -> Result<()> {
-        match self
-            .map()?
-            .iter()
-            .find(|(key, _)| !known.contains(&key.as_str()))
-        {
-            Some((key, entry)) => {
+        for (key, entry) in self.map()? {
+            if !known.contains(&key.as_str()) {
+                let message = format!("unknown key `{key}`");
                 let fix = words::choices(key, known.iter().copied());
-                Err(SpecError::new(
-                    entry.key,
-                    format!("unknown key `{key}`"),
-                    fix,
-                ))
+                return Err(SpecError::new(entry.key, message, fix));
             }
-            None => Ok(()),
         }
+        Ok(())
     }
 
-    /// The one of these rival keys that is given.
+    /// The one of these keys that is given, with its value. It is an error if two are.
     pub fn one_of(&self, rivals: &[&'static str]) -> Result<Option<(&'static str, &Node)>> {
-        let mut given = rivals.iter().filter_map(|&key| Some((key, self.get(key)?)));
-        match (given.next(), given.next()) {
-            (Some((first, _)), Some((second, node))) => Err(node.problem(
-                format!("`{first}` and `{second}` exclude each other"),
-                "keep one of them",
-            )),
-            (only, _) => Ok(only),
+        let mut given = None;
+        for &key in rivals {
+            let Some(node) = self.get(key) else { continue };
+            if let Some((first, _)) = given {
+                let message = format!("`{first}` and `{key}` exclude each other");
+                return Err(node.problem(message, "keep one of them"));
+            }
+            given = Some((key, node));
         }
+        Ok(given)
     }
 
     pub fn list(&self) -> Result<&[Node]> {
@@ -165,7 +177,10 @@ impl Node {
 
     /// A list, or one value that stands for a list of itself.
     pub fn items(&self) -> &[Node] {
-        self.list().unwrap_or(std::slice::from_ref(self))
+        match &self.value {
+            Value::List(items) => items,
+            _ => std::slice::from_ref(self),
+        }
     }
 
     /// Any scalar, as text.
@@ -182,17 +197,14 @@ impl Node {
         self.items().iter().map(Self::text).collect()
     }
 
-    /// The meaning of one of a few words.
-    pub fn word<T: Clone>(&self, words: &[(&str, T)]) -> Result<T> {
+    /// Reads one of a few words, and gives its meaning.
+    pub fn word<T: Clone>(&self, meanings: &[(&str, T)]) -> Result<T> {
         let text = self.text()?;
-        words
-            .iter()
-            .find(|word| word.0 == text)
-            .map(|word| word.1.clone())
-            .ok_or_else(|| {
-                let fix = words::choices(&text, words.iter().map(|word| word.0));
-                self.problem(format!("`{text}` has no meaning here"), fix)
-            })
+        if let Some((_, meaning)) = meanings.iter().find(|(word, _)| *word == text) {
+            return Ok(meaning.clone());
+        }
+        let fix = words::choices(&text, meanings.iter().map(|(word, _)| *word));
+        Err(self.problem(format!("`{text}` has no meaning here"), fix))
     }
 
     pub fn flag(&self) -> Result<bool> {
@@ -207,34 +219,42 @@ impl Node {
         match &self.value {
             Value::Int(n) => Ok(*n as f64),
             Value::Float(x, _) => Ok(*x),
-            Value::Str(text) => special(text).ok_or_else(|| self.not("a number")),
+            Value::Str(text) => non_finite(text).ok_or_else(|| self.not("a number")),
             _ => Err(self.not("a number")),
         }
     }
 
     pub fn finite(&self) -> Result<f64> {
-        Some(self.number()?)
-            .filter(|x| x.is_finite())
-            .ok_or_else(|| self.not("a finite number"))
+        let number = self.number()?;
+        if !number.is_finite() {
+            return Err(self.not("a finite number"));
+        }
+        Ok(number)
     }
 
     pub fn not_negative(&self) -> Result<f64> {
-        Some(self.finite()?)
-            .filter(|&x| x >= 0.0)
-            .ok_or_else(|| self.not("a number, 0 or more"))
+        let number = self.finite()?;
+        if number < 0.0 {
+            return Err(self.not("a number, 0 or more"));
+        }
+        Ok(number)
     }
 
     /// An integer that is not negative, or arithmetic that gives one.
     pub fn natural<T: TryFrom<i128>>(&self) -> Result<T> {
+        let wrong = || self.not("a whole number, 0 or more");
         let number = match &self.value {
-            Value::Int(n) => Some(*n),
-            Value::Str(text) => super::arithmetic::evaluate(text)
-                .transpose()
-                .map_err(|(message, fix)| self.problem(message, fix))?,
-            _ => None,
+            Value::Int(n) => *n,
+            Value::Str(text) => {
+                let result = arithmetic::evaluate(text).ok_or_else(wrong)?;
+                result.map_err(|error| error.at(self.span))?
+            }
+            _ => return Err(wrong()),
         };
-        let fitting = number.filter(|&n| n >= 0).and_then(|n| T::try_from(n).ok());
-        fitting.ok_or_else(|| self.not("a whole number, 0 or more"))
+        if number < 0 {
+            return Err(wrong());
+        }
+        T::try_from(number).map_err(|_| wrong())
     }
 
     pub fn naturals(&self) -> Result<Vec<usize>> {
@@ -243,17 +263,13 @@ impl Node {
 }
 
 /// NaN or an infinity, as YAML, Python and JavaScript spell them.
-pub fn special(text: &str) -> Option<f64> {
+pub fn non_finite(text: &str) -> Option<f64> {
     let (sign, rest) = match text.strip_prefix('-') {
         Some(rest) => (-1.0, rest),
         None => (1.0, text.strip_prefix('+').unwrap_or(text)),
     };
-    match rest
-        .strip_prefix('.')
-        .unwrap_or(rest)
-        .to_ascii_lowercase()
-        .as_str()
-    {
+    let word = rest.strip_prefix('.').unwrap_or(rest).to_ascii_lowercase();
+    match word.as_str() {
         "nan" => Some(f64::NAN),
         "inf" | "infinity" => Some(sign * f64::INFINITY),
         _ => None,

@@ -5,179 +5,226 @@
 
 use std::collections::HashMap;
 
-use saphyr_parser::{Event, Parser, ScalarStyle};
+use saphyr_parser::{Event, Parser, ScalarStyle, ScanError};
 
-use super::node::{Entry, Map, Node, Result, Value, special};
-use super::problem::{Span, SpecError};
+use super::error::{Span, SpecError};
+use super::node::{Map, MapEntry, Node, Result, Value, non_finite};
 
+/// The most lists and maps that may lie within one another.
 const DEEPEST: usize = 64;
-const TOO_DEEP: &str = "this is nested too deeply";
 /// Aliases of aliases can ask for more nodes than there is memory.
 const MOST_ALIASED: usize = 1 << 20;
-
-/// A list or map whose end has not come yet.
-struct Open {
-    node: Node,
-    anchor: usize,
-    key: Option<Node>,
-    /// What `<<` merges in.
-    inherited: Map,
-}
+/// The parser's id for the anchor of a node that has none.
+const NO_ANCHOR: usize = 0;
 
 pub fn parse(text: &str) -> Result<Node> {
-    let offsets: Vec<_> = match text.is_ascii() {
-        true => Vec::new(),
-        false => text.char_indices().map(|(offset, _)| offset).collect(),
-    };
-    let byte = |index: usize| match text.is_empty() || offsets.is_empty() {
-        true => index.min(text.len()),
-        false => offsets.get(index).copied().unwrap_or(text.len()),
-    };
-    let (mut open, mut anchors) = (Vec::<Open>::new(), HashMap::<usize, Node>::new());
-    let (mut root, mut aliased) = (None, 0);
+    let offsets = ByteOffsets::of(text);
+    let mut builder = TreeBuilder::default();
     for event in Parser::new_from_str(text) {
-        let (event, marks) = event.map_err(|error| {
-            let start = byte(error.marker().index());
-            if error.info().contains("recursion limit") {
-                return SpecError::new(Span { start, end: start }, TOO_DEEP, "flatten it");
-            }
-            let message = format!("this is not valid YAML or JSON: {}", error.info());
-            SpecError::new(Span { start, end: start }, message, likely_fix(text))
-        })?;
+        let (event, marks) = event.map_err(|error| syntax_error(&error, text, &offsets))?;
         let span = Span {
-            start: byte(marks.start.index()),
-            end: byte(marks.end.index()),
+            start: offsets.of_char(marks.start.index()),
+            end: offsets.of_char(marks.end.index()),
         };
-        let (node, anchor) = match event {
-            Event::Scalar(text, style, anchor, tag) => {
-                let literal = style != ScalarStyle::Plain || tag.is_some_and(|t| t.suffix == "str");
-                if !literal && is_tuple(&text) {
-                    let fix = "write a list in square brackets, as in `[2, 3]`";
-                    return Err(SpecError::new(
-                        span,
-                        "this is a Python tuple, which YAML lacks",
-                        fix,
-                    ));
-                }
-                let value = if literal {
-                    Value::Str(text.into())
-                } else {
-                    scalar(&text)
-                };
-                (Node { value, span }, anchor)
-            }
-            Event::Alias(anchor) => {
-                let node = anchors.get(&anchor).filter(|node| {
-                    aliased += size(node);
-                    aliased < MOST_ALIASED && open.len() + depth(node) < DEEPEST
-                });
-                let endless =
-                    || SpecError::new(span, "this alias expands without end", "remove it");
-                (node.cloned().ok_or_else(endless)?, 0)
-            }
-            Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
-                if open.len() == DEEPEST {
-                    return Err(SpecError::new(span, TOO_DEEP, "flatten it"));
-                }
-                let value = match event {
-                    Event::SequenceStart(..) => Value::List(Vec::new()),
-                    _ => Value::Map(Map::new()),
-                };
-                open.push(Open {
-                    node: Node { value, span },
-                    anchor,
-                    key: None,
-                    inherited: Map::new(),
-                });
-                continue;
-            }
-            Event::SequenceEnd | Event::MappingEnd => match open.pop() {
-                Some(closed) => closed.close(span.end),
-                None => continue,
-            },
-            _ => continue,
-        };
-        if anchor != 0 {
-            anchors.insert(anchor, node.clone());
-        }
-        match open.last_mut() {
-            Some(parent) => parent.add(node)?,
-            None if node.is_null() => {}
-            None if root.is_none() => root = Some(node),
-            None => {
-                let fix = "put each document in a file of its own";
-                return Err(node.problem("a second document starts here", fix));
-            }
-        }
+        builder.on_event(event, span)?;
     }
-    Ok(root.unwrap_or(Node {
+    Ok(builder.root.unwrap_or(Node {
         value: Value::Null,
         span: Span::default(),
     }))
 }
 
-/// `(2, 3)`, or within braces or brackets, where a comma ends it, `(2`.
-fn is_tuple(text: &str) -> bool {
-    let Some(rest) = text.strip_prefix('(') else {
-        return false;
-    };
-    let is_number = rest
-        .trim_start()
-        .starts_with(|c: char| c.is_ascii_digit() || "$-".contains(c));
-    is_number && (!rest.contains(')') || rest.contains(','))
+/// Translates the parser's positions, which count characters, into bytes.
+struct ByteOffsets {
+    /// Where each character starts. ASCII text needs no such list.
+    starts: Option<Vec<usize>>,
+    length: usize,
 }
 
-/// The parser stops some way after the slips that editors and chat windows bring in.
-fn likely_fix(text: &str) -> &'static str {
-    match text {
-        _ if text.lines().any(|line| line.starts_with("```")) => {
-            "remove the Markdown fence (```) around it"
+impl ByteOffsets {
+    fn of(text: &str) -> Self {
+        let starts = if text.is_ascii() {
+            None
+        } else {
+            Some(text.char_indices().map(|(start, _)| start).collect())
+        };
+        Self {
+            starts,
+            length: text.len(),
         }
-        _ if text.contains('\u{a0}') => {
-            "the file has no-break spaces (U+00A0): replace them with plain ones"
+    }
+
+    fn of_char(&self, index: usize) -> usize {
+        match &self.starts {
+            Some(starts) => starts.get(index).copied().unwrap_or(self.length),
+            None => index.min(self.length),
         }
-        _ if text.contains("\n\t") => "indent with spaces, not tabs",
-        _ => "check the brackets, quotes and indentation here and just before",
     }
 }
 
-impl Open {
+fn syntax_error(error: &ScanError, text: &str, offsets: &ByteOffsets) -> SpecError {
+    let start = offsets.of_char(error.marker().index());
+    let span = Span { start, end: start };
+    if error.info().contains("recursion limit") {
+        return too_deep(span);
+    }
+    let message = format!("this is not valid YAML or JSON: {}", error.info());
+    SpecError::new(span, message, likely_fix(text))
+}
+
+fn too_deep(span: Span) -> SpecError {
+    SpecError::new(span, "this is nested too deeply", "flatten it")
+}
+
+/// Looks through all the text for the slips that editors and chat windows bring in, because the
+/// parser stops some way after them.
+fn likely_fix(text: &str) -> &'static str {
+    if text.lines().any(|line| line.starts_with("```")) {
+        "remove the Markdown fence (```) around it"
+    } else if text.contains('\u{a0}') {
+        "the file has no-break spaces (U+00A0): replace them with plain ones"
+    } else if text.contains("\n\t") {
+        "indent with spaces, not tabs"
+    } else {
+        "check the brackets, quotes and indentation here and just before"
+    }
+}
+
+#[derive(Default)]
+struct TreeBuilder {
+    /// The lists and maps that the next node lies within, the outermost first.
+    open: Vec<OpenNode>,
+    anchors: HashMap<usize, Node>,
+    /// How many nodes aliases have copied so far.
+    aliased: usize,
+    root: Option<Node>,
+}
+
+impl TreeBuilder {
+    fn on_event(&mut self, event: Event, span: Span) -> Result<()> {
+        match event {
+            Event::Scalar(text, style, anchor, tag) => {
+                let is_tagged_as_text = tag.is_some_and(|tag| tag.suffix == "str");
+                let value = if style != ScalarStyle::Plain || is_tagged_as_text {
+                    Value::Str(text.into())
+                } else {
+                    refuse_tuple(&text, span)?;
+                    plain_scalar(&text)
+                };
+                self.add(Node { value, span }, anchor)
+            }
+            Event::Alias(anchor) => {
+                let endless =
+                    || SpecError::new(span, "this alias expands without end", "remove it");
+                let node = self.copy_anchored(anchor).ok_or_else(endless)?;
+                self.add(node, NO_ANCHOR)
+            }
+            Event::SequenceStart(anchor, _) => self.begin(Value::List(Vec::new()), span, anchor),
+            Event::MappingStart(anchor, _) => self.begin(Value::Map(Map::new()), span, anchor),
+            Event::SequenceEnd | Event::MappingEnd => self.end(span),
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives `None` for an alias within its own anchor, and for one that makes the tree too large.
+    fn copy_anchored(&mut self, anchor: usize) -> Option<Node> {
+        let node = self.anchors.get(&anchor)?;
+        self.aliased += size(node);
+        let fits = self.aliased < MOST_ALIASED && self.open.len() + depth(node) < DEEPEST;
+        fits.then(|| node.clone())
+    }
+
+    fn begin(&mut self, value: Value, span: Span, anchor: usize) -> Result<()> {
+        if self.open.len() == DEEPEST {
+            return Err(too_deep(span));
+        }
+        self.open.push(OpenNode {
+            node: Node { value, span },
+            anchor,
+            key: None,
+            inherited: Map::new(),
+        });
+        Ok(())
+    }
+
+    fn end(&mut self, span: Span) -> Result<()> {
+        let Some(innermost) = self.open.pop() else {
+            return Ok(());
+        };
+        let anchor = innermost.anchor;
+        self.add(innermost.close(span.end), anchor)
+    }
+
+    /// Puts a complete node in its place.
+    fn add(&mut self, node: Node, anchor: usize) -> Result<()> {
+        if anchor != NO_ANCHOR {
+            self.anchors.insert(anchor, node.clone());
+        }
+        if let Some(parent) = self.open.last_mut() {
+            return parent.add(node);
+        }
+        // An empty document does not count.
+        if node.is_null() {
+            return Ok(());
+        }
+        if self.root.is_some() {
+            let fix = "put each document in a file of its own";
+            return Err(node.problem("a second document starts here", fix));
+        }
+        self.root = Some(node);
+        Ok(())
+    }
+}
+
+/// A list or map whose end has not come yet.
+struct OpenNode {
+    node: Node,
+    anchor: usize,
+    /// The key of a map whose value is still to come.
+    key: Option<Node>,
+    /// What `<<` merges in.
+    inherited: Map,
+}
+
+impl OpenNode {
     fn add(&mut self, node: Node) -> Result<()> {
         match (&mut self.node.value, self.key.take()) {
             (Value::List(items), _) => items.push(node),
-            (Value::Map(map), Some(key)) => match key.text()? {
-                name if name == "<<" => {
-                    for base in node.items() {
-                        for (name, entry) in base.map()? {
-                            self.inherited
-                                .entry(name.clone())
-                                .or_insert_with(|| entry.clone());
-                        }
-                    }
+            (Value::Map(map), Some(key)) => {
+                let name = key.text()?;
+                if name == "<<" {
+                    return self.inherit(&node);
                 }
-                name if map.contains_key(&name) => {
+                if map.contains_key(&name) {
                     return Err(key.problem(format!("`{name}` is given twice"), "keep one of them"));
                 }
-                name => drop(map.insert(
-                    name,
-                    Entry {
-                        key: key.span,
-                        node,
-                    },
-                )),
-            },
+                let key = key.span;
+                map.insert(name, MapEntry { key, node });
+            }
             _ => self.key = Some(node),
         }
         Ok(())
     }
 
-    fn close(mut self, end: usize) -> (Node, usize) {
+    /// Takes in the keys of a map, or of a list of maps in which the earlier ones win.
+    fn inherit(&mut self, bases: &Node) -> Result<()> {
+        for base in bases.items() {
+            for (name, entry) in base.map()? {
+                if !self.inherited.contains_key(name) {
+                    self.inherited.insert(name.clone(), entry.clone());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn close(mut self, end: usize) -> Node {
         if let Value::Map(map) = &mut self.node.value {
             self.inherited.extend(std::mem::take(map));
             *map = self.inherited;
         }
         self.node.span.end = end;
-        (self.node, self.anchor)
+        self.node
     }
 }
 
@@ -197,19 +244,39 @@ fn depth(node: &Node) -> usize {
     1 + children(node).into_iter().map(depth).max().unwrap_or(0)
 }
 
-fn scalar(text: &str) -> Value {
-    let numeric = text.contains(|c: char| c.is_ascii_digit());
+/// Refuses `(2, 3)`. Within braces or brackets a comma ends the scalar, which is then `(2`.
+fn refuse_tuple(text: &str, span: Span) -> Result<()> {
+    let Some(inside) = text.strip_prefix('(') else {
+        return Ok(());
+    };
+    let begins_number = |c: char| c.is_ascii_digit() || "$-".contains(c);
+    let is_arithmetic = inside.contains(')') && !inside.contains(',');
+    if inside.trim_start().starts_with(begins_number) && !is_arithmetic {
+        let message = "this is a Python tuple, which YAML lacks";
+        let fix = "write a list in square brackets, as in `[2, 3]`";
+        return Err(SpecError::new(span, message, fix));
+    }
+    Ok(())
+}
+
+/// The value of a scalar that is not in quotes.
+fn plain_scalar(text: &str) -> Value {
     match text {
-        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
-        "true" | "True" | "TRUE" => Value::Bool(true),
-        "false" | "False" | "FALSE" => Value::Bool(false),
-        _ => match (
-            text.parse(),
-            special(text).or(text.parse().ok().filter(|_| numeric)),
-        ) {
-            (Ok(n), _) => Value::Int(n),
-            (_, Some(x)) => Value::Float(x, text.into()),
-            _ => Value::Str(text.into()),
-        },
+        "" | "~" | "null" | "Null" | "NULL" => return Value::Null,
+        "true" | "True" | "TRUE" => return Value::Bool(true),
+        "false" | "False" | "FALSE" => return Value::Bool(false),
+        _ => {}
+    }
+    if let Ok(integer) = text.parse() {
+        return Value::Int(integer);
+    }
+    let float = if text.contains(|c: char| c.is_ascii_digit()) {
+        text.parse().ok()
+    } else {
+        non_finite(text)
+    };
+    match float {
+        Some(float) => Value::Float(float, text.into()),
+        None => Value::Str(text.into()),
     }
 }

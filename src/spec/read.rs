@@ -5,16 +5,16 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 
-use super::node::{Node, Result, Value, special};
-use super::problem::SpecError;
-use super::{custom, merge, tensor, tolerance};
+use super::error::{Span, SpecError};
+use super::node::{Node, Result, Value, non_finite};
+use super::tensor::{self, RECIPES, TensorReader};
+use super::{custom, tolerance};
 use crate::base::words;
-use crate::case::{Case, Custom, Draft, GradDraft, InputDraft, Mutation, StepDraft, Terms};
+use crate::case::{Case, Draft, GradDraft, InputDraft, Mutation, StepDraft, Terms};
 use crate::ops::{ArgumentError, Attr};
-use crate::tensor::DType;
-use crate::tensor::TensorName;
+use crate::tensor::{DType, TensorName};
 
-/// The keys of a case. The top level also has `cases` and `probe`.
+/// The keys of a case, which the top level can have too.
 pub const KEYS: &[&str] = &[
     "name",
     "op",
@@ -41,6 +41,9 @@ pub const KEYS: &[&str] = &[
     "nan",
 ];
 
+/// The keys that only the top level can have.
+pub const TOP_LEVEL_KEYS: &[&str] = &["cases", "probe"];
+
 pub const GRAD_KEYS: &[&str] = &[
     "wrt",
     "upstream",
@@ -50,167 +53,161 @@ pub const GRAD_KEYS: &[&str] = &[
     "self_check",
 ];
 
+/// Reads and checks a case of the file at `path`.
 pub fn case(spec: &Node, id: &str, path: &Path) -> Result<Case> {
-    Draft {
-        id: id.into(),
-        ..draft(spec, path)?
-    }
-    .finish()
-    .map_err(|invalid| locate(spec, invalid))
+    let mut draft = draft(spec, path)?;
+    draft.id = id.into();
+    draft.finish().map_err(|error| locate(spec, error))
 }
 
+/// Reads a case of the file at `path`, without checking it against its op. It has no id yet.
 pub fn draft(spec: &Node, path: &Path) -> Result<Draft> {
     let folder = path.parent().unwrap_or(Path::new(""));
-    let required = |key: &str, example: &str| {
-        let missing = || {
-            spec.problem(
-                format!("`{key}` is missing"),
-                format!("add `{key}: {example}`"),
-            )
-        };
-        spec.get(key).ok_or_else(missing)
-    };
     let op = StepDraft {
-        name: required("op", "relu")?.text()?,
+        name: required(spec, "op", "relu")?.text()?,
         attrs: attrs(spec)?,
     };
     let dtype = spec.read("dtype", tensor::dtype)?.unwrap_or(DType::F32);
-    let mut custom = custom::read(spec, folder)?;
-    let given = required("inputs", "{input: {shape: [2, 3]}}")?;
-    Ok(Draft {
+    let mut draft = Draft {
         id: String::new(),
         origin: Some(path.into()),
-        tags: spec.read("tags", Node::texts)?.unwrap_or_default(),
-        dtype,
-        seed: spec.read("seed", Node::natural)?.unwrap_or(0),
-        inputs: inputs(given, &op.name, dtype, folder, &mut custom)?,
-        op,
-        then: spec
-            .read("then", |then| then.items().iter().map(step).collect())?
-            .unwrap_or_default(),
-        order: spec.read("args", Node::texts)?,
-        grad: spec
-            .read("grad", |node| grad(node, folder))?
-            .unwrap_or(Some(GradDraft::default())),
-        reference: spec.read("reference", |node| custom::reference(node, folder))?,
-        custom,
-        terms: terms(spec)?,
+        custom: custom::read(spec, folder)?,
+        ..Draft::new(op, dtype)
+    };
+    let inputs = required(spec, "inputs", "{input: {shape: [2, 3]}}")?;
+    draft.tags = spec.read("tags", Node::texts)?.unwrap_or_default();
+    draft.seed = spec.read("seed", Node::natural)?.unwrap_or(0);
+    add_inputs(&mut draft, inputs, folder)?;
+    if let Some(then) = spec.get("then") {
+        draft.then = then.items().iter().map(step).collect::<Result<_>>()?;
+    }
+    draft.order = spec.read("args", Node::texts)?;
+    if let Some(node) = spec.get("grad") {
+        draft.grad = grad(node, folder)?;
+    }
+    draft.reference = spec.read("reference", |node| custom::reference(node, folder))?;
+    draft.terms = terms(spec)?;
+    Ok(draft)
+}
+
+fn required<'a>(spec: &'a Node, key: &str, example: &str) -> Result<&'a Node> {
+    spec.get(key).ok_or_else(|| {
+        let fix = format!("add `{key}: {example}`");
+        spec.problem(format!("`{key}` is missing"), fix)
     })
 }
 
 pub fn terms(spec: &Node) -> Result<Terms> {
-    let choice = |key, words: [&str; 2]| {
-        let chosen = spec.read(key, |node| {
-            node.word(&[(words[0], false), (words[1], true)])
-        });
-        chosen.map(|chosen| chosen.unwrap_or(false))
-    };
+    let is_strict = |node: &Node| node.word(&[("any", false), ("pytorch", true)]);
+    let is_dropped = |node: &Node| node.word(&[("propagate", false), ("drop", true)]);
+    let tolerances = spec.read("tolerance", tolerance::tolerances)?;
     Ok(Terms {
-        tolerances: spec
-            .read("tolerance", tolerance::tolerances)?
-            .unwrap_or_default(),
+        tolerances: tolerances.unwrap_or_default(),
         precision: tolerance::precision(spec)?,
-        strict_kinks: choice("kinks", ["any", "pytorch"])?,
-        drops_nan: choice("nan", ["propagate", "drop"])?,
+        strict_kinks: spec.read("kinks", is_strict)?.unwrap_or(false),
+        drops_nan: spec.read("nan", is_dropped)?.unwrap_or(false),
         fused: spec.read("fused", Node::flag)?.unwrap_or(false),
     })
 }
 
-/// Points at what the complaint is about, or else at the op.
-fn locate(spec: &Node, ArgumentError { at, problem, fix }: ArgumentError) -> SpecError {
-    let follow = |from: Option<&Node>| {
-        let mut found = None;
-        let mut node = from?;
-        for part in at.split('.') {
-            let item =
-                || Some(node.items().get(part.parse::<usize>().ok()?)?).map(|n| (n.span.start, n));
-            let keyed = node.entry(part).map(|entry| (entry.key.start, &entry.node));
-            let Some((start, inner)) = keyed.or_else(item) else {
-                break;
-            };
-            let end = inner.span.end.max(start);
-            (found, node) = (Some(super::problem::Span { start, end }), inner);
-        }
-        found
-    };
-    let places = [spec.get("inputs"), spec.get("attrs"), Some(spec)];
-    let span = places
-        .into_iter()
-        .find_map(follow)
-        .or(spec.get("op").map(|op| op.span));
-    SpecError::new(span.unwrap_or(spec.span), problem, fix)
+/// Points at the input, attribute or key that the error is about, or else at the op.
+fn locate(spec: &Node, error: ArgumentError) -> SpecError {
+    let sections = [spec.get("inputs"), spec.get("attrs"), Some(spec)];
+    let mut sections = sections.into_iter().flatten();
+    let found = sections.find_map(|section| span_of_path(section, &error.at));
+    let span = found.unwrap_or(spec.get("op").unwrap_or(spec).span);
+    SpecError::new(span, error.problem, error.fix)
 }
 
-fn inputs(
-    node: &Node,
-    op: &str,
-    dtype: DType,
-    folder: &Path,
-    custom: &mut Custom,
-) -> Result<IndexMap<String, InputDraft>> {
-    let mut inputs = IndexMap::new();
-    for (name, entry) in node.entries()? {
+/// Follows a path such as `then.0` as far as it leads, and gives the span of that key and value.
+fn span_of_path(mut node: &Node, path: &str) -> Option<Span> {
+    let mut span = None;
+    for part in path.split('.') {
+        let start;
+        if let Some(entry) = node.entry(part) {
+            node = &entry.node;
+            start = entry.key.start;
+        } else if let Ok(index) = part.parse::<usize>()
+            && let Some(item) = node.items().get(index)
+        {
+            node = item;
+            start = item.span.start;
+        } else {
+            break;
+        }
+        let end = node.span.end.max(start);
+        span = Some(Span { start, end });
+    }
+    span
+}
+
+/// Adds the inputs to a draft, and what they say of mutations and missing shapes to its `custom`.
+fn add_inputs(draft: &mut Draft, inputs: &Node, folder: &Path) -> Result<()> {
+    for (name, entry) in inputs.entries()? {
         if !custom::is_name(name) {
+            let message = format!("`{name}` cannot name an input");
             let fix = "use letters, digits and `_`, as for a Python parameter";
-            return Err(SpecError::new(
-                entry.key,
-                format!("`{name}` cannot name an input"),
-                fix,
-            ));
+            return Err(SpecError::new(entry.key, message, fix));
         }
-        let (usual, before) = (InputDraft::usual_dtype(op, name, dtype), inputs.len());
-        let list = entry
-            .node
-            .list()
-            .ok()
-            .filter(|all| all.iter().any(|one| one.number().is_err()));
-        for node in list.unwrap_or(std::slice::from_ref(&entry.node)) {
-            let Some(mut input) = tensor::input(node, usual, folder, custom.prepare.is_some())?
-            else {
-                continue;
-            };
-            let name = list.map_or(name.clone(), |_| {
-                format!("{name}.{}", inputs.len() - before)
-            });
-            if ["shape", "values", "file"]
-                .iter()
-                .all(|key| node.get(key).is_none())
-            {
-                custom.unshaped.push(name.clone());
-            }
-            let mutation = node.read("mutate", |node| node.word(&Mutation::WORDS))?;
-            if mutation == Some(Mutation::Out) {
-                if let Some((_, recipe)) = node.one_of(merge::RECIPES)? {
-                    let fix = "remove them, or use `mutate: check` if the kernel reads them";
-                    return Err(recipe.problem("an output buffer takes no values", fix));
+        let reader = TensorReader {
+            folder,
+            usual_dtype: InputDraft::usual_dtype(&draft.op.name, name, draft.dtype),
+            is_prepared: draft.custom.prepare.is_some(),
+        };
+        if let Some(items) = tensor_list(&entry.node) {
+            // A tensor that its `when` leaves out takes no index.
+            let mut index = 0;
+            for item in items {
+                if let Some(input) = reader.input(item)? {
+                    add_input(draft, format!("{name}.{index}"), input, item)?;
+                    index += 1;
                 }
-                input.recipe = Some(Mutation::poison(input.dtype));
             }
-            custom
-                .mutations
-                .extend(mutation.map(|how| (name.clone(), how)));
-            inputs.insert(name, input);
+        } else if let Some(input) = reader.input(&entry.node)? {
+            add_input(draft, name.clone(), input, &entry.node)?;
         }
     }
-    match inputs.is_empty() {
-        true => Err(node.problem(
-            "there are no inputs",
-            "add one, as in `input: {shape: [2, 3]}`",
-        )),
-        false => Ok(inputs),
+    if draft.inputs.is_empty() {
+        let fix = "add one, as in `input: {shape: [2, 3]}`";
+        return Err(inputs.problem("there are no inputs", fix));
+    }
+    Ok(())
+}
+
+/// The items of a list of tensors. A list of numbers is not one: it is a shape in the wrong place.
+fn tensor_list(node: &Node) -> Option<&[Node]> {
+    match &node.value {
+        Value::List(items) if items.iter().any(|item| item.number().is_err()) => Some(items),
+        _ => None,
     }
 }
 
-pub fn attrs(owner: &Node) -> Result<IndexMap<String, Attr>> {
-    let entries = owner
-        .get("attrs")
-        .map(Node::entries)
-        .transpose()?
-        .into_iter()
-        .flatten();
-    entries
-        .map(|(name, entry)| Ok((name.clone(), attr(&entry.node)?)))
-        .collect()
+/// Adds the `input` that was read from `node`.
+fn add_input(draft: &mut Draft, name: String, mut input: InputDraft, node: &Node) -> Result<()> {
+    if !node.has_any(&["shape", "values", "file"]) {
+        draft.custom.unshaped.push(name.clone());
+    }
+    if let Some(mutation) = node.read("mutate", |node| node.word(&Mutation::WORDS))? {
+        if mutation == Mutation::Out {
+            if let Some((_, recipe)) = node.one_of(RECIPES)? {
+                let fix = "remove them, or use `mutate: check` if the kernel reads them";
+                return Err(recipe.problem("an output buffer takes no values", fix));
+            }
+            input.recipe = Some(Mutation::poison(input.dtype));
+        }
+        draft.custom.mutations.insert(name.clone(), mutation);
+    }
+    draft.inputs.insert(name, input);
+    Ok(())
+}
+
+/// Reads the `attrs` of a case, or of a step of `then`.
+fn attrs(owner: &Node) -> Result<IndexMap<String, Attr>> {
+    let mut attrs = IndexMap::new();
+    for (name, entry) in owner.entries_under("attrs")? {
+        attrs.insert(name.clone(), attr(&entry.node)?);
+    }
+    Ok(attrs)
 }
 
 pub fn attr(node: &Node) -> Result<Attr> {
@@ -219,47 +216,46 @@ pub fn attr(node: &Node) -> Result<Attr> {
         Value::Bool(flag) => Attr::Bool(*flag),
         Value::Int(n) => Attr::Int(i64::try_from(*n).map_err(|_| node.not("a 64-bit integer"))?),
         Value::Float(x, _) => Attr::Float(*x),
-        Value::Str(text) => special(text).map_or_else(|| Attr::Str(text.clone()), Attr::Float),
+        Value::Str(text) => match non_finite(text) {
+            Some(x) => Attr::Float(x),
+            None => Attr::Str(text.clone()),
+        },
         Value::List(items) => Attr::List(items.iter().map(attr).collect::<Result<_>>()?),
-        _ => match node.get("dtype").filter(|_| node.keys(&["dtype"]).is_ok()) {
-            Some(dtype) => Attr::DType(tensor::dtype(dtype)?),
-            None => return Err(node.not("a number, a word, a list or `{dtype: …}`")),
+        Value::Map(_) | Value::Broken(_) => match node.get("dtype") {
+            Some(dtype) if node.keys(&["dtype"]).is_ok() => Attr::DType(tensor::dtype(dtype)?),
+            _ => return Err(node.not("a number, a word, a list or `{dtype: …}`")),
         },
     })
 }
 
+/// Reads a step of `then`: the name of an op, or a map.
 fn step(node: &Node) -> Result<StepDraft> {
-    if node.map().is_err() {
-        return Ok(StepDraft {
-            name: node.text()?,
-            attrs: IndexMap::new(),
-        });
-    }
-    node.keys(&["op", "attrs"])?;
-    let name = node
-        .get("op")
-        .ok_or_else(|| node.not("`{op: …, attrs: …}`"))?
-        .text()?;
+    let op = if node.is_map() {
+        node.keys(&["op", "attrs"])?;
+        let missing = || node.not("`{op: …, attrs: …}`");
+        node.get("op").ok_or_else(missing)?
+    } else {
+        node
+    };
     Ok(StepDraft {
-        name,
+        name: op.text()?,
         attrs: attrs(node)?,
     })
 }
 
+/// Reads `grad`. It gives `None` for `false`.
 pub fn grad(node: &Node, folder: &Path) -> Result<Option<GradDraft>> {
-    if let Ok(wanted) = node.flag() {
+    if let Value::Bool(wanted) = node.value {
         return Ok(wanted.then(GradDraft::default));
     }
     node.keys(GRAD_KEYS)?;
+    let upstream = |node: &Node| tensor::upstream(node, folder);
+    let is_allowed = |node: &Node| node.word(&[("allow", true)]);
     Ok(Some(GradDraft {
         wrt: node.read("wrt", Node::texts)?,
-        upstream: node
-            .read("upstream", |node| tensor::upstream(node, folder))?
-            .unwrap_or_default(),
+        upstream: node.read("upstream", upstream)?.unwrap_or_default(),
         layout: tensor::layout(node)?,
-        may_mutate: node
-            .read("mutate", |node| node.word(&[("allow", true)]))?
-            .unwrap_or(false),
+        may_mutate: node.read("mutate", is_allowed)?.unwrap_or(false),
         trust_reference: node.read("self_check", Node::flag)? == Some(false),
     }))
 }

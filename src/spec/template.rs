@@ -1,160 +1,179 @@
 //! One entry of `cases` laid over the top level, with its matrix values still open.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use indexmap::IndexMap;
 
-use super::matrix::{self, Combination};
+use super::error::Span;
+use super::matrix::{self, Combination, UsedNames};
 use super::merge::merge;
-use super::node::{Entry, Map, Node, Result, Value};
+use super::node::{Map, MapEntry, Node, Result, Value};
 use super::read;
 use crate::case::Draft;
 
 pub struct Template {
+    /// The top level of the file, without its cases and its matrix.
     top: Node,
-    pub own: Node,
-    /// The keys `matrix` and `exclude`, merged.
+    /// The entry of `cases`. It is an empty map if the file has none.
+    case: Node,
+    /// The keys `matrix` and `exclude` of both levels, merged.
     matrix: Node,
 }
 
-/// The matrix names that something has mentioned.
-pub type Used = RefCell<BTreeSet<String>>;
+pub struct CaseId {
+    pub text: String,
+    /// What to point at if the id cannot be used.
+    pub span: Span,
+}
 
 fn is_matrix(key: &str) -> bool {
     key == "matrix" || key == "exclude"
 }
 
+/// A copy of a map with only the keys that `keep` accepts.
 fn only(node: &Node, keep: impl Fn(&str) -> bool) -> Node {
-    let entries = node
-        .map()
-        .into_iter()
-        .flatten()
-        .filter(|(key, _)| keep(key));
-    node.with(Value::Map(
-        entries
-            .map(|(key, entry)| (key.clone(), entry.clone()))
-            .collect(),
-    ))
+    let mut kept = Map::new();
+    if let Value::Map(map) = &node.value {
+        for (key, entry) in map {
+            if keep(key) {
+                kept.insert(key.clone(), entry.clone());
+            }
+        }
+    }
+    node.with(Value::Map(kept))
 }
 
 impl Template {
-    /// A spec without `cases` has one.
+    /// One template for each entry of `cases`. A spec without `cases` has just one.
     pub fn all(root: &Node) -> Result<Vec<Self>> {
-        if root.map().is_err() {
+        if !root.is_map() {
             return Err(root.not("a spec: a map with the keys `op` and `inputs`"));
         }
-        root.keys(&[read::KEYS, &["cases", "probe"]].concat())?;
-        let whole = [root.with(Value::Map(Map::new()))];
-        let entries = root.get("cases").map_or(Ok(&whole[..]), Node::list)?;
-        if let Some(cases) = root.get("cases").filter(|_| entries.is_empty()) {
+        root.keys(&[read::KEYS, read::TOP_LEVEL_KEYS].concat())?;
+        let Some(cases) = root.get("cases") else {
+            let empty = root.with(Value::Map(Map::new()));
+            return Ok(vec![Self::new(root, &empty)?]);
+        };
+        let entries = cases.list()?;
+        if entries.is_empty() {
             return Err(cases.problem("there are no cases", "add one, or remove `cases`"));
         }
-        let template = |entry: &Node| {
-            entry.keys(read::KEYS)?;
-            let top = only(root, |key| key != "cases" && !is_matrix(key));
-            Ok(Self {
-                top,
-                own: entry.clone(),
-                matrix: merge(&only(root, is_matrix), &only(entry, is_matrix)),
-            })
-        };
-        entries.iter().map(template).collect()
+        entries.iter().map(|case| Self::new(root, case)).collect()
     }
 
+    fn new(root: &Node, case: &Node) -> Result<Self> {
+        case.keys(read::KEYS)?;
+        Ok(Self {
+            top: only(root, |key| key != "cases" && !is_matrix(key)),
+            case: case.clone(),
+            matrix: merge(&only(root, is_matrix), &only(case, is_matrix)),
+        })
+    }
+
+    /// The entry of `cases`, as it was written.
+    pub(super) fn case_level(&self) -> &Node {
+        &self.case
+    }
+
+    /// Whether either level gives this key.
     pub fn has(&self, key: &str) -> bool {
-        self.own
-            .get(key)
-            .or(self.top.get(key))
-            .or(self.matrix.get(key))
-            .is_some()
+        let parts = [&self.case, &self.top, &self.matrix];
+        parts.iter().any(|part| part.get(key).is_some())
     }
 
+    /// Gives a key this value, as if the entry of `cases` did.
     pub fn set(&mut self, key: &str, value: Value) {
-        let entry = Entry {
-            key: self.own.span,
-            node: self.own.with(value),
+        let entry = MapEntry {
+            key: self.case.span,
+            node: self.case.with(value),
         };
-        if let Value::Map(map) = &mut self.own.value {
+        if let Value::Map(map) = &mut self.case.value {
             map.insert(key.into(), entry);
         }
     }
 
     /// Its name as written, or else its place among the cases.
     pub fn name(&self, index: usize) -> String {
-        self.own
-            .get("name")
-            .map_or((index + 1).to_string(), Node::spelling)
+        match self.case.get("name") {
+            Some(name) => name.spelling(),
+            None => (index + 1).to_string(),
+        }
     }
 
+    /// Each name of the matrix, with its values.
     pub fn axes(&self) -> Result<Vec<(&str, &[Node])>> {
         matrix::axes(&self.matrix)
     }
 
     /// Whether a matrix value stands in the shape of an input.
     pub fn sizes_something(&self, name: &str) -> bool {
-        let inputs = [&self.top, &self.own]
-            .into_iter()
-            .filter_map(|level| level.get("inputs")?.map().ok())
-            .flatten();
-        let shapes = inputs
-            .flat_map(|(_, entry)| entry.node.items())
-            .filter_map(|input| input.get("shape"));
-        shapes
-            .flat_map(Node::items)
+        let mut sizes = input_sizes(&self.top);
+        sizes.extend(input_sizes(&self.case));
+        sizes
+            .iter()
             .any(|size| matrix::mentions(&size.spelling(), name))
     }
 
-    pub fn combinations<'a>(&'a self, used: &'a Used) -> Result<Vec<Combination<'a>>> {
+    pub fn combinations<'a>(&'a self, used: &'a UsedNames) -> Result<Vec<Combination<'a>>> {
         matrix::combinations(&self.matrix, used)
     }
 
-    /// An error if the matrix excludes these values.
+    /// The combination of these values. It is an error if the matrix excludes them.
     pub fn combination<'a>(
         &self,
         values: IndexMap<&'a str, &'a Node>,
-        used: &'a Used,
+        used: &'a UsedNames,
     ) -> Result<Combination<'a>> {
-        matrix::admit(&self.matrix, vec![values], used).map(|mut one| one.swap_remove(0))
+        let mut admitted = matrix::without_excluded(&self.matrix, vec![values], used)?;
+        Ok(admitted.swap_remove(0))
     }
 
-    /// The id of a case, and the place to point at if it is taken. `number` stands in for a name.
-    pub fn id(
+    /// The id of a case of the file at `path`. `number` stands in for the name of a case without one.
+    pub(super) fn id(
         &self,
         values: &Combination,
         path: &Path,
         number: Option<usize>,
-    ) -> Result<(String, super::problem::Span)> {
-        let name = |level: &Node| {
-            values
-                .substitute(&only(level, |key| key == "name"))
-                .read("name", Node::text)
+    ) -> Result<CaseId> {
+        let name_in = |level: &Node| {
+            let substituted = values.substitute(&only(level, |key| key == "name"));
+            substituted.read("name", Node::text)
         };
-        let stem = name(&self.top)?.unwrap_or(
-            path.file_stem()
-                .unwrap_or_default()
-                .to_string_lossy()
-                .into(),
-        );
-        let own = name(&self.own)?.or(number.map(|number| number.to_string()));
-        let place = self
-            .own
-            .get("name")
-            .or(self.top.get("name"))
-            .unwrap_or(&self.own)
-            .span;
-        Ok((
-            own.map_or(stem.clone(), |own| format!("{stem}/{own}")) + &values.suffix(),
-            place,
-        ))
+        let file_stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        let mut text = name_in(&self.top)?.unwrap_or(file_stem.into());
+        if let Some(name) = name_in(&self.case)? {
+            text += &format!("/{name}");
+        } else if let Some(number) = number {
+            text += &format!("/{number}");
+        }
+        text += &values.suffix();
+        let name = self.case.get("name").or(self.top.get("name"));
+        let span = name.unwrap_or(&self.case).span;
+        Ok(CaseId { text, span })
     }
 
+    /// The tree of one case, in which substitution and merging are done.
     pub fn spec(&self, values: &Combination) -> Node {
-        merge(&values.substitute(&self.top), &values.substitute(&self.own))
+        merge(
+            &values.substitute(&self.top),
+            &values.substitute(&self.case),
+        )
     }
 
     pub fn draft(&self, values: &Combination, path: &Path) -> Result<Draft> {
         read::draft(&self.spec(values), path)
     }
+}
+
+/// Every size in the shapes of the inputs that one level gives.
+fn input_sizes(level: &Node) -> Vec<&Node> {
+    let mut sizes = Vec::new();
+    for (_, entry) in level.entries_under("inputs").unwrap_or_default() {
+        for input in entry.node.items() {
+            if let Some(shape) = input.get("shape") {
+                sizes.extend(shape.items());
+            }
+        }
+    }
+    sizes
 }

@@ -1,162 +1,199 @@
-//! Writes a case as a spec.
+//! Writes a case as a spec. Its id and its tags are left out.
+
+use std::convert::Infallible;
 
 use indexmap::IndexMap;
 
 use super::literal::{listed, literals, string};
-use crate::case::{Address, Declared, Draft, GradDraft, InputDraft, Mutation, Rule, Upstream};
+use crate::case::{
+    Address, Custom, Declared, Draft, GradDraft, InputDraft, Mutation, Reference, Rule, StepDraft,
+    Terms, Upstream,
+};
 use crate::ops::Attr;
 use crate::ops::bound::precision::Precision;
-use crate::tensor::layout::Requested;
-use crate::tensor::{Layout, Recipe, Tensor, View};
+use crate::tensor::{Layout, Recipe, View};
 
-/// Saves an input and names its file, or leaves it to be written out in the text.
+/// The spec of a draft, with all given values written out in it.
+pub fn inline(draft: &Draft) -> String {
+    let Ok(text) = with_files(draft, |_, _| Ok::<_, Infallible>(None));
+    text
+}
+
+// TRANSITIONAL: `inline` and `with_files` take its place.
 type Save<'a> = dyn FnMut(&str, View) -> Result<Option<String>, String> + 'a;
 
+// TRANSITIONAL
 pub fn text(draft: &Draft, save: &mut Save) -> Result<String, String> {
+    with_files(draft, save)
+}
+
+/// The spec of a draft. `save` gets the name and the values of each input that has given ones. It
+/// saves them and returns the name of their file, or returns `None` to have them written out.
+pub fn with_files<E>(
+    draft: &Draft,
+    mut save: impl FnMut(&str, View) -> Result<Option<String>, E>,
+) -> Result<String, E> {
     let mut lines = vec![format!("op: {}", word(&draft.op.name))];
     if !draft.then.is_empty() {
-        let steps = draft
-            .then
-            .iter()
-            .map(|step| format!("{{op: {}, attrs: {}}}", step.name, attrs(&step.attrs)));
-        lines.push(format!("then: [{}]", steps.collect::<Vec<_>>().join(", ")));
+        lines.push(format!("then: {}", flow_list(&draft.then, step)));
     }
-    if let Some(reference) = &draft.reference {
-        let depends: Vec<_> = reference.depends.iter().map(|name| word(name)).collect();
-        let depends = if depends.is_empty() {
-            String::new()
-        } else {
-            format!(", depends: [{}]", depends.join(", "))
-        };
-        let (name, dtype) = (absolute(&reference.address), reference.dtype);
-        lines.push(format!(
-            "reference: {{use: {name}, dtype: {dtype}{depends}}}"
-        ));
+    if let Some(given) = &draft.reference {
+        lines.push(format!("reference: {}", reference(given)));
     }
-    let custom = &draft.custom;
-    lines.extend(
-        custom
-            .prepare
-            .iter()
-            .map(|own| format!("prepare: {}", absolute(own))),
-    );
-    lines.extend(
-        custom
-            .raises
-            .iter()
-            .map(|text| format!("raises: {}", string(&text.replace('$', "$$")))),
-    );
-    lines.extend((!custom.outputs.is_empty()).then(|| "outputs:".into()));
-    lines.extend(
-        custom
-            .outputs
-            .iter()
-            .map(|own| format!("  {}: {}", word(&own.name), output(own))),
-    );
-    lines.extend(draft.order.iter().map(|order| {
-        format!(
-            "args: [{}]",
-            order
-                .iter()
-                .map(|name| word(name))
-                .collect::<Vec<_>>()
-                .join(", ")
-        )
-    }));
+    lines.extend(custom_lines(&draft.custom));
+    if let Some(order) = &draft.order {
+        lines.push(format!("args: {}", words(order)));
+    }
     lines.push(format!("dtype: {}", draft.dtype));
-    lines.extend((draft.seed != 0).then(|| format!("seed: {}", draft.seed)));
+    if draft.seed != 0 {
+        lines.push(format!("seed: {}", draft.seed));
+    }
     lines.push("inputs:".into());
-    for (name, input) in &draft.inputs {
-        let described = self::input(draft, name, input, save)?;
-        match name.split_once('.') {
-            None => lines.push(format!("  {}: {described}", word(name))),
-            Some((list, index)) => {
-                lines.extend((index == "0").then(|| format!("  {}:", word(list))));
-                lines.push(format!("    - {described}"));
+    for (name, given) in &draft.inputs {
+        let described = input(draft, name, given, &mut save)?;
+        if let Some((list, index)) = name.split_once('.') {
+            if index == "0" {
+                lines.push(format!("  {}:", word(list)));
             }
+            lines.push(format!("    - {described}"));
+        } else {
+            lines.push(format!("  {}: {described}", word(name)));
         }
     }
-    lines
-        .extend((!draft.op.attrs.is_empty()).then(|| format!("attrs: {}", attrs(&draft.op.attrs))));
-    lines.extend(grad(draft.grad.as_ref()).map(|grad| format!("grad: {grad}")));
-    let terms = &draft.terms;
-    lines.extend(declarations(terms.precision));
-    let flags = [
-        (terms.strict_kinks, "kinks: pytorch"),
-        (terms.drops_nan, "nan: drop"),
-        (terms.fused, "fused: true"),
-    ];
-    lines.extend(flags.iter().filter(|flag| flag.0).map(|flag| flag.1.into()));
-    for (index, (name, own)) in terms.tolerances.iter().enumerate() {
-        lines.extend((index == 0).then(|| "tolerance:".into()));
-        lines.push(format!("  {}: {}", word(name), rule(*own)));
+    if !draft.op.attrs.is_empty() {
+        lines.push(format!("attrs: {}", attrs(&draft.op.attrs)));
     }
+    if let Some(value) = grad(draft.grad.as_ref()) {
+        lines.push(format!("grad: {value}"));
+    }
+    lines.extend(terms_lines(&draft.terms));
     Ok(lines.join("\n") + "\n")
+}
+
+/// A map on one line, of `fields` that each read `key: value`.
+fn flow_map(fields: &[String]) -> String {
+    format!("{{{}}}", fields.join(", "))
+}
+
+/// A list on one line.
+fn flow_list<T>(items: &[T], spell: impl Fn(&T) -> String) -> String {
+    let items: Vec<_> = items.iter().map(spell).collect();
+    format!("[{}]", items.join(", "))
+}
+
+fn words(texts: &[String]) -> String {
+    flow_list(texts, |text| word(text))
+}
+
+fn step(step: &StepDraft) -> String {
+    format!("{{op: {}, attrs: {}}}", step.name, attrs(&step.attrs))
+}
+
+fn reference(reference: &Reference) -> String {
+    let mut fields = vec![
+        format!("use: {}", absolute(&reference.address)),
+        format!("dtype: {}", reference.dtype),
+    ];
+    if !reference.depends.is_empty() {
+        fields.push(format!("depends: {}", words(&reference.depends)));
+    }
+    flow_map(&fields)
 }
 
 /// An address that holds wherever the spec is saved.
 fn absolute(address: &Address) -> String {
-    let own = address
-        .kernels
-        .as_ref()
-        .and_then(|own| Some((&own.place, own.file.as_ref()?)));
-    word(&own.map_or(address.label.clone(), |(place, file)| {
-        address
-            .label
-            .replacen(&format!("@{place}"), &format!("@{}", file.display()), 1)
-    }))
-}
-
-fn output(own: &Declared) -> String {
-    let given = |own: &Tensor| {
-        format!(
-            "shape: {:?}, values: {}",
-            own.shape,
-            listed(&literals(own.view()), 6)
-        )
-    };
-    let fields = [
-        own.dtype.map(|dtype| format!("dtype: {dtype}")),
-        (!own.grad).then(|| "grad: false".into()),
-        own.values.as_deref().map(given),
-    ];
-    let fields: Vec<_> = fields.into_iter().flatten().collect();
-    if own.ignored {
-        "ignore".into()
-    } else {
-        format!("{{{}}}", fields.join(", "))
+    if let Some(kernels) = &address.kernels
+        && let Some(file) = &kernels.file
+    {
+        let as_written = format!("@{}", kernels.place);
+        let absolute = format!("@{}", file.display());
+        return word(&address.label.replacen(&as_written, &absolute, 1));
     }
+    word(&address.label)
 }
 
-fn input(draft: &Draft, name: &str, input: &InputDraft, save: &mut Save) -> Result<String, String> {
+/// The lines of `prepare`, `raises` and `outputs`.
+fn custom_lines(custom: &Custom) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(address) = &custom.prepare {
+        lines.push(format!("prepare: {}", absolute(address)));
+    }
+    if let Some(message) = &custom.raises {
+        lines.push(format!("raises: {}", quoted(message)));
+    }
+    if !custom.outputs.is_empty() {
+        lines.push("outputs:".into());
+    }
+    for declared in &custom.outputs {
+        lines.push(format!("  {}: {}", word(&declared.name), output(declared)));
+    }
+    lines
+}
+
+fn output(declared: &Declared) -> String {
+    if declared.ignored {
+        return "ignore".into();
+    }
+    let mut fields = Vec::new();
+    if let Some(dtype) = declared.dtype {
+        fields.push(format!("dtype: {dtype}"));
+    }
+    if !declared.grad {
+        fields.push("grad: false".into());
+    }
+    if let Some(tensor) = &declared.values {
+        fields.push(format!("shape: {:?}", tensor.shape));
+        fields.push(values_field(tensor.view()));
+    }
+    flow_map(&fields)
+}
+
+fn input<E>(
+    draft: &Draft,
+    name: &str,
+    input: &InputDraft,
+    save: &mut impl FnMut(&str, View) -> Result<Option<String>, E>,
+) -> Result<String, E> {
     let InputDraft { shape, dtype, .. } = input;
-    let (mutation, mut fields) = (draft.custom.mutations.get(name), Vec::new());
-    if !draft.custom.unshaped.iter().any(|own| own == name) {
+    let mut fields = Vec::new();
+    let unshaped = &draft.custom.unshaped;
+    if !unshaped.iter().any(|other| other == name) {
         fields.push(format!("shape: {shape:?}"));
     }
-    fields.extend(mutation.map(|how| format!("mutate: {}", how.word())));
+    let mutation = draft.custom.mutations.get(name);
+    if let Some(mutation) = mutation {
+        fields.push(format!("mutate: {}", mutation.word()));
+    }
     if *dtype != InputDraft::usual_dtype(&draft.op.name, name, draft.dtype) {
         fields.push(format!("dtype: {dtype}"));
     }
-    fields.extend(layout(&input.layout));
-    fields.extend(match &input.recipe {
-        _ if mutation == Some(&Mutation::Out) => None,
-        Some(Recipe::Data(bytes)) => {
-            let view = View {
-                dtype: *dtype,
-                shape,
-                bytes,
-            };
-            let inline = || format!("values: {}", listed(&literals(view), 6));
-            Some(save(name, view)?.map_or_else(inline, |file| format!("file: {}", word(&file))))
-        }
-        other => other.as_ref().and_then(random),
-    });
-    Ok(format!("{{{}}}", fields.join(", ")))
+    fields.extend(layout_fields(&input.layout.layout));
+    // The reader fills an output buffer with poison, and takes no values for it.
+    if mutation == Some(&Mutation::Out) {
+        return Ok(flow_map(&fields));
+    }
+    if let Some(Recipe::Data(bytes)) = &input.recipe {
+        let view = View {
+            dtype: *dtype,
+            shape,
+            bytes,
+        };
+        fields.push(match save(name, view)? {
+            Some(file) => format!("file: {}", word(&file)),
+            None => values_field(view),
+        });
+    } else if let Some(recipe) = &input.recipe {
+        fields.extend(recipe_field(recipe));
+    }
+    Ok(flow_map(&fields))
 }
 
-/// `None` for data, which has no short spelling.
-fn random(recipe: &Recipe) -> Option<String> {
+fn values_field(view: View) -> String {
+    format!("values: {}", listed(&literals(view), 6))
+}
+
+/// Gives `None` for data, which has no short spelling.
+fn recipe_field(recipe: &Recipe) -> Option<String> {
     match recipe {
         Recipe::Range(lo, hi) => Some(format!("range: [{lo:?}, {hi:?}]")),
         Recipe::Normal(mean, std) => Some(format!("normal: [{mean:?}, {std:?}]")),
@@ -165,90 +202,113 @@ fn random(recipe: &Recipe) -> Option<String> {
     }
 }
 
-fn layout(requested: &Requested) -> Option<String> {
-    match &requested.layout {
-        Layout::Contiguous => None,
-        Layout::Strides(strides) => Some(format!("strides: {strides:?}")),
-        Layout::Packed(name, Some(c0)) => Some(format!("format: {name}, c0: {c0}")),
-        named => Some(format!("format: {}", named.name())),
+fn layout_fields(layout: &Layout) -> Vec<String> {
+    match layout {
+        Layout::Contiguous => Vec::new(),
+        Layout::Strides(strides) => vec![format!("strides: {strides:?}")],
+        Layout::Packed(name, Some(c0)) => vec![format!("format: {name}"), format!("c0: {c0}")],
+        named => vec![format!("format: {}", named.name())],
     }
 }
 
+/// The value of `grad`, or `None` if it would say nothing but the defaults.
 fn grad(grad: Option<&GradDraft>) -> Option<String> {
-    let Some(grad) = grad.filter(|grad| grad.wrt.as_ref().is_none_or(|wrt| !wrt.is_empty())) else {
+    let Some(grad) = grad else {
         return Some("false".into());
     };
-    let upstream = match &grad.upstream {
+    let mut fields = Vec::new();
+    if let Some(wrt) = &grad.wrt {
+        if wrt.is_empty() {
+            return Some("false".into());
+        }
+        fields.push(format!("wrt: {}", words(wrt)));
+    }
+    if let Some(value) = upstream(&grad.upstream) {
+        fields.push(format!("upstream: {value}"));
+    }
+    fields.extend(layout_fields(&grad.layout.layout));
+    if grad.may_mutate {
+        fields.push("mutate: allow".into());
+    }
+    if grad.trust_reference {
+        fields.push("self_check: false".into());
+    }
+    if fields.is_empty() {
+        return None;
+    }
+    Some(flow_map(&fields))
+}
+
+/// The value of `upstream`, or `None` for the default.
+fn upstream(upstream: &Upstream) -> Option<String> {
+    match upstream {
         Upstream::Random => None,
         Upstream::Ones => Some("ones".into()),
         Upstream::Mean => Some("mean".into()),
-        Upstream::Recipe(recipe) => random(recipe).map(|recipe| format!("{{{recipe}}}")),
+        Upstream::Recipe(recipe) => Some(flow_map(&[recipe_field(recipe)?])),
         Upstream::Values(values) => Some(format!("{{values: {values:?}}}")),
-    };
-    let fields = [
-        grad.wrt.as_ref().map(|wrt| {
-            format!(
-                "wrt: [{}]",
-                wrt.iter()
-                    .map(|name| word(name))
-                    .collect::<Vec<_>>()
-                    .join(", ")
-            )
-        }),
-        upstream.map(|upstream| format!("upstream: {upstream}")),
-        layout(&grad.layout),
-        grad.may_mutate.then(|| "mutate: allow".into()),
-        grad.trust_reference.then(|| "self_check: false".into()),
-    ];
-    let fields: Vec<_> = fields.into_iter().flatten().collect();
-    (!fields.is_empty()).then(|| format!("{{{}}}", fields.join(", ")))
+    }
 }
 
 fn attrs(attrs: &IndexMap<String, Attr>) -> String {
-    fn value(attr: &Attr) -> String {
-        match attr {
-            Attr::Str(text) => word(text),
-            Attr::List(items) => {
-                format!(
-                    "[{}]",
-                    items.iter().map(value).collect::<Vec<_>>().join(", ")
-                )
-            }
-            other => other.to_string(),
-        }
+    let mut fields = Vec::new();
+    for (name, value) in attrs {
+        fields.push(format!("{}: {}", word(name), attr(value)));
     }
-    let fields = attrs
-        .iter()
-        .map(|(name, attr)| format!("{}: {}", word(name), value(attr)));
-    format!("{{{}}}", fields.collect::<Vec<_>>().join(", "))
+    flow_map(&fields)
 }
 
-fn declarations(
-    Precision {
-        accumulate,
-        compute,
-        flush_to_zero,
-        reduction,
-    }: Precision,
-) -> Vec<String> {
-    let fields = [
-        accumulate.map(|format| format!("accumulate: {format}")),
-        compute.map(|format| format!("compute: {format}")),
-        flush_to_zero.then(|| "flush_to_zero: true".into()),
-        reduction.map(|length| format!("reduction: {length}")),
-    ];
-    fields.into_iter().flatten().collect()
+fn attr(value: &Attr) -> String {
+    match value {
+        Attr::Str(text) => word(text),
+        Attr::List(items) => flow_list(items, attr),
+        other => other.to_string(),
+    }
+}
+
+fn terms_lines(terms: &Terms) -> Vec<String> {
+    let mut lines = precision_fields(terms.precision);
+    if terms.strict_kinks {
+        lines.push("kinks: pytorch".into());
+    }
+    if terms.drops_nan {
+        lines.push("nan: drop".into());
+    }
+    if terms.fused {
+        lines.push("fused: true".into());
+    }
+    for (index, (name, given)) in terms.tolerances.iter().enumerate() {
+        if index == 0 {
+            lines.push("tolerance:".into());
+        }
+        lines.push(format!("  {}: {}", word(name), rule(*given)));
+    }
+    lines
+}
+
+fn precision_fields(precision: Precision) -> Vec<String> {
+    let mut fields = Vec::new();
+    if let Some(format) = precision.accumulate {
+        fields.push(format!("accumulate: {format}"));
+    }
+    if let Some(format) = precision.compute {
+        fields.push(format!("compute: {format}"));
+    }
+    if precision.flush_to_zero {
+        fields.push("flush_to_zero: true".into());
+    }
+    if let Some(length) = precision.reduction {
+        fields.push(format!("reduction: {length}"));
+    }
+    fields
 }
 
 fn rule(rule: Rule) -> String {
     match rule {
-        Rule::Auto(own) => {
-            format!(
-                "{{{}}}",
-                [vec!["rule: auto".into()], declarations(own)]
-                    .concat()
-                    .join(", ")
-            )
+        Rule::Auto(precision) => {
+            let mut fields = vec!["rule: auto".into()];
+            fields.extend(precision_fields(precision));
+            flow_map(&fields)
         }
         Rule::Close { rtol, atol } => format!("{{rtol: {rtol:?}, atol: {atol:?}}}"),
         Rule::Torch => "torch".into(),
@@ -261,16 +321,17 @@ fn rule(rule: Rule) -> String {
     }
 }
 
-/// Text that a spec reads back as the same text.
+/// Text that a spec reads back as the same text. It is in quotes only where it needs them.
 fn word(text: &str) -> String {
-    let plain = text.starts_with(|c: char| c.is_ascii_alphabetic())
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
-        && !["true", "false", "null"].contains(&text.to_lowercase().as_str());
-    if plain {
-        text.into()
-    } else {
-        string(&text.replace('$', "$$"))
-    }
+    let is_plain_char = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    let is_keyword = ["true", "false", "null"].contains(&text.to_lowercase().as_str());
+    let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text.chars().all(is_plain_char)
+        && !is_keyword;
+    if is_plain { text.into() } else { quoted(text) }
+}
+
+/// Text in quotes, in which no dollar sign is taken for a mention of the matrix.
+fn quoted(text: &str) -> String {
+    string(&text.replace('$', "$$"))
 }
