@@ -53,6 +53,9 @@ pub struct Op {
     /// Part of the golden key. Raise it when our own code changes this op's reference results.
     pub revision: u32,
     pub shape: ShapeRule,
+    /// The outputs that only some calls of the op have. A tolerance may name them in any case.
+    #[expect(dead_code)] // TRANSITIONAL
+    pub optional_outputs: &'static [&'static str],
     /// How far from the truth rounding can take a sound kernel.
     pub model: Model,
     /// Which leading axes are independent, so that the reference can run in slices.
@@ -88,6 +91,7 @@ impl Op {
             params: signature::parse(signature),
             revision: 1,
             shape,
+            optional_outputs: &[],
             model,
             rows: |_| Rows::NONE,
             pieces: None,
