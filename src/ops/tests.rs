@@ -154,8 +154,9 @@ fn results(call: &Call, inputs: &Tensors, upstream: Option<&Tensor>) -> Results 
 /// Runs the parts of the entry that look at no data.
 fn run_rules(op: &Op, call: &Call) {
     let rows = (op.rows)(call);
-    for name in rows.inputs {
-        assert!(call.declares(name), "{} cuts `{name}`", op.name);
+    if rows.axes > 0 {
+        let rank = call.tensor(rows.inputs[0]).rank();
+        assert!(rows.axes <= rank, "{} cuts too many axes", op.name);
     }
     for name in (op.updates)(call) {
         assert!(call.declares(name), "{} updates `{name}`", op.name);
