@@ -3,8 +3,10 @@
 const report = JSON.parse(document.getElementById("data").textContent);
 const PAGE = 100;
 const FAILURES = ["fail", "error", "crash", "timeout", "xpass"];
+// A tensor's grade is the number of these shares of its tolerance that it exceeds.
 const STEPS = [0, 1e-3, 1e-2, 1e-1, 1, 1e1, 1e2, 1e3];
 const GRADES = ["exact", "≤0.1%", "≤1%", "≤10%", "≤100%", "≤10×", "≤100×", "≤1000×", "more", "NaN, ∞"];
+const NOT_FINITE = GRADES.length - 1;
 const COLOURS = ["#dfe6ec", "#c6dbef", "#9ecae1", "#6baed6", "#3182bd", "#fdae6b", "#f16913", "#cb181d", "#7f0000", "#7a0177"];
 
 const byId = (id) => document.getElementById(id);
@@ -30,10 +32,15 @@ function pickable(element, action) {
   return element;
 }
 
+// The report spells a number that is not finite as a string.
 const number = (x) => (typeof x === "string" ? { inf: Infinity, "-inf": -Infinity }[x] ?? NaN : x);
 const tone = (status) => (status === "pass" ? "good" : FAILURES.includes(status) ? "bad" : "open");
 const shareOf = (t) => Math.max(number(t.used), number(t.whole?.rms ?? 0), number(t.whole?.bias ?? 0));
-const grade = (t) => (Number.isFinite(number(t.max_abs)) ? STEPS.filter((step) => shareOf(t) > step).length : 9);
+
+function grade(tensor) {
+  if (!Number.isFinite(number(tensor.max_abs))) return NOT_FINITE;
+  return STEPS.filter((step) => shareOf(tensor) > step).length;
+}
 
 function figure(value, digits = 3) {
   const x = number(value);
@@ -66,9 +73,11 @@ function bars(counts) {
 
 function heatMap({ down, across, rows }) {
   const canvas = make("canvas");
-  [canvas.width, canvas.height] = [rows[0].length, rows.length];
+  canvas.width = rows[0].length;
+  canvas.height = rows.length;
   const scale = Math.max(4, Math.min(24, Math.floor(256 / canvas.width), Math.floor(160 / canvas.height)));
-  [canvas.style.width, canvas.style.height] = [`${canvas.width * scale}px`, `${canvas.height * scale}px`];
+  canvas.style.width = `${canvas.width * scale}px`;
+  canvas.style.height = `${canvas.height * scale}px`;
   const context = canvas.getContext("2d");
   rows.forEach((row, y) => [...row].forEach((digit, x) => {
     context.fillStyle = COLOURS[digit];
@@ -81,7 +90,7 @@ function heatMap({ down, across, rows }) {
   return make("figure", "", canvas, make("figcaption", "", caption));
 }
 
-function account(tensor) {
+function failedTensor(tensor) {
   const worst = (tensor.worst ?? []).map((e) =>
     [`[${e.index.join(", ")}]`, figure(e.got, 7), figure(e.expected, 7), figure(e.tolerance, 2)]);
   const picture = tensor.picture;
@@ -111,7 +120,7 @@ function detail(item) {
     ...item.warnings.map((w) => make("p", "open", `${w.kind}${w.tensor ? ` (${w.tensor})` : ""}: ${w.message}`)),
     tensors.length ? table(["Tensor", "Status", "Type", "Max abs", "Max rel", "RMS", "Tolerance", "Used", "No verdict"], tensors) : null,
     pairs.length ? table(["Tensor", "Pair", "Difference", "Closest", "Dual benchmark"], pairs) : null,
-    ...item.tensors.filter((t) => t.status === "fail").map(account),
+    ...item.tensors.filter((t) => t.status === "fail").map(failedTensor),
     item.rerun && make("pre", "", item.rerun));
   cell.colSpan = 7;
   return make("tr", "detail", cell);
@@ -123,8 +132,11 @@ const entries = report.cases.map((item, index) => {
   const worst = judged.reduce((a, b) => (a === null || rank(b) > rank(a) ? b : a), null);
   const notes = [...new Set(item.warnings.map((w) => w.kind)), item.trigger, item.reason ?? item.message].filter(Boolean).join("; ");
   const grades = judged.filter((t) => !Number.isNaN(shareOf(t))).map(grade);
-  return { item, index, worst, notes, grades, used: worst ? Math.min(rank(worst), Number.MAX_VALUE) : -1,
-    severity: { bad: 0, open: 1, good: 2 }[tone(item.status)], text: `${item.id} ${item.op} ${notes}`.toLowerCase() };
+  // It is kept finite, so that sorting can subtract one from another.
+  const used = worst ? Math.min(rank(worst), Number.MAX_VALUE) : -1;
+  const severity = { bad: 0, open: 1, good: 2 }[tone(item.status)];
+  const text = `${item.id} ${item.op} ${notes}`.toLowerCase();
+  return { item, index, worst, notes, grades, used, severity, text };
 });
 let matching = entries;
 let page = 0;
@@ -157,7 +169,9 @@ function filter() {
   matching = entries.filter((entry) => entry.text.includes(text) && chosen.every(([key, value]) => entry.item[key] === value));
   matching.sort(order[byId("order").value]);
   const counts = GRADES.map(() => 0);
-  for (const entry of matching) for (const own of entry.grades) counts[own] += 1;
+  for (const entry of matching) {
+    for (const index of entry.grades) counts[index] += 1;
+  }
   byId("histogram").replaceChildren(bars(counts));
   turnTo(0);
 }
@@ -166,12 +180,12 @@ function showAbout() {
   const { summary } = report;
   const [word, className] = [["passed", "good"], ["failed", "bad"], ["not everything was checked", "open"]][summary.exit];
   byId("verdict").append(make("span", className, word));
-  const party = (role) => (p) => make("p", "", make("span", "quiet", `${role}: `),
+  const backend = (role) => (p) => make("p", "", make("span", "quiet", `${role}: `),
     [p.name === p.framework ? p.name : `${p.name} with ${p.framework}`, p.version, p.device && `on ${p.device}`].filter(Boolean).join(" "),
     p.notes.map((note) => `, ${note}`).join(""));
   const seeds = report.seed === undefined ? [...new Set(report.cases.map((item) => item.seed))] : [report.seed];
   byId("about").append(make("p", "", `${report.cases.length} cases: `, ...tally(report.cases)),
-    ...report.candidates.map(party("Candidate")), ...report.references.map(party("Reference")),
+    ...report.candidates.map(backend("Candidate")), ...report.references.map(backend("Reference")),
     make("p", "quiet", `opcheck ${report.opcheck} · seed ${seeds.slice(0, 8).join(", ")}${seeds.length > 8 ? ", …" : ""} · ${summary.seconds.toFixed(1)} s`),
     ...summary.reasons.map((reason) => make("p", "bad", reason)), ...summary.notes.map((note) => make("p", "open", note)));
 }
@@ -189,7 +203,8 @@ function showMatrix(ops, backends) {
   const cells = new Map(ops.map((op) => [op, new Map(backends.map((backend) => [backend, []]))]));
   for (const item of report.cases) cells.get(item.op).get(item.backend).push(item);
   const cell = (op, backend) => pickable(make("td", "", ...tally(cells.get(op).get(backend))), () => {
-    [byId("op").value, byId("backend").value] = [op, backend];
+    byId("op").value = op;
+    byId("backend").value = backend;
     filter();
   });
   byId("matrix").append(table(["Op", ...backends], ops.map((op) => [op, ...backends.map((backend) => cell(op, backend))])));
