@@ -341,3 +341,53 @@ fn backend_text(name: &str, entries: &Entries) -> String {
 fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("a baseline holds only what JSON can")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn passed(id: &str, spec: Option<&Path>) -> Outcome {
+        Outcome {
+            id: id.into(),
+            backend: "torch".into(),
+            status: Status::Pass,
+            spec: spec.map(|spec| spec.to_string_lossy().into()),
+            ..Outcome::default()
+        }
+    }
+
+    #[test]
+    fn a_case_has_vanished_only_if_the_run_should_have_had_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let [begun, named, other, gone] =
+            ["begun", "named", "other", "gone"].map(|name| folder.path().join(name));
+        for spec in [&begun, &named, &other] {
+            fs::write(spec, "").unwrap();
+        }
+        let saved = [
+            passed("begun/1", Some(&begun)),
+            passed("begun/2", Some(&begun)),
+            passed("named", Some(&named)),
+            passed("other", Some(&other)),
+            passed("gone", Some(&gone)),
+            passed("onnx/1", None),
+            passed("onnx/2", None),
+        ];
+        let mut scope = Scope {
+            paths: vec![named.to_string_lossy().into()],
+            ..Scope::default()
+        };
+        let mut baseline = Baseline::read_or_new(&folder.path().join("baseline.json")).unwrap();
+        baseline.update(&["torch"], &saved, &scope);
+
+        let spec_run = [passed("begun/1", Some(&begun))];
+        let onnx_run = [passed("onnx/1", None)];
+        assert_eq!(
+            baseline.vanished("torch", &spec_run, &scope),
+            ["begun/2", "gone", "named"]
+        );
+        assert_eq!(baseline.vanished("torch", &onnx_run, &scope), ["onnx/2"]);
+        scope.filtered = true;
+        assert!(baseline.vanished("torch", &spec_run, &scope).is_empty());
+    }
+}

@@ -52,7 +52,7 @@ pub fn script(
         .iter()
         .any(|output| output.values.is_some());
     let computes_truth = has_torch(backend, installed)
-        && is_plain_torch(&goldens.references.address(case))
+        && is_plain_torch(goldens.references.address(case))
         && !has_declared_values
         && !case.terms.drops_nan;
     let builder = Builder {
