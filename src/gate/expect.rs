@@ -8,7 +8,7 @@ use regex::Regex;
 use crate::case::Tolerances;
 use crate::outcome::{BackendInfo, Status};
 use crate::spec::node::{self, Node};
-use crate::spec::{Document, tensor, tolerance};
+use crate::spec::{Document, DocumentError, tensor, tolerance};
 use crate::tensor::DType;
 
 /// The version of the format, which a file may state as `{version: 1, expectations: […]}`.
@@ -29,10 +29,9 @@ const SYSTEMS: &[(&str, &str)] = &[
 ];
 
 /// A file of expectations that cannot be read. It displays as a whole diagnostic, ready to print.
-// TRANSITIONAL: this should hold the error of `Document`.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ExpectError(String);
+#[error(transparent)]
+pub struct ExpectError(#[from] DocumentError);
 
 /// The expectations of all the files that were given, in order.
 #[derive(Default)]
@@ -102,14 +101,12 @@ pub(super) fn entries(root: &Node) -> node::Result<&[Node]> {
 
 impl Expectations {
     pub fn add_file(&mut self, path: &Path) -> Result<(), ExpectError> {
-        let document = Document::open(path).map_err(|error| ExpectError(error.to_string()))?;
-        self.read(&document)
+        self.read(&Document::open(path)?)
     }
 
     /// Adds all of a document's entries, or none of them.
     pub fn read(&mut self, document: &Document) -> Result<(), ExpectError> {
-        let added = Expectation::read_all(document)
-            .map_err(|problem| ExpectError(document.error(&problem).to_string()))?;
+        let added = Expectation::read_all(document).map_err(|error| document.mistake(error))?;
         self.0.extend(added);
         Ok(())
     }

@@ -9,16 +9,15 @@ use super::expect;
 use crate::base::words::{list, printable};
 use crate::judge::TensorStatus;
 use crate::outcome::{Outcome, Status};
-use crate::spec::Document;
+use crate::spec::{Document, DocumentError};
 
 /// A reason is cut to this many characters.
 const LONGEST_REASON: usize = 160;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecordError {
-    // TRANSITIONAL: this should hold the error of `Document`.
-    #[error("{0}")]
-    Unreadable(String),
+    #[error(transparent)]
+    Document(#[from] DocumentError),
     #[error(transparent)]
     Json(#[from] serde_json::Error),
     #[error(
@@ -56,8 +55,7 @@ pub fn extend<'a>(
     let mut old_text = String::new();
     let mut old_count = 0;
     if path.exists() {
-        let old =
-            Document::open(path).map_err(|error| RecordError::Unreadable(error.to_string()))?;
+        let old = Document::open(path)?;
         old_count = count_entries(&old).unwrap_or(0);
         // A file of nothing but comments is kept. An empty `[]` could not be added to.
         if old_count > 0 || old.root.is_null() {

@@ -40,21 +40,11 @@ pub enum ReproError {
     CannotSpell { id: String, framework: Framework },
     #[error(transparent)]
     Template(#[from] minijinja::Error),
-    // TRANSITIONAL: until the spec writer passes on its callback's error.
-    #[error("{0}")]
-    Spec(String),
 }
 
 impl From<CallError> for ReproError {
     fn from(error: CallError) -> Self {
         Self::Call(error)
-    }
-}
-
-// TRANSITIONAL
-impl From<ReproError> for String {
-    fn from(error: ReproError) -> Self {
-        error.to_string()
     }
 }
 
@@ -87,10 +77,7 @@ pub fn spec(folder: &Path, id: &str, draft: &Draft, heading: &str) -> Result<Pat
 
 /// A case as the text of a spec. Its large tensors are saved in `folder`.
 pub fn spec_text(folder: &Path, id: &str, draft: &Draft) -> Result<String, ReproError> {
-    spec::write::text(draft, &mut |name, view| {
-        Ok(save_if_large(folder, id, name, view)?)
-    })
-    .map_err(ReproError::Spec)
+    spec::write::with_files(draft, |name, view| save_if_large(folder, id, name, view))
 }
 
 /// Saves a tensor that is too large to be written out, and returns the file's name.
