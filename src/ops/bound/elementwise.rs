@@ -49,13 +49,28 @@ impl<const N: usize> Elementwise<N> {
         }
     }
 
-    /// Says that the output, or each term of a gradient, is a copy and so is not rounded.
-    pub fn copies(self, output: bool, gradients: bool) -> Self {
-        Self {
-            copies_output: output,
-            copies_gradients: gradients,
-            ..self
+    /// Says that each element of the output is a copy of an operand, and so is not rounded.
+    pub fn copying_output(mut self) -> Self {
+        self.copies_output = true;
+        self
+    }
+
+    /// Says that each term of a gradient is a copy of an upstream value, and so is not rounded.
+    pub fn copying_gradients(mut self) -> Self {
+        self.copies_gradients = true;
+        self
+    }
+
+    // TRANSITIONAL
+    #[expect(clippy::fn_params_excessive_bools)]
+    pub fn copies(mut self, output: bool, gradients: bool) -> Self {
+        if output {
+            self = self.copying_output();
         }
+        if gradients {
+            self = self.copying_gradients();
+        }
+        self
     }
 
     /// The number of elements in the output.

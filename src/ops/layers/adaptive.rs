@@ -40,13 +40,10 @@ pub fn ops() -> Vec<Op> {
 }
 
 fn max_pool(name: &'static str, signature: &'static str) -> Op {
-    let op = Op::new(name, signature, max_shape, |context| {
+    Op::new(name, signature, max_shape, |context| {
         regions(context.call).max_model(context)
-    });
-    Op {
-        nan_as: Some(f64::NEG_INFINITY),
-        ..op
-    }
+    })
+    .nan_as(f64::NEG_INFINITY)
     .kinks(|query| regions(query.call).max_kinks(query))
     .rows(rows)
 }

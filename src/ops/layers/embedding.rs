@@ -15,12 +15,12 @@ pub fn ops() -> Vec<Op> {
         sparse: bool = false";
     let op = Op::new("embedding", signature, shape, model)
         .rows(rows)
+        .recipe(|call, name| (name == "input").then(|| Recipe::Range(0.0, entries(call) as f64)))
+        .domain(domain)
+        .true_gradient(true_gradient)
         .probe(probe);
     vec![Op {
-        recipe: |call, name| (name == "input").then(|| Recipe::Range(0.0, entries(call) as f64)),
-        domain,
         updates: |call| if renormalises(call) { &["weight"] } else { &[] },
-        true_gradient,
         ..op
     }]
 }

@@ -115,13 +115,10 @@ pub fn max_outputs(call: &Call, plane: &[usize]) -> Result<Vec<Output>, Argument
 }
 
 fn max_pool(name: &'static str, signature: &'static str) -> Op {
-    let op = Op::new(name, signature, max_shape, |context| {
+    Op::new(name, signature, max_shape, |context| {
         max_regions(context.call).max_model(context)
-    });
-    Op {
-        nan_as: Some(f64::NEG_INFINITY),
-        ..op
-    }
+    })
+    .nan_as(f64::NEG_INFINITY)
     .kinks(|query| max_regions(query.call).max_kinks(query))
     .rows(rows)
 }

@@ -21,11 +21,9 @@ pub fn ops() -> Vec<Op> {
             axes: 1,
         })
         .kinks(kinks::kinks)
+        .recipe(|_, name| (name == "mask").then_some(Recipe::Range(0.0, 1.0)))
         .probe(probe);
-    vec![Op {
-        recipe: |_, name| (name == "mask").then_some(Recipe::Range(0.0, 1.0)),
-        ..op
-    }]
+    vec![op]
 }
 
 fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {

@@ -23,11 +23,9 @@ pub fn ops() -> Vec<Op> {
         axes: 1,
     })
     .kinks(kinks::kinks)
+    .recipe(|_, name| (name == "grid").then_some(Recipe::Range(-1.2, 1.2)))
     .probe(probe);
-    vec![Op {
-        recipe: |_, name| (name == "grid").then_some(Recipe::Range(-1.2, 1.2)),
-        ..op
-    }]
+    vec![op]
 }
 
 fn shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {

@@ -36,11 +36,7 @@ pub fn ops() -> Vec<Op> {
         |context| Ok(Loss::new(context, Scores::LogProbabilities, 0.0).model(context)),
     )
     .probe(|draw| probe(draw, "indices | ignoring_a_class | ignoring_some"));
-    let complete = |op: Op| Op {
-        recipe,
-        domain,
-        ..op.rows(rows)
-    };
+    let complete = |op: Op| op.rows(rows).recipe(recipe).domain(domain);
     vec![complete(cross_entropy), complete(nll_loss)]
 }
 

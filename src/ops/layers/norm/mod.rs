@@ -35,10 +35,10 @@ fn batch_norm() -> Op {
         |context| Ok(ChannelNorm::Batch.model(context)),
     )
     .rows(|call| ChannelNorm::Batch.rows(call))
+    .recipe(variance_recipe)
+    .domain(variance_domain)
     .probe(|draw| probe::channels(draw, ChannelNorm::Batch));
     Op {
-        recipe: variance_recipe,
-        domain: variance_domain,
         updates: |call| ChannelNorm::Batch.updates(call),
         ..op
     }
@@ -54,10 +54,10 @@ fn instance_norm() -> Op {
         |context| Ok(ChannelNorm::Instance.model(context)),
     )
     .rows(|call| ChannelNorm::Instance.rows(call))
+    .recipe(variance_recipe)
+    .domain(variance_domain)
     .probe(|draw| probe::channels(draw, ChannelNorm::Instance));
     Op {
-        recipe: variance_recipe,
-        domain: variance_domain,
         updates: |call| ChannelNorm::Instance.updates(call),
         ..op
     }

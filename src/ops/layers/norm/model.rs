@@ -436,10 +436,8 @@ impl Backward<'_> {
             let stored = total.storage() + storing * partial;
             (total.work, stored * narrowing)
         };
-        let (work, stored) = (0..norm.groups * norm.channels)
-            .into_par_iter()
-            .map(element_errors)
-            .unzip();
+        let elements = (0..norm.groups * norm.channels).into_par_iter();
+        let (work, stored) = elements.map(element_errors).unzip();
         let mut errors = Errors::new(work, stored, length);
         errors.traits.growth = coefficients.of_result;
         errors

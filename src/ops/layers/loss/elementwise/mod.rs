@@ -38,27 +38,22 @@ pub fn ops() -> Vec<Op> {
 fn mse_loss() -> Op {
     let signature = "input: Tensor, target: Tensor, reduction: mean | sum | none = mean, \
         weight: Constant = none";
-    let op = Op::new("mse_loss", signature, weighted_shape, |context| {
+    Op::new("mse_loss", signature, weighted_shape, |context| {
         Ok(model::squared_error(context, Weighting::TermsAndMean))
-    });
-    Op {
-        recipe: |_, name| recipe(name, &[]),
-        ..op.probe(probe::weighted_distance)
-    }
+    })
+    .recipe(|_, name| recipe(name, &[]))
+    .probe(probe::weighted_distance)
 }
 
 fn l1_loss() -> Op {
     let signature = "input: Tensor, target: Tensor, reduction: mean | sum | none = mean, \
         weight: Constant = none";
-    let op = Op::new("l1_loss", signature, weighted_shape, |context| {
+    Op::new("l1_loss", signature, weighted_shape, |context| {
         Ok(model::distance(context, Weighting::TermsAndMean, 0.0, 1.0))
     })
     .kinks(|query| slopes_at_zero(query, Weighting::TermsAndMean))
-    .probe(probe::weighted_distance);
-    Op {
-        recipe: |_, name| recipe(name, &[]),
-        ..op
-    }
+    .probe(probe::weighted_distance)
+    .recipe(|_, name| recipe(name, &[]))
 }
 
 fn smooth_l1_loss() -> Op {
@@ -91,48 +86,42 @@ fn huber_loss() -> Op {
         check_number(call, "delta", |delta| delta > 0.0, "a positive number")?;
         Ok(outputs)
     };
-    let op = Op::new("huber_loss", signature, shape, |context| {
+    Op::new("huber_loss", signature, shape, |context| {
         let delta = context.call.float("delta");
         Ok(model::distance(context, Weighting::Terms, delta, delta))
-    });
-    Op {
-        recipe: |_, name| recipe(name, &[]),
-        ..op.probe(probe::huber)
-    }
+    })
+    .recipe(|_, name| recipe(name, &[]))
+    .probe(probe::huber)
 }
 
 fn binary_cross_entropy() -> Op {
     let signature = "input: Tensor, target: Tensor, weight: Constant = none, \
         reduction: mean | sum | none = mean";
-    let op = Op::new(
+    Op::new(
         "binary_cross_entropy",
         signature,
         |call| broadcast_shape(call, &["weight"]),
         |context| Ok(model::binary_entropy(context, Weighting::Terms)),
-    );
-    Op {
-        recipe: |_, name| recipe(name, &["input", "target"]),
-        domain: |_, name, (least, greatest)| match name {
-            "input" | "target" => check_probabilities(name, least, greatest, 1.0),
-            _ => Ok(()),
-        },
-        ..op.probe(probe::binary_entropy)
-    }
+    )
+    .recipe(|_, name| recipe(name, &["input", "target"]))
+    .domain(|_, name, (least, greatest)| match name {
+        "input" | "target" => check_probabilities(name, least, greatest, 1.0),
+        _ => Ok(()),
+    })
+    .probe(probe::binary_entropy)
 }
 
 fn binary_cross_entropy_with_logits() -> Op {
     let signature = "input: Tensor, target: Tensor, weight: Constant = none, \
         reduction: mean | sum | none = mean, pos_weight: Constant = none";
-    let op = Op::new(
+    Op::new(
         "binary_cross_entropy_with_logits",
         signature,
         |call| broadcast_shape(call, &["weight", "pos_weight"]),
         |context| Ok(model::entropy_of_logits(context, Weighting::Terms)),
-    );
-    Op {
-        recipe: |_, name| recipe(name, &["target"]),
-        ..op.probe(probe::entropy_of_logits)
-    }
+    )
+    .recipe(|_, name| recipe(name, &["target"]))
+    .probe(probe::entropy_of_logits)
 }
 
 fn kl_div() -> Op {
@@ -141,19 +130,17 @@ fn kl_div() -> Op {
     }
     let signature = "input: Tensor, target: Tensor, \
         reduction: mean | batchmean | sum | none = mean, log_target: bool = false";
-    let op = Op::new("kl_div", signature, unweighted_shape, |context| {
+    Op::new("kl_div", signature, unweighted_shape, |context| {
         Ok(model::divergence(context))
-    });
-    Op {
-        recipe: |call, name| holds_probabilities(call, name).then_some(PROBABILITIES),
-        domain: |call, name, (least, greatest)| {
-            if holds_probabilities(call, name) {
-                check_probabilities(name, least, greatest, f64::INFINITY)?;
-            }
-            Ok(())
-        },
-        ..op.probe(probe::divergence)
-    }
+    })
+    .recipe(|call, name| holds_probabilities(call, name).then_some(PROBABILITIES))
+    .domain(|call, name, (least, greatest)| {
+        if holds_probabilities(call, name) {
+            check_probabilities(name, least, greatest, f64::INFINITY)?;
+        }
+        Ok(())
+    })
+    .probe(probe::divergence)
 }
 
 fn unweighted_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
