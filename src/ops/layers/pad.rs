@@ -67,7 +67,7 @@ impl PaddedAxis {
 fn padded_axes(call: &Call) -> Result<Vec<PaddedAxis>, ArgumentError> {
     let pad = call.ints("pad");
     let shape = &call.first().shape;
-    if pad.len() % 2 != 0 || pad.len() > 2 * shape.len() {
+    if !pad.len().is_multiple_of(2) || pad.len() > 2 * shape.len() {
         let problem = format!("{pad:?} cannot pad a tensor of {} dimensions", shape.len());
         let fix =
             "give two numbers, before and after, for each padded axis from the last backwards";

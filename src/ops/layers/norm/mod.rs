@@ -238,9 +238,9 @@ fn group_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
     check::rank(call.first(), 2..=usize::MAX, "[N, C, ...]")?;
     let channels = call.first().shape[1];
     let groups = check::at_least(call, "num_groups", 1)?[0];
-    if channels % groups != 0 {
+    if !channels.is_multiple_of(groups) {
         let divisors: Vec<_> = (1..=channels.min(4096))
-            .filter(|n| channels % n == 0)
+            .filter(|&n| channels.is_multiple_of(n))
             .take(12)
             .collect();
         let problem = format!("{groups} groups do not divide the {channels} channels");
