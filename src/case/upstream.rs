@@ -41,13 +41,6 @@ pub enum UpstreamError {
     Recipe(#[from] RecipeError),
 }
 
-// TRANSITIONAL
-impl From<UpstreamError> for String {
-    fn from(error: UpstreamError) -> Self {
-        error.to_string()
-    }
-}
-
 /// Whether a tensor of this dtype can have a gradient. A float8 one cannot.
 pub(super) fn takes_gradient(dtype: DType) -> bool {
     dtype.is_float() && dtype.bits() > 8

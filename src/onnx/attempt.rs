@@ -107,7 +107,7 @@ fn run_data_set(
     let mut results = Vec::new();
     for value in &answer.done.outputs {
         let received = wire::receive(value, answer.results);
-        results.push(received.map_err(|error| CallError::breach(error.to_string()))?);
+        results.push(received.map_err(CallError::breach)?);
     }
     for (got, expected) in results.iter().zip(&data_set.outputs) {
         comparison.judge(&expected.name, got, &expected.value, outcome);

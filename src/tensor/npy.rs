@@ -22,13 +22,6 @@ pub enum NpyError {
     CutShort { found: usize, needed: usize },
 }
 
-// TRANSITIONAL
-impl From<NpyError> for String {
-    fn from(error: NpyError) -> Self {
-        error.to_string()
-    }
-}
-
 /// The dtype itself if numpy has it, and otherwise one of numpy's that holds all its values.
 pub fn holding(dtype: DType) -> DType {
     if matches!(dtype, DType::BF16 | DType::F8E4M3 | DType::F8E5M2) {

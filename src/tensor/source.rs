@@ -50,13 +50,6 @@ pub enum RecipeError {
     NotRepeated,
 }
 
-// TRANSITIONAL
-impl From<RecipeError> for String {
-    fn from(error: RecipeError) -> Self {
-        error.to_string()
-    }
-}
-
 #[derive(Debug, Clone)]
 pub struct Source {
     pub dtype: DType,
