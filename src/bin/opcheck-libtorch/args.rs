@@ -2,11 +2,11 @@
 
 use std::cell::Cell;
 
+use opcheck::internal::protocol::{Argument, Step, Value};
 use tch::Tensor;
 
 use crate::error::{Error, Result};
 use crate::memory::Reader;
-use opcheck::internal::protocol::{Step, Value};
 
 /// A protocol value with its tensors loaded.
 pub enum Arg {
@@ -25,106 +25,126 @@ impl Arg {
             Value::None => Self::None,
             Value::Bool(flag) => Self::Bool(*flag),
             Value::Int(int) => Self::Int(*int),
-            Value::Float(text) => Self::Float(
-                text.parse()
-                    .map_err(|_| Error::Failed(format!("`{text}` is not a number")))?,
-            ),
+            Value::Float(text) => match text.parse() {
+                Ok(float) => Self::Float(float),
+                Err(_) => return Err(Error::NotANumber { text: text.clone() }),
+            },
             Value::Str(text) | Value::Dtype(text) => Self::Str(text.clone()),
-            Value::Sequence(items) => Self::List(
-                items
-                    .iter()
-                    .map(|item| Self::load(item, reader))
-                    .collect::<Result<_>>()?,
-            ),
+            Value::Sequence(items) => Self::List(Self::load_all(items, reader)?),
             Value::Tensor(place) => Self::Tensor(reader.read(place)?),
         })
     }
 
-    pub fn as_tensor(&self) -> Option<&Tensor> {
-        if let Self::Tensor(tensor) = self {
-            Some(tensor)
-        } else {
-            None
+    pub fn load_all(values: &[Value], reader: &mut Reader) -> Result<Vec<Self>> {
+        let load = |value| Self::load(value, reader);
+        values.iter().map(load).collect()
+    }
+
+    fn as_tensor(&self) -> Option<&Tensor> {
+        match self {
+            Self::Tensor(tensor) => Some(tensor),
+            _ => None,
         }
     }
 
-    fn as_int(&self) -> Option<i64> {
-        if let Self::Int(int) = self {
-            Some(*int)
-        } else {
-            None
+    pub fn as_int(&self) -> Option<i64> {
+        match self {
+            Self::Int(int) => Some(*int),
+            _ => None,
+        }
+    }
+
+    pub fn as_float(&self) -> Option<f64> {
+        match self {
+            Self::Float(float) => Some(*float),
+            _ => None,
         }
     }
 }
 
-struct Entry {
+struct NamedArg {
     name: String,
     value: Arg,
-    /// The caller set it, and no binding has asked for it yet.
-    ignored: Cell<bool>,
+    /// Whether the caller set it, and the binding has not yet asked for it.
+    unread: Cell<bool>,
 }
 
+impl NamedArg {
+    fn new(name: &str, value: Arg) -> Self {
+        Self {
+            name: name.into(),
+            value,
+            unread: Cell::new(false),
+        }
+    }
+
+    fn load(argument: &Argument, reader: &mut Reader) -> Result<Self> {
+        let value = Arg::load(&argument.value, reader)?;
+        Ok(Self::new(&argument.name, value))
+    }
+}
+
+/// An op's name and its arguments. It notes which of them the binding reads.
 pub struct Args {
     pub op: String,
-    entries: Vec<Entry>,
+    all: Vec<NamedArg>,
 }
 
 impl Args {
     pub fn load(step: &Step, reader: &mut Reader) -> Result<Self> {
-        let mut entries = Vec::new();
-        for (arguments, explicit) in [(&step.args, true), (&step.defaults, false)] {
-            for argument in arguments {
-                let value = Arg::load(&argument.value, reader)?;
-                entries.push(Entry {
-                    name: argument.name.clone(),
-                    value,
-                    ignored: explicit.into(),
-                });
-            }
+        let mut all = Vec::new();
+        for argument in &step.args {
+            let given = NamedArg::load(argument, reader)?;
+            given.unread.set(true);
+            all.push(given);
+        }
+        for argument in &step.defaults {
+            all.push(NamedArg::load(argument, reader)?);
         }
         Ok(Self {
             op: step.name.clone(),
-            entries,
+            all,
         })
     }
 
-    /// Runs `body` with `input` as the argument of that name.
-    pub fn with_input<T>(&mut self, input: Tensor, body: impl FnOnce(&Self) -> T) -> T {
-        let entry = Entry {
-            name: "input".into(),
-            value: Arg::Tensor(input),
-            ignored: false.into(),
-        };
-        self.entries.insert(0, entry);
+    /// Runs `body` on these arguments and one more.
+    pub fn with_tensor<T>(
+        &mut self,
+        name: &str,
+        tensor: Tensor,
+        body: impl FnOnce(&Self) -> T,
+    ) -> T {
+        self.all.insert(0, NamedArg::new(name, Arg::Tensor(tensor)));
         let result = body(self);
-        self.entries.remove(0);
+        self.all.remove(0);
         result
     }
 
-    /// The tensor that `path` names, as `name` or `name.INDEX`. This does not count as a use.
+    /// The tensor that `path` names, as `name` or `name.INDEX`. This does not count as reading it.
     pub fn leaf(&self, path: &str) -> Result<&Tensor> {
-        let item = || {
-            let (name, index) = path.rsplit_once('.')?;
-            let Arg::List(items) = &self.entry(name)?.value else {
-                return None;
-            };
-            items.get(index.parse::<usize>().ok()?)
+        let value = match self.find(path) {
+            Some(arg) => Some(&arg.value),
+            None => self.list_item(path),
         };
-        let found = self.entry(path).map(|entry| &entry.value).or_else(item);
-        found
-            .and_then(Arg::as_tensor)
-            .ok_or_else(|| self.mistyped(path, "a tensor"))
+        let tensor = value.and_then(Arg::as_tensor);
+        tensor.ok_or_else(|| self.mistyped(path, "a tensor"))
     }
 
-    /// An argument that the caller set and the binding never asked for.
-    pub fn ignored(&self) -> Option<&str> {
-        self.entries
-            .iter()
-            .find(|entry| entry.ignored.get())
-            .map(|entry| entry.name.as_str())
+    fn list_item(&self, path: &str) -> Option<&Arg> {
+        let (name, index) = path.rsplit_once('.')?;
+        let Arg::List(items) = &self.find(name)?.value else {
+            return None;
+        };
+        items.get(index.parse::<usize>().ok()?)
     }
 
-    /// Reads an optional argument: `a.maybe("bias", Args::tensor)`.
+    /// The name of an argument that the caller set and the binding never asked for.
+    pub fn first_unread(&self) -> Option<&str> {
+        let arg = self.all.iter().find(|arg| arg.unread.get())?;
+        Some(&arg.name)
+    }
+
+    /// Reads an optional argument: `args.maybe("bias", Args::tensor)`.
     pub fn maybe<'a, T>(
         &'a self,
         name: &str,
@@ -200,19 +220,24 @@ impl Args {
         }
     }
 
-    fn entry(&self, name: &str) -> Option<&Entry> {
-        self.entries.iter().find(|entry| entry.name == name)
-    }
-
+    /// Reads an argument of any type. One that the op does not have is `Arg::None`.
     pub fn get(&self, name: &str) -> &Arg {
-        let Some(entry) = self.entry(name) else {
+        let Some(arg) = self.find(name) else {
             return &Arg::None;
         };
-        entry.ignored.set(false);
-        &entry.value
+        arg.unread.set(false);
+        &arg.value
     }
 
-    fn mistyped(&self, name: &str, expected: &str) -> Error {
-        Error::Failed(format!("{}: `{name}` must be {expected}", self.op))
+    fn find(&self, name: &str) -> Option<&NamedArg> {
+        self.all.iter().find(|arg| arg.name == name)
+    }
+
+    fn mistyped(&self, name: &str, expected: &'static str) -> Error {
+        Error::Mistyped {
+            op: self.op.clone(),
+            name: name.into(),
+            expected,
+        }
     }
 }

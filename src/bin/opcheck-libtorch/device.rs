@@ -2,41 +2,57 @@
 
 use std::time::Instant;
 
+use opcheck::internal::protocol::milliseconds_since;
 use tch::{Cuda, Device, TchError};
 
 use crate::error::{Error, Result};
 use crate::shim;
 
-pub fn open(name: &str) -> Result<Device> {
-    let index = match name {
-        "cpu" => return Ok(Device::Cpu),
-        "cuda" => Some(0),
-        _ => name
-            .strip_prefix("cuda:")
-            .and_then(|index| index.parse().ok()),
-    };
-    let Some(index) = index else {
-        return Err(Error::Failed(format!(
-            "libtorch has no device `{name}`: use cpu, cuda or cuda:N, or the `torch` backend"
-        )));
-    };
-    open_cuda(index)
+/// Why a GPU cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum CudaAbsence {
+    #[error("{loader_message}")]
+    NoLibrary { loader_message: String },
+    #[error("no NVIDIA GPU with a working driver was found")]
+    NoGpu,
+    #[error("the last GPU is cuda:{last}")]
+    TooFewGpus { last: i64 },
 }
 
-fn open_cuda(index: u16) -> Result<Device> {
-    let absent = |why: &str| Error::Failed(format!("cuda:{index} is not available: {why}"));
-    if let Err(TchError::Torch(why)) = shim::load_cuda() {
-        return Err(absent(&why));
+pub fn open(name: &str) -> Result<Device> {
+    if name == "cpu" {
+        return Ok(Device::Cpu);
     }
-    match Cuda::device_count() {
-        0 => return Err(absent("no NVIDIA GPU with a working driver was found")),
-        count if i64::from(index) >= count => {
-            return Err(absent(&format!("the last GPU is cuda:{}", count - 1)));
-        }
-        _ => {}
+    let Some(index) = cuda_index(name) else {
+        return Err(Error::UnknownDevice { name: name.into() });
+    };
+    if let Some(why) = cuda_absence(index) {
+        return Err(Error::NoCuda { index, why });
     }
     shim::disable_tf32()?;
     Ok(Device::Cuda(index.into()))
+}
+
+fn cuda_index(name: &str) -> Option<u16> {
+    if name == "cuda" {
+        return Some(0);
+    }
+    name.strip_prefix("cuda:")?.parse().ok()
+}
+
+/// Loads libtorch's CUDA kernels, and says why the GPU cannot be used, if it cannot.
+fn cuda_absence(index: u16) -> Option<CudaAbsence> {
+    if let Err(TchError::Torch(loader_message)) = shim::load_cuda() {
+        return Some(CudaAbsence::NoLibrary { loader_message });
+    }
+    let count = Cuda::device_count();
+    if count == 0 {
+        return Some(CudaAbsence::NoGpu);
+    }
+    if i64::from(index) >= count {
+        return Some(CudaAbsence::TooFewGpus { last: count - 1 });
+    }
+    None
 }
 
 pub fn name(device: Device) -> String {
@@ -52,7 +68,7 @@ pub fn timed<T>(device: Device, work: impl FnOnce() -> Result<T>) -> Result<(T, 
     let start = Instant::now();
     let result = work()?;
     synchronize(device)?;
-    Ok((result, start.elapsed().as_secs_f64() * 1e3))
+    Ok((result, milliseconds_since(start)))
 }
 
 fn synchronize(device: Device) -> Result<()> {

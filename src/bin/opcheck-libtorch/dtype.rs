@@ -2,7 +2,7 @@
 
 use tch::Kind;
 
-use crate::error::{Error, Result};
+use crate::error::{Result, Unsupported};
 
 const DTYPES: [(&str, Kind); 12] = [
     ("float64", Kind::Double),
@@ -20,17 +20,15 @@ const DTYPES: [(&str, Kind); 12] = [
 ];
 
 pub fn kind(name: &str) -> Result<Kind> {
-    let found = DTYPES
-        .iter()
-        .find(|entry| entry.0 == name)
-        .map(|entry| entry.1);
-    found.ok_or_else(|| Error::Unsupported(format!("libtorch has no dtype `{name}`")))
+    match DTYPES.iter().find(|(known, _)| *known == name) {
+        Some(&(_, kind)) => Ok(kind),
+        None => Err(Unsupported::DType { name: name.into() }.into()),
+    }
 }
 
 pub fn name(kind: Kind) -> Result<&'static str> {
-    let found = DTYPES
-        .iter()
-        .find(|entry| entry.1 == kind)
-        .map(|entry| entry.0);
-    found.ok_or_else(|| Error::Unsupported(format!("opcheck has no dtype for a {kind:?} result")))
+    match DTYPES.iter().find(|(_, known)| *known == kind) {
+        Some(&(name, _)) => Ok(name),
+        None => Err(Unsupported::ResultKind { kind }.into()),
+    }
 }

@@ -12,10 +12,12 @@ mod shim;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
+use opcheck::internal::protocol::link::Link;
+use opcheck::internal::protocol::{self, Hello, Ready, Reply, Request};
+use tch::Device;
+
 use crate::call::Worker;
 use crate::error::{Error, Result};
-use opcheck::internal::protocol::link::Link;
-use opcheck::internal::protocol::{Hello, Ready, Reply, Request};
 
 fn main() -> ExitCode {
     if std::env::args_os().len() > 1 || io::stdin().is_terminal() {
@@ -34,60 +36,57 @@ fn main() -> ExitCode {
 
 /// Answers every request until the runner closes the channel.
 fn serve() -> io::Result<()> {
-    let (mut link, mut worker) = (Link::take_stdio()?, None);
+    let mut link = Link::take_stdio()?;
+    let mut worker = None;
     while let Some(request) = link.receive()? {
-        let reply = request
-            .map_err(Error::Failed)
-            .and_then(|request| answer(request, &mut worker));
+        let reply = match request {
+            Ok(request) => answer(request, &mut worker),
+            Err(malformed) => Err(malformed.into()),
+        };
         link.send(&reply.unwrap_or_else(Reply::from))?;
     }
     Ok(())
 }
 
+/// `worker` is `None` until a `hello` has been accepted.
 fn answer(request: Request, worker: &mut Option<Worker>) -> Result<Reply> {
     match (request, worker.as_mut()) {
         (Request::Call(call), Some(worker)) => worker.call(&call).map(Reply::Done),
         (Request::Hello(hello), None) => {
-            let (started, ready) = start(&hello)?;
-            *worker = Some(started);
-            Ok(Reply::Ready(ready))
+            let device = accept(&hello)?;
+            let memory = hello.memory.ok_or(Error::NoMemory)?;
+            *worker = Some(Worker::new(device, memory)?);
+            Ok(Reply::Ready(ready(device)))
         }
-        _ => Err(Error::Failed(
-            "`hello` must come first, and only once".into(),
-        )),
+        _ => Err(Error::OutOfOrder),
     }
 }
 
-fn start(hello: &Hello) -> Result<(Worker, Ready)> {
+/// Checks that this worker is what the runner asks for, and opens the device.
+fn accept(hello: &Hello) -> Result<Device> {
     if hello.protocol != protocol::VERSION {
-        return Err(Error::Failed(format!(
-            "opcheck speaks protocol {} and opcheck-libtorch {}: run `cargo xtask build`",
-            hello.protocol,
-            protocol::VERSION
-        )));
+        let runner = hello.protocol;
+        return Err(Error::OtherProtocol { runner });
     }
     if hello.file.is_some() || hello.module.is_some() {
-        return Err(Error::Failed(
-            "libtorch cannot load your own kernels: use `torch@…`".into(),
-        ));
+        return Err(Error::UserKernels);
     }
-    let device = device::open(hello.device.as_deref().unwrap_or("cpu"))?;
-    let ready = Ready {
+    device::open(hello.device.as_deref().unwrap_or("cpu"))
+}
+
+fn ready(device: Device) -> Ready {
+    let mut notes = Vec::new();
+    if device.is_cuda() {
+        notes.push("TF32 off".into());
+    }
+    Ready {
         protocol: protocol::VERSION,
         framework: "libtorch".into(),
         version: shim::version(),
         device: device::name(device),
         gradients: true,
         layouts: vec!["strided".into()],
-        notes: if device.is_cuda() {
-            vec!["TF32 off".into()]
-        } else {
-            Vec::new()
-        },
+        notes,
         ..Ready::default()
-    };
-    let memory = hello
-        .memory
-        .ok_or_else(|| Error::Failed("there is no memory to share".into()))?;
-    Ok((Worker::new(device, &memory)?, ready))
+    }
 }

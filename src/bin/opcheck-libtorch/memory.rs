@@ -4,13 +4,11 @@ use std::fs::File;
 use std::os::fd::{BorrowedFd, RawFd};
 
 use memmap2::MmapRaw;
+use opcheck::internal::protocol::{ALIGNMENT, Value, WireTensor};
 use tch::{Device, Kind, Tensor};
 
 use crate::dtype;
-use crate::error::{Error, Result};
-use opcheck::internal::protocol::{self, Value};
-
-const ALIGNMENT: usize = 64;
+use crate::error::{Error, Result, Unsupported};
 
 pub struct SharedFile {
     file: File,
@@ -20,14 +18,15 @@ pub struct SharedFile {
 impl SharedFile {
     pub fn inherit(fd: RawFd) -> Result<Self> {
         if fd < 0 {
-            return Err(Error::Failed(format!("{fd} is not a file descriptor")));
+            return Err(Error::BadDescriptor { fd });
         }
         // SAFETY: the number is not -1, and is borrowed only to duplicate it, which fails cleanly
         // if it is not open.
-        let file = unsafe { BorrowedFd::borrow_raw(fd) }
-            .try_clone_to_owned()?
-            .into();
-        Ok(Self { file, map: None })
+        let borrowed = unsafe { BorrowedFd::borrow_raw(fd) };
+        Ok(Self {
+            file: borrowed.try_clone_to_owned()?.into(),
+            map: None,
+        })
     }
 
     /// Maps the whole file, after growing it to at least `len` bytes.
@@ -36,8 +35,8 @@ impl SharedFile {
         if current < len {
             self.file.set_len(len as u64)?;
         }
-        let len = len.max(current);
-        if self.map.as_ref().map_or(0, MmapRaw::len) != len {
+        let mapped = self.map.as_ref().map_or(0, MmapRaw::len);
+        if mapped != len.max(current) {
             self.map = Some(MmapRaw::map_raw(&self.file)?);
         }
         Ok(())
@@ -48,32 +47,24 @@ impl SharedFile {
     /// # Safety
     ///
     /// The tensor and its views must be dropped before the next `remap`, and before `self`.
-    unsafe fn storage(&self, place: &protocol::WireTensor) -> Result<Tensor> {
-        let protocol::WireTensor { offset, bytes, .. } = *place;
+    unsafe fn storage(&self, place: &WireTensor) -> Result<Tensor> {
+        let WireTensor { offset, bytes, .. } = *place;
         let kind = dtype::kind(&place.dtype)?;
         if bytes == 0 {
             return Ok(Tensor::f_empty([0], (kind, Device::Cpu))?);
         }
-        let fits = |map: &&MmapRaw| {
-            offset
-                .checked_add(bytes)
-                .is_some_and(|end| end <= map.len())
-        };
-        let Some(map) = self
-            .map
-            .as_ref()
-            .filter(fits)
-            .filter(|_| offset % ALIGNMENT == 0)
-        else {
-            return Err(Error::Failed(format!(
-                "{bytes} bytes at offset {offset} are misaligned or outside the shared file"
-            )));
+        let end = offset.checked_add(bytes);
+        let map = match (&self.map, end) {
+            (Some(map), Some(end)) if end <= map.len() && offset % ALIGNMENT == 0 => map,
+            _ => return Err(Error::Misplaced { offset, bytes }),
         };
         let len = (bytes / kind.elt_size_in_bytes()) as i64;
         // SAFETY: the range is aligned and inside the mapping, which the caller keeps in place.
-        Ok(unsafe {
-            Tensor::f_from_blob(map.as_ptr().add(offset), &[len], &[1], kind, Device::Cpu)
-        }?)
+        let storage = unsafe {
+            let data = map.as_ptr().add(offset);
+            Tensor::f_from_blob(data, &[len], &[1], kind, Device::Cpu)
+        };
+        Ok(storage?)
     }
 
     /// Copies `results` to the start of the file, row-major, and says where each lies.
@@ -81,14 +72,13 @@ impl SharedFile {
         let mut end = 0usize;
         let mut values = Vec::new();
         for result in results {
-            values.push(match result {
-                Some(tensor) => {
-                    let place = row_major(tensor, end.next_multiple_of(ALIGNMENT))?;
-                    end = place.offset + place.bytes;
-                    Value::Tensor(place)
-                }
-                None => Value::None,
-            });
+            let Some(tensor) = result else {
+                values.push(Value::None);
+                continue;
+            };
+            let place = row_major_place(tensor, end.next_multiple_of(ALIGNMENT))?;
+            end = place.offset + place.bytes;
+            values.push(Value::Tensor(place));
         }
         self.remap(end)?;
         for (result, value) in results.iter().zip(&values) {
@@ -106,8 +96,13 @@ impl SharedFile {
 pub struct Reader<'a> {
     file: &'a SharedFile,
     device: Device,
-    /// Each storage in the file, with its copy on the device.
-    copies: Vec<(Tensor, Tensor)>,
+    copies: Vec<DeviceCopy>,
+}
+
+/// A storage in the file, and its copy on the device.
+struct DeviceCopy {
+    host: Tensor,
+    copy: Tensor,
 }
 
 impl<'a> Reader<'a> {
@@ -123,11 +118,10 @@ impl<'a> Reader<'a> {
         })
     }
 
-    pub fn read(&mut self, place: &protocol::WireTensor) -> Result<Tensor> {
+    pub fn read(&mut self, place: &WireTensor) -> Result<Tensor> {
         if let Some(format) = &place.format {
-            return Err(Error::Unsupported(format!(
-                "libtorch has no format {format}"
-            )));
+            let format = format.clone();
+            return Err(Unsupported::Format { format }.into());
         }
         // SAFETY: the caller of `new` promised it.
         let host = unsafe { self.file.storage(place) }?;
@@ -137,13 +131,13 @@ impl<'a> Reader<'a> {
         // Moving the storage rather than the view keeps gaps and zero strides as they are.
         let copy = host.f_to_device(self.device)?;
         let tensor = view(&copy, place)?;
-        self.copies.push((host, copy));
+        self.copies.push(DeviceCopy { host, copy });
         Ok(tensor)
     }
 
     /// Brings back whatever a kernel wrote to its inputs on the device, for the runner to find.
     pub fn write_back(&self) -> Result<()> {
-        for (host, copy) in &self.copies {
+        for DeviceCopy { host, copy } in &self.copies {
             let mut before = host.f_view_dtype(Kind::Uint8)?;
             let after = copy.f_to_device(Device::Cpu)?.f_view_dtype(Kind::Uint8)?;
             if !before.f_equal(&after)? {
@@ -154,40 +148,39 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// Gives a flat storage the shape and strides of `place`.
+///
 /// libtorch itself refuses a shape or strides that reach beyond `storage`.
-fn view(storage: &Tensor, place: &protocol::WireTensor) -> Result<Tensor> {
-    let signed = |sizes: &[usize]| sizes.iter().map(|&size| size as i64).collect::<Vec<_>>();
+fn view(storage: &Tensor, place: &WireTensor) -> Result<Tensor> {
     let shape = signed(&place.shape);
-    let view = match &place.strides {
-        Some(strides) => storage.f_as_strided(shape, signed(strides), 0)?,
-        None => storage.f_as_strided(&shape, row_major_strides(&shape), 0)?,
+    let strides = match &place.strides {
+        Some(strides) => signed(strides),
+        None => row_major_strides(&shape),
     };
-    Ok(view.f_detach()?)
+    Ok(storage.f_as_strided(shape, strides, 0)?.f_detach()?)
+}
+
+fn signed(sizes: &[usize]) -> Vec<i64> {
+    sizes.iter().map(|&size| size as i64).collect()
 }
 
 fn row_major_strides(shape: &[i64]) -> Vec<i64> {
-    let stride = |inner: &[i64]| {
-        inner
-            .iter()
-            .fold(1i64, |n, &size| n.saturating_mul(size.max(1)))
-    };
-    (1..=shape.len())
-        .map(|axis| stride(&shape[axis..]))
-        .collect()
+    let mut strides = vec![1_i64; shape.len()];
+    for axis in (1..shape.len()).rev() {
+        strides[axis - 1] = strides[axis].saturating_mul(shape[axis].max(1));
+    }
+    strides
 }
 
-fn row_major(tensor: &Tensor, offset: usize) -> Result<protocol::WireTensor> {
+/// The place of a row-major copy of `tensor` that begins at `offset`.
+fn row_major_place(tensor: &Tensor, offset: usize) -> Result<WireTensor> {
     let kind = tensor.f_kind()?;
-    let bytes = tensor.numel() * kind.elt_size_in_bytes();
-    Ok(protocol::WireTensor {
+    let shape = tensor.size();
+    Ok(WireTensor {
         dtype: dtype::name(kind)?.into(),
-        shape: tensor
-            .size()
-            .into_iter()
-            .map(|size| size as usize)
-            .collect(),
+        shape: shape.iter().map(|&size| size as usize).collect(),
         offset,
-        bytes,
-        ..protocol::WireTensor::default()
+        bytes: tensor.numel() * kind.elt_size_in_bytes(),
+        ..WireTensor::default()
     })
 }

@@ -51,9 +51,8 @@ unsafe extern "C" {
 
 pub fn version() -> String {
     // SAFETY: the shim returns a string literal.
-    unsafe { CStr::from_ptr(opcheck_version()) }
-        .to_string_lossy()
-        .into_owned()
+    let version = unsafe { CStr::from_ptr(opcheck_version()) };
+    version.to_string_lossy().into_owned()
 }
 
 /// Registers the CUDA kernels. libtorch looks for them only once, so call this before all else.
@@ -77,19 +76,23 @@ pub fn with_poison<T>(on: bool, body: impl FnOnce() -> T) -> T {
     result
 }
 
-/// The gradient of each input, or `None` if it is unused, given pairs of output and upstream.
+/// An output that a backward pass starts from, and its gradient.
+pub struct Root<'a> {
+    pub output: &'a Tensor,
+    pub upstream: &'a Tensor,
+}
+
+/// The gradient of each input, or `None` for one that the roots do not depend on.
 ///
 /// Unlike the gradient of `(output * upstream).sum()`, this shows the backward kernel the
 /// upstream's own strides.
-pub fn grad(roots: &[(&Tensor, &Tensor)], inputs: &[&Tensor]) -> Result<Vec<Option<Tensor>>> {
-    let (outputs, upstream): (Vec<_>, Vec<_>) = roots
-        .iter()
-        .map(|(output, upstream)| (output.as_ptr(), upstream.as_ptr()))
-        .unzip();
+pub fn grad(roots: &[Root], inputs: &[&Tensor]) -> Result<Vec<Option<Tensor>>> {
+    let outputs: Vec<_> = roots.iter().map(|root| root.output.as_ptr()).collect();
+    let upstream: Vec<_> = roots.iter().map(|root| root.upstream.as_ptr()).collect();
     let inputs: Vec<_> = inputs.iter().map(|input| input.as_ptr()).collect();
     let mut grads = vec![ptr::null_mut(); inputs.len()];
     // SAFETY: each array is as long as its count says, and the tensors are borrowed throughout.
-    unsafe {
+    let status = unsafe {
         opcheck_grad(
             outputs.as_ptr(),
             upstream.as_ptr(),
@@ -98,10 +101,15 @@ pub fn grad(roots: &[(&Tensor, &Tensor)], inputs: &[&Tensor]) -> Result<Vec<Opti
             grads.as_mut_ptr(),
             inputs.len(),
         )
-    }
-    .check()?;
-    // SAFETY: each pointer that is not null is a new tensor, which nothing else owns.
-    let adopt = |grad: *mut C_tensor| (!grad.is_null()).then(|| unsafe { Tensor::from_ptr(grad) });
+    };
+    status.check()?;
+    let adopt = |grad: *mut C_tensor| {
+        if grad.is_null() {
+            return None;
+        }
+        // SAFETY: a pointer that is not null is to a new tensor, which nothing else owns.
+        Some(unsafe { Tensor::from_ptr(grad) })
+    };
     Ok(grads.into_iter().map(adopt).collect())
 }
 
@@ -109,11 +117,16 @@ pub fn grad(roots: &[(&Tensor, &Tensor)], inputs: &[&Tensor]) -> Result<Vec<Opti
 pub fn call_with_scalars(name: &CStr, input: &Tensor, scalars: &[f64]) -> Result<Tensor> {
     let mut output = ptr::null_mut();
     // SAFETY: every pointer is borrowed throughout, and `scalars` comes with its length.
-    unsafe {
-        let (values, count) = (scalars.as_ptr(), scalars.len());
-        opcheck_call_with_scalars(name.as_ptr(), input.as_ptr(), values, count, &mut output)
-    }
-    .check()?;
+    let status = unsafe {
+        opcheck_call_with_scalars(
+            name.as_ptr(),
+            input.as_ptr(),
+            scalars.as_ptr(),
+            scalars.len(),
+            &mut output,
+        )
+    };
+    status.check()?;
     // SAFETY: on success `output` is a new tensor, which nothing else owns.
     Ok(unsafe { Tensor::from_ptr(output) })
 }

@@ -5,34 +5,35 @@ mod maths;
 
 use tch::{TchError, Tensor};
 
+pub use layers::DeformShapeError;
+
 use crate::args::Args;
-use crate::error::{Error, Result};
+use crate::error::{Result, Unsupported};
 
 type Outputs = Result<Vec<Tensor>>;
+
+/// An op's name, and the function that computes it. A binding that fits on one line is a closure,
+/// whose parameter `a` is the op's arguments.
 type Binding = (&'static str, fn(&Args) -> Outputs);
 
 pub fn apply(args: &Args) -> Outputs {
-    let op = &args.op;
-    let mut bindings = layers::FAMILIES
-        .iter()
-        .chain(maths::FAMILIES)
-        .copied()
-        .flatten();
-    let Some((_, binding)) = bindings.find(|(name, _)| name == op) else {
-        return Err(Error::Unsupported(format!(
-            "libtorch has no binding for `{op}`"
-        )));
+    let families = layers::FAMILIES.iter().chain(maths::FAMILIES);
+    let mut bindings = families.copied().flatten();
+    let Some((_, compute)) = bindings.find(|(name, _)| *name == args.op) else {
+        let op = args.op.clone();
+        return Err(Unsupported::Op { op }.into());
     };
-    let outputs = binding(args)?;
+    let outputs = compute(args)?;
     // A result computed without one of the caller's arguments must never become a golden.
-    match args.ignored() {
-        Some(name) => Err(Error::Unsupported(format!(
-            "libtorch's `{op}` takes no `{name}`"
-        ))),
-        None => Ok(outputs),
+    if let Some(name) = args.first_unread() {
+        let op = args.op.clone();
+        let name = name.into();
+        return Err(Unsupported::Argument { op, name }.into());
     }
+    Ok(outputs)
 }
 
+/// The outputs of an op that has only one.
 fn one(output: std::result::Result<Tensor, TchError>) -> Outputs {
     Ok(vec![output?])
 }

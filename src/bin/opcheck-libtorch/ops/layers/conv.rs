@@ -3,8 +3,8 @@
 use tch::Tensor;
 
 use super::deform_conv::deform_conv2d;
-use super::per_axis;
-use crate::args::Args;
+use super::{optional_bias, per_axis};
+use crate::args::{Arg, Args};
 use crate::ops::{Binding, Outputs, one};
 
 pub const OPS: &[Binding] = &[
@@ -17,57 +17,44 @@ pub const OPS: &[Binding] = &[
     ("deform_conv2d", deform_conv2d),
 ];
 
-fn conv(a: &Args, rank: usize) -> Outputs {
-    let (input, weight, bias) = (
-        a.input()?,
-        a.tensor("weight")?,
-        a.maybe("bias", Args::tensor)?,
-    );
-    let (stride, dilation) = (per_axis(a, "stride", rank)?, per_axis(a, "dilation", rank)?);
-    let groups = a.int("groups")?;
-    if let Ok(mode) = a.str("padding") {
-        let conv = [
-            Tensor::f_conv1d_padding,
-            Tensor::f_conv2d_padding,
-            Tensor::f_conv3d_padding,
-        ];
-        return one(conv[rank - 1](
-            input, weight, bias, stride, mode, dilation, groups,
-        ));
+fn conv(args: &Args, rank: usize) -> Outputs {
+    let input = args.input()?;
+    let weight = args.tensor("weight")?;
+    let bias = optional_bias(args)?;
+    let stride = per_axis(args, "stride", rank)?;
+    let dilation = per_axis(args, "dilation", rank)?;
+    let groups = args.int("groups")?;
+    if let Arg::Str(padding) = args.get("padding") {
+        let conv = match rank {
+            1 => Tensor::f_conv1d_padding,
+            2 => Tensor::f_conv2d_padding,
+            _ => Tensor::f_conv3d_padding,
+        };
+        return one(conv(input, weight, bias, stride, padding, dilation, groups));
     }
-    let conv = [Tensor::f_conv1d, Tensor::f_conv2d, Tensor::f_conv3d][rank - 1];
-    one(conv(
-        input,
-        weight,
-        bias,
-        stride,
-        per_axis(a, "padding", rank)?,
-        dilation,
-        groups,
-    ))
+    let padding = per_axis(args, "padding", rank)?;
+    let conv = match rank {
+        1 => Tensor::f_conv1d,
+        2 => Tensor::f_conv2d,
+        _ => Tensor::f_conv3d,
+    };
+    one(conv(input, weight, bias, stride, padding, dilation, groups))
 }
 
-fn transposed(a: &Args, rank: usize) -> Outputs {
-    let (input, weight, bias) = (
-        a.input()?,
-        a.tensor("weight")?,
-        a.maybe("bias", Args::tensor)?,
-    );
-    let [stride, padding, extra, dilation] =
-        ["stride", "padding", "output_padding", "dilation"].map(|name| per_axis(a, name, rank));
-    let conv = [
-        Tensor::f_conv_transpose1d,
-        Tensor::f_conv_transpose2d,
-        Tensor::f_conv_transpose3d,
-    ];
-    one(conv[rank - 1](
-        input,
-        weight,
-        bias,
-        stride?,
-        padding?,
-        extra?,
-        a.int("groups")?,
-        dilation?,
+fn transposed(args: &Args, rank: usize) -> Outputs {
+    let conv = match rank {
+        1 => Tensor::f_conv_transpose1d,
+        2 => Tensor::f_conv_transpose2d,
+        _ => Tensor::f_conv_transpose3d,
+    };
+    one(conv(
+        args.input()?,
+        args.tensor("weight")?,
+        optional_bias(args)?,
+        per_axis(args, "stride", rank)?,
+        per_axis(args, "padding", rank)?,
+        per_axis(args, "output_padding", rank)?,
+        args.int("groups")?,
+        per_axis(args, "dilation", rank)?,
     ))
 }

@@ -8,6 +8,10 @@ mod norm;
 mod pool;
 mod resample;
 
+use tch::Tensor;
+
+pub use deform_conv::DeformShapeError;
+
 use super::Binding;
 use crate::args::Args;
 use crate::error::Result;
@@ -22,16 +26,23 @@ pub const FAMILIES: &[&[Binding]] = &[
 ];
 
 /// An integer for each of `rank` axes, where one may stand for all.
-fn per_axis(a: &Args, name: &str, rank: usize) -> Result<Vec<i64>> {
-    let ints = a.ints(name)?;
-    Ok(if ints.len() == 1 {
-        vec![ints[0]; rank]
-    } else {
-        ints
+fn per_axis(args: &Args, name: &str, rank: usize) -> Result<Vec<i64>> {
+    let ints = args.ints(name)?;
+    Ok(match ints[..] {
+        [all] => vec![all; rank],
+        _ => ints,
     })
 }
 
 /// A flag that may be left unset.
-fn is_set(a: &Args, name: &str) -> Result<bool> {
-    Ok(a.maybe(name, Args::bool)?.unwrap_or(false))
+fn is_set(args: &Args, name: &str) -> Result<bool> {
+    Ok(args.maybe(name, Args::bool)?.unwrap_or(false))
+}
+
+fn optional_weight(args: &Args) -> Result<Option<&Tensor>> {
+    args.maybe("weight", Args::tensor)
+}
+
+fn optional_bias(args: &Args) -> Result<Option<&Tensor>> {
+    args.maybe("bias", Args::tensor)
 }

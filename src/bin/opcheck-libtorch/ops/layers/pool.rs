@@ -28,67 +28,84 @@ pub const OPS: &[Binding] = &[
     }),
 ];
 
-fn max_pool(a: &Args, rank: usize) -> Outputs {
-    let [kernel, stride, padding] = window(a, rank)?;
-    let (input, ceil) = (a.input()?, a.bool("ceil_mode")?);
-    let dilation = per_axis(a, "dilation", rank)?;
-    if !a.bool("return_indices")? {
-        let pool = [
-            Tensor::f_max_pool1d,
-            Tensor::f_max_pool2d,
-            Tensor::f_max_pool3d,
-        ][rank - 1];
-        return one(pool(input, kernel, stride, padding, dilation, ceil));
-    }
-    let pools = [
-        Tensor::f_max_pool1d_with_indices,
-        Tensor::f_max_pool2d_with_indices,
-        Tensor::f_max_pool3d_with_indices,
-    ];
-    let (max, indices) = pools[rank - 1](input, kernel, stride, padding, dilation, ceil)?;
-    Ok(vec![max, indices])
+struct Window {
+    kernel: Vec<i64>,
+    stride: Vec<i64>,
+    padding: Vec<i64>,
+    ceil_mode: bool,
 }
 
-fn avg_pool(a: &Args, rank: usize) -> Outputs {
-    let [kernel, stride, padding] = window(a, rank)?;
-    let (input, ceil, count_pad) = (
-        a.input()?,
-        a.bool("ceil_mode")?,
-        a.bool("count_include_pad")?,
-    );
-    if rank == 1 {
-        return one(input.f_avg_pool1d(kernel, stride, padding, ceil, count_pad));
+impl Window {
+    fn of(args: &Args, rank: usize) -> Result<Self> {
+        let kernel = per_axis(args, "kernel_size", rank)?;
+        let stride = args.maybe("stride", |args, name| per_axis(args, name, rank))?;
+        Ok(Self {
+            stride: stride.unwrap_or_else(|| kernel.clone()),
+            kernel,
+            padding: per_axis(args, "padding", rank)?,
+            ceil_mode: args.bool("ceil_mode")?,
+        })
     }
-    let pool = [Tensor::f_avg_pool2d, Tensor::f_avg_pool3d][rank - 2];
-    let divisor = a.maybe("divisor_override", Args::int)?;
+}
+
+fn max_pool(args: &Args, rank: usize) -> Outputs {
+    let input = args.input()?;
+    let Window {
+        kernel,
+        stride,
+        padding,
+        ceil_mode,
+    } = Window::of(args, rank)?;
+    let dilation = per_axis(args, "dilation", rank)?;
+    if args.bool("return_indices")? {
+        let pool = match rank {
+            1 => Tensor::f_max_pool1d_with_indices,
+            2 => Tensor::f_max_pool2d_with_indices,
+            _ => Tensor::f_max_pool3d_with_indices,
+        };
+        let (max, indices) = pool(input, kernel, stride, padding, dilation, ceil_mode)?;
+        return Ok(vec![max, indices]);
+    }
+    let pool = match rank {
+        1 => Tensor::f_max_pool1d,
+        2 => Tensor::f_max_pool2d,
+        _ => Tensor::f_max_pool3d,
+    };
+    one(pool(input, kernel, stride, padding, dilation, ceil_mode))
+}
+
+fn avg_pool(args: &Args, rank: usize) -> Outputs {
+    let input = args.input()?;
+    let Window {
+        kernel,
+        stride,
+        padding,
+        ceil_mode,
+    } = Window::of(args, rank)?;
+    let count_pad = args.bool("count_include_pad")?;
+    let pool = match rank {
+        1 => return one(input.f_avg_pool1d(kernel, stride, padding, ceil_mode, count_pad)),
+        2 => Tensor::f_avg_pool2d,
+        _ => Tensor::f_avg_pool3d,
+    };
+    let divisor = args.maybe("divisor_override", Args::int)?;
     one(pool(
-        input, kernel, stride, padding, ceil, count_pad, divisor,
+        input, kernel, stride, padding, ceil_mode, count_pad, divisor,
     ))
 }
 
-/// Kernel size, stride and padding.
-fn window(a: &Args, rank: usize) -> Result<[Vec<i64>; 3]> {
-    let kernel = per_axis(a, "kernel_size", rank)?;
-    let stride = a.maybe("stride", |a, name| per_axis(a, name, rank))?;
-    Ok([
-        kernel.clone(),
-        stride.unwrap_or(kernel),
-        per_axis(a, "padding", rank)?,
-    ])
-}
-
-fn adaptive_max_pool(a: &Args, rank: usize) -> Outputs {
-    let pools = [
-        Tensor::f_adaptive_max_pool1d,
-        Tensor::f_adaptive_max_pool2d,
-        Tensor::f_adaptive_max_pool3d,
-    ];
-    let (max, indices) = pools[rank - 1](a.input()?, output_size(a, rank)?)?;
-    Ok(if a.bool("return_indices")? {
-        vec![max, indices]
+fn adaptive_max_pool(args: &Args, rank: usize) -> Outputs {
+    let pool = match rank {
+        1 => Tensor::f_adaptive_max_pool1d,
+        2 => Tensor::f_adaptive_max_pool2d,
+        _ => Tensor::f_adaptive_max_pool3d,
+    };
+    let (max, indices) = pool(args.input()?, output_size(args, rank)?)?;
+    if args.bool("return_indices")? {
+        Ok(vec![max, indices])
     } else {
-        vec![max]
-    })
+        Ok(vec![max])
+    }
 }
 
 pub fn adaptive_avg_pool(input: &Tensor, size: Vec<i64>) -> Outputs {
@@ -99,24 +116,16 @@ pub fn adaptive_avg_pool(input: &Tensor, size: Vec<i64>) -> Outputs {
     })
 }
 
-/// An axis whose size is none keeps the input's.
-fn output_size(a: &Args, rank: usize) -> Result<Vec<i64>> {
-    match a.get("output_size") {
-        Arg::List(items) if items.len() == rank => {
-            let shape = a.input()?.size();
-            let size = |(item, &kept): (&Arg, _)| {
-                if let Arg::Int(size) = item {
-                    *size
-                } else {
-                    kept
-                }
-            };
-            Ok(items
-                .iter()
-                .zip(&shape[shape.len().saturating_sub(rank)..])
-                .map(size)
-                .collect())
-        }
-        _ => per_axis(a, "output_size", rank),
-    }
+/// The size of each pooled axis. An axis whose size is `None` keeps the input's.
+fn output_size(args: &Args, rank: usize) -> Result<Vec<i64>> {
+    let sizes = match args.get("output_size") {
+        Arg::List(sizes) if sizes.len() == rank => sizes,
+        _ => return per_axis(args, "output_size", rank),
+    };
+    let shape = args.input()?.size();
+    let pooled_axes = &shape[shape.len().saturating_sub(rank)..];
+    let axes = sizes.iter().zip(pooled_axes);
+    Ok(axes
+        .map(|(size, &kept)| size.as_int().unwrap_or(kept))
+        .collect())
 }

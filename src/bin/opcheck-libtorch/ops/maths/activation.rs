@@ -3,7 +3,6 @@
 use std::ffi::CStr;
 
 use crate::args::Args;
-use crate::error::Result;
 use crate::ops::{Binding, Outputs, one};
 use crate::shim::call_with_scalars;
 
@@ -26,9 +25,7 @@ pub const OPS: &[Binding] = &[
     ("softplus", |a| {
         with_scalars(a, c"aten::softplus", &["beta", "threshold"])
     }),
-    ("softsign", |a| {
-        one(a.input()?.f_div(&a.input()?.f_abs()?.f_add_scalar(1)?))
-    }),
+    ("softsign", softsign),
     ("hardtanh", |a| {
         with_scalars(a, c"aten::hardtanh", &["min_val", "max_val"])
     }),
@@ -40,19 +37,28 @@ pub const OPS: &[Binding] = &[
     ("softshrink", |a| {
         with_scalars(a, c"aten::softshrink", &["lambd"])
     }),
-    ("tanhshrink", |a| {
-        one(a.input()?.f_sub(&a.input()?.f_tanh()?))
-    }),
+    ("tanhshrink", tanhshrink),
     ("threshold", |a| {
         with_scalars(a, c"aten::threshold", &["threshold", "value"])
     }),
     ("glu", |a| one(a.input()?.f_glu(a.int("dim")?))),
 ];
 
-fn with_scalars(a: &Args, operator: &CStr, names: &[&str]) -> Outputs {
-    let scalars = names
-        .iter()
-        .map(|name| a.float(name))
-        .collect::<Result<Vec<_>>>()?;
-    one(call_with_scalars(operator, a.input()?, &scalars))
+fn softsign(args: &Args) -> Outputs {
+    let input = args.input()?;
+    one(input.f_div(&input.f_abs()?.f_add_scalar(1)?))
+}
+
+fn tanhshrink(args: &Args) -> Outputs {
+    let input = args.input()?;
+    one(input.f_sub(&input.f_tanh()?))
+}
+
+/// Calls an operator on the input and the numbers of these names, which tch has no way to pass.
+fn with_scalars(args: &Args, operator: &CStr, names: &[&str]) -> Outputs {
+    let mut scalars = Vec::new();
+    for name in names {
+        scalars.push(args.float(name)?);
+    }
+    one(call_with_scalars(operator, args.input()?, &scalars))
 }

@@ -9,7 +9,7 @@ mod unary;
 use tch::{Scalar, Tensor};
 
 use super::Binding;
-use crate::args::Args;
+use crate::args::{Arg, Args};
 use crate::error::Result;
 
 pub const FAMILIES: &[&[Binding]] = &[
@@ -26,15 +26,17 @@ enum Operand<'a> {
     Number(Scalar),
 }
 
-fn operand<'a>(a: &'a Args, name: &str) -> Result<Operand<'a>> {
-    a.tensor(name)
-        .map(Operand::Tensor)
-        .or_else(|_| number(a, name).map(Operand::Number))
+fn operand<'a>(args: &'a Args, name: &str) -> Result<Operand<'a>> {
+    match args.get(name) {
+        Arg::Tensor(tensor) => Ok(Operand::Tensor(tensor)),
+        _ => number(args, name).map(Operand::Number),
+    }
 }
 
 /// An integer stays one, since that decides the dtype of the result.
-fn number(a: &Args, name: &str) -> Result<Scalar> {
-    a.int(name)
-        .map(Scalar::int)
-        .or_else(|_| a.float(name).map(Scalar::float))
+fn number(args: &Args, name: &str) -> Result<Scalar> {
+    match args.get(name) {
+        Arg::Int(int) => Ok(Scalar::int(*int)),
+        _ => args.float(name).map(Scalar::float),
+    }
 }

@@ -2,58 +2,24 @@
 
 use tch::Kind;
 
-use crate::args::Args;
+use crate::args::{Arg, Args};
 use crate::dtype;
 use crate::error::Result;
 use crate::ops::{Binding, Outputs, one};
 
 pub const OPS: &[Binding] = &[
-    ("sum", |a| {
-        one(a
-            .input()?
-            .f_sum_dim_intlist(&dims(a)?[..], keep(a)?, kind(a)?))
-    }),
-    ("mean", |a| {
-        one(a.input()?.f_mean_dim(&dims(a)?[..], keep(a)?, kind(a)?))
-    }),
-    ("prod", |a| match (a.maybe("dim", Args::int)?, keep(a)?) {
-        (Some(dim), keep) => one(a.input()?.f_prod_dim_int(dim, keep, kind(a)?)),
-        (None, _) => one(a.input()?.f_prod(kind(a)?)),
-    }),
-    ("var", |a| {
-        one(a
-            .input()?
-            .f_var_correction(&dims(a)?[..], correction(a)?, keep(a)?))
-    }),
-    ("std", |a| {
-        one(a
-            .input()?
-            .f_std_correction(&dims(a)?[..], correction(a)?, keep(a)?))
-    }),
-    ("amax", |a| one(a.input()?.f_amax(dims(a)?, keep(a)?))),
-    ("amin", |a| one(a.input()?.f_amin(dims(a)?, keep(a)?))),
-    ("argmax", |a| {
-        one(a.input()?.f_argmax(a.maybe("dim", Args::int)?, keep(a)?))
-    }),
-    ("argmin", |a| {
-        one(a.input()?.f_argmin(a.maybe("dim", Args::int)?, keep(a)?))
-    }),
-    ("vector_norm", |a| norm(a, a.float("ord")?)),
-    ("norm", |a| {
-        norm(
-            a,
-            if a.str("p").is_ok() {
-                2.0
-            } else {
-                a.float("p")?
-            },
-        )
-    }),
-    ("normalize", |a| {
-        let input = a.input()?;
-        let norm = input.f_norm_scalaropt_dim(a.float("p")?, dims(a)?, true)?;
-        one(input.f_div(&norm.f_clamp_min(a.float("eps")?)?.f_expand_as(input)?))
-    }),
+    ("sum", sum),
+    ("mean", mean),
+    ("prod", prod),
+    ("var", var),
+    ("std", std),
+    ("amax", |a| one(a.input()?.f_amax(dims(a)?, keepdim(a)?))),
+    ("amin", |a| one(a.input()?.f_amin(dims(a)?, keepdim(a)?))),
+    ("argmax", |a| one(a.input()?.f_argmax(dim(a)?, keepdim(a)?))),
+    ("argmin", |a| one(a.input()?.f_argmin(dim(a)?, keepdim(a)?))),
+    ("vector_norm", |a| vector_norm(a, a.float("ord")?)),
+    ("norm", norm),
+    ("normalize", normalize),
     ("softmax", |a| {
         one(a.input()?.f_softmax(a.int("dim")?, kind(a)?))
     }),
@@ -61,7 +27,7 @@ pub const OPS: &[Binding] = &[
         one(a.input()?.f_log_softmax(a.int("dim")?, kind(a)?))
     }),
     ("logsumexp", |a| {
-        one(a.input()?.f_logsumexp(dims(a)?, keep(a)?))
+        one(a.input()?.f_logsumexp(dims(a)?, keepdim(a)?))
     }),
     ("logcumsumexp", |a| {
         one(a.input()?.f_logcumsumexp(a.int("dim")?))
@@ -74,32 +40,86 @@ pub const OPS: &[Binding] = &[
     }),
 ];
 
-/// The axes to reduce: all of them if `dim` names none.
-fn dims(a: &Args) -> Result<Vec<i64>> {
-    let rank = a.input()?.dim() as i64;
-    let named = a.maybe("dim", Args::ints)?.filter(|dims| !dims.is_empty());
-    Ok(named.unwrap_or_else(|| (0..rank).collect()))
+fn sum(args: &Args) -> Outputs {
+    let input = args.input()?;
+    one(input.f_sum_dim_intlist(&dims(args)?[..], keepdim(args)?, kind(args)?))
 }
 
-fn keep(a: &Args) -> Result<bool> {
-    a.bool("keepdim")
+fn mean(args: &Args) -> Outputs {
+    let input = args.input()?;
+    one(input.f_mean_dim(&dims(args)?[..], keepdim(args)?, kind(args)?))
 }
 
-fn kind(a: &Args) -> Result<Option<Kind>> {
-    a.maybe("dtype", |a, name| dtype::kind(a.str(name)?))
+fn prod(args: &Args) -> Outputs {
+    let input = args.input()?;
+    let keepdim = keepdim(args)?;
+    one(match dim(args)? {
+        Some(dim) => input.f_prod_dim_int(dim, keepdim, kind(args)?),
+        None => input.f_prod(kind(args)?),
+    })
 }
 
-fn correction(a: &Args) -> Result<f64> {
-    let unbiased = a.maybe("unbiased", Args::bool)?.unwrap_or(true);
-    Ok(a.maybe("correction", Args::float)?
-        .unwrap_or(unbiased.into()))
+fn var(args: &Args) -> Outputs {
+    let input = args.input()?;
+    one(input.f_var_correction(&dims(args)?[..], correction(args)?, keepdim(args)?))
+}
+
+fn std(args: &Args) -> Outputs {
+    let input = args.input()?;
+    one(input.f_std_correction(&dims(args)?[..], correction(args)?, keepdim(args)?))
+}
+
+fn norm(args: &Args) -> Outputs {
+    // The only word that `p` can be is `fro`.
+    let is_frobenius = matches!(args.get("p"), Arg::Str(_));
+    let order = if is_frobenius { 2.0 } else { args.float("p")? };
+    vector_norm(args, order)
 }
 
 /// tch lacks `linalg_vector_norm`, but libtorch's `norm` is a call to it.
-fn norm(a: &Args, order: f64) -> Outputs {
-    let (input, dims, keep) = (a.input()?, dims(a)?, keep(a)?);
-    one(match kind(a)? {
-        Some(kind) => input.f_norm_scalaropt_dim_dtype(order, dims, keep, kind),
-        None => input.f_norm_scalaropt_dim(order, dims, keep),
+fn vector_norm(args: &Args, order: f64) -> Outputs {
+    let input = args.input()?;
+    let dims = dims(args)?;
+    let keepdim = keepdim(args)?;
+    one(match kind(args)? {
+        Some(kind) => input.f_norm_scalaropt_dim_dtype(order, dims, keepdim, kind),
+        None => input.f_norm_scalaropt_dim(order, dims, keepdim),
     })
+}
+
+fn normalize(args: &Args) -> Outputs {
+    let input = args.input()?;
+    let keepdim = true;
+    let norm = input.f_norm_scalaropt_dim(args.float("p")?, dims(args)?, keepdim)?;
+    let divisor = norm.f_clamp_min(args.float("eps")?)?.f_expand_as(input)?;
+    one(input.f_div(&divisor))
+}
+
+/// The one axis to reduce, or `None` for all of them.
+fn dim(args: &Args) -> Result<Option<i64>> {
+    args.maybe("dim", Args::int)
+}
+
+/// The axes to reduce: all of them if `dim` names none.
+fn dims(args: &Args) -> Result<Vec<i64>> {
+    let rank = args.input()?.dim() as i64;
+    Ok(match args.maybe("dim", Args::ints)? {
+        Some(dims) if !dims.is_empty() => dims,
+        _ => (0..rank).collect(),
+    })
+}
+
+fn keepdim(args: &Args) -> Result<bool> {
+    args.bool("keepdim")
+}
+
+/// The dtype that the caller wants the result in.
+fn kind(args: &Args) -> Result<Option<Kind>> {
+    args.maybe("dtype", |args, name| dtype::kind(args.str(name)?))
+}
+
+fn correction(args: &Args) -> Result<f64> {
+    let unbiased = args.maybe("unbiased", Args::bool)?.unwrap_or(true);
+    let correction = args.maybe("correction", Args::float)?;
+    Ok(correction.unwrap_or(f64::from(unbiased)))
 }
