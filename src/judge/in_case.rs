@@ -28,9 +28,8 @@ impl Judge<'_> {
     /// `got` is `None` if the kernel did not return the tensor.
     pub fn judge(&self, got: Option<View>, expected: Expected) -> Judged {
         let terms = &self.case.terms;
-        let rule = terms
-            .tolerances
-            .of(expected.name, expected.dtype, terms.precision);
+        let name = expected.name.as_str();
+        let rule = terms.tolerances.of(name, expected.dtype, terms.precision);
         let origin = Origin::Golden {
             has_shape_of_input: self.has_input_of_shape(expected.values.shape),
         };

@@ -24,7 +24,7 @@ impl Form {
         demanded: Option<&str>,
         c0: Option<usize>,
     ) -> Result<Self, Error> {
-        let dtype = parse_dtype(&place.dtype)?;
+        let dtype = DType::try_from(place.dtype.clone())?;
         let requested = place.format.as_deref();
         if let Some(demanded) = demanded
             && (place.strides.is_some() || requested.is_some_and(|format| format != demanded))
@@ -52,7 +52,7 @@ impl Form {
         demanded: Option<&str>,
         first_input: Option<&Packing>,
     ) -> Result<Self, Error> {
-        let dtype = parse_dtype(&output.dtype)?;
+        let dtype = DType::try_from(output.dtype.clone())?;
         let c0 = first_input.map(|packing| packing.c0);
         let packing = match (demanded, first_input) {
             (Some(format), _) => Some(pack(format, &output.shape, dtype, c0)?),
@@ -84,10 +84,6 @@ impl Form {
             None => &self.shape,
         }
     }
-}
-
-fn parse_dtype(name: &str) -> Result<DType, Error> {
-    DType::try_from(name.to_owned()).map_err(|error| Error::failed(error.to_string()))
 }
 
 fn pack(format: &str, shape: &[usize], dtype: DType, c0: Option<usize>) -> Result<Packing, Error> {
