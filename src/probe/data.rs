@@ -1,243 +1,294 @@
 //! The kinds of data that a probe fills an input with.
 
+use crate::ops::bound::Arith;
 use crate::ops::draw::{Data, Slot};
 use crate::tensor::generate::{self, Stream};
 use crate::tensor::{DType, Recipe, Source, numel, shape};
 
-/// One kind. Those of a class stand in order of harshness, and tend to fail for one reason.
-pub struct Kind {
-    pub name: &'static str,
-    pub class: &'static str,
-    /// What a trigger calls it.
-    pub phrase: &'static str,
+/// Kinds of one class tend to fail for one reason.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    Plain,
+    Sign,
+    Large,
+    Small,
+    Order,
+    Exact,
+    Nan,
+    Infinite,
 }
 
-const fn kind(name: &'static str, class: &'static str, phrase: &'static str) -> Kind {
-    Kind {
-        name,
-        class,
-        phrase,
+impl Class {
+    pub fn is_finite(self) -> bool {
+        !matches!(self, Self::Nan | Self::Infinite)
     }
 }
 
-pub const KINDS: &[Kind] = &[
-    kind("normal", "plain", "ordinary values"),
-    kind("uniform", "plain", "ordinary values"),
-    kind("positive", "sign", "values that are all positive"),
-    kind("negative", "sign", "values that are all negative"),
-    kind("mean_10", "size", "a mean of 10 or more"),
-    kind("mean_100", "size", "a mean of 100 or more"),
-    kind("mean_3000", "size", "a mean in the thousands"),
-    kind("scale_8", "size", "values past 10"),
-    kind("scale_60", "size", "values around 100"),
-    kind("scale_5000", "size", "values in the thousands"),
-    kind("huge", "size", "values near the top of the range"),
-    kind("wide", "size", "values of very different sizes"),
-    kind("small", "small", "values around 0.001"),
-    kind("tiny", "small", "tiny values"),
-    kind("rising", "order", "values that keep rising"),
-    kind("tied", "exact", "small whole numbers, which tie"),
-    kind("constant", "exact", "values that are all equal"),
-    kind("zeros", "exact", "exact zeros"),
-    kind("all_zero", "exact", "all zeros"),
-    kind("edges", "exact", "values at the ends of their range"),
-    kind("nan", "nan", "a NaN"),
-    kind("inf", "inf", "+inf"),
-    kind("minus_inf", "inf", "-inf"),
-    kind("masked", "inf", "a leading run of -inf"),
-    kind("all_minus_inf", "inf", "nothing but -inf"),
-];
-
-pub fn find(name: &str) -> Option<&'static Kind> {
-    KINDS.iter().find(|kind| kind.name == name)
-}
-
-/// The kinds that suit a slot, plainest first. `finite` leaves out NaN and the infinities.
-pub fn kinds(slot: &Slot, dtype: DType, finite: bool) -> Vec<&'static str> {
-    let wild = |kind: &&Kind| {
-        let allowed = !finite || !matches!(kind.class, "nan" | "inf");
-        allowed && !matches!(kind.name, "uniform" | "edges") && peak(kind.name) <= slot.limit
-    };
-    match (&slot.data, dtype.is_float()) {
-        (Data::Fixed(_) | Data::Values(_), _) => Vec::new(),
-        (Data::Within(..), true) => vec!["uniform", "edges"],
-        (Data::Within(..), false) => vec!["uniform", "constant"],
-        (_, false) if dtype == DType::Bool => vec!["uniform", "constant", "all_zero"],
-        (Data::Wild, false) => {
-            vec![
-                "uniform", "positive", "negative", "constant", "all_zero", "huge",
-            ]
+/// Declares [`Kind`] from a table, so that no kind can lack a name, a class or a phrase.
+macro_rules! kinds {
+    ($($kind:ident: $name:literal, $class:ident, $phrase:literal;)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Kind {
+            $($kind),*
         }
-        (Data::Mild, false) => vec!["uniform", "positive"],
-        (Data::Mild, true) => vec!["normal", "positive", "tied"],
-        (Data::Wild, true) => KINDS.iter().filter(wild).map(|kind| kind.name).collect(),
+
+        impl Kind {
+            /// Within a class, the milder kinds come first.
+            const ALL: &[Self] = &[$(Self::$kind),*];
+
+            /// The name that a spec's `probe:` uses.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$kind => $name),*
+                }
+            }
+
+            pub fn class(self) -> Class {
+                match self {
+                    $(Self::$kind => Class::$class),*
+                }
+            }
+
+            /// How a fault's trigger describes the kind.
+            pub fn phrase(self) -> &'static str {
+                match self {
+                    $(Self::$kind => $phrase),*
+                }
+            }
+        }
+    };
+}
+
+kinds! {
+    Normal: "normal", Plain, "ordinary values";
+    Uniform: "uniform", Plain, "ordinary values";
+    Positive: "positive", Sign, "values that are all positive";
+    Negative: "negative", Sign, "values that are all negative";
+    Mean10: "mean_10", Large, "a mean of 10 or more";
+    Mean100: "mean_100", Large, "a mean of 100 or more";
+    Mean3000: "mean_3000", Large, "a mean in the thousands";
+    Scale8: "scale_8", Large, "values past 10";
+    Scale60: "scale_60", Large, "values around 100";
+    Scale5000: "scale_5000", Large, "values in the thousands";
+    Huge: "huge", Large, "values near the top of the range";
+    Wide: "wide", Large, "values of very different sizes";
+    Small: "small", Small, "values around 0.001";
+    Tiny: "tiny", Small, "tiny values";
+    Rising: "rising", Order, "values that keep rising";
+    Tied: "tied", Exact, "small whole numbers, which tie";
+    Constant: "constant", Exact, "values that are all equal";
+    Zeros: "zeros", Exact, "exact zeros";
+    AllZero: "all_zero", Exact, "all zeros";
+    Edges: "edges", Exact, "values at the ends of their range";
+    Nan: "nan", Nan, "a NaN";
+    Inf: "inf", Infinite, "+inf";
+    MinusInf: "minus_inf", Infinite, "-inf";
+    Masked: "masked", Infinite, "a leading run of -inf";
+    AllMinusInf: "all_minus_inf", Infinite, "nothing but -inf";
+}
+
+impl Kind {
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|kind| kind.name() == name)
+    }
+
+    /// Roughly the largest magnitude in the data, for the kinds that do not adapt to a slot's limit.
+    fn peak(self) -> f64 {
+        match self {
+            Self::Mean10 | Self::Scale8 => 10.0,
+            Self::Mean100 | Self::Scale60 => 100.0,
+            Self::Mean3000 | Self::Scale5000 => 5000.0,
+            _ => 0.0,
+        }
+    }
+
+    fn needs_range(self) -> bool {
+        matches!(self, Self::Uniform | Self::Edges)
     }
 }
 
-/// About the largest size in a kind of data, where that is fixed.
-fn peak(kind: &str) -> f64 {
-    match kind {
-        "mean_10" | "scale_8" => 10.0,
-        "mean_100" | "scale_60" => 100.0,
-        "mean_3000" | "scale_5000" => 5000.0,
-        _ => 0.0,
+/// The kinds that suit a slot, plainest first. A slot whose op dictates its data has none.
+pub fn kinds(slot: &Slot, dtype: DType) -> Vec<Kind> {
+    use Kind::{AllZero, Constant, Edges, Huge, Negative, Normal, Positive, Tied, Uniform};
+    match slot.data {
+        Data::Fixed(_) | Data::Values(_) => Vec::new(),
+        Data::Within(..) if dtype.is_float() => vec![Uniform, Edges],
+        Data::Within(..) => vec![Uniform, Constant],
+        Data::Mild | Data::Wild if dtype == DType::Bool => vec![Uniform, Constant, AllZero],
+        Data::Mild if dtype.is_float() => vec![Normal, Positive, Tied],
+        Data::Mild => vec![Uniform, Positive],
+        Data::Wild if dtype.is_float() => {
+            let suits = |kind: &Kind| !kind.needs_range() && kind.peak() <= slot.limit;
+            Kind::ALL.iter().copied().filter(suits).collect()
+        }
+        Data::Wild => vec![Uniform, Positive, Negative, Constant, AllZero, Huge],
     }
 }
 
-/// What a recipe has to fill.
+const STANDARD_NORMAL: Recipe = Recipe::Normal(0.0, 1.0);
+
+/// The input that a recipe has to fill.
 pub struct Target<'a> {
     pub slot: &'a Slot,
     pub dtype: DType,
     pub seed: u64,
-    /// Axes along which the values have to repeat.
+    /// The axes along which the values have to repeat, as the layout broadcasts them.
     pub repeats: &'a [usize],
+}
+
+/// What a pattern knows of the element that it is to give a value.
+struct Element {
+    /// Its value in the recipe that the pattern starts from.
+    base: f64,
+    /// A second random number, uniform from 0 to 1.
+    chance: f64,
+    /// Its index among the elements that are not repeats.
+    index: usize,
+    /// The number of elements that are not repeats.
+    count: usize,
+    /// How far along the longest axis it is, up to 1.
+    along: f64,
 }
 
 impl Target<'_> {
     /// `None` stands for the input's usual recipe.
-    pub fn recipe(&self, kind: &str) -> Option<Recipe> {
-        match (&self.slot.data, self.dtype.limits()) {
-            (Data::Fixed(recipe), _) => Some(recipe.clone()),
-            (Data::Values(values), _) => Some(Recipe::of_values(self.dtype, values)),
-            (&Data::Within(lo, hi), _) => Some(self.within(kind, lo, hi)),
-            (_, Some((least, most))) => self.integers(kind, least as f64, most as f64),
-            (_, None) => Some(self.floats(kind)),
+    pub fn recipe(&self, kind: Kind) -> Option<Recipe> {
+        match &self.slot.data {
+            Data::Fixed(recipe) => Some(recipe.clone()),
+            Data::Values(values) => Some(Recipe::of_values(self.dtype, values)),
+            &Data::Within(low, high) => Some(self.within(kind, low, high)),
+            Data::Wild | Data::Mild => match self.dtype.limits() {
+                Some((least, most)) => self.integers(kind, least as f64, most as f64),
+                None => Some(self.floats(kind)),
+            },
         }
     }
 
-    fn within(&self, kind: &str, lo: f64, hi: f64) -> Recipe {
-        let (first, last) = generate::representable(self.dtype, lo, hi).unwrap_or((lo, hi - 1.0));
+    fn within(&self, kind: Kind, low: f64, high: f64) -> Recipe {
+        let ends = generate::representable(self.dtype, low, high);
+        let (first, last) = ends.unwrap_or((low, high - 1.0));
+        let uniform = Recipe::Range(low, high);
         match kind {
-            "constant" => Recipe::Range(last, hi),
-            "edges" => self.each(Recipe::Range(lo, hi), |x, chance, _| match chance {
+            Kind::Constant => Recipe::Range(last, high),
+            Kind::Edges => self.pattern_over(uniform, |element| match element.chance {
                 ..0.25 => first,
                 ..0.5 => last,
-                _ => x,
+                _ => element.base,
             }),
-            _ => Recipe::Range(lo, hi),
+            _ => uniform,
         }
     }
 
-    fn integers(&self, kind: &str, least: f64, most: f64) -> Option<Recipe> {
+    /// A spec may pin a kind that only floats have. Integers then get their usual recipe.
+    fn integers(&self, kind: Kind, least: f64, most: f64) -> Option<Recipe> {
         let top = most.min(1e9).min(self.slot.limit);
+        let constant = most.min(3.0);
         match kind {
-            "positive" => Some(Recipe::Range(1.0, 10.0)),
-            "negative" if least < 0.0 => Some(Recipe::Range(-10.0, 0.0)),
-            "constant" => Some(Recipe::Range(most.min(3.0), most.min(3.0) + 1.0)),
-            "all_zero" => Some(Recipe::Range(0.0, 1.0)),
-            "huge" => Some(Recipe::Range(least.max(-top), top)),
+            Kind::Positive => Some(Recipe::Range(1.0, 10.0)),
+            Kind::Negative if least < 0.0 => Some(Recipe::Range(-10.0, 0.0)),
+            Kind::Constant => Some(Recipe::Range(constant, constant + 1.0)),
+            Kind::AllZero => Some(Recipe::Range(0.0, 1.0)),
+            Kind::Huge => Some(Recipe::Range(least.max(-top), top)),
             _ => None,
         }
     }
 
-    fn floats(&self, kind: &str) -> Recipe {
-        let (normal, format) = (
-            Recipe::Normal(0.0, 1.0),
-            crate::ops::bound::Arith::of(self.dtype).storage,
-        );
+    fn floats(&self, kind: Kind) -> Recipe {
+        let format = Arith::of(self.dtype).storage;
         let top = self.slot.limit.min(0.5 * format.max);
-        let few = (2.0 / numel(&self.slot.shape).max(1) as f64).clamp(0.002, 0.3);
-        let sprinkled = |special: f64| {
-            // One is certain, and the rest are few, so that most results stay finite.
-            let certain = self.stream().fraction(usize::MAX);
-            self.each(normal.clone(), |x, chance, place| {
-                let here = (place.index as f64..(place.index + 1) as f64)
-                    .contains(&(certain * place.len as f64));
-                if here || chance < 0.25 * few {
-                    special
-                } else {
-                    x
-                }
-            })
-        };
         // The spread has to stay above the spacing of the dtype, or every value is the same.
         let around = |mean: f64| Recipe::Normal(mean, format.spacing(mean).max(1.0));
         match kind {
-            "positive" => Recipe::Range(0.0, 1.0),
-            "negative" => Recipe::Range(-3.0, -0.5),
-            "mean_10" => around(10.0),
-            "mean_100" => around(100.0),
-            "mean_3000" => around(3000.0),
-            "scale_8" => Recipe::Normal(0.0, 8.0),
-            "scale_60" => Recipe::Range(-120.0, 120.0),
-            "scale_5000" => Recipe::Range(-5000.0, 5000.0),
-            "huge" => Recipe::Range(-top, top),
-            "small" => Recipe::Normal(0.0, 1e-3),
-            "tiny" => Recipe::Normal(0.0, (4.0 * format.min_normal).max(1e-12)),
-            "constant" => Recipe::Normal(0.7, 0.0),
-            "all_zero" => Recipe::Normal(0.0, 0.0),
-            "wide" => self.each(normal.clone(), |x, chance, _| {
-                (x * libm::exp2(24.0 * chance - 16.0)).clamp(-top, top)
+            Kind::Normal | Kind::Uniform | Kind::Edges => STANDARD_NORMAL,
+            Kind::Positive => Recipe::Range(0.0, 1.0),
+            Kind::Negative => Recipe::Range(-3.0, -0.5),
+            Kind::Mean10 => around(10.0),
+            Kind::Mean100 => around(100.0),
+            Kind::Mean3000 => around(3000.0),
+            Kind::Scale8 => Recipe::Normal(0.0, 8.0),
+            Kind::Scale60 => Recipe::Range(-120.0, 120.0),
+            Kind::Scale5000 => Recipe::Range(-5000.0, 5000.0),
+            Kind::Huge => Recipe::Range(-top, top),
+            Kind::Wide => self.pattern(|element| {
+                let scale = libm::exp2(24.0 * element.chance - 16.0);
+                (element.base * scale).clamp(-top, top)
             }),
-            "rising" => self.each(normal.clone(), |x, _, place| {
-                0.25 * x + 16.0 * place.along - 8.0
-            }),
-            "tied" => self.each(normal.clone(), |x, _, _| (1.5 * x).round() + 0.0),
-            "zeros" => self.each(
-                normal.clone(),
-                |x, chance, _| if chance < 0.5 { 0.0 } else { x },
-            ),
-            "nan" => sprinkled(f64::NAN),
-            "inf" => sprinkled(f64::INFINITY),
-            "minus_inf" => sprinkled(f64::NEG_INFINITY),
-            "masked" => self.each(normal.clone(), |x, _, place| {
-                if place.along < 0.9 {
-                    f64::NEG_INFINITY
-                } else {
-                    x
-                }
-            }),
-            "all_minus_inf" => self.each(normal.clone(), |_, _, _| f64::NEG_INFINITY),
-            _ => normal,
+            Kind::Small => Recipe::Normal(0.0, 1e-3),
+            Kind::Tiny => Recipe::Normal(0.0, (4.0 * format.min_normal).max(1e-12)),
+            Kind::Rising => {
+                self.pattern(|element| 0.25 * element.base + 16.0 * element.along - 8.0)
+            }
+            // Adding zero turns -0 into 0.
+            Kind::Tied => self.pattern(|element| (1.5 * element.base).round() + 0.0),
+            Kind::Constant => Recipe::Normal(0.7, 0.0),
+            Kind::Zeros => self.replaced(0.0, |element| element.chance < 0.5),
+            Kind::AllZero => Recipe::Normal(0.0, 0.0),
+            Kind::Nan => self.sprinkled(f64::NAN),
+            Kind::Inf => self.sprinkled(f64::INFINITY),
+            Kind::MinusInf => self.sprinkled(f64::NEG_INFINITY),
+            Kind::Masked => self.replaced(f64::NEG_INFINITY, |element| element.along < 0.9),
+            Kind::AllMinusInf => self.pattern(|_| f64::NEG_INFINITY),
         }
     }
 
-    fn stream(&self) -> Stream {
-        Stream::new(self.seed, &format!("<pattern> {}", self.slot.name))
+    /// One element is certain to be `special`. Few others are, so that most results stay finite.
+    fn sprinkled(&self, special: f64) -> Recipe {
+        let few = (2.0 / numel(&self.slot.shape).max(1) as f64).clamp(0.002, 0.3);
+        let certain = self.chances().fraction(usize::MAX);
+        self.replaced(special, |element| {
+            let span = element.index as f64..(element.index + 1) as f64;
+            span.contains(&(certain * element.count as f64)) || element.chance < 0.25 * few
+        })
     }
 
-    /// Data made element by element, from a base value, a uniform chance and the element's place.
-    fn each(&self, base: Recipe, element: impl Fn(f64, f64, EnvArgs) -> f64) -> Recipe {
-        let (full, mut distinct) = (&self.slot.shape, self.slot.shape.clone());
-        self.repeats.iter().for_each(|&axis| distinct[axis] = 1);
-        let stream = Stream::new(self.seed, &self.slot.name);
-        let base = Source {
+    /// Normal data, with `value` in place of some elements.
+    fn replaced(&self, value: f64, is_replaced: impl Fn(&Element) -> bool) -> Recipe {
+        self.pattern(|element| if is_replaced(element) { value } else { element.base })
+    }
+
+    fn pattern(&self, value_of: impl Fn(&Element) -> f64) -> Recipe {
+        self.pattern_over(STANDARD_NORMAL, value_of)
+    }
+
+    /// Makes the data element by element, starting from the values of `base`.
+    fn pattern_over(&self, base: Recipe, value_of: impl Fn(&Element) -> f64) -> Recipe {
+        let full = &self.slot.shape;
+        let mut distinct = full.clone();
+        for &axis in self.repeats {
+            distinct[axis] = 1;
+        }
+        let source = Source {
             dtype: self.dtype,
             shape: distinct.clone(),
             recipe: base,
-            stream,
+            stream: Stream::new(self.seed, &self.slot.name),
             broadcast: Vec::new(),
         };
-        let (base, chances) = (base.tensor().view().to_values(), self.stream());
+        let base = source.tensor().view().to_values();
+        let chances = self.chances();
         let longest = (0..distinct.len()).max_by_key(|&axis| distinct[axis]);
-        let (size, stride) = longest.map_or((1, 1), |axis| {
-            (distinct[axis], shape::strides(&distinct)[axis])
-        });
+        let longest_size = longest.map_or(1, |axis| distinct[axis]);
+        let longest_stride = longest.map_or(1, |axis| shape::strides(&distinct)[axis]);
         let strides = shape::broadcast_strides(&distinct, full);
-        let value = |at: usize| {
+        let value_at = |position: usize| {
             let index = if self.repeats.is_empty() {
-                at
+                position
             } else {
-                shape::locate(at, full, &strides)
+                shape::locate(position, full, &strides)
             };
-            let along = (index / stride % size + 1) as f64 / size as f64;
-            element(
-                base[index],
-                chances.fraction(index),
-                EnvArgs {
-                    index,
-                    len: base.len(),
-                    along,
-                },
-            )
+            value_of(&Element {
+                base: base[index],
+                chance: chances.fraction(index),
+                index,
+                count: base.len(),
+                along: (index / longest_stride % longest_size + 1) as f64 / longest_size as f64,
+            })
         };
-        Recipe::of_values(self.dtype, &(0..numel(full)).map(value).collect::<Vec<_>>())
+        let values: Vec<_> = (0..numel(full)).map(value_at).collect();
+        Recipe::of_values(self.dtype, &values)
     }
-}
 
-struct EnvArgs {
-    index: usize,
-    len: usize,
-    /// How far along the longest axis it is, up to 1.
-    along: f64,
+    fn chances(&self) -> Stream {
+        Stream::new(self.seed, &format!("<pattern> {}", self.slot.name))
+    }
 }

@@ -262,8 +262,8 @@ fn have_alike(choices: &[Choice], triggers: &[Choice]) -> bool {
 fn is_alike(trigger: &Choice, choice: &Choice) -> bool {
     let is_empty = |choice: &Choice| choice.factor.is_size && choice.level == Attr::Int(0);
     let non_finite_class = |choice: &Choice| {
-        let class = choice.data()?.class;
-        matches!(class, "nan" | "inf").then_some(class)
+        let class = choice.data()?.class();
+        (!class.is_finite()).then_some(class)
     };
     trigger.factor.name == choice.factor.name
         && !choice.is_plain()

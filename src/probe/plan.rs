@@ -1,161 +1,176 @@
-//! Which case to try next.
+//! Decides which case to try next.
 //!
-//! First every level alone, so that nothing else can hide what it does. Then cases that each
-//! bring together as many pairs of levels as have not met yet. Then cases at random, for faults
-//! that need three triggers or more.
+//! First comes every level alone, so that nothing else can hide what it does. Then come cases that
+//! each bring together as many pairs of levels as have not met yet. Last come cases at random, for
+//! faults that need three triggers or more.
+//!
+//! A seed always gives the same cases, so the order in which the dice are thrown matters.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::domain::{Choice, DTYPE, Domain, Drawn, GRADIENTS, Picks};
+use super::data::Kind;
+use super::domain::{Choice, DTYPE, Domain, Drawn, GRADIENTS, NO_GRADIENTS, Picks, is_data};
 use crate::ops::Attr;
 use crate::tensor::generate::Stream;
 
-/// Draws that are made to learn an op's factors, some of which only certain levels bring up.
-const SURVEY: u64 = 60;
-/// Attempts to find a valid case that holds a given pair.
+/// The draws that are made to learn an op's factors, some of which only certain levels bring up.
+const SURVEY_DRAWS: u64 = 60;
+/// The attempts to find a valid case that holds a given level or pair.
 const ATTEMPTS: usize = 12;
+/// The attempts to find a new case at random, before the domain counts as used up.
+const RANDOM_ATTEMPTS: usize = 50 * ATTEMPTS;
 /// After this many refusals and no answer, a level counts as one that the backend lacks.
-const REFUSALS: u32 = 4;
+const MOST_REFUSALS: u32 = 4;
+/// How many levels of a factor compete for a place in a case.
+const CANDIDATES: usize = 4;
+/// The largest size of each group of sizes but the last.
+const SIZE_GROUPS: [i64; 6] = [0, 1, 9, 65, 257, 4099];
 
 /// Every factor that the domain has, with all the levels that were seen.
 pub fn survey(domain: &Domain) -> IndexMap<String, Choice> {
-    let (mut factors, mut dice) = (IndexMap::<String, Choice>::new(), Dice::new(0));
-    for round in 0..SURVEY {
-        let mut decide = |choice: &Choice, _: &[Choice]| match round == 0
-            || choice.factor.is_size
-            || (choice.common && choice.factor.name != DTYPE)
-        {
-            true => choice.level.clone(),
-            false => choice.factor.levels[dice.below(choice.factor.levels.len())].clone(),
+    let mut factors = IndexMap::<String, Choice>::new();
+    let mut dice = Dice::new(0);
+    for round in 0..SURVEY_DRAWS {
+        let mut decide = |choice: &Choice, _: &[Choice]| {
+            let stays_plain = round == 0 || choice.factor.is_size || is_common_but_dtype(choice);
+            if stays_plain {
+                choice.level.clone()
+            } else {
+                dice.pick(&choice.factor.levels).clone()
+            }
         };
-        for choice in domain
-            .draw(round, &mut decide)
-            .map_or_else(|refused| refused.0, |drawn| drawn.choices)
-        {
-            let known = &mut factors
-                .entry(choice.factor.name.clone())
-                .or_insert_with(|| choice.clone())
-                .factor
-                .levels;
-            let new: Vec<_> = choice
-                .factor
-                .levels
-                .into_iter()
-                .filter(|level| !known.contains(level))
-                .collect();
-            known.extend(new);
+        let choices = match domain.draw(round, &mut decide) {
+            Ok(drawn) => drawn.choices,
+            Err(dropped) => dropped.choices,
+        };
+        for choice in choices {
+            let Some(known) = factors.get_mut(&choice.factor.name) else {
+                factors.insert(choice.factor.name.clone(), choice);
+                continue;
+            };
+            let mut new_levels = choice.factor.levels;
+            new_levels.retain(|level| !known.factor.levels.contains(level));
+            known.factor.levels.extend(new_levels);
         }
     }
     factors
 }
 
+/// Whether the factor is one of layout, data or gradients.
+fn is_common_but_dtype(choice: &Choice) -> bool {
+    choice.common && choice.factor.name != DTYPE
+}
+
 #[derive(Clone)]
-struct Dice(Stream, u64);
+struct Dice {
+    stream: Stream,
+    throws: u64,
+}
 
 impl Dice {
     fn new(seed: u64) -> Self {
-        Self(Stream::new(seed, "<probe>"), 0)
+        Self {
+            stream: Stream::new(seed, "<probe>"),
+            throws: 0,
+        }
     }
 
     fn below(&mut self, count: usize) -> usize {
-        self.1 += 1;
-        (self.0.word(self.1) % count as u64) as usize
+        self.throws += 1;
+        (self.stream.word(self.throws) % count as u64) as usize
+    }
+
+    fn pick<'a, T>(&mut self, items: &'a [T]) -> &'a T {
+        &items[self.below(items.len())]
+    }
+
+    /// Picks a level, and favours the earlier ones if they are sizes. Large sizes are to be rare,
+    /// because they can drown out what else a case has to show.
+    fn level<'a>(&mut self, choice: &'a Choice) -> &'a Attr {
+        let levels = &choice.factor.levels;
+        if !choice.factor.is_size {
+            return self.pick(levels);
+        }
+        let first = self.below(levels.len());
+        let second = self.below(levels.len() + levels.len() / 2);
+        &levels[first.min(second)]
+    }
+
+    /// The levels that compete for a place in a case. Layouts, data and gradients often stay plain,
+    /// because they too can drown out the rest.
+    fn candidates<'a>(&mut self, choice: &'a Choice) -> [&'a Attr; CANDIDATES] {
+        std::array::from_fn(|index| {
+            if index == 0 && is_common_but_dtype(choice) && self.below(5) < 3 {
+                &choice.factor.levels[0]
+            } else {
+                self.level(choice)
+            }
+        })
     }
 }
 
-/// A factor, and a class of its levels. Sizes that are close form one class.
-type Class = (usize, usize);
+/// Levels of one factor that count as the same in a pair. Sizes that are close form a group, and any
+/// other level is a group by itself.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Group {
+    /// The factor's index in the survey.
+    factor: usize,
+    index: usize,
+}
+
+/// What the backend has made of the cases that had a level.
+#[derive(Clone, Copy)]
+enum Support {
+    Answered,
+    /// It has refused this many, and answered none.
+    Refused(u32),
+}
 
 #[derive(Clone)]
 pub struct Plan<'a> {
     domain: &'a Domain,
     factors: IndexMap<String, Choice>,
+    /// The levels that have yet to be tried alone.
     singles: VecDeque<Picks>,
-    unmet: IndexSet<(Class, Class)>,
-    /// For each level: how often the backend refused a case that had it, or `None` once it answered.
-    refusals: HashMap<Class, Option<u32>>,
+    /// The pairs that no case has had yet, each with its lesser group first.
+    unmet: IndexSet<(Group, Group)>,
+    support: HashMap<Group, Support>,
+    /// The picks of every case so far, as text.
     tried: HashSet<String>,
     dice: Dice,
     seed: u64,
-    /// Why the latest case that was dropped was dropped.
+    /// The reason for which a case was last dropped.
     pub last_refusal: String,
-}
-
-fn size_class(size: i64) -> usize {
-    [0, 1, 9, 65, 257, 4099]
-        .iter()
-        .take_while(|&&bound| size > bound)
-        .count()
 }
 
 impl<'a> Plan<'a> {
     pub fn new(domain: &'a Domain, seed: u64) -> Self {
-        let (factors, dice) = (survey(domain), Dice::new(seed));
-        let (singles, unmet, refusals, tried) = Default::default();
+        let factors = survey(domain);
+        let mut singles = VecDeque::from([Picks::new()]);
+        for (name, choice) in &factors {
+            for level in &choice.factor.levels[1..] {
+                singles.push_back(Picks::from([(name.clone(), level.clone())]));
+            }
+        }
         let mut plan = Self {
             domain,
             factors,
             singles,
-            unmet,
-            refusals,
-            tried,
-            dice,
+            unmet: IndexSet::new(),
+            support: HashMap::new(),
+            tried: HashSet::new(),
+            dice: Dice::new(seed),
             seed,
             last_refusal: String::new(),
         };
-        plan.singles.push_back(Picks::new());
-        let mut classes = IndexSet::new();
-        for (name, Choice { factor, .. }) in &plan.factors {
-            classes.extend(
-                factor
-                    .levels
-                    .iter()
-                    .filter_map(|level| plan.class(name, level)),
-            );
-            plan.singles.extend(
-                factor.levels[1..]
-                    .iter()
-                    .map(|level| Picks::from([(name.clone(), level.clone())])),
-            );
+        let mut pairs = plan.all_pairs();
+        for index in 1..pairs.len() {
+            pairs.swap(index, plan.dice.below(index + 1));
         }
-        let mut pairs: Vec<_> = classes
-            .iter()
-            .flat_map(|&a| {
-                classes
-                    .iter()
-                    .filter(move |b| a.0 < b.0)
-                    .map(move |&b| (a, b))
-            })
-            .collect();
-        (1..pairs.len()).for_each(|i| pairs.swap(i, plan.dice.below(i + 1)));
         plan.unmet = pairs.into_iter().collect();
         plan
-    }
-
-    fn class(&self, name: &str, level: &Attr) -> Option<Class> {
-        let (index, _, Choice { factor, pinned, .. }) = self.factors.get_full(name)?;
-        match level {
-            Attr::Int(size) if factor.is_size && !pinned => Some((index, size_class(*size))),
-            _ => Some((
-                index,
-                factor.levels.iter().position(|known| known == level)?,
-            )),
-        }
-    }
-
-    fn classes(&self, choices: &[Choice]) -> Vec<Option<Class>> {
-        choices
-            .iter()
-            .map(|choice| self.class(&choice.factor.name, &choice.level))
-            .collect()
-    }
-
-    fn is_lacking(&self, class: Class) -> bool {
-        self.refusals
-            .get(&class)
-            .is_some_and(|refusals| refusals.is_some_and(|count| count >= REFUSALS))
     }
 
     /// Whether every level and every pair has had its turn.
@@ -163,55 +178,201 @@ impl<'a> Plan<'a> {
         self.singles.is_empty() && self.unmet.is_empty()
     }
 
-    /// Brings the pairs forward, for a search that may not get far.
+    /// Brings the pairs forward, for a search that may not get far. Kinds of data are still tried
+    /// alone.
     pub fn skip_singles(&mut self) {
-        let kept = |picks: &Picks| picks.keys().all(|name| name.ends_with(".data"));
-        self.singles.retain(kept);
+        self.singles.retain(|picks| picks.keys().all(|name| is_data(name)));
     }
 
-    /// `None` if the domain has no case left that can be found.
+    /// `None` if no new case can be found.
     pub fn next(&mut self) -> Option<Drawn> {
+        self.next_single()
+            .or_else(|| self.next_pair())
+            .or_else(|| self.next_random())
+    }
+
+    /// Takes note of a case that was run. `answered` is false if the backend does not support it.
+    pub fn record(&mut self, drawn: &Drawn, answered: bool) {
+        let mut members = Vec::new();
+        let mut hiding = 0;
+        for choice in &drawn.choices {
+            let hides = hides_others(choice, &choice.level);
+            hiding += usize::from(hides);
+            if let Some(group) = self.group(&choice.factor.name, &choice.level) {
+                members.push((group, hides));
+            }
+        }
+        for &(group, _) in &members {
+            let support = self.support.entry(group).or_insert(Support::Refused(0));
+            if answered {
+                *support = Support::Answered;
+            } else if let Support::Refused(count) = support {
+                *count += 1;
+            }
+        }
+        if !answered {
+            return;
+        }
+        // A pair has met only if no third level hid it.
+        for &(first, first_hides) in &members {
+            for &(second, second_hides) in &members {
+                if usize::from(first_hides) + usize::from(second_hides) == hiding {
+                    self.unmet.swap_remove(&(first, second));
+                }
+            }
+        }
+    }
+
+    fn next_single(&mut self) -> Option<Drawn> {
         while let Some(picks) = self.singles.pop_front() {
-            let seed = self.next_seed();
-            let held = |drawn: &Drawn| {
-                picks
-                    .iter()
-                    .all(|(name, level)| drawn.picks().get(name) == Some(level))
-            };
-            // A level that the plain case cannot hold, or does not bring up, gets other company.
-            let drawn = self.domain.pick(&picks, seed).filter(held);
-            let drawn =
-                drawn.or_else(|| (0..ATTEMPTS).find_map(|_| self.around(&picks).filter(held)));
-            if let Some(drawn) = drawn.filter(|drawn| self.is_new(drawn)) {
+            if let Some(drawn) = self.plainest_with(&picks)
+                && self.mark_tried(&drawn)
+            {
                 return Some(drawn);
             }
         }
-        while let Some((a, b)) = self.unmet.pop() {
-            if self.is_lacking(a) || self.is_lacking(b) {
+        None
+    }
+
+    /// A level that the plain case cannot hold, or does not bring up, gets other levels beside it.
+    fn plainest_with(&mut self, picks: &Picks) -> Option<Drawn> {
+        if let Some(drawn) = self.domain.pick(picks, self.next_seed())
+            && drawn.has(picks)
+        {
+            return Some(drawn);
+        }
+        (0..ATTEMPTS).find_map(|_| self.draw_around(picks).filter(|drawn| drawn.has(picks)))
+    }
+
+    fn next_pair(&mut self) -> Option<Drawn> {
+        while let Some((first, second)) = self.unmet.pop() {
+            if self.is_unsupported(first) || self.is_unsupported(second) {
                 continue;
             }
             for _ in 0..ATTEMPTS {
-                let picks = [a, b]
-                    .into_iter()
-                    .map(|class| self.level_in(class))
-                    .collect();
-                let held = |plan: &Self, drawn: &Drawn| {
-                    [a, b]
-                        .iter()
-                        .all(|class| plan.classes(&drawn.choices).contains(&Some(*class)))
+                let picks = Picks::from([self.pick_in(first), self.pick_in(second)]);
+                let Some(drawn) = self.draw_around(&picks) else {
+                    continue;
                 };
-                if let Some(drawn) = self
-                    .around(&picks)
-                    .filter(|drawn| held(self, drawn) && self.is_new(drawn))
-                {
+                let groups = self.groups(&drawn.choices);
+                if groups.contains(&first) && groups.contains(&second) && self.mark_tried(&drawn) {
                     return Some(drawn);
                 }
             }
         }
-        (0..50 * ATTEMPTS).find_map(|_| {
-            self.around(&Picks::new())
-                .filter(|drawn| self.is_new(drawn))
-        })
+        None
+    }
+
+    fn next_random(&mut self) -> Option<Drawn> {
+        for _ in 0..RANDOM_ATTEMPTS {
+            if let Some(drawn) = self.draw_around(&Picks::new())
+                && self.mark_tried(&drawn)
+            {
+                return Some(drawn);
+            }
+        }
+        None
+    }
+
+    /// Draws a case with these picks, whose other levels complete as many unmet pairs as they can.
+    fn draw_around(&mut self, picks: &Picks) -> Option<Drawn> {
+        let mut dice = Dice::new(self.dice.below(usize::MAX) as u64);
+        let picked: Vec<_> = picks
+            .iter()
+            .filter_map(|(name, level)| self.group(name, level))
+            .collect();
+        let mut decide = |choice: &Choice, so_far: &[Choice]| {
+            if let Some(level) = picks.get(&choice.factor.name)
+                && choice.factor.levels.contains(level)
+            {
+                return level.clone();
+            }
+            let mut partners = self.groups(so_far);
+            partners.extend(&picked);
+            self.best_level(choice, &partners, &mut dice).clone()
+        };
+        match self.domain.draw(self.next_seed(), &mut decide) {
+            Ok(drawn) => Some(drawn),
+            Err(dropped) => {
+                self.last_refusal = dropped.refusal.to_string();
+                None
+            }
+        }
+    }
+
+    /// Of a few random levels, the one that completes most unmet pairs with `partners`. The earlier
+    /// wins a tie, and only the first may be one that hides others.
+    fn best_level<'c>(&self, choice: &'c Choice, partners: &[Group], dice: &mut Dice) -> &'c Attr {
+        let mut best = &choice.factor.levels[0];
+        let mut best_gain = None;
+        for (index, level) in dice.candidates(choice).into_iter().enumerate() {
+            if index > 0 && hides_others(choice, level) {
+                continue;
+            }
+            let Some(group) = self.group(&choice.factor.name, level) else {
+                continue;
+            };
+            if self.is_unsupported(group) {
+                continue;
+            }
+            let is_unmet = |other: Group| self.unmet.contains(&(group.min(other), group.max(other)));
+            let gain = partners.iter().filter(|&&other| is_unmet(other)).count();
+            if best_gain.is_none_or(|most| gain > most) {
+                best = level;
+                best_gain = Some(gain);
+            }
+        }
+        best
+    }
+
+    /// The group's factor, and one of its levels at random.
+    fn pick_in(&mut self, group: Group) -> (String, Attr) {
+        let factor = &self.factors[group.factor].factor;
+        let is_member = |level: &&Attr| self.group(&factor.name, level) == Some(group);
+        let members: Vec<_> = factor.levels.iter().filter(is_member).collect();
+        let level = *self.dice.pick(&members);
+        (factor.name.clone(), level.clone())
+    }
+
+    fn all_pairs(&self) -> Vec<(Group, Group)> {
+        let mut groups = IndexSet::new();
+        for (name, choice) in &self.factors {
+            for level in &choice.factor.levels {
+                groups.extend(self.group(name, level));
+            }
+        }
+        let mut pairs = Vec::new();
+        for &first in &groups {
+            for &second in &groups {
+                if first.factor < second.factor {
+                    pairs.push((first, second));
+                }
+            }
+        }
+        pairs
+    }
+
+    /// `None` if the survey did not see the factor or the level.
+    fn group(&self, name: &str, level: &Attr) -> Option<Group> {
+        let (factor, _, surveyed) = self.factors.get_full(name)?;
+        let index = match level {
+            Attr::Int(size) if surveyed.is_free_size() => {
+                SIZE_GROUPS.partition_point(|largest| largest < size)
+            }
+            _ => surveyed.factor.levels.iter().position(|known| known == level)?,
+        };
+        Some(Group { factor, index })
+    }
+
+    fn groups(&self, choices: &[Choice]) -> Vec<Group> {
+        choices
+            .iter()
+            .filter_map(|choice| self.group(&choice.factor.name, &choice.level))
+            .collect()
+    }
+
+    fn is_unsupported(&self, group: Group) -> bool {
+        matches!(self.support.get(&group), Some(Support::Refused(MOST_REFUSALS..)))
     }
 
     fn next_seed(&self) -> u64 {
@@ -220,120 +381,21 @@ impl<'a> Plan<'a> {
             .wrapping_add(self.tried.len() as u64)
     }
 
-    fn is_new(&mut self, drawn: &Drawn) -> bool {
+    /// Returns false if a case with these picks has been tried before.
+    fn mark_tried(&mut self, drawn: &Drawn) -> bool {
         self.tried.insert(format!("{:?}", drawn.picks()))
-    }
-
-    fn level_in(&mut self, class: Class) -> (String, Attr) {
-        let Choice { factor, .. } = &self.factors[class.0];
-        let members: Vec<_> = factor
-            .levels
-            .iter()
-            .filter(|level| self.class(&factor.name, level) == Some(class))
-            .collect();
-        (
-            factor.name.clone(),
-            members[self.dice.below(members.len())].clone(),
-        )
-    }
-
-    /// A case with these picks, whose other levels complete as many unmet pairs as they can.
-    fn around(&mut self, picks: &Picks) -> Option<Drawn> {
-        let mut dice = Dice::new(self.dice.below(usize::MAX) as u64);
-        let fixed: Vec<_> = picks
-            .iter()
-            .filter_map(|(name, level)| self.class(name, level))
-            .collect();
-        let mut decide = |choice: &Choice, so_far: &[Choice]| {
-            let (name, levels) = (&choice.factor.name, &choice.factor.levels);
-            if let Some(level) = picks.get(name).filter(|level| levels.contains(level)) {
-                return level.clone();
-            }
-            let company: Vec<_> = self
-                .classes(so_far)
-                .into_iter()
-                .flatten()
-                .chain(fixed.clone())
-                .collect();
-            let gain = |level: &Attr| {
-                let class = self
-                    .class(name, level)
-                    .filter(|&class| !self.is_lacking(class))?;
-                let unmet = |other: &&Class| {
-                    self.unmet
-                        .contains(&(class.min(**other), class.max(**other)))
-                };
-                Some(company.iter().filter(unmet).count())
-            };
-            // A few candidates, of which the first wins a tie. Common factors often stay plain,
-            // and large sizes are rare, because both can drown out what else a case has to show.
-            let mut candidate = |first: bool| match (
-                levels.len(),
-                choice.common && name != DTYPE,
-                choice.factor.is_size,
-            ) {
-                (_, true, _) if first && dice.below(5) < 3 => &levels[0],
-                (count, _, true) => &levels[dice.below(count).min(dice.below(count + count / 2))],
-                (count, ..) => &levels[dice.below(count)],
-            };
-            let candidates = [
-                candidate(true),
-                candidate(false),
-                candidate(false),
-                candidate(false),
-            ];
-            let fit = candidates.into_iter().enumerate().filter(|(index, level)| {
-                *index == 0
-                    || !hides(&Choice {
-                        level: (*level).clone(),
-                        ..choice.clone()
-                    })
-            });
-            let best = fit
-                .filter_map(|(_, level)| Some((gain(level)?, level)))
-                .rev()
-                .max_by_key(|scored| scored.0);
-            best.map_or(&levels[0], |scored| scored.1).clone()
-        };
-        let drawn = self.domain.draw(self.next_seed(), &mut decide);
-        drawn.map_err(|refused| self.last_refusal = refused.1).ok()
-    }
-
-    /// `answered` is false if the backend does not support the case.
-    pub fn record(&mut self, drawn: &Drawn, answered: bool) {
-        let classes = self.classes(&drawn.choices);
-        for class in classes.iter().flatten() {
-            let refusals = self.refusals.entry(*class).or_insert(Some(0));
-            *refusals = refusals.filter(|_| !answered).map(|count| count + 1);
-        }
-        let hiding: Vec<_> = drawn.choices.iter().map(hides).collect();
-        let all: Vec<_> = classes
-            .iter()
-            .zip(&hiding)
-            .filter_map(|(class, &hides)| Some(((*class)?, hides)))
-            .collect();
-        let hidden = hiding.iter().filter(|&&hides| hides).count();
-        for (&(a, a_hides), &(b, b_hides)) in
-            all.iter().flat_map(|a| all.iter().map(move |b| (a, b)))
-        {
-            if answered && usize::from(a_hides) + usize::from(b_hides) == hidden {
-                self.unmet.swap_remove(&(a, b));
-            }
-        }
     }
 }
 
-/// Whether a level can keep the rest of a case from showing anything. Other pairs in such a case
-/// do not count as having met.
-fn hides(choice: &Choice) -> bool {
-    let blank = choice
-        .data()
-        .is_some_and(|kind| matches!(kind.class, "nan" | "inf") || kind.name == "all_zero");
-    let empty = choice.factor.is_size && choice.level == Attr::Int(0);
-    !choice.is_plain()
-        && (blank
-            || empty
-            || (choice.common
-                && choice.factor.name == GRADIENTS
-                && choice.level.to_string() == "none"))
+/// Whether this level of the choice's factor can keep the rest of a case from showing anything, as
+/// an empty tensor or a NaN can.
+fn hides_others(choice: &Choice, level: &Attr) -> bool {
+    if *level == choice.factor.levels[0] {
+        return false;
+    }
+    if let Some(kind) = choice.data_at(level) {
+        return !kind.class().is_finite() || kind == Kind::AllZero;
+    }
+    let is_empty = choice.factor.is_size && *level == Attr::Int(0);
+    is_empty || (choice.is_common(GRADIENTS) && level.to_string() == NO_GRADIENTS)
 }

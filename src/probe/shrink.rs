@@ -2,11 +2,15 @@
 
 use std::time::Instant;
 
-use super::domain::{Choice, DTYPE, Domain, Drawn, GRADIENTS, Picks, UPSTREAM};
+use super::data::Kind;
+use super::domain::{Choice, DTYPE, Domain, Drawn, GRADIENTS, NO_GRADIENTS, Picks, UPSTREAM};
 use crate::base::words::list;
 use crate::engine::Trial;
 use crate::ops::Attr;
 use crate::protocol::CallError;
+
+/// In a case with no more elements than this, plain sizes are not cut to 1.
+const SMALL_ENOUGH: usize = 16;
 
 /// Runs a case, and gives its trial if it fails in the way that is being followed.
 pub type Test<'a> = dyn FnMut(&Drawn) -> Result<Option<Trial>, CallError> + 'a;
@@ -14,10 +18,11 @@ pub type Test<'a> = dyn FnMut(&Drawn) -> Result<Option<Trial>, CallError> + 'a;
 pub struct Shrinker<'a> {
     pub domain: &'a Domain,
     pub test: &'a mut Test<'a>,
-    /// The cases that may still be run.
+    /// How many more cases may be run.
     pub tries: usize,
-    /// When to settle for what there is, in a probe that has a budget.
+    /// When to settle for the case in hand, in a probe that has a budget.
     pub deadline: Option<Instant>,
+    /// The plainest failing case so far.
     pub drawn: Drawn,
     pub trial: Trial,
 }
@@ -27,6 +32,7 @@ impl Shrinker<'_> {
     pub fn shrink(&mut self) -> Result<Vec<Choice>, CallError> {
         loop {
             let before = self.drawn.picks();
+            self.reset_common()?;
             self.reset_each()?;
             for choice in self.unusual() {
                 self.soften(&choice)?;
@@ -36,94 +42,95 @@ impl Shrinker<'_> {
             }
         }
         let needed = self.unusual();
-        let sizes = self
-            .drawn
-            .choices
-            .iter()
-            .filter(|choice| choice.factor.is_size && choice.is_plain() && !choice.pinned);
-        for name in sizes
-            .map(|choice| choice.factor.name.clone())
-            .collect::<Vec<_>>()
-        {
-            // The last thing to go, since a result of one element shows no pattern.
-            let _ = self.drawn.size() > 16 && self.try_level(&name, Attr::Int(1))?;
-        }
+        // This comes last, since a result of one element shows no pattern.
+        self.cut_plain_sizes()?;
         Ok(needed)
     }
 
+    /// The choices that are not at their first level.
     fn unusual(&self) -> Vec<Choice> {
-        self.drawn
-            .choices
-            .iter()
-            .filter(|choice| !choice.is_plain())
-            .cloned()
-            .collect()
+        let choices = self.drawn.choices.iter();
+        choices.filter(|choice| !choice.is_plain()).cloned().collect()
+    }
+
+    /// Resets the dtype, the layouts, the data and the gradients at once, as most failures need none
+    /// of them.
+    fn reset_common(&mut self) -> Result<(), CallError> {
+        let mut picks = self.drawn.picks();
+        for choice in self.unusual() {
+            if choice.common {
+                picks.swap_remove(&choice.factor.name);
+            }
+        }
+        self.try_picks(&picks)?;
+        Ok(())
     }
 
     fn reset_each(&mut self) -> Result<(), CallError> {
-        // All the layouts and data at once, which most failures do not need.
-        let mut picks = self.drawn.picks();
-        self.unusual()
-            .iter()
-            .filter(|choice| choice.common)
-            .for_each(|choice| drop(picks.swap_remove(&choice.factor.name)));
-        self.attempt(&picks)?;
-        for choice in self.unusual().into_iter().rev() {
-            self.try_level(&choice.factor.name, choice.factor.levels[0].clone())?;
+        for Choice { factor, .. } in self.unusual().into_iter().rev() {
+            self.try_level(&factor.name, factor.levels[0].clone())?;
+        }
+        Ok(())
+    }
+
+    fn cut_plain_sizes(&mut self) -> Result<(), CallError> {
+        for choice in self.drawn.choices.clone() {
+            if choice.is_free_size() && choice.is_plain() && self.drawn.size() > SMALL_ENOUGH {
+                self.try_level(&choice.factor.name, Attr::Int(1))?;
+            }
         }
         Ok(())
     }
 
     /// Moves a choice to the mildest level at which the kernel still fails.
     fn soften(&mut self, choice: &Choice) -> Result<(), CallError> {
-        let (name, levels) = (&choice.factor.name, &choice.factor.levels);
-        if let (Attr::Int(size), Attr::Int(plain), true) = (
-            &choice.level,
-            &levels[0],
-            choice.factor.is_size && !choice.pinned,
-        ) {
-            let (mut passes, mut fails) = (*plain.min(size), *size);
-            let mut listed: Vec<_> = levels
-                .iter()
-                .flat_map(|level| level.sizes(1))
-                .map(|size| size as i64)
-                .collect();
-            listed.sort_unstable();
-            for size in listed
-                .into_iter()
-                .filter(|listed| (plain + 1..*size).contains(listed))
-            {
-                if self.try_level(name, Attr::Int(size))? {
-                    fails = size;
-                    break;
-                }
-                passes = size;
-            }
-            while fails - passes > 1 {
-                let middle = passes.midpoint(fails);
-                *(if self.try_level(name, Attr::Int(middle))? {
-                    &mut fails
-                } else {
-                    &mut passes
-                }) = middle;
-            }
-            return Ok(());
+        let levels = &choice.factor.levels;
+        if choice.is_free_size()
+            && let Attr::Int(size) = choice.level
+            && let Attr::Int(plain) = levels[0]
+        {
+            return self.find_least_size(choice, plain, size);
         }
-        let class = |level: &Attr| {
-            Choice {
-                level: level.clone(),
-                ..choice.clone()
-            }
-            .data()
-            .map(|kind| kind.class)
-        };
-        let milder = levels
-            .iter()
-            .skip(1)
-            .take_while(|level| **level != choice.level);
-        for level in milder.filter(|level| class(level) == class(&choice.level)) {
-            if self.try_level(name, level.clone())? {
+        // Data of another class would be another fault's trigger.
+        let class = choice.data().map(Kind::class);
+        for level in &levels[1..] {
+            if *level == choice.level {
                 break;
+            }
+            let is_alike = choice.data_at(level).map(Kind::class) == class;
+            if is_alike && self.try_level(&choice.factor.name, level.clone())? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Tries the factor's listed sizes upward from `plain`, and bisects below the first that fails.
+    fn find_least_size(&mut self, choice: &Choice, plain: i64, size: i64) -> Result<(), CallError> {
+        let name = &choice.factor.name;
+        let levels = choice.factor.levels.iter();
+        let mut between: Vec<_> = levels
+            .flat_map(|level| level.sizes(1))
+            .map(|listed| listed as i64)
+            .filter(|&listed| plain < listed && listed < size)
+            .collect();
+        between.sort_unstable();
+
+        let mut passes = plain.min(size);
+        let mut fails = size;
+        for listed in between {
+            if self.try_level(name, Attr::Int(listed))? {
+                fails = listed;
+                break;
+            }
+            passes = listed;
+        }
+        while fails - passes > 1 {
+            let middle = passes.midpoint(fails);
+            if self.try_level(name, Attr::Int(middle))? {
+                fails = middle;
+            } else {
+                passes = middle;
             }
         }
         Ok(())
@@ -132,67 +139,69 @@ impl Shrinker<'_> {
     fn try_level(&mut self, name: &str, level: Attr) -> Result<bool, CallError> {
         let mut picks = self.drawn.picks();
         picks.insert(name.into(), level);
-        self.attempt(&picks)
+        self.try_picks(&picks)
     }
 
-    fn attempt(&mut self, picks: &Picks) -> Result<bool, CallError> {
-        if self
-            .deadline
-            .is_some_and(|deadline| Instant::now() > deadline)
-        {
-            self.tries = 0;
+    /// Moves to the case of these picks if it fails too, and returns whether it did.
+    fn try_picks(&mut self, picks: &Picks) -> Result<bool, CallError> {
+        let is_late = self.deadline.is_some_and(|deadline| Instant::now() > deadline);
+        if is_late || self.tries == 0 {
+            return Ok(false);
         }
-        let drawn = self.domain.pick(picks, self.drawn.draft.seed);
-        let Some(drawn) =
-            drawn.filter(|drawn| self.tries > 0 && drawn.picks() != self.drawn.picks())
-        else {
+        let Some(drawn) = self.domain.pick(picks, self.drawn.draft.seed) else {
             return Ok(false);
         };
+        if drawn.picks() == self.drawn.picks() {
+            return Ok(false);
+        }
         self.tries -= 1;
         let Some(trial) = (self.test)(&drawn)? else {
             return Ok(false);
         };
-        (self.drawn, self.trial) = (drawn, trial);
+        self.drawn = drawn;
+        self.trial = trial;
         Ok(true)
     }
 }
 
-/// As in "needs `input` as channels_last and a mean of 100 or more in `input`".
+/// Says what a fault needs, as in "needs float16 and a mean of 100 or more in `input`".
 pub fn trigger(needed: &[Choice]) -> String {
-    let phrase = |choice: &Choice| {
-        let (name, level) = (choice.factor.name.as_str(), &choice.level);
-        let subject = |of: &str| {
-            if of == UPSTREAM {
-                "the upstream gradient".into()
-            } else {
-                format!("`{of}`")
-            }
+    if needed.is_empty() {
+        return "needs nothing special: the plainest case fails".into();
+    }
+    format!("needs {}", list(needed.iter().map(phrase), "and"))
+}
+
+fn phrase(choice: &Choice) -> String {
+    let name = &choice.factor.name;
+    let level = &choice.level;
+    if choice.common
+        && let Some((tensor, _)) = name.rsplit_once('.')
+    {
+        let tensor = match tensor {
+            UPSTREAM => "the upstream gradient".into(),
+            input => format!("`{input}`"),
         };
-        match (
-            name.rsplit_once('.').filter(|_| choice.common),
-            choice.data(),
-            level,
-        ) {
-            (Some((of, _)), Some(kind), _) => format!("{} in {}", kind.phrase, subject(of)),
-            (Some((of, _)), None, _) => format!("{} to be {level}", subject(of)),
-            _ if name == DTYPE && choice.common => level.to_string(),
-            _ if name == GRADIENTS && choice.common => match level.to_string().as_str() {
-                "none" => "no gradient to be asked for".into(),
-                only => format!("only the gradient of `{only}` to be asked for"),
-            },
-            (.., Attr::Int(size))
-                if choice.factor.is_size
-                    && !choice.pinned
-                    && *size as usize > choice.factor.levels[0].sizes(1)[0] =>
-            {
-                format!("{name} as large as {size}")
-            }
-            (.., Attr::Bool(true)) => name.into(),
-            _ => format!("{name} = {level}"),
+        return match choice.data() {
+            Some(kind) => format!("{} in {tensor}", kind.phrase()),
+            None => format!("{tensor} to be {level}"),
+        };
+    }
+    if choice.is_common(DTYPE) {
+        return level.to_string();
+    }
+    if choice.is_common(GRADIENTS) {
+        return match level.to_string().as_str() {
+            NO_GRADIENTS => "no gradient to be asked for".into(),
+            input => format!("only the gradient of `{input}` to be asked for"),
+        };
+    }
+    let plain_size = || choice.factor.levels[0].sizes(1)[0];
+    match level {
+        Attr::Int(size) if choice.is_free_size() && *size as usize > plain_size() => {
+            format!("{name} as large as {size}")
         }
-    };
-    match needed {
-        [] => "needs nothing special: the plainest case fails".into(),
-        _ => format!("needs {}", list(needed.iter().map(phrase), "and")),
+        Attr::Bool(true) => name.clone(),
+        _ => format!("{name} = {level}"),
     }
 }
