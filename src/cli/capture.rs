@@ -1,20 +1,24 @@
 //! `opcheck capture`.
 
-use std::env;
 use std::ffi::OsString;
-use std::path::PathBuf;
-use std::process::Command;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::{env, io};
 
 use clap::Args;
 
 use super::config::Config;
 use super::error::CliError;
 use crate::backend::Installed;
+use crate::base::interrupt;
 use crate::base::words::{count, list, quoted};
 use crate::capture::{Captured, Recording};
 use crate::case::{Address, Framework};
 use crate::outcome::Exit;
 use crate::report::text::{aligned, print, wrapped};
+
+/// How many reasons are shown for an op whose calls are in no spec.
+const REASONS_SHOWN: usize = 3;
 
 #[derive(Args)]
 #[command(
@@ -38,137 +42,169 @@ pub struct CaptureArgs {
     python: Option<OsString>,
 }
 
-fn dimension(text: &str) -> Result<String, String> {
-    let size = text
-        .rsplit_once('=')
-        .and_then(|(_, size)| size.parse::<u32>().ok());
-    size.map(|_| text.into())
-        .ok_or_else(|| "write it as in batch=8".into())
+#[derive(Debug, thiserror::Error)]
+pub enum CaptureCommandError {
+    #[error("{} is not an empty folder: remove it, or choose another with --out", .0.display())]
+    FolderInUse(PathBuf),
+    #[error("cannot make a temporary folder: {0}")]
+    TemporaryFolder(io::Error),
+    #[error(transparent)]
+    PythonPath(env::JoinPathsError),
+    #[error(
+        "{} is not an ONNX model; to capture a program, write `opcheck capture -- python train.py`",
+        .0.display()
+    )]
+    NotAModel(PathBuf),
+    #[error("{} has no onnx: install it there, or use --python", python.display())]
+    NoOnnx { python: PathBuf },
+    #[error("cannot run {}: {source}", program.display())]
+    Run {
+        program: OsString,
+        source: io::Error,
+    },
+    #[error("{origin} failed ({status}), so calls may be missing")]
+    Failed { origin: String, status: ExitStatus },
+    #[error("{origin} called no op of the catalog")]
+    NoOpInModel { origin: String },
+    #[error(
+        "{origin} called no op of the catalog; capture hears the main thread of a Python that \
+         reads PYTHONPATH"
+    )]
+    NoOpInProgram { origin: String },
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("write it as in batch=8")]
+struct DimensionError;
+
+fn dimension(text: &str) -> Result<String, DimensionError> {
+    match text.rsplit_once('=') {
+        Some((_, size)) if size.parse::<u32>().is_ok() => Ok(text.into()),
+        _ => Err(DimensionError),
+    }
 }
 
 pub fn capture(args: &CaptureArgs) -> Result<Exit, CliError> {
-    let out = args.out.display();
-    if args
-        .out
-        .read_dir()
-        .map_or(args.out.exists(), |mut entries| entries.next().is_some())
-    {
-        return Err(format!(
-            "{out} is not an empty folder: remove it, or choose another with --out"
-        )
-        .into());
+    if is_in_use(&args.out) {
+        return Err(CaptureCommandError::FolderInUse(args.out.clone()).into());
     }
-    let recording =
-        Recording::new().map_err(|error| format!("cannot make a temporary folder: {error}"))?;
-    let (mut command, origin) = args.command(&recording)?;
-    let child = command
-        .spawn()
-        .inspect(|_| crate::base::interrupt::leave_to_child());
-    let status = child.and_then(|mut child| child.wait()).map_err(|error| {
-        format!(
-            "cannot run {}: {error}",
-            command.get_program().to_string_lossy()
-        )
-    })?;
+    let recording = Recording::new().map_err(CaptureCommandError::TemporaryFolder)?;
+    let command = match &args.model {
+        Some(model) => args.model_reader(model, &recording)?,
+        None => args.recorded_program(&recording)?,
+    };
+    let status = run(command)?;
+    let origin = args.origin();
     let captured = recording.write(&args.out, &origin)?;
     print(&describe(&captured))?;
     if !status.success() {
-        return Err(format!("{origin} failed ({status}), so calls may be missing").into());
+        return Err(CaptureCommandError::Failed { origin, status }.into());
     }
     if captured.written.is_empty() {
-        let hint = if args.model.is_some() {
-            ""
-        } else {
-            "; capture hears the main thread of a Python that reads PYTHONPATH"
+        let error = match args.model {
+            Some(_) => CaptureCommandError::NoOpInModel { origin },
+            None => CaptureCommandError::NoOpInProgram { origin },
         };
-        return Err(format!("{origin} called no op of the catalog{hint}").into());
+        return Err(error.into());
     }
-    let cases = count(captured.written.iter().map(|file| file.1).sum(), "case");
+    let cases = captured.written.iter().map(|(_, cases)| cases).sum();
     print(&format!(
-        "\n{cases}; check them with `opcheck run {} -b BACKEND`\n",
-        quoted(&out.to_string())
+        "\n{}; check them with `opcheck run {} -b BACKEND`\n",
+        count(cases, "case"),
+        quoted(&args.out.to_string_lossy())
     ))?;
     Ok(Exit::Clean)
 }
 
+/// Whether there is anything at this path but an empty folder.
+fn is_in_use(path: &Path) -> bool {
+    match path.read_dir() {
+        Ok(mut entries) => entries.next().is_some(),
+        Err(_) => path.exists(),
+    }
+}
+
+fn run(mut command: Command) -> Result<ExitStatus, CaptureCommandError> {
+    let status = command.spawn().and_then(|mut child| {
+        interrupt::leave_to_child();
+        child.wait()
+    });
+    status.map_err(|source| CaptureCommandError::Run {
+        program: command.get_program().into(),
+        source,
+    })
+}
+
 impl CaptureArgs {
-    /// What does the recording, and what the specs are said to be from.
-    fn command(&self, recording: &Recording) -> Result<(Command, String), String> {
-        let Some(model) = &self.model else {
-            let known = env::var_os("PYTHONPATH").unwrap_or_default();
-            let known = env::split_paths(&known).filter(|path| !path.as_os_str().is_empty());
-            let path = env::join_paths([recording.path().into()].into_iter().chain(known));
-            let mut command = Command::new(&self.command[0]);
-            command
-                .args(&self.command[1..])
-                .env("PYTHONPATH", path.map_err(|error| error.to_string())?);
-            // Compiled code would make none of the calls.
-            command.env("TORCHDYNAMO_DISABLE", "1");
-            let words: Vec<_> = self
-                .command
-                .iter()
-                .map(|word| quoted(&word.to_string_lossy()))
-                .collect();
-            return Ok((command, format!("`{}`", words.join(" "))));
-        };
-        if !model.is_file() || model.extension().is_some_and(|end| end == "py") {
-            let fix = "to capture a program, write `opcheck capture -- python train.py`";
-            return Err(format!("{} is not an ONNX model; {fix}", model.display()));
+    /// What the specs are said to be from.
+    fn origin(&self) -> String {
+        if let Some(model) = &self.model {
+            return model.display().to_string();
         }
-        let chosen = self
-            .python
-            .clone()
-            .filter(|python| !python.is_empty())
-            .map(PathBuf::from);
-        let (installed, onnx) = (
-            Installed::new(chosen.or(Config::find().map_err(|error| error.to_string())?.python())),
-            Address::of(Framework::Onnx),
-        );
+        let words: Vec<_> = self
+            .command
+            .iter()
+            .map(|word| quoted(&word.to_string_lossy()))
+            .collect();
+        format!("`{}`", words.join(" "))
+    }
+
+    /// The user's program, with the recorder first on its `PYTHONPATH`.
+    fn recorded_program(&self, recording: &Recording) -> Result<Command, CaptureCommandError> {
+        let inherited = env::var_os("PYTHONPATH").unwrap_or_default();
+        let mut folders = vec![recording.path().to_owned()];
+        folders.extend(env::split_paths(&inherited).filter(|path| !path.as_os_str().is_empty()));
+        let python_path = env::join_paths(folders).map_err(CaptureCommandError::PythonPath)?;
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]);
+        command.env("PYTHONPATH", python_path);
+        // Compiled code would make none of the calls.
+        command.env("TORCHDYNAMO_DISABLE", "1");
+        Ok(command)
+    }
+
+    /// The script that records a model's nodes.
+    fn model_reader(&self, model: &Path, recording: &Recording) -> Result<Command, CliError> {
+        if !model.is_file() || model.extension().is_some_and(|end| end == "py") {
+            return Err(CaptureCommandError::NotAModel(model.into()).into());
+        }
+        let typed = self.python.as_ref().filter(|python| !python.is_empty());
+        let configured = Config::find()?.python();
+        let installed = Installed::new(typed.map(PathBuf::from).or(configured));
+        let onnx = Address::of(Framework::Onnx);
         let python = installed.python(&onnx);
         if installed.version(&onnx).is_none() {
-            return Err(format!(
-                "{} has no onnx: install it there, or use --python",
-                python.display()
-            ));
+            return Err(CaptureCommandError::NoOnnx { python }.into());
         }
         let mut command = Command::new(python);
         command
             .arg(recording.path().join("opcheck_onnx_nodes.py"))
             .arg(model)
             .args(&self.dim);
-        Ok((command, model.display().to_string()))
+        Ok(command)
     }
 }
 
 fn describe(Captured { written, missed }: &Captured) -> String {
-    let rows = written
-        .iter()
-        .map(|(path, cases)| vec![path.display().to_string(), count(*cases, "case")]);
-    let mut text: String = aligned(rows, &[])
-        .iter()
-        .filter(|_| !written.is_empty())
-        .map(|line| format!("{line}\n"))
-        .collect();
-    text += if missed.is_empty() {
-        ""
-    } else {
-        "\nnot expressed:\n"
-    };
-    let lacking: Vec<_> = missed
-        .iter()
-        .filter(|(_, why)| why.is_empty())
-        .map(|(op, _)| op)
-        .collect();
-    if !lacking.is_empty() {
-        text += &wrapped(2, &format!("{}: not in the catalog", list(lacking, "and")));
+    let mut text = String::new();
+    if !written.is_empty() {
+        let rows = written
+            .iter()
+            .map(|(path, cases)| vec![path.display().to_string(), count(*cases, "case")]);
+        text += &aligned(rows, &[]).join("\n");
+        text += "\n";
+    }
+    if !missed.is_empty() {
+        text += "\nnot expressed:\n";
+    }
+    let unknown: Vec<_> = missed.keys().filter(|op| missed[*op].is_empty()).collect();
+    if !unknown.is_empty() {
+        text += &wrapped(2, &format!("{}: not in the catalog", list(unknown, "and")));
     }
     for (op, reasons) in missed {
-        text.extend(
-            reasons
-                .iter()
-                .take(3)
-                .map(|why| wrapped(2, &format!("{op}: {why}"))),
-        );
+        for reason in reasons.iter().take(REASONS_SHOWN) {
+            text += &wrapped(2, &format!("{op}: {reason}"));
+        }
     }
     text
 }

@@ -7,15 +7,21 @@ use super::error::CliError;
 use crate::case::Case;
 use crate::golden::{self, Store};
 use crate::report::text;
-use crate::spec;
+use crate::spec::Loaded;
+use crate::spec::files::Search;
 
 /// Every case of these specs. Any mistake in any of them stops the command.
 pub fn load(paths: &[PathBuf], recursive: bool) -> Result<Vec<Case>, CliError> {
-    let files = spec::files::find(paths, recursive, golden::is_entry)?;
-    let loaded = spec::load(&files);
-    text::eprint(&loaded.warnings.concat());
+    let search = Search {
+        recurse: recursive,
+        is_ignored: golden::is_entry,
+    };
+    let loaded = Loaded::from_files(&search.find(paths)?);
+    for warning in &loaded.warnings {
+        text::eprint(&warning.to_string());
+    }
     if !loaded.errors.is_empty() {
-        return Err(CliError::Shown(loaded.errors.join("\n")));
+        return Err(CliError::Specs(loaded.errors));
     }
     Ok(loaded.cases)
 }

@@ -1,145 +1,195 @@
 //! `opcheck doctor` and `opcheck setup`: what this machine has, and how to get the rest.
 
+use std::thread;
+
 use super::args::EnvArgs;
-use super::config;
+use super::config::{self, Config};
 use super::environment::Environment;
 use super::error::CliError;
+use crate::backend::Installed;
+use crate::base::memory;
 use crate::base::words::{bytes, count, list};
-use crate::case::Framework;
-use crate::golden::bucket::BucketError;
+use crate::case::{Address, Framework};
+use crate::golden::Store;
+use crate::golden::bucket::Bucket;
 use crate::outcome::Exit;
 use crate::report::text::{aligned, print};
 use crate::setup::process;
 use crate::setup::venv::Venv;
 
-/// Each Python package, what it is for, and how to get it.
-const PACKAGES: &[(&str, &str)] = &[
-    (
-        "torch",
-        "for -b torch: `opcheck setup`, or pip install torch",
-    ),
-    ("numpy", "for every Python backend: pip install numpy"),
-    (
-        "torchvision",
-        "for deform_conv2d on -b torch: pip install torchvision",
-    ),
-    ("triton", "for Triton kernels: pip install triton"),
-    ("jax", "for -b jax: pip install jax"),
-    (
-        "tinygrad",
-        "for -b tinygrad: pip install tinygrad, and clang for its CPU device",
-    ),
-    ("onnx", "for `opcheck onnx`: pip install onnx"),
-    (
-        "onnxruntime",
-        "for -b onnxruntime: pip install onnx onnxruntime",
-    ),
+struct Package {
+    name: &'static str,
+    /// What it is for, and how to get it.
+    advice: &'static str,
+}
+
+const PACKAGES: &[Package] = &[
+    Package {
+        name: "torch",
+        advice: "for -b torch: `opcheck setup`, or pip install torch",
+    },
+    Package {
+        name: "numpy",
+        advice: "for every Python backend: pip install numpy",
+    },
+    Package {
+        name: "torchvision",
+        advice: "for deform_conv2d on -b torch: pip install torchvision",
+    },
+    Package {
+        name: "triton",
+        advice: "for Triton kernels: pip install triton",
+    },
+    Package {
+        name: "jax",
+        advice: "for -b jax: pip install jax",
+    },
+    Package {
+        name: "tinygrad",
+        advice: "for -b tinygrad: pip install tinygrad, and clang for its CPU device",
+    },
+    Package {
+        name: "onnx",
+        advice: "for `opcheck onnx`: pip install onnx",
+    },
+    Package {
+        name: "onnxruntime",
+        advice: "for -b onnxruntime: pip install onnx onnxruntime",
+    },
 ];
 
+const COMPILERS: [&str; 3] = ["cc", "clang", "gcc"];
+
+const NO_REFERENCE: &str = "\
+There is no reference, so only --frozen runs work: run `opcheck setup`, or name a Python
+that has torch and numpy with --python.";
+
 pub fn setup() -> Result<Exit, CliError> {
-    let venv = Venv::provide("")?;
-    let (python, torch) = (venv.program("python"), venv.libtorch.display());
+    let venv = Venv::open()?;
     print(&format!(
-        "PyTorch is in {torch}.\nopcheck uses {} wherever `python3` lacks a package.\n",
-        python.display()
+        "PyTorch is in {}.\nopcheck uses {} wherever `python3` lacks a package.\n",
+        venv.libtorch.display(),
+        venv.program("python").display()
     ))?;
     Ok(Exit::Clean)
 }
 
-pub fn survey(place: &EnvArgs) -> Result<Exit, CliError> {
+pub fn survey(args: &EnvArgs) -> Result<Exit, CliError> {
     let Environment {
         config,
         installed,
         goldens,
         ..
-    } = Environment::new(place)?;
-    let mut rows = Vec::new();
-    let mut row = |name: &str, found: Result<String, String>| {
-        rows.push(vec![
-            if found.is_ok() { "found" } else { "missing" }.into(),
-            name.into(),
-            found.unwrap_or_else(|how| how),
-        ]);
-    };
-    let optional =
-        "optional, and starts faster than torch: `cargo xtask install` in opcheck's source";
-    row(
-        "libtorch",
-        installed
-            .libtorch()
-            .map(|path| path.display().to_string())
-            .ok_or(optional.into()),
-    );
-    for (package, how) in PACKAGES {
-        let python = installed.python_with(package);
-        let found = installed
-            .version_in(&python, package)
-            .map(|version| format!("{version} in {}", python.display()));
-        row(package, found.ok_or((*how).into()));
+    } = Environment::new(args)?;
+    let mut rows = vec![libtorch_row(&installed)];
+    for package in PACKAGES {
+        rows.push(package_row(package, &installed));
     }
-    let compiler = ["cc", "clang", "gcc"]
-        .into_iter()
-        .find(|name| process::works(name));
-    row(
-        "C compiler",
-        compiler
-            .map(Into::into)
-            .ok_or("for building the libraries of -b c@…".into()),
-    );
-    let names = if config.names().next().is_some() {
-        format!(", with {}", list(config.names(), "and"))
-    } else {
-        String::new()
-    };
-    let file = Some(config.folder.join(config::FILE)).filter(|path| path.is_file());
-    row(
-        config::FILE,
-        file.map(|path| format!("{}{names}", path.display()))
-            .ok_or("optional: `opcheck init` writes one".into()),
-    );
-    let stored = count(goldens.store.keys().map_or(0, |keys| keys.len()), "golden");
-    row(
-        "store",
-        Ok(format!("{stored} in {}", goldens.store.root.display())),
-    );
+    rows.push(compiler_row());
+    rows.push(config_row(&config));
+    rows.push(store_row(&goldens.store));
     if let Some(bucket) = &goldens.bucket {
-        let listed = bucket
-            .keys()
-            .map(|keys| format!("{} in {}", count(keys.len(), "golden"), bucket.url));
-        row(
-            "bucket",
-            listed.map_err(|miss: BucketError| miss.describe(bucket)),
-        );
+        rows.push(bucket_row(bucket));
     }
-
-    let cores = count(
-        std::thread::available_parallelism().map_or(1, usize::from),
-        "core",
-    );
-    let memory = crate::base::memory::available().map_or(String::new(), |free| {
-        format!(", {} of memory free", bytes(free))
-    });
-    let reference = &goldens.references.default;
-    let has = |package| {
-        installed
-            .version_in(&installed.python(reference), package)
-            .is_some()
-    };
-    let is_ready = match reference.framework {
-        Framework::Libtorch => installed.libtorch().is_some(),
-        _ => {
-            !reference.is_python()
-                || reference.launcher.is_some()
-                || (has(reference.package()) && has("numpy"))
-        }
-    };
-    let verdict = match is_ready {
-        true => format!("The reference is {}. `opcheck doctor -b BACKEND` tries a backend.", reference.label),
-        false => "There is no reference, so only --frozen runs work: run `opcheck setup`, or name a Python\nthat has torch and numpy with --python.".into(),
-    };
-    let (version, table) = (env!("CARGO_PKG_VERSION"), aligned(rows, &[]).join("\n"));
+    let version = env!("CARGO_PKG_VERSION");
+    let table = aligned(rows, &[]).join("\n");
     print(&format!(
-        "opcheck {version} on {cores}{memory}\n\n{table}\n\n{verdict}\n"
+        "opcheck {version} on {}\n\n{table}\n\n",
+        machine()
     ))?;
-    Ok(if is_ready { Exit::Clean } else { Exit::Trouble })
+
+    let reference = &goldens.references.default;
+    if !is_installed(reference, &installed) {
+        print(&format!("{NO_REFERENCE}\n"))?;
+        return Ok(Exit::Trouble);
+    }
+    print(&format!(
+        "The reference is {}. `opcheck doctor -b BACKEND` tries a backend.\n",
+        reference.label
+    ))?;
+    Ok(Exit::Clean)
+}
+
+fn machine() -> String {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let cores = count(cores, "core");
+    match memory::available() {
+        Some(free) => format!("{cores}, {} of memory free", bytes(free)),
+        None => cores,
+    }
+}
+
+/// A backend that cannot be looked for without starting it is taken to be there.
+fn is_installed(address: &Address, installed: &Installed) -> bool {
+    if address.framework == Framework::Libtorch {
+        return installed.libtorch().is_some();
+    }
+    if !address.is_python() || address.launcher.is_some() {
+        return true;
+    }
+    let python = installed.python(address);
+    let has = |package| installed.version_in(&python, package).is_some();
+    has(address.package()) && has("numpy")
+}
+
+type Row = Vec<String>;
+
+fn found(name: &str, detail: &str) -> Row {
+    vec!["found".into(), name.into(), detail.into()]
+}
+
+fn missing(name: &str, advice: &str) -> Row {
+    vec!["missing".into(), name.into(), advice.into()]
+}
+
+fn libtorch_row(installed: &Installed) -> Row {
+    match installed.libtorch() {
+        Some(path) => found("libtorch", &path.to_string_lossy()),
+        None => missing(
+            "libtorch",
+            "optional, and starts faster than torch: `cargo xtask install` in opcheck's source",
+        ),
+    }
+}
+
+fn package_row(package: &Package, installed: &Installed) -> Row {
+    let python = installed.python_with(package.name);
+    match installed.version_in(&python, package.name) {
+        Some(version) => found(package.name, &format!("{version} in {}", python.display())),
+        None => missing(package.name, package.advice),
+    }
+}
+
+fn compiler_row() -> Row {
+    match COMPILERS.into_iter().find(|name| process::works(name)) {
+        Some(compiler) => found("C compiler", compiler),
+        None => missing("C compiler", "for building the libraries of -b c@…"),
+    }
+}
+
+fn config_row(config: &Config) -> Row {
+    let path = config.folder.join(config::FILE);
+    if !path.is_file() {
+        return missing(config::FILE, "optional: `opcheck init` writes one");
+    }
+    let mut detail = path.display().to_string();
+    if config.names().next().is_some() {
+        detail += &format!(", with {}", list(config.names(), "and"));
+    }
+    found(config::FILE, &detail)
+}
+
+fn store_row(store: &Store) -> Row {
+    let stored = count(store.keys().map_or(0, |keys| keys.len()), "golden");
+    found("store", &format!("{stored} in {}", store.root.display()))
+}
+
+fn bucket_row(bucket: &Bucket) -> Row {
+    match bucket.keys() {
+        Ok(keys) => {
+            let stored = count(keys.len(), "golden");
+            found("bucket", &format!("{stored} in {}", bucket.url))
+        }
+        Err(error) => missing("bucket", &error.to_string()),
+    }
 }

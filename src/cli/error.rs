@@ -2,22 +2,28 @@
 
 use std::path::PathBuf;
 
+use super::capture::CaptureCommandError;
 use super::config::{self, ConfigError};
+use super::golden::GoldenCommandError;
 use super::merge::MergeError;
 use super::onnx::SuiteError;
+use super::ops::OpError;
 use super::output::print_error;
+use super::protocol_check::ProtocolCheckError;
 use super::values::ValueError;
 use crate::engine::{EngineError, SelectionError};
-use crate::golden::bucket::SCHEME;
+use crate::golden::bucket::{BucketError, SCHEME};
 use crate::protocol::CallError;
+use crate::report::FileError;
 use crate::report::text::{eprint, indented};
+use crate::setup::venv::SetupError;
+use crate::spec::DocumentError;
+use crate::spec::files::FindError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CliError {
     #[error("{0}")]
     Message(String), // TRANSITIONAL
-    #[error("{0}")]
-    Shown(String), // TRANSITIONAL
     #[error(transparent)]
     Usage(#[from] UsageError),
     #[error(transparent)]
@@ -33,14 +39,37 @@ pub enum CliError {
     #[error(transparent)]
     Suite(#[from] SuiteError),
     #[error(transparent)]
-    ReportFile(#[from] crate::report::FileError),
+    ReportFile(#[from] FileError),
+    #[error(transparent)]
+    GoldenCommand(#[from] GoldenCommandError),
+    #[error(transparent)]
+    CaptureCommand(#[from] CaptureCommandError),
+    #[error(transparent)]
+    ProtocolCheck(#[from] ProtocolCheckError),
+    #[error(transparent)]
+    Op(#[from] OpError),
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+    #[error(transparent)]
+    Bucket(#[from] BucketError),
+    #[error(transparent)]
+    FindSpecs(#[from] FindError),
+    #[error(transparent)]
+    Spec(DocumentError),
+    #[error("{}", on_separate_lines(.0))]
+    Specs(Vec<DocumentError>),
 }
 
-// TRANSITIONAL
+// TRANSITIONAL: it takes the errors that still convert to `String`.
 impl<E: Into<String>> From<E> for CliError {
     fn from(error: E) -> Self {
         Self::Message(error.into())
     }
+}
+
+fn on_separate_lines(errors: &[DocumentError]) -> String {
+    let texts: Vec<_> = errors.iter().map(DocumentError::to_string).collect();
+    texts.join("\n")
 }
 
 /// Flags and settings that make no sense, alone or together.
@@ -69,8 +98,8 @@ impl CliError {
     pub fn print(&self) {
         match self {
             // These quote the line that is wrong, and bring their own label and colours.
-            Self::Shown(_) | Self::Engine(EngineError::Expectations(_)) => {
-                eprint(&self.to_string())
+            Self::Spec(_) | Self::Specs(_) | Self::Engine(EngineError::Expectations(_)) => {
+                eprint(&self.to_string());
             }
             Self::Call(error) => print_error(&format!("{error}\n{}", indented(2, &error.detail))),
             _ => print_error(&self.to_string()),

@@ -8,6 +8,7 @@ use crate::base::files;
 use crate::base::words::quoted;
 use crate::outcome::Exit;
 use crate::report::text::print;
+use crate::spec::schema;
 
 const CONFIG: &str = r#"# Defaults for every command that is run in or below this folder.
 backend = "mine"
@@ -47,26 +48,25 @@ def softmax(input: torch.Tensor, dim: int) -> torch.Tensor:
     return (weights / weights.sum(dim, keepdim=True)).to(input.dtype)
 "#;
 
+/// Writes the files of a first project, and keeps any that is there already.
 pub fn init(folder: &Path) -> Result<Exit, CliError> {
-    let files = [
+    let starters = [
         (config::FILE, CONFIG),
         ("specs/softmax.yaml", SPEC),
         ("kernels.py", KERNELS),
-        ("opcheck.schema.json", &crate::spec::schema::text()),
+        ("opcheck.schema.json", &schema::text()),
         ("golden/.gitignore", "*\n"),
     ];
-    for (name, text) in files {
+    for (name, text) in starters {
         let path = folder.join(name);
-        let is_there = path.symlink_metadata().is_ok();
-        if !is_there {
-            files::write(&path, text.as_bytes())?;
-        }
         let shown = path.strip_prefix(".").unwrap_or(&path).display();
-        print(&if is_there {
-            format!("kept  {shown}, which was there\n")
+        // Even a broken link counts as being there.
+        if path.symlink_metadata().is_ok() {
+            print(&format!("kept  {shown}, which was there\n"))?;
         } else {
-            format!("wrote {shown}\n")
-        })?;
+            files::write(&path, text.as_bytes())?;
+            print(&format!("wrote {shown}\n"))?;
+        }
     }
     let enter = if folder == Path::new(".") {
         String::new()

@@ -10,44 +10,50 @@ use crate::golden;
 use crate::outcome::Exit;
 use crate::report::text::{aligned, print};
 
+const HEADINGS: [&str; 6] = ["case", "op", "dtype", "golden", "stored", "tags"];
+const SIZE_COLUMN: usize = 3;
+
 pub fn list(args: &SpecArgs) -> Result<Exit, CliError> {
     let goldens = Environment::new(&args.env)?.goldens;
-    let cases = args.cases(&goldens.store)?;
-    let mut rows = vec![
-        ["case", "op", "dtype", "golden", "stored", "tags"]
-            .map(String::from)
-            .to_vec(),
-    ];
-    let (mut keys, mut total, mut stored) = (HashSet::new(), 0, 0);
+    let store = &goldens.store;
+    let cases = args.cases(store)?;
+    let mut rows = vec![HEADINGS.map(String::from).to_vec()];
+    let mut seen = HashSet::new();
+    let mut total_size = 0;
+    let mut stored_size = 0;
     for case in &cases {
         let key = goldens.key(case);
-        let on_disk = goldens
-            .store
-            .manifest(&key)
-            .ok()
-            .map(|_| goldens.store.size(&key));
-        let size = on_disk.or_else(|| golden::estimate(case));
-        if keys.insert(key) {
-            (total, stored) = (total + size.unwrap_or(0), stored + on_disk.unwrap_or(0));
+        let is_stored = store.manifest(&key).is_ok();
+        let size = if is_stored {
+            Some(store.size(&key))
+        } else {
+            golden::estimate(case)
+        };
+        // Cases may share a golden, which then counts once.
+        if seen.insert(key)
+            && let Some(size) = size
+        {
+            total_size += size;
+            if is_stored {
+                stored_size += size;
+            }
         }
         let ops: Vec<_> = case.steps.iter().map(|step| step.name.as_str()).collect();
-        let (size, is_stored) = (
-            size.map_or("?".into(), bytes),
-            if on_disk.is_some() { "yes" } else { "no" },
-        );
         rows.push(vec![
             case.id.clone(),
             ops.join("+"),
             case.dtype.to_string(),
-            size,
-            is_stored.into(),
+            size.map_or("?".into(), bytes),
+            if is_stored { "yes" } else { "no" }.into(),
             case.tags.join(","),
         ]);
     }
-    let (cases, total, stored) = (count(cases.len(), "case"), bytes(total), bytes(stored));
+    let table = aligned(rows, &[SIZE_COLUMN]).join("\n");
     print(&format!(
-        "{}\n\n{cases}; their goldens take about {total}, of which {stored} is stored\n",
-        aligned(rows, &[3]).join("\n")
+        "{table}\n\n{}; their goldens take about {}, of which {} is stored\n",
+        count(cases.len(), "case"),
+        bytes(total_size),
+        bytes(stored_size)
     ))?;
     Ok(Exit::Clean)
 }

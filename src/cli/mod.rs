@@ -25,6 +25,7 @@ use std::process::ExitCode;
 use args::{Cli, Command, GoldenCommand, Schema};
 use clap::{CommandFactory, Parser};
 use error::CliError;
+use golden::Direction;
 
 use crate::base::{interrupt, memory};
 use crate::outcome::Exit;
@@ -73,8 +74,8 @@ fn execute(command: &Command) -> Result<Exit, CliError> {
             clap_complete::generate(*shell, &mut Cli::command(), "opcheck", &mut script);
             show(&String::from_utf8_lossy(&script))
         }
-        Command::Golden(GoldenCommand::Push(args)) => golden::copy(args, true),
-        Command::Golden(GoldenCommand::Pull(args)) => golden::copy(args, false),
+        Command::Golden(GoldenCommand::Push(args)) => golden::copy(args, Direction::Push),
+        Command::Golden(GoldenCommand::Pull(args)) => golden::copy(args, Direction::Pull),
         Command::Onnx(args) => onnx::onnx(args),
         Command::Capture(args) => capture::capture(args),
         Command::List(args) => list::list(args),

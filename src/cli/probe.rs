@@ -86,7 +86,7 @@ fn domains(args: &ProbeArgs) -> Result<Vec<Domain>, CliError> {
             domains.extend(ops::all().iter().map(|op| Domain::of(op, dtypes.into())));
         } else if name.contains(['.', '/']) {
             domains
-                .push(source::open(Path::new(name), &args.dtype, DTYPES).map_err(CliError::Shown)?);
+                .push(source::open(Path::new(name), &args.dtype, DTYPES).map_err(CliError::Spec)?);
         } else {
             domains.push(Domain::of(super::ops::find(name)?, dtypes.into()));
         }

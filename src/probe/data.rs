@@ -243,7 +243,13 @@ impl Target<'_> {
 
     /// Normal data, with `value` in place of some elements.
     fn replaced(&self, value: f64, is_replaced: impl Fn(&Element) -> bool) -> Recipe {
-        self.pattern(|element| if is_replaced(element) { value } else { element.base })
+        self.pattern(|element| {
+            if is_replaced(element) {
+                value
+            } else {
+                element.base
+            }
+        })
     }
 
     fn pattern(&self, value_of: impl Fn(&Element) -> f64) -> Recipe {

@@ -181,7 +181,8 @@ impl<'a> Plan<'a> {
     /// Brings the pairs forward, for a search that may not get far. Kinds of data are still tried
     /// alone.
     pub fn skip_singles(&mut self) {
-        self.singles.retain(|picks| picks.keys().all(|name| is_data(name)));
+        self.singles
+            .retain(|picks| picks.keys().all(|name| is_data(name)));
     }
 
     /// `None` if no new case can be found.
@@ -315,7 +316,8 @@ impl<'a> Plan<'a> {
             if self.is_unsupported(group) {
                 continue;
             }
-            let is_unmet = |other: Group| self.unmet.contains(&(group.min(other), group.max(other)));
+            let is_unmet =
+                |other: Group| self.unmet.contains(&(group.min(other), group.max(other)));
             let gain = partners.iter().filter(|&&other| is_unmet(other)).count();
             if best_gain.is_none_or(|most| gain > most) {
                 best = level;
@@ -359,7 +361,11 @@ impl<'a> Plan<'a> {
             Attr::Int(size) if surveyed.is_free_size() => {
                 SIZE_GROUPS.partition_point(|largest| largest < size)
             }
-            _ => surveyed.factor.levels.iter().position(|known| known == level)?,
+            _ => surveyed
+                .factor
+                .levels
+                .iter()
+                .position(|known| known == level)?,
         };
         Some(Group { factor, index })
     }
@@ -372,7 +378,10 @@ impl<'a> Plan<'a> {
     }
 
     fn is_unsupported(&self, group: Group) -> bool {
-        matches!(self.support.get(&group), Some(Support::Refused(MOST_REFUSALS..)))
+        matches!(
+            self.support.get(&group),
+            Some(Support::Refused(MOST_REFUSALS..))
+        )
     }
 
     fn next_seed(&self) -> u64 {

@@ -50,7 +50,10 @@ impl Shrinker<'_> {
     /// The choices that are not at their first level.
     fn unusual(&self) -> Vec<Choice> {
         let choices = self.drawn.choices.iter();
-        choices.filter(|choice| !choice.is_plain()).cloned().collect()
+        choices
+            .filter(|choice| !choice.is_plain())
+            .cloned()
+            .collect()
     }
 
     /// Resets the dtype, the layouts, the data and the gradients at once, as most failures need none
@@ -144,7 +147,9 @@ impl Shrinker<'_> {
 
     /// Moves to the case of these picks if it fails too, and returns whether it did.
     fn try_picks(&mut self, picks: &Picks) -> Result<bool, CallError> {
-        let is_late = self.deadline.is_some_and(|deadline| Instant::now() > deadline);
+        let is_late = self
+            .deadline
+            .is_some_and(|deadline| Instant::now() > deadline);
         if is_late || self.tries == 0 {
             return Ok(false);
         }

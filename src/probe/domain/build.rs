@@ -2,9 +2,9 @@
 //! layout and data, then the gradients.
 
 use super::{CatalogOp, Chooser, DTYPE, Domain, GRADIENTS, NO_GRADIENTS, Subject, UPSTREAM};
-use crate::case::{Case, Draft, GradDraft, InputDraft, Outline, StepDraft, Upstream};
-use crate::ops::ArgumentError;
+use crate::case::{Case, Draft, GradDraft, InputDraft, StepDraft, Upstream};
 use crate::ops::draw::{Data, Draw, Slot};
+use crate::ops::{ArgumentError, Call};
 use crate::probe::data::{self, Kind, Target};
 use crate::spec::SpecError;
 use crate::tensor::layout::{LayoutError, Requested};
@@ -59,15 +59,29 @@ pub fn case(domain: &Domain, seed: u64, chooser: &mut Chooser) -> Result<(Draft,
     draft.id = domain.name.clone();
     draft.seed = seed;
 
+    let mut allowance = domain.subject.most_elements();
+    for input in draft.inputs.values() {
+        spend(&mut allowance, &input.shape)?;
+    }
     // Data has no bearing on shapes, so the outputs are known before any data is made.
-    let outline = outline_within(&draft, domain.subject.most_elements())?;
+    let outline = draft.outline()?;
+    for output in outline.outputs.iter().flatten() {
+        spend(&mut allowance, &output.shape)?;
+    }
+
     for slot in &slots {
-        fill_input(&mut draft.inputs[&slot.name], slot, &outline, seed, chooser)?;
+        let input = &mut draft.inputs[&slot.name];
+        fill_input(input, slot, &outline.steps, seed, chooser)?;
     }
     if let Some(grad) = &mut draft.grad
         && !outline.wrt.is_empty()
     {
-        choose_gradients(grad, &outline, chooser);
+        // A custom op's output is taken to be like its first input. If not, the case is dropped.
+        let output_shape = match &outline.outputs {
+            Some(outputs) => &outputs[0].shape,
+            None => &outline.steps[0].first().shape,
+        };
+        choose_gradients(grad, &outline.wrt, output_shape, chooser);
     }
     let case = draft.finish()?;
     Ok((draft, case))
@@ -118,44 +132,33 @@ fn choose_dtype(dtypes: &[DType], chooser: &mut Chooser) -> Result<Option<DType>
     DType::try_from(chooser.common(DTYPE.into(), &names)).map(Some)
 }
 
-/// The draft's outline, if its inputs and outputs have at most `limit` elements between them.
-fn outline_within(draft: &Draft, limit: usize) -> Result<Outline, Refusal> {
-    let mut elements = 0_usize;
-    for input in draft.inputs.values() {
-        elements = elements.saturating_add(numel(&input.shape));
-    }
-    if elements > limit {
-        return Err(Refusal::TooBig);
-    }
-    let outline = draft.outline()?;
-    for output in outline.outputs.iter().flatten() {
-        elements = elements.saturating_add(numel(&output.shape));
-    }
-    if elements > limit {
-        return Err(Refusal::TooBig);
-    }
-    Ok(outline)
+/// Takes a tensor's elements from those that the case may still have.
+fn spend(allowance: &mut usize, shape: &[usize]) -> Result<(), Refusal> {
+    *allowance = allowance.checked_sub(numel(shape)).ok_or(Refusal::TooBig)?;
+    Ok(())
 }
 
 /// Chooses an input's layout, unless a spec gave it, and then its data.
 fn fill_input(
     input: &mut InputDraft,
     slot: &Slot,
-    outline: &Outline,
+    steps: &[Call],
     seed: u64,
     chooser: &mut Chooser,
 ) -> Result<(), LayoutError> {
-    let call = &outline.steps[0];
+    let call = &steps[0];
     if !input.layout.is_given() {
         let is_literal = matches!(slot.data, Data::Values(_) | Data::Fixed(Recipe::Data(_)));
-        let is_updated = call.op.is_some_and(|op| (op.updates)(call).contains(&slot.name.as_str()));
+        let is_updated = call
+            .op
+            .is_some_and(|op| (op.updates)(call).contains(&slot.name.as_str()));
         let may_broadcast = !is_literal && !is_updated;
         input.layout = chooser.layout(&slot.name, &slot.shape, may_broadcast);
     }
 
     let mut kinds = data::kinds(slot, input.dtype);
     // Only for a lone op of the catalog is it known what NaN and the infinities should give.
-    if call.op.is_none() || outline.steps.len() > 1 {
+    if call.op.is_none() || steps.len() > 1 {
         kinds.retain(|kind| kind.class().is_finite());
     }
     let kind = if kinds.is_empty() {
@@ -174,10 +177,15 @@ fn fill_input(
 }
 
 /// Kernels branch on which gradients are needed, and on whether any is.
-fn choose_gradients(grad: &mut GradDraft, outline: &Outline, chooser: &mut Chooser) {
+fn choose_gradients(
+    grad: &mut GradDraft,
+    wrt: &[String],
+    output_shape: &[usize],
+    chooser: &mut Chooser,
+) {
     let mut levels = vec![ALL_GRADIENTS, NO_GRADIENTS];
-    if outline.wrt.len() > 1 {
-        levels.extend(outline.wrt.iter().map(String::as_str));
+    if wrt.len() > 1 {
+        levels.extend(wrt.iter().map(String::as_str));
     }
     match chooser.common(GRADIENTS.into(), &levels).as_str() {
         ALL_GRADIENTS => {}
@@ -190,12 +198,7 @@ fn choose_gradients(grad: &mut GradDraft, outline: &Outline, chooser: &mut Choos
     if grad.layout.is_given() || grad.upstream != Upstream::Random {
         return;
     }
-    // A custom op's output is taken to be like its first input. If it is not, the case is dropped.
-    let shape = match &outline.outputs {
-        Some(outputs) => &outputs[0].shape,
-        None => &outline.steps[0].first().shape,
-    };
-    grad.layout = chooser.layout(UPSTREAM, shape, true);
+    grad.layout = chooser.layout(UPSTREAM, output_shape, true);
     if chooser.data(UPSTREAM, &[Kind::Normal, Kind::Positive]) == Kind::Positive {
         grad.upstream = Upstream::Recipe(Recipe::Range(0.0, 1.0));
     }

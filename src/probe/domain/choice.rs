@@ -14,7 +14,13 @@ pub const NO_GRADIENTS: &str = "none";
 pub const UPSTREAM: &str = "upstream";
 
 const DATA_SUFFIX: &str = ".data";
-const FORMATS: [&str; 5] = ["contiguous", "channels_last", "transposed", "sliced", BROADCAST];
+const FORMATS: [&str; 5] = [
+    "contiguous",
+    "channels_last",
+    "transposed",
+    "sliced",
+    BROADCAST,
+];
 const BROADCAST: &str = "broadcast";
 
 /// Whether this names the factor that chooses some tensor's kind of data.
@@ -91,7 +97,9 @@ impl<'a> Chooser<'a> {
     }
 
     pub fn chosen(&self, name: &str) -> Option<&Choice> {
-        self.choices.iter().find(|choice| choice.factor.name == name)
+        self.choices
+            .iter()
+            .find(|choice| choice.factor.name == name)
     }
 
     /// Chooses a level of one of the op's or the spec's factors.

@@ -82,7 +82,9 @@ impl Drawn {
     pub fn size(&self) -> usize {
         let inputs = self.case.inputs.values().map(|input| input.source.len());
         let outputs = self.case.outputs.iter().flatten();
-        inputs.chain(outputs.map(|output| numel(&output.shape))).sum()
+        inputs
+            .chain(outputs.map(|output| numel(&output.shape)))
+            .sum()
     }
 }
 

@@ -82,7 +82,9 @@ fn choose_value(template: &Template, axis: &str, listed: &[Node], chooser: &mut 
     let level_of = |node: &Node| read::attr(node).unwrap_or_else(|_| Attr::Str(node.spelling()));
     let listed_levels: Vec<_> = listed.iter().map(level_of).collect();
     let is_size = template.sizes_something(axis)
-        && listed_levels.iter().all(|level| matches!(level, Attr::Int(_)));
+        && listed_levels
+            .iter()
+            .all(|level| matches!(level, Attr::Int(_)));
     let mut levels = listed_levels.clone();
     if is_size {
         for &size in Size::Width.levels().iter().chain(LONG_SIZES) {

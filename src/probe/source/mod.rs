@@ -16,7 +16,7 @@ use crate::base::words;
 use crate::case::GradDraft;
 use crate::ops::{self, Attr, Op};
 use crate::spec::node::{self, Node};
-use crate::spec::{Document, SpecError, Template, read, tensor};
+use crate::spec::{Document, DocumentError, SpecError, Template, read, tensor};
 use crate::tensor::DType;
 
 /// The keys that a spec without inputs may have.
@@ -37,17 +37,14 @@ const PINNING_KEYS: &[&str] = &[
 
 /// The dtypes are those that were `typed` on the command line, or else the spec's, or else the
 /// `usual` ones.
-pub fn open(path: &Path, typed: &[DType], usual: &[DType]) -> Result<Domain, String> {
+pub fn open(path: &Path, typed: &[DType], usual: &[DType]) -> Result<Domain, DocumentError> {
     let document = Document::open(path)?;
-    domain(&document, typed, usual).map_err(|problem| document.error(&problem))
+    domain(&document, typed, usual).map_err(|error| document.mistake(error))
 }
 
 fn domain(document: &Document, typed: &[DType], usual: &[DType]) -> node::Result<Domain> {
     let root = &document.root;
-    let pinned = match root.get("probe") {
-        Some(node) => node.entries()?.collect(),
-        None => Vec::new(),
-    };
+    let pinned = root.entries_under("probe")?;
     let subject;
     let mut dtypes = usual.to_vec();
     if root.get("inputs").is_some() || root.get("cases").is_some() {

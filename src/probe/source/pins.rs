@@ -7,14 +7,14 @@ use crate::ops::Attr;
 use crate::ops::draw::Factor;
 use crate::probe::domain::{Domain, Pins, Subject};
 use crate::probe::plan;
-use crate::spec::node::{self, Entry, Node};
+use crate::spec::node::{self, MapEntry, Node};
 use crate::spec::{SpecError, read};
 
 /// The largest integer that a factor can be pinned to.
 const LARGEST_PIN: i64 = 1 << 19;
 
 /// Pins the factors that `probe:` has `entries` for, and those that `attrs:` sets.
-pub fn apply(domain: &mut Domain, entries: &[(&String, &Entry)]) -> node::Result<()> {
+pub fn apply(domain: &mut Domain, entries: &[(&String, &MapEntry)]) -> node::Result<()> {
     let factors = plan::survey(domain);
     let mut pins = Pins::new();
     for &(name, entry) in entries {
@@ -32,7 +32,11 @@ pub fn apply(domain: &mut Domain, entries: &[(&String, &Entry)]) -> node::Result
                 continue;
             };
             let usual = &choice.factor.levels;
-            let level = if is_like(value, usual) { value } else { &usual[0] };
+            let level = if is_like(value, usual) {
+                value
+            } else {
+                &usual[0]
+            };
             pins.entry(name.clone()).or_insert(vec![level.clone()]);
         }
     }
@@ -45,7 +49,10 @@ pub fn apply(domain: &mut Domain, entries: &[(&String, &Entry)]) -> node::Result
 fn read_levels(node: &Node, factor: &Factor) -> node::Result<Vec<Attr>> {
     let name = &factor.name;
     // A list holds several levels, unless it is flat and the factor's levels are lists themselves.
-    let takes_lists = factor.levels.iter().any(|level| matches!(level, Attr::List(_)));
+    let takes_lists = factor
+        .levels
+        .iter()
+        .any(|level| matches!(level, Attr::List(_)));
     let is_flat = node.items().iter().all(|item| item.list().is_err());
     let items = if takes_lists && is_flat {
         slice::from_ref(node)
