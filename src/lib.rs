@@ -25,6 +25,8 @@ mod report;
 mod repro;
 mod setup;
 mod spec;
+#[cfg(test)]
+mod structure;
 mod tensor;
 pub mod worker;
 

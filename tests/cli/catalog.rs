@@ -12,20 +12,23 @@ fn every_spec_passes_on_libtorch_and_torch() {
         .says("0 computed");
 }
 
+/// Each op's name, with the spec that `opcheck ops` prints for it.
+fn starter_specs(scratch: &Scratch) -> Vec<(String, String)> {
+    let listed = scratch.run("ops").exits(0).out;
+    let families = listed.split("\n\n").next().unwrap().lines();
+    let names = families.flat_map(|line| line.rsplit(':').next().unwrap().split_whitespace());
+    let starter = |name: &str| (name.into(), scratch.run(&format!("ops {name}")).exits(0).out);
+    let specs: Vec<_> = names.map(starter).collect();
+    assert!(specs.len() >= 140, "{listed}");
+    specs
+}
+
 #[test]
 fn every_op_has_a_starter_spec_that_passes() {
     let scratch = Scratch::new();
-    let listed = scratch.run("ops").exits(0).out;
-    let families = listed.split("\n\n").next().unwrap().lines();
-    let names: Vec<_> = families
-        .flat_map(|line| line.rsplit(':').next().unwrap().split_whitespace())
-        .collect();
-    assert!(names.len() >= 100, "{names:?}");
-    for name in &names {
-        scratch.write(
-            &format!("s/{name}.yaml"),
-            &scratch.run(&format!("ops {name}")).exits(0).out,
-        );
+    let specs = starter_specs(&scratch);
+    for (name, spec) in &specs {
+        scratch.write(&format!("s/{name}.yaml"), spec);
     }
     for backend in ["libtorch", "torch"] {
         assert_eq!(
@@ -34,13 +37,56 @@ fn every_op_has_a_starter_spec_that_passes() {
                 .exits(0)
                 .cases()
                 .len(),
-            names.len()
+            specs.len()
         );
     }
     scratch
         .run("ops sofmax")
         .exits(2)
         .says("did you mean `softmax`?");
+}
+
+#[test]
+fn a_slightly_wrong_output_or_gradient_fails_for_every_op_and_floating_dtype() {
+    const DTYPES: [&str; 6] = ["float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"];
+    const WITHOUT_GRADIENT: [&str; 3] = ["argmax", "argmin", "floor_divide"];
+    let scratch = Scratch::new();
+    let specs = starter_specs(&scratch);
+    for (name, spec) in &specs {
+        let spec = spec.replace("\ndtype: float32\n", "\ndtype: $dtype\n");
+        let matrix = format!("matrix: {{dtype: {DTYPES:?}}}\n");
+        scratch.write(&format!("s/{name}.yaml"), &(spec + &matrix));
+    }
+    for spoilt in ["nothing", "outputs", "gradients"] {
+        let backend = format!(
+            "backends.spoilt = {{ use = 'torch@{}', env.SPOIL = '{spoilt}' }}",
+            repo("tests/kernels/slightly_wrong.py")
+        );
+        scratch.write("opcheck.toml", &backend);
+        let ran = scratch.report("run s -b spoilt");
+        assert_eq!(ran.cases().len(), specs.len() * DTYPES.len());
+
+        let mut surprises = Vec::new();
+        for case in ran.cases() {
+            let mut has_output = false;
+            let mut has_gradient = false;
+            for tensor in case["tensors"].as_array().unwrap() {
+                let is_gradient = tensor["name"].as_str().unwrap().starts_with("grad.");
+                has_gradient |= is_gradient;
+                has_output |= !is_gradient;
+                let is_spoilt = spoilt == if is_gradient { "gradients" } else { "outputs" };
+                if tensor["status"] != if is_spoilt { "fail" } else { "pass" } {
+                    surprises.push(format!("{} {}: {}", case["id"], tensor["name"], tensor["status"]));
+                }
+            }
+            let is_float8 = case["dtype"].as_str().unwrap().starts_with("float8");
+            let needs_gradient = !is_float8 && !WITHOUT_GRADIENT.contains(&case["op"].as_str().unwrap());
+            if !has_output || has_gradient != needs_gradient {
+                surprises.push(format!("{} lacks a tensor: {}", case["id"], case["message"]));
+            }
+        }
+        assert!(surprises.is_empty(), "with {spoilt} spoilt:\n{}", surprises.join("\n"));
+    }
 }
 
 #[test]
