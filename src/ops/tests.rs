@@ -159,7 +159,7 @@ fn run_rules(op: &Op, call: &Call) {
         assert!(rows.axes <= rank, "{} cuts too many axes", op.name);
     }
     for name in (op.updates)(call) {
-        assert!(call.declares(name), "{} updates `{name}`", op.name);
+        assert!(op.param(name).is_some(), "{} updates `{name}`", op.name);
     }
     if let Some(pieces) = op.pieces {
         assert!(!pieces(call, 1 << 16).is_empty(), "{}", op.name);
@@ -196,7 +196,7 @@ fn run_model(op: &Op, call: &Call, inputs: &Tensors, upstream: Option<&Tensor>) 
         };
         let bounds = (op.model)(&mut context).unwrap();
         for name in bounds.grads.keys().chain(bounds.after.keys()) {
-            assert!(call.declares(parameter(name)), "{}: `{name}`", op.name);
+            assert!(inputs.contains_key(name), "{}: `{name}`", op.name);
         }
     }
 }
@@ -287,5 +287,25 @@ fn no_two_ops_have_one_name() {
             "{}",
             op.name
         );
+    }
+}
+
+#[test]
+fn every_default_is_of_a_kind_that_its_parameter_takes() {
+    for op in super::all() {
+        for param in &op.params {
+            if let Some(default) = &param.default
+                && *default != Attr::None
+            {
+                let admitted = param.admit(default);
+                assert_eq!(
+                    admitted.as_ref(),
+                    Some(default),
+                    "{} {}",
+                    op.name,
+                    param.name
+                );
+            }
+        }
     }
 }
