@@ -17,13 +17,6 @@ pub enum WriteError {
     Io { path: PathBuf, source: io::Error },
 }
 
-// TRANSITIONAL
-impl From<WriteError> for String {
-    fn from(error: WriteError) -> Self {
-        error.to_string()
-    }
-}
-
 /// Finds out now whether [`write`] could write to `path` later.
 pub fn check_writable(path: &Path) -> Result<(), WriteError> {
     if path.is_dir() {

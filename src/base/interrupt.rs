@@ -86,6 +86,3 @@ pub fn deferred<T>(work: impl FnOnce() -> T) -> T {
     let _held = lock_cleanups();
     work()
 }
-
-// TRANSITIONAL
-pub type Litter = Cleanup;

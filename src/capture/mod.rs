@@ -11,7 +11,7 @@ use record::{Record, RecordedCall};
 use tempfile::TempDir;
 
 use crate::base::files::{self, WriteError};
-use crate::base::interrupt::{self, Guard, Litter};
+use crate::base::interrupt::{self, Cleanup, Guard};
 use crate::case::Draft;
 use crate::ops;
 use crate::repro::{self, ReproError};
@@ -40,11 +40,10 @@ pub enum CaptureError {
     Write(#[from] WriteError),
 }
 
-// TRANSITIONAL
-impl From<CaptureError> for String {
-    fn from(error: CaptureError) -> Self {
-        error.to_string()
-    }
+/// A spec that was written, and the number of its cases.
+pub struct SpecFile {
+    pub path: PathBuf,
+    pub cases: usize,
 }
 
 /// A temporary folder with the recorders in it, where they also leave their records.
@@ -57,7 +56,7 @@ pub struct Recording {
 #[derive(Default)]
 pub struct Captured {
     /// Each file, and the number of its cases.
-    pub written: Vec<(PathBuf, usize)>,
+    pub written: Vec<SpecFile>,
     /// For each op, why some of its calls are in no spec. An op that the catalog lacks has no
     /// reasons.
     pub missed: BTreeMap<String, BTreeSet<String>>,
@@ -67,8 +66,8 @@ impl Recording {
     pub fn new() -> io::Result<Self> {
         let (folder, _guard) = interrupt::guarded(|| {
             let folder = TempDir::with_prefix("opcheck-capture-")?;
-            let litter = Litter::Folder(folder.path().into());
-            Ok::<_, io::Error>((folder, litter))
+            let cleanup = Cleanup::Folder(folder.path().into());
+            Ok::<_, io::Error>((folder, cleanup))
         })?;
         for (name, text) in SOURCES {
             fs::write(folder.path().join(name), text)?;
@@ -139,7 +138,10 @@ impl Recording {
             let path = out.join(format!("{op}.yaml"));
             let text = format!("{heading}op: {op}\ncases:\n{}", cases.concat());
             files::write(&path, text.as_bytes())?;
-            captured.written.push((path, cases.len()));
+            captured.written.push(SpecFile {
+                path,
+                cases: cases.len(),
+            });
         }
         Ok(captured)
     }

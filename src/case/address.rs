@@ -60,13 +60,6 @@ pub enum AddressError {
     NoPath { place: String, source: io::Error },
 }
 
-// TRANSITIONAL
-impl From<AddressError> for String {
-    fn from(error: AddressError) -> Self {
-        error.to_string()
-    }
-}
-
 /// What to write in place of an `address` that begins with the unknown framework `name`.
 fn advice(name: &str, address: &str) -> String {
     if name.ends_with(".py") {
@@ -116,13 +109,8 @@ impl Address {
         }
     }
 
-    // TRANSITIONAL: `parse_in` has the typed error.
-    pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
-        Ok(Self::parse_in(text, folder)?)
-    }
-
     /// Reads an address. A file that it names is relative to `folder`.
-    pub fn parse_in(text: &str, folder: &Path) -> Result<Self, AddressError> {
+    pub fn parse(text: &str, folder: &Path) -> Result<Self, AddressError> {
         let (head, target) = split_off(text, '@');
         let (name, device) = split_off(head, ':');
         let Some(framework) = Framework::parse(name) else {

@@ -107,7 +107,7 @@ pub fn capture(args: &CaptureArgs) -> Result<Exit, CliError> {
         };
         return Err(error.into());
     }
-    let cases = captured.written.iter().map(|(_, cases)| cases).sum();
+    let cases = captured.written.iter().map(|file| file.cases).sum();
     print(&format!(
         "\n{}; check them with `opcheck run {} -b BACKEND`\n",
         count(cases, "case"),
@@ -190,7 +190,7 @@ fn describe(Captured { written, missed }: &Captured) -> String {
     if !written.is_empty() {
         let rows = written
             .iter()
-            .map(|(path, cases)| vec![path.display().to_string(), count(*cases, "case")]);
+            .map(|file| vec![file.path.display().to_string(), count(file.cases, "case")]);
         text += &aligned(rows, &[]).join("\n");
         text += "\n";
     }

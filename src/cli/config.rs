@@ -132,7 +132,7 @@ impl Config {
         if let Some(named) = self.backends.get(text) {
             return self.named_address(text, named);
         }
-        Address::parse_in(text, folder).map_err(|error| {
+        Address::parse(text, folder).map_err(|error| {
             match words::nearest(text, self.names().map(String::as_str)) {
                 Some(near) => ConfigError::Misspelt {
                     name: text.into(),
@@ -144,8 +144,8 @@ impl Config {
     }
 
     fn named_address(&self, name: &str, named: &Named) -> Result<Address, ConfigError> {
-        let mut address = Address::parse_in(&named.address, &self.folder)
-            .map_err(ConfigError::ConfiguredAddress)?;
+        let mut address =
+            Address::parse(&named.address, &self.folder).map_err(ConfigError::ConfiguredAddress)?;
         address.label = name.into();
         address.env = named.env.clone();
         address.launcher = named.launcher(name)?;

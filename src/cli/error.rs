@@ -11,19 +11,34 @@ use super::ops::OpError;
 use super::output::print_error;
 use super::protocol_check::ProtocolCheckError;
 use super::values::ValueError;
+use crate::base::files::WriteError;
+use crate::capture::CaptureError;
 use crate::engine::{EngineError, SelectionError};
-use crate::golden::bucket::{BucketError, SCHEME};
+use crate::golden::bucket::{BucketError, OpenError, SCHEME, TransferError};
+use crate::onnx::CaseError;
 use crate::protocol::CallError;
-use crate::report::FileError;
-use crate::report::text::{eprint, indented};
+use crate::report::text::{PrintError, eprint, indented};
+use crate::report::{FileError, ReadError};
 use crate::setup::venv::SetupError;
 use crate::spec::DocumentError;
 use crate::spec::files::FindError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CliError {
-    #[error("{0}")]
-    Message(String), // TRANSITIONAL
+    #[error(transparent)]
+    Print(#[from] PrintError),
+    #[error(transparent)]
+    Write(#[from] WriteError),
+    #[error(transparent)]
+    ReadReport(#[from] ReadError),
+    #[error(transparent)]
+    Capture(#[from] CaptureError),
+    #[error(transparent)]
+    OnnxCase(#[from] CaseError),
+    #[error(transparent)]
+    OpenBucket(#[from] OpenError),
+    #[error(transparent)]
+    Transfer(#[from] TransferError),
     #[error(transparent)]
     Usage(#[from] UsageError),
     #[error(transparent)]
@@ -58,13 +73,6 @@ pub enum CliError {
     Spec(DocumentError),
     #[error("{}", on_separate_lines(.0))]
     Specs(Vec<DocumentError>),
-}
-
-// TRANSITIONAL: it takes the errors that still convert to `String`.
-impl<E: Into<String>> From<E> for CliError {
-    fn from(error: E) -> Self {
-        Self::Message(error.into())
-    }
 }
 
 fn on_separate_lines(errors: &[DocumentError]) -> String {

@@ -176,7 +176,7 @@ impl OnnxArgs {
     ) -> Result<Source, CliError> {
         if !self.folders.is_empty() {
             return Ok(Source {
-                cases: onnx::find(&self.folders)?,
+                cases: onnx::find_cases(&self.folders)?,
                 origin: Origin::Folders,
                 release: None,
             });

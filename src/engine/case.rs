@@ -9,7 +9,7 @@ use crate::case::Case;
 use crate::check::{self, Options, Timed};
 use crate::outcome::{Outcome, Status};
 use crate::protocol::CallError;
-use crate::repro;
+use crate::repro::{self, ReproError};
 use crate::tensor::DType;
 
 pub struct CaseTask {
@@ -128,7 +128,7 @@ impl Task for CaseTask {
 }
 
 fn path_or_error(
-    written: Result<PathBuf, impl Into<ReportError>>,
+    written: Result<PathBuf, ReproError>,
     errors: &mut Vec<ReportError>,
 ) -> Option<String> {
     match written {

@@ -18,7 +18,7 @@ use crate::check::{Checker, Options};
 use crate::golden::Goldens;
 use crate::outcome::{Denial, Exit};
 use crate::protocol::CallErrorKind;
-use crate::spec;
+use crate::spec::Loaded;
 use crate::tensor::Tensor;
 
 type Kernel = Arc<dyn Fn(&mut FakeCall) -> Result<FakeResults, CallError> + Send + Sync>;
@@ -143,7 +143,7 @@ impl Setup {
             fs::write(&path, text).unwrap();
             path
         };
-        let mut cases = spec::load(&[write("neg.yaml", &self.spec)]).cases;
+        let mut cases = Loaded::from_files(&[write("neg.yaml", &self.spec)]).cases;
         assert_eq!(cases.len(), 3);
         for case in &mut cases {
             case.origin = None;

@@ -65,20 +65,6 @@ pub enum TransferError {
     Write { store: PathBuf, source: io::Error },
 }
 
-// TRANSITIONAL
-impl From<TransferError> for String {
-    fn from(error: TransferError) -> Self {
-        error.to_string()
-    }
-}
-
-// TRANSITIONAL
-impl From<OpenError> for String {
-    fn from(error: OpenError) -> Self {
-        error.to_string()
-    }
-}
-
 impl From<Damage> for BucketError {
     fn from(damage: Damage) -> Self {
         Self::EntryError(damage.into())

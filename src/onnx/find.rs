@@ -38,11 +38,6 @@ pub fn find_cases(folders: &[PathBuf]) -> Result<Vec<Case>, CaseError> {
     Ok(cases)
 }
 
-// TRANSITIONAL: `find_cases` has the typed error.
-pub fn find(folders: &[PathBuf]) -> Result<Vec<Case>, String> {
-    find_cases(folders).map_err(|error| error.to_string())
-}
-
 #[derive(Default)]
 struct Search {
     cases: Vec<Case>,

@@ -17,7 +17,7 @@ mod wire;
 pub use attempt::attempt;
 pub use case::Case;
 pub use error::CaseError;
-pub use find::{find, find_cases};
+pub use find::find_cases;
 pub use subject::Subject;
 pub use suite::{MODELS, Suite};
 pub use task::{OnnxTask, Origin};

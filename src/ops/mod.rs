@@ -54,7 +54,6 @@ pub struct Op {
     pub revision: u32,
     pub shape: ShapeRule,
     /// The outputs that only some calls of the op have. A tolerance may name them in any case.
-    #[expect(dead_code)] // TRANSITIONAL
     pub optional_outputs: &'static [&'static str],
     /// How far from the truth rounding can take a sound kernel.
     pub model: Model,

@@ -11,6 +11,7 @@ pub mod source;
 mod trials;
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -24,8 +25,9 @@ use crate::check;
 use crate::engine::{Engine, Event, Finding, JobContext, Rerun, Search, Trial};
 use crate::outcome::{Exit, Outcome, Status};
 use crate::protocol::CallError;
-use crate::repro;
+use crate::repro::{self, ReproError};
 use crate::spec;
+use crate::tensor::View;
 
 /// An input with more elements than this is shown without its values.
 const VALUES_SHOWN: usize = 8;
@@ -121,11 +123,7 @@ fn unmet_expectations(trials: &[Trial]) -> Vec<&str> {
 }
 
 /// Writes the fault's spec and script, and names them in its outcome.
-fn save(
-    fault: &mut Fault,
-    job: &mut JobContext,
-    options: &Options,
-) -> Result<(), crate::engine::ReportError> {
+fn save(fault: &mut Fault, job: &mut JobContext, options: &Options) -> Result<(), ReproError> {
     let outcome = &mut fault.trial.outcome;
     let candidate = &mut job.candidates[0];
     let trigger = outcome.trigger.as_deref().unwrap_or_default();
@@ -148,10 +146,9 @@ fn save(
 }
 
 fn finding(fault: Fault) -> Finding {
-    let spec = spec::write::text(&fault.drawn.draft, &mut |_, view| {
-        Ok((view.len() > VALUES_SHOWN).then(|| "…".into()))
-    })
-    .unwrap(); // TRANSITIONAL
+    let elide =
+        |_: &str, view: View| Ok::<_, Infallible>((view.len() > VALUES_SHOWN).then(|| "…".into()));
+    let Ok(spec) = spec::write::with_files(&fault.drawn.draft, elide);
     Finding {
         outcome: excused(fault.trial),
         cases: fault.cases,

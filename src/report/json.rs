@@ -7,7 +7,7 @@ use std::{fs, io};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::Run;
+use crate::engine::{ReportError, Run};
 use crate::gate::Gate;
 use crate::outcome::{self, Comparison, Header, Operator, Outcome, Summary};
 
@@ -27,13 +27,6 @@ pub enum ReadError {
         path.display()
     )]
     LaterVersion { path: PathBuf, version: u64 },
-}
-
-// TRANSITIONAL
-impl From<ReadError> for String {
-    fn from(error: ReadError) -> Self {
-        error.to_string()
-    }
 }
 
 /// The report of an opcheck run. Later releases may add keys, and keep these.
@@ -70,9 +63,8 @@ impl<'a> Report<'a> {
     }
 }
 
-// TRANSITIONAL: the error should be `engine::ReportError`.
-pub fn render(run: &Run) -> Result<String, String> {
-    let json = serde_json::to_string_pretty(&Report::of(run)).map_err(|error| error.to_string())?;
+pub fn render(run: &Run) -> Result<String, ReportError> {
+    let json = serde_json::to_string_pretty(&Report::of(run))?;
     Ok(json + "\n")
 }
 

@@ -6,11 +6,10 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::failure::{failure, gist};
 use crate::base::words::printable;
-use crate::engine::Run;
+use crate::engine::{ReportError, Run};
 use crate::outcome::{BackendInfo, Exit, Outcome, Status};
 
-// TRANSITIONAL: the error should be `engine::ReportError`.
-pub fn render(run: &Run) -> Result<String, String> {
+pub fn render(run: &Run) -> Result<String, ReportError> {
     let mut report = Report::new("opcheck");
     report.set_time(duration(run.summary.seconds));
     for backend in run.backends() {
@@ -20,7 +19,7 @@ pub fn render(run: &Run) -> Result<String, String> {
     if !gate.test_cases.is_empty() {
         report.add_test_suite(gate);
     }
-    report.to_string().map_err(|error| error.to_string())
+    Ok(report.to_string()?)
 }
 
 /// XML has no way to write U+FFFE, U+FFFF or the control characters.

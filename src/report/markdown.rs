@@ -4,7 +4,7 @@ use super::coverage;
 use super::failure::failure;
 use super::text::share;
 use crate::base::words::{count, figure, printable};
-use crate::engine::Run;
+use crate::engine::{ReportError, Run};
 use crate::gate::Gate;
 use crate::judge::TensorStatus;
 use crate::outcome::{self, Comparison, Exit, Outcome, Status};
@@ -16,8 +16,7 @@ const MOST_NOTES: usize = 30;
 const LONGEST_TEXT: usize = 200;
 const LONGEST_FAILURE: usize = 6000;
 
-// TRANSITIONAL: the error should be `engine::ReportError`.
-pub fn render(run: &Run) -> Result<String, String> {
+pub fn render(run: &Run) -> Result<String, ReportError> {
     let mut text = overview(run);
     if let Some(gate) = &run.gate {
         text += &gate_section(gate);

@@ -17,7 +17,7 @@ pub mod text;
 use std::path::{Path, PathBuf};
 
 pub use console::Console;
-pub use json::{read, schema};
+pub use json::{ReadError, read, schema};
 pub use probe::ProbeConsole;
 pub use progress::{Progress, bar};
 
@@ -25,7 +25,7 @@ use crate::base::files::{self, WriteError};
 use crate::base::words;
 use crate::engine::{Event, ReportError, Reporter, Run};
 
-type Render = fn(&Run) -> Result<String, String>;
+type Render = fn(&Run) -> Result<String, ReportError>;
 
 const FORMATS: &[(&str, Render)] = &[
     ("json", json::render),

@@ -15,13 +15,6 @@ pub const WIDTH: usize = 100;
 #[error("cannot print: {0}")]
 pub struct PrintError(#[source] io::Error);
 
-// TRANSITIONAL
-impl From<PrintError> for String {
-    fn from(error: PrintError) -> Self {
-        error.to_string()
-    }
-}
-
 /// Prints to stdout at once. It is no error if the reader has gone away, as `head` does.
 pub fn print(text: &str) -> Result<(), PrintError> {
     let mut out = io::stdout().lock();

@@ -70,11 +70,6 @@ impl Venv {
         }
     }
 
-    // TRANSITIONAL: `Venv::open`, for a caller whose errors are messages.
-    pub fn provide(_: &str) -> Result<Self, String> {
-        Self::open().map_err(|error| error.to_string())
-    }
-
     pub fn program(&self, name: &str) -> PathBuf {
         self.folder.join("bin").join(name)
     }

@@ -47,7 +47,7 @@ pub fn reference(node: &Node, folder: &Path) -> Result<Reference> {
 }
 
 fn address(node: &Node, folder: &Path, fix: &str) -> Result<Address> {
-    Address::parse_in(&node.text()?, folder).map_err(|error| node.problem(error.to_string(), fix))
+    Address::parse(&node.text()?, folder).map_err(|error| node.problem(error.to_string(), fix))
 }
 
 fn floating_dtype(node: &Node) -> Result<DType> {

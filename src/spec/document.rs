@@ -28,13 +28,6 @@ pub enum DocumentError {
     Mistake(Box<Diagnostic>),
 }
 
-// TRANSITIONAL
-impl From<DocumentError> for String {
-    fn from(error: DocumentError) -> Self {
-        error.to_string()
-    }
-}
-
 impl DocumentError {
     fn mistake(path: &Path, text: Arc<str>, error: SpecError) -> Self {
         Self::Mistake(Box::new(Diagnostic {
@@ -87,10 +80,5 @@ impl Document {
             error,
             severity: Severity::Warning,
         }
-    }
-
-    // TRANSITIONAL: `mistake` has the typed error.
-    pub fn error(&self, error: &SpecError) -> String {
-        self.mistake(error.clone()).to_string()
     }
 }

@@ -31,19 +31,6 @@ pub struct Search {
     pub is_ignored: fn(&Path) -> bool,
 }
 
-// TRANSITIONAL: `Search::find` has the typed error.
-pub fn find(
-    paths: &[PathBuf],
-    recurse: bool,
-    is_ignored: fn(&Path) -> bool,
-) -> Result<Vec<PathBuf>, String> {
-    let search = Search {
-        recurse,
-        is_ignored,
-    };
-    search.find(paths).map_err(|error| error.to_string())
-}
-
 impl Search {
     /// Each file once, in the order given. A folder stands for its specs, sorted by name.
     pub fn find(&self, paths: &[PathBuf]) -> Result<Vec<PathBuf>, FindError> {

@@ -53,23 +53,6 @@ impl Loaded {
     }
 }
 
-// TRANSITIONAL: `Loaded` has the typed errors.
-pub struct Rendered {
-    pub cases: Vec<Case>,
-    pub errors: Vec<String>,
-    pub warnings: Vec<String>,
-}
-
-// TRANSITIONAL: `Loaded::from_files` has the typed errors.
-pub fn load(files: &[PathBuf]) -> Rendered {
-    let loaded = Loaded::from_files(files);
-    Rendered {
-        cases: loaded.cases,
-        errors: loaded.errors.iter().map(ToString::to_string).collect(),
-        warnings: loaded.warnings.iter().map(ToString::to_string).collect(),
-    }
-}
-
 /// The ids of the cases so far, each with the file that it is in.
 #[derive(Default)]
 pub struct TakenIds(HashMap<String, PathBuf>);

@@ -26,5 +26,5 @@ pub mod write;
 
 pub use document::{Document, DocumentError};
 pub use error::SpecError;
-pub use load::{Loaded, load};
+pub use load::Loaded;
 pub use template::Template;

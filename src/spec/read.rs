@@ -297,11 +297,12 @@ fn possible_tensors(case: &Case) -> Vec<TensorName> {
         names.push(TensorName::gradient(name));
     }
     names.extend(case.updated().into_iter().map(TensorName::after));
-    if call
-        .op
-        .is_some_and(|op| op.param("return_indices").is_some())
-    {
-        names.push(TensorName::output("indices"));
+    if let Some(op) = call.op {
+        names.extend(
+            op.optional_outputs
+                .iter()
+                .map(|name| TensorName::output(name)),
+        );
     }
     names
 }

@@ -19,14 +19,6 @@ pub fn inline(draft: &Draft) -> String {
     text
 }
 
-// TRANSITIONAL: `inline` and `with_files` take its place.
-type Save<'a> = dyn FnMut(&str, View) -> Result<Option<String>, String> + 'a;
-
-// TRANSITIONAL
-pub fn text(draft: &Draft, save: &mut Save) -> Result<String, String> {
-    with_files(draft, save)
-}
-
 /// The spec of a draft. `save` gets the name and the values of each input that has given ones. It
 /// saves them and returns the name of their file, or returns `None` to have them written out.
 pub fn with_files<E>(

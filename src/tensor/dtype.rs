@@ -123,13 +123,6 @@ pub struct UnknownDType {
     pub name: String,
 }
 
-// TRANSITIONAL
-impl From<UnknownDType> for String {
-    fn from(error: UnknownDType) -> Self {
-        error.to_string()
-    }
-}
-
 impl DType {
     #[inline]
     const fn row(self) -> &'static Row {

@@ -86,13 +86,6 @@ pub enum LayoutError {
     TooWide,
 }
 
-// TRANSITIONAL
-impl From<LayoutError> for String {
-    fn from(error: LayoutError) -> Self {
-        error.to_string()
-    }
-}
-
 fn describe(ranks: &RangeInclusive<usize>) -> String {
     let least = *ranks.start();
     let most = *ranks.end();

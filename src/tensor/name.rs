@@ -97,15 +97,6 @@ impl TensorName {
     }
 }
 
-// TRANSITIONAL
-impl std::ops::Deref for TensorName {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.text
-    }
-}
-
 impl fmt::Display for TensorName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.text)

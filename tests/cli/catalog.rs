@@ -17,7 +17,12 @@ fn starter_specs(scratch: &Scratch) -> Vec<(String, String)> {
     let listed = scratch.run("ops").exits(0).out;
     let families = listed.split("\n\n").next().unwrap().lines();
     let names = families.flat_map(|line| line.rsplit(':').next().unwrap().split_whitespace());
-    let starter = |name: &str| (name.into(), scratch.run(&format!("ops {name}")).exits(0).out);
+    let starter = |name: &str| {
+        (
+            name.into(),
+            scratch.run(&format!("ops {name}")).exits(0).out,
+        )
+    };
     let specs: Vec<_> = names.map(starter).collect();
     assert!(specs.len() >= 140, "{listed}");
     specs
@@ -48,7 +53,14 @@ fn every_op_has_a_starter_spec_that_passes() {
 
 #[test]
 fn a_slightly_wrong_output_or_gradient_fails_for_every_op_and_floating_dtype() {
-    const DTYPES: [&str; 6] = ["float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"];
+    const DTYPES: [&str; 6] = [
+        "float64",
+        "float32",
+        "float16",
+        "bfloat16",
+        "float8_e4m3fn",
+        "float8_e5m2",
+    ];
     const WITHOUT_GRADIENT: [&str; 3] = ["argmax", "argmin", "floor_divide"];
     let scratch = Scratch::new();
     let specs = starter_specs(&scratch);
@@ -76,16 +88,27 @@ fn a_slightly_wrong_output_or_gradient_fails_for_every_op_and_floating_dtype() {
                 has_output |= !is_gradient;
                 let is_spoilt = spoilt == if is_gradient { "gradients" } else { "outputs" };
                 if tensor["status"] != if is_spoilt { "fail" } else { "pass" } {
-                    surprises.push(format!("{} {}: {}", case["id"], tensor["name"], tensor["status"]));
+                    surprises.push(format!(
+                        "{} {}: {}",
+                        case["id"], tensor["name"], tensor["status"]
+                    ));
                 }
             }
             let is_float8 = case["dtype"].as_str().unwrap().starts_with("float8");
-            let needs_gradient = !is_float8 && !WITHOUT_GRADIENT.contains(&case["op"].as_str().unwrap());
+            let needs_gradient =
+                !is_float8 && !WITHOUT_GRADIENT.contains(&case["op"].as_str().unwrap());
             if !has_output || has_gradient != needs_gradient {
-                surprises.push(format!("{} lacks a tensor: {}", case["id"], case["message"]));
+                surprises.push(format!(
+                    "{} lacks a tensor: {}",
+                    case["id"], case["message"]
+                ));
             }
         }
-        assert!(surprises.is_empty(), "with {spoilt} spoilt:\n{}", surprises.join("\n"));
+        assert!(
+            surprises.is_empty(),
+            "with {spoilt} spoilt:\n{}",
+            surprises.join("\n")
+        );
     }
 }
 

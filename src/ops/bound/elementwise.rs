@@ -61,18 +61,6 @@ impl<const N: usize> Elementwise<N> {
         self
     }
 
-    // TRANSITIONAL
-    #[expect(clippy::fn_params_excessive_bools)]
-    pub fn copies(mut self, output: bool, gradients: bool) -> Self {
-        if output {
-            self = self.copying_output();
-        }
-        if gradients {
-            self = self.copying_gradients();
-        }
-        self
-    }
-
     /// The number of elements in the output.
     pub fn len(&self) -> usize {
         numel(&self.output_shape)

@@ -93,7 +93,7 @@ fn add(context: &ModelContext, sign: f64) -> Bounds {
     };
     let backward = |operand, _, g| if operand == 0 { g } else { scaled(g) };
     Elementwise::of(context.call, PAIR)
-        .copies(false, true)
+        .copying_gradients()
         .model(context, forward, backward)
 }
 

@@ -219,7 +219,7 @@ fn whole_quotient(context: &ModelContext, rounding: Rounding) -> Bounds {
         }
     };
     Elementwise::of(context.call, PAIR)
-        .copies(false, true)
+        .copying_gradients()
         .model(context, forward, backward)
 }
 
@@ -245,6 +245,6 @@ fn remainder(context: &ModelContext, rounding: Rounding) -> Bounds {
         }
     };
     Elementwise::of(context.call, PAIR)
-        .copies(false, true)
+        .copying_gradients()
         .model(context, forward, backward)
 }

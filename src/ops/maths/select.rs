@@ -67,7 +67,9 @@ fn extremum(context: &ModelContext, sign: f64) -> Bounds {
             Approx::UNKNOWN
         }
     };
-    let operands = Elementwise::of(context.call, PAIR).copies(true, true);
+    let operands = Elementwise::of(context.call, PAIR)
+        .copying_output()
+        .copying_gradients();
     let mut bounds = operands.model(context, forward, backward);
     bounds.doubt = operands.doubt(context, |[a, b]| [(a, b)]);
     bounds
@@ -122,7 +124,9 @@ fn clamp_recipe(call: &Call, name: &str) -> Option<Recipe> {
 
 /// A bound that is left out is infinite.
 fn clamp_operands(call: &Call) -> Elementwise<3> {
-    let mut operands = Elementwise::of(call, CLAMP_OPERANDS).copies(true, true);
+    let mut operands = Elementwise::of(call, CLAMP_OPERANDS)
+        .copying_output()
+        .copying_gradients();
     operands.numbers[MIN] = call.maybe_float("min").unwrap_or(f64::NEG_INFINITY);
     operands.numbers[MAX] = call.maybe_float("max").unwrap_or(f64::INFINITY);
     operands
@@ -237,7 +241,8 @@ fn choose(context: &ModelContext) -> Bounds {
         }
     };
     Elementwise::of(context.call, WHERE_OPERANDS)
-        .copies(true, true)
+        .copying_output()
+        .copying_gradients()
         .model(context, |all| all[chosen(all)], backward)
 }
 
