@@ -168,13 +168,7 @@ fn an_import_that_goes_back_is_seen_however_it_is_spelled() {
 #[test]
 fn no_code_is_shared_by_path() {
     forbid(
-        &[
-            "src",
-            "xtask/src",
-            "tests/cli",
-            "tests/services",
-            "tests/packages",
-        ],
+        &["src", "xtask/src", "tests"],
         r"#\[path\b",
         "share code through a module",
     );

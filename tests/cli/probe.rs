@@ -188,3 +188,68 @@ cases:
     scratch.write("faults.py", "from torch import tanh");
     assert_eq!(run_all(), "the fault does not show\n".repeat(4));
 }
+
+/// It refuses float16, which changes the cases that follow, and is wrong on long strided inputs.
+const CHOOSY_TANH: &str = "
+import numpy as np
+def tanh(x):
+    if x.dtype == np.float16:
+        raise NotImplementedError('no float16')
+    y = np.tanh(x.astype('float64'))
+    return (y * (1 - (x.size > 300 and not x.flags.c_contiguous))).astype(x.dtype)
+def relu(x):
+    return np.maximum(x, 0)
+";
+
+#[test]
+fn the_cases_and_faults_do_not_depend_on_the_jobs() {
+    let scratch = Scratch::with(&[("k.py", CHOOSY_TANH)]);
+    let cases = |jobs: u32| {
+        let line = format!("probe tanh relu -b numpy@k.py --jobs {jobs}");
+        let ran = scratch.report(&line).exits(1).says("1 fault found");
+        let mut cases = ran.cases().to_vec();
+        for case in &mut cases {
+            case["time"].take();
+        }
+        cases
+    };
+    let alone = cases(1);
+    assert!(alone.iter().any(|case| case["status"] == "unsupported"));
+    assert!(alone == cases(3));
+}
+
+#[test]
+fn expectations_excuse_a_known_fault_and_no_other() {
+    let scratch = Scratch::with(&[("k.py", CHOOSY_TANH)]);
+    let probe = |ops: &str, entry: &str| {
+        scratch.write("e.yaml", &format!("- {{reason: known, {entry}}}"));
+        scratch.report(&format!(
+            "probe {ops} -b numpy@k.py --dtype float32,float64 --expect e.yaml"
+        ))
+    };
+    let ran = probe("tanh", "match: [^tanh/], status: xfail")
+        .exits(0)
+        .says("1 fault found, 1 expected");
+    ran.statuses(&[("tanh/fault-1", "xfail"), ("tanh/1", "pass")]);
+
+    probe(
+        "tanh",
+        "match: [^tanh/], status: xfail, when: {dtype: float32}",
+    )
+    .exits(1);
+    probe("tanh", "match: [^relu/], status: xfail")
+        .exits(1)
+        .says("matches no case");
+    probe("relu", "match: [^relu/], status: xfail")
+        .exits(1)
+        .says("relu is expected to fail, and no case did");
+
+    let ran = probe("tanh relu", "match: [^tanh/], status: skip").exits(0);
+    ran.statuses(&[("tanh/1", "skip"), ("relu/1", "pass")]);
+    probe("tanh", "match: [^tanh/], status: skip")
+        .exits(2)
+        .says("nothing was compared");
+    probe("tanh", "match: [^tanh/], tolerance: {atol: 2}")
+        .exits(0)
+        .says("tolerance: known");
+}

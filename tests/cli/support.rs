@@ -96,6 +96,8 @@ impl Scratch {
         command
             .env("PYTHONDONTWRITEBYTECODE", "1")
             .env_remove("CLICOLOR_FORCE");
+        // tinygrad would take the user's C compiler for the clang that xtask provides.
+        command.env_remove("CC");
         command
     }
 

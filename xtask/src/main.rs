@@ -59,10 +59,12 @@ fn dispatch(name: &str, args: &[OsString]) -> Result<ExitCode> {
         ("setup" | "build" | "lint", _) => Err(Error::TakesNoArguments { name: name.into() }),
         ("install", [] | [_]) => tasks::install(args.first()),
         ("fuzz", [] | [_]) => tasks::fuzz(args.first()),
-        ("install" | "fuzz", _) => Err(Error::TakesOneArgument { name: name.into() }),
+        ("services" | "packages", [] | [_]) => tasks::test_apart(name, args.first()),
+        ("install" | "fuzz" | "services" | "packages", _) => {
+            Err(Error::TakesOneArgument { name: name.into() })
+        }
         ("run", _) => tasks::run(args),
         ("test", _) => tasks::test(args),
-        ("services" | "packages", _) => tasks::test_apart(name, args),
         ("zoo", _) => tasks::script("tests/zoo/score.py", args),
         ("bench", _) => tasks::script("xtask/bench/bench.py", args),
         ("verdicts", _) => tasks::script("xtask/verdicts.py", args),

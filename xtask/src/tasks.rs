@@ -72,10 +72,12 @@ pub fn test(args: &[OsString]) -> Result<ExitCode> {
     process::hand_over(test.args(args))
 }
 
-/// Runs a test target that `cargo test` leaves out.
-pub fn test_apart(name: &str, args: &[OsString]) -> Result<ExitCode> {
+/// Runs a module of tests that `cargo xtask test` ignores, or those of them that begin with `only`.
+pub fn test_apart(module: &str, only: Option<&OsString>) -> Result<ExitCode> {
+    let mut filter = OsString::from(format!("{module}::"));
+    filter.extend(only.cloned());
     let mut test = cargo_test(Needs::Compiler)?;
-    process::hand_over(test.args(["--test", name]).args(args))
+    process::hand_over(test.args(["--test", "cli", "--", "--ignored"]).arg(filter))
 }
 
 fn cargo_test(needs: Needs) -> Result<Command> {
@@ -162,8 +164,7 @@ pub fn lint() -> Result<ExitCode> {
     let mut rustfmt = cargo::plain();
     rustfmt.args(["fmt", "--all", "--check"]);
     let mut clippy = cargo::with_libtorch("clippy", &provided.libtorch);
-    clippy.args(["--all-targets", "--test", "services", "--test", "packages"]);
-    clippy.args(["--", "-D", "warnings"]);
+    clippy.args(["--all-targets", "--", "-D", "warnings"]);
     let checks = [
         rustfmt,
         clippy,

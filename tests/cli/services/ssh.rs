@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::daemon::{Daemon, eventually, free_ports, installed, listens};
+use super::daemon::{Daemon, eventually, free_ports, installed, listens};
 use crate::support::{Ran, Scratch, python};
 
 const KERNELS: &str = "
@@ -55,6 +55,7 @@ fn start_sshd(scratch: &Scratch, port: u16) -> Daemon {
 }
 
 #[test]
+#[ignore = "it needs sshd: `cargo xtask services` runs it"]
 fn workers_run_over_ssh_with_their_tensors_on_the_pipe() {
     let spec =
         "{op: $op, inputs: {input: {shape: [700000]}}, matrix: {op: [neg, abs, exp, sin, cos]}}";

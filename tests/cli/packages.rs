@@ -2,16 +2,12 @@
 //!
 //! They share `target/packages`, and build without optimisation, which is three times as quick.
 
-#[allow(dead_code)]
-#[path = "../cli/support.rs"]
-mod support;
-
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 use std::{env, fs};
 
-use support::{Ran, Scratch, python, repo};
+use crate::support::{Ran, Scratch, python, repo};
 
 const SPEC: &str = "{op: gelu, inputs: {input: {shape: [300]}}}";
 
@@ -76,6 +72,7 @@ fn installed(scratch: &Scratch, arguments: &[&str]) -> Command {
 }
 
 #[test]
+#[ignore = "it builds for minutes: `cargo xtask packages` runs it"]
 fn the_crate_installs_and_runs_on_the_users_pytorch() {
     let scratch = Scratch::with(&[("s.yaml", SPEC)]);
     cargo(
@@ -119,6 +116,7 @@ fn the_crate_installs_and_runs_on_the_users_pytorch() {
 }
 
 #[test]
+#[ignore = "it builds for minutes: `cargo xtask packages` runs it"]
 fn a_git_url_installs_and_runs_after_setup() {
     let scratch = Scratch::with(&[("s.yaml", SPEC)]);
     // The working tree as it is, so that changes are tested before they are committed.
@@ -152,6 +150,7 @@ fn a_git_url_installs_and_runs_after_setup() {
 }
 
 #[test]
+#[ignore = "it builds for minutes: `cargo xtask packages` runs it"]
 fn xtask_installs_the_libtorch_worker_too() {
     let scratch = Scratch::with(&[("s.yaml", SPEC)]);
     let mut xtask = plain_cargo(&scratch);
@@ -168,6 +167,7 @@ fn xtask_installs_the_libtorch_worker_too() {
 }
 
 #[test]
+#[ignore = "it builds for minutes: `cargo xtask packages` runs it"]
 fn candle_is_a_backend_through_the_worker_library() {
     let scratch = Scratch::new();
     cargo(

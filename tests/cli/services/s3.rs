@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::daemon::{Daemon, free_ports, installed, listens};
+use super::daemon::{Daemon, free_ports, installed, listens};
 use crate::support::{Ran, Scratch};
 
 const USERS: &str = r#"{"identities": [{"name": "test", "actions": ["Admin", "Read", "Write", "List"],
@@ -98,6 +98,7 @@ fn command_on(scratch: &Scratch, endpoint: &str, machine: &str, line: &str) -> C
 }
 
 #[test]
+#[ignore = "it needs SeaweedFS: `cargo xtask services` runs it"]
 fn machines_share_goldens_and_outlive_the_bucket() {
     let scratch = Scratch::with(&[("users.json", USERS), ("s.yaml", SPEC), ("data/.keep", "")]);
     let Server { endpoint, daemon } = start_server(&scratch);

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use crate::daemon::{Daemon, free_ports, installed};
+use super::daemon::{Daemon, free_ports, installed};
 use crate::support::{Ran, Scratch, repo};
 
 /// A cluster of one node, with its files in `here`. `control` and `node` are its daemons' ports.
@@ -23,6 +23,7 @@ NodeName={host} NodeAddr=127.0.0.1 CPUs=2\nPartitionName=all Nodes={host} Defaul
 }
 
 #[test]
+#[ignore = "it needs Slurm: `cargo xtask services` runs it"]
 fn the_recipe_checks_shards_and_merges_them() {
     let scratch = Scratch::with(&[("state/.keep", ""), ("spool/.keep", "")]);
     let [control, node] = free_ports();
@@ -61,7 +62,7 @@ fn the_recipe_checks_shards_and_merges_them() {
         scratch.path("munge.socket").exists()
     });
     let _control = Daemon::start(&scratch, slurm("slurmctld").arg("-Di"), || {
-        crate::daemon::listens(control)
+        super::daemon::listens(control)
     });
     let is_idle = || Ran::of(slurm("sinfo").args(["-h", "-o", "%t"])).out.trim() == "idle";
     let _node = Daemon::start(&scratch, slurm("slurmd").args(["-D", "-N", &host]), is_idle);

@@ -4,6 +4,3 @@ mod daemon;
 mod s3;
 mod slurm;
 mod ssh;
-#[allow(dead_code)]
-#[path = "../cli/support.rs"]
-mod support;
