@@ -95,7 +95,7 @@ fn run_data_set(
     }
     let add_model = |model: &Model| {
         let shape = [model.bytes.len()];
-        file.add_tensor(DType::U8.name(), &shape, &model.bytes)
+        file.add_tensor(DType::U8, &shape, &model.bytes)
     };
     let request = protocol::Inference {
         model: to_load.map(add_model),

@@ -1,12 +1,12 @@
 //! What ONNX adds to the judge: sequences, optionals, strings and its own tolerances.
 
 use super::case::Tolerance;
-use super::element::Element;
 use super::value::{Array, Value};
 use crate::base::words::{count, grouped};
 use crate::case::Rule;
 use crate::judge::{self, Defect, Judged, TensorStatus, Verdict};
 use crate::outcome::{Outcome, WarningKind};
+use crate::tensor::dtype::Encoding;
 use crate::tensor::{DType, Tensor, TensorName, View, numel, shape};
 
 /// The least relative tolerance that the official runner gives bfloat16: two of its ulps.
@@ -67,23 +67,17 @@ impl Comparison<'_> {
     }
 
     fn tensor(&self, name: &TensorName, got: &Array, expected: &Array) -> Judged {
-        let dtype = expected.element.name();
-        let mut judged = if got.shape != expected.shape {
-            let message = format!(
-                "its shape is {:?}, and should be {:?}",
-                got.shape, expected.shape
-            );
-            Verdict::broken(name, Defect::Shape, message).into()
-        } else if got.element != expected.element {
-            let message = format!("its dtype is {}, and should be {dtype}", got.element.name());
-            Verdict::broken(name, Defect::DType, message).into()
-        } else if expected.element == Element::String {
+        if got.shape != expected.shape || got.dtype != expected.dtype {
+            // The judge says which of them is wrong, and reads no element.
+            return judge::given(name, got.view(), expected.view(), Rule::Exact);
+        }
+        let mut judged = if expected.dtype == DType::String {
             strings(name, got, expected).into()
         } else {
             self.numbers(name, as_numbers(got).view(), as_numbers(expected).view())
         };
         // The report describes the tensor as the model has it, and not as it was compared.
-        judged.verdict.dtype = dtype.into();
+        judged.verdict.dtype = expected.dtype.name().into();
         judged.verdict.shape.clone_from(&expected.shape);
         judged.verdict.elements = numel(&expected.shape);
         judged
@@ -139,25 +133,26 @@ fn exact_match(name: &TensorName, kind: &str) -> Verdict {
     }
 }
 
-/// The same values in a dtype that the rules know. A complex number becomes its two parts.
+/// The same values in a dtype that the rules know. A complex number becomes its two parts. The other
+/// dtypes that only ONNX has are so small that float32 or int8 holds them exactly.
 fn as_numbers(array: &Array) -> Tensor {
-    let Array { shape, bytes, .. } = array;
-    let tensor = |dtype, shape| {
-        View {
-            dtype,
-            shape,
-            bytes,
-        }
-        .to_tensor()
-    };
-    match array.element {
-        Element::Plain(dtype) => tensor(dtype, shape),
-        Element::Complex(part) => tensor(part, &[&shape[..], &[2]].concat()),
-        Element::Small(small) => {
-            let values = bytes.iter().map(|&byte| small.decode(byte)).collect();
-            Tensor::from_values(shape, values).cast(small.wider())
-        }
-        Element::String => unreachable!("strings are not numbers"),
+    let view = array.view();
+    if let Encoding::Complex(part) = array.dtype.encoding() {
+        let shape = [view.shape, &[2]].concat();
+        let parts = View {
+            dtype: part,
+            shape: &shape,
+            ..view
+        };
+        return parts.to_tensor();
+    }
+    let tensor = view.to_tensor();
+    if array.dtype.is_for_ops() {
+        tensor
+    } else if array.dtype.is_float() {
+        tensor.cast(DType::F32)
+    } else {
+        tensor.cast(DType::I8)
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::case::{DATA_SET, MODEL};
 use crate::base::words::{self, count};
+use crate::tensor::DType;
 
 /// Why a case cannot be found or read.
 #[derive(Debug, thiserror::Error)]
@@ -98,7 +99,7 @@ pub enum FileError {
         held: usize,
         /// Either `byte` or `string`.
         unit: &'static str,
-        dtype: &'static str,
+        dtype: DType,
         dims: Vec<i64>,
     },
     #[error("does not say where its elements are")]

@@ -6,7 +6,7 @@ use std::path::{Component, Path};
 
 use prost::Message;
 
-use super::element::Element;
+use super::element;
 use super::error::FileError;
 use super::proto::{self, Container, KeyValue, Type};
 use super::value::{Array, NamedValue, Value, checked_numel, join_strings};
@@ -88,7 +88,7 @@ fn optional(container: Container, folder: &Path) -> Result<Value, FileError> {
 fn array(mut tensor: proto::Tensor, folder: &Path) -> Result<Array, FileError> {
     let dtype = match tensor.element {
         0 => return Err(FileError::NoElementType),
-        code => Element::of_code(code).ok_or(FileError::UnknownElementType { code })?,
+        code => element::dtype_of(code).ok_or(FileError::UnknownElementType { code })?,
     };
     let dims = std::mem::take(&mut tensor.dims);
     let impossible = || FileError::ImpossibleShape { dims: dims.clone() };
@@ -96,7 +96,7 @@ fn array(mut tensor: proto::Tensor, folder: &Path) -> Result<Array, FileError> {
     let shape: Vec<_> = sizes.collect::<Option<_>>().ok_or_else(impossible)?;
     let count = checked_numel(&shape).ok_or_else(impossible)?;
 
-    let is_string = dtype == Element::String;
+    let is_string = dtype == DType::String;
     let raw = if tensor.external {
         Some(external_data(&tensor.external_data, folder)?)
     } else if is_string {
@@ -114,15 +114,18 @@ fn array(mut tensor: proto::Tensor, folder: &Path) -> Result<Array, FileError> {
     let wrong_length = || FileError::WrongLength {
         held,
         unit: if is_string { "string" } else { "byte" },
-        dtype: dtype.name(),
+        dtype,
         dims: dims.clone(),
     };
-    let bytes = match dtype {
+    let is_packed = match dtype.bits() {
         // Outside `raw_data`, 6-bit elements are not packed.
-        Element::Small(small) if is_raw || small.bits != 6 => {
-            unpack(&stored, small.bits as usize, count).ok_or_else(wrong_length)?
-        }
-        _ => stored,
+        6 => is_raw,
+        bits => (1..8).contains(&bits),
+    };
+    let bytes = if is_packed {
+        unpack(&stored, dtype.bits() as usize, count).ok_or_else(wrong_length)?
+    } else {
+        stored
     };
     Array::new(dtype, shape, bytes).ok_or_else(wrong_length)
 }
@@ -145,19 +148,17 @@ fn unpack(packed: &[u8], bits: usize, count: usize) -> Option<Vec<u8>> {
 }
 
 /// The elements, from whichever field holds those of this dtype when `raw_data` does not.
-fn typed_data(tensor: &proto::Tensor, dtype: Element) -> Vec<u8> {
-    use Element::{Complex, Plain};
-    let size = dtype.size().unwrap_or(0);
-    let low_bytes = |word: u64| word.to_le_bytes().into_iter().take(size);
+fn typed_data(tensor: &proto::Tensor, dtype: DType) -> Vec<u8> {
+    let low_bytes = |word: u64| word.to_le_bytes().into_iter().take(dtype.size());
     match dtype {
-        Plain(DType::F32) | Complex(DType::F32) => bytemuck::cast_slice(&tensor.floats).into(),
-        Plain(DType::F64) | Complex(_) => bytemuck::cast_slice(&tensor.doubles).into(),
-        Plain(DType::I64) => bytemuck::cast_slice(&tensor.int64s).into(),
-        Plain(DType::U32 | DType::U64) => {
+        DType::F32 | DType::C64 => bytemuck::cast_slice(&tensor.floats).into(),
+        DType::F64 | DType::C128 => bytemuck::cast_slice(&tensor.doubles).into(),
+        DType::I64 => bytemuck::cast_slice(&tensor.int64s).into(),
+        DType::U32 | DType::U64 => {
             let words = tensor.uint64s.iter().copied();
             words.flat_map(low_bytes).collect()
         }
-        Element::String => join_strings(&tensor.strings),
+        DType::String => join_strings(&tensor.strings),
         _ => {
             let words = tensor.int32s.iter().map(|&word| word as u64);
             words.flat_map(low_bytes).collect()
@@ -230,7 +231,10 @@ mod tests {
         ) {
             let tensor = proto::Tensor { dims, element, raw, int32s, ..Default::default() };
             if let Ok(array) = array(tensor, Path::new("")) {
-                let size = array.element.size().unwrap_or(LENGTH_SIZE);
+                let size = match array.dtype {
+                    DType::String => LENGTH_SIZE,
+                    dtype => dtype.size(),
+                };
                 prop_assert_eq!(array.bytes.len(), numel(&array.shape) * size);
             }
         }

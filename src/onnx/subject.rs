@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use rayon::prelude::*;
 
 use super::case::Case;
-use super::element::Element;
+use super::element;
 use super::proto::{Attribute, Graph, Model, Node, Type};
 use crate::outcome::Use;
+use crate::tensor::DType;
 
 /// What marks the twin of a case in which the op is replaced by its definition.
 const EXPANDED: &str = "_expanded";
@@ -39,7 +40,7 @@ impl Subject {
         let Some(graph) = &model.graph else {
             return Self::default();
         };
-        let dtype_name = |code| Element::of_code(code).map(Element::name);
+        let dtype_name = |code| element::dtype_of(code).map(DType::name);
         let mut subject = Self::default();
         let mut declared = HashMap::new();
         for value in graph.free_inputs_and_outputs() {

@@ -1,6 +1,6 @@
 //! What a graph takes and gives.
 
-use super::element::Element;
+use crate::tensor::{DType, View};
 
 /// The size of the length that is written ahead of each string.
 pub const LENGTH_SIZE: usize = size_of::<u64>();
@@ -21,7 +21,7 @@ pub struct NamedValue {
 /// A row-major tensor, with its bytes as the worker protocol has them.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Array {
-    pub element: Element,
+    pub dtype: DType,
     pub shape: Vec<usize>,
     pub bytes: Vec<u8>,
 }
@@ -54,21 +54,29 @@ fn split_string(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 
 impl Array {
     /// Gives `None` unless the bytes hold just as many elements as the shape has.
-    pub fn new(element: Element, shape: Vec<usize>, bytes: Vec<u8>) -> Option<Self> {
+    pub fn new(dtype: DType, shape: Vec<usize>, bytes: Vec<u8>) -> Option<Self> {
         let wanted = checked_numel(&shape)?;
         let array = Self {
-            element,
+            dtype,
             shape,
             bytes,
         };
-        let fits = if let Some(size) = element.size() {
-            wanted.checked_mul(size) == Some(array.bytes.len())
-        } else {
+        let fits = if dtype == DType::String {
             let strings = array.strings();
             let used: usize = strings.iter().map(|text| LENGTH_SIZE + text.len()).sum();
             strings.len() == wanted && used == array.bytes.len()
+        } else {
+            wanted.checked_mul(dtype.size()) == Some(array.bytes.len())
         };
         fits.then_some(array)
+    }
+
+    pub fn view(&self) -> View<'_> {
+        View {
+            dtype: self.dtype,
+            shape: &self.shape,
+            bytes: &self.bytes,
+        }
     }
 
     /// The elements of a tensor of strings.

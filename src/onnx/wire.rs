@@ -1,9 +1,8 @@
 //! Values on their way to a worker and back.
 
-use super::element::Element;
 use super::value::{Array, Value};
 use crate::protocol::{self, ALIGNMENT, WireTensor};
-use crate::tensor::UnknownDType;
+use crate::tensor::{DType, UnknownDType};
 
 /// What is wrong with a worker's description of a result.
 #[derive(Debug, thiserror::Error)]
@@ -24,12 +23,12 @@ pub struct InputsFile {
 
 impl InputsFile {
     /// Appends a tensor, and describes it for the request.
-    pub fn add_tensor(&mut self, dtype: &str, shape: &[usize], bytes: &[u8]) -> WireTensor {
+    pub fn add_tensor(&mut self, dtype: DType, shape: &[usize], bytes: &[u8]) -> WireTensor {
         let offset = self.bytes.len().next_multiple_of(ALIGNMENT);
         self.bytes.resize(offset, 0);
         self.bytes.extend(bytes);
         WireTensor {
-            dtype: dtype.into(),
+            dtype: dtype.name().into(),
             shape: shape.into(),
             strides: None,
             format: None,
@@ -44,7 +43,7 @@ impl InputsFile {
         match value {
             Value::None => protocol::Value::None,
             Value::Tensor(array) => {
-                let tensor = self.add_tensor(array.element.name(), &array.shape, &array.bytes);
+                let tensor = self.add_tensor(array.dtype, &array.shape, &array.bytes);
                 protocol::Value::Tensor(tensor)
             }
             Value::Sequence(items) => {
@@ -69,7 +68,7 @@ pub fn receive(value: &protocol::Value, outputs: &[u8]) -> Result<Value, ResultE
 }
 
 fn receive_tensor(tensor: &WireTensor, outputs: &[u8]) -> Result<Array, ResultError> {
-    let dtype = Element::named(&tensor.dtype).ok_or_else(|| UnknownDType {
+    let dtype = DType::named(&tensor.dtype).ok_or_else(|| UnknownDType {
         name: tensor.dtype.clone(),
     })?;
     if tensor.strides.is_some() {

@@ -4,7 +4,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use multiversion::multiversion;
 
-use super::DType;
+use super::dtype::{DType, Encoding, Specials, pow2};
 
 /// The number of float16 elements that are widened at a time.
 const RUN: usize = 128;
@@ -38,6 +38,50 @@ pub fn decode(dtype: DType, bytes: &[u8], out: &mut [f64]) {
         DType::U16 => each!(u16, f64::from),
         DType::U8 => each!(u8, f64::from),
         DType::Bool => each!(u8, |x| f64::from(x != 0)),
+        _ => each!(u8, |byte| decode_byte(dtype, byte)),
+    }
+}
+
+/// The value of an element of at most eight bits, worked out from its encoding. Such a dtype needs
+/// no code of its own to be read, though that is faster.
+fn decode_byte(dtype: DType, byte: u8) -> f64 {
+    assert_eq!(dtype.size(), 1, "{dtype} cannot be read as numbers");
+    let code = i32::from(byte) % (1 << dtype.bits());
+    let top_bit = 1 << (dtype.bits() - 1);
+    match dtype.encoding() {
+        Encoding::Float { fraction, specials } => decode_float(dtype, fraction, specials, code),
+        Encoding::Exponent if code == 2 * top_bit - 1 => f64::NAN,
+        Encoding::Exponent => pow2(code - (top_bit - 1)),
+        Encoding::Signed if code >= top_bit => f64::from(code - 2 * top_bit),
+        Encoding::Signed | Encoding::Unsigned => f64::from(code),
+        Encoding::Boolean => f64::from(code != 0),
+        Encoding::Complex(_) | Encoding::Text => unreachable!("{dtype} does not fit in a byte"),
+    }
+}
+
+fn decode_float(dtype: DType, fraction: u32, specials: Specials, code: i32) -> f64 {
+    let format = dtype.float().expect("the encoding is a floating one");
+    let sign_bit = 1 << (dtype.bits() - 1);
+    if specials == Specials::Fnuz && code == sign_bit {
+        return f64::NAN;
+    }
+    let exponent = (code % sign_bit) >> fraction;
+    let digits = code % (1 << fraction);
+    let after_point = f64::from(digits) * pow2(-(fraction as i32));
+    let mut magnitude = if exponent == 0 {
+        after_point * format.min_normal
+    } else {
+        (1.0 + after_point) * format.min_normal * pow2(exponent - 1)
+    };
+    // The codes beyond the greatest number are the special ones.
+    if magnitude > format.max {
+        let is_infinity = specials == Specials::Ieee && digits == 0;
+        magnitude = if is_infinity { f64::INFINITY } else { f64::NAN };
+    }
+    if code >= sign_bit {
+        -magnitude
+    } else {
+        magnitude
     }
 }
 
@@ -85,6 +129,7 @@ pub fn encode(dtype: DType, values: &[f64], bytes: &mut [u8]) {
         DType::U16 => each!(|x: f64| x.round_ties_even() as u16),
         DType::U8 => each!(|x: f64| x.round_ties_even() as u8),
         DType::Bool => each!(|x: f64| u8::from(x > 0.0)),
+        _ => unreachable!("no op takes {dtype}, so nothing is converted to it"),
     }
 }
 
@@ -113,6 +158,58 @@ fn encode_e5m2(rounded: f32) -> u8 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::tensor::Tensor;
+
+    fn value_of(dtype: DType, byte: u8) -> f64 {
+        let mut value = [0.0];
+        dtype.decode(&[byte], &mut value);
+        value[0]
+    }
+
+    #[test]
+    fn small_types_have_their_published_ranges() {
+        let ranges = [
+            (DType::F8E4M3Fnuz, pow2(-10), 240.0),
+            (DType::F8E5M2Fnuz, pow2(-17), 57344.0),
+            (DType::F8E8M0, pow2(-127), pow2(127)),
+            (DType::F6E2M3, 0.125, 7.5),
+            (DType::F6E3M2, 0.0625, 28.0),
+            (DType::F4E2M1, 0.5, 6.0),
+            (DType::I4, 1.0, 7.0),
+            (DType::U2, 1.0, 3.0),
+        ];
+        for (dtype, least, greatest) in ranges {
+            let values = (0..=255).map(|byte| value_of(dtype, byte));
+            let positive = values.filter(|x| *x > 0.0);
+            assert_eq!(positive.clone().reduce(f64::min), Some(least), "{dtype}");
+            assert_eq!(positive.reduce(f64::max), Some(greatest), "{dtype}");
+        }
+        assert!(value_of(DType::F8E4M3Fnuz, 0x80).is_nan());
+        assert_eq!(value_of(DType::I2, 0b10), -2.0);
+    }
+
+    #[test]
+    fn the_fast_decoders_agree_with_the_encodings_in_the_table() {
+        for dtype in DType::all().filter(|dtype| dtype.size() == 1) {
+            for byte in 0..=255 {
+                let fast = value_of(dtype, byte);
+                let general = decode_byte(dtype, byte);
+                let both_nan = fast.is_nan() && general.is_nan();
+                assert!(
+                    both_nan || fast.to_bits() == general.to_bits(),
+                    "{dtype} {byte:#x}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn every_dtype_that_ops_take_can_be_written() {
+        for dtype in DType::all().filter(|dtype| dtype.is_for_ops()) {
+            let one = Tensor::from_values(&[1], vec![1.0]).cast(dtype);
+            assert_eq!(one.view().at(0), 1.0, "{dtype}");
+        }
+    }
 
     #[test]
     fn every_narrow_float_survives_a_round_trip() {

@@ -128,7 +128,11 @@ pub struct View<'a> {
 
 impl View<'_> {
     pub fn len(&self) -> usize {
-        self.bytes.len() / self.dtype.size()
+        match self.dtype.size() {
+            // The elements are strings.
+            0 => numel(self.shape),
+            size => self.bytes.len() / size,
+        }
     }
 
     /// The bytes of `count` elements from `start`.

@@ -24,7 +24,7 @@ pub enum NpyError {
 
 /// The dtype itself if numpy has it, and otherwise one of numpy's that holds all its values.
 pub fn holding(dtype: DType) -> DType {
-    if matches!(dtype, DType::BF16 | DType::F8E4M3 | DType::F8E5M2) {
+    if dtype.is_float() && !matches!(dtype, DType::F64 | DType::F32 | DType::F16) {
         DType::F32
     } else {
         dtype

@@ -34,6 +34,7 @@ impl DLDataType {
             DType::Bool => 6,
             DType::F8E4M3 => 10,
             DType::F8E5M2 => 12,
+            _ => unreachable!("no op takes {dtype}"),
         };
         Self {
             code,
