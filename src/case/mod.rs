@@ -4,6 +4,8 @@ mod address;
 mod bind;
 mod custom;
 mod draft;
+#[cfg(test)]
+mod draft_tests;
 mod framework;
 mod rule;
 mod upstream;

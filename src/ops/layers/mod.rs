@@ -15,8 +15,6 @@ mod norm;
 mod pad;
 mod pool;
 mod regions;
-#[cfg(test)]
-mod tests;
 mod window;
 
 use super::check::{self, ArgumentError, invalid};

@@ -1,18 +1,12 @@
-//! Properties that hold for every layer.
+//! Properties of the check of a draft that hold for every op.
 
-use super::FAMILIES;
-use crate::case::{Draft, InputDraft, StepDraft};
+use super::{Draft, InputDraft, StepDraft};
 use crate::ops::draw::{Draw, Factor};
-use crate::ops::{Attr, Op};
+use crate::ops::{self, Attr, Op};
 use crate::tensor::DType;
 use crate::tensor::generate::Stream;
 
 const DRAWS: u64 = 400;
-
-fn layers() -> impl Iterator<Item = &'static Op> {
-    let ops = FAMILIES.iter().flat_map(|family| (family.ops)());
-    ops.map(|op| crate::ops::find(op.name).unwrap())
-}
 
 /// A repeatable source of random choices.
 struct Random {
@@ -65,7 +59,7 @@ fn random_case(op: &Op, seed: u64) -> Draft {
 /// A refused case is dropped in silence, and with it the pairs of choices that it was to cover.
 #[test]
 fn nearly_every_probe_case_is_valid() {
-    for op in layers() {
+    for op in ops::all() {
         let refused: Vec<_> = (0..DRAWS)
             .filter_map(|seed| random_case(op, seed).finish().err())
             .collect();
@@ -108,7 +102,7 @@ fn spoil_shape(shape: &mut Vec<usize>, random: &mut Random) {
 
 #[test]
 fn absurd_arguments_never_panic() {
-    for op in layers() {
+    for op in ops::all() {
         for seed in 0..DRAWS {
             let mut draft = random_case(op, seed);
             let mut random = Random::new(seed, "absurd");
