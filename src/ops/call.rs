@@ -35,6 +35,7 @@ enum ReadAs {
     Anything,
     Tensor,
     Flag,
+    Word,
     Integers,
     Number,
 }
@@ -45,6 +46,7 @@ impl ReadAs {
             Self::Anything => true,
             Self::Tensor => matches!(kind, Kind::Tensor(_) | Kind::Tensors(_)),
             Self::Flag => kind == Kind::Bool,
+            Self::Word => matches!(kind, Kind::Word(_)),
             Self::Integers => matches!(kind, Kind::Int | Kind::Ints(_) | Kind::Sizes(_)),
             Self::Number => matches!(kind, Kind::Float | Kind::Floats),
         }
@@ -166,7 +168,7 @@ impl Call {
     /// The word, which is empty if the argument is null or a number.
     #[track_caller]
     pub fn text(&self, name: &str) -> &str {
-        self.get(name).as_text().unwrap_or("")
+        self.read(name, ReadAs::Word).as_text().unwrap_or("")
     }
 
     /// The first of the argument's integers, if it has any.

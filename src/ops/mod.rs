@@ -136,6 +136,13 @@ impl Op {
         }
     }
 
+    fn optional_outputs(self, names: &'static [&'static str]) -> Self {
+        Self {
+            optional_outputs: names,
+            ..self
+        }
+    }
+
     fn nan_as(self, value: f64) -> Self {
         Self {
             nan_as: Some(value),

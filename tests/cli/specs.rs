@@ -250,3 +250,18 @@ fn the_large_specs_hold_the_big_shapes() {
     );
     Scratch::new().run("list -r %/specs").exits(0);
 }
+
+#[test]
+fn a_tolerance_may_name_indices_that_only_other_calls_return() {
+    let list = |op: &str, attrs: &str| {
+        let inputs = "{input: {shape: [1, 1, 4, 4]}}";
+        let rules = "{indices: exact}";
+        let spec = format!("{{op: {op}, inputs: {inputs}, attrs: {attrs}, tolerance: {rules}}}");
+        Scratch::with(&[("s.yaml", &spec)]).run("list s.yaml")
+    };
+    list("max_pool2d", "{kernel_size: 2}").exits(0);
+    list("adaptive_max_pool2d", "{output_size: 2}").exits(0);
+    list("avg_pool2d", "{kernel_size: 2}")
+        .exits(2)
+        .says("no case has a tensor `indices`");
+}

@@ -43,6 +43,7 @@ fn max_pool(name: &'static str, signature: &'static str) -> Op {
     Op::new(name, signature, max_shape, |context| {
         regions(context.call).max_model(context)
     })
+    .optional_outputs(&["indices"])
     .nan_as(f64::NEG_INFINITY)
     .kinks(|query| regions(query.call).max_kinks(query))
     .rows(rows)

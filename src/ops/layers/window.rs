@@ -62,7 +62,7 @@ impl Window {
             padding,
             dilation,
         };
-        if call.text("padding") == "same" {
+        if call.get("padding").as_text() == Some("same") {
             if window.stride.iter().any(|&stride| stride != 1) {
                 let fix = "use a stride of 1, or give the padding in numbers";
                 return Err(invalid("padding", "`padding: same` cannot be strided", fix));
