@@ -10,12 +10,13 @@ use crate::outcome::{Outcome, Status, Times, WarningKind};
 use crate::protocol;
 use crate::tensor::{Role, TensorName, View};
 
-/// The status of a case whose kernel answered, given the verdicts on its tensors.
+/// The status of a case whose kernel answered, given the verdicts on its tensors. It passes only if
+/// every one of them does.
 pub fn status_of(verdicts: &[Verdict]) -> Status {
     let any = |status| verdicts.iter().any(|verdict| verdict.status == status);
     if any(TensorStatus::Fail) {
         Status::Fail
-    } else if any(TensorStatus::Pass) {
+    } else if any(TensorStatus::Pass) && !any(TensorStatus::Unchecked) {
         Status::Pass
     } else {
         Status::Unchecked
@@ -205,10 +206,12 @@ fn conclude(distrust: Option<&str>, outcome: &mut Outcome) {
         outcome.status = Status::Unchecked;
         outcome.message = Some(why.into());
     } else if outcome.status == Status::Unchecked {
-        outcome.message = outcome
-            .tensors
-            .first()
-            .and_then(|verdict| verdict.message.clone());
+        let mut verdicts = outcome.tensors.iter();
+        let open = verdicts.find(|verdict| verdict.status == TensorStatus::Unchecked);
+        outcome.message = open.map(|verdict| {
+            let why = verdict.message.as_deref().unwrap_or("it has no verdict");
+            format!("{}: {why}", verdict.name)
+        });
     }
 }
 

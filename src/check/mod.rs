@@ -13,7 +13,7 @@ pub use compare::ResultSet;
 
 use crate::backend::{Answer, Backend, Installed};
 use crate::case::{Address, Case};
-use crate::golden::{Attempt, Goldens, Obtained, Policy};
+use crate::golden::{Attempt, Golden, Goldens, Obtained, Policy};
 use crate::outcome::{BackendInfo, Outcome, Times, WarningKind};
 use crate::protocol::{CallError, CallErrorKind, Timing};
 use crate::tensor::Role;
@@ -145,14 +145,20 @@ impl Checker {
         let case = &*golden.prepared(case);
         describe_golden(case, &obtained, &mut outcome);
 
-        let why_forward_only = why_forward_only(&obtained, backend, options)?;
+        let why_forward_only = why_forward_only(case, golden, backend, options)?;
         if case.grad.is_some()
             && let Some(why) = &why_forward_only
         {
             let message = format!("gradients were not checked: {why}");
             outcome.warn(WarningKind::ForwardOnly, None, message);
         }
-        let attempt = Attempt::new(case, golden, why_forward_only.is_none());
+        let attempt = match Attempt::new(case, golden, why_forward_only.is_none()) {
+            Ok(attempt) => attempt,
+            Err(error) => {
+                outcome.end(without_golden(error));
+                return Ok(outcome);
+            }
+        };
         backend.reserve(case.bytes(!attempt.upstream_grads.is_empty()));
 
         if let Some(wanted) = &case.custom.raises {
@@ -208,7 +214,7 @@ fn without_golden(error: CallError) -> CallError {
     CallError {
         kind: CallErrorKind::Unavailable,
         message: format!("the reference failed: {}", error.message),
-        detail: error.detail,
+        ..error
     }
 }
 
@@ -236,7 +242,8 @@ fn describe_golden(case: &Case, obtained: &Obtained, outcome: &mut Outcome) {
 
 /// Why no gradient can be checked, if none can.
 fn why_forward_only(
-    obtained: &Obtained,
+    case: &Case,
+    golden: &Golden,
     backend: &mut Backend,
     options: Options,
 ) -> Result<Option<String>, CallError> {
@@ -247,9 +254,17 @@ fn why_forward_only(
     if !ready.gradients {
         return Ok(Some(format!("{} has no gradients", ready.framework)));
     }
-    let mut tensors = obtained.golden.tensors();
-    if !tensors.any(|tensor| tensor.name.role() == Role::Gradient) {
-        return Ok(Some("the reference has no gradients".into()));
+    if golden
+        .tensors()
+        .any(|tensor| tensor.name.role() == Role::Gradient)
+    {
+        return Ok(None);
     }
-    Ok(None)
+    let upstream_grads = case.upstream_grads(&golden.outputs());
+    if upstream_grads.is_ok_and(|grads| grads.is_empty()) {
+        let why = "no output takes an upstream gradient; only the first does, if it is floating, \
+                   unless `outputs` names them";
+        return Ok(Some(why.into()));
+    }
+    Ok(Some("the reference has no gradients".into()))
 }

@@ -19,12 +19,15 @@ pub fn update(store: &Store, outcomes: &[Outcome]) {
     let before = read(store);
     let mut failed = before.clone();
     for outcome in outcomes {
-        if outcome.status.is_failure() {
-            failed.insert(outcome.id.clone());
-        } else if matches!(outcome.status, Status::Pass | Status::Xfail) {
+        if matches!(outcome.status, Status::Pass | Status::Xfail) {
             failed.remove(&outcome.id);
         }
     }
+    // These come second, so that a pass on one backend does not hide a failure on another.
+    let failures = outcomes
+        .iter()
+        .filter(|outcome| outcome.status.is_failure());
+    failed.extend(failures.map(|outcome| outcome.id.clone()));
     let path = store.root.join(FILE);
     if failed.is_empty() {
         let _ = fs::remove_file(path);

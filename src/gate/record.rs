@@ -90,7 +90,9 @@ fn group<'a>(outcomes: impl Iterator<Item = (&'a str, &'a Outcome)>) -> NewEntri
         let status = match outcome.status {
             // Waiting for a hang, or for a worker to start again, would slow every run.
             Status::Timeout | Status::Crash => Status::Skip,
-            Status::Fail | Status::Error | Status::Unsupported | Status::Unchecked => Status::Xfail,
+            // `xfail` does not excuse it.
+            Status::Unchecked => Status::Skip,
+            Status::Fail | Status::Error | Status::Unsupported => Status::Xfail,
             Status::Pass | Status::Xfail | Status::Xpass | Status::Skip => continue,
         };
         let group = Group {

@@ -22,20 +22,22 @@ pub struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    /// Without `gradients`, or if the spec's upstream gradient does not fit the golden's outputs,
-    /// the calls are forward only.
-    pub fn new(case: &'a Case, golden: &'a Golden, gradients: bool) -> Self {
-        let upstream_grads = if gradients {
-            case.upstream_grads(&golden.outputs()).unwrap_or_default()
-        } else {
-            Vec::new()
-        };
-        Self {
+    /// Without `gradients`, the calls are forward only. It is an error if the spec's upstream
+    /// gradient does not fit the golden's outputs, as a golden serves every layout of it.
+    pub fn new(case: &'a Case, golden: &'a Golden, gradients: bool) -> Result<Self, CallError> {
+        let mut upstream_grads = Vec::new();
+        if gradients {
+            upstream_grads = case.upstream_grads(&golden.outputs()).map_err(|why| {
+                let message = format!("the upstream gradient does not fit: {why}");
+                CallError::new(CallErrorKind::Error, message)
+            })?;
+        }
+        Ok(Self {
             case,
             golden,
             upstream_grads,
             upstream_zeros: golden.upstream_zeros(),
-        }
+        })
     }
 
     /// The inputs whose gradients are asked for.

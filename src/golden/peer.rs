@@ -15,7 +15,7 @@ pub fn measure(case: &Case, golden: &mut Golden, reference: &mut Backend) -> Res
     for input in plain.inputs.values_mut() {
         input.layout = Layout::Contiguous;
     }
-    let mut attempt = Attempt::new(&plain, golden, reference.ready()?.gradients);
+    let mut attempt = Attempt::new(&plain, golden, reference.ready()?.gradients)?;
     for grad in &mut attempt.upstream_grads {
         grad.input.layout = Layout::Contiguous;
     }

@@ -224,9 +224,13 @@ impl Outcome {
         self.warnings.iter().any(|warning| warning.kind == kind)
     }
 
-    /// Turns a pass into `xpass`, and anything else into `xfail`.
+    /// Turns a pass into `xpass`, and what the kernel is to answer for into `xfail`. An unchecked
+    /// case stays so, since it shows nothing about the kernel.
     pub fn expect_failure(&mut self, reason: String) {
         let status = self.status;
+        if status == Status::Unchecked {
+            return;
+        }
         self.status_before_xfail = Some(status);
         self.reason = Some(reason);
         if status == Status::Pass {

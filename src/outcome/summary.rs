@@ -16,16 +16,26 @@ pub enum Denial {
     Weak,
     Unsupported,
     LayoutFallback,
+    ForwardOnly,
+    Stale,
 }
 
 impl Denial {
-    pub const ALL: [Self; 3] = [Self::Weak, Self::Unsupported, Self::LayoutFallback];
+    pub const ALL: [Self; 5] = [
+        Self::Weak,
+        Self::Unsupported,
+        Self::LayoutFallback,
+        Self::ForwardOnly,
+        Self::Stale,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Weak => "weak",
             Self::Unsupported => "unsupported",
             Self::LayoutFallback => "layout-fallback",
+            Self::ForwardOnly => "forward-only",
+            Self::Stale => "stale",
         }
     }
 
@@ -34,6 +44,9 @@ impl Denial {
             Self::Weak => outcome.has_warning(WarningKind::Weak),
             Self::Unsupported => outcome.status == Status::Unsupported,
             Self::LayoutFallback => outcome.has_warning(WarningKind::LayoutFallback),
+            Self::ForwardOnly => outcome.has_warning(WarningKind::ForwardOnly),
+            // A stored golden is used despite a warning only if it is stale, under `--frozen`.
+            Self::Stale => outcome.cached && outcome.has_warning(WarningKind::Golden),
         }
     }
 }

@@ -59,7 +59,7 @@ pub fn script(
         folder,
         case,
         outcome,
-        attempt: Attempt::new(case, &golden, true),
+        attempt: Attempt::new(case, &golden, true)?,
         address: backend.address.clone(),
         library: Library::of(backend.address.framework),
         computes_truth,

@@ -25,3 +25,4 @@ mod snapshots;
 mod specs;
 mod support;
 mod tools;
+mod verdicts;
