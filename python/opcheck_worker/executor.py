@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Collection, Sequence
-from contextlib import nullcontext
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,6 +23,8 @@ from .poison import Heap
 class _Run:
     arguments: Arguments
     outputs: list[Any]
+    #: The outputs' values in the reply, if they were written before the backward pass.
+    exported: list[Any] | None
     grads: list[Any]
     forward_ms: float
     backward_ms: float
@@ -44,6 +46,8 @@ class Executor:
         self._inputs = SharedFile(memory["inputs"])
         self._outputs = SharedFile(memory["outputs"])
         self._heap = Heap(numpy_allocates=isinstance(framework, Numpy))
+        #: What the kernel raised in the forward pass of this call, if anything.
+        self._raised: BaseException | None = None
 
     def answer(self, call: Message) -> Message:
         """Reply to a call. No tensor outlives this, unless the kernel kept it."""
@@ -53,6 +57,8 @@ class Executor:
             raise
         except BaseException as error:  # noqa: BLE001
             return self._refusal(error)
+        finally:
+            self._raised = None
         if not call.get("wrt"):
             reply["backward_ms"] = None
         modules = [one for own in (self._user, self._context) if own for one in own.modules()]
@@ -72,14 +78,16 @@ class Executor:
         return self._judged_run(call) | self._time(call, before, **call["timing"])
 
     def _refusal(self, error: BaseException) -> Message:
+        raised = error is self._raised and not isinstance(error, errors.WorkerError)
         try:
             self._framework.synchronize()
         except RuntimeError:
-            return {**errors.failure(error), "fatal": True}
+            return {**errors.failure(error), "raised": raised, "fatal": True}
         builtin_refusal = not self._foreign and self._framework.is_refusal(error)
         if builtin_refusal or isinstance(error, NotImplementedError):
-            return errors.unsupported(error)
-        return errors.failure(error)
+            # Our own bindings refuse a case in this way too.
+            return {**errors.unsupported(error), "raised": raised and bool(self._user)}
+        return {**errors.failure(error), "raised": raised}
 
     def _spell(self, call: Message) -> Message:
         arguments = Arguments(self._framework, self._inputs, timed=False)
@@ -88,7 +96,9 @@ class Executor:
 
     def _judged_run(self, call: Message) -> Message:
         run = self._run(call, self._inputs, timed=False)
-        values = results.export(self._framework, run.outputs + run.grads, self._outputs)
+        exported = run.exported or []
+        remaining = run.outputs[len(exported) :] + run.grads
+        values = exported + results.export(self._framework, remaining, self._outputs, exported)
         if self._foreign:
             self._heap.remember(value["tensor"]["bytes"] for value in values if value != "none")
         own = {argument["name"] for argument in call["op"]["args"]}
@@ -144,17 +154,22 @@ class Executor:
             started = self._clock()
             outputs = framework.trace(kernel, lambda own: self._forward(own, chain, call), leaves)
             called = self._clock()
+            exported = None
+            if leaves and not timed and framework.backward_can_write:
+                exported = results.export(framework, outputs, self._outputs)
+            resumed = self._clock()
             # A lazy library forgets how a tensor was made once it is computed, so the
             # gradients are set up first, and each side is charged for its own two parts.
             grads = self._backward(outputs, upstream, leaves)
             differentiated = self._clock()
-            outputs = framework.realize(outputs)
+            with self._in_kernel():
+                outputs = framework.realize(outputs)
             realized = self._clock()
             grads = framework.realize(grads)
             finished = self._clock()
         forward_ms = (called - started) + (realized - differentiated)
-        backward_ms = (differentiated - called) + (finished - realized)
-        return _Run(arguments, outputs, grads, forward_ms, backward_ms)
+        backward_ms = (differentiated - resumed) + (finished - realized)
+        return _Run(arguments, outputs, exported, grads, forward_ms, backward_ms)
 
     def _enter(self) -> Any:
         return self._context.function("")() if self._context else nullcontext()
@@ -162,8 +177,22 @@ class Executor:
     def _clock(self) -> float:
         return self._framework.clock() * 1e3
 
+    @contextmanager
+    def _in_kernel(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._raised = error
+            raise
+
     def _forward(self, kernel: Kernel, chain: Sequence[Kernel], call: Message) -> list[Any]:
-        result = kernel()
+        try:
+            with self._in_kernel():
+                result = kernel()
+        except TypeError:
+            if self._user:
+                self._user.check_arguments(call["op"])
+            raise
         if result is None and call.get("in_place"):
             result = []
         elif call.get("outputs"):

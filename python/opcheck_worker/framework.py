@@ -64,6 +64,8 @@ class Framework(ABC):
     version: str
     device: str
     gradients = False
+    #: Whether a backward pass can change the outputs, which are then read before it.
+    backward_can_write = False
     layouts: tuple[str, ...] = ()
     #: The library's own operators, which take PyTorch's parameters by name.
     ops: Mapping[str, Kernel] = MappingProxyType({})

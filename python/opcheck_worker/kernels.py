@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import inspect
 import os
 import sys
 from importlib.machinery import EXTENSION_SUFFIXES, SourceFileLoader
@@ -44,6 +45,26 @@ class UserKernels:
         if not callable(found):
             raise NotImplementedError(f"{self._origin} has no function `{name}`")
         return found
+
+    def check_arguments(self, step: Message) -> None:
+        """Raise if the function's signature does not admit the call, so that it never began."""
+        name = self._function or step["name"]
+        try:
+            signature = inspect.signature(self.function(name), follow_wrapped=False)
+        except (TypeError, ValueError):
+            # Many compiled functions have no signature.
+            return
+        positional = [None for argument in step["args"] if argument.get("positional")]
+        keywords = [argument["name"] for argument in step["args"] if not argument.get("positional")]
+        for keyword in keywords:
+            try:
+                signature.bind_partial(**{keyword: None})
+            except TypeError:
+                raise NotImplementedError(f"`{name}` takes no keyword `{keyword}`") from None
+        try:
+            signature.bind(*positional, **dict.fromkeys(keywords))
+        except TypeError as error:
+            raise WorkerError(f"`{name}` cannot be called as the case asks: {error}") from None
 
     def modules(self) -> list[Message]:
         return [{"path": path, "sha256": sha} for path, sha in self._sources.hashes.items()]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .channel import Message
@@ -35,10 +35,17 @@ def as_outputs(framework: Framework, result: object) -> list[Any]:
     return list(result)
 
 
-def export(framework: Framework, tensors: list[Any], outputs: SharedFile) -> list[Any]:
-    """Write tensors just as they are, and return the values that describe them."""
+def export(
+    framework: Framework, tensors: list[Any], outputs: SharedFile, earlier: Sequence[Any] = ()
+) -> list[Any]:
+    """Write tensors just as they are, and return the values that describe them.
+
+    They go after the `earlier` values, which this function returned for the same reply.
+    """
     headers = [None if tensor is None else _header(framework, tensor) for tensor in tensors]
-    offsets = outputs.allocate([header["bytes"] if header else 0 for header in headers])
+    taken = [0 if value == "none" else value["tensor"]["bytes"] for value in earlier]
+    sizes = [header["bytes"] if header else 0 for header in headers]
+    offsets = outputs.allocate(taken + sizes)[len(taken) :]
     for tensor, header, offset in zip(tensors, headers, offsets):
         if header and header["bytes"]:
             header["offset"] = offset

@@ -36,6 +36,7 @@ class _Alias(torch.autograd.Function):  # type: ignore[misc]
 
 class Torch(Framework):
     gradients = True
+    backward_can_write = True
     ops = LAYERS | MATHS
 
     def __init__(self, device: str | None) -> None:

@@ -29,7 +29,7 @@ pub fn check(
             status: TensorStatus::Pass,
             ..Verdict::default()
         },
-        Err(error) if error.kind == CallErrorKind::Error => {
+        Err(error) if error.by_kernel && error.kind == CallErrorKind::Error => {
             let message = format!(
                 "the kernel raised `{}`, and should raise `{wanted}`",
                 error.message
@@ -50,10 +50,7 @@ pub fn check(
 
 /// `wanted` is tried as text, and as a regular expression.
 fn mentions(error: &CallError, wanted: &str) -> bool {
-    if !matches!(
-        error.kind,
-        CallErrorKind::Error | CallErrorKind::Unsupported
-    ) {
+    if !error.by_kernel {
         return false;
     }
     // A traceback ends with the whole message. The lines before it are source code.

@@ -13,6 +13,8 @@ pub struct CallError {
     pub message: String,
     /// A traceback, or the end of the worker's stderr.
     pub detail: String,
+    /// The kernel itself raised it, and not the worker or opcheck. Only that can meet a `raises`.
+    pub by_kernel: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -37,6 +39,7 @@ impl CallError {
             kind,
             message: message.into(),
             detail: String::new(),
+            by_kernel: false,
         }
     }
 
@@ -52,6 +55,7 @@ impl CallError {
             kind,
             message: reply.message,
             detail: reply.detail,
+            by_kernel: reply.raised.unwrap_or(kind == CallErrorKind::Error),
         }
     }
 }

@@ -305,4 +305,8 @@ pub struct ErrorReply {
     /// The worker can serve no further call, as after a device fault, and must be restarted.
     #[serde(default)]
     pub fatal: bool,
+    /// Whether the kernel itself raised this, in its forward pass. Without it, an `error` counts as
+    /// the kernel's and an `unsupported` does not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub raised: Option<bool>,
 }

@@ -84,3 +84,65 @@ fn a_pass_on_one_backend_does_not_clear_a_failure_on_another() {
         .exits(1)
         .says("2 fail");
 }
+
+#[test]
+fn raises_is_met_only_by_what_the_kernel_raised() {
+    let kernels = "
+def nothing(x): pass
+def plain(x): return x
+def needy(x, eps): return x
+def refuses(x): raise NotImplementedError('no such eps')
+";
+    let spec = "
+inputs: {x: {shape: [4]}}
+raises: eps|tensor|bfloat16
+cases:
+  - {name: absent, op: norm_eps}
+  - {name: returns_none, op: nothing}
+  - {name: never_called, op: plain, dtype: bfloat16}
+  - {name: keyword, op: plain, attrs: {eps: -1}}
+  - {name: signature, op: needy}
+  - {name: refuses, op: refuses}
+";
+    let scratch = Scratch::with(&[("k.py", kernels), ("s.yaml", spec)]);
+    scratch
+        .report("run s.yaml -b numpy@k.py")
+        .exits(1)
+        .says("`plain` takes no keyword `eps`")
+        .statuses(&[
+            ("s/absent", "unsupported"),
+            ("s/returns_none", "error"),
+            ("s/never_called", "unsupported"),
+            ("s/keyword", "unsupported"),
+            ("s/signature", "error"),
+            ("s/refuses", "pass"),
+        ]);
+    scratch
+        .run("run s.yaml -b libtorch --case s/absent")
+        .exits(2);
+}
+
+#[test]
+fn outputs_are_read_before_the_backward_pass() {
+    let kernels = "
+import torch
+class Reusing(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, is_sound):
+        y = x.relu() if is_sound else torch.zeros_like(x)
+        context.kept = y.data, x.detach(), is_sound
+        return y
+    @staticmethod
+    def backward(context, g):
+        y, x, is_sound = context.kept
+        y.copy_(g if is_sound else x.relu())
+        return g * (x > 0), None
+def relu(x): return Reusing.apply(x, len(x) == 8)
+";
+    let spec = "{op: relu, cases: [{name: scratch, inputs: {input: {shape: [8]}}}, {name: late, inputs: {input: {shape: [9]}}}]}";
+    let scratch = Scratch::with(&[("k.py", kernels), ("s.yaml", spec)]);
+    scratch
+        .report("run s.yaml -b torch@k.py")
+        .exits(1)
+        .statuses(&[("s/scratch", "pass"), ("s/late", "fail")]);
+}
