@@ -1,6 +1,6 @@
 //! Writing the user's files without ever leaving half of one.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -31,13 +31,24 @@ pub fn check_writable(path: &Path) -> Result<(), WriteError> {
     }
 }
 
-/// Replaces a file whole, so that a full disk cannot cost its earlier contents.
+/// Replaces a file whole, so that a full disk cannot cost its earlier contents. It keeps its mode.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<(), WriteError> {
     let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     interrupt::deferred(|| replace(&target, bytes)).map_err(|source| WriteError::Io {
         path: path.into(),
         source,
     })
+}
+
+/// Removes a file of ours, if it is there.
+pub fn remove(path: &Path) -> Result<(), WriteError> {
+    match fs::remove_file(path) {
+        Err(source) if source.kind() != io::ErrorKind::NotFound => Err(WriteError::Io {
+            path: path.into(),
+            source,
+        }),
+        _ => Ok(()),
+    }
 }
 
 fn replace(target: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -47,15 +58,31 @@ fn replace(target: &Path, bytes: &[u8]) -> io::Result<()> {
     }
     let mut draft = draft_beside(target)?;
     draft.write_all(bytes)?;
+    if let Ok(old) = fs::metadata(target) {
+        draft.as_file().set_permissions(old.permissions())?;
+    }
     draft.persist(target)?;
     Ok(())
 }
 
-fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
-    let folder = match path.parent() {
+/// Keeps other runs from updating a file until the result is dropped. The lock is on the file's
+/// folder, because [`write`] replaces the file itself. Some network file systems have no such lock.
+pub fn lock_for_update(path: &Path) -> Option<File> {
+    let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    let folder = File::open(folder_of(&target)).ok()?;
+    folder.lock().ok()?;
+    Some(folder)
+}
+
+fn folder_of(path: &Path) -> &Path {
+    match path.parent() {
         Some(folder) if !folder.as_os_str().is_empty() => folder,
         _ => Path::new("."),
-    };
+    }
+}
+
+fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
+    let folder = folder_of(path);
     fs::create_dir_all(folder)?;
     tempfile::Builder::new()
         .prefix(".opcheck-")

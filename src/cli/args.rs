@@ -302,6 +302,13 @@ pub struct CheckArgs {
 }
 
 impl GateArgs {
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        let expectations = self.expect.iter().chain(&self.write_expect);
+        expectations
+            .chain(&self.baseline)
+            .chain(&self.save_baseline)
+    }
+
     pub fn files(&self) -> GateFiles {
         GateFiles {
             baseline: self.baseline.clone(),

@@ -100,6 +100,8 @@ pub enum UsageError {
     StoreScheme(String),
     #[error("the golden store {} is not a folder", .0.display())]
     StoreIsFile(PathBuf),
+    #[error("--report {} would replace a file that this command uses: choose another name", .0.display())]
+    ReportReplacesInput(PathBuf),
 }
 
 impl CliError {

@@ -48,6 +48,8 @@ pub fn merge(args: &MergeArgs) -> Result<Exit, CliError> {
             check_shards(report, shard, &reports)?;
         }
     }
+    let baselines = args.baseline.iter().chain(&args.save_baseline);
+    output::protect(&args.report, baselines.chain(&args.reports))?;
     let reporters = output::with_files(vec![Box::new(Console)], &args.report)?;
     let options = RecorderOptions {
         seconds: Some(

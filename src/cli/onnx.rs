@@ -111,6 +111,7 @@ pub fn onnx(args: &OnnxArgs) -> Result<Exit, CliError> {
     }
     candidate.backend = candidate.backend.for_models();
 
+    output::protect(&args.report, args.gate.paths())?;
     let reporters = output::table_and_files(&args.report)?;
     let recording = RecorderOptions {
         denied: environment.config.denied(&args.deny),

@@ -1,6 +1,6 @@
 //! `opcheck probe`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::args::ProbeArgs;
@@ -47,6 +47,8 @@ pub fn probe(args: &ProbeArgs) -> Result<Exit, CliError> {
     };
     let names: Vec<_> = domains.iter().map(|domain| domain.name.as_str()).collect();
     let console = Box::new(ProbeConsole::new(&names));
+    let specs: Vec<_> = args.ops.iter().map(PathBuf::from).collect();
+    output::protect(&args.check.report, specs.iter().chain(&args.expect))?;
     let reporters = output::with_files(vec![console], &args.check.report)?;
     let mut engine = Engine::new(jobs, &expectations, recording, reporters)?;
 

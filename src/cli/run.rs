@@ -1,5 +1,6 @@
 //! `opcheck run` and `opcheck compare`, which differ in the number of candidates.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -88,6 +89,12 @@ fn check_specs(args: &CheckSpecsArgs, setup: Setup) -> Result<Exit, CliError> {
         last_failed: Some(store.clone()),
         ..RecorderOptions::since(started)
     };
+    let specs = all.iter().filter_map(|case| case.origin.as_ref());
+    let specs: BTreeSet<_> = specs.collect();
+    output::protect(
+        &args.check.report,
+        specs.into_iter().chain(args.gate.paths()),
+    )?;
     let reporters = output::table_and_files(&args.check.report)?;
     let mut engine = Engine::new(setup.jobs, &args.gate.expectations(), recording, reporters)?;
     for case in &all {

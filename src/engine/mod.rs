@@ -259,6 +259,7 @@ fn write_expectations(
     names: &[String],
     outcomes: &[Outcome],
 ) -> Result<String, EngineError> {
+    let _lock = files::lock_for_update(path);
     let named = names.iter().map(String::as_str).zip(outcomes);
     let extended = record::extend(path, named)?;
     files::write(path, extended.text.as_bytes())?;

@@ -237,6 +237,7 @@ impl Recorder {
 
     /// Returns a note for the summary.
     fn save_baseline(&self, path: &Path) -> Result<String, EngineError> {
+        let _lock = files::lock_for_update(path);
         let mut baseline = Baseline::read_or_new(path)?;
         baseline.update(&self.backends(), &self.outcomes, &self.header.scope);
         files::write(path, baseline.text().as_bytes())?;

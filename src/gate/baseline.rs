@@ -72,6 +72,10 @@ pub(super) struct Entry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     spec: Option<String>,
     pub tensors: BTreeMap<String, Figures>,
+    /// An expectation skipped or excused the case when the baseline was last saved. The figures are
+    /// kept for the day when it passes again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub excused: bool,
 }
 
 /// One tensor's errors, to two digits.
@@ -140,6 +144,7 @@ impl Entry {
             inputs: short_key(outcome),
             spec: spec.map(|spec| paths::relative(spec, folder)),
             tensors,
+            excused: false,
         }
     }
 
@@ -306,8 +311,10 @@ impl Baseline {
                         let entry = Entry::of(outcome, old, scope, &folder);
                         entries.insert(outcome.id.clone(), entry);
                     }
-                    Status::Unsupported | Status::Skip | Status::Xfail => {
-                        entries.remove(&outcome.id);
+                    Status::Skip | Status::Xfail => {
+                        if let Some(entry) = entries.get_mut(&outcome.id) {
+                            entry.excused = true;
+                        }
                     }
                     _ => {}
                 }

@@ -150,7 +150,11 @@ impl Gate {
 
     fn compare_case(&mut self, entry: &Entry, outcome: &Outcome, scope: &Scope) {
         let status = outcome.status;
-        if status.is_open() || matches!(status, Status::Skip | Status::Xfail) {
+        let is_excused = matches!(status, Status::Skip | Status::Xfail);
+        if is_excused && entry.excused {
+            return;
+        }
+        if status.is_open() || is_excused {
             let message = format!("it passed, and is now {status}");
             let change = Change::of_case(ChangeKind::Lost, outcome, &message);
             self.changes.push(change);

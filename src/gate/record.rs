@@ -57,9 +57,10 @@ pub fn extend<'a>(
     if path.exists() {
         let old = Document::open(path)?;
         old_count = count_entries(&old).unwrap_or(0);
-        // A file of nothing but comments is kept. An empty `[]` could not be added to.
-        if old_count > 0 || old.root.is_null() {
-            old_text = old.text().into();
+        old_text = old.text().into();
+        // An empty `[]` could not be added to, but the comments around it stay.
+        if old_count == 0 && !old.root.is_null() {
+            old_text.replace_range(old.root.span.start..old.root.span.end, "");
         }
     }
 
@@ -141,7 +142,7 @@ fn extend_json(old_text: &str, new_entries: &NewEntries) -> serde_json::Result<S
 
 /// The entries are appended as text, which keeps the user's comments and layout.
 fn extend_yaml(old_text: &str, new_entries: &NewEntries) -> String {
-    let mut text = if old_text.is_empty() {
+    let mut text = if old_text.trim().is_empty() {
         "# opcheck expectations, version 1\n".to_owned()
     } else {
         format!("{}\n", old_text.trim_end())

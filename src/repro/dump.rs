@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{ReproError, stem, write_npy};
 use crate::backend::Answer;
+use crate::base::files;
 use crate::golden::Attempt;
 use crate::tensor::View;
 
@@ -24,10 +25,12 @@ pub fn dump(
     }
     for expected in attempt.golden.tensors() {
         save(format!("golden.{}", expected.name), expected.values)?;
-        if let Some(answer) = answer
-            && let Some(got) = attempt.result(answer, expected.name)
-        {
-            save(format!("got.{}", expected.name), got.view())?;
+        let got_name = format!("got.{}", expected.name);
+        if let Some(got) = answer.and_then(|answer| attempt.result(answer, expected.name)) {
+            save(got_name, got.view())?;
+        } else {
+            // An earlier run's result must not pass for this one's.
+            files::remove(&folder.join(got_name + ".npy"))?;
         }
     }
     Ok(folder)

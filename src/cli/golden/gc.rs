@@ -1,11 +1,12 @@
 //! `opcheck golden gc`.
 
+use std::collections::HashSet;
 use std::fs;
 
 use super::{GoldenCommandError, cannot_read, keys_in_use, stored_keys};
 use crate::backend::Installed;
 use crate::base::words::{bytes, count};
-use crate::case::{Address, Framework};
+use crate::case::{Address, Framework, Rule, Tolerances};
 use crate::cli::args::SpecArgs;
 use crate::cli::cases;
 use crate::cli::environment::Environment;
@@ -21,9 +22,7 @@ pub fn collect(args: &SpecArgs, dry_run: bool) -> Result<Exit, CliError> {
         return Err(GoldenCommandError::PartialGc.into());
     }
     let environment = Environment::new(&args.env)?;
-    // Subfolders always count: forgetting `-r` must not cost the goldens that were dearest to make.
-    let cases = cases::load(&args.paths_or_default(), true)?;
-    let used = keys_in_use(&environment.goldens, &cases);
+    let used = needed_keys(args, &environment)?;
     let store = &environment.goldens.store;
     let cannot_remove = |source| GoldenCommandError::Remove {
         store: store.root.clone(),
@@ -70,6 +69,29 @@ pub fn collect(args: &SpecArgs, dry_run: bool) -> Result<Exit, CliError> {
     }
     print(&format!("{text}; {kept} in use\n"))?;
     Ok(Exit::Clean)
+}
+
+/// The keys that a run of the specs may ask for, whatever expectations it has.
+fn needed_keys(args: &SpecArgs, environment: &Environment) -> Result<HashSet<String>, CliError> {
+    // Subfolders always count: forgetting `-r` must not cost the goldens that were dearest to make.
+    let mut cases = cases::load(&args.paths_or_default(), true)?;
+    // In a subfolder of a project, the store is still the whole project's.
+    let project = &environment.config.folder;
+    let is_in_subfolder = !project.as_os_str().is_empty();
+    if args.paths.is_empty() && is_in_subfolder && project.join("specs").is_dir() {
+        cases.extend(cases::load(&[project.join("specs")], true)?);
+    }
+    let mut keys = keys_in_use(&environment.goldens, &cases);
+    // An expectation may add or remove a `peer` rule, and that changes the key.
+    for rule in [Rule::Peer(1.0), Rule::Exact] {
+        let mut tolerances = Tolerances::default();
+        tolerances.set(Tolerances::ALL, rule);
+        for case in &mut cases {
+            case.terms.tolerances = tolerances.clone();
+        }
+        keys.extend(keys_in_use(&environment.goldens, &cases));
+    }
+    Ok(keys)
 }
 
 /// `opcheck onnx` takes the suite of the installed release, or else the latest that is stored. These
