@@ -1,10 +1,8 @@
 //! Expectations: the cases that a backend is known to fail or cannot run, each with a reason.
 
-use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
-use regex::Regex;
-
+use super::patterns::{Pattern, Patterns};
 use crate::case::Tolerances;
 use crate::outcome::{BackendInfo, Status};
 use crate::spec::node::{self, Node};
@@ -35,22 +33,18 @@ pub struct ExpectError(#[from] DocumentError);
 
 /// The expectations of all the files that were given, in order.
 #[derive(Default)]
-pub struct Expectations(Vec<Expectation>);
+pub struct Expectations {
+    entries: Vec<Expectation>,
+    patterns: Patterns,
+}
 
 /// One entry of a file.
 struct Expectation {
     file: PathBuf,
-    patterns: Vec<Pattern>,
     status: Option<Status>,
     tolerances: Option<Tolerances>,
     reason: String,
     when: When,
-}
-
-struct Pattern {
-    regex: Regex,
-    /// Whether it has matched any case so far.
-    has_matched: Cell<bool>,
 }
 
 /// Every condition that is given has to hold, by any one of its values.
@@ -107,7 +101,10 @@ impl Expectations {
     /// Adds all of a document's entries, or none of them.
     pub fn read(&mut self, document: &Document) -> Result<(), ExpectError> {
         let added = Expectation::read_all(document).map_err(|error| document.mistake(error))?;
-        self.0.extend(added);
+        for (entry, patterns) in added {
+            self.patterns.add(self.entries.len(), patterns);
+            self.entries.push(entry);
+        }
         Ok(())
     }
 
@@ -115,11 +112,9 @@ impl Expectations {
     /// xfail, and of two entries with the same status the first gives the reason.
     pub fn for_case(&self, name: &str, dtypes: &[DType], backend: &BackendInfo) -> CaseExpectation {
         let mut expected = CaseExpectation::default();
-        for entry in &self.0 {
-            let applies = entry.mark_matches(name)
-                && entry.when.suits_backend(backend)
-                && entry.when.suits_dtypes(dtypes);
-            if !applies {
+        for index in self.patterns.search(name) {
+            let entry = &self.entries[index];
+            if !entry.when.suits_backend(backend) || !entry.when.suits_dtypes(dtypes) {
                 continue;
             }
             let status_so_far = expected.status.as_ref().map(|known| known.status);
@@ -143,31 +138,20 @@ impl Expectations {
 
     /// Notes a case that the selection left out, so that its patterns are not reported as idle.
     pub fn pass_over(&self, name: &str) {
-        for pattern in self.0.iter().flat_map(|entry| &entry.patterns) {
-            if !pattern.has_matched.get() && pattern.regex.is_match(name) {
-                pattern.has_matched.set(true);
-            }
-        }
+        self.patterns.search(name);
     }
 
     /// A sentence for each pattern that applies to one of these backends but has matched no case.
     pub fn idle(&self, backends: &[BackendInfo]) -> Vec<String> {
         let mut notes = Vec::new();
-        for entry in &self.0 {
-            if !backends
+        for (index, pattern) in self.patterns.unmatched() {
+            let entry = &self.entries[index];
+            if backends
                 .iter()
                 .any(|backend| entry.when.suits_backend(backend))
             {
-                continue;
-            }
-            for pattern in &entry.patterns {
-                if !pattern.has_matched.get() {
-                    notes.push(format!(
-                        "the pattern `{}` in {} matches no case",
-                        pattern.regex,
-                        entry.file.display()
-                    ));
-                }
+                let file = entry.file.display();
+                notes.push(format!("the pattern `{pattern}` in {file} matches no case"));
             }
         }
         notes
@@ -175,14 +159,14 @@ impl Expectations {
 }
 
 impl Expectation {
-    fn read_all(document: &Document) -> node::Result<Vec<Self>> {
+    fn read_all(document: &Document) -> node::Result<Vec<(Self, Vec<Pattern>)>> {
         entries(&document.root)?
             .iter()
             .map(|node| Self::read(node, &document.path))
             .collect()
     }
 
-    fn read(node: &Node, file: &Path) -> node::Result<Self> {
+    fn read(node: &Node, file: &Path) -> node::Result<(Self, Vec<Pattern>)> {
         node.keys(&["match", "status", "tolerance", "reason", "when"])?;
         let require = |key: &str, fix: &str| {
             node.get(key)
@@ -205,26 +189,14 @@ impl Expectation {
                 "add `status: skip`, `status: xfail` or a `tolerance`",
             ));
         }
-        Ok(Self {
+        let entry = Self {
             file: file.into(),
-            patterns,
             status,
             tolerances,
             reason,
             when,
-        })
-    }
-
-    /// Marks every pattern that matches `name`, and returns whether there was one.
-    fn mark_matches(&self, name: &str) -> bool {
-        let mut matched = false;
-        for pattern in &self.patterns {
-            if pattern.regex.is_match(name) {
-                pattern.has_matched.set(true);
-                matched = true;
-            }
-        }
-        matched
+        };
+        Ok((entry, patterns))
     }
 }
 
@@ -237,27 +209,6 @@ fn read_items<T>(
     match node.get(key) {
         Some(values) => values.items().iter().map(read).collect(),
         None => Ok(Vec::new()),
-    }
-}
-
-impl Pattern {
-    fn read(node: &Node) -> node::Result<Self> {
-        match Regex::new(&node.text()?) {
-            Ok(regex) => Ok(Self {
-                regex,
-                has_matched: Cell::new(false),
-            }),
-            Err(error) => {
-                // The lines before the last draw the pattern, which our diagnostic does too.
-                let message = error.to_string();
-                let last_line = message.lines().last().unwrap_or_default();
-                let why = last_line.trim_start_matches("error: ");
-                Err(node.problem(
-                    format!("this is no regular expression: {why}"),
-                    r"write `\[` for a bracket, in single quotes",
-                ))
-            }
-        }
     }
 }
 

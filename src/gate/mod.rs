@@ -4,6 +4,7 @@ mod baseline;
 mod compare;
 pub mod expect;
 mod noise;
+mod patterns;
 pub mod record;
 
 pub use baseline::{Baseline, BaselineError};

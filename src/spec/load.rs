@@ -4,14 +4,17 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::error::{Diagnostic, Span, SpecError};
-use super::matrix::{Combination, UsedNames};
+use super::matrix::{Combination, MOST_COMBINATIONS, UsedNames};
 use super::node::{Node, Result};
 use super::template::CaseId;
 use super::{Document, DocumentError, Template, read};
+use crate::base::words::grouped;
 use crate::case::Case;
 
 /// The number of mistakes that are shown for one file. More are usually the same one again.
 const MOST_SHOWN: usize = 5;
+/// The most cases that one command takes, before `exclude` and any selection.
+const MOST_CASES: usize = 1_000_000;
 
 #[derive(Default)]
 pub struct Loaded {
@@ -24,9 +27,14 @@ impl Loaded {
     /// Reads and validates every file, and goes on past mistakes so as to report them together.
     pub fn from_files(files: &[PathBuf]) -> Self {
         let mut loaded = Self::default();
+        let documents: Vec<_> = files.iter().map(|path| Document::open(path)).collect();
+        if let Err(error) = check_total(documents.iter().flatten()) {
+            loaded.errors.push(error);
+            return loaded;
+        }
         let mut ids = TakenIds::default();
-        for path in files {
-            match Document::open(path) {
+        for document in documents {
+            match document {
                 Ok(document) => loaded.add(&document, &mut ids),
                 Err(error) => loaded.errors.push(error),
             }
@@ -51,6 +59,30 @@ impl Loaded {
         }
         self.cases.extend(expansion.cases);
     }
+}
+
+/// Counts the cases without making them, so that too many are refused at once. Any other mistake is
+/// left to the expansion, which reports it.
+fn check_total<'a>(
+    documents: impl Iterator<Item = &'a Document>,
+) -> std::result::Result<(), DocumentError> {
+    let mut total = 0;
+    for document in documents {
+        for template in Template::all(&document.root).unwrap_or_default() {
+            let axes = template.axes().unwrap_or_default();
+            let sizes = axes.iter().map(|(_, levels)| levels.len());
+            total += sizes.fold(1, usize::saturating_mul).min(MOST_COMBINATIONS);
+            if total > MOST_CASES {
+                let message = format!(
+                    "with these, the specs have over {} cases",
+                    grouped(MOST_CASES)
+                );
+                let fix = "use fewer values, or check the specs in several runs";
+                return Err(document.mistake(template.case_level().problem(message, fix)));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The ids of the cases so far, each with the file that it is in.

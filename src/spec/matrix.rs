@@ -11,7 +11,7 @@ use super::arithmetic;
 use super::node::{Map, MapEntry, Node, Result, Value};
 use crate::base::words;
 
-const MOST_COMBINATIONS: usize = 100_000;
+pub const MOST_COMBINATIONS: usize = 100_000;
 /// How many matrix values may refer to one another in a row.
 const DEEPEST: usize = 4;
 /// Under these keys, `$a-$b` is text and not a difference.
