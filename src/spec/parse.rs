@@ -19,7 +19,10 @@ const NO_ANCHOR: usize = 0;
 
 pub fn parse(text: &str) -> Result<Node> {
     let offsets = ByteOffsets::of(text);
-    let mut builder = TreeBuilder::default();
+    let mut builder = TreeBuilder {
+        text,
+        ..TreeBuilder::default()
+    };
     for event in Parser::new_from_str(text) {
         let (event, marks) = event.map_err(|error| syntax_error(&error, text, &offsets))?;
         let span = Span {
@@ -91,7 +94,8 @@ fn likely_fix(text: &str) -> &'static str {
 }
 
 #[derive(Default)]
-struct TreeBuilder {
+struct TreeBuilder<'a> {
+    text: &'a str,
     /// The lists and maps that the next node lies within, the outermost first.
     open: Vec<OpenNode>,
     anchors: HashMap<usize, Node>,
@@ -100,7 +104,7 @@ struct TreeBuilder {
     root: Option<Node>,
 }
 
-impl TreeBuilder {
+impl TreeBuilder<'_> {
     fn on_event(&mut self, event: Event, span: Span) -> Result<()> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
@@ -161,6 +165,11 @@ impl TreeBuilder {
             self.anchors.insert(anchor, node.clone());
         }
         if let Some(parent) = self.open.last_mut() {
+            if let Some(key) = &parent.key
+                && node.is_null()
+            {
+                require_colon(key, self.text)?;
+            }
             return parent.add(node);
         }
         // An empty document does not count.
@@ -242,6 +251,27 @@ fn size(node: &Node) -> usize {
 
 fn depth(node: &Node) -> usize {
     1 + children(node).into_iter().map(depth).max().unwrap_or(0)
+}
+
+/// Within braces, YAML takes any text for a key whose value is null. So `padding=1`, `rtol:1e-5` and
+/// the `2` of `stride: 1,2` would vanish without a word.
+fn require_colon(key: &Node, text: &str) -> Result<()> {
+    if text[key.span.end..].trim_start().starts_with(':') {
+        return Ok(());
+    }
+    let name = key.text()?;
+    let fix = if let Some((name, value)) = name.split_once(['=', ':']) {
+        format!(
+            "write `{}: {}`, with a colon and a space",
+            name.trim(),
+            value.trim()
+        )
+    } else if key.number().is_ok() {
+        "write a list in square brackets, as in `[1, 2]`".into()
+    } else {
+        format!("write `{name}: VALUE`, or put quotes around a text that has a comma in it")
+    };
+    Err(key.problem(format!("`{name}` is read as a key with no value"), fix))
 }
 
 /// Refuses `(2, 3)`. Within braces or brackets a comma ends the scalar, which is then `(2`.

@@ -347,3 +347,25 @@ fn a_case_that_is_too_large_for_ulimit_is_unchecked_and_the_run_goes_on() {
         .says("1 pass, 1 unchecked")
         .says("of memory");
 }
+
+#[test]
+fn a_key_that_would_vanish_is_refused_and_a_null_is_not() {
+    let run = |line: &str| {
+        let spec = format!("op: max_pool2d\ninputs: {{input: {{shape: [1, 1, 5, 5]}}}}\n{line}\n");
+        Scratch::with(&[("s.yaml", &spec)]).run("list s.yaml")
+    };
+    run("attrs: {kernel_size: 3, padding=1}")
+        .exits(2)
+        .says("write `padding: 1`");
+    run("attrs: {kernel_size: 3, padding:1}")
+        .exits(2)
+        .says("write `padding: 1`");
+    run("attrs: {kernel_size: 3, stride: 1,2}")
+        .exits(2)
+        .says("square brackets");
+    run("attrs: {kernel_size: 3}\ntolerance: {rtol:1e-5, atol:0}")
+        .exits(2)
+        .says("write `rtol: 1e-5`");
+    run(r#"attrs: {kernel_size: 3, stride: null, "padding" : , 'dilation':~}"#).exits(0);
+    run("attrs:\n  kernel_size: 3\n  stride:\n  padding:   # none\n").exits(0);
+}
