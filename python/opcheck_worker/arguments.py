@@ -22,6 +22,8 @@ class Arguments:
         self._inputs = inputs
         self._timed = timed
         self._loaded: dict[str, tuple[Loaded, object]] = {}
+        self._stored: dict[str, memoryview] = {}
+        self._held: dict[str, bytes] = {}
         self.bytes = 0
 
     def decode(self, value: Any, name: str, wrt: Collection[str] = ()) -> Any:
@@ -47,6 +49,14 @@ class Arguments:
             raise WorkerError(f"cannot differentiate `{name}`, which is not a tensor argument")
         return self._loaded[name][0].leaf
 
+    def hold(self, names: Collection[str]) -> None:
+        """Keep what these tensors hold now as their results, whatever a later pass does to them."""
+        for name, (loaded, _) in self._loaded.items():
+            if name in names:
+                if loaded.write_back:
+                    loaded.write_back()
+                self._held[name] = bytes(self._stored[name])
+
     def settle(self) -> list[str]:
         """Write changed copies back, and name the tensors whose shape or strides changed."""
         changed = []
@@ -55,6 +65,8 @@ class Arguments:
                 changed.append(name)
             elif loaded.write_back:
                 loaded.write_back()
+        for name, content in self._held.items():
+            self._stored[name][:] = content
         return changed
 
     def _load(self, tensor: Message, name: str, *, differentiate: bool) -> Any:
@@ -70,6 +82,7 @@ class Arguments:
         )
         if self._timed:
             page_in(stored.data)
+        self._stored[name] = stored.data
         self.bytes += len(stored.data)
         loaded = self._framework.load(stored, differentiate=differentiate)
         if differentiate and self._writable:

@@ -30,6 +30,12 @@ def summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
+def own_stack(stack: traceback.StackSummary) -> str:
+    """Format a stack without the frames of the worker and of the import system."""
+    frames = [frame for frame in stack if not _is_plumbing(frame.filename)]
+    return "".join(traceback.format_list(frames)).rstrip()
+
+
 def _first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), "")
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from . import errors, prepare, results
+from . import errors, prepare, results, settings
 from .arguments import Arguments
 from .channel import Message
 from .framework import Framework, Kernel
@@ -43,6 +43,7 @@ class Executor:
         self._foreign = bool(user or context)
         self._framework = framework
         self._user = user
+        self._settings = framework.settings() if self._foreign else []
         self._inputs = SharedFile(memory["inputs"])
         self._outputs = SharedFile(memory["outputs"])
         self._heap = Heap(numpy_allocates=isinstance(framework, Numpy))
@@ -52,13 +53,17 @@ class Executor:
     def answer(self, call: Message) -> Message:
         """Reply to a call. No tensor outlives this, unless the kernel kept it."""
         try:
-            reply = self._serve(call)
+            with settings.restored(self._settings) if self._foreign else nullcontext():
+                reply = self._serve(call)
         except SystemExit:
             raise
         except BaseException as error:  # noqa: BLE001
             return self._refusal(error)
         finally:
             self._raised = None
+            not_as_asked = self._framework.why_not_as_asked() if self._foreign else None
+        if not_as_asked:
+            reply["unchecked"] = not_as_asked
         if not call.get("wrt"):
             reply["backward_ms"] = None
         modules = [one for own in (self._user, self._context) if own for one in own.modules()]
@@ -157,6 +162,7 @@ class Executor:
             exported = None
             if leaves and not timed and framework.backward_can_write:
                 exported = results.export(framework, outputs, self._outputs)
+                arguments.hold(call.get("in_place", []))
             resumed = self._clock()
             # A lazy library forgets how a tensor was made once it is computed, so the
             # gradients are set up first, and each side is charged for its own two parts.

@@ -11,11 +11,14 @@ from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import spelling
 from .channel import Message
 from .errors import WorkerError
+
+if TYPE_CHECKING:
+    from .settings import Setting
 
 Kernel = Callable[..., Any]
 
@@ -141,6 +144,14 @@ class Framework(ABC):
     def is_refusal(self, error: BaseException) -> bool:
         """Say whether this is how one of `ops` reports a case that it does not implement."""
         return False
+
+    def settings(self) -> list[Setting]:
+        """List the global settings that one kernel must not change for the next."""
+        return []
+
+    def why_not_as_asked(self) -> str | None:
+        """Say why other code than the user's own has run since this was last asked, if it has."""
+        return None
 
     def notes(self) -> list[str]:
         """List the current settings that bear on precision."""

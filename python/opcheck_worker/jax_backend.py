@@ -18,7 +18,18 @@ from .framework import Framework, Kernel, Loaded, Stored
 from .jax_layers import OPS as LAYERS
 from .jax_maths import OPS as MATHS
 from .numpy_backend import view
+from .settings import Setting
 
+# `begin` sets `jax_enable_x64` for each call.
+_SETTINGS = (
+    "jax_default_matmul_precision",
+    "jax_default_device",
+    "jax_disable_jit",
+    "jax_debug_nans",
+    "jax_debug_infs",
+    "jax_numpy_dtype_promotion",
+    "jax_numpy_rank_promotion",
+)
 _WIDE = re.compile(r'"dtype": "(float|u?int)64"')
 
 
@@ -43,6 +54,12 @@ class Jax(Framework):
     def notes(self) -> list[str]:
         precision = jax.config.jax_default_matmul_precision
         return [] if self._device.platform == "cpu" else [f"matmul precision {precision}"]
+
+    def settings(self) -> list[Setting]:
+        def setting(name: str) -> Setting:
+            return Setting(partial(getattr, jax.config, name), partial(jax.config.update, name))
+
+        return [setting(name) for name in _SETTINGS if hasattr(jax.config, name)]
 
     def begin(self, call: Message, *, own_ops: bool) -> None:
         if call.get("in_place"):

@@ -10,7 +10,7 @@ import sys
 import traceback
 from typing import TYPE_CHECKING
 
-from . import errors, framework, onnx_start
+from . import errors, framework, onnx_start, watchdog
 from .channel import Channel, Message
 from .inline import Inline
 from .kernels import UserKernels
@@ -51,7 +51,7 @@ def _serve(channel: Channel) -> int:
     # A framework's import makes a million objects that live for good, and need no collecting.
     gc.disable()
     try:
-        executor, ready = _start(hello)
+        executor, ready = _start(hello, channel)
     except Exception as error:  # noqa: BLE001
         channel.send(errors.failure(error))
         return 1
@@ -71,10 +71,10 @@ def _serve(channel: Channel) -> int:
     return 0
 
 
-def _start(hello: Message) -> tuple[Executor | ModelExecutor, Message]:
+def _start(hello: Message, channel: Channel) -> tuple[Executor | ModelExecutor, Message]:
     if hello.get("protocol") != PROTOCOL:
         raise errors.WorkerError(f"expected protocol {PROTOCOL}, got {hello.get('protocol')}")
-    return _start_for_models(hello) if hello.get("models") else _start_for_calls(hello)
+    return _start_for_models(hello) if hello.get("models") else _start_for_calls(hello, channel)
 
 
 def _start_for_models(hello: Message) -> tuple[ModelExecutor, Message]:
@@ -88,18 +88,20 @@ def _start_for_models(hello: Message) -> tuple[ModelExecutor, Message]:
     return ModelExecutor(runtime, hello["memory"]), _ready(hello, runtime) | abilities
 
 
-def _start_for_calls(hello: Message) -> tuple[Executor, Message]:
+def _start_for_calls(hello: Message, channel: Channel) -> tuple[Executor, Message]:
     name = hello["framework"]
     lowers = name in onnx_start.GRAPH_ONLY
     library = onnx_start.lowering(hello) if lowers else framework.start(name, hello.get("device"))
     from .executor import Executor  # noqa: PLC0415
 
-    user = None
-    if not lowers and (hello.get("file") or hello.get("module")):
-        user = UserKernels(hello.get("file"), hello.get("module"), hello.get("function"))
-    elif not library.ops:
+    has_kernels = not lowers and (hello.get("file") or hello.get("module"))
+    if not has_kernels and not library.ops:
         raise errors.WorkerError(f"{name} has no operators of its own; use {name}@FILE:FUNCTION")
-    context = UserKernels(**hello["context"]) if hello.get("context") else None
+    user = None
+    with watchdog.importing(channel, hello.get("import_seconds")):
+        if has_kernels:
+            user = UserKernels(hello.get("file"), hello.get("module"), hello.get("function"))
+        context = UserKernels(**hello["context"]) if hello.get("context") else None
     ready = _ready(hello, library)
     ready |= {"gradients": library.gradients, "layouts": library.layouts}
     if context:

@@ -10,8 +10,11 @@ from typing import Any
 
 import torch
 
+from . import torch_compile, torch_settings
+from .channel import Message
 from .errors import WorkerError, summary
 from .framework import Framework, Loaded, Stored
+from .settings import Setting
 from .torch_layers import OPS as LAYERS
 from .torch_maths import OPS as MATHS
 
@@ -56,6 +59,19 @@ class Torch(Framework):
         users = {"matmul": torch.backends.cuda.matmul, "cuDNN": torch.backends.cudnn}
         enabled = [name for name, settings in users.items() if _allows_tf32(settings)]
         return [f"TF32 on for {' and '.join(enabled)}" if enabled else "TF32 off"]
+
+    def settings(self) -> list[Setting]:
+        return torch_settings.of_device(self._kind)
+
+    def begin(self, call: Message, *, own_ops: bool) -> None:
+        torch_compile.lift_limits()
+        if call.get("wrt"):
+            # The user's file may have turned gradients off as it was imported.
+            torch.set_grad_enabled(True)
+
+    def why_not_as_asked(self) -> str | None:
+        why = torch_compile.why_eager()
+        return why and f"the kernel ran eagerly: {why}"
 
     def dtype(self, name: str) -> Any:
         if not hasattr(torch, name) or (self._kind, name) == ("mps", "float64"):

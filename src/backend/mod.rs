@@ -173,7 +173,7 @@ impl Backend {
         Worker::start(self.connector.as_ref(), &startup).map_err(|error| CallError {
             kind: CallErrorKind::Setup,
             message: format!("{} will not start: {}", self.address.label, error.message),
-            detail: error.detail,
+            ..error
         })
     }
 

@@ -239,9 +239,8 @@ impl Process {
     fn end(&mut self, kind: CallErrorKind, message: String) -> CallError {
         self.kill();
         CallError {
-            kind,
-            message,
             detail: self.stderr.last_lines(),
+            ..CallError::new(kind, message)
         }
     }
 

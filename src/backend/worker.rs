@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::channel::{Channel, Connector, Deadline, Files};
 use super::launch::LaunchError;
 use crate::base::memory;
-use crate::case::{Address, CallSizes, Kernels};
+use crate::case::{Address, CallSizes, Framework, Kernels};
 use crate::protocol::{
     self, CallError, CallErrorKind, Callable, Done, Hello, Memory, Ready, Reply, Request,
 };
@@ -15,6 +15,8 @@ use crate::protocol::{
 /// A worker gets at least this long to start, however short the timeout of a call. Importing a
 /// framework from a cold disk can take it.
 const SHORTEST_STARTUP_TIMEOUT: Duration = Duration::from_secs(120);
+/// The user's own code gets at least this long to load, as it may import large libraries.
+const SHORTEST_IMPORT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The bytes that one thread poisons at a time.
 const POISON_RUN: usize = 1 << 20;
@@ -32,6 +34,21 @@ pub struct Startup<'a> {
     /// The sizes that the files grow to while the worker starts.
     pub reserved: CallSizes,
     pub from_the_future: bool,
+}
+
+impl Startup<'_> {
+    fn import_timeout(&self) -> Duration {
+        self.timeout.max(SHORTEST_IMPORT_TIMEOUT)
+    }
+
+    fn whole_timeout(&self) -> Duration {
+        // A local C library is all that its worker has to load.
+        if self.address.framework == Framework::C && self.address.launcher.is_none() {
+            self.import_timeout()
+        } else {
+            self.timeout.max(SHORTEST_STARTUP_TIMEOUT)
+        }
+    }
 }
 
 /// Why an exchange gave no results.
@@ -56,7 +73,7 @@ impl Worker {
     pub fn start(connector: &dyn Connector, startup: &Startup) -> Result<Self, CallError> {
         let mut files = Files::new()?;
         let started = Instant::now();
-        let deadline = Deadline::after(startup.timeout.max(SHORTEST_STARTUP_TIMEOUT));
+        let deadline = Deadline::after(startup.whole_timeout());
         let mut channel =
             connector.connect(startup.address, &files, startup.from_the_future, deadline)?;
 
@@ -150,6 +167,7 @@ fn hello(startup: &Startup, memory: Option<Memory>) -> Hello {
         context: None,
         memory,
         models: startup.runs_models,
+        import_seconds: Some(startup.import_timeout().as_secs_f64()),
     };
     if let Some(kernels) = &address.kernels {
         let callable = callable(kernels, address);

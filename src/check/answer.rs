@@ -2,13 +2,15 @@
 
 use std::time::Instant;
 
-use super::Options;
+use super::{Options, due, identity};
 use crate::backend::Answer;
 use crate::golden::Attempt;
 use crate::judge::{Defect, Expected, Judge, TensorStatus, Verdict};
 use crate::outcome::{Outcome, Status, Times, WarningKind};
 use crate::protocol;
 use crate::tensor::{Role, TensorName, View};
+
+const UNUSED: &str = "neither the reference nor the kernel gives a gradient";
 
 /// The status of a case whose kernel answered, given the verdicts on its tensors. It passes only if
 /// every one of them does.
@@ -23,9 +25,17 @@ pub fn status_of(verdicts: &[Verdict]) -> Status {
     }
 }
 
-/// Fills in the outcome's status, tensors and warnings, and the candidate's times.
-pub fn judge(attempt: &Attempt, answer: &Answer, options: Options, outcome: &mut Outcome) {
+/// Fills in the outcome's status, tensors and warnings, and the candidate's times. Each tensor in
+/// `due` ends as judged, waived or unchecked.
+pub fn judge(
+    attempt: &Attempt,
+    due: &[TensorName],
+    answer: &Answer,
+    options: Options,
+    outcome: &mut Outcome,
+) {
     let started = Instant::now();
+    outcome.inputs = Some(identity::of(attempt.case, answer));
     let outputs = answer.outputs();
     let mut grads = Vec::new();
     for (index, name) in attempt.wrt().iter().enumerate() {
@@ -38,11 +48,8 @@ pub fn judge(attempt: &Attempt, answer: &Answer, options: Options, outcome: &mut
         .first()
         .map(|grad| &grad.input.source);
     if upstream.is_some() && answer.done.forward_only {
-        let message = format!(
-            "gradients were not checked: {} has no backward pass",
-            outcome.op
-        );
-        outcome.warn(WarningKind::ForwardOnly, None, message);
+        let why = format!("{} has no backward pass", outcome.op);
+        outcome.waive_gradients(attempt.wrt(), &why);
         upstream = None;
     }
     let judge = Judge {
@@ -82,8 +89,11 @@ pub fn judge(attempt: &Attempt, answer: &Answer, options: Options, outcome: &mut
         add_defect(defect, &mut outcome.tensors);
     }
 
+    warn_if_no_gradient_flows(attempt, outcome);
+    due::settle(due, outcome);
+
     let distrust = upstream.and(attempt.golden.manifest.distrust.as_deref());
-    conclude(distrust, outcome);
+    conclude(answer.done.unchecked.as_deref().or(distrust), outcome);
     record_times(answer, started, outcome);
 }
 
@@ -93,11 +103,8 @@ fn judge_gradient(attempt: &Attempt, judge: &Judge, expected: Expected, outcome:
     }
     let manifest = &attempt.golden.manifest;
     if manifest.distrust.is_some() {
-        let message = "the reference is not to be trusted here".into();
-        let mut verdict = Verdict::broken(expected.name, Defect::Values, message);
-        verdict.status = TensorStatus::Unchecked;
-        verdict.defect = None;
-        outcome.tensors.push(verdict);
+        let why = "the reference is not to be trusted here";
+        outcome.tensors.push(Verdict::unchecked(expected.name, why));
         return;
     }
     let input = expected.name.subject();
@@ -106,18 +113,45 @@ fn judge_gradient(attempt: &Attempt, judge: &Judge, expected: Expected, outcome:
         .iter()
         .find(|(name, _)| *name == input)
         .map(|(_, grad)| *grad);
-    if got.is_none() {
-        // No gradient is taken through an output of the wrong shape, and that is one fault.
-        let misshapen = outcome
-            .tensors
-            .iter()
-            .any(|verdict| verdict.defect == Some(Defect::Shape));
-        let is_unused = manifest.unused.iter().any(|name| name == input);
-        if misshapen || is_unused || expected.values.len() == 0 {
-            return;
-        }
+    if got.is_none()
+        && let Some(reason) = why_no_gradient_is_due(attempt, &expected, outcome)
+    {
+        outcome.waive(expected.name, reason);
+        return;
     }
     outcome.add(judge.judge(got, expected));
+}
+
+/// Why a kernel may leave out this gradient, if it may.
+fn why_no_gradient_is_due(
+    attempt: &Attempt,
+    expected: &Expected,
+    outcome: &Outcome,
+) -> Option<&'static str> {
+    let mut verdicts = outcome.tensors.iter();
+    let mut unused = attempt.golden.manifest.unused.iter();
+    if verdicts.any(|verdict| verdict.defect == Some(Defect::Shape)) {
+        Some("no gradient is taken through an output of the wrong shape")
+    } else if unused.any(|input| input == expected.name.subject()) {
+        Some(UNUSED)
+    } else if expected.values.len() == 0 {
+        Some("it has no elements")
+    } else {
+        None
+    }
+}
+
+/// A reference that detaches its result leaves every gradient unchecked.
+fn warn_if_no_gradient_flows(attempt: &Attempt, outcome: &mut Outcome) {
+    let unused = outcome
+        .waived
+        .iter()
+        .filter(|waiver| waiver.reason == UNUSED);
+    let wanted = attempt.wrt().len();
+    if wanted > 0 && unused.count() == wanted {
+        let message = format!("gradients were not checked: {UNUSED}");
+        outcome.warn(WarningKind::ForwardOnly, None, message);
+    }
 }
 
 fn refuse_extra_outputs(outputs: &[Option<View>], due: usize, outcome: &mut Outcome) {
@@ -196,13 +230,13 @@ fn add_defect(defect: &protocol::Defect, verdicts: &mut Vec<Verdict>) {
     verdict.defect.get_or_insert(Defect::Changed);
 }
 
-/// `distrust` says why the reference's gradients could not be used, if they could not.
-fn conclude(distrust: Option<&str>, outcome: &mut Outcome) {
+/// `doubt` says why right results would not be a pass, if they would not.
+fn conclude(doubt: Option<&str>, outcome: &mut Outcome) {
     outcome.status = status_of(&outcome.tensors);
     if outcome.status == Status::Fail {
         return;
     }
-    if let Some(why) = distrust {
+    if let Some(why) = doubt {
         outcome.status = Status::Unchecked;
         outcome.message = Some(why.into());
     } else if outcome.status == Status::Unchecked {

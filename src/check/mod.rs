@@ -2,14 +2,19 @@
 
 mod answer;
 mod compare;
+mod due;
+mod identity;
+mod nudge;
 mod refusal;
 mod repeat;
+mod variation;
 
 use std::borrow::Cow;
 use std::time::Instant;
 
 pub use answer::status_of;
 pub use compare::ResultSet;
+pub use variation::{Measure, Samples};
 
 use crate::backend::{Answer, Backend, Installed};
 use crate::case::{Address, Case};
@@ -25,6 +30,7 @@ pub struct Options {
     pub forward_only: bool,
     /// How many times each case is run and judged.
     pub repeat: u32,
+    pub measure: Measure,
     pub timed: Timed,
     /// Look for the pattern and the cause of each failure.
     pub explain: bool,
@@ -37,6 +43,7 @@ impl Default for Options {
         Self {
             forward_only: false,
             repeat: 1,
+            measure: Measure::Nothing,
             timed: Timed::Nothing,
             explain: true,
             pictures: false,
@@ -142,6 +149,8 @@ impl Checker {
             }
         };
         let golden = &obtained.golden;
+        outcome.other_goldens = self.other_keys(case, &golden.manifest.key);
+        let unprepared = case;
         let case = &*golden.prepared(case);
         describe_golden(case, &obtained, &mut outcome);
 
@@ -149,8 +158,7 @@ impl Checker {
         if case.grad.is_some()
             && let Some(why) = &why_forward_only
         {
-            let message = format!("gradients were not checked: {why}");
-            outcome.warn(WarningKind::ForwardOnly, None, message);
+            outcome.waive_gradients(case.wrt(), why);
         }
         let attempt = match Attempt::new(case, golden, why_forward_only.is_none()) {
             Ok(attempt) => attempt,
@@ -167,6 +175,7 @@ impl Checker {
             return Ok(outcome);
         }
         let mut outcome = repeat::check(&attempt, backend, options, &outcome, observer)?;
+        nudge::explain(self, unprepared, &attempt, backend, &mut outcome.tensors);
         if options.timed != Timed::Nothing && outcome.time.candidate.is_some() {
             outcome.time.warmed_up = true;
             if options.timed == Timed::CandidateAndReference
@@ -185,6 +194,18 @@ impl Checker {
             case.to_mut().grad = None;
         }
         self.goldens.obtain(&case, &self.installed)
+    }
+
+    /// The keys of the case's goldens with and without gradients, less the one that is in use.
+    fn other_keys(&self, case: &Case, in_use: &str) -> Vec<String> {
+        if case.grad.is_none() {
+            return Vec::new();
+        }
+        let mut forward_only = case.clone();
+        forward_only.grad = None;
+        let mut keys = vec![self.goldens.key(case), self.goldens.key(&forward_only)];
+        keys.retain(|key| key != in_use);
+        keys
     }
 
     /// Times the reference's framework on the very same tensors, so that the two times compare.

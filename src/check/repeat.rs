@@ -1,12 +1,13 @@
-//! Calls the kernel as often as `--repeat` asks, and picks the run that is shown.
+//! Calls the kernel as often as `--repeat` and the gate ask, and picks the run that is shown.
 
-use super::{Observer, Options, TIMING, Timed, answer};
+use super::{Measure, Observer, Options, Samples, TIMING, Timed, answer, due};
 use crate::backend::Backend;
 use crate::golden::Attempt;
-use crate::outcome::{Outcome, Repeats};
+use crate::outcome::{Outcome, Repeats, Status};
 use crate::protocol::{CallError, CallErrorKind};
 
-/// Gives the outcome of the first run that failed or had no answer, or else that of the first run.
+/// Gives the outcome of the first run that failed, or else of the first that did not pass, or else
+/// of the first.
 /// Each run's outcome starts as a copy of `blank`.
 pub fn check(
     attempt: &Attempt,
@@ -22,12 +23,19 @@ pub fn check(
         failed: 0,
         identical: true,
     };
-    for run in 0..options.repeat {
+    let due = due::tensors(attempt);
+    let mut samples = Samples::default();
+    for run in 0.. {
+        let has_passed = shown.as_ref().is_some_and(|one| one.status == Status::Pass);
+        if run >= options.repeat && !(has_passed && samples.wants_more(options.measure)) {
+            break;
+        }
         let is_timed = run == 0 && options.timed != Timed::Nothing;
         let mut outcome = blank.clone();
         let answer = match attempt.call(backend, is_timed.then_some(TIMING)) {
             Ok(answer) => {
-                answer::judge(attempt, &answer, options, &mut outcome);
+                answer::judge(attempt, &due, &answer, options, &mut outcome);
+                samples.add(&outcome.tensors);
                 Some(answer)
             }
             Err(error) if error.kind == CallErrorKind::Setup => return Err(error),
@@ -40,7 +48,7 @@ pub fn check(
         let failed = outcome.status.is_failure();
         repeats.runs += 1;
         repeats.failed += u32::from(failed);
-        if options.repeat > 1 {
+        if options.repeat > 1 || options.measure != Measure::Nothing {
             let fingerprint = answer.as_ref().map(|answer| attempt.fingerprint(answer));
             if run == 0 {
                 first_fingerprint = fingerprint;
@@ -49,10 +57,11 @@ pub fn check(
             }
         }
 
-        let went_wrong = failed || answer.is_none();
+        let went_wrong = outcome.status != Status::Pass;
         let is_shown = match &shown {
             None => true,
-            Some(earlier) => went_wrong && !earlier.status.is_failure(),
+            Some(earlier) if earlier.status == Status::Pass => went_wrong,
+            Some(earlier) => failed && !earlier.status.is_failure(),
         };
         if is_shown {
             // Only the first run is timed.
@@ -67,7 +76,11 @@ pub fn check(
         }
     }
     let mut outcome = shown.unwrap_or_else(|| blank.clone());
-    if repeats.runs > 1 {
+    if outcome.status == Status::Pass {
+        samples.describe(&mut outcome.tensors);
+    }
+    // Runs that only measured are not mentioned, unless one of them failed.
+    if repeats.runs > 1 && (options.repeat > 1 || repeats.failed > 0) {
         outcome.repeat = Some(repeats);
     }
     Ok(outcome)

@@ -316,6 +316,17 @@ impl GateArgs {
         }
     }
 
+    /// A shard's figures may be saved when it is merged, so it measures where that matters most.
+    pub fn measure(&self, select: &SelectArgs) -> check::Measure {
+        if self.save_baseline.is_some() {
+            check::Measure::All
+        } else if select.shard.is_some() {
+            check::Measure::WhereBlind
+        } else {
+            check::Measure::Nothing
+        }
+    }
+
     pub fn expectations(&self) -> ExpectationFiles {
         ExpectationFiles {
             read: self.expect.clone(),

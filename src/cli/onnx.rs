@@ -263,6 +263,7 @@ impl OnnxArgs {
                 name,
                 left_out,
                 origin,
+                measure: self.gate.measure(&self.select),
                 rerun: Arc::clone(&rerun),
             });
         }

@@ -113,6 +113,7 @@ fn check_specs(args: &CheckSpecsArgs, setup: Setup) -> Result<Exit, CliError> {
 
     let mut options = args.check.options();
     options.timed = setup.timed;
+    options.measure = args.gate.measure(&args.select);
     let on_failure = Arc::new(FailureOutput {
         dumps: args.dump.clone(),
         scripts: args.repro.clone(),

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::{EngineError, Event, ReportError, Reporter, Run, last_failed};
 use crate::base::files;
 use crate::base::words::count;
-use crate::gate::Baseline;
+use crate::gate::{Baseline, Gate};
 use crate::golden::Store;
 use crate::outcome::{Comparison, Denial, Exit, Header, OpenCases, Outcome, Status, Summary};
 
@@ -186,12 +186,9 @@ impl Recorder {
             .baseline
             .as_ref()
             .map(|baseline| baseline.gate(&self.backends(), &self.outcomes, &self.header.scope));
-        let tripped = gate.as_ref().map_or(0, |gate| gate.tripped());
-        if tripped > 0 {
-            summary.raise(
-                Exit::Failure,
-                format!("the gate fails on {}", count(tripped, "change")),
-            );
+        let tripped = gate.as_ref().map_or(0, Gate::tripped);
+        if let Some(gate) = &gate {
+            apply_gate(gate, &self.options.denied, &mut summary);
         }
         if let Some(path) = &self.options.gate.save {
             let not_saved = |why| format!("{} was not saved: {why}", path.display());
@@ -251,5 +248,21 @@ impl Recorder {
             count(passed, "passing case"),
             path.display()
         ))
+    }
+}
+
+fn apply_gate(gate: &Gate, denied: &[Denial], summary: &mut Summary) {
+    if gate.tripped() > 0 {
+        let reason = format!("the gate fails on {}", count(gate.tripped(), "change"));
+        summary.raise(Exit::Failure, reason);
+    }
+    for backend in &gate.uncompared {
+        let reason = format!("the gate compared nothing on {backend}");
+        summary.raise(Exit::Trouble, reason);
+    }
+    if denied.contains(&Denial::BlindGate) && gate.unseen() > 0 {
+        let places = count(gate.unseen(), "place");
+        let reason = format!("--deny blind-gate refuses {places} where a loss would not show");
+        summary.raise(Exit::Failure, reason);
     }
 }

@@ -6,15 +6,12 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::noise;
-use crate::base::{paths, words};
-use crate::judge::{Figure, TensorStatus, Verdict};
+use super::entry::Entry;
+use crate::base::words;
 use crate::outcome::{Outcome, Scope, Status};
 
 const FORMAT: &str = "opcheck-baseline";
-const VERSION: u64 = 1;
-/// The digits of the golden's key that are kept, to tell whether a case is still the same.
-const KEY_DIGITS: usize = 12;
+const VERSION: u64 = 2;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Debug, thiserror::Error)]
@@ -62,101 +59,6 @@ pub struct Baseline {
 
 /// One backend's cases, by id.
 type Entries = BTreeMap<String, Entry>;
-
-/// A case that passed on one backend.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Entry {
-    /// The start of the golden's key.
-    inputs: String,
-    /// The spec file, relative to the baseline's folder. An ONNX case has none.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    spec: Option<String>,
-    pub tensors: BTreeMap<String, Figures>,
-    /// An expectation skipped or excused the case when the baseline was last saved. The figures are
-    /// kept for the day when it passes again.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub excused: bool,
-}
-
-/// One tensor's errors, to two digits.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Figures {
-    pub rms: Figure,
-    max: Figure,
-    /// How many independent errors are behind `rms`.
-    #[serde(rename = "n")]
-    independent: u64,
-}
-
-/// How far a tensor's RMS error has moved from the baseline's.
-pub(super) struct Movement {
-    /// The error now, divided by the baseline's.
-    pub ratio: f64,
-    /// The largest ratio, either way, that noise could explain.
-    pub limit: f64,
-}
-
-impl Figures {
-    fn of(verdict: &Verdict) -> Self {
-        let rounded = |x: f64| words::short(x, 2).parse().unwrap_or(x);
-        Self {
-            rms: Figure(rounded(verdict.rms.0)),
-            max: Figure(rounded(verdict.max_abs.0)),
-            independent: rounded(verdict.independent.0) as u64,
-        }
-    }
-
-    /// How the error has moved since these figures, if by more than noise.
-    pub fn movement(self, now: &Verdict) -> Option<Movement> {
-        let floor = noise::floor(&now.dtype, now.scale.0);
-        let ratio = now.rms.0.max(floor) / self.rms.0.max(floor);
-        let limit = noise::limit(self.independent as f64);
-        let is_beyond_noise = ratio > limit || ratio < 1.0 / limit;
-        is_beyond_noise.then_some(Movement { ratio, limit })
-    }
-}
-
-impl Entry {
-    /// The entry for a case that passed, in a baseline that is kept in `folder`.
-    fn of(outcome: &Outcome, old: Option<Self>, scope: &Scope, folder: &Path) -> Self {
-        let old_figures = match old {
-            Some(old) if old.has_inputs_of(outcome) => old.tensors,
-            _ => BTreeMap::new(),
-        };
-        // A forward-only run says nothing of the gradients, so their figures stay.
-        let mut tensors = if scope.forward_only {
-            old_figures.clone()
-        } else {
-            BTreeMap::new()
-        };
-        for now in &outcome.tensors {
-            if now.status != TensorStatus::Pass {
-                continue;
-            }
-            let figures = match old_figures.get(now.name.as_str()) {
-                Some(&old) if old.movement(now).is_none() => old,
-                _ => Figures::of(now),
-            };
-            tensors.insert(now.name.to_string(), figures);
-        }
-        let spec = outcome.spec.as_deref().map(Path::new);
-        Self {
-            inputs: short_key(outcome),
-            spec: spec.map(|spec| paths::relative(spec, folder)),
-            tensors,
-            excused: false,
-        }
-    }
-
-    pub fn has_inputs_of(&self, outcome: &Outcome) -> bool {
-        self.inputs == short_key(outcome)
-    }
-}
-
-fn short_key(outcome: &Outcome) -> String {
-    let key = outcome.golden.as_deref().unwrap_or_default();
-    key.chars().take(KEY_DIGITS).collect()
-}
 
 /// One backend's outcomes, less those that the selection left out.
 pub(super) fn selected<'a>(

@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::baseline::{Baseline, Entry, Figures, Movement, selected};
+use super::baseline::{Baseline, selected};
+use super::entry::{Entry, Figures, Movement};
+use super::noise::BLIND;
 use crate::base::words;
 use crate::judge::{Figure, TensorStatus, Verdict};
 use crate::outcome::{Outcome, Scope, Status};
@@ -58,6 +60,23 @@ pub struct Gate {
     /// Its cases that the selection left out.
     pub not_run: usize,
     pub changes: Vec<Change>,
+    /// The tensors whose error could have more than doubled unseen, the blindest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blind: Vec<BlindSpot>,
+    /// The backends that are in the baseline, and of which no tensor was compared.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub uncompared: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct BlindSpot {
+    pub backend: String,
+    pub id: String,
+    pub tensor: String,
+    /// The largest growth of its error that would have passed for noise.
+    pub limit: Figure,
+    /// Whether that noise was measured, rather than assumed.
+    pub measured: bool,
 }
 
 impl Change {
@@ -117,6 +136,7 @@ impl Baseline {
         };
         for &backend in backends {
             let entries = self.entries(backend);
+            let compared_before = gate.compared;
             gate.not_run += entries.map_or(0, BTreeMap::len);
             for id in self.vanished(backend, outcomes, scope) {
                 let message = "the specs no longer have it";
@@ -133,8 +153,12 @@ impl Baseline {
                     gate.changes.push(change);
                 }
             }
+            if entries.is_some() && gate.compared == compared_before {
+                gate.uncompared.push(backend.into());
+            }
         }
         gate.changes.sort_by_key(|change| change.kind);
+        gate.blind.sort_by(|a, b| b.limit.0.total_cmp(&a.limit.0));
         gate
     }
 }
@@ -148,6 +172,13 @@ impl Gate {
             .count()
     }
 
+    /// How many tensors it is blind on, and how many cases or tensors it could not compare.
+    pub fn unseen(&self) -> usize {
+        let changes = self.changes.iter();
+        let changed = changes.filter(|change| change.kind == ChangeKind::Changed);
+        self.blind.len() + changed.count()
+    }
+
     fn compare_case(&mut self, entry: &Entry, outcome: &Outcome, scope: &Scope) {
         let status = outcome.status;
         let is_excused = matches!(status, Status::Skip | Status::Xfail);
@@ -158,12 +189,14 @@ impl Gate {
             let message = format!("it passed, and is now {status}");
             let change = Change::of_case(ChangeKind::Lost, outcome, &message);
             self.changes.push(change);
-        } else if outcome.golden.is_some() && !entry.has_inputs_of(outcome) {
+        } else if outcome.tensors.is_empty() {
+            // The kernel gave no results, and that is already reported as a failure.
+        } else if entry.has_inputs_of(outcome) {
+            self.compare_tensors(entry, outcome, scope);
+        } else {
             let message = "its inputs have changed, so it was not compared";
             let change = Change::of_case(ChangeKind::Changed, outcome, message);
             self.changes.push(change);
-        } else if !outcome.tensors.is_empty() {
-            self.compare_tensors(entry, outcome, scope);
         }
     }
 
@@ -175,15 +208,40 @@ impl Gate {
                 .tensors
                 .iter()
                 .find(|now| now.name.as_str() == name && now.status != TensorStatus::Unchecked);
-            if let Some(now) = checked {
-                self.compared += 1;
-                self.changes.extend(Change::of_error(outcome, before, now));
-            } else if !may_lack_tensors {
-                self.changes.push(Change {
-                    tensor: Some(name.clone()),
-                    ..Change::of_case(ChangeKind::Lost, outcome, "it is no longer checked")
-                });
+            let change = |kind, message| Change {
+                tensor: Some(name.clone()),
+                ..Change::of_case(kind, outcome, message)
+            };
+            match checked {
+                Some(now) if entry.can_compare(&now.name, outcome) => {
+                    self.compare_error(outcome, before, now);
+                }
+                Some(_) => {
+                    let message = "its upstream gradient has changed, so it was not compared";
+                    self.changes.push(change(ChangeKind::Changed, message));
+                }
+                None if may_lack_tensors => {}
+                None => self
+                    .changes
+                    .push(change(ChangeKind::Lost, "it is no longer checked")),
             }
+        }
+    }
+
+    fn compare_error(&mut self, outcome: &Outcome, before: Figures, now: &Verdict) {
+        self.compared += 1;
+        // An exact result has no error that could have grown.
+        let could_have_grown = now.rms.0 > 0.0;
+        if let Some(change) = Change::of_error(outcome, before, now) {
+            self.changes.push(change);
+        } else if could_have_grown && before.limit() > BLIND {
+            self.blind.push(BlindSpot {
+                backend: outcome.backend.clone(),
+                id: outcome.id.clone(),
+                tensor: now.name.to_string(),
+                limit: Figure(before.limit()),
+                measured: before.is_measured(),
+            });
         }
     }
 }

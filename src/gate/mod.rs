@@ -2,10 +2,12 @@
 
 mod baseline;
 mod compare;
+mod entry;
 pub mod expect;
 mod noise;
 mod patterns;
 pub mod record;
 
 pub use baseline::{Baseline, BaselineError};
-pub use compare::{Change, ChangeKind, Gate};
+pub use compare::{BlindSpot, Change, ChangeKind, Gate};
+pub use noise::is_blind_unless_measured;

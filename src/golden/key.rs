@@ -150,7 +150,12 @@ fn declared_output(output: &Declared) -> String {
 
 fn step(call: &Call) -> String {
     let revision = call.op.map_or(0, |op| op.revision);
-    let mut text = format!("op {:?} revision {revision}", call.name);
+    format!("op {:?} revision {revision}{}", call.name, arguments(call))
+}
+
+/// A call's arguments, each after a space. Calls that mean the same are spelled alike.
+pub fn arguments(call: &Call) -> String {
+    let mut text = String::new();
     let mut args: Vec<_> = call.args.iter().collect();
     args.sort_by_key(|arg| &arg.name);
     for arg in args {

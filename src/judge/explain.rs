@@ -2,6 +2,7 @@
 
 use super::check::TensorCheck;
 use super::scan::{Gauge, Max, Scan, Sum};
+use super::suspect::{Declaration, Suspect};
 use super::whole::WholeTests;
 use crate::base::words::{count, short};
 use crate::case::{Case, Rule, Upstream};
@@ -32,58 +33,40 @@ pub fn flushed_subnormals(check: &TensorCheck) -> Option<String> {
     )
 }
 
-/// Advice to declare the mildest `compute` or `accumulate` that accounts for the errors.
-pub fn narrower_arithmetic(check: &TensorCheck) -> Option<String> {
+/// Each `compute` or `accumulate` whose errors have the size of these, the mildest first. If there
+/// is none, it is the finest format that a kernel of this dtype might round to.
+pub fn suspects(check: &TensorCheck) -> Vec<Suspect> {
     let dtype = check.expected.dtype;
+    let bound = &check.expected.bound;
     let formats: &[Format] = match dtype {
         DType::F64 => &[Format::Of(DType::F32)],
         DType::F32 => &[Format::Tf32, Format::Of(DType::BF16)],
         _ => &[Format::Of(dtype)],
     };
-    formats.iter().find_map(|&format| {
+    let mut suspects = Vec::new();
+    for &format in formats {
+        let mut declarations = vec![Declaration::Compute(format)];
+        if bound.traits.length > 1 {
+            // Nothing accumulates in TF32, and float16 has the same digits.
+            declarations.push(Declaration::Accumulate(match format {
+                Format::Tf32 => Format::Of(DType::F16),
+                Format::Of(_) => format,
+            }));
+        }
         // A 16-bit kernel's operands are narrow already, so its accumulator is the first suspect.
         if dtype.size() <= 2 {
-            narrower_sums(check, format).or_else(|| narrower_operands(check, format))
-        } else {
-            narrower_operands(check, format).or_else(|| narrower_sums(check, format))
+            declarations.reverse();
         }
-    })
-}
-
-fn narrower_operands(check: &TensorCheck, format: Format) -> Option<String> {
-    let declaration = Precision {
-        compute: Some(format),
-        ..Precision::default()
-    };
-    if !accounts_for_errors(check, declaration) {
-        return None;
+        for declaration in declarations {
+            if accounts_for_errors(check, declaration.precision()) {
+                suspects.push(Suspect::of(declaration, bound));
+            }
+        }
     }
-    let name = match format {
-        Format::Tf32 => "TF32".into(),
-        Format::Of(_) => format.to_string(),
-    };
-    Some(format!(
-        "errors are the size of {name} rounding; if that is meant, declare `compute: {format}`"
-    ))
-}
-
-fn narrower_sums(check: &TensorCheck, format: Format) -> Option<String> {
-    // Nothing accumulates in TF32, and float16 has the same digits.
-    let format = match format {
-        Format::Tf32 => Format::Of(DType::F16),
-        Format::Of(_) => format,
-    };
-    let declaration = Precision {
-        accumulate: Some(format),
-        ..Precision::default()
-    };
-    let has_sums = check.expected.bound.traits.length > 1;
-    if !has_sums || !accounts_for_errors(check, declaration) {
-        return None;
+    if suspects.is_empty() {
+        suspects.push(Suspect::undeclared(formats[0]));
     }
-    Some(format!(
-        "errors are the size of {format} accumulation; if that is meant, declare `accumulate: {format}`"
-    ))
+    suspects
 }
 
 /// Whether the tensor passes with `declaration`, and its errors look like that format's rounding.

@@ -4,7 +4,7 @@
 use super::check::{NO_VERDICT, Origin, TensorCheck};
 use super::diagnose::DiagnosisInput;
 use super::scan::{Gauge, Max};
-use super::{Expected, Judged, TensorStatus, explain, picture};
+use super::{Expected, Judged, Suspicion, TensorStatus, Verdict, explain, picture};
 use crate::case::{Case, Rule};
 use crate::ops::bound::Tensors;
 use crate::ops::kinks::{Accepted, Query};
@@ -53,7 +53,7 @@ impl Judge<'_> {
                     judged.verdict.picture = Some(picture::draw(&check));
                 }
                 if self.explain {
-                    judged.verdict.diagnosis = self.diagnose(&check, accepted.note);
+                    self.diagnose(&check, accepted.note, &mut judged.verdict);
                 }
             }
             TensorStatus::Unchecked => {
@@ -123,8 +123,8 @@ impl Judge<'_> {
         inputs.swap_remove(name)
     }
 
-    /// The patterns in a failing tensor's errors, and then what would explain them.
-    fn diagnose(&self, check: &TensorCheck, at_kinks: Option<String>) -> Vec<String> {
+    /// Notes the patterns in a failing tensor's errors, and what might explain them.
+    fn diagnose(&self, check: &TensorCheck, at_kinks: Option<String>, verdict: &mut Verdict) {
         let diagnosis = DiagnosisInput {
             input: self.corresponding_input(check),
             before: self.value_before_call(check),
@@ -138,15 +138,23 @@ impl Judge<'_> {
         // The exception is a long sum of terms of one sign, which stalls in a narrow accumulator.
         let bound = &check.expected.bound;
         let may_stall = bound.coherence > 0.9 && bound.traits.length > 64;
+        let is_inexact = check.expected.dtype.is_float() && check.scan.wrong_special == 0;
 
         found.extend(at_kinks);
         found.extend(explain::dropped_nans(self.case, check));
         if let Some(advice) = explain::flushed_subnormals(check) {
             found.push(advice);
-        } else if !is_gross || may_stall {
-            found.extend(explain::narrower_arithmetic(check));
+        } else if (!is_gross || may_stall) && is_inexact {
+            let suspects = explain::suspects(check);
+            // Nobody takes a large error for rounding, unless a declaration would cover it.
+            if !is_large || suspects[0].declaration.is_some() {
+                verdict.suspicion = Some(Suspicion {
+                    suspects,
+                    may_stall,
+                });
+            }
         }
-        found
+        verdict.diagnosis = found;
     }
 
     /// The input that a gradient belongs to, or else the op's first, if it has the tensor's shape.

@@ -14,6 +14,7 @@ mod peer;
 mod picture;
 mod places;
 mod scan;
+mod suspect;
 mod tally;
 mod verdict;
 mod whole;
@@ -22,7 +23,8 @@ pub use expected::Expected;
 pub use given::given;
 pub use in_case::Judge;
 pub use peer::peer_error;
-pub use verdict::{Defect, Element, Figure, TensorStatus, Verdict};
+pub use suspect::{Suspect, Suspicion};
+pub use verdict::{Defect, Element, Figure, TensorStatus, Variation, Verdict};
 
 /// A verdict, and the warnings that go with it.
 pub struct Judged {

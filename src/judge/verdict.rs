@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::picture::Picture;
+use super::suspect::Suspicion;
 use crate::tensor::TensorName;
 
 /// A number that JSON spells as a string when it is not finite.
@@ -85,6 +86,9 @@ pub struct Verdict {
     /// The shares of the two whole-tensor allowances, under `auto`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub whole: Option<Whole>,
+    /// How `rms` varies from run to run, if that was measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variation: Option<Variation>,
     /// The length of the sums that `auto` allows for in a custom op, where the spec declares none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inferred_reduction: Option<usize>,
@@ -100,6 +104,18 @@ pub struct Verdict {
     pub picture: Option<Picture>,
     #[serde(skip)]
     pub defect: Option<Defect>,
+    /// What has yet to be tried out before the diagnosis is complete.
+    #[serde(skip)]
+    pub suspicion: Option<Suspicion>,
+}
+
+/// A tensor's RMS error over several runs on the same inputs.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct Variation {
+    pub runs: usize,
+    pub mean: Figure,
+    /// The standard deviation, which is 0 for a deterministic kernel.
+    pub deviation: Figure,
 }
 
 /// The kind of a failure, by which the prober tells one fault from another.
@@ -144,6 +160,15 @@ impl Verdict {
             message: Some(message),
             defect: Some(defect),
             ..Self::default()
+        }
+    }
+
+    /// A tensor about which nothing can be said, for this reason.
+    pub fn unchecked(name: &TensorName, why: &str) -> Self {
+        Self {
+            status: TensorStatus::Unchecked,
+            defect: None,
+            ..Self::broken(name, Defect::Values, why.into())
         }
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Case, MODELS, Subject, attempt};
 use crate::case::{Rule, Tolerances};
+use crate::check::{Measure, Samples};
 use crate::engine::{Rerun, Selectable, Task, TaskContext, flag, path_argument};
 use crate::ops::bound::precision::Precision;
 use crate::outcome::{Outcome, Status};
@@ -32,6 +33,7 @@ pub struct OnnxTask {
     /// Why those patterns skip it, if they do.
     pub left_out: Option<String>,
     pub origin: Origin,
+    pub measure: Measure,
     pub rerun: Arc<Rerun>,
 }
 
@@ -105,7 +107,21 @@ impl Task for OnnxTask {
             Rule::Auto(_) => None,
             rule => Some(rule),
         };
-        if let Err(error) = attempt(&self.case, backend, &rule, &mut outcome) {
+        let blank = outcome.clone();
+        let mut samples = Samples::default();
+        let result = loop {
+            let result = attempt(&self.case, backend, &rule, &mut outcome);
+            if result.is_err() || outcome.status != Status::Pass {
+                break result;
+            }
+            samples.add(&outcome.tensors);
+            if !samples.wants_more(self.measure) {
+                samples.describe(&mut outcome.tensors);
+                break result;
+            }
+            outcome = blank.clone();
+        };
+        if let Err(error) = result {
             if error.kind == CallErrorKind::Setup {
                 return Err(error);
             }

@@ -18,6 +18,7 @@ pub use summary::{Denial, Exit, OpenCases, Summary};
 
 use crate::judge::{Judged, Verdict};
 use crate::protocol::{CallError, CallErrorKind};
+use crate::tensor::TensorName;
 
 #[derive(
     Debug,
@@ -147,6 +148,28 @@ pub struct Repeats {
     pub identical: bool,
 }
 
+/// A tensor that was due, and needs no verdict.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Waiver {
+    #[schemars(with = "String")]
+    pub tensor: TensorName,
+    pub reason: String,
+}
+
+/// Hashes of what the kernel was given, by which the gate knows a case again.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct InputHashes {
+    /// Of the attributes and the input tensors.
+    pub forward: String,
+    /// Of the upstream gradients, if there was a backward pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upstream: Option<String>,
+}
+
+impl InputHashes {
+    pub const DIGITS: usize = 16;
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Outcome {
     pub id: String,
@@ -161,7 +184,13 @@ pub struct Outcome {
     /// The golden's key, once there is a golden.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub golden: Option<String>,
+    /// The keys of other goldens that serve the same inputs. Version 1 of the baseline names a case
+    /// by whichever it was run with.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_goldens: Vec<String>,
     pub cached: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<InputHashes>,
     /// Why there are no results, in one line.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
@@ -173,6 +202,8 @@ pub struct Outcome {
     pub reason: Option<String>,
     pub warnings: Vec<Warning>,
     pub tensors: Vec<Verdict>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waived: Vec<Waiver>,
     pub time: Timings,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeat: Option<Repeats>,
@@ -218,6 +249,22 @@ impl Outcome {
             self.warn(WarningKind::Outliers, Some(name), message);
         }
         self.tensors.push(judged.verdict);
+    }
+
+    pub fn waive(&mut self, tensor: &TensorName, reason: &str) {
+        self.waived.push(Waiver {
+            tensor: tensor.clone(),
+            reason: reason.into(),
+        });
+    }
+
+    /// Waives the gradients of these inputs, and warns of it.
+    pub fn waive_gradients(&mut self, inputs: &[String], reason: &str) {
+        for input in inputs {
+            self.waive(&TensorName::gradient(input), reason);
+        }
+        let message = format!("gradients were not checked: {reason}");
+        self.warn(WarningKind::ForwardOnly, None, message);
     }
 
     pub fn has_warning(&self, kind: WarningKind) -> bool {

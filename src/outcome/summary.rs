@@ -18,15 +18,17 @@ pub enum Denial {
     LayoutFallback,
     ForwardOnly,
     Stale,
+    BlindGate,
 }
 
 impl Denial {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Weak,
         Self::Unsupported,
         Self::LayoutFallback,
         Self::ForwardOnly,
         Self::Stale,
+        Self::BlindGate,
     ];
 
     pub fn name(self) -> &'static str {
@@ -36,6 +38,7 @@ impl Denial {
             Self::LayoutFallback => "layout-fallback",
             Self::ForwardOnly => "forward-only",
             Self::Stale => "stale",
+            Self::BlindGate => "blind-gate",
         }
     }
 
@@ -47,6 +50,8 @@ impl Denial {
             Self::ForwardOnly => outcome.has_warning(WarningKind::ForwardOnly),
             // A stored golden is used despite a warning only if it is stale, under `--frozen`.
             Self::Stale => outcome.cached && outcome.has_warning(WarningKind::Golden),
+            // It refuses what the gate says, and no outcome.
+            Self::BlindGate => false,
         }
     }
 }

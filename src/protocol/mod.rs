@@ -74,6 +74,9 @@ pub struct Hello {
     /// Whether the requests will be `infer`, and not `call`.
     #[serde(default)]
     pub models: bool,
+    /// How long loading the user's code may take.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub import_seconds: Option<f64>,
 }
 
 /// A name in one of the user's files or modules.
@@ -266,6 +269,9 @@ pub struct Done {
     /// This op has no backward pass, though the worker has one for other ops.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub forward_only: bool,
+    /// Why right results would not be a pass, such as that compiled code ran eagerly.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unchecked: Option<String>,
     /// What the worker itself saw the kernel do wrong.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub defects: Vec<Defect>,

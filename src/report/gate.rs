@@ -1,12 +1,13 @@
 //! What a run prints of its gate.
 
 use super::text::{coloured, wrapped};
-use crate::base::words::count;
-use crate::gate::{Change, ChangeKind, Gate};
+use crate::base::words::{count, short};
+use crate::gate::{BlindSpot, Change, ChangeKind, Gate};
 use crate::outcome::Status;
 
 /// Of the changes that do not fail the gate, this many of each kind are listed.
 const MOST_LISTED: usize = 20;
+const MOST_BLIND_LISTED: usize = 5;
 
 impl ChangeKind {
     pub fn label(self) -> &'static str {
@@ -40,6 +41,20 @@ impl Change {
     }
 }
 
+impl BlindSpot {
+    pub fn message(&self) -> String {
+        let why = if self.measured {
+            "the kernel's error varies that much from run to run"
+        } else {
+            "its noise is assumed, and --save-baseline would measure it"
+        };
+        format!(
+            "a loss below ×{} would not show: {why}",
+            short(self.limit.0, 3)
+        )
+    }
+}
+
 impl Gate {
     /// The changes, which are sorted, in one slice for each kind.
     fn by_kind(&self) -> impl DoubleEndedIterator<Item = &[Change]> {
@@ -52,8 +67,17 @@ impl Gate {
             .by_kind()
             .map(|changes| format!("{} {}", changes.len(), changes[0].kind.label()))
             .collect();
-        if parts.is_empty() {
+        if parts.is_empty() && self.compared > 0 {
             parts.push("no change".into());
+        } else if parts.is_empty() {
+            parts.push("nothing to compare".into());
+        }
+        if let Some(blindest) = self.blind.first() {
+            parts.push(format!(
+                "but blind on {}, to a loss of up to ×{}",
+                count(self.blind.len(), "tensor"),
+                short(blindest.limit.0, 3)
+            ));
         }
         if self.not_run > 0 {
             parts.push(format!(
@@ -73,6 +97,20 @@ impl Gate {
 /// The tally, and a line for each change. The worst come last, where a terminal still shows them.
 pub fn changes(gate: &Gate, name_backends: bool) -> String {
     let mut text = format!("\n{}", wrapped(0, &format!("gate: {}", gate.tally())));
+    for spot in gate.blind.iter().take(MOST_BLIND_LISTED) {
+        let mut subject = format!("{} {}", spot.id, spot.tensor);
+        if name_backends {
+            subject += &format!(" on {}", spot.backend);
+        }
+        let line = wrapped(2, &format!("blind {subject}: {}", spot.message()));
+        text += &coloured(Status::Skip, line).to_string();
+    }
+    if gate.blind.len() > MOST_BLIND_LISTED {
+        text += &format!(
+            "  … and {} more blind\n",
+            gate.blind.len() - MOST_BLIND_LISTED
+        );
+    }
     for changes in gate.by_kind().rev() {
         let kind = changes[0].kind;
         let label = kind.label();

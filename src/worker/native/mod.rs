@@ -3,6 +3,7 @@
 mod abi;
 mod argument;
 mod buffer;
+mod float_environment;
 mod form;
 mod guard;
 mod library;

@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::abi::{Kernel, OpcheckArg, OpcheckTensor};
 use super::argument::ArgumentArrays;
 use super::buffer::Buffer;
+use super::float_environment;
 use super::form::Form;
 use super::guard::{self, Pattern};
 use super::library::Library;
@@ -69,6 +70,7 @@ impl<'a> Plan<'a> {
         };
         frame.add_arguments()?;
         frame.add_outputs()?;
+        let _environment = float_environment::Saved::now();
         frame.pass.times.forward_ms = frame.forward()?;
         if let Some(kernel) = self.backward {
             frame.pass.times.backward_ms = frame.backward(kernel)?;
