@@ -57,10 +57,8 @@ class UserKernels:
         positional = [None for argument in step["args"] if argument.get("positional")]
         keywords = [argument["name"] for argument in step["args"] if not argument.get("positional")]
         for keyword in keywords:
-            try:
-                signature.bind_partial(**{keyword: None})
-            except TypeError:
-                raise NotImplementedError(f"`{name}` takes no keyword `{keyword}`") from None
+            if not _takes(signature, keyword):
+                raise NotImplementedError(f"`{name}` takes no keyword `{keyword}`")
         try:
             signature.bind(*positional, **dict.fromkeys(keywords))
         except TypeError as error:
@@ -92,6 +90,14 @@ class UserKernels:
             return "it has none at all"
         more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
         return f"it has {', '.join(names[:_NAMES_SHOWN])}{more}"
+
+
+def _takes(signature: inspect.Signature, keyword: str) -> bool:
+    try:
+        signature.bind_partial(**{keyword: None})
+    except TypeError:
+        return False
+    return True
 
 
 def _module_name(file: Path) -> str:

@@ -72,8 +72,9 @@ fn a_case_that_is_lost_fails_and_one_that_changed_is_not_compared() {
         .says("2 cases of the baseline not run");
     scratch.write("specs/mm.yaml", &format!("{MATMUL}seed: 1"));
     run(&scratch, "sequential", "--baseline b.json")
-        .exits(0)
-        .says("3 changed");
+        .exits(2)
+        .says("3 changed")
+        .says("the gate compared nothing");
     std::fs::rename(
         scratch.path("specs/mm.yaml"),
         scratch.path("specs/other.yaml"),
@@ -160,4 +161,84 @@ fn shards_merge_into_one_gated_run() {
         .run("merge 1.json 2.json")
         .exits(2)
         .says("not shards of one run");
+}
+
+const SOFTMAX: &str = "op: softmax
+inputs: {input: {shape: [4, 100], normal: [0, 3]}}
+attrs: {dim: -1}
+";
+
+fn softmax(log2e: &str) -> String {
+    format!(
+        "def softmax(x, dim):
+    weights = ((x - x.detach().amax(dim, keepdim=True)) * {log2e}).exp2()
+    return weights / weights.sum(dim, keepdim=True)"
+    )
+}
+
+#[test]
+fn a_deterministic_kernel_has_no_noise_to_hide_a_loss_in() {
+    let scratch = Scratch::with(&[
+        ("s.yaml", SOFTMAX),
+        ("k.py", &softmax("1.4426950408889634")),
+    ]);
+    let run = |flags: &str| scratch.run(&format!("run s.yaml -b torch@k.py {flags}"));
+    run("--save-baseline b.json").exits(0);
+    run("--shard 1/1 --report 1.json").exits(0);
+    scratch
+        .run("merge 1.json --save-baseline merged.json")
+        .exits(0);
+    run("--baseline b.json --deny blind-gate")
+        .exits(0)
+        .says("no change");
+    scratch.write("k.py", &softmax("1.442696"));
+    for baseline in ["b.json", "merged.json"] {
+        run(&format!("--baseline {baseline}"))
+            .exits(1)
+            .says("regressed s output");
+    }
+}
+
+#[test]
+fn a_gate_says_where_it_is_blind() {
+    let scratch = baselined("shuffled");
+    run(&scratch, "shuffled", "--baseline b.json")
+        .exits(0)
+        .says("but blind on")
+        .says("blind mm[m=1] output: a loss below")
+        .says("varies that much from run to run");
+    run(&scratch, "shuffled", "--baseline b.json --deny blind-gate")
+        .exits(1)
+        .says("--deny blind-gate refuses");
+    run(
+        &scratch,
+        "shuffled",
+        "--baseline b.json --deny blind-gate --filter 16",
+    )
+    .exits(0);
+}
+
+#[test]
+fn a_case_is_compared_whatever_its_golden_and_reference() {
+    let spec = "op: tanh\ninputs: {input: {shape: [4000]}}\ntolerance: {atol: 0.01}\n";
+    let scratch = Scratch::with(&[("s.yaml", spec), ("k.py", "from torch import tanh")]);
+    let run = |flags: &str| scratch.run(&format!("run s.yaml -b torch@k.py {flags}"));
+    run("--save-baseline b.json").exits(0);
+    let saved = scratch.read("b.json");
+    run("--save-baseline b.json --forward-only --golden cold").exits(0);
+    assert_eq!(scratch.read("b.json"), saved);
+
+    scratch.write("k.py", "def tanh(x): return x.tanh() * 1.0001");
+    for flags in ["--forward-only --golden other", "--reference torch"] {
+        run(&format!("--baseline b.json {flags}"))
+            .exits(1)
+            .says("regressed s output");
+    }
+    scratch.write("s.yaml", &format!("{spec}grad: {{upstream: ones}}"));
+    run("--baseline b.json")
+        .exits(1)
+        .says("regressed s output")
+        .says("changed s grad.input");
+    scratch.write("s.yaml", &format!("{spec}grad: false"));
+    run("--baseline b.json").exits(1).says("lost s grad.input");
 }

@@ -12,6 +12,8 @@ mod files;
 mod frameworks;
 mod gate;
 mod goldens;
+mod hints;
+mod isolation;
 mod native;
 mod onnx;
 mod output;

@@ -206,7 +206,7 @@ fn the_cases_and_faults_do_not_depend_on_the_jobs() {
     let scratch = Scratch::with(&[("k.py", CHOOSY_TANH)]);
     let cases = |jobs: u32| {
         let line = format!("probe tanh relu -b numpy@k.py --jobs {jobs}");
-        let ran = scratch.report(&line).exits(1).says("1 fault found");
+        let ran = scratch.report(&line).exits(1).says("FAIL tanh/fault-1");
         let mut cases = ran.cases().to_vec();
         for case in &mut cases {
             case["time"].take();
@@ -229,7 +229,7 @@ fn expectations_excuse_a_known_fault_and_no_other() {
     };
     let ran = probe("tanh", "match: [^tanh/], status: xfail")
         .exits(0)
-        .says("1 fault found, 1 expected");
+        .says("XFAIL tanh/fault-1");
     ran.statuses(&[("tanh/fault-1", "xfail"), ("tanh/1", "pass")]);
 
     probe(

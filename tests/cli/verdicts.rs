@@ -148,6 +148,40 @@ def relu(x): return Reusing.apply(x, len(x) == 8)
 }
 
 #[test]
+fn a_buffer_is_read_before_the_backward_pass_too() {
+    let kernels = "
+import torch
+def reference(x, out):
+    out.copy_(x.detach() * 2)
+    return x * 3
+def late(x, out):
+    y = x * 3
+    y.register_hook(lambda _: out.copy_(x.detach() * 2) is None or None)
+    return y
+";
+    let spec = "op: mine\nreference: torch@k.py:reference\ngrad: [x]
+inputs: {x: {shape: [8]}, out: {shape: [8], mutate: check}}";
+    let scratch = Scratch::with(&[("k.py", kernels), ("s.yaml", spec)]);
+    scratch.run("run s.yaml -b torch@k.py:reference").exits(0);
+    let ran = scratch.report("run s.yaml -b torch@k.py:late").exits(1);
+    assert_eq!(ran.tensor("s", "after.out")["status"], "fail");
+}
+
+#[test]
+fn a_gradient_that_is_not_judged_is_waived_with_its_reason() {
+    let kernels = "def first(x, y): return x * 2\ndef detached(x, y): return (x * y).detach()";
+    let spec = "inputs: {x: {shape: [8]}, y: {shape: [8]}}\nreference: torch@k.py
+cases: [{name: first, op: first}, {name: detached, op: detached}]";
+    let scratch = Scratch::with(&[("k.py", kernels), ("s.yaml", spec)]);
+    let ran = scratch
+        .report("run s.yaml -b torch@k.py --deny forward-only")
+        .exits(1)
+        .says("--deny forward-only refuses 1 case");
+    assert_eq!(ran.case("s/first")["waived"][0]["tensor"], "grad.y");
+    assert_eq!(ran.case("s/detached")["waived"][1]["tensor"], "grad.y");
+}
+
+#[test]
 fn a_report_never_replaces_a_file_that_the_command_uses() {
     let spec = r#"{"op": "relu", "inputs": {"input": {"shape": [4]}}}"#;
     let scratch = Scratch::with(&[("specs/s.json", spec), ("e.json", "[]")]);
