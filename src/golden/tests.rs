@@ -179,7 +179,7 @@ fn a_candidate_is_restarted_after_a_crash_and_its_changes_to_inputs_show() {
         call.inputs[0].bytes_mut().fill(0);
         Ok(results)
     });
-    let attempt = Attempt::new(&case, &golden, false);
+    let attempt = Attempt::new(&case, &golden, false).unwrap();
     let error = attempt.call(&mut candidate, None).err().unwrap();
     assert_eq!(error.kind, CallErrorKind::Crash);
 
