@@ -7,7 +7,7 @@ use super::whole::WholeTests;
 use crate::base::words::{count, short};
 use crate::case::{Case, Rule, Upstream};
 use crate::ops::bound::precision::{Format, Precision};
-use crate::tensor::{DType, Role};
+use crate::tensor::{DType, Role, View};
 
 /// Rounding errors are spread out: none is this many times the size of a typical one.
 const SPIKE: f64 = 40.0;
@@ -63,10 +63,21 @@ pub fn suspects(check: &TensorCheck) -> Vec<Suspect> {
             }
         }
     }
+    // An accumulator leaves its result in its own format, unless more arithmetic follows.
+    suspects.sort_by_key(|suspect| match suspect.declaration {
+        Some(Declaration::Accumulate(Format::Of(format))) => !is_held_by(check.got, format),
+        _ => false,
+    });
     if suspects.is_empty() {
         suspects.push(Suspect::undeclared(formats[0]));
     }
     suspects
+}
+
+/// Whether `dtype` holds the first of these values exactly.
+fn is_held_by(values: View, dtype: DType) -> bool {
+    let mut first = (0..values.len().min(64)).map(|index| values.at(index));
+    first.all(|value| dtype.round(value) == value)
 }
 
 /// Whether the tensor passes with `declaration`, and its errors look like that format's rounding.

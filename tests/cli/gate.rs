@@ -122,7 +122,7 @@ fn a_baseline_that_cannot_gate_is_refused() {
         "b.json",
         &scratch
             .read("b.json")
-            .replace("\"version\": 1", "\"version\": 9"),
+            .replace("\"version\": 2", "\"version\": 9"),
     );
     scratch
         .run("run specs --save-baseline b.json")

@@ -159,7 +159,7 @@ def late(x, out):
     y.register_hook(lambda _: out.copy_(x.detach() * 2) is None or None)
     return y
 ";
-    let spec = "op: mine\nreference: torch@k.py:reference\ngrad: [x]
+    let spec = "op: mine\nreference: torch@k.py:reference\ngrad: {wrt: [x]}
 inputs: {x: {shape: [8]}, out: {shape: [8], mutate: check}}";
     let scratch = Scratch::with(&[("k.py", kernels), ("s.yaml", spec)]);
     scratch.run("run s.yaml -b torch@k.py:reference").exits(0);
@@ -171,7 +171,7 @@ inputs: {x: {shape: [8]}, out: {shape: [8], mutate: check}}";
 fn a_gradient_that_is_not_judged_is_waived_with_its_reason() {
     let kernels = "def first(x, y): return x * 2\ndef detached(x, y): return (x * y).detach()";
     let spec = "inputs: {x: {shape: [8]}, y: {shape: [8]}}\nreference: torch@k.py
-cases: [{name: first, op: first}, {name: detached, op: detached}]";
+cases: [{name: first, op: first}, {name: detached, op: detached, grad: {self_check: false}}]";
     let scratch = Scratch::with(&[("k.py", kernels), ("s.yaml", spec)]);
     let ran = scratch
         .report("run s.yaml -b torch@k.py --deny forward-only")
