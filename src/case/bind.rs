@@ -30,6 +30,16 @@ impl Draft {
         }
     }
 
+    /// Whether the first step has no signature in the catalog to go by.
+    pub fn is_custom(&self) -> bool {
+        self.call().is_ok_and(|call| call.op.is_none())
+    }
+
+    /// Whether there is an input of this name, or a list of them.
+    pub fn has_input(&self, name: &str) -> bool {
+        self.inputs.keys().any(|input| parameter(input) == name)
+    }
+
     /// Whether a spec with a reference means this op, rather than a kernel that shares its name.
     fn is_ordinary_call_of(&self, op: &Op, given: &Arguments) -> bool {
         self.custom.outputs.is_empty()

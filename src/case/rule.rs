@@ -37,6 +37,12 @@ impl Tolerances {
     /// The name under which a rule holds for every tensor that has none of its own.
     pub const ALL: &str = "default";
 
+    /// Whether a rule under `name` is one for this tensor, or for a group that it is in.
+    pub fn covers(name: &str, tensor: &str) -> bool {
+        let rest = tensor.strip_prefix(name);
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+
     pub fn set(&mut self, name: &str, rule: Rule) {
         self.0.insert(name.into(), rule);
     }

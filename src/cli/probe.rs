@@ -12,7 +12,7 @@ use crate::golden::Policy;
 use crate::ops;
 use crate::outcome::{Exit, OpenCases};
 use crate::probe::{self, Domain, Picks, source};
-use crate::report::ProbeConsole;
+use crate::report::{ProbeConsole, text};
 use crate::tensor::DType;
 
 const DTYPES: &[DType] = &[DType::F32, DType::F16, DType::BF16];
@@ -87,8 +87,12 @@ fn domains(args: &ProbeArgs) -> Result<Vec<Domain>, CliError> {
         if name == ALL {
             domains.extend(ops::all().iter().map(|op| Domain::of(op, dtypes.into())));
         } else if name.contains(['.', '/']) {
-            domains
-                .push(source::open(Path::new(name), &args.dtype, DTYPES).map_err(CliError::Spec)?);
+            let opened =
+                source::open(Path::new(name), &args.dtype, DTYPES).map_err(CliError::Spec)?;
+            for warning in opened.warnings {
+                text::eprint(&warning.to_string());
+            }
+            domains.extend(opened.domains);
         } else {
             domains.push(Domain::of(super::ops::find(name)?, dtypes.into()));
         }

@@ -76,11 +76,8 @@ pub struct ToleranceOverride {
     pub reason: String,
 }
 
-/// The entries of a file, which is either a list of them or a map that also states a version.
+/// The entries of a YAML document, which is either a list of them or a map that also states a version.
 pub(super) fn entries(root: &Node) -> node::Result<&[Node]> {
-    if root.is_null() {
-        return Ok(&[]);
-    }
     if root.entry("expectations").is_none() {
         return root.list().map_err(|_| root.not("a list of expectations"));
     }
@@ -160,10 +157,13 @@ impl Expectations {
 
 impl Expectation {
     fn read_all(document: &Document) -> node::Result<Vec<(Self, Vec<Pattern>)>> {
-        entries(&document.root)?
-            .iter()
-            .map(|node| Self::read(node, &document.path))
-            .collect()
+        let mut all = Vec::new();
+        for root in &document.roots {
+            for node in entries(root)? {
+                all.push(Self::read(node, &document.path)?);
+            }
+        }
+        Ok(all)
     }
 
     fn read(node: &Node, file: &Path) -> node::Result<(Self, Vec<Pattern>)> {

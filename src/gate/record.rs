@@ -56,11 +56,13 @@ pub fn extend<'a>(
     let mut old_count = 0;
     if path.exists() {
         let old = Document::open(path)?;
-        old_count = count_entries(&old).unwrap_or(0);
+        old_count = count_entries(&old)?;
         old_text = old.text().into();
         // An empty `[]` could not be added to, but the comments around it stay.
-        if old_count == 0 && !old.root.is_null() {
-            old_text.replace_range(old.root.span.start..old.root.span.end, "");
+        if let Some(last) = old.roots.last()
+            && expect::entries(last).is_ok_and(<[_]>::is_empty)
+        {
+            old_text.replace_range(last.span.start..last.span.end, "");
         }
     }
 
@@ -71,8 +73,8 @@ pub fn extend<'a>(
         extend_yaml(&old_text, &new_entries)
     };
 
-    let read_back = Document::parse(path, text.clone()).ok();
-    if read_back.as_ref().and_then(count_entries) != Some(old_count + new_entries.len()) {
+    let read_back = Document::parse(path, text.clone()).and_then(|new| count_entries(&new));
+    if !read_back.is_ok_and(|count| count == old_count + new_entries.len()) {
         return Err(RecordError::NotAPlainList { path: path.into() });
     }
     Ok(Extended {
@@ -81,8 +83,13 @@ pub fn extend<'a>(
     })
 }
 
-fn count_entries(document: &Document) -> Option<usize> {
-    expect::entries(&document.root).ok().map(<[_]>::len)
+fn count_entries(document: &Document) -> Result<usize, DocumentError> {
+    let mut count = 0;
+    for root in &document.roots {
+        let entries = expect::entries(root).map_err(|error| document.mistake(error))?;
+        count += entries.len();
+    }
+    Ok(count)
 }
 
 fn group<'a>(outcomes: impl Iterator<Item = (&'a str, &'a Outcome)>) -> NewEntries<'a> {

@@ -72,6 +72,7 @@ fn prepare(node: &Node, folder: &Path) -> Result<Address> {
 fn raises(node: &Node) -> Result<String> {
     match &node.value {
         Value::Str(text) if !text.trim().is_empty() => Ok(text.clone()),
+        _ if node.bare.is_some() => node.text(),
         _ => Err(node.not("a part of the error's message")),
     }
 }

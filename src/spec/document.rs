@@ -1,4 +1,4 @@
-//! A YAML or JSON file that has been read: a spec, or a file of expectations.
+//! A YAML or JSON file that has been read: specs, or expectations.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -6,15 +6,26 @@ use std::{fs, io};
 
 use miette::Severity;
 
-use super::error::{Diagnostic, SpecError};
+use super::error::{Diagnostic, Span, SpecError};
 use super::node::Node;
-use super::parse;
+use super::parse::{self, Parsed};
 
 #[derive(Clone)]
 pub struct Document {
     pub path: PathBuf,
     text: Arc<str>,
-    pub root: Node,
+    /// One for each YAML document that is not empty.
+    pub roots: Vec<Node>,
+    /// What may not have been read as it was meant.
+    pub(super) doubts: Vec<SpecError>,
+}
+
+/// One YAML document of a spec file.
+pub struct Spec<'a> {
+    pub root: &'a Node,
+    pub path: &'a Path,
+    /// What the ids of its cases begin with, unless it has a `name`.
+    pub usual_name: String,
 }
 
 /// Why a file cannot be used. The text is ready to print, with its heading and its final newline.
@@ -55,10 +66,11 @@ impl Document {
     /// Reads `text` as if it were in the file at `path`.
     pub fn parse(path: &Path, text: String) -> Result<Self, DocumentError> {
         match parse::parse(&text) {
-            Ok(root) => Ok(Self {
+            Ok(Parsed { roots, doubts }) => Ok(Self {
                 path: path.into(),
                 text: text.into(),
-                root,
+                roots,
+                doubts,
             }),
             Err(error) => Err(DocumentError::mistake(path, text.into(), error)),
         }
@@ -66,6 +78,29 @@ impl Document {
 
     pub fn text(&self) -> &str {
         &self.text
+    }
+
+    /// The specs of a spec file. It is an error if there are none.
+    pub fn specs(&self) -> Result<Vec<Spec<'_>>, DocumentError> {
+        if self.roots.is_empty() {
+            let message = "expected a spec, but found nothing";
+            let fix = "write a map with the keys `op` and `inputs`";
+            return Err(self.mistake(SpecError::new(Span::default(), message, fix)));
+        }
+        let stem = self.path.file_stem().unwrap_or_default().to_string_lossy();
+        let mut specs = Vec::new();
+        for (index, root) in self.roots.iter().enumerate() {
+            let mut usual_name = stem.to_string();
+            if self.roots.len() > 1 {
+                usual_name += &format!("/{}", index + 1);
+            }
+            specs.push(Spec {
+                root,
+                path: &self.path,
+                usual_name,
+            });
+        }
+        Ok(specs)
     }
 
     /// The error that shows a mistake in this document.

@@ -15,7 +15,7 @@ use crate::base::words::printable;
 const WIDEST: usize = 400;
 
 /// A range of bytes in the file's text.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Span {
     pub start: usize,
     pub end: usize,

@@ -3,16 +3,21 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use miette::Severity;
+
 use super::error::{Diagnostic, Span, SpecError};
 use super::matrix::{Combination, MOST_COMBINATIONS, UsedNames};
 use super::node::{Node, Result};
+use super::rule_names::RuleNames;
 use super::template::CaseId;
-use super::{Document, DocumentError, Template, read};
+use super::{Document, DocumentError, Spec, Template, attr, read};
 use crate::base::words::grouped;
 use crate::case::Case;
 
 /// The number of mistakes that are shown for one file. More are usually the same one again.
 const MOST_SHOWN: usize = 5;
+/// The number of warnings that are shown for one file.
+const MOST_WARNINGS: usize = 20;
 /// The most cases that one command takes, before `exclude` and any selection.
 const MOST_CASES: usize = 1_000_000;
 
@@ -44,20 +49,52 @@ impl Loaded {
 
     /// Adds the cases of a document, whose ids must not be among those taken so far.
     pub fn add(&mut self, document: &Document, ids: &mut TakenIds) {
-        let mut expansion = Expansion {
-            document,
-            ids,
-            cases: Vec::new(),
-            errors: Vec::new(),
+        let specs = match document.specs() {
+            Ok(specs) => specs,
+            Err(error) => return self.errors.push(error),
         };
-        match expansion.run() {
-            Ok(warnings) => self.warnings.extend(warnings),
-            Err(error) => expansion.report(error),
+        let mut errors = Vec::new();
+        let mut warnings = document.doubts.clone();
+        for spec in &specs {
+            let mut expansion = Expansion {
+                spec,
+                ids,
+                cases: Vec::new(),
+                rule_names: RuleNames::default(),
+                errors: &mut errors,
+                warnings: &mut warnings,
+            };
+            if let Err(error) = expansion.run() {
+                add_once(expansion.errors, error);
+            }
+            self.cases.extend(expansion.cases);
         }
-        for error in expansion.errors.into_iter().take(MOST_SHOWN) {
+        for error in errors.into_iter().take(MOST_SHOWN) {
             self.errors.push(document.mistake(error));
         }
-        self.cases.extend(expansion.cases);
+        for warning in warnings.into_iter().take(MOST_WARNINGS) {
+            self.warnings.push(document.warning(warning));
+        }
+    }
+
+    /// All that is amiss in a document, for a reader that goes on without the cases at fault.
+    pub fn warnings_about(document: &Document) -> Vec<Diagnostic> {
+        let mut loaded = Self::default();
+        loaded.add(document, &mut TakenIds::default());
+        for error in loaded.errors {
+            if let DocumentError::Mistake(mut mistake) = error {
+                mistake.severity = Severity::Warning;
+                loaded.warnings.push(*mistake);
+            }
+        }
+        loaded.warnings
+    }
+}
+
+/// Keeps one message for each place, however many cases run into it.
+fn add_once(known: &mut Vec<SpecError>, new: SpecError) {
+    if !known.iter().any(|known| known.span == new.span) {
+        known.push(new);
     }
 }
 
@@ -68,7 +105,7 @@ fn check_total<'a>(
 ) -> std::result::Result<(), DocumentError> {
     let mut total = 0;
     for document in documents {
-        for template in Template::all(&document.root).unwrap_or_default() {
+        for template in document.roots.iter().flat_map(Template::all).flatten() {
             let axes = template.axes().unwrap_or_default();
             let sizes = axes.iter().map(|(_, levels)| levels.len());
             total += sizes.fold(1, usize::saturating_mul).min(MOST_COMBINATIONS);
@@ -101,7 +138,7 @@ impl TakenIds {
         };
         if other == path {
             let message = format!("two cases have the id `{id}`");
-            let fix = "give each case its own `name`, and each matrix value once";
+            let fix = "give each spec and case its own `name`, and each matrix value once";
             Err(SpecError::new(span, message, fix))
         } else {
             let message = format!("{} has a case `{id}` too", other.display());
@@ -111,60 +148,59 @@ impl TakenIds {
     }
 }
 
-/// The making of one document's cases.
+/// The making of one spec's cases.
 struct Expansion<'a> {
-    document: &'a Document,
+    spec: &'a Spec<'a>,
     ids: &'a mut TakenIds,
     cases: Vec<Case>,
+    rule_names: RuleNames,
     /// The mistakes that spoil only some of the cases.
-    errors: Vec<SpecError>,
+    errors: &'a mut Vec<SpecError>,
+    warnings: &'a mut Vec<SpecError>,
 }
 
 impl Expansion<'_> {
-    /// Makes the cases, and returns the warnings. An error is a mistake that ends the reading.
-    fn run(&mut self) -> Result<Vec<Diagnostic>> {
-        let Document { path, root, .. } = self.document;
+    /// Makes the cases. An error is a mistake that ends the reading.
+    fn run(&mut self) -> Result<()> {
+        let root = self.spec.root;
         let templates = Template::all(root)?;
         let has_several = templates.len() > 1;
         let used = UsedNames::default();
         for (index, template) in templates.iter().enumerate() {
             let number = has_several.then_some(index + 1);
             for values in template.combinations(&used)? {
-                let id = template.id(&values, path, number)?;
+                let id = template.id(&values, &self.spec.usual_name, number)?;
                 if let Err(mut error) = self.add_case(template, &values, &id) {
                     if has_several || template.has("matrix") {
                         error.case = Some(id.text);
                     }
-                    self.report(error);
+                    add_once(self.errors, error);
                 }
             }
+            self.warnings.extend(template.idle_removals());
         }
-        let mut warnings = Vec::new();
         // The remaining checks need all the cases.
         if self.errors.is_empty() {
+            self.warnings.extend(self.rule_names.check(&self.cases)?);
             for level in templates.iter().map(Template::case_level).chain([root]) {
-                read::check_tensor_names(level, &self.cases)?;
-                for unused in unused_names(level, &used)? {
-                    warnings.push(self.document.warning(unused));
-                }
+                self.warnings.extend(unused_names(level, &used)?);
             }
         }
-        Ok(warnings)
-    }
-
-    fn add_case(&mut self, template: &Template, values: &Combination, id: &CaseId) -> Result<()> {
-        let path = &self.document.path;
-        self.ids.take(&id.text, path, id.span)?;
-        let case = read::case(&template.spec(values), &id.text, path)?;
-        self.cases.push(case);
         Ok(())
     }
 
-    /// Keeps one error for each place, however many cases run into it.
-    fn report(&mut self, error: SpecError) {
-        if !self.errors.iter().any(|known| known.span == error.span) {
-            self.errors.push(error);
+    fn add_case(&mut self, template: &Template, values: &Combination, id: &CaseId) -> Result<()> {
+        self.ids.take(&id.text, self.spec.path, id.span)?;
+        let tree = template.spec(values);
+        let case = read::case(&tree, &id.text, self.spec.path)?;
+        self.rule_names.add(&tree, &case)?;
+        if case.call().op.is_none() && self.warnings.len() < MOST_WARNINGS {
+            for doubt in attr::doubts(&tree)? {
+                add_once(self.warnings, doubt);
+            }
         }
+        self.cases.push(case);
+        Ok(())
     }
 }
 

@@ -117,6 +117,15 @@ fn covers(pattern: &Node, value: &Node) -> bool {
             entry.is_some_and(|entry| covers(&field.node, &entry.node))
         });
     }
+    if let (Value::List(patterns), Value::List(items)) = (&pattern.value, &value.value)
+        && !patterns.iter().any(Node::is_map)
+    {
+        let mut pairs = patterns.iter().zip(items);
+        return patterns.len() == items.len() && pairs.all(|(pattern, item)| covers(pattern, item));
+    }
+    if pattern.is_null() && value.is_null() {
+        return true;
+    }
     let is_same_number = matches!((pattern.number(), value.number()), (Ok(a), Ok(b)) if a == b);
     is_same_number || pattern.spelling() == value.spelling()
 }
@@ -157,19 +166,20 @@ impl Combination<'_> {
     }
 
     fn substitute_in(&self, node: &Node, context: Context) -> Node {
-        let value = match &node.value {
+        match &node.value {
             Value::List(items) => {
                 let items = items.iter().map(|item| self.substitute_in(item, context));
-                Value::List(items.collect())
+                let mut list = node.with(Value::List(items.collect()));
+                list.bare = node.bare.clone().filter(|text| !text.contains('$'));
+                list
             }
-            Value::Map(map) => Value::Map(self.substitute_in_map(map, context.depth)),
+            Value::Map(map) => node.with(Value::Map(self.substitute_in_map(map, context.depth))),
             Value::Str(text) if text.contains('$') => match self.expand(node, text, context) {
-                Ok(value) => value,
-                Err(error) => Value::Broken(error.into()),
+                Ok(expanded) => expanded,
+                Err(error) => node.with(Value::Broken(error.into())),
             },
-            other => other.clone(),
-        };
-        node.with(value)
+            _ => node.clone(),
+        }
     }
 
     fn substitute_in_map(&self, map: &Map, depth: usize) -> Map {
@@ -184,7 +194,7 @@ impl Combination<'_> {
 
     /// The value of the `text` of `node`. A lone mention gives the value as it is. Others are
     /// spelled out within the text, which is then evaluated if it is arithmetic.
-    fn expand(&self, node: &Node, text: &str, context: Context) -> Result<Value> {
+    fn expand(&self, node: &Node, text: &str, context: Context) -> Result<Node> {
         let mut expanded = String::new();
         let mut copied = 0;
         for mention in MENTION.captures_iter(text) {
@@ -199,12 +209,15 @@ impl Combination<'_> {
             let (found, rest) = follow(&named, &mention[2]);
             let stands_alone = if context.is_textual {
                 // Any other value has a spelling, which is what a textual key wants.
-                whole.as_str() == text && matches!(found.value, Value::Map(_) | Value::Null)
+                whole.as_str() == text && (found.is_map() || found.is_null())
             } else {
                 whole.as_str() == text.trim()
             };
             if stands_alone && rest.is_empty() {
-                return Ok(found.value.clone());
+                return Ok(Node {
+                    span: node.span,
+                    ..found.clone()
+                });
             }
             if let Value::Broken(error) = &found.value {
                 return Err((**error).clone());
@@ -221,9 +234,14 @@ impl Combination<'_> {
         if !context.is_textual
             && let Some(number) = arithmetic::evaluate(&expanded)
         {
-            return number.map(Value::Int).map_err(|error| error.at(node.span));
+            let number = number.map_err(|error| error.at(node.span))?;
+            return Ok(node.with(Value::Int(number)));
         }
-        Ok(Value::Str(expanded))
+        Ok(Node {
+            bare: node.bare.is_some().then(|| expanded.as_str().into()),
+            value: Value::Str(expanded),
+            span: node.span,
+        })
     }
 
     /// The value of `$name`, which `mention` holds, with any mentions within it substituted too.

@@ -1,5 +1,7 @@
 //! The tree of a YAML or JSON file, in which every value remembers where it was written.
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 
 use super::arithmetic;
@@ -10,6 +12,9 @@ use crate::base::words;
 pub struct Node {
     pub value: Value,
     pub span: Span,
+    /// The text as it was typed, if it has no quotes and YAML gives it no meaning: a word, or a
+    /// value of Python's such as `None` or `4_096`. Where a name is wanted, this is the name.
+    pub bare: Option<Arc<str>>,
 }
 
 #[derive(Debug, Clone)]
@@ -37,12 +42,17 @@ pub type Map = IndexMap<String, MapEntry>;
 pub type Result<T> = std::result::Result<T, SpecError>;
 
 impl Node {
-    /// A node at the same place with another value.
-    pub fn with(&self, value: Value) -> Self {
+    pub fn new(value: Value, span: Span) -> Self {
         Self {
             value,
-            span: self.span,
+            span,
+            bare: None,
         }
+    }
+
+    /// A node at the same place with another value.
+    pub fn with(&self, value: Value) -> Self {
+        Self::new(value, self.span)
     }
 
     /// An error that points at this node.
@@ -52,6 +62,11 @@ impl Node {
 
     pub fn is_null(&self) -> bool {
         matches!(self.value, Value::Null)
+    }
+
+    /// Whether this is a null that is spelled as Python's `None`.
+    pub fn is_none(&self) -> bool {
+        self.is_null() && self.bare.is_some()
     }
 
     pub fn is_map(&self) -> bool {
@@ -73,6 +88,11 @@ impl Node {
 
     /// The value as it appears in a case's id, where `[2, 3]` is `2x3`.
     pub fn spelling(&self) -> String {
+        if let Some(text) = &self.bare
+            && !matches!(self.value, Value::List(_))
+        {
+            return text.to_string();
+        }
         match &self.value {
             Value::Null | Value::Broken(_) => "null".into(),
             Value::Bool(flag) => flag.to_string(),
@@ -185,6 +205,9 @@ impl Node {
 
     /// Any scalar, as text.
     pub fn text(&self) -> Result<String> {
+        if let Some(text) = &self.bare {
+            return Ok(text.to_string());
+        }
         match self.value {
             Value::Bool(_) | Value::Int(_) | Value::Float(..) | Value::Str(_) => {
                 Ok(self.spelling())

@@ -1,40 +1,72 @@
-//! From text to a tree. JSON is read as the YAML that it also is.
+//! From text to trees, one for each document.
 //!
 //! The tree is built from the parser's events, because a deserialiser would lose the positions
 //! that errors need once matrix values are substituted and cases are merged.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError};
 
 use super::error::{Span, SpecError};
-use super::node::{Map, MapEntry, Node, Result, Value, non_finite};
+use super::node::{Map, MapEntry, Node, Result, Value};
+use super::{json, scalar, tuple};
 
 /// The most lists and maps that may lie within one another.
 const DEEPEST: usize = 64;
 /// Aliases of aliases can ask for more nodes than there is memory.
 const MOST_ALIASED: usize = 1 << 20;
 /// The parser's id for the anchor of a node that has none.
-const NO_ANCHOR: usize = 0;
+pub const NO_ANCHOR: usize = 0;
 
-pub fn parse(text: &str) -> Result<Node> {
-    let offsets = ByteOffsets::of(text);
+pub struct Parsed {
+    /// The documents that are not empty.
+    pub roots: Vec<Node>,
+    /// What may not have been read as it was meant.
+    pub doubts: Vec<SpecError>,
+}
+
+pub fn parse(text: &str) -> Result<Parsed> {
     let mut builder = TreeBuilder {
         text,
         ..TreeBuilder::default()
     };
-    for event in Parser::new_from_str(text) {
+    if json::is_json(text) {
+        builder.take_in(json::events(text))?;
+    } else {
+        builder.take_in(yaml_events(&without_tuples(text)?))?;
+    }
+    Ok(Parsed {
+        roots: builder.roots,
+        doubts: builder.doubts,
+    })
+}
+
+fn yaml_events(text: &str) -> impl Iterator<Item = Result<(Event<'_>, Span)>> {
+    let offsets = ByteOffsets::of(text);
+    Parser::new_from_str(text).map(move |event| {
         let (event, marks) = event.map_err(|error| syntax_error(&error, text, &offsets))?;
         let span = Span {
             start: offsets.of_char(marks.start.index()),
             end: offsets.of_char(marks.end.index()),
         };
-        builder.on_event(event, span)?;
+        Ok((event, span))
+    })
+}
+
+/// The text with a list in place of each value that is a Python tuple.
+fn without_tuples(text: &str) -> Result<String> {
+    let mut tuples = tuple::find(text);
+    if tuples.is_empty() {
+        return Ok(text.into());
     }
-    Ok(builder.root.unwrap_or(Node {
-        value: Value::Null,
-        span: Span::default(),
-    }))
+    let mut values = HashSet::new();
+    for event in yaml_events(&tuple::masked(text, &tuples)) {
+        if let (Event::Scalar(_, ScalarStyle::Plain, _, None), span) = event? {
+            values.insert(span);
+        }
+    }
+    tuples.retain(|tuple| values.contains(&tuple.span));
+    Ok(tuple::as_lists(text, &tuples))
 }
 
 /// Translates the parser's positions, which count characters, into bytes.
@@ -101,21 +133,33 @@ struct TreeBuilder<'a> {
     anchors: HashMap<usize, Node>,
     /// How many nodes aliases have copied so far.
     aliased: usize,
-    root: Option<Node>,
+    roots: Vec<Node>,
+    doubts: Vec<SpecError>,
 }
 
 impl TreeBuilder<'_> {
+    fn take_in<'e>(&mut self, events: impl Iterator<Item = Result<(Event<'e>, Span)>>) -> Result<()> {
+        for event in events {
+            let (event, span) = event?;
+            self.on_event(event, span)?;
+        }
+        Ok(())
+    }
+
     fn on_event(&mut self, event: Event, span: Span) -> Result<()> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let is_tagged_as_text = tag.is_some_and(|tag| tag.suffix == "str");
-                let value = if style != ScalarStyle::Plain || is_tagged_as_text {
-                    Value::Str(text.into())
-                } else {
-                    refuse_tuple(&text, span)?;
-                    plain_scalar(&text)
-                };
-                self.add(Node { value, span }, anchor)
+                if style != ScalarStyle::Plain || is_tagged_as_text {
+                    return self.add(Node::new(Value::Str(text.into()), span), anchor);
+                }
+                let node = scalar::read(&text, span);
+                if scalar::has_leading_zero(&text) && !self.awaits_name() {
+                    let message = format!("`{text}` is read as the number {}", node.spelling());
+                    let fix = "write it without the leading zero, and `1,024` as `1024`";
+                    self.doubts.push(node.problem(message, fix));
+                }
+                self.add(node, anchor)
             }
             Event::Alias(anchor) => {
                 let endless =
@@ -128,6 +172,12 @@ impl TreeBuilder<'_> {
             Event::SequenceEnd | Event::MappingEnd => self.end(span),
             _ => Ok(()),
         }
+    }
+
+    /// Whether the next node is the value of a key `name`.
+    fn awaits_name(&self) -> bool {
+        let key = self.open.last().and_then(|parent| parent.key.as_ref());
+        key.is_some_and(|key| key.spelling() == "name")
     }
 
     /// Gives `None` for an alias within its own anchor, and for one that makes the tree too large.
@@ -143,7 +193,7 @@ impl TreeBuilder<'_> {
             return Err(too_deep(span));
         }
         self.open.push(OpenNode {
-            node: Node { value, span },
+            node: Node::new(value, span),
             anchor,
             key: None,
             inherited: Map::new(),
@@ -156,7 +206,14 @@ impl TreeBuilder<'_> {
             return Ok(());
         };
         let anchor = innermost.anchor;
-        self.add(innermost.close(span.end), anchor)
+        let mut node = innermost.close(span.end);
+        if let Some(typed) = self.text.get(node.span.start..node.span.end)
+            && typed.starts_with('(')
+            && !node.is_map()
+        {
+            node.bare = Some(typed.into());
+        }
+        self.add(node, anchor)
     }
 
     /// Puts a complete node in its place.
@@ -172,15 +229,9 @@ impl TreeBuilder<'_> {
             }
             return parent.add(node);
         }
-        // An empty document does not count.
-        if node.is_null() {
-            return Ok(());
+        if !node.is_null() {
+            self.roots.push(node);
         }
-        if self.root.is_some() {
-            let fix = "put each document in a file of its own";
-            return Err(node.problem("a second document starts here", fix));
-        }
-        self.root = Some(node);
         Ok(())
     }
 }
@@ -272,41 +323,4 @@ fn require_colon(key: &Node, text: &str) -> Result<()> {
         format!("write `{name}: VALUE`, or put quotes around a text that has a comma in it")
     };
     Err(key.problem(format!("`{name}` is read as a key with no value"), fix))
-}
-
-/// Refuses `(2, 3)`. Within braces or brackets a comma ends the scalar, which is then `(2`.
-fn refuse_tuple(text: &str, span: Span) -> Result<()> {
-    let Some(inside) = text.strip_prefix('(') else {
-        return Ok(());
-    };
-    let begins_number = |c: char| c.is_ascii_digit() || "$-".contains(c);
-    let is_arithmetic = inside.contains(')') && !inside.contains(',');
-    if inside.trim_start().starts_with(begins_number) && !is_arithmetic {
-        let message = "this is a Python tuple, which YAML lacks";
-        let fix = "write a list in square brackets, as in `[2, 3]`";
-        return Err(SpecError::new(span, message, fix));
-    }
-    Ok(())
-}
-
-/// The value of a scalar that is not in quotes.
-fn plain_scalar(text: &str) -> Value {
-    match text {
-        "" | "~" | "null" | "Null" | "NULL" => return Value::Null,
-        "true" | "True" | "TRUE" => return Value::Bool(true),
-        "false" | "False" | "FALSE" => return Value::Bool(false),
-        _ => {}
-    }
-    if let Ok(integer) = text.parse() {
-        return Value::Int(integer);
-    }
-    let float = if text.contains(|c: char| c.is_ascii_digit()) {
-        text.parse().ok()
-    } else {
-        non_finite(text)
-    };
-    match float {
-        Some(float) => Value::Float(float, text.into()),
-        None => Value::Str(text.into()),
-    }
 }

@@ -1,18 +1,14 @@
 //! Reads one case from a tree in which merging and substitution are done.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
-use indexmap::IndexMap;
-
 use super::error::{Span, SpecError};
-use super::node::{Node, Result, Value, non_finite};
+use super::node::{Node, Result, Value};
 use super::tensor::{self, RECIPES, TensorReader};
-use super::{custom, tolerance};
-use crate::base::words;
+use super::{attr, custom, tolerance};
 use crate::case::{Case, Draft, GradDraft, InputDraft, Mutation, StepDraft, Terms};
 use crate::ops::{ArgumentError, Attr};
-use crate::tensor::{DType, TensorName};
+use crate::tensor::DType;
 
 /// The keys of a case, which the top level can have too.
 pub const KEYS: &[&str] = &[
@@ -65,7 +61,7 @@ pub fn draft(spec: &Node, path: &Path) -> Result<Draft> {
     let folder = path.parent().unwrap_or(Path::new(""));
     let op = StepDraft {
         name: required(spec, "op", "relu")?.text()?,
-        attrs: attrs(spec)?,
+        attrs: attr::all(spec)?,
     };
     let dtype = spec.read("dtype", tensor::dtype)?.unwrap_or(DType::F32);
     let mut draft = Draft {
@@ -87,6 +83,7 @@ pub fn draft(spec: &Node, path: &Path) -> Result<Draft> {
     }
     draft.reference = spec.read("reference", |node| custom::reference(node, folder))?;
     draft.terms = terms(spec)?;
+    add_absent_inputs(&mut draft, inputs)?;
     Ok(draft)
 }
 
@@ -201,31 +198,24 @@ fn add_input(draft: &mut Draft, name: String, mut input: InputDraft, node: &Node
     Ok(())
 }
 
-/// Reads the `attrs` of a case, or of a step of `then`.
-fn attrs(owner: &Node) -> Result<IndexMap<String, Attr>> {
-    let mut attrs = IndexMap::new();
-    for (name, entry) in owner.entries_under("attrs")? {
-        attrs.insert(name.clone(), attr(&entry.node)?);
+/// A custom op gets an input that is `None` as that value, in its place among the other inputs.
+fn add_absent_inputs(draft: &mut Draft, inputs: &Node) -> Result<()> {
+    let inputs = inputs.map()?;
+    let has_absent = inputs.values().any(|entry| entry.node.is_none());
+    if !has_absent || !draft.is_custom() {
+        return Ok(());
     }
-    Ok(attrs)
-}
-
-pub fn attr(node: &Node) -> Result<Attr> {
-    Ok(match &node.value {
-        Value::Null => Attr::None,
-        Value::Bool(flag) => Attr::Bool(*flag),
-        Value::Int(n) => Attr::Int(i64::try_from(*n).map_err(|_| node.not("a 64-bit integer"))?),
-        Value::Float(x, _) => Attr::Float(*x),
-        Value::Str(text) => match non_finite(text) {
-            Some(x) => Attr::Float(x),
-            None => Attr::Str(text.clone()),
-        },
-        Value::List(items) => Attr::List(items.iter().map(attr).collect::<Result<_>>()?),
-        Value::Map(_) | Value::Broken(_) => match node.get("dtype") {
-            Some(dtype) if node.keys(&["dtype"]).is_ok() => Attr::DType(tensor::dtype(dtype)?),
-            _ => return Err(node.not("a number, a word, a list or `{dtype: …}`")),
-        },
-    })
+    let mut order = Vec::new();
+    for (name, entry) in inputs {
+        if entry.node.is_none() {
+            draft.op.attrs.entry(name.clone()).or_insert(Attr::None);
+        } else if !draft.has_input(name) {
+            continue;
+        }
+        order.push(name.clone());
+    }
+    draft.order.get_or_insert(order);
+    Ok(())
 }
 
 /// Reads a step of `then`: the name of an op, or a map.
@@ -239,7 +229,7 @@ fn step(node: &Node) -> Result<StepDraft> {
     };
     Ok(StepDraft {
         name: op.text()?,
-        attrs: attrs(node)?,
+        attrs: attr::all(node)?,
     })
 }
 
@@ -258,51 +248,4 @@ pub fn grad(node: &Node, folder: &Path) -> Result<Option<GradDraft>> {
         may_mutate: node.read("mutate", is_allowed)?.unwrap_or(false),
         trust_reference: node.read("self_check", Node::flag)? == Some(false),
     }))
-}
-
-/// Checks that the tolerances name tensors that at least one of `cases` has.
-pub fn check_tensor_names(spec: &Node, cases: &[Case]) -> Result<()> {
-    let Some(rules) = spec.get("tolerance") else {
-        return Ok(());
-    };
-    if tolerance::is_rule(rules) {
-        return Ok(());
-    }
-    let mut known = BTreeSet::from([tolerance::ALL, "output", "grad", "after"].map(String::from));
-    for case in cases {
-        known.extend(possible_tensors(case).iter().map(TensorName::to_string));
-    }
-    let Some((name, entry)) = rules.entries()?.find(|(name, _)| !known.contains(*name)) else {
-        return Ok(());
-    };
-    let mut judged = BTreeSet::from(["output", "grad"].map(String::from));
-    for names in cases.iter().filter_map(Case::tensor_names) {
-        judged.extend(names.iter().map(TensorName::to_string));
-    }
-    let problem = format!("no case has a tensor `{name}`");
-    let fix = words::choices(name, judged.iter().map(String::as_str));
-    Err(SpecError::new(entry.key, problem, fix))
-}
-
-/// The tensors that a rule may name: those that the case judges, and those that it turns off.
-fn possible_tensors(case: &Case) -> Vec<TensorName> {
-    let mut names = case.tensor_names().unwrap_or_else(|| {
-        // Only the reference knows how many outputs there are.
-        let numbered = |index| TensorName::output(&format!("output{index}"));
-        (1..64).map(numbered).collect()
-    });
-    let call = case.call();
-    let arguments = call.args.iter().map(|arg| &arg.name);
-    for name in arguments.chain(case.inputs.keys()) {
-        names.push(TensorName::gradient(name));
-    }
-    names.extend(case.updated().into_iter().map(TensorName::after));
-    if let Some(op) = call.op {
-        names.extend(
-            op.optional_outputs
-                .iter()
-                .map(|name| TensorName::output(name)),
-        );
-    }
-    names
 }

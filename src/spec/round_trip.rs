@@ -59,6 +59,16 @@ grad: {upstream: {values: [1, 0.1]}, strides: [2]}
 tolerance: {y: torch, scale: exact}
 ",
     "
+op: None_
+reference: numpy@ref
+inputs: {x: {shape: (2,)}, bias: None, 'None': {shape: ()}}
+attrs:
+  absent: None
+  texts: ['None', 'none', 'off', 'torch.float16', 'np.inf', '4_096', '0x10', '(2, 3)', '2**10']
+  values: (None, torch.float16, np.inf, 4_096, 0x10, (2, 3), 2**10)
+  $key: 1
+",
+    "
 op: softmax
 raises: 'costs $$5: \"no\"'
 inputs: {input: {shape: []}}
@@ -82,7 +92,7 @@ fn parse(text: &str, folder: &Path) -> Document {
 
 fn read_draft(text: &str, folder: &Path) -> Draft {
     let document = parse(text, folder);
-    let template = &Template::all(&document.root).unwrap()[0];
+    let template = &Template::all(&document.roots[0]).unwrap()[0];
     let used = Default::default();
     let values = &template.combinations(&used).unwrap()[0];
     let draft = template.draft(values, &document.path);
@@ -155,7 +165,7 @@ fn the_writer_writes_every_key_that_the_reader_knows() {
             documents.push(parse(&written, folder.path()));
         }
     }
-    let specs: Vec<_> = documents.iter().map(|document| &document.root).collect();
+    let specs: Vec<_> = documents.iter().map(|document| &document.roots[0]).collect();
     let sections = |key| -> Vec<_> { specs.iter().filter_map(|spec| spec.get(key)).collect() };
 
     assert_keys(&specs, read::KEYS);

@@ -4,11 +4,12 @@ use std::path::Path;
 
 use indexmap::IndexMap;
 
-use super::error::Span;
+use super::error::{Span, SpecError};
 use super::matrix::{self, Combination, UsedNames};
 use super::merge::merge;
 use super::node::{Map, MapEntry, Node, Result, Value};
 use super::read;
+use crate::base::words;
 use crate::case::Draft;
 
 pub struct Template {
@@ -41,6 +42,13 @@ fn only(node: &Node, keep: impl Fn(&str) -> bool) -> Node {
         }
     }
     node.with(Value::Map(kept))
+}
+
+fn map_under<'a>(node: &'a Node, key: &str) -> Option<&'a Map> {
+    match &node.get(key)?.value {
+        Value::Map(map) => Some(map),
+        _ => None,
+    }
 }
 
 impl Template {
@@ -79,6 +87,28 @@ impl Template {
     pub fn has(&self, key: &str) -> bool {
         let parts = [&self.case, &self.top, &self.matrix];
         parts.iter().any(|part| part.get(key).is_some())
+    }
+
+    /// A warning for each null that removes nothing, but is spelled much like what it could remove.
+    pub(super) fn idle_removals(&self) -> Vec<SpecError> {
+        let mut warnings = Vec::new();
+        for section in ["inputs", "outputs", "attrs", "tolerance"] {
+            let map_in = |level| map_under(level, section);
+            let (Some(inherited), Some(own)) = (map_in(&self.top), map_in(&self.case)) else {
+                continue;
+            };
+            for (name, entry) in own {
+                if entry.node.is_null()
+                    && !inherited.contains_key(name)
+                    && let Some(near) = words::nearest(name, inherited.keys().map(String::as_str))
+                {
+                    let message = format!("the top level has no `{name}` to remove");
+                    let fix = format!("did you mean `{near}`?");
+                    warnings.push(SpecError::new(entry.key, message, fix));
+                }
+            }
+        }
+        warnings
     }
 
     /// Gives a key this value, as if the entry of `cases` did.
@@ -128,19 +158,21 @@ impl Template {
         Ok(admitted.swap_remove(0))
     }
 
-    /// The id of a case of the file at `path`. `number` stands in for the name of a case without one.
+    /// The id of a case. `usual_name` stands in for the spec's name, and `number` for the case's.
     pub(super) fn id(
         &self,
         values: &Combination,
-        path: &Path,
+        usual_name: &str,
         number: Option<usize>,
     ) -> Result<CaseId> {
         let name_in = |level: &Node| {
             let substituted = values.substitute(&only(level, |key| key == "name"));
-            substituted.read("name", Node::text)
+            match substituted.entry("name") {
+                Some(entry) if entry.node.is_none() => entry.node.text().map(Some),
+                _ => substituted.read("name", Node::text),
+            }
         };
-        let file_stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        let mut text = name_in(&self.top)?.unwrap_or(file_stem.into());
+        let mut text = name_in(&self.top)?.unwrap_or(usual_name.into());
         if let Some(name) = name_in(&self.case)? {
             text += &format!("/{name}");
         } else if let Some(number) = number {

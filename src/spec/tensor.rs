@@ -82,7 +82,8 @@ impl TensorReader<'_> {
             return Err(node.not("a map, as in `{shape: [2, 3]}`"));
         }
         node.keys(KEYS)?;
-        if node.read("when", Node::flag)? == Some(false) {
+        let is_none = node.entry("when").is_some_and(|when| when.node.is_none());
+        if is_none || node.read("when", Node::flag)? == Some(false) {
             return Ok(None);
         }
         let named = node.read("dtype", dtype)?;

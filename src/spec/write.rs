@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use indexmap::IndexMap;
 
 use super::literal::{listed, literals, string};
+use super::scalar;
 use crate::case::{
     Address, Custom, Declared, Draft, GradDraft, InputDraft, Mutation, Reference, Rule, StepDraft,
     Terms, Upstream,
@@ -53,7 +54,9 @@ pub fn with_files<E>(
         }
     }
     if !draft.op.attrs.is_empty() {
-        lines.push(format!("attrs: {}", attrs(&draft.op.attrs)));
+        // A custom op is passed `None`, where `null` would leave the attribute out.
+        let none = if draft.is_custom() { "None" } else { "null" };
+        lines.push(format!("attrs: {}", attrs(&draft.op.attrs, none)));
     }
     if let Some(value) = grad(draft.grad.as_ref()) {
         lines.push(format!("grad: {value}"));
@@ -78,7 +81,7 @@ fn words(texts: &[String]) -> String {
 }
 
 fn step(step: &StepDraft) -> String {
-    format!("{{op: {}, attrs: {}}}", step.name, attrs(&step.attrs))
+    format!("{{op: {}, attrs: {}}}", step.name, attrs(&step.attrs, "null"))
 }
 
 fn reference(reference: &Reference) -> String {
@@ -242,10 +245,16 @@ fn upstream(upstream: &Upstream) -> Option<String> {
     }
 }
 
-fn attrs(attrs: &IndexMap<String, Attr>) -> String {
+/// `none` is the spelling of an attribute that is null.
+fn attrs(attrs: &IndexMap<String, Attr>, none: &str) -> String {
     let mut fields = Vec::new();
     for (name, value) in attrs {
-        fields.push(format!("{}: {}", word(name), attr(value)));
+        let value = match value {
+            Attr::None => none.into(),
+            Attr::Str(text) if super::attr::is_word_of_catalog(name, text) => text.clone(),
+            other => attr(other),
+        };
+        fields.push(format!("{}: {value}", key(name)));
     }
     flow_map(&fields)
 }
@@ -315,12 +324,29 @@ fn rule(rule: Rule) -> String {
 
 /// Text that a spec reads back as the same text. It is in quotes only where it needs them.
 fn word(text: &str) -> String {
+    if is_plain(text) {
+        text.into()
+    } else {
+        quoted(text)
+    }
+}
+
+/// The same for a key, in which a dollar sign means nothing.
+fn key(text: &str) -> String {
+    if is_plain(text) {
+        text.into()
+    } else {
+        string(text)
+    }
+}
+
+fn is_plain(text: &str) -> bool {
     let is_plain_char = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-    let is_keyword = ["true", "false", "null"].contains(&text.to_lowercase().as_str());
-    let is_plain = text.starts_with(|c: char| c.is_ascii_alphabetic())
+    text.starts_with(|c: char| c.is_ascii_alphabetic())
         && text.chars().all(is_plain_char)
-        && !is_keyword;
-    if is_plain { text.into() } else { quoted(text) }
+        && scalar::is_text(text)
+        && super::attr::qualified_dtype(text).is_none()
+        && super::attr::likely_meaning(text).is_none()
 }
 
 /// Text in quotes, in which no dollar sign is taken for a mention of the matrix.

@@ -1,13 +1,14 @@
 //! Draws cases from a spec that has inputs. Its cases and the axes of its matrix are the factors.
 
 use std::cell::RefCell;
+use std::path::PathBuf;
 
 use crate::case::{Case, Draft};
 use crate::ops::Attr;
 use crate::ops::draw::{Data, Factor, Size, Slot};
 use crate::probe::domain::Chooser;
 use crate::spec::node::{self, Node, Value};
-use crate::spec::{Document, Template, read};
+use crate::spec::{Spec, Template, attr};
 use crate::tensor::{DType, numel};
 
 /// The largest magnitude in the data. It is modest, since nothing says how large a custom op's
@@ -17,18 +18,20 @@ const DATA_LIMIT: f64 = 100.0;
 const LONG_SIZES: &[i64] = &[1025, 4099];
 
 pub struct SpecSource {
-    document: Document,
+    root: Node,
+    path: PathBuf,
     /// The number of elements in the inputs of the first case.
     pub plain_size: usize,
 }
 
 impl SpecSource {
-    /// `first` is the first of the document's templates.
-    pub fn new(document: &Document, first: &Template) -> node::Result<Self> {
+    /// `first` is the first of the spec's templates.
+    pub fn new(spec: &Spec, first: &Template) -> node::Result<Self> {
         let used = RefCell::default();
-        let draft = first.draft(&first.combinations(&used)?[0], &document.path)?;
+        let draft = first.draft(&first.combinations(&used)?[0], spec.path)?;
         Ok(Self {
-            document: document.clone(),
+            root: spec.root.clone(),
+            path: spec.path.into(),
             plain_size: draft.inputs.values().map(|input| numel(&input.shape)).sum(),
         })
     }
@@ -39,7 +42,7 @@ impl SpecSource {
         dtype: Option<DType>,
         chooser: &mut Chooser,
     ) -> node::Result<(Draft, Vec<Slot>)> {
-        let root = &self.document.root;
+        let root = &self.root;
         let mut template = choose_template(Template::all(root)?, chooser);
         if let Some(dtype) = dtype {
             template.set("dtype", Value::Str(dtype.name().into()));
@@ -51,7 +54,7 @@ impl SpecSource {
         let values = chosen.iter().map(|(name, node)| (*name, node)).collect();
         let used = RefCell::default();
         let combination = template.combination(values, &used)?;
-        let draft = template.draft(&combination, &self.document.path)?;
+        let draft = template.draft(&combination, &self.path)?;
         let case = draft
             .finish()
             .map_err(|error| root.problem(error.problem, error.fix))?;
@@ -79,7 +82,7 @@ fn choose_template(mut templates: Vec<Template>, chooser: &mut Chooser) -> Templ
 
 /// Chooses the value on one axis of the matrix: one that is `listed`, or another size.
 fn choose_value(template: &Template, axis: &str, listed: &[Node], chooser: &mut Chooser) -> Node {
-    let level_of = |node: &Node| read::attr(node).unwrap_or_else(|_| Attr::Str(node.spelling()));
+    let level_of = |node: &Node| attr::read(node).unwrap_or_else(|_| Attr::Str(node.spelling()));
     let listed_levels: Vec<_> = listed.iter().map(level_of).collect();
     let is_size = template.sizes_something(axis)
         && listed_levels

@@ -16,7 +16,7 @@ use crate::base::words;
 use crate::case::GradDraft;
 use crate::ops::{self, Attr, Op};
 use crate::spec::node::{self, Node};
-use crate::spec::{Document, DocumentError, SpecError, Template, read, tensor};
+use crate::spec::{Diagnostic, Document, DocumentError, Loaded, Spec, SpecError, Template, attr, read, tensor};
 use crate::tensor::DType;
 
 /// The keys that a spec without inputs may have.
@@ -35,21 +35,43 @@ const PINNING_KEYS: &[&str] = &[
     "nan",
 ];
 
-/// The dtypes are those that were `typed` on the command line, or else the spec's, or else the
-/// `usual` ones.
-pub fn open(path: &Path, typed: &[DType], usual: &[DType]) -> Result<Domain, DocumentError> {
-    let document = Document::open(path)?;
-    domain(&document, typed, usual).map_err(|error| document.mistake(error))
+/// What a spec file gives a probe.
+pub struct Opened {
+    /// One for each of its specs.
+    pub domains: Vec<Domain>,
+    /// They include the mistakes that spoil only some cases, which the probe goes on without.
+    pub warnings: Vec<Diagnostic>,
 }
 
-fn domain(document: &Document, typed: &[DType], usual: &[DType]) -> node::Result<Domain> {
-    let root = &document.root;
+/// The dtypes are those that were `typed` on the command line, or else the spec's, or else the
+/// `usual` ones.
+pub fn open(path: &Path, typed: &[DType], usual: &[DType]) -> Result<Opened, DocumentError> {
+    let mut document = Document::open(path)?;
+    let mut domains = Vec::new();
+    for spec in document.specs()? {
+        domains.push(domain(&spec, typed, usual).map_err(|error| document.mistake(error))?);
+    }
+    document.roots.retain(has_cases);
+    let warnings = if document.roots.is_empty() {
+        Vec::new()
+    } else {
+        Loaded::warnings_about(&document)
+    };
+    Ok(Opened { domains, warnings })
+}
+
+fn has_cases(root: &Node) -> bool {
+    root.has_any(&["inputs", "cases"])
+}
+
+fn domain(spec: &Spec, typed: &[DType], usual: &[DType]) -> node::Result<Domain> {
+    let root = spec.root;
     let pinned = root.entries_under("probe")?;
     let subject;
     let mut dtypes = usual.to_vec();
-    if root.get("inputs").is_some() || root.get("cases").is_some() {
+    if has_cases(root) {
         let templates = Template::all(root)?;
-        subject = Subject::Spec(SpecSource::new(document, &templates[0])?);
+        subject = Subject::Spec(SpecSource::new(spec, &templates[0])?);
         if templates.iter().any(|template| template.has("dtype")) {
             dtypes.clear();
         }
@@ -71,20 +93,11 @@ fn domain(document: &Document, typed: &[DType], usual: &[DType]) -> node::Result
     if !typed.is_empty() {
         dtypes = typed.to_vec();
     }
-    let mut domain = Domain::new(name(document), subject, dtypes);
+    let name = root.read("name", Node::text)?;
+    let name = name.unwrap_or_else(|| spec.usual_name.clone());
+    let mut domain = Domain::new(name, subject, dtypes);
     pins::apply(&mut domain, &pinned)?;
     Ok(domain)
-}
-
-/// The spec's `name`, or else its file's.
-fn name(document: &Document) -> String {
-    if let Some(node) = document.root.get("name")
-        && let Ok(name) = node.text()
-    {
-        return name;
-    }
-    let stem = document.path.file_stem().unwrap_or_default();
-    stem.to_string_lossy().into()
 }
 
 fn read_op(root: &Node) -> node::Result<&'static Op> {
@@ -109,7 +122,7 @@ fn read_attrs(root: &Node, op: &Op) -> node::Result<IndexMap<String, Attr>> {
             let fix = words::choices(name, op.params.iter().map(|param| param.name));
             return Err(SpecError::new(entry.key, message, fix));
         }
-        attrs.insert(name.clone(), read::attr(&entry.node)?);
+        attrs.insert(name.clone(), attr::read(&entry.node)?);
     }
     Ok(attrs)
 }

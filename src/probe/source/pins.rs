@@ -8,7 +8,7 @@ use crate::ops::draw::Factor;
 use crate::probe::domain::{Domain, Pins, Subject};
 use crate::probe::plan;
 use crate::spec::node::{self, MapEntry, Node};
-use crate::spec::{SpecError, read};
+use crate::spec::{SpecError, attr};
 
 /// The largest integer that a factor can be pinned to.
 const LARGEST_PIN: i64 = 1 << 19;
@@ -61,7 +61,7 @@ fn read_levels(node: &Node, factor: &Factor) -> node::Result<Vec<Attr>> {
     };
     let mut levels = Vec::new();
     for item in items {
-        let level = read::attr(item)?;
+        let level = attr::read(item)?;
         if !is_like(&level, &factor.levels) {
             let usual: Vec<_> = factor.levels.iter().map(Attr::to_string).collect();
             let fix = words::choices(&level.to_string(), usual.iter().map(String::as_str));
