@@ -95,12 +95,7 @@ impl Recording {
         files.sort();
         let mut records = Vec::new();
         for file in files {
-            for line in fs::read_to_string(file)?.lines() {
-                // A process that was killed may have left half a line.
-                if let Ok(record) = serde_json::from_str(line) {
-                    records.push(record);
-                }
-            }
+            records.extend(fs::read_to_string(file)?.lines().map(Record::parse));
         }
         Ok(records)
     }

@@ -41,6 +41,26 @@ pub enum Record {
     Call(RecordedCall),
 }
 
+impl Record {
+    /// A line that cannot be read stands for a call that was missed. A process that was killed may
+    /// have left half of one.
+    pub fn parse(line: &str) -> Self {
+        serde_json::from_str(line).unwrap_or_else(|error| {
+            let named = line.split_once(r#""op": ""#);
+            let named = named.and_then(|(_, rest)| rest.split_once('"'));
+            let why = if error.is_eof() {
+                "the record of a call was cut short"
+            } else {
+                "a call has an argument that no spec can hold"
+            };
+            Self::Missed {
+                op: named.map_or("an unknown op", |(op, _)| op).into(),
+                why: why.into(),
+            }
+        })
+    }
+}
+
 #[derive(Debug, Clone, Deserialize)]
 pub struct RecordedCall {
     pub op: String,

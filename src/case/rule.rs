@@ -57,6 +57,12 @@ impl Tolerances {
         self.0.extend(other.0.clone());
     }
 
+    /// The tensors and groups that have a rule of their own.
+    pub fn tensor_names(&self) -> impl Iterator<Item = &str> {
+        let names = self.0.keys().map(String::as_str);
+        names.filter(|name| *name != Self::ALL)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&String, &Rule)> {
         self.0.iter()
     }

@@ -164,5 +164,8 @@ pub fn upstream_name(position: usize) -> String {
 /// The inverse of [`upstream_name`].
 pub fn upstream_position(name: &str) -> Option<usize> {
     let digits = name.strip_prefix("<upstream")?.strip_suffix('>')?;
-    Some(digits.parse().unwrap_or(0))
+    if digits.is_empty() {
+        return Some(0);
+    }
+    digits.parse().ok()
 }

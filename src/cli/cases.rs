@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::args::SpecArgs;
+use super::args::{SelectArgs, SpecArgs};
 use super::error::CliError;
 use crate::case::Case;
+use crate::engine::Selectable;
 use crate::golden::{self, Store};
+use crate::outcome::Scope;
 use crate::report::text;
 use crate::spec::Loaded;
 use crate::spec::files::Search;
@@ -34,6 +36,25 @@ pub fn spelled(paths: &[PathBuf]) -> Vec<String> {
         .collect()
 }
 
+pub fn warn(message: &str) {
+    text::eprint(&text::wrapped(0, &format!("warning: {message}")));
+}
+
+impl SelectArgs {
+    /// Gives the selected cases, and warns of a flag that has no effect.
+    pub fn apply<T: Selectable>(
+        &self,
+        all: Vec<T>,
+        store: &Store,
+    ) -> Result<(Vec<T>, Scope), CliError> {
+        let selection = self.selection();
+        for warning in selection.warnings(&all) {
+            warn(&warning);
+        }
+        Ok(selection.apply(all, store)?)
+    }
+}
+
 impl SpecArgs {
     pub fn paths_or_default(&self) -> Vec<PathBuf> {
         if self.paths.is_empty() {
@@ -46,7 +67,7 @@ impl SpecArgs {
     /// The cases that the paths and the flags select.
     pub fn cases(&self, store: &Store) -> Result<Vec<Case>, CliError> {
         let all = load(&self.paths_or_default(), self.select.recursive)?;
-        let (cases, _) = self.select.selection().apply(all, store)?;
+        let (cases, _) = self.select.apply(all, store)?;
         Ok(cases)
     }
 }

@@ -83,10 +83,12 @@ impl Config {
     /// From the working folder, or the nearest above it that has one.
     pub fn find() -> Result<Self, ConfigError> {
         let here = env::current_dir().map_err(ConfigError::WorkingFolder)?;
-        let Some(up) = here
-            .ancestors()
-            .position(|folder| folder.join(FILE).is_file())
-        else {
+        // A broken link is an error. To pass over it would be to check another backend.
+        let has_file = |folder: &Path| {
+            let path = folder.join(FILE);
+            path.is_file() || path.is_symlink()
+        };
+        let Some(up) = here.ancestors().position(has_file) else {
             return Ok(Self::default());
         };
         let folder = PathBuf::from("../".repeat(up));

@@ -42,6 +42,9 @@ import torch
 
 
 def softmax(input: torch.Tensor, dim: int) -> torch.Tensor:
+    # `amax` refuses an empty axis.
+    if input.numel() == 0:
+        return input.clone()
     wide = input.float()
     # Remove the subtraction, and the case `large` fails.
     weights = (wide - wide.detach().amax(dim, keepdim=True)).exp()

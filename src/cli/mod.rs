@@ -17,6 +17,7 @@ mod output;
 mod probe;
 mod protocol_check;
 mod run;
+mod shard;
 mod values;
 
 use std::env;

@@ -10,7 +10,7 @@ use regex::Regex;
 use super::args::{EnvArgs, GateArgs, SelectArgs};
 use super::environment::{self, Environment};
 use super::error::{CliError, UsageError};
-use super::{cases, output};
+use super::{cases, output, shard};
 use crate::backend::Installed;
 use crate::base::words::count;
 use crate::case::{Address, Framework};
@@ -18,7 +18,7 @@ use crate::engine::{Engine, RecorderOptions};
 use crate::golden::{EntryError, Store};
 use crate::onnx::{self, Case, MODELS, OnnxTask, Origin, Subject, Suite};
 use crate::outcome::{BackendInfo, Denial, Exit, Header, Scope};
-use crate::report::text::{aligned, eprint, print, wrapped};
+use crate::report::text::{aligned, eprint, print};
 
 #[derive(Args)]
 pub struct OnnxArgs {
@@ -128,7 +128,18 @@ pub fn onnx(args: &OnnxArgs) -> Result<Exit, CliError> {
         engine.pass_over(&case.upstream_name());
     }
     let references = Vec::from_iter(source.release.clone().map(suite_as_reference));
-    let (tasks, scope) = args.selected(source, &store)?;
+    let (tasks, mut scope) = args.selected(source, &store)?;
+    if let Some(shard) = &mut scope.shard {
+        shard::record_options(
+            shard,
+            &engine.first_job(),
+            &args.env,
+            &args.gate,
+            &args.deny,
+        )?;
+        shard.set_all("--include", &args.include);
+        shard.set_all("--exclude", &args.exclude);
+    }
     engine.start(
         Header {
             candidates,
@@ -156,6 +167,9 @@ fn suite_as_reference(release: String) -> BackendInfo {
 fn list(tasks: &[OnnxTask]) -> Result<Exit, CliError> {
     let mut rows = Vec::new();
     for task in tasks.iter().filter(|task| task.left_out.is_none()) {
+        if let Some(why) = &task.subject.unreadable {
+            cases::warn(&format!("{} is malformed: {why}", task.case.id));
+        }
         rows.push(vec![
             task.case.id.clone(),
             task.case.kind.clone(),
@@ -199,7 +213,7 @@ impl OnnxArgs {
         let cases = match suite.open() {
             Err(error @ (EntryError::Missing | EntryError::Damaged(_))) if can_export => {
                 if matches!(error, EntryError::Damaged(_)) {
-                    eprint(&wrapped(0, &format!("warning: {}", unusable(error))));
+                    cases::warn(&unusable(error).to_string());
                 }
                 eprint(&format!(
                     "exporting ONNX's cases to {}\n",
@@ -267,10 +281,17 @@ impl OnnxArgs {
                 rerun: Arc::clone(&rerun),
             });
         }
+        for (flag, patterns) in [("--include", &self.include), ("--exclude", &self.exclude)] {
+            for pattern in patterns {
+                if !tasks.iter().any(|task| pattern.is_match(&task.name)) {
+                    cases::warn(&format!("{flag} `{pattern}` matches no case"));
+                }
+            }
+        }
         if tasks.iter().all(|task| task.left_out.is_some()) {
             return Err(SuiteError::NoneLeft(tasks.len()).into());
         }
-        let (tasks, mut scope) = self.select.selection().apply(tasks, store)?;
+        let (tasks, mut scope) = self.select.apply(tasks, store)?;
         scope.filtered |= !self.include.is_empty() || !self.exclude.is_empty();
         scope.recursive = self.select.recursive;
         scope.paths = cases::spelled(&self.folders);

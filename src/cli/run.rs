@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::args::{CheckSpecsArgs, CompareArgs, RunArgs};
 use super::environment::{self, Environment, TIMEOUT};
 use super::error::{CliError, UsageError};
-use super::{cases, output};
+use super::{cases, output, shard};
 use crate::check::Timed;
 use crate::engine::{CaseTask, Engine, FailureOutput, JobContext, RecorderOptions};
 use crate::outcome::{Denial, Exit};
@@ -100,11 +100,16 @@ fn check_specs(args: &CheckSpecsArgs, setup: Setup) -> Result<Exit, CliError> {
     for case in &all {
         engine.pass_over(&case.id);
     }
-    let (cases, mut scope) = args.select.selection().apply(all, &store)?;
+    let (cases, mut scope) = args.select.apply(all, &store)?;
     let forward_only = args.check.forward_only;
     scope.paths = cases::spelled(&args.paths);
     scope.recursive = args.select.recursive;
     scope.forward_only = forward_only;
+    if let Some(shard) = &mut scope.shard {
+        let deny = &args.check.deny;
+        shard::record_options(shard, &engine.first_job(), &args.env, &args.gate, deny)?;
+        shard.set("--repeat", args.check.repeat);
+    }
 
     let mut header = engine.header(&Vec::from_iter(&cases), forward_only)?;
     header.by_default = setup.by_default;

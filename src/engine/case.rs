@@ -47,6 +47,17 @@ impl Task for CaseTask {
         check::blank_outcome(&self.case)
     }
 
+    fn unverified_rules(&self) -> Vec<&str> {
+        let mut names: Vec<_> = self.case.terms.tolerances.tensor_names().collect();
+        // A spec's names were checked when it was read, but only the reference can tell how many
+        // outputs a custom op has.
+        if self.case.origin.is_some() {
+            let has_unknown_outputs = self.case.tensor_names().is_none();
+            names.retain(|name| has_unknown_outputs && name.starts_with("output"));
+        }
+        names
+    }
+
     fn bytes(&self) -> usize {
         self.case.bytes(true).total()
     }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use super::ReportError;
+use super::rule_use::RuleUse;
 use crate::backend::Backend;
 use crate::case::{Case, Tolerances};
 use crate::check::{Checker, ResultSet};
@@ -27,6 +28,11 @@ pub trait Task: Send + Sync {
     /// Why it is listed as skipped whatever the expectations say, if it is.
     fn left_out(&self) -> Option<String> {
         None
+    }
+
+    /// The names in its own tolerances of which only a run can tell whether they name a tensor.
+    fn unverified_rules(&self) -> Vec<&str> {
+        Vec::new()
     }
 
     /// About the bytes of its tensors, so that jobs do not run out of memory together.
@@ -150,6 +156,16 @@ impl Work {
             .map(|candidate| Plan::new(&*task, expectations, candidate))
             .collect();
         Self { task, plans }
+    }
+
+    /// Notes which of the tolerances that it was checked under have applied.
+    pub(super) fn note_rules(&self, plan: &Plan, outcome: &Outcome, rule_use: &mut RuleUse) {
+        let spec = outcome.spec.as_deref().unwrap_or("the spec");
+        rule_use.add(spec, self.task.unverified_rules().into_iter(), outcome);
+        for (tolerances, reason) in plan.tolerances.iter().zip(&plan.tolerance_reasons) {
+            let origin = format!("the expectation `{reason}`");
+            rule_use.add(&origin, tolerances.tensor_names(), outcome);
+        }
     }
 
     pub fn blank_outcome(&self, plan: &Plan) -> Outcome {

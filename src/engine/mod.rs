@@ -5,12 +5,14 @@
 //! whatever shows results implements [`Reporter`].
 
 mod case;
+mod contents;
 mod events;
 mod job;
 mod last_failed;
 mod pool;
 mod recorder;
 mod rerun;
+mod rule_use;
 mod select;
 #[cfg(test)]
 mod tests;
@@ -19,6 +21,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, MutexGuard};
 
 pub use case::{CaseTask, FailureOutput};
+pub use contents::Contents;
 pub use events::{Event, Finding, ReportError, Reporter, Run, Search};
 use job::Work;
 pub use job::{Candidate, JobContext, Task, TaskContext};
@@ -26,6 +29,7 @@ use pool::Pool;
 pub use pool::threads_per_job;
 pub use recorder::{Ended, GateFiles, Recorder, RecorderOptions};
 pub use rerun::{Rerun, flag, path_argument};
+use rule_use::RuleUse;
 pub use select::{Selectable, Selection, SelectionError, ShardRequest};
 
 use crate::base::files::{self, WriteError};
@@ -67,6 +71,7 @@ pub struct Engine {
     write_expectations: Option<PathBuf>,
     /// For each recorded outcome, the name that the expectations' patterns are searched in.
     names: Vec<String>,
+    rule_use: RuleUse,
     /// The error that ended the run early, such as a worker that no longer starts.
     halt: Option<CallError>,
 }
@@ -105,6 +110,7 @@ impl Engine {
             expectations,
             write_expectations: files.write.clone(),
             names: Vec::new(),
+            rule_use: RuleUse::default(),
             halt: None,
         })
     }
@@ -192,6 +198,7 @@ impl Engine {
                         outcome
                     }
                 };
+                work.note_rules(plan, &outcome, &mut self.rule_use);
                 self.names.push(task.name().into());
                 self.recorder.record(outcome);
             }
@@ -211,8 +218,10 @@ impl Engine {
         let mut trials = Vec::new();
         for (index, work) in batch.iter().enumerate() {
             let mut done = progress.wait_for(index);
+            let outcome = done.results.swap_remove(0)?;
+            work.note_rules(&work.plans[0], &outcome, &mut self.rule_use);
             trials.push(Trial {
-                outcome: done.results.swap_remove(0)?,
+                outcome,
                 xfail: work.plans[0].xfail.clone(),
             });
         }
@@ -239,7 +248,8 @@ impl Engine {
     /// Applies the gate, writes the files that were asked for, and emits the last event.
     pub fn finish(mut self) -> Ended {
         let candidates = &self.recorder.header().candidates;
-        let idle = self.expectations.idle(candidates);
+        let mut idle = self.expectations.idle(candidates);
+        idle.extend(self.rule_use.idle());
         let mut run = self.recorder.conclude(idle, self.halt.is_some());
         if self.halt.is_none()
             && let Some(path) = &self.write_expectations

@@ -1,12 +1,12 @@
 //! Which of a source's cases a run takes: by id, by tag, by past failure and by shard.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use regex::Regex;
 
-use super::last_failed;
-use crate::base::words::{count, nearest};
+use super::{Contents, last_failed};
+use crate::base::words::{choices, count, nearest};
 use crate::case::Case;
 use crate::golden::{self, Store};
 use crate::outcome::{Scope, Shard};
@@ -20,6 +20,15 @@ pub enum SelectionError {
     Misspelt { id: String, near: String },
     #[error("no case has the id `{id}`: `{listing}` shows them")]
     Unknown { id: String, listing: &'static str },
+    #[error("no case has the tag `{tag}`, so nothing was checked: {fix}")]
+    UnknownTag { tag: String, fix: String },
+    #[error(
+        "--filter `{filter}` is found in no id, so nothing was checked: `{listing}` shows them"
+    )]
+    IdleFilter {
+        filter: String,
+        listing: &'static str,
+    },
     #[error("none of these cases failed when it was last run, so nothing was checked")]
     NoneFailed,
     #[error("the selection leaves none of {}, so nothing was checked", count(*.0, "case"))]
@@ -35,6 +44,8 @@ pub trait Selectable {
     fn tags(&self) -> &[String];
     /// In any unit, so that shards can be of about equal cost.
     fn cost(&self) -> u64;
+    /// Adds all that it consists of, besides its id.
+    fn describe(&self, contents: &mut Contents);
 }
 
 impl Selectable for Case {
@@ -51,6 +62,10 @@ impl Selectable for Case {
     fn cost(&self) -> u64 {
         let inputs = self.bytes(false).inputs as u64;
         LEAST_COST + inputs + golden::estimate(self).unwrap_or(0)
+    }
+
+    fn describe(&self, contents: &mut Contents) {
+        contents.add_case(self);
     }
 }
 
@@ -94,6 +109,7 @@ impl Selection {
         store: &Store,
     ) -> Result<(Vec<T>, Scope), SelectionError> {
         self.check_ids(&cases)?;
+        self.check_tags_and_filters(&cases)?;
         let all = cases.len();
         let failed = last_failed::read(store);
         cases.retain(|case| self.takes(case, &failed));
@@ -110,7 +126,10 @@ impl Selection {
             ..Scope::default()
         };
         if let Some(ShardRequest { index, count }) = self.shard {
-            scope.shard = Some(Shard::new(index, count, cases.iter().map(T::id)));
+            scope.shard = Some(Shard {
+                contents: contents_of(&cases),
+                ..Shard::new(index, count, cases.iter().map(T::id))
+            });
             let mut shards = assign_shards(&cases, count).into_iter();
             cases.retain(|_| shards.next() == Some(index - 1));
         }
@@ -136,6 +155,31 @@ impl Selection {
         Ok(())
     }
 
+    /// Whoever asks for cases that do not exist would take the rest for all of them.
+    fn check_tags_and_filters<T: Selectable>(&self, cases: &[T]) -> Result<(), SelectionError> {
+        if let Some((tag, fix)) = unknown_tags(&self.tags, cases).into_iter().next() {
+            let tag = tag.into();
+            return Err(SelectionError::UnknownTag { tag, fix });
+        }
+        for filter in &self.filters {
+            if !cases.iter().any(|case| filter.is_match(case.id())) {
+                return Err(SelectionError::IdleFilter {
+                    filter: filter.to_string(),
+                    listing: T::LISTING,
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// A sentence for each skipped tag that no case has. It is no error, since no case is lost.
+    pub fn warnings<T: Selectable>(&self, cases: &[T]) -> Vec<String> {
+        let unknown = unknown_tags(&self.skipped_tags, cases).into_iter();
+        unknown
+            .map(|(tag, fix)| format!("no case has the tag `{tag}` of --skip-tag: {fix}"))
+            .collect()
+    }
+
     fn takes(&self, case: &impl Selectable, failed: &BTreeSet<String>) -> bool {
         let id = case.id();
         let has_any = |tags: &[String]| tags.iter().any(|tag| case.tags().contains(tag));
@@ -146,6 +190,29 @@ impl Selection {
         let has_failed = !self.last_failed || failed.contains(id);
         is_found && is_named && is_tagged && has_failed && !has_any(&self.skipped_tags)
     }
+}
+
+/// Those of `tags` that no case has, each with advice.
+fn unknown_tags<'a, T: Selectable>(tags: &'a [String], cases: &[T]) -> Vec<(&'a str, String)> {
+    let known: BTreeSet<_> = cases.iter().flat_map(T::tags).map(String::as_str).collect();
+    let mut unknown = Vec::new();
+    for tag in tags {
+        // An empty variable in a script gives an empty tag.
+        if !tag.is_empty() && !known.contains(tag.as_str()) {
+            unknown.push((tag.as_str(), choices(tag, known.iter().copied())));
+        }
+    }
+    unknown
+}
+
+fn contents_of<T: Selectable>(cases: &[T]) -> BTreeMap<String, String> {
+    let mut sorted: Vec<_> = cases.iter().collect();
+    sorted.sort_by_key(|case| case.id());
+    let mut contents = Contents::default();
+    for case in sorted {
+        case.describe(&mut contents);
+    }
+    contents.finish()
 }
 
 /// Gives each case's shard, from 0. The dearest go first, each to the shard with the least so far,

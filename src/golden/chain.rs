@@ -9,7 +9,7 @@ use super::reference::StepReference;
 use super::step::{self, Computed, Incoming, Step};
 use super::{References, outputs, pieces, propagate};
 use crate::backend::Installed;
-use crate::case::{Case, UpstreamGrad};
+use crate::case::{Case, Declared, UpstreamGrad};
 use crate::ops::bound::{Errors, NO_VERDICT, Tensors};
 use crate::ops::{Call, Output};
 use crate::protocol::CallError;
@@ -38,11 +38,14 @@ impl<'a> Chain<'a> {
     /// Finds the outputs of a custom op, by running its reference.
     pub fn discover_outputs(&mut self, inputs: Tensors) -> Result<Vec<Output>, CallError> {
         let call = &self.steps[0];
-        let may_follow_attributes = self.steps.len() == 1 && call.names_dtype();
+        let declared = &self.case.custom.outputs;
+        let is_open = |output: &Declared| output.dtype.is_none() && !output.ignored;
+        let has_open_dtype = declared.is_empty() || declared.iter().any(is_open);
+        let may_follow_attributes = self.steps.len() == 1 && call.names_dtype() && has_open_dtype;
         let mut reference = self.reference(0);
         let mut results = reference.run(call, &inputs, None)?.outputs;
         let attribute_dtypes = if may_follow_attributes {
-            reference.dtypes_set_by_attributes(call, &inputs)
+            reference.dtypes_set_by_attributes(call, &inputs)?
         } else {
             Vec::new()
         };

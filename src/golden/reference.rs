@@ -88,14 +88,18 @@ impl<'a> StepReference<'a> {
         inputs: &Tensors,
         upstream: Option<&Tensor>,
     ) -> Result<Results, CallError> {
-        // Where the kernel is told a floating dtype, the reference is told its own.
+        self.run_as_written(&self.with_own_dtype(call), inputs, upstream)
+    }
+
+    /// Where the kernel is told a floating dtype, the reference is told its own.
+    fn with_own_dtype(&self, call: &Call) -> Call {
         let mut call = call.clone();
         for arg in &mut call.args {
             if matches!(arg.value, Attr::DType(dtype) if dtype.is_float()) {
                 arg.value = Attr::DType(self.dtype);
             }
         }
-        self.run_as_written(&call, inputs, upstream)
+        call
     }
 
     /// The dtype of each output that follows an attribute. It is found after a [`Self::run`], by
@@ -104,15 +108,48 @@ impl<'a> StepReference<'a> {
         &mut self,
         call: &Call,
         inputs: &Tensors,
-    ) -> Vec<Option<DType>> {
+    ) -> Result<Vec<Option<DType>>, CallError> {
         let usual_dtypes = std::mem::take(&mut self.last_dtypes);
-        if self.run_as_written(call, inputs, None).is_err() {
-            return Vec::new();
+        let mut dtypes = vec![None; usual_dtypes.len()];
+        if self.run_as_written(call, inputs, None).is_ok() {
+            for (position, dtype) in self.changed_dtypes(&usual_dtypes) {
+                dtypes[position] = Some(dtype);
+            }
+            return Ok(dtypes);
         }
-        let pairs = self.last_dtypes.iter().zip(usual_dtypes);
-        pairs
-            .map(|(&dtype, usual)| if dtype == usual { None } else { dtype })
-            .collect()
+        // The reference may lack the kernel's dtype, as numpy lacks bfloat16. Any other shows as
+        // well which outputs follow an attribute.
+        let stand_in = if self.dtype == DType::F32 {
+            DType::F64
+        } else {
+            DType::F32
+        };
+        for (index, arg) in call.args.iter().enumerate() {
+            if let Attr::DType(asked) = arg.value
+                && asked.is_float()
+            {
+                let mut changed = self.with_own_dtype(call);
+                changed.args[index].value = Attr::DType(stand_in);
+                self.run_as_written(&changed, inputs, None)?;
+                for (position, _) in self.changed_dtypes(&usual_dtypes) {
+                    dtypes[position] = Some(asked);
+                }
+            }
+        }
+        Ok(dtypes)
+    }
+
+    /// The position and dtype of each output of the last run whose dtype is not the `usual` one.
+    fn changed_dtypes(&self, usual: &[Option<DType>]) -> Vec<(usize, DType)> {
+        let mut changed = Vec::new();
+        for (position, (last, usual)) in self.last_dtypes.iter().zip(usual).enumerate() {
+            if let Some(dtype) = last
+                && last != usual
+            {
+                changed.push((position, *dtype));
+            }
+        }
+        changed
     }
 
     /// The outputs that get an upstream gradient, laid out as that gradient is.

@@ -1,6 +1,7 @@
 //! One case on one backend: a call for each data set, and the verdicts on what it did.
 
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::path;
 
 use super::case::{Case, DataSet, Model};
@@ -22,7 +23,8 @@ const NETWORK_NODES: usize = 10;
 impl From<CaseError> for CallError {
     fn from(error: CaseError) -> Self {
         let message = format!("the case is malformed: {error}");
-        Self::new(CallErrorKind::Error, message)
+        // The runtime is not to blame, so `xfail` must not excuse it.
+        Self::new(CallErrorKind::Unavailable, message)
     }
 }
 
@@ -99,7 +101,7 @@ fn run_data_set(
     };
     let request = protocol::Inference {
         model: to_load.map(add_model),
-        path: to_load.and_then(path_for_external_data),
+        path: to_load.map(path_for_external_data).transpose()?.flatten(),
         inputs,
     };
     let answer = backend.infer(request, &file.bytes)?;
@@ -134,10 +136,18 @@ fn run_data_set(
 }
 
 /// A backend needs a model's path only to find the tensors that lie in files beside it.
-fn path_for_external_data(model: &Model) -> Option<String> {
+fn path_for_external_data(model: &Model) -> Result<Option<String>, CallError> {
     if !model.proto.has_external_data() {
-        return None;
+        return Ok(None);
     }
-    let absolute = path::absolute(&model.path).ok()?;
-    Some(absolute.to_string_lossy().into())
+    let unusable = |why: &dyn Display| {
+        let path = model.path.display();
+        let message = format!("cannot tell the backend where {path} has its tensors: {why}");
+        CallError::new(CallErrorKind::Unavailable, message)
+    };
+    let absolute = path::absolute(&model.path).map_err(|error| unusable(&error))?;
+    match absolute.to_str() {
+        Some(text) => Ok(Some(text.into())),
+        None => Err(unusable(&"the path is not UTF-8")),
+    }
 }

@@ -15,12 +15,14 @@ const EXPANDED: &str = "_expanded";
 /// A list in an attribute is cut after this many items.
 const LISTED: usize = 8;
 
-/// What a case tests. It is empty if the case's model cannot be read.
+/// What a case tests. It has no operators if the case's model cannot be read.
 #[derive(Debug, Clone, Default)]
 pub struct Subject {
     pub operators: BTreeMap<String, Use>,
     /// The dtypes of the graph's inputs, then those of its outputs.
     pub dtypes: Vec<&'static str>,
+    /// Why the model cannot be read, if it cannot.
+    pub unreadable: Option<String>,
 }
 
 impl Subject {
@@ -28,7 +30,10 @@ impl Subject {
     pub fn of_all(cases: &[Case]) -> Vec<Self> {
         let read = |case: &Case| match case.model() {
             Ok(model) => Self::of(&model.proto),
-            Err(_) => Self::default(),
+            Err(error) => Self {
+                unreadable: Some(error.to_string()),
+                ..Self::default()
+            },
         };
         let mut subjects: Vec<_> = cases.par_iter().map(read).collect();
         credit_twins(cases, &mut subjects);
@@ -87,6 +92,7 @@ fn credit_twins(cases: &[Case], subjects: &mut [Subject]) {
     for (index, case) in cases.iter().enumerate() {
         if let Some((plain_id, _)) = case.id.rsplit_once(EXPANDED)
             && let Some(&plain) = positions.get(plain_id)
+            && subjects[plain].unreadable.is_none()
         {
             subjects[index].operators = subjects[plain].operators.clone();
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Case, MODELS, Subject, attempt};
 use crate::case::{Rule, Tolerances};
 use crate::check::{Measure, Samples};
-use crate::engine::{Rerun, Selectable, Task, TaskContext, flag, path_argument};
+use crate::engine::{Contents, Rerun, Selectable, Task, TaskContext, flag, path_argument};
 use crate::ops::bound::precision::Precision;
 use crate::outcome::{Outcome, Status};
 use crate::protocol::{CallError, CallErrorKind};
@@ -54,6 +54,11 @@ impl Selectable for OnnxTask {
         } else {
             1
         }
+    }
+
+    fn describe(&self, contents: &mut Contents) {
+        let checksum = self.case.checksum().map_err(|error| error.kind());
+        contents.add("files", checksum);
     }
 }
 

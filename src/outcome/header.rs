@@ -1,5 +1,7 @@
 //! Who ran what: the top of a report.
 
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::Path;
 
 use schemars::JsonSchema;
@@ -55,6 +57,12 @@ pub struct Shard {
     pub count: usize,
     /// A hash of the ids that were shared out.
     pub of: String,
+    /// A checksum of each part of those cases, such as their inputs.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub contents: BTreeMap<String, String>,
+    /// The options that bear on verdicts, by their flags.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub options: BTreeMap<String, String>,
 }
 
 impl BackendInfo {
@@ -73,13 +81,42 @@ impl BackendInfo {
 }
 
 impl Shard {
+    /// The value of an option that was not given.
+    const UNSET: &str = "not set";
+
     pub fn new<'a>(index: usize, count: usize, ids: impl Iterator<Item = &'a str>) -> Self {
-        let mut ids: Vec<_> = ids.collect();
-        ids.sort_unstable();
         Self {
             index,
             count,
-            of: sha256(ids.join("\n").as_bytes())[..16].into(),
+            of: Self::hash(ids),
+            contents: BTreeMap::new(),
+            options: BTreeMap::new(),
+        }
+    }
+
+    /// The value of [`Self::of`] for these ids, in any order.
+    pub fn hash<'a>(ids: impl Iterator<Item = &'a str>) -> String {
+        let mut ids: Vec<_> = ids.collect();
+        ids.sort_unstable();
+        ids.dedup();
+        sha256(ids.join("\n").as_bytes())[..16].into()
+    }
+
+    pub fn set(&mut self, flag: &str, value: impl Display) {
+        self.options.insert(flag.into(), value.to_string());
+    }
+
+    pub fn set_flag(&mut self, flag: &str, is_set: bool) {
+        self.set(flag, if is_set { "set" } else { Self::UNSET });
+    }
+
+    /// Records an option that may be given any number of times.
+    pub fn set_all(&mut self, flag: &str, values: impl IntoIterator<Item = impl Display>) {
+        let values: Vec<_> = values.into_iter().map(|value| value.to_string()).collect();
+        if values.is_empty() {
+            self.set(flag, Self::UNSET);
+        } else {
+            self.set(flag, values.join(", "));
         }
     }
 }

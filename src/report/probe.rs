@@ -209,6 +209,17 @@ fn what_was_not_checked(search: &Search) -> String {
     for reason in reasons.values().take(REASONS) {
         text += &wrapped(12, &format!("{} {}", reason.cases, reason.text));
     }
+    let others: usize = reasons
+        .values()
+        .skip(REASONS)
+        .map(|reason| reason.cases)
+        .sum();
+    if others > 0 {
+        text += &wrapped(
+            12,
+            &format!("{others} more, for other reasons that --report shows"),
+        );
+    }
     let is_skipped = search
         .outcomes
         .iter()

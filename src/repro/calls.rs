@@ -198,6 +198,8 @@ fn dtype_value(dtype: DType, style: DTypeStyle) -> String {
         DTypeStyle::Truth => format!("torch.{dtype}"),
         DTypeStyle::Of(Framework::Tinygrad) => format!("dtypes.{dtype}"),
         DTypeStyle::Of(Framework::Numpy) => format!("np.{dtype}"),
+        // ONNX's workers pass a dtype by its name.
+        DTypeStyle::Of(Framework::OnnxRuntime | Framework::Onnx) => string(dtype.name()),
         DTypeStyle::Of(framework) => format!("{}.{dtype}", framework.abilities().package),
     }
 }

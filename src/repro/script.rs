@@ -35,9 +35,8 @@ pub fn script(
     if !backend.address.has_scripts() || case.custom.raises.is_some() {
         return Ok(None);
     }
-    let takes_gradients = may_have_run_backward(outcome)
-        && !options.forward_only
-        && backend.ready().is_ok_and(|ready| ready.gradients);
+    let takes_gradients =
+        may_have_run_backward(outcome) && !options.forward_only && backend.ready()?.gradients;
     let mut case = case.clone();
     if !takes_gradients {
         case.grad = None;

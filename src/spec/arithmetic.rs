@@ -9,9 +9,17 @@ const TOO_LONG: usize = 1000;
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum ArithmeticError {
     #[error("{a} {operator} {b} is not a whole number")]
-    Remainder { a: i128, operator: &'static str, b: i128 },
+    Remainder {
+        a: i128,
+        operator: &'static str,
+        b: i128,
+    },
     #[error("{a} {operator} {b} overflows")]
-    Overflow { a: i128, operator: &'static str, b: i128 },
+    Overflow {
+        a: i128,
+        operator: &'static str,
+        b: i128,
+    },
 }
 
 impl ArithmeticError {

@@ -48,7 +48,11 @@ fn event(token: &str, span: Span) -> Result<Event<'_>> {
         _ if token.starts_with('"') => {
             let text: String = serde_json::from_str(token).map_err(|_| {
                 let message = "this string has half of a surrogate pair, which is no character";
-                SpecError::new(span, message, "remove that `\\u` escape, or complete the pair")
+                SpecError::new(
+                    span,
+                    message,
+                    "remove that `\\u` escape, or complete the pair",
+                )
             })?;
             Event::Scalar(text.into(), ScalarStyle::DoubleQuoted, NO_ANCHOR, None)
         }

@@ -138,7 +138,10 @@ struct TreeBuilder<'a> {
 }
 
 impl TreeBuilder<'_> {
-    fn take_in<'e>(&mut self, events: impl Iterator<Item = Result<(Event<'e>, Span)>>) -> Result<()> {
+    fn take_in<'e>(
+        &mut self,
+        events: impl Iterator<Item = Result<(Event<'e>, Span)>>,
+    ) -> Result<()> {
         for event in events {
             let (event, span) = event?;
             self.on_event(event, span)?;

@@ -165,7 +165,10 @@ fn the_writer_writes_every_key_that_the_reader_knows() {
             documents.push(parse(&written, folder.path()));
         }
     }
-    let specs: Vec<_> = documents.iter().map(|document| &document.roots[0]).collect();
+    let specs: Vec<_> = documents
+        .iter()
+        .map(|document| &document.roots[0])
+        .collect();
     let sections = |key| -> Vec<_> { specs.iter().filter_map(|spec| spec.get(key)).collect() };
 
     assert_keys(&specs, read::KEYS);

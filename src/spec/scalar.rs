@@ -80,7 +80,10 @@ pub fn natural(text: &str) -> Option<i128> {
     let mut digits = text;
     let mut base = 10;
     for (prefix, its_base) in BASES {
-        if text.get(..2).is_some_and(|start| start.eq_ignore_ascii_case(prefix)) {
+        if text
+            .get(..2)
+            .is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+        {
             digits = text[2..].strip_prefix('_').unwrap_or(&text[2..]);
             base = its_base;
         }
@@ -122,7 +125,9 @@ mod tests {
         ] {
             assert_eq!(number(text), Some(value), "{text}");
         }
-        for text in ["_1", "1_", "1__0", "0x", "0x-1", "0b2", "--1", "in_f", "np.pi", "é1"] {
+        for text in [
+            "_1", "1_", "1__0", "0x", "0x-1", "0b2", "--1", "in_f", "np.pi", "é1",
+        ] {
             assert!(is_text(text), "{text}");
         }
     }

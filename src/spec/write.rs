@@ -81,7 +81,11 @@ fn words(texts: &[String]) -> String {
 }
 
 fn step(step: &StepDraft) -> String {
-    format!("{{op: {}, attrs: {}}}", step.name, attrs(&step.attrs, "null"))
+    format!(
+        "{{op: {}, attrs: {}}}",
+        step.name,
+        attrs(&step.attrs, "null")
+    )
 }
 
 fn reference(reference: &Reference) -> String {

@@ -27,4 +27,5 @@ mod snapshots;
 mod specs;
 mod support;
 mod tools;
+mod typed;
 mod verdicts;

@@ -119,7 +119,7 @@ fn a_refusal_or_a_crash_costs_one_case_and_its_operator_is_not_green() {
 #[test]
 fn a_malformed_case_is_its_own_clear_error() {
     let scratch = written("malformed");
-    let ran = scratch.report("onnx bad -b onnxruntime").exits(1);
+    let ran = scratch.report("onnx bad -b onnxruntime").exits(2);
     assert_eq!(with_status(&ran, "pass"), ["sound"]);
     for (id, words) in [
         ("cut", "input_0.pb is not an ONNX tensor"),
@@ -140,7 +140,7 @@ fn a_malformed_case_is_its_own_clear_error() {
     ] {
         let case = ran.case(id);
         assert!(
-            case["status"] == "error" && case["message"].as_str().unwrap().contains(words),
+            case["status"] == "unchecked" && case["message"].as_str().unwrap().contains(words),
             "{case}"
         );
     }
@@ -163,6 +163,10 @@ fn a_malformed_case_is_its_own_clear_error() {
     ] {
         scratch.run(line).exits(2).says(words);
     }
+    scratch
+        .run("onnx bad --list --exclude typo")
+        .says("warning: model is malformed")
+        .says("warning: --exclude `typo` matches no case");
 }
 
 #[test]

@@ -16,7 +16,9 @@ use crate::base::words;
 use crate::case::GradDraft;
 use crate::ops::{self, Attr, Op};
 use crate::spec::node::{self, Node};
-use crate::spec::{Diagnostic, Document, DocumentError, Loaded, Spec, SpecError, Template, attr, read, tensor};
+use crate::spec::{
+    Diagnostic, Document, DocumentError, Loaded, Spec, SpecError, Template, attr, read, tensor,
+};
 use crate::tensor::DType;
 
 /// The keys that a spec without inputs may have.
