@@ -163,7 +163,7 @@ fn value_of(op: &Op, param: &Param, given: Option<&Attr>) -> Result<Attr, Argume
     let value = match (given, &param.default) {
         (Some(value), _) => param.admit(value).ok_or_else(|| {
             let fix = format!("give {}, under `{section}`", wanted());
-            invalid(name, format!("`{name}` cannot be {value}"), fix)
+            invalid(name, format!("`{name}` cannot be {}", shown(value)), fix)
         })?,
         (None, Some(default)) => default.clone(),
         (None, None) => {
@@ -175,6 +175,18 @@ fn value_of(op: &Op, param: &Param, given: Option<&Attr>) -> Result<Attr, Argume
         return Ok(Attr::List(vec![value]));
     }
     Ok(value)
+}
+
+/// A value for a message. Text has quotes if it could be taken for a number or a list.
+fn shown(value: &Attr) -> String {
+    match value {
+        Attr::Str(text) if !text.starts_with(char::is_alphabetic) => format!("the text {text:?}"),
+        Attr::List(items) => {
+            let items: Vec<_> = items.iter().map(shown).collect();
+            format!("[{}]", items.join(", "))
+        }
+        other => other.to_string(),
+    }
 }
 
 fn check_dtype(op: &Op, tensor: &Meta) -> Result<(), ArgumentError> {

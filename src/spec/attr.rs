@@ -85,6 +85,28 @@ fn product(text: &str) -> Option<i128> {
     }
 }
 
+/// Refuses `reduction: None` for an op of the catalog. It would give the default, and not `none`.
+pub fn refuse_none_for_word(owner: &Node, op: &str) -> Result<()> {
+    let Some(op) = ops::find(op) else {
+        return Ok(());
+    };
+    for param in &op.params {
+        let name = param.name;
+        let is_default = param.default.as_ref().and_then(Attr::as_text) == Some("none");
+        if let Some(entry) = owner.get("attrs").and_then(|attrs| attrs.entry(name))
+            && entry.node.is_none()
+            && param.kinds.contains(&Kind::Word("none"))
+            && !is_default
+        {
+            let fix = format!("write `{name}: none`, or `{name}: null` for the default");
+            return Err(entry
+                .node
+                .problem(format!("`{name}` cannot be `None`"), fix));
+        }
+    }
+    Ok(())
+}
+
 /// A warning for each attribute of a custom op that arrives as text, but looks like something else.
 pub fn doubts(spec: &Node) -> Result<Vec<SpecError>> {
     let mut doubts = Vec::new();

@@ -80,6 +80,7 @@ impl Node {
             Value::Null => "nothing".into(),
             Value::List(_) => "a list".into(),
             Value::Map(_) => "a map".into(),
+            Value::Str(text) if self.bare.is_none() => format!("the text `\"{text}\"`"),
             _ => format!("`{}`", self.spelling()),
         };
         let message = format!("expected {wanted}, but found {found}");

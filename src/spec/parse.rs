@@ -118,6 +118,8 @@ fn likely_fix(text: &str) -> &'static str {
         "remove the Markdown fence (```) around it"
     } else if text.contains('\u{a0}') {
         "the file has no-break spaces (U+00A0): replace them with plain ones"
+    } else if text.lines().any(|line| line.trim_start().starts_with("//")) {
+        "a comment begins with `#`, not with `//`"
     } else if text.contains("\n\t") {
         "indent with spaces, not tabs"
     } else {

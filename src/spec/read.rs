@@ -84,6 +84,9 @@ pub fn draft(spec: &Node, path: &Path) -> Result<Draft> {
     draft.reference = spec.read("reference", |node| custom::reference(node, folder))?;
     draft.terms = terms(spec)?;
     add_absent_inputs(&mut draft, inputs)?;
+    if !draft.is_custom() {
+        attr::refuse_none_for_word(spec, &draft.op.name)?;
+    }
     Ok(draft)
 }
 
@@ -227,8 +230,10 @@ fn step(node: &Node) -> Result<StepDraft> {
     } else {
         node
     };
+    let name = op.text()?;
+    attr::refuse_none_for_word(node, &name)?;
     Ok(StepDraft {
-        name: op.text()?,
+        name,
         attrs: attr::all(node)?,
     })
 }

@@ -118,6 +118,24 @@ fn a_word_that_may_not_be_text_gets_a_warning_with_its_line() {
 }
 
 #[test]
+fn a_value_that_an_op_cannot_take_is_shown_for_what_it_is() {
+    let loss = "op: mse_loss\ninputs: {input: {shape: [2]}, target: {shape: [2]}}\n";
+    list(&format!("{loss}attrs: {{reduction: none}}")).exits(0);
+    list(&format!("{loss}attrs: {{reduction: None}}"))
+        .exits(2)
+        .says("write `reduction: none`");
+    list(&SHARDED.replace("dim: 0", "dim: '0'"))
+        .exits(2)
+        .says(r#"cannot be the text "0""#);
+    list(&format!("{RELU}seed: 'None'"))
+        .exits(2)
+        .says(r#"found the text `"None"`"#);
+    list("// A comment\n{\"op\": \"relu\"}")
+        .exits(2)
+        .says("not with `//`");
+}
+
+#[test]
 fn a_file_may_hold_several_documents() {
     let specs = format!("---\n{RELU}---\n{RELU}name: named\n---\n{RELU}cases: [{{}}, {{}}]\n---\n");
     let expectations = "- {match: ^named, status: skip, reason: first}\n---\n\

@@ -118,6 +118,7 @@ fn read_attrs(root: &Node, op: &Op) -> node::Result<IndexMap<String, Attr>> {
     let Some(node) = root.get("attrs") else {
         return Ok(attrs);
     };
+    attr::refuse_none_for_word(root, op.name)?;
     for (name, entry) in node.map()? {
         if op.param(name).is_none() {
             let message = format!("{} has no parameter `{name}`", op.name);
