@@ -97,12 +97,12 @@ pub fn by_user(case: &Case, framework: Framework) -> Expression {
 }
 
 /// The op and its `then` as PyTorch's functions.
-pub fn by_torch(case: &Case, framework: Framework) -> Expression {
+pub fn by_torch(case: &Case) -> Expression {
     let mut expression = Expression::default();
     let call = case.call();
     expression.call_torch(
         call,
-        &arguments(&call.args, None, DTypeStyle::Of(framework)),
+        &arguments(&call.args, None, DTypeStyle::Of(Framework::Torch)),
     );
     expression.apply_then(case, DTypeStyle::Of(Framework::Torch));
     expression
@@ -198,8 +198,6 @@ fn dtype_value(dtype: DType, style: DTypeStyle) -> String {
         DTypeStyle::Truth => format!("torch.{dtype}"),
         DTypeStyle::Of(Framework::Tinygrad) => format!("dtypes.{dtype}"),
         DTypeStyle::Of(Framework::Numpy) => format!("np.{dtype}"),
-        // ONNX's workers pass a dtype by its name.
-        DTypeStyle::Of(Framework::OnnxRuntime | Framework::Onnx) => string(dtype.name()),
         DTypeStyle::Of(framework) => format!("{}.{dtype}", framework.abilities().package),
     }
 }

@@ -261,11 +261,12 @@ impl<'a> Builder<'a> {
         if !is_candidate && !self.computes_truth {
             return None;
         }
-        let framework = self.address.framework;
-        let call = if is_candidate && self.address.kernels.is_some() {
-            calls::by_user(self.case, framework)
+        let call = if !is_candidate {
+            calls::truth(self.case)
+        } else if self.address.kernels.is_some() {
+            calls::by_user(self.case, self.address.framework)
         } else {
-            calls::by_torch(self.case, framework)
+            calls::by_torch(self.case)
         };
         let call = self.import_for(call);
         let mut truth_call = None;

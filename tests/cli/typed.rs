@@ -400,6 +400,27 @@ fn an_attribute_sets_an_outputs_dtype_even_if_the_reference_lacks_that_dtype() {
 }
 
 #[test]
+fn a_script_gives_pytorch_its_own_dtypes() {
+    let spec = format!("{SHARDED}dtype: float16").replace("dim: 0", "dim: 0, dtype: float32");
+    let kernel = "def softmax(x, dim, dtype): return x.astype(dtype)";
+    let scratch = Scratch::with(&[("s.yaml", &spec), ("k.py", kernel)]);
+    let ran = scratch
+        .report("run s.yaml --case s/a -b numpy@k.py --repro out")
+        .exits(1);
+    let script = ran.case("s/a")["script"].as_str().unwrap();
+    let text = scratch.read(script);
+    let calls: Vec<_> = text
+        .lines()
+        .filter(|line| line.contains("F.softmax"))
+        .collect();
+    assert_eq!(
+        calls,
+        [r#"    y = F.softmax(t["input"], dim=0, dtype=torch.float64)"#]
+    );
+    scratch.python(&[script]).exits(1).says("AssertionError");
+}
+
+#[test]
 fn a_broken_link_for_the_settings_does_not_mean_the_default_backend() {
     let scratch = Scratch::with(&[("s.yaml", RELU)]);
     std::os::unix::fs::symlink("gone.toml", scratch.path("opcheck.toml")).unwrap();
