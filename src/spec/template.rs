@@ -93,8 +93,10 @@ impl Template {
     pub(super) fn idle_removals(&self) -> Vec<SpecError> {
         let mut warnings = Vec::new();
         for section in ["inputs", "outputs", "attrs", "tolerance"] {
-            let map_in = |level| map_under(level, section);
-            let (Some(inherited), Some(own)) = (map_in(&self.top), map_in(&self.case)) else {
+            let Some(inherited) = map_under(&self.top, section) else {
+                continue;
+            };
+            let Some(own) = map_under(&self.case, section) else {
                 continue;
             };
             for (name, entry) in own {

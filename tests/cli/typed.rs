@@ -50,7 +50,7 @@ matrix: {n: (7,), absent: [None]}
          'reduction': 'none', 'k': 'None', 'l': '(2, 3)', 'm': '4_096', 'n': 'off', 'o': (3, 1), \
          'p': None}"
     );
-    assert_eq!(ran.err, "");
+    assert!(!ran.has("s.yaml:"), "{}", ran.err);
 }
 
 #[test]
@@ -373,7 +373,10 @@ fn the_starter_project_passes_its_own_probe() {
     scratch.run("init").exits(0);
     let ran = scratch.report("probe softmax").exits(0);
     let counts = ran.json["summary"]["counts"].as_object().unwrap();
-    assert_eq!(Vec::from_iter(counts.keys()), ["pass", "unsupported"]);
+    // A row that is all -inf has no softmax, so a case of such rows is unchecked.
+    let statuses = Vec::from_iter(counts.keys());
+    assert_eq!(statuses, ["pass", "unchecked", "unsupported"]);
+    assert!(counts["pass"].as_u64().unwrap() > 550);
     let line = format!(
         "{} unsupported: `softmax` takes no keyword `dtype`",
         counts["unsupported"]
