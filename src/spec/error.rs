@@ -59,8 +59,9 @@ impl fmt::Display for Diagnostic {
         } else {
             GraphicalTheme::unicode_nocolor()
         };
+        // With no line of context, the renderer would show only the span, and not its line.
         let handler = GraphicalReportHandler::new_themed(theme)
-            .with_context_lines(0)
+            .with_context_lines(1)
             .with_wrap_lines(false);
         let mut rendered = String::new();
         if handler
@@ -106,7 +107,8 @@ impl Excerpt {
         let furthest_end = line_end.min(start + WIDEST / 2);
         let end = boundary(text, span.end.clamp(start, furthest_end));
 
-        let (before, after) = if line_end - line_start > WIDEST {
+        let line_before = text[..line_start].lines().next_back().unwrap_or_default();
+        let (before, after) = if line_before.len().max(line_end - line_start) > WIDEST {
             let from = boundary(text, line_start.max(start.saturating_sub(WIDEST / 2)));
             let to = boundary(text, line_end.min(start + WIDEST));
             // Empty lines in place of the earlier ones keep the line's number.

@@ -61,8 +61,12 @@ fn without_tuples(text: &str) -> Result<String> {
     }
     let mut values = HashSet::new();
     for event in yaml_events(&tuple::masked(text, &tuples)) {
-        if let (Event::Scalar(_, ScalarStyle::Plain, _, None), span) = event? {
-            values.insert(span);
+        if let (Event::Scalar(value, ScalarStyle::Plain, _, None), span) = event?
+            && value.starts_with('(')
+        {
+            // The span takes in the value's anchor too.
+            let start = span.end.saturating_sub(value.len());
+            values.insert(Span { start, ..span });
         }
     }
     tuples.retain(|tuple| values.contains(&tuple.span));

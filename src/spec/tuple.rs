@@ -11,6 +11,8 @@ use super::error::Span;
 const DEEPEST: usize = 64;
 /// What a tuple may hold outside quotes, besides words, spaces, commas and brackets.
 const SYMBOLS: &[u8] = b"_$.+-*/~";
+/// What may end a YAML value that has no quotes.
+const ENDINGS: [char; 9] = [',', '[', ']', '{', '}', ':', '#', '\r', '\n'];
 
 /// Text that looks like a tuple.
 pub struct Tuple {
@@ -47,6 +49,10 @@ fn tuple_at(text: &[u8], start: usize) -> Option<Tuple> {
     let mut previous = b',';
     let mut at = start;
     loop {
+        let is_comment = text.get(at) == Some(&b'#') && text[at - 1].is_ascii_whitespace();
+        if is_comment {
+            at += text[at..].iter().position(|&byte| byte == b'\n')?;
+        }
         let byte = *text.get(at)?;
         match byte {
             b'(' | b'[' if open.len() < DEEPEST => open.push(Open {
@@ -97,7 +103,7 @@ pub fn masked(text: &str, tuples: &[Tuple]) -> String {
     let mut masked = String::with_capacity(text.len());
     for Tuple { span, .. } in tuples {
         masked += &text[masked.len()..span.start];
-        masked += &text[span.start..span.end].replace([',', '[', ']', '{', '}', ':', '#'], "_");
+        masked += &text[span.start..span.end].replace(ENDINGS, "_");
     }
     masked += &text[masked.len()..];
     masked

@@ -41,12 +41,8 @@ fn what_cannot_be_read_is_refused_quickly_with_its_cause() {
     let wide = format!("{:?}", Vec::from_iter(1..100));
     let scratch = Scratch::new();
     for (spec, cause) in [
-        (relu("{shape: (2, 3)}"), "this is a Python tuple"),
-        (relu("\n    shape: (2, 3)"), "this is a Python tuple"),
-        (
-            relu("{shape: [2]}") + "---\nop: abs",
-            "a second document starts here",
-        ),
+        (relu("{shape: (2, 3}"), "`3` is read as a key with no value"),
+        (relu("{shape: [2]}") + "---\nop: abs", "`inputs` is missing"),
         (relu("{shape: [2], shape: [3]}"), "`shape` is given twice"),
         (relu(&"[".repeat(10_000)), "nested too deeply"),
         (

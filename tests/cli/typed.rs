@@ -59,8 +59,8 @@ fn python_spellings_of_a_case_share_its_golden() {
                 attrs: {kernel_size: [2, 3], ceil_mode: true}";
     let flow = "op: max_pool2d\ninputs: {input: {shape: (1,2,0x10,8), range: (-1, 1_000)}}\n\
                 attrs: {kernel_size: (2, 3), stride: None, ceil_mode: True}";
-    let block = "op: max_pool2d\ninputs:\n  input:\n    shape: (1, 2,\n      2**4, 8,)  # é\n    \
-                 range: (-1, 1e3)\nattrs:\n  kernel_size: (2, 3)\n  ceil_mode: True";
+    let block = "op: max_pool2d\ninputs:\n  input:\n    shape: (\n      1, 2,  # é\n      2**4, 8,\n    )\n    \
+                 range: (-1, 1e3)\nattrs:\n  kernel_size: &k (2, 3)\n  ceil_mode: True";
     let scratch = Scratch::with(&[("a.yaml", yaml), ("b.yaml", flow), ("c.yaml", block)]);
     let ran = scratch.report("run .").exits(0);
     assert_eq!(ran.case("b")["golden"], ran.case("a")["golden"]);
@@ -100,7 +100,8 @@ fn a_word_that_may_not_be_text_gets_a_warning_with_its_line() {
         ("010", "is read as the number 10"),
     ] {
         let spec = format!("{CUSTOM}inputs: {{x: {{shape: [2]}}}}\nattrs:\n  flag: {word}\n");
-        list(&spec).exits(0).says("s.yaml:6:").says(fix);
+        let line = format!("6 │ flag: {word}");
+        list(&spec).exits(0).says("s.yaml:6:").says(&line).says(fix);
     }
     for word in [
         "'no'",
