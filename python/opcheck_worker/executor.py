@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from . import errors, prepare, results, settings
+from . import errors, prepare, reads, results, settings
 from .arguments import Arguments
 from .channel import Message
 from .framework import Framework, Kernel
@@ -67,6 +67,8 @@ class Executor:
         if not call.get("wrt"):
             reply["backward_ms"] = None
         modules = [one for own in (self._user, self._context) if own for one in own.modules()]
+        if self._foreign and (watcher := reads.watcher()):
+            reply |= watcher.report()
         return {"type": "done", **reply, "modules": modules}
 
     def _serve(self, call: Message) -> Message:

@@ -27,8 +27,9 @@ class UserKernels:
         if file and not Path(file).is_file():
             raise WorkerError(f"there is no file {file}")
         name = _module_name(Path(file)) if file else self._origin
-        self._sources = Sources(entry=name)
-        sys.path.insert(0, str(Path(file).parent if file else Path.cwd()))
+        home = str(Path(file).parent if file else Path.cwd())
+        self._sources = Sources(entry=name, home=home)
+        sys.path.insert(0, home)
         sys.argv = [self._origin]
         self.module = self._import(name, file)
 

@@ -6,28 +6,28 @@ otherwise be checked as its previous version.
 
 from __future__ import annotations
 
+import ast
 import hashlib
 import os
 import sys
-import sysconfig
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 
-# What these load from outside their own folders is code that they generated.
-_GENERATORS = ("torch", "triton", "tinygrad", "jax")
+from . import reads
+from .folders import GENERATORS, Folders
 
 
 class Sources:
     """Watches every later import, including those made by file name."""
 
-    def __init__(self, entry: str) -> None:
+    def __init__(self, entry: str, home: str) -> None:
         self._entry = entry
         self.hashes: dict[str, str] = {}
-        folders = [sysconfig.get_path("stdlib"), str(Path(os.__file__).parent)]
-        for name in ("numpy", *_GENERATORS):
-            folders += getattr(sys.modules.get(name), "__path__", [])
-        self._libraries = tuple(os.path.realpath(folder) + os.sep for folder in folders)
+        self._folders = Folders()
+        self._reads = reads.watcher()
+        if self._reads:
+            self._reads.folders.add_home(home)
         self._watch()
 
     def record(self, path: str) -> bytes:
@@ -41,11 +41,18 @@ class Sources:
         create_extension = ExtensionFileLoader.create_module
 
         def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+            self._note_import(name)
             if not self._is_own(name, loader.path):
                 return cached_code(loader, name)
-            return compile(self.record(loader.path), loader.path, "exec", dont_inherit=True)
+            source = self.record(loader.path)
+            code = compile(source, loader.path, "exec", dont_inherit=True)
+            if self._reads:
+                # No loader hears of a package that the framework has imported already.
+                self._reads.add_imports(_imported_by(source))
+            return code
 
         def create_module(loader: ExtensionFileLoader, spec: ModuleSpec) -> ModuleType:
+            self._note_import(spec.name)
             if self._is_own(spec.name, loader.path):
                 self.record(loader.path)
             return create_extension(loader, spec)
@@ -53,12 +60,35 @@ class Sources:
         SourceFileLoader.get_code = get_code  # type: ignore[assignment]
         ExtensionFileLoader.create_module = create_module  # type: ignore[assignment]
 
+    def _note_import(self, name: str) -> None:
+        if self._reads and not _is_for_generator():
+            self._reads.add_imports([name])
+
     def _is_own(self, name: str, path: str) -> bool:
         if name == self._entry:
             return True
-        real = os.path.realpath(path)
-        installed = {"site-packages", "dist-packages"} & {*Path(path).parts, *Path(real).parts}
-        return not (installed or real.startswith(self._libraries) or _importer() in _GENERATORS)
+        return not (self._folders.is_installed(path) or _importer() in GENERATORS)
+
+
+def _imported_by(source: bytes) -> list[str]:
+    """List the modules that a file's import statements name."""
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and node.level == 0:
+            names.append(node.module)
+    return names
+
+
+def _is_for_generator() -> bool:
+    """Whether the import under way is a framework's own, directly or through other packages."""
+    frame: FrameType | None = sys._getframe()  # noqa: SLF001
+    while frame:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] in GENERATORS:
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _importer() -> str:

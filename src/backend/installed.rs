@@ -2,26 +2,34 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
-use std::env;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::MetadataExt;
+use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fs, io};
 
+use crate::base::digest::sha256_of_file;
 use crate::case::{Address, Framework};
 use crate::setup::venv;
 
-/// Prints the version of a distribution or module without importing it, which for torch takes seconds.
+/// Prints the version of each distribution or module, as a JSON list with null for a missing one.
+/// It imports none of them, which for torch would take seconds.
 const VERSION_SCRIPT: &str = "
 import sys
 sys.path[:] = [entry for entry in sys.path if entry]
-import importlib.metadata, importlib.util
-name = sys.argv[1]
-try:
-    print(importlib.metadata.version(name))
-except importlib.metadata.PackageNotFoundError:
-    if importlib.util.find_spec(name) is None:
-        sys.exit(1)
-    owners = getattr(importlib.metadata, 'packages_distributions', dict)().get(name, [])
-    print('+'.join(sorted(set(map(importlib.metadata.version, owners)))))
+import functools, importlib.metadata, importlib.util, json
+owners = functools.cache(getattr(importlib.metadata, 'packages_distributions', dict))
+def version(name):
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        pass
+    try:
+        if importlib.util.find_spec(name) is None:
+            return None
+    except (ImportError, ValueError):
+        return None
+    return '+'.join(sorted(set(map(importlib.metadata.version, owners().get(name, [])))))
+print(json.dumps([version(name) for name in sys.argv[1:]]))
 ";
 
 /// The interpreter on `PATH`.
@@ -35,6 +43,17 @@ pub struct Installed {
     libtorch: OnceCell<Option<PathBuf>>,
     /// The version of each package that has been looked for, by interpreter and package.
     versions: RefCell<HashMap<(PathBuf, String), Option<String>>>,
+    digests: RefCell<HashMap<FileState, String>>,
+}
+
+/// A file as it is between two writes.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct FileState {
+    device: u64,
+    inode: u64,
+    len: u64,
+    changed_seconds: i64,
+    changed_nanoseconds: i64,
 }
 
 impl Installed {
@@ -86,12 +105,57 @@ impl Installed {
     /// The version of a package, if the interpreter has it. The version is empty for a module that
     /// belongs to no distribution.
     pub fn version_in(&self, python: &Path, package: &str) -> Option<String> {
-        self.versions
-            .borrow_mut()
-            .entry((python.into(), package.into()))
-            .or_insert_with(|| ask_for_version(python, package))
-            .clone()
+        self.versions_in(python, &[package]).pop().flatten()
     }
+
+    /// The version of each of these packages. The interpreter is started once at most.
+    pub fn versions_in(&self, python: &Path, packages: &[&str]) -> Vec<Option<String>> {
+        let mut known = self.versions.borrow_mut();
+        let key = |package: &str| (python.to_path_buf(), package.to_owned());
+        let mut unknown = packages.to_vec();
+        unknown.retain(|package| !known.contains_key(&key(package)));
+        if !unknown.is_empty() {
+            // An interpreter that does not run has no packages.
+            let mut found = ask_for_versions(python, &unknown).into_iter().flatten();
+            for package in unknown {
+                known.insert(key(package), found.next().flatten());
+            }
+        }
+        let versions = packages.iter().map(|package| known[&key(package)].clone());
+        versions.collect()
+    }
+
+    /// The SHA-256 of a file. It is read again only if it may have been written to.
+    pub fn file_digest(&self, path: &Path) -> io::Result<String> {
+        let metadata = fs::metadata(path)?;
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is not a plain file"));
+        }
+        let state = FileState {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            len: metadata.len(),
+            changed_seconds: metadata.ctime(),
+            changed_nanoseconds: metadata.ctime_nsec(),
+        };
+        if let Some(digest) = self.digests.borrow().get(&state) {
+            return Ok(digest.clone());
+        }
+        let digest = sha256_of_file(path)?;
+        self.digests.borrow_mut().insert(state, digest.clone());
+        Ok(digest)
+    }
+}
+
+/// The absolute path of a program, which is looked for on `PATH` if it is a bare name. Links are
+/// not followed, since a virtual environment's interpreter is a link to the system's.
+pub fn locate(program: &Path) -> Option<PathBuf> {
+    if program.components().count() > 1 {
+        return path::absolute(program).ok();
+    }
+    let folders = env::var_os("PATH")?;
+    let mut candidates = env::split_paths(&folders).map(|folder| folder.join(program));
+    path::absolute(candidates.find(|file| file.is_file())?).ok()
 }
 
 fn find_libtorch_worker() -> Option<PathBuf> {
@@ -100,18 +164,16 @@ fn find_libtorch_worker() -> Option<PathBuf> {
     worker.is_file().then_some(worker)
 }
 
-fn ask_for_version(python: &Path, package: &str) -> Option<String> {
+fn ask_for_versions(python: &Path, packages: &[&str]) -> Option<Vec<Option<String>>> {
     let output = Command::new(python)
-        .args(["-c", VERSION_SCRIPT, package])
+        .args(["-c", VERSION_SCRIPT])
+        .args(packages)
         .stdin(Stdio::null())
         .output()
         .ok()?;
-    if !output.status.success() {
-        return None;
-    }
     // A site hook may have printed before the script did.
     let printed = String::from_utf8_lossy(&output.stdout);
-    Some(printed.lines().last().unwrap_or_default().into())
+    serde_json::from_str(printed.lines().last()?).ok()
 }
 
 /// Whether version `a` is a later release than `b`. Suffixes such as `+cu132` do not count.

@@ -1,5 +1,9 @@
 //! The two hashes: SHA-256 names things, and XXH3 notices damage in bulk data.
 
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 use twox_hash::XxHash3_128;
@@ -12,7 +16,23 @@ const RUN: usize = 1 << 20;
 
 /// The SHA-256 in lower-case hex.
 pub fn sha256(bytes: &[u8]) -> String {
-    let digest = Sha256::digest(bytes);
+    hex(&Sha256::digest(bytes))
+}
+
+/// The [`sha256`] of a file, which need not fit in memory.
+pub fn sha256_of_file(path: &Path) -> io::Result<String> {
+    let mut file = File::open(path)?;
+    let mut hasher = Sha256::new();
+    let mut block = vec![0; 1 << 16];
+    loop {
+        match file.read(&mut block)? {
+            0 => return Ok(hex(&hasher.finalize())),
+            count => hasher.update(&block[..count]),
+        }
+    }
+}
+
+fn hex(digest: &[u8]) -> String {
     digest.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

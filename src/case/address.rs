@@ -158,6 +158,19 @@ impl Address {
         identity
     }
 
+    /// Whether any code of the user's takes part in its calls.
+    pub fn runs_user_code(&self) -> bool {
+        self.kernels.is_some() || self.context.is_some() || self.command.is_some()
+    }
+
+    /// The folder that its worker runs in.
+    pub fn working_folder(&self) -> PathBuf {
+        match &self.command {
+            Some((_, folder)) => working_folder().join(folder),
+            None => working_folder(),
+        }
+    }
+
     pub fn is_python(&self) -> bool {
         self.framework.abilities().python
     }

@@ -1,5 +1,6 @@
 //! What a spec says of a fused or custom kernel, beyond its reference.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -24,6 +25,22 @@ pub struct Custom {
     pub unshaped: Vec<String>,
     /// The kernel has to refuse the case, with this in its message.
     pub raises: Option<String>,
+    pub depends: Depends,
+}
+
+/// What a golden depends on, though its worker cannot see that.
+#[derive(Debug, Clone, Default)]
+pub struct Depends {
+    /// The absolute paths of files and folders.
+    pub files: Vec<PathBuf>,
+    /// The names of environment variables.
+    pub env: Vec<String>,
+}
+
+impl Depends {
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.env.is_empty()
+    }
 }
 
 /// An entry of a spec's `outputs`.

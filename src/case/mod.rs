@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 
 pub use address::{Address, AddressError, Kernels, Launcher};
-pub use custom::{Custom, Declared, Mutation};
+pub use custom::{Custom, Declared, Depends, Mutation};
 pub use draft::{Draft, GradDraft, InputDraft, StepDraft};
 pub use framework::Framework;
 pub use rule::{Rule, Tolerances};

@@ -64,7 +64,7 @@ impl Environment {
             store,
             bucket,
             policy,
-            References::new(reference, worker_options),
+            References::new(reference, &config.folder, worker_options),
         );
         Ok(Self {
             config,

@@ -22,7 +22,7 @@ pub fn list(args: &SpecArgs) -> Result<Exit, CliError> {
     let mut total_size = 0;
     let mut stored_size = 0;
     for case in &cases {
-        let key = goldens.key(case);
+        let key = goldens.stored_key(case);
         let is_stored = store.manifest(&key).is_ok();
         let size = if is_stored {
             Some(store.size(&key))

@@ -4,11 +4,12 @@
 //! itself. Large entries are left alone: checking them would take the kernel's cores and memory.
 
 use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Weak};
 use std::thread;
 
-use super::{Golden, Store, estimate, key};
+use super::{Golden, References, Store, estimate, key};
 use crate::case::{Address, Case};
 
 /// The reader threads mostly wait, so their number does not follow the number of cores.
@@ -56,9 +57,12 @@ struct ReadRequest {
 }
 
 impl Ahead {
-    /// `reference` is the default one, which is part of a golden's key.
-    pub fn start(store: &Store, reference: &Address) -> Self {
-        let readers = (0..READERS).map(|_| start_reader(store.clone(), reference.clone()));
+    /// The default reference and the project's folder are part of a golden's key.
+    pub fn start(store: &Store, references: &References) -> Self {
+        let readers = (0..READERS).map(|_| {
+            let project = references.project.clone();
+            start_reader(store.clone(), references.default.clone(), project)
+        });
         Self {
             readers: readers.collect(),
             next_reader: 0,
@@ -161,7 +165,7 @@ impl Batch {
     }
 }
 
-fn start_reader(store: Store, reference: Address) -> Sender<ReadRequest> {
+fn start_reader(store: Store, reference: Address, project: PathBuf) -> Sender<ReadRequest> {
     let (sender, requests) = mpsc::channel::<ReadRequest>();
     // If the thread cannot be had, goldens are opened when they are asked for.
     let _ = thread::Builder::new().spawn(move || {
@@ -169,7 +173,7 @@ fn start_reader(store: Store, reference: Address) -> Sender<ReadRequest> {
             let Some(cases) = request.cases.upgrade() else {
                 continue;
             };
-            let goldens = cases.iter().map(|case| open(&store, &reference, case));
+            let goldens = cases.iter().map(|case| open(&store, &reference, &project, case));
             let _ = request.reply.send(goldens.collect());
         }
     });
@@ -177,10 +181,10 @@ fn start_reader(store: Store, reference: Address) -> Sender<ReadRequest> {
 }
 
 /// A case's golden, if it is small, stored and sound.
-fn open(store: &Store, reference: &Address, case: &Case) -> Option<Golden> {
+fn open(store: &Store, reference: &Address, project: &Path, case: &Case) -> Option<Golden> {
     if estimate(case)? > LARGEST_BYTES {
         return None;
     }
-    let manifest = store.manifest(&key::of(case, reference)).ok()?;
+    let manifest = store.manifest(&key::in_project(case, reference, project)).ok()?;
     store.open(manifest).ok()
 }

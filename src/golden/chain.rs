@@ -7,6 +7,7 @@
 use super::error::ReferenceError;
 use super::reference::StepReference;
 use super::step::{self, Computed, Incoming, Step};
+use super::uses::Reads;
 use super::{References, outputs, pieces, propagate};
 use crate::backend::Installed;
 use crate::case::{Case, Declared, UpstreamGrad};
@@ -22,6 +23,10 @@ pub struct Chain<'a> {
     pub upstream_grads: &'a [UpstreamGrad],
     pub references: &'a mut References,
     pub installed: &'a Installed,
+    /// What the reference of the op has read.
+    pub op_reads: Reads,
+    /// What the reference of the later steps has read.
+    pub then_reads: Reads,
 }
 
 /// A chain of several steps after its forward pass.
@@ -89,11 +94,17 @@ impl<'a> Chain<'a> {
     }
 
     fn reference(&mut self, index: usize) -> StepReference<'_> {
+        let reads = if index == 0 {
+            &mut self.op_reads
+        } else {
+            &mut self.then_reads
+        };
         StepReference::new(
             self.case,
             index,
             self.upstream_grads,
             self.references,
+            reads,
             self.installed,
         )
     }
@@ -135,7 +146,6 @@ impl<'a> Chain<'a> {
             if index == 0 {
                 chain.results.after = computed.results.after;
                 chain.bounds.after = computed.bounds.after;
-                chain.run.modules = computed.run.modules;
                 chain.run.rounds_to = computed.run.rounds_to;
             }
 

@@ -61,6 +61,12 @@ impl Golden {
                 return Err(Damage::MismatchedFiles(record.name.clone()));
             }
         }
+        let manifest = &golden.manifest;
+        for file in manifest.prepared.values().chain(&manifest.upstream_zeros) {
+            if !golden.files.contains_key(file) {
+                return Err(Damage::Unlisted { file: file.clone() });
+            }
+        }
         Ok(golden)
     }
 

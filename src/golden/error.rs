@@ -44,6 +44,8 @@ pub enum Damage {
     NotAnArray { file: String, source: NpyError },
     #[error("the files of {0} do not fit together")]
     MismatchedFiles(TensorName),
+    #[error("its manifest does not list {file}")]
+    Unlisted { file: String },
 }
 
 impl From<Damage> for EntryError {
@@ -89,6 +91,13 @@ impl From<MakeError> for CallError {
 pub enum ReferenceError {
     #[error("it depends on {package}, which is not installed")]
     MissingDependency { package: String },
+    #[error("cannot read {path}, which `depends` names: {source}")]
+    UnreadableDependency { path: String, source: io::Error },
+    #[error(
+        "it is not deterministic: two calls on the same inputs differ in {tensor}; if it draws \
+         random numbers, pass them in as an input"
+    )]
+    NotDeterministic { tensor: String },
     #[error("it returned {returned} outputs, and `outputs` names {declared}")]
     TooManyOutputs { returned: usize, declared: usize },
     #[error("it returned nothing for `{name}`")]

@@ -4,15 +4,59 @@
 //! cases that use it.
 
 use std::fmt::Write;
+use std::path::Path;
 
+use super::places;
 use super::step::kink_margin;
 use crate::base::digest::sha256;
 use crate::case::{Address, Case, Declared, Grad, Upstream};
 use crate::ops::{Attr, Call};
 use crate::tensor::{DType, Layout, Recipe};
 
+/// The key by the user's files as the spec writes them, wherever they are. A golden that records
+/// no [uses](super::uses) is stored under it.
 pub fn of(case: &Case, default_reference: &Address) -> String {
     sha256(text(case, default_reference).as_bytes())
+}
+
+/// The key that tells the user's files apart by their places in the folder `project`. It is that
+/// of [`of`] if the case has no such files, or writes just those places.
+pub fn in_project(case: &Case, default_reference: &Address, project: &Path) -> String {
+    let mut lines = vec![text(case, default_reference)];
+    for (role, address) in super::uses::backends(case, default_reference) {
+        add_places(&mut lines, role, address, project);
+    }
+    let depends = &case.custom.depends;
+    let mut named = Vec::new();
+    for file in &depends.files {
+        let place = places::in_project(file, project);
+        named.push(format!("depends on file {place:?}"));
+    }
+    for name in &depends.env {
+        named.push(format!("depends on variable {name:?}"));
+    }
+    named.sort();
+    lines.extend(named);
+    sha256(lines.join("\n").as_bytes())
+}
+
+fn add_places(lines: &mut Vec<String>, role: &str, address: &Address, project: &Path) {
+    for kernels in address.kernels.iter().chain(&address.context) {
+        if let Some(file) = &kernels.file
+            && Path::new(&kernels.place).is_relative()
+        {
+            let place = places::in_project(file, project);
+            if place != kernels.place.trim_start_matches("./") {
+                lines.push(format!("{role} {:?} at {place:?}", kernels.place));
+            }
+        }
+    }
+    if address.command.is_some() {
+        let folder = places::in_project(&address.working_folder(), project);
+        if !folder.is_empty() {
+            lines.push(format!("{role} runs in {folder:?}"));
+        }
+    }
 }
 
 fn text(case: &Case, default_reference: &Address) -> String {

@@ -1,6 +1,6 @@
 //! Makes a golden: has the reference compute the case piece by piece, and writes the entry.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::Path;
 
@@ -10,12 +10,13 @@ use super::error::{MakeError, ReferenceError};
 use super::manifest::{self, Manifest, Producer};
 use super::pieces::{self, Pieces};
 use super::reference::RunInfo;
+use super::uses::{self, Reads};
 use super::writer::Sink;
 use super::{Golden, References, Store, estimate, outputs, peer, prepare, staleness};
 use crate::backend::Installed;
 use crate::base::digest::CHECKSUM_ALGORITHM;
 use crate::base::memory;
-use crate::case::{Address, Case, UpstreamGrad};
+use crate::case::{Case, UpstreamGrad};
 use crate::ops::{Call, bound};
 use crate::protocol::CallError;
 use crate::tensor::{DType, TensorName};
@@ -96,6 +97,7 @@ impl<'a> Maker<'a> {
     /// Writes every file but the manifest into `folder`, or holds them in memory.
     fn write_entry(&mut self, folder: Option<&Path>) -> Result<Golden, MakeError> {
         let mut sink = Sink::new(folder, self.blank_manifest());
+        self.record_named(&mut sink.manifest)?;
         let case = &*prepare::run(self.case, self.references, self.installed, &mut sink)?;
         if case.has_reference() {
             self.compute(case, &mut sink)?;
@@ -130,7 +132,31 @@ impl<'a> Maker<'a> {
             },
             bound_revision: bound::REVISION,
             checksum_algorithm: CHECKSUM_ALGORITHM.into(),
+            uses: Some(BTreeMap::new()),
             ..Manifest::default()
+        }
+    }
+
+    /// Records what the spec's `depends` names, as it is before any of it is read.
+    fn record_named(&self, manifest: &mut Manifest) -> Result<(), ReferenceError> {
+        let default = &self.references.default;
+        let backends = uses::backends(self.case, default);
+        let address = backends.first().map_or(default, |(_, address)| address);
+        let surroundings = self.references.surroundings(self.installed, self.key);
+        let named = surroundings.record_named(&self.case.custom.depends, address)?;
+        manifest.add_uses(uses::DEPENDS, named);
+        Ok(())
+    }
+
+    fn record_reads(&self, manifest: &mut Manifest, op_reads: &Reads, then_reads: &Reads) {
+        let references = &*self.references;
+        let surroundings = references.surroundings(self.installed, self.key);
+        let address = references.address(self.case);
+        manifest.modules = staleness::relative(address, &op_reads.modules);
+        manifest.add_uses(uses::REFERENCE, surroundings.record(address, op_reads));
+        if self.case.steps.len() > 1 {
+            let used = surroundings.record(&references.default, then_reads);
+            manifest.add_uses(uses::THEN, used);
         }
     }
 
@@ -138,14 +164,14 @@ impl<'a> Maker<'a> {
     fn compute(&mut self, case: &Case, sink: &mut Sink) -> Result<(), MakeError> {
         record_dependencies(&mut sink.manifest, case, self.installed)?;
         let address = self.references.address(case).clone();
-        let backend = self.references.backend(address.clone(), self.installed);
+        let backend = self.references.backend(address, self.installed);
         let ready = backend.ready()?;
         let has_gradients = ready.gradients;
         sink.manifest.producer.framework = ready.framework.clone();
         sink.manifest.producer.version = ready.version.clone();
 
         let steps: Vec<_> = case.steps.iter().map(Call::resolved).collect();
-        let pieces = Pieces::cut(case, &steps);
+        let pieces = Pieces::cut(case, &steps)?;
         require_memory(pieces.bytes_each())?;
 
         let mut chain = Chain {
@@ -154,6 +180,8 @@ impl<'a> Maker<'a> {
             upstream_grads: &[],
             references: self.references,
             installed: self.installed,
+            op_reads: Reads::default(),
+            then_reads: Reads::default(),
         };
         let outputs = match &case.outputs {
             Some(known) => known.clone(),
@@ -180,11 +208,17 @@ impl<'a> Maker<'a> {
             let self_check = wants_self_check && index == 0;
             let computed = chain.compute(piece.call, inputs, upstream, self_check)?;
             collector.add(&piece, computed.results, computed.bounds)?;
-            record_run(&mut sink.manifest, &address, computed.run);
+            record_run(&mut sink.manifest, computed.run);
             if sink.manifest.distrust.is_none() {
                 sink.manifest.distrust = computed.distrust;
             }
         }
+        let Chain {
+            op_reads,
+            then_reads,
+            ..
+        } = chain;
+        self.record_reads(&mut sink.manifest, &op_reads, &then_reads);
         let upstream_zeros = collector.finish(sink)?;
         record_upstream(sink, &upstream_grads, &upstream_zeros)?;
         Ok(())
@@ -211,11 +245,10 @@ fn record_dependencies(
 }
 
 /// Adds what the reference showed on one more piece.
-fn record_run(manifest: &mut Manifest, reference: &Address, run: RunInfo) {
+fn record_run(manifest: &mut Manifest, run: RunInfo) {
     let backward_so_far = manifest.backward_ms.unwrap_or(0.0);
     manifest.forward_ms += run.forward_ms;
     manifest.backward_ms = run.backward_ms.map(|ms| ms + backward_so_far);
-    manifest.modules = staleness::relative(reference, run.modules);
     manifest.unused = run.unused;
     manifest.rounds_to = manifest.rounds_to.or(run.rounds_to);
 }

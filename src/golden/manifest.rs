@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::error::Damage;
+use super::uses::Uses;
 use crate::base::digest::sha256;
 use crate::ops::bound::BoundParams;
 use crate::protocol::Module;
@@ -59,6 +60,9 @@ pub struct Manifest {
     /// The dtype that the reference rounds to, if that is not float64.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rounds_to: Option<DType>,
+    /// What each backend used, by its part. Where it is `None`, only the modules are known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uses: Option<BTreeMap<String, Uses>>,
 }
 
 /// The reference that made an entry, and the release of opcheck that ran it.
@@ -97,6 +101,13 @@ pub enum Unreadable {
 }
 
 impl Manifest {
+    /// Records what the backend with this part used, if it used anything.
+    pub(super) fn add_uses(&mut self, role: &str, uses: Uses) {
+        if uses != Uses::default() {
+            self.uses.get_or_insert_default().insert(role.into(), uses);
+        }
+    }
+
     /// Whether two entries hold the same, and go stale together.
     pub fn same_as(&self, other: &Self) -> bool {
         self.essentials().to_text().ok() == other.essentials().to_text().ok()

@@ -5,24 +5,28 @@ mod attempt;
 pub mod bucket;
 mod chain;
 mod collect;
+mod determinism;
 mod entry;
 mod error;
 pub mod key;
 mod make;
 pub mod manifest;
 mod outputs;
+mod ownership;
 mod peer;
 mod pieces;
+mod places;
 mod prepare;
 mod propagate;
 mod reference;
 mod references;
 mod selfcheck;
-pub mod staleness;
+mod staleness;
 mod step;
 mod store;
 #[cfg(test)]
 mod tests;
+mod uses;
 mod writer;
 
 use std::sync::Arc;
@@ -36,7 +40,8 @@ pub use error::EntryError;
 use make::{Made, Maker};
 use manifest::Manifest;
 pub use references::References;
-pub use store::{Store, is_entry};
+use staleness::{Comparison, IfGone, Staleness};
+pub use store::{Store, is_entry, unless_gone};
 pub use writer::estimate;
 
 use crate::backend::Installed;
@@ -96,6 +101,7 @@ impl Obtained {
 /// The search for one case's golden, and what it has found out so far.
 struct Search<'a> {
     case: &'a Case,
+    /// The key of a new entry.
     key: String,
     installed: &'a Installed,
     /// Why each entry that was found is of no use.
@@ -146,8 +152,51 @@ impl Goldens {
         Self::new(unused, None, Policy::Memory, references)
     }
 
+    /// The key that a new golden of this case gets.
     pub fn key(&self, case: &Case) -> String {
-        key::of(case, &self.references.default)
+        key::in_project(case, &self.references.default, &self.references.project)
+    }
+
+    /// Every key that a golden of this case may be found under, the best first.
+    pub fn keys(&self, case: &Case) -> Vec<String> {
+        let mut keys = self.placed_keys(case);
+        let as_written = key::of(case, &self.references.default);
+        if !keys.contains(&as_written) {
+            keys.push(as_written);
+        }
+        keys
+    }
+
+    /// The case's own key, and the one that it has in a run from the folder that holds the store.
+    fn placed_keys(&self, case: &Case) -> Vec<String> {
+        let mut keys = vec![self.key(case)];
+        let store = places::normalized(&self.store.root);
+        if let Some(folder) = store.parent()
+            && folder != self.references.project
+        {
+            keys.push(key::in_project(case, &self.references.default, folder));
+            keys.dedup();
+        }
+        keys
+    }
+
+    /// The key of the store's entry for this case, or else that of a new one.
+    pub fn stored_key(&self, case: &Case) -> String {
+        let mut keys = self.keys(case);
+        if keys.len() == 1 || self.store.folder(&keys[0]).exists() {
+            return keys.swap_remove(0);
+        }
+        let is_stored = |key: &String| match self.store.manifest(key) {
+            Ok(manifest) => self.may_serve(&manifest, case),
+            Err(error) => !matches!(error, EntryError::Missing),
+        };
+        let position = keys.iter().position(is_stored);
+        keys.swap_remove(position.unwrap_or(0))
+    }
+
+    /// False for an entry under one of the case's keys that is known to be another reference's.
+    fn may_serve(&self, manifest: &Manifest, case: &Case) -> bool {
+        manifest.uses.is_none() || self.placed_keys(case).contains(&manifest.key)
     }
 
     /// Whether the store or the bucket has an entry for this case.
@@ -155,9 +204,54 @@ impl Goldens {
         if self.policy == Policy::Memory {
             return false;
         }
-        let key = self.key(case);
-        let is_in = |bucket: &Bucket| bucket.manifest(&key).is_ok();
-        self.store.folder(&key).exists() || self.bucket.as_ref().is_some_and(is_in)
+        let is_in = |bucket: &Bucket| self.find_in(bucket, case).is_ok();
+        let is_stored = self.store.folder(&self.stored_key(case)).exists();
+        is_stored || self.bucket.as_ref().is_some_and(is_in)
+    }
+
+    /// The manifest of the bucket's entry for this case, and its text.
+    fn find_in(&self, bucket: &Bucket, case: &Case) -> Result<(Manifest, Vec<u8>), BucketError> {
+        for key in self.keys(case) {
+            match bucket.manifest(&key) {
+                Ok((manifest, _)) if !self.may_serve(&manifest, case) => {}
+                Err(BucketError::EntryError(EntryError::Missing)) => {}
+                found => return found,
+            }
+        }
+        Err(EntryError::Missing.into())
+    }
+
+    /// Why an entry for this case should be made again, if it should.
+    pub fn staleness(
+        &self,
+        manifest: &Manifest,
+        case: &Case,
+        installed: &Installed,
+    ) -> Option<Staleness> {
+        let if_gone = if self.policy == Policy::Frozen {
+            IfGone::Unchanged
+        } else {
+            IfGone::Changed
+        };
+        let comparison = Comparison {
+            manifest,
+            case,
+            default_reference: &self.references.default,
+            surroundings: self.references.surroundings(installed, &manifest.key),
+            if_gone,
+        };
+        comparison.staleness()
+    }
+
+    /// Says so, if an entry may be that of another reference with the same file name.
+    pub fn why_ambiguous(manifest: &Manifest, case: &Case, installed: &Installed) -> Option<String> {
+        if manifest.uses.is_some() || ownership::is_own(manifest, case, installed) {
+            return None;
+        }
+        Some(format!(
+            "the stored golden was made for {}, whose reference may be another file of that name",
+            manifest.case
+        ))
     }
 
     /// Announces further cases, in the order in which they will be asked for, so that their goldens
@@ -165,7 +259,7 @@ impl Goldens {
     /// twice, and one that was never announced may be asked for too.
     pub fn announce(&mut self, cases: Vec<Arc<Case>>) {
         if self.policy.reads_store() {
-            let start = || Ahead::start(&self.store, &self.references.default);
+            let start = || Ahead::start(&self.store, &self.references);
             self.ahead.get_or_insert_with(start).announce(&cases);
         }
     }
@@ -200,7 +294,10 @@ impl Goldens {
 
     fn look_ahead(&mut self, search: &Search) -> Option<Obtained> {
         let golden = self.ahead.as_mut()?.take(search.case, &search.key)?;
-        if self.why_stale(&golden.manifest, search).is_some() {
+        let manifest = &golden.manifest;
+        if Self::why_ambiguous(manifest, search.case, search.installed).is_some()
+            || self.why_stale(manifest, search).is_some()
+        {
             return None;
         }
         Some(Obtained::cached(golden, None))
@@ -225,7 +322,11 @@ impl Goldens {
     }
 
     fn open_stored(&self, search: &Search) -> Result<Obtained, Miss> {
-        let manifest = self.store.manifest(&search.key).map_err(Miss::Entry)?;
+        let key = self.stored_key(search.case);
+        let manifest = self.store.manifest(&key).map_err(Miss::Entry)?;
+        if let Some(why) = Self::why_ambiguous(&manifest, search.case, search.installed) {
+            return Err(Miss::Stale(why));
+        }
         match self.why_stale(&manifest, search) {
             Some(why) if self.policy != Policy::Frozen => Err(Miss::Stale(why)),
             note => {
@@ -254,7 +355,7 @@ impl Goldens {
 
     /// Copies the bucket's entry into the store and opens it, unless it would have to be made again.
     fn download(&self, bucket: &Bucket, search: &Search) -> Result<Option<Obtained>, BucketError> {
-        let (manifest, text) = bucket.manifest(&search.key)?;
+        let (manifest, text) = self.find_in(bucket, search.case)?;
         if self.policy != Policy::Frozen && self.why_stale(&manifest, search).is_some() {
             return Ok(None);
         }
@@ -263,12 +364,7 @@ impl Goldens {
     }
 
     fn why_stale(&self, manifest: &Manifest, search: &Search) -> Option<String> {
-        let reference = self.references.address(search.case);
-        let why = if self.policy == Policy::Frozen {
-            staleness::of_frozen(manifest, search.case, reference)?
-        } else {
-            staleness::of(manifest, search.case, reference, search.installed)?
-        };
+        let why = self.staleness(manifest, search.case, search.installed)?;
         Some(format!("the stored golden is stale ({why})"))
     }
 

@@ -1,5 +1,7 @@
 //! Cuts a large case into pieces that the reference computes one at a time.
 
+use super::error::ReferenceError;
+use super::step::expected_outputs;
 use crate::case::{Case, UpstreamGrad};
 use crate::ops::bound::Tensors;
 use crate::ops::split::Rows;
@@ -15,9 +17,11 @@ const BYTES_PER_ELEMENT: usize = 48;
 /// The calls that together compute a case's op. Their outputs follow one another in row-major order.
 pub struct Pieces<'a> {
     pub case: &'a Case,
-    /// The case's steps, with their defaults resolved.
-    steps: &'a [Call],
+    /// The first step, with its defaults resolved.
+    whole: &'a Call,
     calls: Vec<Call>,
+    /// The shape of each piece's first output after every step, unless there is only one piece.
+    output_shapes: Vec<Vec<usize>>,
 }
 
 pub struct Piece<'a> {
@@ -29,22 +33,33 @@ pub struct Piece<'a> {
 }
 
 impl<'a> Pieces<'a> {
-    pub fn cut(case: &'a Case, steps: &'a [Call]) -> Self {
+    /// `steps` are the case's, with their defaults resolved.
+    pub fn cut(case: &'a Case, steps: &'a [Call]) -> Result<Self, ReferenceError> {
         let calls = cut_op(case, steps).unwrap_or_else(|| vec![steps[0].clone()]);
-        Self { case, steps, calls }
+        let mut output_shapes = Vec::new();
+        if calls.len() > 1 {
+            for call in &calls {
+                output_shapes.push(final_shape(call, &steps[1..])?);
+            }
+        }
+        Ok(Self {
+            case,
+            whole: &steps[0],
+            calls,
+            output_shapes,
+        })
     }
 
     /// The call that these are the pieces of.
     pub fn whole(&self) -> &'a Call {
-        &self.steps[0]
+        self.whole
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Piece<'_>> {
-        let is_cut = self.calls.len() > 1;
         let mut next_start = 0;
-        self.calls.iter().map(move |call| {
+        self.calls.iter().enumerate().map(move |(index, call)| {
             let output_start = next_start;
-            let output_shape = is_cut.then(|| self.final_shape(call));
+            let output_shape = self.output_shapes.get(index).cloned();
             next_start += output_shape.as_deref().map_or(0, numel);
             Piece {
                 call,
@@ -74,15 +89,6 @@ impl<'a> Pieces<'a> {
             end += part.len();
         }
         end == self.whole().tensor(input).len()
-    }
-
-    /// The shape of a piece's first output, after every step.
-    fn final_shape(&self, piece: &Call) -> Vec<usize> {
-        let mut shape = first_output_shape(piece);
-        for step in &self.steps[1..] {
-            shape = first_output_shape(&with_input_shape(step, &shape));
-        }
-        shape
     }
 }
 
@@ -158,10 +164,16 @@ fn cut_op(case: &Case, steps: &[Call]) -> Option<Vec<Call>> {
     Some(rows.cut(call, largest, PIECE_ELEMENTS))
 }
 
-/// It is a scalar's shape if the op refuses the call.
-fn first_output_shape(call: &Call) -> Vec<usize> {
-    match call.op.map(|op| (op.shape)(call)) {
-        Some(Ok(mut outputs)) => outputs.swap_remove(0).shape,
-        Some(Err(_)) | None => Vec::new(),
+/// The shape of a piece's first output, after the later steps.
+fn final_shape(piece: &Call, later_steps: &[Call]) -> Result<Vec<usize>, ReferenceError> {
+    let mut shape = first_output_shape(piece)?;
+    for step in later_steps {
+        shape = first_output_shape(&with_input_shape(step, &shape))?;
     }
+    Ok(shape)
+}
+
+fn first_output_shape(call: &Call) -> Result<Vec<usize>, ReferenceError> {
+    let first = expected_outputs(call)?.into_iter().flatten().next();
+    Ok(first.ok_or(ReferenceError::NothingForThen)?.shape)
 }

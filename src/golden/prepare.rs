@@ -6,6 +6,7 @@ use std::io;
 use indexmap::IndexMap;
 
 use super::error::MakeError;
+use super::uses::{self, Reads};
 use super::writer::Sink;
 use super::{References, staleness};
 use crate::backend::{Answer, Backend, Installed, Job, JobInput, Purpose};
@@ -95,7 +96,11 @@ pub fn run<'a>(
         sink.manifest.prepared.insert(name, file);
     }
     check_domain(case, &prepared)?;
-    sink.manifest.prepare_modules = staleness::relative(address, answer.done.modules);
+    sink.manifest.prepare_modules = staleness::relative(address, &answer.done.modules);
+    let reads = Reads::from(answer.done);
+    let surroundings = references.surroundings(installed, &sink.manifest.key);
+    let used = surroundings.record(address, &reads);
+    sink.manifest.add_uses(uses::PREPARE, used);
     Ok(Cow::Owned(prepared))
 }
 

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 
 use super::References;
 use super::error::ReferenceError;
+use super::uses::Reads;
 use crate::backend::{Answer, Backend, Installed, Job, JobInput};
 use crate::case::{Case, Custom, UpstreamGrad, upstream_name};
 use crate::ops::bound::{Results, Tensors};
 use crate::ops::{Attr, Call};
-use crate::protocol::{CallError, Module};
+use crate::protocol::CallError;
 use crate::tensor::{DType, Tensor, TensorName, View};
 
 /// The reference of one step of a case.
@@ -22,6 +23,8 @@ pub struct StepReference<'a> {
     /// With several, their values are passed around as one tensor, laid end to end.
     upstream_grads: &'a [UpstreamGrad],
     wrt: Vec<String>,
+    /// What its worker has read, as of the latest call.
+    reads: &'a mut Reads,
     /// What the latest call showed, besides its results.
     pub last_run: RunInfo,
     /// The dtypes in which the latest call returned its outputs.
@@ -33,8 +36,6 @@ pub struct StepReference<'a> {
 pub struct RunInfo {
     pub forward_ms: f64,
     pub backward_ms: Option<f64>,
-    /// The user's files that it has imported.
-    pub modules: Vec<Module>,
     /// The inputs that it gave no gradient for.
     pub unused: Vec<String>,
     /// The dtype that it rounds to, if that is not float64.
@@ -48,6 +49,7 @@ impl<'a> StepReference<'a> {
         index: usize,
         upstream_grads: &'a [UpstreamGrad],
         references: &'a mut References,
+        reads: &'a mut Reads,
         installed: &Installed,
     ) -> Self {
         let mut address = &references.default;
@@ -76,9 +78,15 @@ impl<'a> StepReference<'a> {
             custom,
             upstream_grads,
             wrt,
+            reads,
             last_run: RunInfo::default(),
             last_dtypes: Vec::new(),
         }
+    }
+
+    /// Whether any code of the user's takes part in its calls.
+    pub fn runs_user_code(&self) -> bool {
+        self.backend.address.runs_user_code()
     }
 
     /// Floating results come back as float64. With an upstream gradient, there are gradients too.
@@ -214,9 +222,9 @@ impl<'a> StepReference<'a> {
             unused: unused.map(|index| wrt[index].clone()).collect(),
             forward_ms: answer.done.forward_ms,
             backward_ms: answer.done.backward_ms,
-            modules: answer.done.modules,
             rounds_to: None,
         };
+        *self.reads = answer.done.into();
         Ok(Results {
             outputs,
             grads,

@@ -1,9 +1,12 @@
 //! The reference backends of a run, of which only a few are kept running.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use indexmap::IndexMap;
 
+use super::places;
+use super::uses::Surroundings;
 use crate::backend::{Backend, Installed, WorkerOptions};
 use crate::base::memory;
 use crate::case::{Address, Case};
@@ -12,11 +15,15 @@ use crate::case::{Address, Case};
 const MOST_RUNNING: usize = 4;
 /// Restarting a worker is cheap beside a golden that takes this many times as long.
 const CHEAP_RESTART_RATIO: u32 = 20;
+/// The variable that has a worker report what the user's code reads.
+const RECORD_READS: &str = "OPCHECK_RECORD_READS";
 
 /// The references that a run has needed so far.
 pub struct References {
     /// The reference of every case that names none.
     pub default: Address,
+    /// The absolute path of the folder of `opcheck.toml`, or else of the working folder.
+    pub project: PathBuf,
     options: WorkerOptions,
     /// The one that was used last comes last.
     started: IndexMap<Address, Backend>,
@@ -25,9 +32,10 @@ pub struct References {
 }
 
 impl References {
-    pub fn new(default: Address, options: WorkerOptions) -> Self {
+    pub fn new(default: Address, project: &Path, options: WorkerOptions) -> Self {
         Self {
             default,
+            project: places::normalized(project),
             options,
             started: IndexMap::new(),
             supplied: None,
@@ -42,7 +50,7 @@ impl References {
             echo: false,
             threads: None,
         };
-        let mut references = Self::new(backend.address.clone(), options);
+        let mut references = Self::new(backend.address.clone(), Path::new(""), options);
         references.supplied = Some(backend);
         references
     }
@@ -55,11 +63,22 @@ impl References {
         }
     }
 
-    /// The backend that makes goldens. Its worker is told to keep its pages between calls.
+    /// What the golden of this key is recorded in, and held against.
+    pub(super) fn surroundings<'a>(&'a self, installed: &'a Installed, key: &'a str) -> Surroundings<'a> {
+        Surroundings {
+            installed,
+            project: &self.project,
+            salt: key,
+        }
+    }
+
+    /// The backend that makes goldens. Its worker is told to keep its pages between calls, and to
+    /// report what it reads.
     pub fn backend(&mut self, mut address: Address, installed: &Installed) -> &mut Backend {
         let is_supplied = self.supplied.is_some() && address == self.default;
         if !is_supplied {
             address.env = memory::reusing_environment().chain(address.env).collect();
+            address.env.insert(RECORD_READS.into(), "1".into());
         }
         self.untuned(address, installed)
     }

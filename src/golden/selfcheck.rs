@@ -59,18 +59,24 @@ pub fn run(
             name,
             upstream,
         };
-        match check.run(&output, grad) {
-            Ok(None) => {}
-            Ok(Some(disagreement)) => return Ok(Some(disagreement.describe(name))),
-            // A step may leave the op's domain, which says nothing about the gradient.
-            Err(CallError {
-                kind: CallErrorKind::Error | CallErrorKind::Unsupported,
-                ..
-            }) => {}
-            Err(error) => return Err(error),
+        if let Some(disagreement) = within_domain(check.run(&output, grad))?.flatten() {
+            return Ok(Some(disagreement.describe(name)));
         }
     }
     Ok(None)
+}
+
+/// `None` if the reference refused a step. It may have left the op's domain, which says nothing
+/// about the gradient.
+fn within_domain<T>(result: Result<T, CallError>) -> Result<Option<T>, CallError> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(CallError {
+            kind: CallErrorKind::Error | CallErrorKind::Unsupported,
+            ..
+        }) => Ok(None),
+        Err(error) => Err(error),
+    }
 }
 
 /// A sum, and the size that it would usually have if its terms had random signs.
@@ -159,11 +165,13 @@ impl GradientCheck<'_, '_> {
     fn run(&mut self, output: &Tensor, grad: &Tensor) -> Result<Option<Disagreement>, CallError> {
         let x = self.inputs[self.name].clone();
         let claimed = self.claimed_slope(&x, grad);
-        let moved = self.output_at(&x, QUICK_STEP)?;
-        let measured = Total::of(self.slopes(&moved, output, QUICK_STEP));
-        let noise = self.noise(output, &[]) * FLOAT64_STEPS.roundoff / QUICK_STEP;
-        if !claimed.differs_from(measured, noise) {
-            return Ok(None);
+        // At the edge of the domain, the nearby point may still be inside it.
+        if let Some(moved) = within_domain(self.output_at(&x, QUICK_STEP))? {
+            let measured = Total::of(self.slopes(&moved, output, QUICK_STEP));
+            let noise = self.noise(output, &[]) * FLOAT64_STEPS.roundoff / QUICK_STEP;
+            if !claimed.differs_from(measured, noise) {
+                return Ok(None);
+            }
         }
         let jitter = Stream::new(1, self.name);
         let nearby = x.map(|i, x| x * (1.0 - JITTER * jitter.fraction(i)));
@@ -184,15 +192,18 @@ impl GradientCheck<'_, '_> {
         if !claimed.differs_from(small.slope, small.noise) {
             return Ok(None);
         }
-        let large = self.measure(x, &output, &FLOAT32_STEPS, noise)?;
+        let large = within_domain(self.measure(x, &output, &FLOAT32_STEPS, noise))?;
+        let contradicting = large.filter(|large| large.contradicts(claimed));
 
         let measured = if small.contradicts(claimed) && small.has_converged() {
             // Small steps that moved nothing may have been swallowed by a cast.
-            if small.slope.size == 0.0 && !large.contradicts(claimed) {
+            if small.slope.size == 0.0 && contradicting.is_none() {
                 return Ok(None);
             }
             small.slope
-        } else if large.contradicts(claimed) && large.has_converged() {
+        } else if let Some(large) = contradicting
+            && large.has_converged()
+        {
             large.slope
         } else {
             return Ok(None);

@@ -1,13 +1,12 @@
 //! Whether a sound entry is out of date, found without starting its reference.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::Path;
 
 use super::manifest::Manifest;
+use super::uses::{self, Base, Surroundings, UsedFile, Uses};
 use crate::backend::Installed;
 use crate::backend::installed::is_newer;
-use crate::base::digest::sha256;
 use crate::base::paths;
 use crate::case::{Address, Case};
 use crate::ops::bound;
@@ -20,6 +19,12 @@ pub enum Staleness {
     EarlierBound,
     #[error("{path} has changed")]
     ChangedFile { path: String },
+    #[error("the variable {name} has changed")]
+    ChangedVariable { name: String },
+    #[error("it was made with another interpreter or PYTHONPATH")]
+    OtherInterpreter,
+    #[error("it does not record {0}")]
+    Unrecorded(String),
     #[error("it does not record the version of {package}")]
     UnrecordedDependency { package: String },
     #[error("{package} is {installed}, and was {recorded}")]
@@ -36,15 +41,17 @@ pub enum Staleness {
     },
 }
 
-/// What a file that cannot be read counts as.
+/// What it means if this machine lacks something that an entry was made with.
 #[derive(Clone, Copy, PartialEq)]
-enum IfGone {
+pub enum IfGone {
     Changed,
+    /// The machine need not have the reference, so only what is here and has changed counts.
     Unchanged,
 }
 
 /// The modules, with paths that still hold when the project is moved or cloned.
-pub fn relative(owner: &Address, mut modules: Vec<Module>) -> Vec<Module> {
+pub fn relative(owner: &Address, modules: &[Module]) -> Vec<Module> {
+    let mut modules = modules.to_vec();
     let home = owner.home();
     for module in &mut modules {
         module.path = paths::relative(Path::new(&module.path), &home);
@@ -64,58 +71,174 @@ pub fn depends(case: &Case, installed: &Installed) -> BTreeMap<String, Option<St
     versions
 }
 
-/// Why the entry should be made again, if it should.
-pub fn of(
-    manifest: &Manifest,
-    case: &Case,
-    reference: &Address,
-    installed: &Installed,
-) -> Option<Staleness> {
-    if manifest.bound_revision < bound::REVISION {
-        return Some(Staleness::EarlierBound);
-    }
-    if let Some(changed) = changed_file(manifest, case, reference, IfGone::Changed) {
-        return Some(changed);
-    }
-    if !case.has_reference() {
-        return None;
-    }
-    changed_dependency(manifest, case, installed)
-        .or_else(|| newer_framework(manifest, reference, installed))
+/// Holds an entry against this machine.
+pub struct Comparison<'a> {
+    pub manifest: &'a Manifest,
+    pub case: &'a Case,
+    pub default_reference: &'a Address,
+    pub surroundings: Surroundings<'a>,
+    pub if_gone: IfGone,
 }
 
-/// As [`of`], for a machine that need not have the reference. Only a file that is here and has
-/// changed counts.
-pub fn of_frozen(manifest: &Manifest, case: &Case, reference: &Address) -> Option<Staleness> {
-    changed_file(manifest, case, reference, IfGone::Unchanged)
-}
-
-/// The first file of the reference or of `prepare` that is not as it was.
-fn changed_file(
-    manifest: &Manifest,
-    case: &Case,
-    reference: &Address,
-    if_gone: IfGone,
-) -> Option<Staleness> {
-    if let Some(changed) = first_changed(&manifest.modules, reference, if_gone) {
-        return Some(changed);
-    }
-    let prepare = case.custom.prepare.as_ref()?;
-    first_changed(&manifest.prepare_modules, prepare, if_gone)
-}
-
-fn first_changed(modules: &[Module], owner: &Address, if_gone: IfGone) -> Option<Staleness> {
-    for module in modules {
-        let has_changed = match fs::read(owner.home().join(&module.path)) {
-            Ok(bytes) => sha256(&bytes) != module.sha256,
-            Err(_) => if_gone == IfGone::Changed,
-        };
-        if has_changed {
-            let path = module.path.clone();
-            return Some(Staleness::ChangedFile { path });
+impl Comparison<'_> {
+    /// Why the entry should be made again, if it should.
+    pub fn staleness(&self) -> Option<Staleness> {
+        if self.manifest.bound_revision < bound::REVISION {
+            return Some(Staleness::EarlierBound);
         }
+        let backends = uses::backends(self.case, self.default_reference);
+        for &(role, address) in &backends {
+            if let Some(changed) = self.of_backend(role, address) {
+                return Some(changed);
+            }
+        }
+        let first = backends.first().map(|(_, address)| *address);
+        if let Some(changed) = self.of_named(first.unwrap_or(self.default_reference)) {
+            return Some(changed);
+        }
+        if !self.case.has_reference() {
+            return None;
+        }
+        let reference = first?;
+        let installed = self.surroundings.installed;
+        if let Some(changed) = changed_dependency(self.manifest, self.case, installed) {
+            return Some(changed);
+        }
+        // On a machine that only runs kernels, the framework is theirs, and not the reference's.
+        if self.if_gone == IfGone::Unchanged && !is_here(reference) {
+            return None;
+        }
+        newer_framework(self.manifest, reference, installed)
     }
-    None
+
+    fn of_backend(&self, role: &str, address: &Address) -> Option<Staleness> {
+        let Some(all) = &self.manifest.uses else {
+            return self.of_modules(role, address);
+        };
+        let nothing = Uses::default();
+        let uses = all.get(role).unwrap_or(&nothing);
+        self.changed_file(&uses.files, address)
+            .or_else(|| self.changed_variable(uses, address))
+            .or_else(|| self.changed_package(uses, address))
+            .or_else(|| self.changed_interpreter(uses, address))
+    }
+
+    /// For an entry that records only the modules of its reference and of `prepare`.
+    fn of_modules(&self, role: &str, address: &Address) -> Option<Staleness> {
+        let modules = match role {
+            uses::REFERENCE => &self.manifest.modules[..],
+            uses::PREPARE => &self.manifest.prepare_modules,
+            _ => &[],
+        };
+        let as_used = |module: &Module| UsedFile {
+            path: paths::settled(&address.home())
+                .join(&module.path)
+                .to_string_lossy()
+                .into(),
+            from: Base::Working,
+            absolute: None,
+            sha256: Some(module.sha256.clone()),
+        };
+        for module in modules {
+            if self.has_changed(&as_used(module), address) {
+                let path = module.path.clone();
+                return Some(Staleness::ChangedFile { path });
+            }
+        }
+        let is_unknown = !address.env.is_empty() || (modules.is_empty() && is_here(address));
+        if is_unknown && self.if_gone == IfGone::Changed {
+            return Some(Staleness::Unrecorded(format!("what {} used", address.label)));
+        }
+        None
+    }
+
+    /// For what the spec's `depends` names.
+    fn of_named(&self, address: &Address) -> Option<Staleness> {
+        if self.case.custom.depends.is_empty() {
+            return None;
+        }
+        let all = self.manifest.uses.as_ref();
+        let Some(uses) = all.and_then(|all| all.get(uses::DEPENDS)) else {
+            return Some(Staleness::Unrecorded("what `depends` names".into()));
+        };
+        self.changed_file(&uses.files, address)
+            .or_else(|| self.changed_variable_among(uses, address))
+    }
+
+    fn changed_file(&self, files: &[UsedFile], address: &Address) -> Option<Staleness> {
+        let file = files.iter().find(|file| self.has_changed(file, address))?;
+        let path = match &file.absolute {
+            Some(absolute) => absolute.display().to_string(),
+            None => file.path.clone(),
+        };
+        Some(Staleness::ChangedFile { path })
+    }
+
+    fn has_changed(&self, file: &UsedFile, address: &Address) -> bool {
+        let mut places = self.surroundings.places(file, address);
+        places.retain(|place| place.exists());
+        let Some(recorded) = &file.sha256 else {
+            return !places.is_empty();
+        };
+        if places.is_empty() {
+            return self.if_gone == IfGone::Changed;
+        }
+        places.iter().any(|place| {
+            let digest = self.surroundings.digest(place);
+            !digest.is_ok_and(|digest| digest == *recorded)
+        })
+    }
+
+    fn changed_variable(&self, uses: &Uses, address: &Address) -> Option<Staleness> {
+        let mut configured = address.env.keys();
+        if let Some(name) = configured.find(|name| !uses.env.contains_key(*name)) {
+            return Some(Staleness::ChangedVariable { name: name.clone() });
+        }
+        self.changed_variable_among(uses, address)
+    }
+
+    fn changed_variable_among(&self, uses: &Uses, address: &Address) -> Option<Staleness> {
+        for (name, recorded) in &uses.env {
+            let current = self.surroundings.variable(address, name);
+            if current == *recorded {
+                continue;
+            }
+            if current.is_some() || self.if_gone == IfGone::Changed || is_here(address) {
+                return Some(Staleness::ChangedVariable { name: name.clone() });
+            }
+        }
+        None
+    }
+
+    fn changed_package(&self, uses: &Uses, address: &Address) -> Option<Staleness> {
+        let packages: Vec<_> = uses.packages.keys().map(String::as_str).collect();
+        let versions = self.surroundings.versions(address, &packages);
+        for ((package, recorded), version) in uses.packages.iter().zip(versions) {
+            let installed = match version {
+                Some(version) if version != *recorded => version,
+                None if self.if_gone == IfGone::Changed => "not installed".into(),
+                _ => continue,
+            };
+            return Some(Staleness::ChangedDependency {
+                package: package.clone(),
+                installed,
+                recorded: recorded.clone(),
+            });
+        }
+        None
+    }
+
+    /// Another machine is expected to have its interpreter somewhere else.
+    fn changed_interpreter(&self, uses: &Uses, address: &Address) -> Option<Staleness> {
+        let has_changed = self.if_gone == IfGone::Changed
+            && self.surroundings.interpreter(address) != uses.interpreter;
+        has_changed.then_some(Staleness::OtherInterpreter)
+    }
+}
+
+/// Whether a backend runs a file of the user's, and this machine has that file.
+fn is_here(address: &Address) -> bool {
+    uses::named_files(address).iter().any(|file| file.is_file())
 }
 
 fn changed_dependency(

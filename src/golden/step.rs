@@ -1,5 +1,6 @@
 //! Computes one step of one piece of a case: its results, and the bound that its model gives.
 
+use super::determinism::FirstCall;
 use super::error::ReferenceError;
 use super::reference::{RunInfo, StepReference};
 use super::selfcheck;
@@ -62,6 +63,16 @@ impl Step<'_> {
             check_outputs(&self.call, expected, &results.outputs)?;
         }
         let mut run = reference.last_run.clone();
+        if reference.runs_user_code() {
+            let first = FirstCall {
+                call: &self.call,
+                inputs: &self.inputs,
+                upstream,
+                results: &results,
+                dtype: self.reference_dtype(),
+            };
+            first.confirm(reference)?;
+        }
 
         let mut distrust = None;
         if self_check

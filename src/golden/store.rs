@@ -128,6 +128,14 @@ impl Store {
     /// A new, empty folder, which is removed unless it is committed.
     pub fn draft(&self) -> io::Result<Draft> {
         fs::create_dir_all(&self.root)?;
+        // Until the folder is locked, `gc` may take it for an abandoned one.
+        match self.locked_draft() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => self.locked_draft(),
+            result => result,
+        }
+    }
+
+    fn locked_draft(&self) -> io::Result<Draft> {
         let (folder, guard) = interrupt::guarded(|| {
             // Others may share the store, so the umask decides, as it does for any folder.
             let folder = tempfile::Builder::new()
@@ -139,7 +147,8 @@ impl Store {
         })?;
         let lock = File::open(folder.path())?;
         // Some network file systems have no locks. There, `gc` leaves every draft alone.
-        let _ = lock.try_lock();
+        let _ = lock.lock();
+        fs::metadata(folder.path())?;
         Ok(Draft {
             folder,
             _lock: lock,
@@ -185,11 +194,19 @@ impl Store {
         let mut abandoned = Vec::new();
         for name in self.folder_names()? {
             let folder = self.root.join(&name);
-            if name.starts_with(DRAFT_PREFIX) && is_unlocked(&folder) {
+            if name.starts_with(DRAFT_PREFIX) && take_lock(&folder).is_some() {
                 abandoned.push(folder);
             }
         }
         Ok(abandoned)
+    }
+
+    /// Removes one of the [`Self::abandoned`] drafts, unless its writer has locked it since.
+    pub fn remove_abandoned(folder: &Path) -> io::Result<()> {
+        match take_lock(folder) {
+            Some(_lock) => unless_gone(fs::remove_dir_all(folder)),
+            None => Ok(()),
+        }
     }
 
     /// The files of an entry that the store wrote, its manifest last. Of a damaged entry, they
@@ -228,7 +245,7 @@ impl Store {
     /// Removes an entry, but nothing else that lies in its folder.
     pub fn remove(&self, key: &str) -> io::Result<()> {
         for file in self.own_files(key) {
-            fs::remove_file(file)?;
+            unless_gone(fs::remove_file(file))?;
         }
         let _ = fs::remove_dir(self.folder(key));
         Ok(())
@@ -261,6 +278,16 @@ fn free_space(path: &Path) -> Option<u64> {
     (disk.f_blocks > 0).then(|| disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
-fn is_unlocked(folder: &Path) -> bool {
-    File::open(folder).is_ok_and(|folder| folder.try_lock().is_ok())
+/// Locks a folder, unless another process holds it.
+fn take_lock(folder: &Path) -> Option<File> {
+    let lock = File::open(folder).ok()?;
+    lock.try_lock().is_ok().then_some(lock)
+}
+
+/// The result of a removal, in which it is no error that another process came first.
+pub fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
 }

@@ -278,6 +278,16 @@ pub struct Done {
     /// Every file of the user's own that the worker has imported so far.
     #[serde(default)]
     pub modules: Vec<Module>,
+    /// The other files that the user's code has read so far. One that it did not find has an empty
+    /// hash.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<Module>,
+    /// The names of the environment variables that it has read so far.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub env: Vec<String>,
+    /// The installed Python packages that it has imported so far.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<String>,
     /// A Python expression for the call, in which the tensor `name` is `t["name"]`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,

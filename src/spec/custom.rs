@@ -1,26 +1,30 @@
-//! Reads the keys of fused and custom kernels: `reference`, `outputs`, `prepare` and `raises`.
+//! Reads the keys of fused and custom kernels: `reference`, `outputs`, `prepare`, `raises` and
+//! `depends`.
 
-use std::path::Path;
+use std::path::{self, Path};
 use std::sync::Arc;
 
 use super::error::{Span, SpecError};
 use super::node::{Node, Result, Value};
 use super::tensor::{self, TensorReader};
-use crate::case::{Address, Custom, Declared, Reference};
+use crate::case::{Address, Custom, Declared, Depends, Reference};
 use crate::tensor::{DType, Recipe, View};
 
 pub const REFERENCE_KEYS: &[&str] = &["use", "dtype", "depends"];
+pub const DEPENDS_KEYS: &[&str] = &["files", "env"];
 pub const OUTPUT_KEYS: &[&str] = &["dtype", "grad", "values", "file", "shape"];
 /// No output can have these names, because `tolerance` has another meaning for them.
 const RESERVED: &[&str] = &["grad", "after", "default"];
 
-/// Reads `outputs`, `prepare` and `raises`. The rest of a [`Custom`] comes from the inputs.
+/// Reads `outputs`, `prepare`, `raises` and `depends`. The rest of a [`Custom`] comes from the inputs.
 pub fn read(spec: &Node, folder: &Path) -> Result<Custom> {
     let outputs = spec.read("outputs", |node| outputs(node, folder))?;
+    let depends = spec.read("depends", |node| depends(node, folder))?;
     Ok(Custom {
         outputs: outputs.unwrap_or_default(),
         prepare: spec.read("prepare", |node| prepare(node, folder))?,
         raises: spec.read("raises", raises)?,
+        depends: depends.unwrap_or_default(),
         ..Custom::default()
     })
 }
@@ -42,8 +46,39 @@ pub fn reference(node: &Node, folder: &Path) -> Result<Reference> {
     Ok(Reference {
         address: address(named, folder, "write it as `torch@ref.py:function`")?,
         dtype: node.read("dtype", floating_dtype)?.unwrap_or(DType::F64),
-        depends: node.read("depends", Node::texts)?.unwrap_or_default(),
+        depends: node.read("depends", packages)?.unwrap_or_default(),
     })
+}
+
+fn packages(node: &Node) -> Result<Vec<String>> {
+    if node.is_map() {
+        let fix = "for files and variables, put `depends` beside `reference`";
+        return Err(node.problem("the `depends` of a reference is a list of packages", fix));
+    }
+    node.texts()
+}
+
+fn depends(node: &Node, folder: &Path) -> Result<Depends> {
+    if !node.is_map() {
+        return Err(node.not("`{files: […], env: […]}`"));
+    }
+    node.keys(DEPENDS_KEYS)?;
+    let mut depends = Depends::default();
+    for item in node.get("files").map_or(&[][..], Node::items) {
+        let file = path::absolute(folder.join(item.text()?));
+        let fix = "name a file or a folder, relative to the spec";
+        depends
+            .files
+            .push(file.map_err(|error| item.problem(error.to_string(), fix))?);
+    }
+    for item in node.get("env").map_or(&[][..], Node::items) {
+        let name = item.text()?;
+        if name.is_empty() || name.contains(['=', '\0']) {
+            return Err(item.not("the name of an environment variable"));
+        }
+        depends.env.push(name);
+    }
+    Ok(depends)
 }
 
 fn address(node: &Node, folder: &Path, fix: &str) -> Result<Address> {

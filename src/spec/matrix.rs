@@ -18,6 +18,7 @@ const DEEPEST: usize = 4;
 const TEXTUAL: &[&str] = &[
     "name",
     "file",
+    "files",
     "tags",
     "reference",
     "use",

@@ -30,6 +30,7 @@ pub const KEYS: &[&str] = &[
     "outputs",
     "prepare",
     "raises",
+    "depends",
     "accumulate",
     "compute",
     "flush_to_zero",

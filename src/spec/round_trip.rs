@@ -42,6 +42,7 @@ tolerance:
 op: my kernel
 reference: {use: 'torch@/kernels/ref.py:fused', dtype: float32, depends: [triton, 'true']}
 prepare: numpy@generators:fill
+depends: {files: [/kernels/table.bin], env: [MODE]}
 inputs:
   parts: [{shape: [2]}, {shape: [3], dtype: bfloat16}]
   table: {dtype: int32}

@@ -49,7 +49,9 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
     ("when", "False leaves the input out"),
     ("mutate", "The kernel writes to it"),
     ("use", "The backend, as in torch@ref.py:function"),
-    ("depends", "Python packages whose versions the goldens depend on"),
+    ("depends", "What else the goldens depend on: {files, env}, or under `reference` packages"),
+    ("files", "Files and folders, relative to the spec"),
+    ("env", "The names of environment variables"),
     ("wrt", "The inputs to differentiate"),
     ("upstream", "The gradient that is sent back"),
     ("self_check", "False if the reference's gradient is meant not to be its derivative"),
@@ -82,6 +84,7 @@ fn value_schema(key: &str) -> Value {
         "outputs" => map_of(object(custom::OUTPUT_KEYS, output_property)),
         "grad" => object(read::GRAD_KEYS, grad_property),
         "reference" => object(custom::REFERENCE_KEYS, property),
+        "depends" => object(custom::DEPENDS_KEYS, property),
         "tolerance" => json!({"anyOf": [link("rule"), map_of(link("rule"))]}),
         "cases" => json!({"items": link("case")}),
         _ => json!({}),
@@ -187,6 +190,7 @@ mod tests {
             tensor::KEYS,
             tolerance::RULE_KEYS,
             custom::REFERENCE_KEYS,
+            custom::DEPENDS_KEYS,
             custom::OUTPUT_KEYS,
         ];
         let of_reader: BTreeSet<_> = of_reader.concat().into_iter().collect();

@@ -111,7 +111,7 @@ fn absolute(address: &Address) -> String {
     word(&address.label)
 }
 
-/// The lines of `prepare`, `raises` and `outputs`.
+/// The lines of `prepare`, `raises`, `depends` and `outputs`.
 fn custom_lines(custom: &Custom) -> Vec<String> {
     let mut lines = Vec::new();
     if let Some(address) = &custom.prepare {
@@ -119,6 +119,11 @@ fn custom_lines(custom: &Custom) -> Vec<String> {
     }
     if let Some(message) = &custom.raises {
         lines.push(format!("raises: {}", quoted(message)));
+    }
+    if !custom.depends.is_empty() {
+        let files = flow_list(&custom.depends.files, |file| word(&file.to_string_lossy()));
+        let env = words(&custom.depends.env);
+        lines.push(format!("depends: {{files: {files}, env: {env}}}"));
     }
     if !custom.outputs.is_empty() {
         lines.push("outputs:".into());

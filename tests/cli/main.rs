@@ -25,6 +25,7 @@ mod rules;
 mod services;
 mod snapshots;
 mod specs;
+mod store;
 mod support;
 mod tools;
 mod typed;

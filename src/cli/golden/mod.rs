@@ -3,6 +3,7 @@
 mod copy;
 mod gc;
 mod list;
+mod needed;
 mod regenerate;
 mod verify;
 
@@ -55,12 +56,12 @@ fn short(key: &str) -> &str {
 }
 
 /// The keys that a case may have: with its gradients, and as a forward-only run makes it.
-fn keys_of(goldens: &Goldens, case: &Case) -> [String; 2] {
+fn keys_of(goldens: &Goldens, case: &Case) -> Vec<String> {
     let forward_only = Case {
         grad: None,
         ..case.clone()
     };
-    [goldens.key(case), goldens.key(&forward_only)]
+    [goldens.keys(case), goldens.keys(&forward_only)].concat()
 }
 
 fn keys_in_use(goldens: &Goldens, cases: &[Case]) -> HashSet<String> {

@@ -6,7 +6,7 @@ use crate::case::Case;
 use crate::cli::args::SpecArgs;
 use crate::cli::environment::Environment;
 use crate::cli::error::CliError;
-use crate::golden::{EntryError, Policy, Store, staleness};
+use crate::golden::{EntryError, Goldens, Policy, Store};
 use crate::outcome::Exit;
 use crate::report::text::{print, wrapped};
 
@@ -72,13 +72,19 @@ fn damage(store: &Store, key: &str) -> Option<String> {
 /// Says why a case has no current golden, if it has none. Under `--frozen`, none counts as stale.
 fn lack(environment: &Environment, case: &Case) -> Option<String> {
     let goldens = &environment.goldens;
-    match goldens.store.manifest(&goldens.key(case)) {
-        Err(EntryError::Missing) => Some(format!("the golden of {} is missing", case.id)),
-        Ok(manifest) if goldens.policy != Policy::Frozen => {
-            let reference = goldens.references.address(case);
-            let reason = staleness::of(&manifest, case, reference, &environment.installed)?;
-            Some(format!("the golden of {} is stale: {reason}", case.id))
-        }
-        _ => None,
+    let installed = &environment.installed;
+    let manifest = match goldens.store.manifest(&goldens.stored_key(case)) {
+        Ok(manifest) => manifest,
+        Err(EntryError::Missing) => return Some(format!("the golden of {} is missing", case.id)),
+        // It is listed among the damaged ones.
+        Err(EntryError::Damaged(_) | EntryError::Newer(_)) => return None,
+    };
+    if let Some(why) = Goldens::why_ambiguous(&manifest, case, installed) {
+        return Some(format!("the golden of {} is missing: {why}", case.id));
     }
+    if goldens.policy == Policy::Frozen {
+        return None;
+    }
+    let reason = goldens.staleness(&manifest, case, installed)?;
+    Some(format!("the golden of {} is stale: {reason}", case.id))
 }

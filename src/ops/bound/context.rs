@@ -67,6 +67,7 @@ impl<'a> ModelContext<'a> {
 
     /// An input, or `None` if the call has no tensor of this name.
     pub fn optional(&self, name: &str) -> Option<Operand<'a>> {
+        self.assert_declared(name);
         let tensor = self.inputs.get(name)?;
         let is_first = self.call.first().name == name;
         let errors = if is_first { self.input_errors } else { None };
@@ -81,7 +82,17 @@ impl<'a> ModelContext<'a> {
 
     /// Whether the gradient of this input is checked. A model can skip the work for one that is not.
     pub fn wants(&self, name: &str) -> bool {
+        self.assert_declared(name);
         self.results.grads.contains_key(name)
+    }
+
+    /// A misspelt name is a bug in the model, and would read as an input that was left out.
+    #[track_caller]
+    fn assert_declared(&self, name: &str) {
+        if let Some(op) = self.call.op {
+            let is_declared = self.inputs.contains_key(name) || op.param(name).is_some();
+            assert!(is_declared, "{} declares no parameter `{name}`", op.name);
+        }
     }
 
     /// A function that says how far a kernel's value may be from `x`, for finding the elements of
@@ -105,8 +116,11 @@ impl<'a> ModelContext<'a> {
 
     /// The first output of the whole call, as a kernel is to give it. `None` for a custom op.
     pub fn whole_output(&self) -> Option<Output> {
-        let outputs = (self.whole.op?.shape)(self.whole).ok()?;
-        outputs.into_iter().next()
+        let shape_rule = self.whole.op?.shape;
+        // After a custom op, only the call that is computed knows its input's shape. That call has
+        // been checked, and it is never cut.
+        let outputs = shape_rule(self.whole).or_else(|_| shape_rule(self.call));
+        outputs.ok()?.into_iter().next()
     }
 }
 

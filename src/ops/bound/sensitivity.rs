@@ -42,8 +42,11 @@ pub fn model(context: &mut ModelContext) -> Result<Bounds, CallError> {
     let results = context.results;
     let involved = context.inputs.values().chain(&results.outputs);
     let shapes: Vec<_> = involved.map(|tensor| &tensor.shape[..]).collect();
-    let operands = context.inputs.values().chain(context.upstream);
-    let textures: Vec<_> = operands.filter(is_float).map(Texture::of_tensor).collect();
+    let inputs = context.inputs.values().filter(is_float);
+    let mut textures: Vec<_> = inputs.map(Texture::of_tensor).collect();
+    // The forward pass has the same bound whether or not there is a backward one.
+    let forward_operands = textures.len();
+    textures.extend(context.upstream.map(Texture::of_tensor));
 
     // It is called in the order of `tensors`. For a gradient, it gets the input as well.
     let mut next_errors = |result: &Tensor, input: Option<&Tensor>| {
@@ -59,7 +62,10 @@ pub fn model(context: &mut ModelContext) -> Result<Bounds, CallError> {
         }
         let length = reduction_length(&shapes, &result.shape);
         let mut errors = bound(result, &sensitivity, length, input.is_some());
-        add_bias(&mut errors, &textures);
+        match input {
+            Some(_) => add_bias(&mut errors, &textures),
+            None => add_bias(&mut errors, &textures[..forward_operands]),
+        }
         errors
     };
     let mut bounds = Bounds::default();
@@ -83,13 +89,18 @@ fn measure(context: &mut ModelContext) -> Result<Vec<Vec<f64>>, CallError> {
         DType::F32 => COARSE,
         _ => ROUGH,
     };
-    let sensitivities = shake(context, step)?;
-    let was_swallowed = step == FINE
-        && tensors(context.results)
-            .zip(&sensitivities)
-            .any(|(tensor, sensitivity)| is_mostly_still(tensor, sensitivity));
-    if was_swallowed {
-        return shake(context, COARSE);
+    let mut sensitivities = shake(context, step)?;
+    let results = context.results;
+    let mut pairs = tensors(results).zip(&sensitivities);
+    let first_still = pairs.position(|(tensor, sensitivity)| is_mostly_still(tensor, sensitivity));
+    if step == FINE
+        && let Some(first_still) = first_still
+    {
+        // What the gradients need must not change the bound of the forward pass.
+        let forward = results.outputs.len() + results.after.len();
+        let kept = if first_still < forward { 0 } else { forward };
+        sensitivities.truncate(kept);
+        sensitivities.extend(shake(context, COARSE)?.into_iter().skip(kept));
     }
     Ok(sensitivities)
 }
@@ -173,10 +184,12 @@ pub fn shaken_inputs(context: &ModelContext, draw: u64, step: f64) -> Tensors {
 }
 
 /// For each result, the root mean square of its movement over the draws, per unit of `step`.
+/// A draw that changes a result's shape, as at the threshold of a selection, does not count for it.
 fn shake(context: &mut ModelContext, step: f64) -> Result<Vec<Vec<f64>>, CallError> {
     let mut movements: Vec<_> = tensors(context.results)
         .map(|tensor| vec![0.0; tensor.len()])
         .collect();
+    let mut counted_draws = vec![0_u32; movements.len()];
     for draw in 0..DRAWS {
         let inputs = shaken_inputs(context, draw, step);
         let stream = Stream::new(draw, "");
@@ -185,14 +198,17 @@ fn shake(context: &mut ModelContext, step: f64) -> Result<Vec<Vec<f64>>, CallErr
             .map(|tensor| shaken(tensor, stream, step, context.upstream_errors));
         let results = (context.rerun)(context.call, &inputs, upstream.as_ref())?;
         let pairs = tensors(context.results).zip(tensors(&results));
-        for (movement, (base, moved)) in movements.iter_mut().zip(pairs) {
+        for (index, (base, moved)) in pairs.enumerate() {
             if moved.shape == base.shape {
-                add_movement(movement, &base.values(), &moved.values(), step);
+                add_movement(&mut movements[index], &base.values(), &moved.values(), step);
+                counted_draws[index] += 1;
             }
         }
     }
-    for movement in movements.iter_mut().flatten() {
-        *movement /= (DRAWS as f64).sqrt();
+    for (movement, draws) in movements.iter_mut().zip(counted_draws) {
+        for element in movement {
+            *element /= f64::from(draws.max(1)).sqrt();
+        }
     }
     Ok(movements)
 }

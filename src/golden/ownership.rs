@@ -1,0 +1,60 @@
+//! Whose an entry is that does not record its uses.
+//!
+//! Its key has the user's files as the spec writes them, so `ref.py` may be that of any folder.
+
+use std::path::Path;
+
+use super::manifest::Manifest;
+use crate::backend::Installed;
+use crate::case::{Address, Case};
+use crate::protocol::Module;
+
+const SPEC_EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+
+/// Whether the entry was made with this case's reference and `prepare`, and not with namesakes.
+pub fn is_own(manifest: &Manifest, case: &Case, installed: &Installed) -> bool {
+    if is_from_same_folder(manifest, case) {
+        return true;
+    }
+    let is_recognised = |address: &Address, modules: &[Module]| {
+        let home = address.home();
+        let is_unchanged = |module: &Module| {
+            let digest = installed.file_digest(&home.join(&module.path));
+            digest.is_ok_and(|digest| digest == module.sha256)
+        };
+        !follows_spec(address) || (!modules.is_empty() && modules.iter().all(is_unchanged))
+    };
+    let reference = case.reference.as_ref().map(|reference| &reference.address);
+    let prepare = case.custom.prepare.as_ref();
+    let has_own_reference = !case.has_reference()
+        || reference.is_none_or(|address| is_recognised(address, &manifest.modules));
+    has_own_reference
+        && prepare.is_none_or(|address| is_recognised(address, &manifest.prepare_modules))
+}
+
+/// Whether an address means another backend in a spec of another folder.
+fn follows_spec(address: &Address) -> bool {
+    let names_relative_file = address
+        .kernels
+        .as_ref()
+        .is_some_and(|kernels| kernels.file.is_some() && Path::new(&kernels.place).is_relative());
+    names_relative_file || address.command.is_some()
+}
+
+/// Whether the entry was made for this case's spec, or for one beside it.
+fn is_from_same_folder(manifest: &Manifest, case: &Case) -> bool {
+    let maker = spec_name(&manifest.case);
+    if maker == spec_name(&case.id) {
+        return true;
+    }
+    let Some(spec) = &case.origin else {
+        return false;
+    };
+    let is_beside = |extension| spec.with_file_name(format!("{maker}.{extension}")).is_file();
+    SPEC_EXTENSIONS.into_iter().any(is_beside)
+}
+
+/// The start of a case's id, which is the name of its spec.
+fn spec_name(id: &str) -> &str {
+    id.split_once(['/', '[']).map_or(id, |(name, _)| name)
+}
