@@ -198,12 +198,7 @@ impl Checker {
 
     /// The keys of the case's goldens with and without gradients, less the one that is in use.
     fn other_keys(&self, case: &Case, in_use: &str) -> Vec<String> {
-        if case.grad.is_none() {
-            return Vec::new();
-        }
-        let mut forward_only = case.clone();
-        forward_only.grad = None;
-        let mut keys = vec![self.goldens.key(case), self.goldens.key(&forward_only)];
+        let mut keys = self.goldens.all_keys(case);
         keys.retain(|key| key != in_use);
         keys
     }

@@ -173,7 +173,9 @@ fn start_reader(store: Store, reference: Address, project: PathBuf) -> Sender<Re
             let Some(cases) = request.cases.upgrade() else {
                 continue;
             };
-            let goldens = cases.iter().map(|case| open(&store, &reference, &project, case));
+            let goldens = cases
+                .iter()
+                .map(|case| open(&store, &reference, &project, case));
             let _ = request.reply.send(goldens.collect());
         }
     });
@@ -185,6 +187,8 @@ fn open(store: &Store, reference: &Address, project: &Path, case: &Case) -> Opti
     if estimate(case)? > LARGEST_BYTES {
         return None;
     }
-    let manifest = store.manifest(&key::in_project(case, reference, project)).ok()?;
+    let manifest = store
+        .manifest(&key::in_project(case, reference, project))
+        .ok()?;
     store.open(manifest).ok()
 }

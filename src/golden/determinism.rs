@@ -116,7 +116,7 @@ impl FirstCall<'_> {
 
 /// The median size of the finite values that are not zero, or 0 if there are none.
 fn typical_size(values: &[f64]) -> f64 {
-    let mut sorted = texture::sample(values.len(), ELEMENTS_WANTED, &|i| values[i].abs());
+    let mut sorted = texture::sample(values.len(), ELEMENTS_WANTED, |i| values[i].abs());
     sorted.retain(|size| size.is_finite() && *size > 0.0);
     sorted.get(sorted.len() / 2).copied().unwrap_or(0.0)
 }

@@ -157,8 +157,19 @@ impl Goldens {
         key::in_project(case, &self.references.default, &self.references.project)
     }
 
+    /// The keys that a case may have: with its gradients, and as a forward-only run makes it.
+    pub fn all_keys(&self, case: &Case) -> Vec<String> {
+        let mut keys = self.keys(case);
+        if case.grad.is_some() {
+            let mut forward_only = case.clone();
+            forward_only.grad = None;
+            keys.extend(self.keys(&forward_only));
+        }
+        keys
+    }
+
     /// Every key that a golden of this case may be found under, the best first.
-    pub fn keys(&self, case: &Case) -> Vec<String> {
+    fn keys(&self, case: &Case) -> Vec<String> {
         let mut keys = self.placed_keys(case);
         let as_written = key::of(case, &self.references.default);
         if !keys.contains(&as_written) {
@@ -244,7 +255,11 @@ impl Goldens {
     }
 
     /// Says so, if an entry may be that of another reference with the same file name.
-    pub fn why_ambiguous(manifest: &Manifest, case: &Case, installed: &Installed) -> Option<String> {
+    pub fn why_ambiguous(
+        manifest: &Manifest,
+        case: &Case,
+        installed: &Installed,
+    ) -> Option<String> {
         if manifest.uses.is_some() || ownership::is_own(manifest, case, installed) {
             return None;
         }

@@ -50,7 +50,10 @@ fn is_from_same_folder(manifest: &Manifest, case: &Case) -> bool {
     let Some(spec) = &case.origin else {
         return false;
     };
-    let is_beside = |extension| spec.with_file_name(format!("{maker}.{extension}")).is_file();
+    let is_beside = |extension| {
+        spec.with_file_name(format!("{maker}.{extension}"))
+            .is_file()
+    };
     SPEC_EXTENSIONS.into_iter().any(is_beside)
 }
 

@@ -64,7 +64,11 @@ impl References {
     }
 
     /// What the golden of this key is recorded in, and held against.
-    pub(super) fn surroundings<'a>(&'a self, installed: &'a Installed, key: &'a str) -> Surroundings<'a> {
+    pub(super) fn surroundings<'a>(
+        &'a self,
+        installed: &'a Installed,
+        key: &'a str,
+    ) -> Surroundings<'a> {
         Surroundings {
             installed,
             project: &self.project,

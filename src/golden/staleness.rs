@@ -147,7 +147,10 @@ impl Comparison<'_> {
         }
         let is_unknown = !address.env.is_empty() || (modules.is_empty() && is_here(address));
         if is_unknown && self.if_gone == IfGone::Changed {
-            return Some(Staleness::Unrecorded(format!("what {} used", address.label)));
+            return Some(Staleness::Unrecorded(format!(
+                "what {} used",
+                address.label
+            )));
         }
         None
     }

@@ -26,6 +26,7 @@ mod services;
 mod snapshots;
 mod specs;
 mod store;
+mod store_property;
 mod support;
 mod tools;
 mod typed;

@@ -1,6 +1,6 @@
 //! `opcheck golden push` and `opcheck golden pull`.
 
-use super::{GoldenCommandError, Scope, keys_of, short, stored_keys};
+use super::{GoldenCommandError, Scope, short, stored_keys};
 use crate::base::words::{bytes, count};
 use crate::cli::args::SpecArgs;
 use crate::cli::environment::Environment;
@@ -39,7 +39,8 @@ pub fn copy(args: &SpecArgs, direction: Direction) -> Result<Exit, CliError> {
 
     let mut problems = String::new();
     for case in &scope.cases {
-        let has_golden = keys_of(&goldens, case)
+        let has_golden = goldens
+            .all_keys(case)
             .iter()
             .any(|key| scope.keys.contains(key));
         if !has_golden {

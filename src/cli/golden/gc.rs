@@ -38,7 +38,10 @@ pub fn collect(args: &SpecArgs, dry_run: bool) -> Result<Exit, CliError> {
         } else if store.own_files(&key).is_empty() {
             let folder = store.folder(&key);
             // Another `gc` may have removed it.
-            if folder.read_dir().is_ok_and(|mut files| files.next().is_some()) {
+            if folder
+                .read_dir()
+                .is_ok_and(|mut files| files.next().is_some())
+            {
                 text += &format!(
                     "left {} alone: this opcheck cannot tell that it wrote it\n",
                     folder.display()

@@ -55,19 +55,10 @@ fn short(key: &str) -> &str {
     &key[..KEY_SHOWN]
 }
 
-/// The keys that a case may have: with its gradients, and as a forward-only run makes it.
-fn keys_of(goldens: &Goldens, case: &Case) -> Vec<String> {
-    let forward_only = Case {
-        grad: None,
-        ..case.clone()
-    };
-    [goldens.keys(case), goldens.keys(&forward_only)].concat()
-}
-
 fn keys_in_use(goldens: &Goldens, cases: &[Case]) -> HashSet<String> {
     cases
         .iter()
-        .flat_map(|case| keys_of(goldens, case))
+        .flat_map(|case| goldens.all_keys(case))
         .collect()
 }
 

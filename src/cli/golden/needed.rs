@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::slice;
 
-use super::{GoldenCommandError, keys_of};
+use super::GoldenCommandError;
 use crate::case::{Address, Case, Framework, Rule, Tolerances};
 use crate::cli::args::SpecArgs;
 use crate::cli::environment::Environment;
@@ -31,11 +31,11 @@ pub fn keys(args: &SpecArgs, environment: &mut Environment) -> Result<HashSet<St
         let goldens = &mut environment.goldens;
         goldens.references.default = reference;
         for case in &cases {
-            keys.extend(keys_of(goldens, case));
+            keys.extend(goldens.all_keys(case));
             let mut variant = case.clone();
             for tolerances in possible_tolerances(case) {
                 variant.terms.tolerances = tolerances;
-                keys.extend(keys_of(goldens, &variant));
+                keys.extend(goldens.all_keys(&variant));
             }
         }
     }
