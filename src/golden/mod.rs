@@ -199,7 +199,7 @@ impl Goldens {
         }
         let is_stored = |key: &String| match self.store.manifest(key) {
             Ok(manifest) => self.may_serve(&manifest, case),
-            Err(error) => !matches!(error, EntryError::Missing),
+            Err(error) => matches!(error, EntryError::Damaged(_)),
         };
         let position = keys.iter().position(is_stored);
         keys.swap_remove(position.unwrap_or(0))

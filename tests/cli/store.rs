@@ -386,10 +386,15 @@ def square(x):
         raise ValueError('not a probability')
     return x * x.detach()
 ";
-    let spec = "op: square\nreference: torch@k.py\ninputs: {x: {values: [1, 1, 1, 1, 1, 1, 0.5]}}";
+    let spec =
+        "op: square\nreference: torch@k.py\ninputs: {input: {values: [1, 1, 1, 1, 1, 1, 0.5]}}";
     let scratch = Scratch::with(&[("s.yaml", spec), ("k.py", kernel)]);
     let ran = scratch.run("run s.yaml -b torch@k.py");
     ran.exits(2).says("the reference disagrees with itself");
+
+    scratch.write("s.yaml", &spec.replace("{input:", "{x:"));
+    let as_custom_op = scratch.run("run s.yaml -b torch@k.py").exits(2);
+    as_custom_op.says("on inputs that were moved slightly");
 }
 
 #[test]

@@ -81,7 +81,14 @@ fn generated_spec() -> String {
 fn conclusions(ran: &Ran) -> BTreeMap<String, Value> {
     let mut found = BTreeMap::new();
     found.insert("exit".into(), ran.code.into());
-    found.insert("gate".into(), ran.json["gate"].clone());
+    for (field, value) in ran.json["gate"].as_object().unwrap() {
+        let mut value = value.clone();
+        // A merged report lists the cases shard by shard.
+        if let Some(items) = value.as_array_mut() {
+            items.sort_by_key(Value::to_string);
+        }
+        found.insert(format!("{field} of the gate"), value);
+    }
     for case in ran.cases() {
         for field in ["status", "message", "warnings", "tensors"] {
             found.insert(format!("{field} of {}", case["id"]), case[field].clone());

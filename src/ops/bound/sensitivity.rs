@@ -196,7 +196,14 @@ fn shake(context: &mut ModelContext, step: f64) -> Result<Vec<Vec<f64>>, CallErr
         let upstream = context
             .upstream
             .map(|tensor| shaken(tensor, stream, step, context.upstream_errors));
-        let results = (context.rerun)(context.call, &inputs, upstream.as_ref())?;
+        let results = (context.rerun)(context.call, &inputs, upstream.as_ref());
+        let results = results.map_err(|error| CallError {
+            message: format!(
+                "on inputs that were moved slightly, to measure its sensitivity: {}",
+                error.message
+            ),
+            ..error
+        })?;
         let pairs = tensors(context.results).zip(tensors(&results));
         for (index, (base, moved)) in pairs.enumerate() {
             if moved.shape == base.shape {
