@@ -13,6 +13,9 @@ use crate::case::{Address, Case, Declared, Grad, Upstream};
 use crate::ops::{Attr, Call};
 use crate::tensor::{DType, Layout, Recipe};
 
+/// How many digits of a key do not depend on where the user's files are.
+const PLACELESS_DIGITS: usize = 48;
+
 /// The key by the user's files as the spec writes them, wherever they are. A golden that records
 /// no [uses](super::uses) is stored under it.
 pub fn of(case: &Case, default_reference: &Address) -> String {
@@ -22,7 +25,7 @@ pub fn of(case: &Case, default_reference: &Address) -> String {
 /// The key that tells the user's files apart by their places in the folder `project`. It is that
 /// of [`of`] if the case has no such files, or writes just those places.
 pub fn in_project(case: &Case, default_reference: &Address, project: &Path) -> String {
-    let mut lines = vec![text(case, default_reference)];
+    let mut lines = Vec::new();
     for (role, address) in super::uses::backends(case, default_reference) {
         add_places(&mut lines, role, address, project);
     }
@@ -37,7 +40,17 @@ pub fn in_project(case: &Case, default_reference: &Address, project: &Path) -> S
     }
     named.sort();
     lines.extend(named);
-    sha256(lines.join("\n").as_bytes())
+    let mut key = of(case, default_reference);
+    if !lines.is_empty() {
+        let of_places = sha256(lines.join("\n").as_bytes());
+        key.replace_range(PLACELESS_DIGITS.., &of_places[PLACELESS_DIGITS..]);
+    }
+    key
+}
+
+/// The start of a key, which stays the same when the user's files are moved.
+pub fn without_places(key: &str) -> &str {
+    &key[..PLACELESS_DIGITS]
 }
 
 fn add_places(lines: &mut Vec<String>, role: &str, address: &Address, project: &Path) {

@@ -12,7 +12,7 @@ use super::pieces::{self, Pieces};
 use super::reference::RunInfo;
 use super::uses::{self, Reads};
 use super::writer::Sink;
-use super::{Golden, References, Store, estimate, outputs, peer, prepare, staleness};
+use super::{Golden, References, Store, estimate, outputs, peer, places, prepare, staleness};
 use crate::backend::Installed;
 use crate::base::digest::CHECKSUM_ALGORITHM;
 use crate::base::memory;
@@ -120,11 +120,13 @@ impl<'a> Maker<'a> {
     }
 
     fn blank_manifest(&self) -> Manifest {
+        let origin = self.case.origin.as_ref();
         Manifest {
             format: manifest::FORMAT.into(),
             version: manifest::VERSION,
             key: self.key.into(),
             case: self.case.id.clone(),
+            spec: origin.map(|spec| places::in_project(spec, &self.references.project)),
             op: self.case.call().name.clone(),
             producer: Producer {
                 opcheck: env!("CARGO_PKG_VERSION").into(),

@@ -25,6 +25,9 @@ pub struct Manifest {
     pub key: String,
     /// The id of the case that it was first made for. Others may share it.
     pub case: String,
+    /// The path of that case's spec in the project.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spec: Option<String>,
     pub op: String,
     pub producer: Producer,
     /// The revision of the error models that made the bounds.
@@ -117,6 +120,7 @@ impl Manifest {
     fn essentials(&self) -> Self {
         Self {
             case: String::new(),
+            spec: None,
             forward_ms: 0.0,
             backward_ms: None,
             ..self.clone()

@@ -9,6 +9,7 @@ mod determinism;
 mod entry;
 mod error;
 pub mod key;
+mod lookup;
 mod make;
 pub mod manifest;
 mod outputs;
@@ -29,6 +30,7 @@ mod tests;
 mod uses;
 mod writer;
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -75,6 +77,8 @@ pub struct Goldens {
     pub references: References,
     /// It starts when cases are first announced.
     ahead: Option<Ahead>,
+    /// The store's keys, sorted, as they were when a golden was first looked for among them.
+    listed: OnceCell<Vec<String>>,
 }
 
 pub struct Obtained {
@@ -139,6 +143,7 @@ impl Goldens {
             policy,
             references,
             ahead: None,
+            listed: OnceCell::new(),
         }
     }
 
@@ -150,86 +155,6 @@ impl Goldens {
         };
         let references = References::with_default(reference);
         Self::new(unused, None, Policy::Memory, references)
-    }
-
-    /// The key that a new golden of this case gets.
-    pub fn key(&self, case: &Case) -> String {
-        key::in_project(case, &self.references.default, &self.references.project)
-    }
-
-    /// The keys that a case may have: with its gradients, and as a forward-only run makes it.
-    pub fn all_keys(&self, case: &Case) -> Vec<String> {
-        let mut keys = self.keys(case);
-        if case.grad.is_some() {
-            let mut forward_only = case.clone();
-            forward_only.grad = None;
-            keys.extend(self.keys(&forward_only));
-        }
-        keys
-    }
-
-    /// Every key that a golden of this case may be found under, the best first.
-    fn keys(&self, case: &Case) -> Vec<String> {
-        let mut keys = self.placed_keys(case);
-        let as_written = key::of(case, &self.references.default);
-        if !keys.contains(&as_written) {
-            keys.push(as_written);
-        }
-        keys
-    }
-
-    /// The case's own key, and the one that it has in a run from the folder that holds the store.
-    fn placed_keys(&self, case: &Case) -> Vec<String> {
-        let mut keys = vec![self.key(case)];
-        let store = places::normalized(&self.store.root);
-        if let Some(folder) = store.parent()
-            && folder != self.references.project
-        {
-            keys.push(key::in_project(case, &self.references.default, folder));
-            keys.dedup();
-        }
-        keys
-    }
-
-    /// The key of the store's entry for this case, or else that of a new one.
-    pub fn stored_key(&self, case: &Case) -> String {
-        let mut keys = self.keys(case);
-        if keys.len() == 1 || self.store.folder(&keys[0]).exists() {
-            return keys.swap_remove(0);
-        }
-        let is_stored = |key: &String| match self.store.manifest(key) {
-            Ok(manifest) => self.may_serve(&manifest, case),
-            Err(error) => matches!(error, EntryError::Damaged(_)),
-        };
-        let position = keys.iter().position(is_stored);
-        keys.swap_remove(position.unwrap_or(0))
-    }
-
-    /// False for an entry under one of the case's keys that is known to be another reference's.
-    fn may_serve(&self, manifest: &Manifest, case: &Case) -> bool {
-        manifest.uses.is_none() || self.placed_keys(case).contains(&manifest.key)
-    }
-
-    /// Whether the store or the bucket has an entry for this case.
-    pub fn has(&self, case: &Case) -> bool {
-        if self.policy == Policy::Memory {
-            return false;
-        }
-        let is_in = |bucket: &Bucket| self.find_in(bucket, case).is_ok();
-        let is_stored = self.store.folder(&self.stored_key(case)).exists();
-        is_stored || self.bucket.as_ref().is_some_and(is_in)
-    }
-
-    /// The manifest of the bucket's entry for this case, and its text.
-    fn find_in(&self, bucket: &Bucket, case: &Case) -> Result<(Manifest, Vec<u8>), BucketError> {
-        for key in self.keys(case) {
-            match bucket.manifest(&key) {
-                Ok((manifest, _)) if !self.may_serve(&manifest, case) => {}
-                Err(BucketError::EntryError(EntryError::Missing)) => {}
-                found => return found,
-            }
-        }
-        Err(EntryError::Missing.into())
     }
 
     /// Why an entry for this case should be made again, if it should.
@@ -252,21 +177,6 @@ impl Goldens {
             if_gone,
         };
         comparison.staleness()
-    }
-
-    /// Says so, if an entry may be that of another reference with the same file name.
-    pub fn why_ambiguous(
-        manifest: &Manifest,
-        case: &Case,
-        installed: &Installed,
-    ) -> Option<String> {
-        if manifest.uses.is_some() || ownership::is_own(manifest, case, installed) {
-            return None;
-        }
-        Some(format!(
-            "the stored golden was made for {}, whose reference may be another file of that name",
-            manifest.case
-        ))
     }
 
     /// Announces further cases, in the order in which they will be asked for, so that their goldens

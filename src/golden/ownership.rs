@@ -1,17 +1,38 @@
-//! Whose an entry is that does not record its uses.
-//!
-//! Its key has the user's files as the spec writes them, so `ref.py` may be that of any folder.
+//! Whose an entry is, where its key does not tell: `ref.py` may be the file of any folder.
 
 use std::path::Path;
 
+use super::References;
 use super::manifest::Manifest;
 use crate::backend::Installed;
+use crate::base::digest::sha256_of_file;
 use crate::case::{Address, Case};
 use crate::protocol::Module;
 
 const SPEC_EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
-/// Whether the entry was made with this case's reference and `prepare`, and not with namesakes.
+/// Whether an entry for other places in the project was made for this case's spec, which has been
+/// moved or copied since.
+pub fn has_moved(manifest: &Manifest, case: &Case, references: &References) -> bool {
+    let Some(spec) = &manifest.spec else {
+        return false;
+    };
+    let is_still_there = !spec.starts_with("../") && references.project.join(spec).exists();
+    if is_still_there || !is_from_same_folder(manifest, case) {
+        return false;
+    }
+    let has_other_content = |address: &Address, modules: &[Module]| {
+        modules.iter().any(|module| {
+            let digest = sha256_of_file(&address.home().join(&module.path));
+            digest.is_ok_and(|digest| digest != module.sha256)
+        })
+    };
+    let prepare = case.custom.prepare.as_ref();
+    !has_other_content(references.address(case), &manifest.modules)
+        && !prepare.is_some_and(|address| has_other_content(address, &manifest.prepare_modules))
+}
+
+/// Whether an entry that records no uses was made with this case's reference and `prepare`.
 pub fn is_own(manifest: &Manifest, case: &Case, installed: &Installed) -> bool {
     if is_from_same_folder(manifest, case) {
         return true;

@@ -87,19 +87,23 @@ impl Comparison<'_> {
             return Some(Staleness::EarlierBound);
         }
         let backends = uses::backends(self.case, self.default_reference);
-        for &(role, address) in &backends {
-            if let Some(changed) = self.of_backend(role, address) {
-                return Some(changed);
-            }
-        }
-        let first = backends.first().map(|(_, address)| *address);
-        if let Some(changed) = self.of_named(first.unwrap_or(self.default_reference)) {
-            return Some(changed);
-        }
+        let each = || backends.iter().copied();
+        let first = each()
+            .next()
+            .map_or(self.default_reference, |(_, address)| address);
+        // The vaguest reason comes last.
+        each()
+            .find_map(|(role, address)| self.of_backend(role, address))
+            .or_else(|| self.of_named(first))
+            .or_else(|| self.of_framework(first))
+            .or_else(|| each().find_map(|(role, address)| self.changed_interpreter(role, address)))
+    }
+
+    /// For the reference's framework, and the packages in its `depends`.
+    fn of_framework(&self, reference: &Address) -> Option<Staleness> {
         if !self.case.has_reference() {
             return None;
         }
-        let reference = first?;
         let installed = self.surroundings.installed;
         if let Some(changed) = changed_dependency(self.manifest, self.case, installed) {
             return Some(changed);
@@ -120,7 +124,6 @@ impl Comparison<'_> {
         self.changed_file(&uses.files, address)
             .or_else(|| self.changed_variable(uses, address))
             .or_else(|| self.changed_package(uses, address))
-            .or_else(|| self.changed_interpreter(uses, address))
     }
 
     /// For an entry that records only the modules of its reference and of `prepare`.
@@ -232,7 +235,8 @@ impl Comparison<'_> {
     }
 
     /// Another machine is expected to have its interpreter somewhere else.
-    fn changed_interpreter(&self, uses: &Uses, address: &Address) -> Option<Staleness> {
+    fn changed_interpreter(&self, role: &str, address: &Address) -> Option<Staleness> {
+        let uses = self.manifest.uses.as_ref()?.get(role)?;
         let has_changed = self.if_gone == IfGone::Changed
             && self.surroundings.interpreter(address) != uses.interpreter;
         has_changed.then_some(Staleness::OtherInterpreter)

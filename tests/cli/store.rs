@@ -68,6 +68,25 @@ fn references_of_one_name_have_their_own_goldens_in_any_checkout() {
 }
 
 #[test]
+fn a_frozen_run_finds_the_golden_of_a_moved_spec_but_not_of_its_namesake() {
+    let scratch = Scratch::with(&[
+        ("k.py", DOUBLE),
+        ("a/s.yaml", SCALE),
+        ("a/ref.py", "def f(x): return x * 2"),
+        ("b/s.yaml", SCALE),
+    ]);
+    let frozen = |folder: &str| scratch.run(&format!("run {folder} -b numpy@k.py --frozen"));
+    scratch.run("regen-golden a").exits(0);
+    frozen("b").exits(2).says("has no golden");
+
+    fs::rename(scratch.path("a"), scratch.path("c")).unwrap();
+    scratch.run("golden gc c").exits(0).says("removed 0");
+    frozen("c").exits(0);
+    scratch.write("b/ref.py", "def f(x): return x * 3");
+    frozen("b").exits(2).says("has no golden");
+}
+
+#[test]
 fn a_released_golden_serves_its_own_spec_and_no_namesake() {
     let scratch = copy_of(Path::new(&repo("tests/released/80840f1")));
     scratch

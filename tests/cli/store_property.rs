@@ -90,6 +90,14 @@ fn conclusions(ran: &Ran) -> BTreeMap<String, Value> {
         found.insert(format!("{field} of the gate"), value);
     }
     for case in ran.cases() {
+        let mut case = case.clone();
+        for tensor in case["tensors"].as_array_mut().unwrap() {
+            let fields = tensor.as_object_mut().unwrap();
+            // Only a shard measures this, in case its figures are saved.
+            fields.remove("variation");
+            // The evidence for a hint needs the reference, which a frozen run lacks.
+            fields.remove("diagnosis");
+        }
         for field in ["status", "message", "warnings", "tensors"] {
             found.insert(format!("{field} of {}", case["id"]), case[field].clone());
         }
