@@ -128,7 +128,7 @@ impl Plan {
                 plan.skip = Some(Skip {
                     reason,
                     left_out: false,
-                })
+                });
             }
             Some(ExpectedStatus { reason, .. }) => plan.xfail = Some(reason),
             None => {}

@@ -26,9 +26,9 @@ impl Goldens {
 
     /// The key of the store's entry for this case, or else that of a new one.
     pub fn stored_key(&self, case: &Case) -> String {
-        let own = self.key(case);
-        if self.store.folder(&own).exists() {
-            return own;
+        let new_key = self.key(case);
+        if self.store.folder(&new_key).exists() {
+            return new_key;
         }
         // Any other run can make the golden for where its spec is.
         if self.policy == Policy::Frozen
@@ -39,7 +39,7 @@ impl Goldens {
         let as_written = key::of(case, &self.references.default);
         match self.store.manifest(&as_written) {
             Ok(Manifest { uses: None, .. }) | Err(EntryError::Damaged(_)) => as_written,
-            Ok(_) | Err(EntryError::Missing | EntryError::Newer(_)) => own,
+            Ok(_) | Err(EntryError::Missing | EntryError::Newer(_)) => new_key,
         }
     }
 
@@ -100,15 +100,15 @@ impl Goldens {
         if !has_places && case.custom.depends.is_empty() {
             return None;
         }
-        let own = self.key(case);
-        if self.store.folder(&own).exists() {
+        let new_key = self.key(case);
+        if self.store.folder(&new_key).exists() {
             return None;
         }
         // A store that cannot be listed has no such entry to offer.
         let listed = self
             .listed
             .get_or_init(|| self.store.keys().unwrap_or_default());
-        let start = key::without_places(&own);
+        let start = key::without_places(&new_key);
         let first = listed.partition_point(|key| key.as_str() < start);
         let namesakes = listed[first..]
             .iter()

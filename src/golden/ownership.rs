@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::References;
 use super::manifest::Manifest;
+use super::{References, places};
 use crate::backend::Installed;
 use crate::base::digest::sha256_of_file;
 use crate::case::{Address, Case};
@@ -18,7 +18,11 @@ pub fn has_moved(manifest: &Manifest, case: &Case, references: &References) -> b
         return false;
     };
     let is_still_there = !spec.starts_with("../") && references.project.join(spec).exists();
-    if is_still_there || !is_from_same_folder(manifest, case) {
+    let is_in_other_checkout = case.origin.as_ref().is_some_and(|origin| {
+        let place = places::in_project(origin, &references.project);
+        place.starts_with("../") && Path::new(&place).ends_with(spec)
+    });
+    if (is_still_there && !is_in_other_checkout) || !is_from_same_folder(manifest, case) {
         return false;
     }
     let has_other_content = |address: &Address, modules: &[Module]| {

@@ -26,8 +26,8 @@ const PYTHONPATH: &str = "PYTHONPATH";
 pub fn backends<'a>(case: &'a Case, default: &'a Address) -> Vec<(&'static str, &'a Address)> {
     let mut backends = Vec::new();
     if case.has_reference() {
-        let own = case.reference.as_ref().map(|reference| &reference.address);
-        backends.push((REFERENCE, own.unwrap_or(default)));
+        let named = case.reference.as_ref().map(|reference| &reference.address);
+        backends.push((REFERENCE, named.unwrap_or(default)));
         if case.steps.len() > 1 {
             backends.push((THEN, default));
         }

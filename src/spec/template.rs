@@ -96,10 +96,10 @@ impl Template {
             let Some(inherited) = map_under(&self.top, section) else {
                 continue;
             };
-            let Some(own) = map_under(&self.case, section) else {
+            let Some(entries) = map_under(&self.case, section) else {
                 continue;
             };
-            for (name, entry) in own {
+            for (name, entry) in entries {
                 if entry.node.is_null()
                     && !inherited.contains_key(name)
                     && let Some(near) = words::nearest(name, inherited.keys().map(String::as_str))

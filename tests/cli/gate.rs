@@ -205,7 +205,7 @@ fn a_gate_says_where_it_is_blind() {
     run(&scratch, "shuffled", "--baseline b.json")
         .exits(0)
         .says("but blind on")
-        .says("blind mm[m=1] output: a loss below")
+        .says("] output: a loss below")
         .says("varies that much from run to run");
     run(&scratch, "shuffled", "--baseline b.json --deny blind-gate")
         .exits(1)

@@ -32,7 +32,6 @@ fn real_rounding_gets_its_declaration() {
     let forward = format!("{MATMUL}\ngrad: false");
     let half = format!("{forward}\ndtype: float16");
     let brain = format!("{forward}\ndtype: bfloat16");
-    let positive = format!("{POSITIVE_MATMUL}\ndtype: float16");
     let exp = "op: exp\ngrad: false\ninputs: {input: {shape: [999]}}";
     for (kernel, spec, declaration) in [
         ("tf32_rounded", MATMUL, "compute: tf32"),
@@ -41,7 +40,6 @@ fn real_rounding_gets_its_declaration() {
         ("half_exp", exp, "compute: tf32"),
         ("narrow_sums", &half, "accumulate: float16"),
         ("narrow_sums", &brain, "accumulate: bfloat16"),
-        ("narrow_sums", &positive, "accumulate: float16"),
     ] {
         for diagnosis in diagnoses(kernel, spec) {
             assert!(
@@ -49,6 +47,19 @@ fn real_rounding_gets_its_declaration() {
                 "{kernel}, {spec}: {diagnosis}"
             );
         }
+    }
+}
+
+/// Part of its error is the same after any nudge, so the evidence may fall short.
+#[test]
+fn an_accumulator_that_stalls_gets_its_declaration_or_a_way_to_find_out() {
+    let positive = format!("{POSITIVE_MATMUL}\ndtype: float16");
+    for diagnosis in diagnoses("narrow_sums", &positive) {
+        let is_advised = diagnosis.contains("accumulate: float16");
+        assert!(
+            is_advised || diagnosis.contains("both signs"),
+            "{diagnosis}"
+        );
     }
 }
 

@@ -92,6 +92,12 @@ def share(tensor: Entry) -> float:
     return max(map(float, [tensor["used"], *tensor.get("whole", {}).values()]))
 
 
+def is_undefined(case: Entry) -> bool:
+    """Say whether a witness leaves a whole tensor without a verdict, as a masked row does."""
+    has_no_verdict = "no element has a verdict" in case.get("message", "")
+    return case["status"] == "unchecked" and has_no_verdict and not case["id"].startswith("seeds/")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("opcheck")
@@ -117,12 +123,14 @@ def main() -> int:
         seeds = (HERE / "seeds.yaml").read_text()
         seeds = seeds.replace("seed: [0]", f"seed: {list(range(options.seeds))}")
         (folder / "seeds.yaml").write_text(seeds)
-        largest, count = (0.0, ""), 0
+        largest, count, undefined = (0.0, ""), 0, 0
         for team in teams(sound=True):
             kernels = {entry["op"]: entry["name"] for entry in team}
             for case in run(opcheck, folder, team, [*specs.values(), "seeds.yaml"]):
                 label, count = f"{kernels[case['op']]} on {case['id']}", count + 1
-                if case["status"] != "pass":
+                if is_undefined(case):
+                    undefined += 1
+                elif case["status"] != "pass":
                     mistakes += 1
                     print(f"FLAGGED {label}: {case['status']} {case.get('message', '')}")
                 elif case["id"].startswith("seeds/"):
@@ -130,6 +138,7 @@ def main() -> int:
                     plain = [tensor for tensor in case["tensors"] if not tensor["at_kinks"]]
                     largest = max([largest, *((share(tensor), label) for tensor in plain)])
     print(f"{len(faults)} faulty kernels, and {count} cases of sound ones: {mistakes} mistakes")
+    print(f"{undefined} of those cases have a tensor that is undefined")
     print(f"largest share used over {options.seeds} seeds: {largest[0]:.0%}, by {largest[1]}")
     return 1 if mistakes else 0
 

@@ -93,7 +93,11 @@ impl Experiment<'_> {
             return Some(message.into());
         }
         let first = suspicion.suspects.first()?;
-        first.doubt("nudged inputs gave no clear answer")
+        first.doubt(if suspicion.may_stall {
+            "nudged inputs gave no clear answer; inputs of both signs may"
+        } else {
+            "nudged inputs gave no clear answer"
+        })
     }
 
     fn try_out(&mut self, verdict: &Verdict, suspect: &Suspect) -> Result<Finding, CallError> {
