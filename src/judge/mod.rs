@@ -18,6 +18,7 @@ mod suspect;
 mod tally;
 mod verdict;
 mod whole;
+mod wrong;
 
 pub use expected::Expected;
 pub use given::given;
@@ -25,6 +26,7 @@ pub use in_case::Judge;
 pub use peer::peer_error;
 pub use suspect::{Suspect, Suspicion};
 pub use verdict::{Defect, Element, Figure, TensorStatus, Variation, Verdict};
+pub use wrong::wrong_places;
 
 /// A verdict, and the warnings that go with it.
 pub struct Judged {

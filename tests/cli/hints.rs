@@ -94,3 +94,19 @@ fn without_a_reference_to_run_nothing_is_advised() {
     let frozen = run(&scratch, "tf32_rounded", "--frozen").says("but so could a wrong formula");
     assert!(!frozen.has("declare"));
 }
+
+/// The last rounding of a 16-bit result changes with any nudge, and must not cover for the rest.
+#[test]
+fn a_wrong_formula_beneath_a_narrow_results_rounding_gets_no_declaration() {
+    let gelu = "op: gelu\ninputs: {input: {shape: [4, 6, 33], normal: [0, 2]}}";
+    let short_norm = NORM.replace("576", "48");
+    for (kernel, spec) in [("tanh_gelu", gelu), ("unbiased_norm", &short_norm)] {
+        for dtype in ["float16", "bfloat16"] {
+            let spec = format!("{spec}\ndtype: {dtype}");
+            for diagnosis in diagnoses(kernel, &spec) {
+                let is_advised = diagnosis.contains("declare");
+                assert!(!is_advised, "{kernel}, {dtype}: {diagnosis}");
+            }
+        }
+    }
+}

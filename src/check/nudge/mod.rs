@@ -10,19 +10,21 @@ mod inputs;
 use std::collections::HashMap;
 use std::mem;
 
-use evidence::{Evidence, Finding, Sample};
+use evidence::{Evidence, Finding, SAMPLED, Sample};
+use inputs::Nudge;
 
 use super::Checker;
 use crate::backend::Backend;
 use crate::case::Case;
 use crate::golden::{Attempt, Golden, Policy};
-use crate::judge::{Suspect, Suspicion, Verdict};
+use crate::judge::{Suspect, Suspicion, Verdict, wrong_places};
 use crate::protocol::{CallError, CallErrorKind};
 use crate::tensor::TensorName;
 
-/// A tensor of fewer elements than this is tried on several nudges, as one would prove little.
+/// A tensor with fewer elements than this, or fewer wrong ones, is tried on several nudges, as one
+/// would prove little.
 const FEW_ELEMENTS: usize = 64;
-const NUDGES_FOR_FEW: u64 = 6;
+const MOST_NUDGES: u64 = 6;
 
 const STAYS: &str = "the errors stay the same when the inputs are nudged, so they are not \
     rounding: look for a wrong formula, constant or index";
@@ -46,6 +48,7 @@ pub fn explain(
         attempt,
         backend,
         runs: HashMap::new(),
+        wrong: HashMap::new(),
     };
     for verdict in verdicts {
         if let Some(suspicion) = verdict.suspicion.take() {
@@ -55,31 +58,30 @@ pub fn explain(
     }
 }
 
-/// One run on nudged inputs. A size of 0 stands for the case as it is.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-struct Nudge {
-    /// The bits of the largest relative change.
-    size: u64,
-    seed: u64,
-}
-
 struct Experiment<'a> {
     checker: &'a mut Checker,
     /// The case before its `prepare`, which keeps the nudged inputs consistent.
     case: &'a Case,
     attempt: &'a Attempt<'a>,
     backend: &'a mut Backend,
-    /// The tensors of a case share their runs.
-    runs: HashMap<Nudge, Result<Samples, CallError>>,
+    /// The tensors of a case share their runs. The one with no nudge comes first.
+    runs: HashMap<Option<Nudge>, Result<Samples, CallError>>,
+    /// The elements that were wrong in that run.
+    wrong: HashMap<TensorName, Vec<usize>>,
 }
 
 impl Experiment<'_> {
     fn conclude(&mut self, verdict: &Verdict, suspicion: &Suspicion) -> Option<String> {
         let mut stays = true;
+        let mut why = "nudged inputs gave no clear answer";
         for suspect in &suspicion.suspects {
             match self.try_out(verdict, suspect) {
                 Ok(Finding::Changes) => return suspect.advice(),
                 Ok(Finding::Stays) => {}
+                Ok(Finding::PartStays) => {
+                    stays = false;
+                    why = "a part of the errors stays the same when the inputs are nudged";
+                }
                 Ok(Finding::Unclear) => stays = false,
                 Err(error) => return suspect.doubt(&error.message),
             }
@@ -93,30 +95,52 @@ impl Experiment<'_> {
             return Some(message.into());
         }
         let first = suspicion.suspects.first()?;
-        first.doubt(if suspicion.may_stall {
-            "nudged inputs gave no clear answer; inputs of both signs may"
-        } else {
-            "nudged inputs gave no clear answer"
-        })
+        if suspicion.may_stall {
+            return first.doubt(&format!("{why}; inputs of both signs may tell"));
+        }
+        first.doubt(why)
     }
 
     fn try_out(&mut self, verdict: &Verdict, suspect: &Suspect) -> Result<Finding, CallError> {
-        let nudges = if verdict.elements < FEW_ELEMENTS {
-            NUDGES_FOR_FEW
+        let has_few =
+            verdict.elements < FEW_ELEMENTS || (1..FEW_ELEMENTS).contains(&verdict.mismatched);
+        let before = self.sample(None, &verdict.name)?;
+        let truncation = if suspect.may_truncate {
+            self.truncation(&before, &verdict.name)?
         } else {
-            1
+            0.0
         };
+        let before = before.without(truncation);
         let mut evidence = Evidence::default();
-        let before = self.sample(Nudge::default(), &verdict.name)?;
-        for seed in 0..nudges {
+        for seed in 0..MOST_NUDGES {
             let size = suspect.nudge.to_bits();
-            let after = self.sample(Nudge { size, seed }, &verdict.name)?;
-            evidence.add(&before, &after, suspect);
+            let after = self.sample(Some(Nudge::Random { size, seed }), &verdict.name)?;
+            evidence.add(&before, &after.without(truncation));
+            // Where a whole row shares one rounding, a part may seem to stay once by chance.
+            if !has_few && evidence.finding() != Finding::PartStays {
+                break;
+            }
         }
         Ok(evidence.finding())
     }
 
-    fn sample(&mut self, nudge: Nudge, tensor: &TensorName) -> Result<Sample, CallError> {
+    /// Operands that are truncated make every product too small by a common factor, which stays
+    /// after a nudge. Unlike a wrong constant's, it is gone once the operands have nothing to lose.
+    fn truncation(&mut self, before: &Sample, tensor: &TensorName) -> Result<f64, CallError> {
+        let factor = before.common_factor();
+        if factor >= 0.0 || factor.is_nan() {
+            return Ok(0.0);
+        }
+        let remaining = self.sample(Some(Nudge::ToTf32), tensor)?.common_factor();
+        let is_gone = remaining > factor / 2.0;
+        Ok(if is_gone {
+            factor - remaining.min(0.0)
+        } else {
+            0.0
+        })
+    }
+
+    fn sample(&mut self, nudge: Option<Nudge>, tensor: &TensorName) -> Result<Sample, CallError> {
         if !self.runs.contains_key(&nudge) {
             let run = self.run(nudge);
             self.runs.insert(nudge, run);
@@ -125,7 +149,7 @@ impl Experiment<'_> {
         Ok(samples.get(tensor).cloned().unwrap_or_default())
     }
 
-    fn run(&mut self, nudge: Nudge) -> Result<Samples, CallError> {
+    fn run(&mut self, nudge: Option<Nudge>) -> Result<Samples, CallError> {
         if self.checker.goldens.policy == Policy::Frozen {
             let why = "--frozen runs no reference on nudged inputs";
             return Err(CallError::new(CallErrorKind::Unavailable, why));
@@ -134,15 +158,14 @@ impl Experiment<'_> {
             let why = "there is no reference to run on nudged inputs";
             return Err(CallError::new(CallErrorKind::Unavailable, why));
         }
-        if nudge == Nudge::default() {
-            return samples(self.attempt, self.backend);
-        }
-        let size = f64::from_bits(nudge.size);
-        let case = inputs::nudged(self.case, self.attempt, size, nudge.seed)?;
+        let Some(nudge) = nudge else {
+            return self.samples(self.attempt);
+        };
+        let case = inputs::nudged(self.case, self.attempt, nudge)?;
         let golden = self.unstored_golden(&case)?;
         let case = golden.prepared(&case);
         let attempt = Attempt::new(&case, &golden, case.grad.is_some())?;
-        samples(&attempt, self.backend)
+        self.samples(&attempt)
     }
 
     fn unstored_golden(&mut self, case: &Case) -> Result<Golden, CallError> {
@@ -152,20 +175,21 @@ impl Experiment<'_> {
         goldens.policy = policy;
         Ok(obtained?.golden)
     }
-}
 
-fn samples(attempt: &Attempt, backend: &mut Backend) -> Result<Samples, CallError> {
-    let answer = attempt.call(backend, None)?;
-    let mut samples = Samples::new();
-    for expected in attempt.golden.tensors() {
-        if let Some(got) = attempt.result(&answer, expected.name)
-            && got.shape == expected.values.shape
-        {
-            samples.insert(
-                expected.name.clone(),
-                Sample::of(got.view(), expected.values),
-            );
+    fn samples(&mut self, attempt: &Attempt) -> Result<Samples, CallError> {
+        let answer = attempt.call(self.backend, None)?;
+        let mut samples = Samples::new();
+        for expected in attempt.golden.tensors() {
+            if let Some(got) = attempt.result(&answer, expected.name)
+                && got.shape == expected.values.shape
+                && got.dtype == expected.dtype
+            {
+                let find = || wrong_places(attempt.case, got.view(), &expected, SAMPLED);
+                let wrong = self.wrong.entry(expected.name.clone()).or_insert_with(find);
+                let sample = Sample::of(got.view(), expected.values, wrong);
+                samples.insert(expected.name.clone(), sample);
+            }
         }
+        Ok(samples)
     }
-    Ok(samples)
 }
