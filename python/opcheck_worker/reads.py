@@ -11,7 +11,8 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.machinery import all_suffixes
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -53,12 +54,30 @@ class Reads:
         self._listed: deque[str] = deque()
         self._thread = threading.local()
         sys.addaudithook(self._audit)
+        sys.meta_path.append(self)
         self._watch_environment()
 
     def add_imports(self, modules: Iterable[str]) -> None:
         """Note modules that the user's code has imported, or may yet import."""
         self._imports.update(name.partition(".")[0] for name in modules)
         self._may_have_mapped = True
+
+    def find_spec(self, name: str, folders: Sequence[str] | None, *_: object) -> None:
+        """Note where a module would have been. As the last finder, this hears of failed imports."""
+        importer: FrameType | None = sys._getframe(1)  # noqa: SLF001
+        while importer and _package(importer).startswith(("importlib", "_frozen_importlib")):
+            importer = importer.f_back
+        if not importer or _package(importer) == __package__:
+            return
+        if self._is_standard(importer) or not self._is_own(importer):
+            return
+        for folder in sys.path if folders is None else folders:
+            stem = os.path.abspath(os.path.join(folder, name.rpartition(".")[2]))
+            if self.folders.is_data(stem) and not self.folders.is_shared(stem):
+                # With no suffix, it is a package.
+                for path in (stem + suffix for suffix in ("", *all_suffixes())):
+                    if not os.path.exists(path):
+                        self._note_file(path)
 
     def report(self) -> Message:
         """Give the fields of a `done` reply."""

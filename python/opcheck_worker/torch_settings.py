@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from . import torch_compile
 from .settings import Setting, attribute
 
 # The names of a getter and a setter, under `torch`. Each release has only some of them.
@@ -53,10 +54,15 @@ _FLAGS = (
     "mkldnn.deterministic",
 )
 
+#: The inference mode has no setter. A guard sets it for as long as the guard lives.
+_inference_guards: list[Any] = []
+
 
 def of_device(kind: str) -> list[Setting]:
     """List the settings that this release of PyTorch has."""
-    settings = [*_pairs(_PAIRS), *map(_unless_superseded, _pairs(_TF32_PAIRS))]
+    # Writing the inference mode writes the grad mode too, so it is restored first.
+    settings = [Setting(torch.is_inference_mode_enabled, _write_inference_mode)]
+    settings += [*_pairs(_PAIRS), *map(_unless_superseded, _pairs(_TF32_PAIRS))]
     for path in _FLAGS:
         owner, _, name = f"backends.{path}".rpartition(".")
         if _find(f"{owner}.{name}") is not None:
@@ -64,6 +70,7 @@ def of_device(kind: str) -> list[Setting]:
     settings.append(Setting(_read_determinism, _write_determinism))
     settings.append(Setting(_read_default_device, torch.set_default_device))
     settings += _autocast(kind)
+    settings += torch_compile.settings()
     return settings
 
 
@@ -91,6 +98,12 @@ def _unless_superseded(setting: Setting) -> Setting:
             setting.write(value)
 
     return Setting(read, write)
+
+
+def _write_inference_mode(enabled: Any) -> None:
+    guard = torch.inference_mode(enabled)
+    guard.__enter__()
+    _inference_guards.append(guard)
 
 
 def _read_determinism() -> tuple[bool, bool]:

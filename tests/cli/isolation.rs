@@ -22,6 +22,12 @@ limited = torch.compile(plain, backend='eager', recompile_limit=8)
 def suppressed(x):
     with torch._dynamo.config.patch(suppress_errors=True):
         return torch.compile(plain, backend=broken)(x)
+def forced(x):
+    with torch.compiler.set_stance('force_eager'):
+        return faulty(x)
+def switched_off(x):
+    with torch._dynamo.config.patch(disable=True):
+        return faulty(x)
 ";
 
 /// Each rank needs a compilation of its own.
@@ -68,9 +74,29 @@ fn compiled_code_that_ran_eagerly_is_no_pass() {
         .says("turned off");
 }
 
+#[test]
+fn a_compiler_that_is_off_for_one_call_is_seen_but_only_by_compiled_code() {
+    let uncompiled = "import torch._dynamo\nfrom torch import relu";
+    let scratch = Scratch::with(&[
+        ("k.py", COMPILED),
+        ("plain.py", uncompiled),
+        ("s.yaml", &ranks()),
+    ]);
+    for (function, cause) in [("forced", "force_eager"), ("switched_off", "turned off")] {
+        scratch
+            .run(&format!("run s.yaml -b torch@k.py:{function}"))
+            .exits(2)
+            .says("12 unchecked")
+            .says(cause);
+    }
+    let mut disabled = scratch.command("run s.yaml -b torch@plain.py");
+    Ran::of(disabled.env("TORCHDYNAMO_DISABLE", "1")).exits(0);
+}
+
 /// Each call checks that it finds the settings as the import left them, and then changes one.
 const MEDDLER: &str = "
-import os, numpy as np, torch
+import ctypes, os, numpy as np, torch, torch._dynamo
+LIBC, KEPT = ctypes.CDLL(None), []
 torch.backends.cudnn.benchmark = True
 CHANGES = [
     lambda: torch.set_grad_enabled(False),
@@ -87,6 +113,9 @@ CHANGES = [
     lambda: torch.backends.cuda.enable_flash_sdp(False),
     lambda: np.seterr(all='raise'),
     lambda: os.chdir('..'),
+    lambda: LIBC.fesetround(0xC00),
+    lambda: torch.compiler.set_stance('force_eager'),
+    lambda: KEPT.append(torch.inference_mode()) or KEPT[0].__enter__(),
     lambda: None,
 ]
 def state():
@@ -96,7 +125,8 @@ def state():
         backends.cuda.matmul.allow_tf32, backends.mkldnn.matmul.fp32_precision,
         backends.fp32_precision, backends.cudnn.benchmark, torch.is_autocast_enabled('cpu'),
         torch.are_deterministic_algorithms_enabled(), float(torch.tensor(1e-39) * 2),
-        backends.cuda.flash_sdp_enabled(), np.geterr(), os.getcwd(),
+        backends.cuda.flash_sdp_enabled(), np.geterr(), os.getcwd(), LIBC.fegetround(),
+        torch._dynamo.eval_frame._stance.stance, torch.is_inference_mode_enabled(),
     )
 AT_IMPORT = state()
 def relu(x):
@@ -108,14 +138,28 @@ def relu(x):
 
 #[test]
 fn one_calls_settings_do_not_reach_the_next() {
-    let sizes: Vec<_> = (10..25).collect();
+    let sizes: Vec<_> = (10..28).collect();
     let spec =
         format!("{{op: relu, inputs: {{input: {{shape: [$n]}}}}, matrix: {{n: {sizes:?}}}}}");
     let scratch = Scratch::with(&[("k.py", MEDDLER), ("s.yaml", &spec)]);
     scratch
         .run("run s.yaml -b torch@k.py")
         .exits(0)
-        .says("15 pass");
+        .says("18 pass");
+}
+
+#[test]
+fn nor_do_they_under_jax() {
+    let meddler = "
+import jax
+def relu(x):
+    assert not jax.config.jax_disable_jit
+    jax.config.update('jax_disable_jit', True)
+    return jax.nn.relu(x)
+";
+    let spec = "{op: relu, grad: false, inputs: {input: {shape: [$n]}}, matrix: {n: [3, 4]}}";
+    let scratch = Scratch::with(&[("k.py", meddler), ("s.yaml", spec)]);
+    scratch.run("run s.yaml -b jax@k.py").exits(0);
 }
 
 #[test]

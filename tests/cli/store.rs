@@ -155,6 +155,21 @@ def f(x): return x * factor()",
 }
 
 #[test]
+fn a_module_that_appears_counts() {
+    let scratch = project(
+        "try:
+    from tuned import K
+except ImportError:
+    K = 2
+def f(x): return x * K",
+    );
+    scratch.run(RUN).exits(0);
+    scratch.run(RUN).exits(0).says("1 cached");
+    scratch.write("tuned.py", "K = 3");
+    scratch.run(RUN).exits(1).says("tuned.py");
+}
+
+#[test]
 fn a_golden_goes_stale_with_a_variable_and_never_holds_its_value() {
     let scratch =
         project("import os\ndef f(x): return x * len(os.getenv('GAIN', 'xx').split('-'))");
