@@ -162,7 +162,10 @@ fn value_of(op: &Op, param: &Param, given: Option<&Attr>) -> Result<Attr, Argume
     let section = if is_tensor { "inputs" } else { "attrs" };
     let value = match (given, &param.default) {
         (Some(value), _) => param.admit(value).ok_or_else(|| {
-            let fix = format!("give {}, under `{section}`", wanted());
+            let mut fix = format!("give {}, under `{section}`", wanted());
+            if param.admit(&unquoted(value)).is_some() {
+                fix = format!("remove the quotes, and {fix}");
+            }
             invalid(name, format!("`{name}` cannot be {}", shown(value)), fix)
         })?,
         (None, Some(default)) => default.clone(),
@@ -180,12 +183,32 @@ fn value_of(op: &Op, param: &Param, given: Option<&Attr>) -> Result<Attr, Argume
 /// A value for a message. Text has quotes if it could be taken for a number or a list.
 fn shown(value: &Attr) -> String {
     match value {
-        Attr::Str(text) if !text.starts_with(char::is_alphabetic) => format!("the text {text:?}"),
+        Attr::Str(text) if !text.starts_with(char::is_alphabetic) || unquoted(value) != *value => {
+            format!("the text {text:?}")
+        }
         Attr::List(items) => {
             let items: Vec<_> = items.iter().map(shown).collect();
             format!("[{}]", items.join(", "))
         }
         other => other.to_string(),
+    }
+}
+
+/// What a value would be if its texts had no quotes.
+fn unquoted(value: &Attr) -> Attr {
+    match value {
+        Attr::Str(text) => match text.as_str() {
+            "true" | "True" | "TRUE" => Attr::Bool(true),
+            "false" | "False" | "FALSE" => Attr::Bool(false),
+            "None" | "null" | "Null" | "NULL" => Attr::None,
+            _ => {
+                let integer = text.parse().map(Attr::Int);
+                let number = integer.or_else(|_| text.parse().map(Attr::Float));
+                number.unwrap_or_else(|_| value.clone())
+            }
+        },
+        Attr::List(items) => Attr::List(items.iter().map(unquoted).collect()),
+        other => other.clone(),
     }
 }
 

@@ -24,11 +24,14 @@ pub fn check(
             Verdict::broken(&name, Defect::Missing, message)
         }
         Err(error) if error.kind == CallErrorKind::Setup => return Err(error),
-        Err(error) if mentions(&error, wanted) => Verdict {
-            name,
-            status: TensorStatus::Pass,
-            ..Verdict::default()
-        },
+        Err(error) if mentions(&error, wanted) => {
+            outcome.reason = Some(format!("the kernel raised `{}`", error.message));
+            Verdict {
+                name,
+                status: TensorStatus::Pass,
+                ..Verdict::default()
+            }
+        }
         Err(error) if error.by_kernel && error.kind == CallErrorKind::Error => {
             let message = format!(
                 "the kernel raised `{}`, and should raise `{wanted}`",
@@ -58,5 +61,10 @@ fn mentions(error: &CallError, wanted: &str) -> bool {
         Some(start) => &error.detail[start..],
         None => &error.message,
     };
-    text.contains(wanted) || Regex::new(wanted).is_ok_and(|pattern| pattern.is_match(text))
+    text.contains(wanted) || Regex::new(wanted).is_ok_and(|pattern| matches(&pattern, text))
+}
+
+/// A pattern that matches the empty string, as `|x| must be small` does, would match any error.
+fn matches(pattern: &Regex, text: &str) -> bool {
+    !pattern.is_match("") && pattern.find_iter(text).any(|found| !found.is_empty())
 }

@@ -276,7 +276,7 @@ pub struct EnvArgs {
     /// Serve stored goldens whoever made them, and make none
     #[arg(long)]
     pub frozen: bool,
-    /// The time that one call of a kernel may take [default: 300]
+    /// The time that one call of a kernel may take [default: 300, or 60 in a probe]
     #[arg(long, value_name = "SECONDS", value_parser = seconds, help_heading = "How")]
     pub timeout: Option<Duration>,
     /// Show what kernels print
@@ -302,13 +302,6 @@ pub struct CheckArgs {
 }
 
 impl GateArgs {
-    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        let expectations = self.expect.iter().chain(&self.write_expect);
-        expectations
-            .chain(&self.baseline)
-            .chain(&self.save_baseline)
-    }
-
     pub fn files(&self) -> GateFiles {
         GateFiles {
             baseline: self.baseline.clone(),

@@ -14,6 +14,11 @@ use crate::spec::files::Search;
 
 /// Every case of these specs. Any mistake in any of them stops the command.
 pub fn load(paths: &[PathBuf], recursive: bool) -> Result<Vec<Case>, CliError> {
+    Ok(load_specs(paths, recursive)?.cases)
+}
+
+/// As [`load`], with the files that the specs read.
+pub fn load_specs(paths: &[PathBuf], recursive: bool) -> Result<Loaded, CliError> {
     let search = Search {
         recurse: recursive,
         is_ignored: golden::is_entry,
@@ -25,7 +30,7 @@ pub fn load(paths: &[PathBuf], recursive: bool) -> Result<Vec<Case>, CliError> {
     if !loaded.errors.is_empty() {
         return Err(CliError::Specs(loaded.errors));
     }
-    Ok(loaded.cases)
+    Ok(loaded)
 }
 
 /// The paths as a report records them.

@@ -9,6 +9,7 @@ use super::merge::MergeError;
 use super::onnx::SuiteError;
 use super::ops::OpError;
 use super::output::print_error;
+use super::protect::ProtectError;
 use super::protocol_check::ProtocolCheckError;
 use super::values::ValueError;
 use crate::base::files::WriteError;
@@ -41,6 +42,8 @@ pub enum CliError {
     Transfer(#[from] TransferError),
     #[error(transparent)]
     Usage(#[from] UsageError),
+    #[error(transparent)]
+    Protect(#[from] ProtectError),
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]
@@ -100,8 +103,6 @@ pub enum UsageError {
     StoreScheme(String),
     #[error("the golden store {} is not a folder", .0.display())]
     StoreIsFile(PathBuf),
-    #[error("--report {} would replace a file that this command uses: choose another name", .0.display())]
-    ReportReplacesInput(PathBuf),
 }
 
 impl CliError {

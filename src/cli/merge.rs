@@ -7,14 +7,18 @@ use std::time::Instant;
 use super::args::MergeArgs;
 use super::config::Config;
 use super::error::CliError;
+use super::protect::Files;
 use super::{output, shard};
 use crate::base::words::list;
 use crate::engine::{GateFiles, Recorder, RecorderOptions, Run};
+use crate::gate::Gate;
 use crate::outcome::{BackendInfo, Exit, Header, Shard};
 use crate::report::{self, Console};
 
 /// How many missing shards a message names.
 const MISSING_SHOWN: usize = 10;
+const CARRIED_OVER: &str = "the gate's findings are those in the reports; \
+    give merge its own --baseline to see cases that have vanished or were not run";
 
 #[derive(Debug, thiserror::Error)]
 pub enum MergeError {
@@ -73,8 +77,11 @@ pub fn merge(args: &MergeArgs) -> Result<Exit, CliError> {
             deny.extend(shard::denied(&shard.options));
         }
     }
-    let baselines = args.baseline.iter().chain(&args.save_baseline);
-    output::protect(&args.report, baselines.chain(&args.reports))?;
+    let mut files = Files::default();
+    files.reads(&args.reports);
+    files.add_baselines(args.baseline.as_ref(), args.save_baseline.as_ref());
+    files.writes("--report", &args.report);
+    files.check()?;
     let reporters = output::with_files(vec![Box::new(Console)], &args.report)?;
     let options = RecorderOptions {
         seconds: Some(
@@ -93,14 +100,35 @@ pub fn merge(args: &MergeArgs) -> Result<Exit, CliError> {
     let mut recorder = Recorder::new(options, reporters)?;
     let cases = count_cases(&reports)?;
     recorder.start(joined_header(&reports), Some(cases))?;
+    let mut notes = Vec::new();
+    if args.baseline.is_none()
+        && let Some(gate) = joined_gate(&reports)
+    {
+        recorder.carry_over(gate);
+        notes.push(CARRIED_OVER.into());
+    }
     for Report { run, .. } in reports {
         for outcome in run.outcomes {
             recorder.record(outcome);
         }
         recorder.add_comparisons(run.comparisons);
     }
-    let run = recorder.conclude(Vec::new(), false);
+    let run = recorder.conclude(notes, false);
     Ok(output::exit_status(recorder.finish(&run)))
+}
+
+fn joined_gate(reports: &[Report]) -> Option<Gate> {
+    let gates = reports.iter().filter_map(|report| report.run.gate.as_ref());
+    let mut joined = Gate::joined(&Vec::from_iter(gates))?;
+    // A shard may hold only new cases, so it is enough that another compared something.
+    joined.uncompared.retain(|backend| {
+        !reports.iter().any(|report| {
+            let gate = report.run.gate.as_ref();
+            report.backends().contains(&backend.as_str())
+                && gate.is_some_and(|gate| gate.compared > 0 && !gate.uncompared.contains(backend))
+        })
+    });
+    Some(joined)
 }
 
 fn joined_header(reports: &[Report]) -> Header {

@@ -15,6 +15,7 @@ mod onnx;
 mod ops;
 mod output;
 mod probe;
+mod protect;
 mod protocol_check;
 mod run;
 mod shard;

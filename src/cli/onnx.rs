@@ -10,6 +10,7 @@ use regex::Regex;
 use super::args::{EnvArgs, GateArgs, SelectArgs};
 use super::environment::{self, Environment};
 use super::error::{CliError, UsageError};
+use super::protect::Files;
 use super::{cases, output, shard};
 use crate::backend::Installed;
 use crate::base::words::count;
@@ -111,7 +112,10 @@ pub fn onnx(args: &OnnxArgs) -> Result<Exit, CliError> {
     }
     candidate.backend = candidate.backend.for_models();
 
-    output::protect(&args.report, args.gate.paths())?;
+    let mut files = Files::default();
+    files.add_gate(&args.gate);
+    files.writes("--report", &args.report);
+    files.check()?;
     let reporters = output::table_and_files(&args.report)?;
     let recording = RecorderOptions {
         denied: environment.config.denied(&args.deny),

@@ -1,10 +1,8 @@
 //! Where a command's results and errors go.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 
-use super::error::{CliError, UsageError};
-use crate::base::paths::settled;
+use super::error::CliError;
 use crate::base::words::printable;
 use crate::engine::{Ended, Reporter};
 use crate::outcome::Exit;
@@ -19,21 +17,6 @@ pub fn with_files(mut reporters: Reporters, paths: &[PathBuf]) -> Result<Reporte
         reporters.push(Box::new(File::new(path)?));
     }
     Ok(reporters)
-}
-
-/// Refuses a report that would replace a file which the command reads or keeps.
-pub fn protect<'a>(
-    reports: &[PathBuf],
-    files: impl IntoIterator<Item = &'a PathBuf>,
-) -> Result<(), UsageError> {
-    if reports.is_empty() {
-        return Ok(());
-    }
-    let files: HashSet<_> = files.into_iter().map(|path| settled(path)).collect();
-    match reports.iter().find(|path| files.contains(&settled(path))) {
-        Some(report) => Err(UsageError::ReportReplacesInput(report.clone())),
-        None => Ok(()),
-    }
 }
 
 /// The usual reporters: progress, the table, and these files.

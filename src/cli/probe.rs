@@ -7,12 +7,14 @@ use super::args::ProbeArgs;
 use super::environment::{self, Environment};
 use super::error::{CliError, UsageError};
 use super::output;
+use super::protect::{Files, ProtectError};
 use crate::engine::{Engine, ExpectationFiles, RecorderOptions};
 use crate::golden::Policy;
 use crate::ops;
 use crate::outcome::{Exit, OpenCases};
 use crate::probe::{self, Domain, Picks, source};
 use crate::report::{ProbeConsole, text};
+use crate::spec::Loaded;
 use crate::tensor::DType;
 
 const DTYPES: &[DType] = &[DType::F32, DType::F16, DType::BF16];
@@ -20,6 +22,8 @@ const DTYPES: &[DType] = &[DType::F32, DType::F16, DType::BF16];
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// In place of an op's name, it stands for the whole catalog.
 const ALL: &str = "all";
+/// More faults than a probe finds in one op.
+const MOST_FAULTS: usize = 100;
 
 pub fn probe(args: &ProbeArgs) -> Result<Exit, CliError> {
     if args.env.frozen {
@@ -47,8 +51,7 @@ pub fn probe(args: &ProbeArgs) -> Result<Exit, CliError> {
     };
     let names: Vec<_> = domains.iter().map(|domain| domain.name.as_str()).collect();
     let console = Box::new(ProbeConsole::new(&names));
-    let specs: Vec<_> = args.ops.iter().map(PathBuf::from).collect();
-    output::protect(&args.check.report, specs.iter().chain(&args.expect))?;
+    protect(args, &names)?;
     let reporters = output::with_files(vec![console], &args.check.report)?;
     let mut engine = Engine::new(jobs, &expectations, recording, reporters)?;
 
@@ -76,6 +79,27 @@ pub fn probe(args: &ProbeArgs) -> Result<Exit, CliError> {
     Ok(output::exit_status(engine.finish()))
 }
 
+fn is_spec(name: &str) -> bool {
+    name.contains(['.', '/'])
+}
+
+/// `names` are those of the domains.
+fn protect(args: &ProbeArgs, names: &[&str]) -> Result<(), ProtectError> {
+    let mut files = Files::default();
+    for spec in args.ops.iter().filter(|name| is_spec(name)) {
+        let paths = [PathBuf::from(spec)];
+        files.reads(&paths);
+        files.add_specs(&Loaded::from_files(&paths));
+    }
+    files.reads(&args.expect);
+    files.writes("--report", &args.check.report);
+    files.check()?;
+    let ids = names
+        .iter()
+        .flat_map(|name| (1..=MOST_FAULTS).map(|number| probe::fault_id(name, number)));
+    files.check_folder("--repro", &args.repro, ids)
+}
+
 fn domains(args: &ProbeArgs) -> Result<Vec<Domain>, CliError> {
     let dtypes = if args.dtype.is_empty() {
         DTYPES
@@ -86,7 +110,7 @@ fn domains(args: &ProbeArgs) -> Result<Vec<Domain>, CliError> {
     for name in &args.ops {
         if name == ALL {
             domains.extend(ops::all().iter().map(|op| Domain::of(op, dtypes.into())));
-        } else if name.contains(['.', '/']) {
+        } else if is_spec(name) {
             let opened =
                 source::open(Path::new(name), &args.dtype, DTYPES).map_err(CliError::Spec)?;
             for warning in opened.warnings {

@@ -1,16 +1,17 @@
 //! `opcheck run` and `opcheck compare`, which differ in the number of candidates.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::args::{CheckSpecsArgs, CompareArgs, RunArgs};
 use super::environment::{self, Environment, TIMEOUT};
 use super::error::{CliError, UsageError};
+use super::protect::{Files, ProtectError};
 use super::{cases, output, shard};
 use crate::check::Timed;
 use crate::engine::{CaseTask, Engine, FailureOutput, JobContext, RecorderOptions};
 use crate::outcome::{Denial, Exit};
+use crate::spec::Loaded;
 
 pub fn run(args: &RunArgs) -> Result<Exit, CliError> {
     let specs = &args.specs;
@@ -81,7 +82,9 @@ struct Setup {
 
 fn check_specs(args: &CheckSpecsArgs, setup: Setup) -> Result<Exit, CliError> {
     let started = Instant::now();
-    let all = cases::load(&args.paths, args.select.recursive)?;
+    let loaded = cases::load_specs(&args.paths, args.select.recursive)?;
+    protect(args, &loaded)?;
+    let all = loaded.cases;
     let store = setup.jobs[0].checker.goldens.store.clone();
     let recording = RecorderOptions {
         denied: setup.denied,
@@ -89,12 +92,6 @@ fn check_specs(args: &CheckSpecsArgs, setup: Setup) -> Result<Exit, CliError> {
         last_failed: Some(store.clone()),
         ..RecorderOptions::since(started)
     };
-    let specs = all.iter().filter_map(|case| case.origin.as_ref());
-    let specs: BTreeSet<_> = specs.collect();
-    output::protect(
-        &args.check.report,
-        specs.into_iter().chain(args.gate.paths()),
-    )?;
     let reporters = output::table_and_files(&args.check.report)?;
     let mut engine = Engine::new(setup.jobs, &args.gate.expectations(), recording, reporters)?;
     for case in &all {
@@ -134,4 +131,18 @@ fn check_specs(args: &CheckSpecsArgs, setup: Setup) -> Result<Exit, CliError> {
         on_failure: Arc::clone(&on_failure),
     }));
     Ok(output::exit_status(engine.finish()))
+}
+
+fn protect(args: &CheckSpecsArgs, loaded: &Loaded) -> Result<(), ProtectError> {
+    let mut files = Files::default();
+    files.add_specs(loaded);
+    files.add_gate(&args.gate);
+    files.writes("--report", &args.check.report);
+    files.check()?;
+    for (flag, folder) in [("--dump", &args.dump), ("--repro", &args.repro)] {
+        if let Some(folder) = folder {
+            files.check_folder(flag, folder, loaded.cases.iter().map(|case| &case.id))?;
+        }
+    }
+    Ok(())
 }

@@ -49,6 +49,8 @@ pub struct Recorder {
     options: RecorderOptions,
     reporters: Reporters,
     baseline: Option<Baseline>,
+    /// What the gates of earlier runs found.
+    carried_gate: Option<Gate>,
     header: Header,
     /// The seconds before the first case.
     start_seconds: f64,
@@ -102,6 +104,7 @@ impl Recorder {
                 errors: Vec::new(),
             },
             baseline,
+            carried_gate: None,
             header: Header::default(),
             start_seconds: 0.0,
             outcomes: Vec::new(),
@@ -145,6 +148,11 @@ impl Recorder {
         self.comparisons.extend(comparisons);
     }
 
+    /// Takes on the findings of another gate, for a run that has no baseline of its own.
+    pub fn carry_over(&mut self, gate: Gate) {
+        self.carried_gate = Some(gate);
+    }
+
     /// Notes files that could not be written.
     pub fn add_errors(&mut self, errors: impl IntoIterator<Item = impl Into<ReportError>>) {
         self.reporters
@@ -169,6 +177,7 @@ impl Recorder {
             .unwrap_or_else(|| options.started.elapsed().as_secs_f64());
         summary.start_seconds = self.start_seconds;
         summary.notes = notes;
+        summary.notes.extend(excused_refusals(&self.outcomes));
         for (exit, reason) in self.raised.drain(..) {
             summary.raise(exit, reason);
         }
@@ -187,6 +196,8 @@ impl Recorder {
             .as_ref()
             .map(|baseline| baseline.gate(&self.backends(), &self.outcomes, &self.header.scope));
         let tripped = gate.as_ref().map_or(0, Gate::tripped);
+        // Only the run's own gate keeps it from saving, as to save without one accepts a change.
+        let gate = gate.or(self.carried_gate.take());
         if let Some(gate) = &gate {
             apply_gate(gate, &self.options.denied, &mut summary);
         }
@@ -236,7 +247,7 @@ impl Recorder {
     fn save_baseline(&self, path: &Path) -> Result<String, EngineError> {
         let _lock = files::lock_for_update(path);
         let mut baseline = Baseline::read_or_new(path)?;
-        baseline.update(&self.backends(), &self.outcomes, &self.header.scope);
+        baseline.update(&self.backends(), &self.outcomes, &self.header.scope)?;
         files::write(path, baseline.text().as_bytes())?;
         let passed = self
             .outcomes
@@ -249,6 +260,19 @@ impl Recorder {
             path.display()
         ))
     }
+}
+
+/// A note on the expected failures in which no kernel failed, as when its name is misspelled.
+fn excused_refusals(outcomes: &[Outcome]) -> Option<String> {
+    let is_refusal = |outcome: &&Outcome| outcome.status_before_xfail == Some(Status::Unsupported);
+    let refusals: Vec<_> = outcomes.iter().filter(is_refusal).collect();
+    let first = refusals.first()?;
+    Some(format!(
+        "xfail excuses {} that the backend refused, such as {} ({})",
+        count(refusals.len(), "case"),
+        first.id,
+        first.message.as_deref().unwrap_or_default()
+    ))
 }
 
 fn apply_gate(gate: &Gate, denied: &[Denial], summary: &mut Summary) {

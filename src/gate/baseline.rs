@@ -1,14 +1,16 @@
 //! The baseline: a file that holds each passing tensor's error on each backend.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
+use crate::base::paths::settled;
 use crate::base::words;
 use crate::outcome::{Outcome, Scope, Status};
+use crate::spec::Loaded;
 
 const FORMAT: &str = "opcheck-baseline";
 const VERSION: u64 = 2;
@@ -39,6 +41,18 @@ pub enum BaselineError {
         path: PathBuf,
         backend: String,
         known: Vec<String>,
+    },
+    #[error(
+        "{} was not saved: its case `{id}` is that of {}, and {spec} has a case of that id too; \
+         give one of the specs a top-level `name`, or a baseline of its own",
+        path.display(),
+        owner.display()
+    )]
+    IdOfOtherSpec {
+        path: PathBuf,
+        id: String,
+        owner: PathBuf,
+        spec: String,
     },
 }
 
@@ -196,9 +210,45 @@ impl Baseline {
         specs
     }
 
+    /// Refuses a case whose entry belongs to another spec, if that spec still has a case of this id.
+    fn check_owners(&self, backend: &str, outcomes: &[Outcome]) -> Result<(), BaselineError> {
+        let Some(entries) = self.entries(backend) else {
+            return Ok(());
+        };
+        let mut ids_by_specs = HashMap::new();
+        for outcome in selected(backend, outcomes) {
+            let owner = entries
+                .get(&outcome.id)
+                .and_then(|entry| entry.spec.as_ref());
+            let (Some(owner), Some(spec)) = (owner, &outcome.spec) else {
+                continue;
+            };
+            let taken = ids_by_specs
+                .entry((owner, spec))
+                .or_insert_with(|| ids_of_other_spec(&self.folder().join(owner), Path::new(spec)));
+            if taken.contains(&outcome.id) {
+                return Err(BaselineError::IdOfOtherSpec {
+                    path: self.path.clone(),
+                    id: outcome.id.clone(),
+                    owner: self.folder().join(owner),
+                    spec: spec.clone(),
+                });
+            }
+        }
+        Ok(())
+    }
+
     /// Takes in the cases that passed. A figure that has moved only by noise stays as it is, which
     /// keeps diffs quiet, and stops small losses from adding up unseen.
-    pub fn update(&mut self, backends: &[&str], outcomes: &[Outcome], scope: &Scope) {
+    pub fn update(
+        &mut self,
+        backends: &[&str],
+        outcomes: &[Outcome],
+        scope: &Scope,
+    ) -> Result<(), BaselineError> {
+        for backend in backends {
+            self.check_owners(backend, outcomes)?;
+        }
         let folder = self.folder().to_owned();
         for &backend in backends {
             let vanished = self.vanished(backend, outcomes, scope);
@@ -222,6 +272,7 @@ impl Baseline {
                 }
             }
         }
+        Ok(())
     }
 
     /// The file's text: JSON with one line for each case.
@@ -237,6 +288,16 @@ impl Baseline {
             backends.join(",\n")
         )
     }
+}
+
+/// The ids of the cases in `owner`, if it is another file than `spec`. A report that is merged may
+/// name its spec by a path on another machine, and that is no other file.
+fn ids_of_other_spec(owner: &Path, spec: &Path) -> HashSet<String> {
+    if !spec.exists() || settled(owner) == settled(spec) {
+        return HashSet::new();
+    }
+    let cases = Loaded::from_files(&[owner.into()]).cases;
+    cases.into_iter().map(|case| case.id).collect()
 }
 
 fn backend_text(name: &str, entries: &Entries) -> String {
@@ -287,7 +348,7 @@ mod tests {
             ..Scope::default()
         };
         let mut baseline = Baseline::read_or_new(&folder.path().join("baseline.json")).unwrap();
-        baseline.update(&["torch"], &saved, &scope);
+        baseline.update(&["torch"], &saved, &scope).unwrap();
 
         let spec_run = [passed("begun/1", Some(&begun))];
         let onnx_run = [passed("onnx/1", None)];

@@ -2,7 +2,7 @@
 //!
 //! [`Gate`] and its parts are in the JSON report, and their doc comments are in its schema.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,7 @@ use super::noise::BLIND;
 use crate::base::words;
 use crate::judge::{Figure, TensorStatus, Verdict};
 use crate::outcome::{Outcome, Scope, Status};
+use crate::tensor::{Role, TensorName};
 
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
@@ -66,6 +67,16 @@ pub struct Gate {
     /// The backends that are in the baseline, and of which no tensor was compared.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub uncompared: Vec<String>,
+    /// Its gradients that `--forward-only` left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<LeftOut>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct LeftOut {
+    pub backend: String,
+    pub id: String,
+    pub tensor: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -157,13 +168,36 @@ impl Baseline {
                 gate.uncompared.push(backend.into());
             }
         }
-        gate.changes.sort_by_key(|change| change.kind);
-        gate.blind.sort_by(|a, b| b.limit.0.total_cmp(&a.limit.0));
+        gate.sort();
         gate
     }
 }
 
 impl Gate {
+    /// What the gates of several runs found, if there were any.
+    pub fn joined(gates: &[&Self]) -> Option<Self> {
+        let mut joined = Self::default();
+        let mut baselines = BTreeSet::new();
+        for gate in gates {
+            baselines.insert(&gate.baseline);
+            joined.compared += gate.compared;
+            joined.changes.extend_from_slice(&gate.changes);
+            joined.blind.extend_from_slice(&gate.blind);
+            joined.uncompared.extend_from_slice(&gate.uncompared);
+            joined.left_out.extend_from_slice(&gate.left_out);
+        }
+        joined.baseline = words::list(baselines, "and");
+        joined.uncompared.sort();
+        joined.uncompared.dedup();
+        joined.sort();
+        (!gates.is_empty()).then_some(joined)
+    }
+
+    fn sort(&mut self) {
+        self.changes.sort_by_key(|change| change.kind);
+        self.blind.sort_by(|a, b| b.limit.0.total_cmp(&a.limit.0));
+    }
+
     /// How many of the changes fail the gate.
     pub fn tripped(&self) -> usize {
         self.changes
@@ -176,7 +210,7 @@ impl Gate {
     pub fn unseen(&self) -> usize {
         let changes = self.changes.iter();
         let changed = changes.filter(|change| change.kind == ChangeKind::Changed);
-        self.blind.len() + changed.count()
+        self.blind.len() + self.left_out.len() + changed.count()
     }
 
     fn compare_case(&mut self, entry: &Entry, outcome: &Outcome, scope: &Scope) {
@@ -201,8 +235,6 @@ impl Gate {
     }
 
     fn compare_tensors(&mut self, entry: &Entry, outcome: &Outcome, scope: &Scope) {
-        // A forward-only run has no gradients, and a failure is already reported as one.
-        let may_lack_tensors = scope.forward_only || outcome.status.is_failure();
         for (name, &before) in &entry.tensors {
             let checked = outcome
                 .tensors
@@ -220,7 +252,15 @@ impl Gate {
                     let message = "its upstream gradient has changed, so it was not compared";
                     self.changes.push(change(ChangeKind::Changed, message));
                 }
-                None if may_lack_tensors => {}
+                None if scope.forward_only && TensorName::parse(name).role() == Role::Gradient => {
+                    self.left_out.push(LeftOut {
+                        backend: outcome.backend.clone(),
+                        id: outcome.id.clone(),
+                        tensor: name.clone(),
+                    });
+                }
+                // A failure is already reported as one.
+                None if outcome.status.is_failure() => {}
                 None => self
                     .changes
                     .push(change(ChangeKind::Lost, "it is no longer checked")),

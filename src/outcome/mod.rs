@@ -197,7 +197,7 @@ pub struct Outcome {
     /// A traceback, or the end of the worker's stderr.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
-    /// Why it is skipped, or expected to fail.
+    /// Why it is skipped or expected to fail, or the error that met its `raises`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     pub warnings: Vec<Warning>,

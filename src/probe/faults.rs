@@ -75,6 +75,12 @@ impl Symptom {
     }
 }
 
+/// Whether `other` may stand for the failure `trial`. One that `xfail` excuses never stands for one
+/// that it does not, or a new fault would be shown as a known one.
+fn may_stand_for(other: &Trial, trial: &Trial) -> bool {
+    other.xfail.is_none() || trial.xfail.is_some()
+}
+
 impl Fault {
     /// Whether a case that fails in this way has all that it takes to set this fault off.
     fn may_explain(&self, drawn: &Drawn, symptom: &Symptom) -> bool {
@@ -94,6 +100,7 @@ impl Fault {
             self.symptom.is_related(&other.symptom)
         };
         symptoms_agree
+            && may_stand_for(&self.trial, &other.trial)
             && self.needed.len() == other.needed.len()
             && have_alike(&other.needed, &self.needed)
     }
@@ -134,12 +141,14 @@ impl<'a> Faults<'a> {
         };
         let may_shrink = self.shrinks < MOST_SHRINKS;
         for known in &mut self.known {
-            if !known.may_explain(&drawn, &symptom) {
+            if !known.may_explain(&drawn, &symptom) || !may_stand_for(&known.trial, &trial) {
                 continue;
             }
             if may_shrink && let Some(milder) = without_triggers(self.domain, &drawn, known) {
                 let milder_trial = trials.quick(&milder, 1)?;
-                if let Some(remaining) = Symptom::of(&milder_trial.outcome) {
+                if let Some(remaining) = Symptom::of(&milder_trial.outcome)
+                    && may_stand_for(&milder_trial, &trial)
+                {
                     symptom = remaining;
                     trial = milder_trial;
                     drawn = milder;
@@ -149,7 +158,9 @@ impl<'a> Faults<'a> {
             known.cases += 1;
             return Ok(());
         }
-        if !may_shrink && self.known.iter().any(|known| known.symptom == symptom) {
+        let is_like =
+            |known: &Fault| known.symptom == symptom && may_stand_for(&known.trial, &trial);
+        if !may_shrink && self.known.iter().any(is_like) {
             return Ok(());
         }
 
@@ -174,9 +185,9 @@ impl<'a> Faults<'a> {
             .budget
             .map(|budget| Instant::now() + budget.max(LEAST_FOR_SHRINKING));
         let mut test = |drawn: &Drawn| {
-            let trial = trials.quick(drawn, repeat)?;
-            let is_same = Symptom::of(&trial.outcome).as_ref() == Some(&symptom);
-            Ok(is_same.then_some(trial))
+            let plainer = trials.quick(drawn, repeat)?;
+            let is_same = Symptom::of(&plainer.outcome).as_ref() == Some(&symptom);
+            Ok((is_same && may_stand_for(&plainer, &trial)).then_some(plainer))
         };
         let mut shrinker = Shrinker {
             domain: self.domain,
@@ -184,7 +195,7 @@ impl<'a> Faults<'a> {
             tries,
             deadline,
             drawn,
-            trial,
+            trial: trial.clone(),
         };
         let needed = shrinker.shrink()?;
         let Shrinker { drawn, trial, .. } = shrinker;

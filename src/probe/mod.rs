@@ -19,6 +19,7 @@ pub use domain::{Domain, Picks};
 use faults::Fault;
 pub use plan::survey;
 use search::Searched;
+pub use search::fault_id;
 use trials::Trials;
 
 use crate::check;

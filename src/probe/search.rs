@@ -91,7 +91,7 @@ pub fn search(
             fault.trial = explained;
         }
         let outcome = &mut fault.trial.outcome;
-        outcome.id = format!("{}/fault-{}", domain.name, index + 1);
+        outcome.id = fault_id(&domain.name, index + 1);
         outcome.trigger = Some(shrink::trigger(&fault.needed));
     }
     Ok(Searched {
@@ -100,6 +100,11 @@ pub fn search(
         cut_short,
         last_refusal: plan.last_refusal,
     })
+}
+
+/// The faults of a domain are numbered from 1.
+pub fn fault_id(domain: &str, number: usize) -> String {
+    format!("{domain}/fault-{number}")
 }
 
 impl Tally {

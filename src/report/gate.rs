@@ -79,6 +79,10 @@ impl Gate {
                 short(blindest.limit.0, 3)
             ));
         }
+        if !self.left_out.is_empty() {
+            let gradients = count(self.left_out.len(), "gradient");
+            parts.push(format!("{gradients} left out by --forward-only"));
+        }
         if self.not_run > 0 {
             parts.push(format!(
                 "{} of the baseline not run",
@@ -111,6 +115,7 @@ pub fn changes(gate: &Gate, name_backends: bool) -> String {
             gate.blind.len() - MOST_BLIND_LISTED
         );
     }
+    text += &left_out(gate, name_backends);
     for changes in gate.by_kind().rev() {
         let kind = changes[0].kind;
         let label = kind.label();
@@ -130,6 +135,22 @@ pub fn changes(gate: &Gate, name_backends: bool) -> String {
         if changes.len() > most {
             text += &format!("  … and {} more {label}\n", changes.len() - most);
         }
+    }
+    text
+}
+
+fn left_out(gate: &Gate, name_backends: bool) -> String {
+    let mut text = String::new();
+    for one in gate.left_out.iter().take(MOST_LISTED) {
+        let mut line = format!("left out {} {}", one.id, one.tensor);
+        if name_backends {
+            line += &format!(" on {}", one.backend);
+        }
+        text += &coloured(Status::Skip, wrapped(2, &line)).to_string();
+    }
+    if gate.left_out.len() > MOST_LISTED {
+        let more = gate.left_out.len() - MOST_LISTED;
+        text += &format!("  … and {more} more left out\n");
     }
     text
 }

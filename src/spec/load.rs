@@ -1,6 +1,6 @@
 //! Makes the cases of spec files, and gathers all the mistakes in them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use miette::Severity;
@@ -24,6 +24,8 @@ const MOST_CASES: usize = 1_000_000;
 #[derive(Default)]
 pub struct Loaded {
     pub cases: Vec<Case>,
+    /// The `.npy` files that the cases take values from.
+    pub data_files: BTreeSet<PathBuf>,
     pub errors: Vec<DocumentError>,
     pub warnings: Vec<Diagnostic>,
 }
@@ -61,6 +63,7 @@ impl Loaded {
                 ids,
                 cases: Vec::new(),
                 rule_names: RuleNames::default(),
+                data_files: &mut self.data_files,
                 errors: &mut errors,
                 warnings: &mut warnings,
             };
@@ -154,6 +157,7 @@ struct Expansion<'a> {
     ids: &'a mut TakenIds,
     cases: Vec<Case>,
     rule_names: RuleNames,
+    data_files: &'a mut BTreeSet<PathBuf>,
     /// The mistakes that spoil only some of the cases.
     errors: &'a mut Vec<SpecError>,
     warnings: &'a mut Vec<SpecError>,
@@ -199,6 +203,8 @@ impl Expansion<'_> {
                 add_once(self.warnings, doubt);
             }
         }
+        self.data_files
+            .extend(read::data_files(&tree, self.spec.path));
         self.cases.push(case);
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Reads one case from a tree in which merging and substitution are done.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::error::{Span, SpecError};
 use super::node::{Node, Result, Value};
@@ -89,6 +89,24 @@ pub fn draft(spec: &Node, path: &Path) -> Result<Draft> {
         attr::refuse_none_for_word(spec, &draft.op.name)?;
     }
     Ok(draft)
+}
+
+/// The files that a case of the file at `path` takes values from.
+pub fn data_files(spec: &Node, path: &Path) -> Vec<PathBuf> {
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let sections = ["inputs", "outputs", "grad"];
+    let mut pending: Vec<_> = sections.iter().filter_map(|key| spec.get(key)).collect();
+    let mut files = Vec::new();
+    while let Some(node) = pending.pop() {
+        if let Value::List(items) = &node.value {
+            pending.extend(items);
+        } else if let Some(Ok(name)) = node.get("file").map(Node::text) {
+            files.push(folder.join(name));
+        } else if let Value::Map(entries) = &node.value {
+            pending.extend(entries.values().map(|entry| &entry.node));
+        }
+    }
+    files
 }
 
 fn required<'a>(spec: &'a Node, key: &str, example: &str) -> Result<&'a Node> {

@@ -242,3 +242,28 @@ fn a_case_is_compared_whatever_its_golden_and_reference() {
     scratch.write("s.yaml", &format!("{spec}grad: false"));
     run("--baseline b.json").exits(1).says("lost s grad.input");
 }
+
+#[test]
+fn a_gate_says_which_gradients_it_left_out() {
+    let scratch = Scratch::with(&[("s.yaml", SOFTMAX)]);
+    scratch.run("run s.yaml --save-baseline b.json").exits(0);
+    let line = "run s.yaml --baseline b.json --forward-only";
+    scratch
+        .run(line)
+        .exits(0)
+        .says("1 gradient left out by --forward-only");
+    scratch.run(&format!("{line} --deny blind-gate")).exits(1);
+}
+
+#[test]
+fn a_merged_run_fails_if_the_gate_of_a_shard_did() {
+    let scratch = baselined("blocked");
+    for k in 1..=2 {
+        let flags = format!("--shard {k}/2 --baseline b.json --report {k}.json");
+        run(&scratch, "sequential", &flags);
+    }
+    scratch
+        .run("merge 1.json 2.json")
+        .exits(1)
+        .says("regressed mm[m=16]");
+}

@@ -253,3 +253,17 @@ fn expectations_excuse_a_known_fault_and_no_other() {
         .exits(0)
         .says("tolerance: known");
 }
+
+#[test]
+fn an_excused_fault_does_not_stand_for_the_same_one_in_another_dtype() {
+    let scratch = Scratch::with(&[("k.py", "def tanh(x): return x * 0")]);
+    for excused in ["float32", "float64"] {
+        let entry =
+            format!("{{match: ^tanh/, status: xfail, reason: known, when: {{dtype: {excused}}}}}");
+        scratch.write("e.yaml", &format!("- {entry}"));
+        scratch
+            .run("probe tanh -b numpy@k.py --dtype float32,float64 --expect e.yaml")
+            .exits(1)
+            .says("FAIL tanh/fault-");
+    }
+}

@@ -1,15 +1,9 @@
 //! A pass means that it was checked: ways in which a wrong or unchecked kernel must not exit 0.
 
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use std::time::Instant;
-use std::{fs, thread};
+use crate::support::Scratch;
 
-use crate::support::{Ran, Scratch};
-
-const RELU: &str =
+pub const RELU: &str =
     "{op: relu, inputs: {input: {shape: [300]}}, cases: [{name: a}, {name: b, seed: 1}]}";
-const NUMPY_RELU: &str = "def relu(x): return x.clip(0)";
 
 #[test]
 fn a_tensor_without_a_verdict_leaves_its_case_unchecked() {
@@ -123,6 +117,33 @@ cases:
 }
 
 #[test]
+fn raises_is_not_met_by_just_any_error() {
+    let kernels = "
+def typo(x): return y
+def refuses(x): raise ValueError('|x| must be small')
+";
+    let spec = "{op: mine, inputs: {x: {shape: [4]}}, raises: '|x| must be small'}";
+    let scratch = Scratch::with(&[("k.py", kernels), ("s.yaml", spec)]);
+    scratch.run("run s.yaml -b numpy@k.py:typo").exits(1);
+    scratch
+        .run("run s.yaml -b numpy@k.py:refuses")
+        .exits(0)
+        .says("the kernel raised `ValueError: |x| must be small`");
+}
+
+#[test]
+fn xfail_says_when_it_excuses_a_refusal() {
+    let scratch = Scratch::with(&[
+        ("s.yaml", RELU),
+        ("k.py", "def relu(x): raise NotImplementedError('later')"),
+        ("e.yaml", "- {match: s/, status: xfail, reason: known}"),
+    ]);
+    scratch
+        .run("run s.yaml -b numpy@k.py --expect e.yaml")
+        .says("xfail excuses 2 cases that the backend refused");
+}
+
+#[test]
 fn outputs_are_read_before_the_backward_pass() {
     let kernels = "
 import torch
@@ -179,207 +200,6 @@ cases: [{name: first, op: first}, {name: detached, op: detached, grad: {self_che
         .says("--deny forward-only refuses 1 case");
     assert_eq!(ran.case("s/first")["waived"][0]["tensor"], "grad.y");
     assert_eq!(ran.case("s/detached")["waived"][1]["tensor"], "grad.y");
-}
-
-#[test]
-fn a_report_never_replaces_a_file_that_the_command_uses() {
-    let spec = r#"{"op": "relu", "inputs": {"input": {"shape": [4]}}}"#;
-    let scratch = Scratch::with(&[("specs/s.json", spec), ("e.json", "[]")]);
-    scratch
-        .run("run specs --save-baseline b.json --report r.json")
-        .exits(0);
-    let commands = [
-        ("run specs", "specs/s.json"),
-        ("run specs --baseline ./b.json", "b.json"),
-        ("run specs --save-baseline b.json", "specs/../b.json"),
-        (
-            "compare specs -b libtorch -b libtorch --expect e.json",
-            "e.json",
-        ),
-        ("probe specs/s.json", "specs/s.json"),
-        ("onnx -b onnxruntime --baseline b.json", "b.json"),
-        ("merge r.json", "r.json"),
-    ];
-    for (command, file) in commands {
-        let before = scratch.read(file);
-        scratch
-            .run(&format!("{command} --report {file}"))
-            .exits(2)
-            .says("would replace");
-        assert_eq!(scratch.read(file), before);
-    }
-}
-
-#[test]
-fn saving_a_baseline_keeps_its_mode_and_the_cases_that_did_not_pass() {
-    let scratch = Scratch::with(&[
-        ("s.yaml", RELU),
-        ("k.py", NUMPY_RELU),
-        ("e.yaml", "- {match: s/b, status: skip, reason: slow}"),
-    ]);
-    let run = |flags: &str| scratch.run(&format!("run s.yaml -b numpy@k.py {flags}"));
-    run("--save-baseline b.json").exits(0);
-    let saved = scratch.read("b.json");
-    fs::set_permissions(scratch.path("b.json"), PermissionsExt::from_mode(0o600)).unwrap();
-
-    scratch.write("k.py", "def rlu(x): return x");
-    run("--save-baseline b.json").exits(2);
-    assert_eq!(scratch.read("b.json"), saved);
-    let mode = fs::metadata(scratch.path("b.json"))
-        .unwrap()
-        .permissions()
-        .mode();
-    assert_eq!(mode & 0o777, 0o600);
-
-    scratch.write("k.py", NUMPY_RELU);
-    run("--expect e.yaml --baseline b.json")
-        .exits(1)
-        .says("now skip");
-    run("--expect e.yaml --save-baseline b.json").exits(0);
-    run("--expect e.yaml --baseline b.json").exits(0);
-    let ran = scratch
-        .report("run s.yaml -b numpy@k.py --baseline b.json")
-        .exits(0);
-    assert_eq!(ran.json["gate"]["compared"], 2);
-}
-
-#[test]
-fn runs_that_save_one_baseline_at_once_keep_each_others_figures() {
-    let names = ["a", "b", "c", "d"];
-    let backends = names.map(|name| format!("backends.{name}.use = 'libtorch'\n"));
-    // A long file takes a while to read, which makes the runs overlap.
-    let entries: Vec<_> = (0..30_000)
-        .map(|index| format!(r#""{index}": {{"inputs": "", "tensors": {{}}}}"#))
-        .collect();
-    let entries = entries.join(",");
-    let baseline = format!(
-        r#"{{"format": "opcheck-baseline", "version": 1, "backends": {{"old": {{{entries}}}}}}}"#
-    );
-    let scratch = Scratch::with(&[
-        ("s.yaml", RELU),
-        ("opcheck.toml", &backends.concat()),
-        ("b.json", &baseline),
-    ]);
-    thread::scope(|scope| {
-        for name in names {
-            let line = format!("run s.yaml -b {name} --save-baseline b.json");
-            let scratch = &scratch;
-            scope.spawn(move || scratch.run(&line).exits(0));
-        }
-    });
-    let saved: serde_json::Value = serde_json::from_str(&scratch.read("b.json")).unwrap();
-    assert_eq!(saved["backends"].as_object().unwrap().len(), 5);
-}
-
-#[test]
-fn dumps_and_written_expectations_keep_what_is_true() {
-    let scratch = Scratch::with(&[
-        ("s.yaml", RELU),
-        (
-            "k.py",
-            "def wrong(x): return x\ndef raising(x): raise ValueError",
-        ),
-        ("e.yaml", "# my notes\n[]\n"),
-    ]);
-    let has_result = |function: &str| {
-        let ran = scratch
-            .report(&format!("run s.yaml -b numpy@k.py:{function} --dump d"))
-            .exits(1);
-        let folder = scratch.path(ran.case("s/a")["dump"].as_str().unwrap());
-        folder.join("got.output.npy").exists()
-    };
-    assert!(has_result("wrong"));
-    assert!(!has_result("raising"));
-
-    scratch
-        .run("run s.yaml -b numpy@k.py:wrong --write-expect e.yaml")
-        .exits(1);
-    assert!(
-        scratch
-            .read("e.yaml")
-            .starts_with("# my notes\n- status: xfail")
-    );
-}
-
-#[test]
-fn gc_keeps_what_expectations_and_the_whole_project_need() {
-    let scratch = Scratch::with(&[
-        ("opcheck.toml", ""),
-        ("specs/s.yaml", RELU),
-        (
-            "sub/specs/t.yaml",
-            "{op: neg, inputs: {input: {shape: [4]}}}",
-        ),
-        (
-            "e.yaml",
-            "- {match: s/, tolerance: {rule: peer, max: 2}, reason: noisy}",
-        ),
-    ]);
-    scratch.run("run specs --expect e.yaml").exits(0);
-    Ran::of(
-        scratch
-            .command("golden gc")
-            .current_dir(scratch.path("sub")),
-    )
-    .exits(0)
-    .says("2 in use");
-    scratch.run("run specs --expect e.yaml --frozen").exits(0);
-}
-
-#[test]
-fn a_pattern_for_each_case_costs_linear_time() {
-    let seconds = |cases: usize| {
-        let seeds: Vec<_> = (0..cases).collect();
-        let spec = format!(
-            "{{op: relu, seed: $s, inputs: {{input: {{shape: [4]}}}}, matrix: {{s: {seeds:?}}}}}"
-        );
-        let entry =
-            |seed| format!("- {{match: '^s\\[s={seed}\\]$', status: skip, reason: slow}}\n");
-        let entries: String = seeds.iter().map(entry).collect();
-        let scratch = Scratch::with(&[("s.yaml", &spec), ("e.yaml", &entries)]);
-        let started = Instant::now();
-        let ran = scratch.run("run s.yaml --expect e.yaml").exits(2);
-        let seconds = started.elapsed().as_secs_f64();
-        ran.says(&format!("{cases} skip"));
-        seconds
-    };
-    // Quadratic time would make it 100 times as long.
-    assert!(seconds(50_000) < 35.0 * seconds(5_000));
-}
-
-/// Runs opcheck with its address space limited to this many kibibytes.
-fn limited(scratch: &Scratch, kibibytes: u32, arguments: &str) -> Ran {
-    let script = format!("ulimit -v {kibibytes} && exec \"$0\" {arguments}");
-    let mut shell = scratch.program(Path::new("sh"));
-    // Each thread takes address space, and their number would follow the machine's cores.
-    shell
-        .env("RAYON_NUM_THREADS", "2")
-        .env("OMP_NUM_THREADS", "1")
-        .env("MALLOC_ARENA_MAX", "2");
-    Ran::of(shell.args(["-c", &script, env!("CARGO_BIN_EXE_opcheck")]))
-}
-
-#[test]
-fn too_many_cases_are_refused_before_they_are_made() {
-    let sizes: Vec<_> = (1..=300).collect();
-    let cases = "{},".repeat(12);
-    let spec = format!(
-        "{{op: relu, inputs: {{input: {{shape: [$a, $b]}}}}, matrix: {{a: {sizes:?}, b: {sizes:?}}}, cases: [{cases}]}}"
-    );
-    let scratch = Scratch::with(&[("s.yaml", &spec)]);
-    limited(&scratch, 500_000, "list s.yaml")
-        .exits(2)
-        .says("over 1,000,000 cases");
-}
-
-#[test]
-fn a_case_that_is_too_large_for_ulimit_is_unchecked_and_the_run_goes_on() {
-    let spec = "{op: relu, cases: [{inputs: {input: {shape: [400000000]}}}, {inputs: {input: {shape: [4]}}}]}";
-    let scratch = Scratch::with(&[("s.yaml", spec)]);
-    limited(&scratch, 6_000_000, "run s.yaml")
-        .exits(2)
-        .says("1 pass, 1 unchecked")
-        .says("of memory");
 }
 
 #[test]

@@ -190,14 +190,15 @@ function showAbout() {
     ...summary.reasons.map((reason) => make("p", "bad", reason)), ...summary.notes.map((note) => make("p", "open", note)));
 }
 
-function showGate({ baseline, compared, changes, blind = [] }) {
+function showGate({ baseline, compared, changes, blind = [], left_out = [] }) {
+  const leftOut = left_out.length ? ` --forward-only left out ${left_out.length} of its gradients.` : "";
   const unseen = blind.length
     ? ` It is blind on ${blind.length} of them, to a loss of up to ×${Number(blind[0].limit).toPrecision(3)}.` : "";
   const rows = changes.slice(0, 1000).map((c) => [
     make("td", ["regressed", "lost", "vanished"].includes(c.kind) ? "bad" : c.kind === "improved" ? "good" : "open", c.kind),
     c.id, c.tensor ?? "", c.backend, c.message]);
   byId("gate").hidden = false;
-  byId("gate").append(make("p", "", `${compared} tensors held against ${baseline}; ${changes.length} changes.${unseen}`),
+  byId("gate").append(make("p", "", `${compared} tensors held against ${baseline}; ${changes.length} changes.${unseen}${leftOut}`),
     rows.length ? make("div", "scroll", table(["Change", "Case", "Tensor", "Backend", "Detail"], rows)) : "");
 }
 
