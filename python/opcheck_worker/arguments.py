@@ -49,6 +49,9 @@ class Arguments:
             raise WorkerError(f"cannot differentiate `{name}`, which is not a tensor argument")
         return self._loaded[name][0].leaf
 
+    def tensors(self) -> dict[str, Any]:
+        return {name: loaded.tensor for name, (loaded, _) in self._loaded.items()}
+
     def hold(self, names: Collection[str]) -> None:
         """Keep what these tensors hold now as their results, whatever a later pass does to them."""
         for name, (loaded, _) in self._loaded.items():

@@ -116,6 +116,7 @@ class Executor:
             "forward_ms": run.forward_ms,
             "backward_ms": run.backward_ms,
             "changed": [name for name in changed if name in own or name.split(".")[0] in own],
+            **self._framework.followed(),
         }
 
     def _time(self, call: Message, before: bytes, warmup: int, runs: int) -> Message:
@@ -153,6 +154,7 @@ class Executor:
             for index, value in enumerate(call.get("upstream", []))
         ]
         leaves = [arguments.leaf(name) for name in wrt]
+        framework.follow(call.get("trace"), arguments.tensors())
 
         poison = bool(call.get("poison") and self._foreign and not timed)
         if poison:

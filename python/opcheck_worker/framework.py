@@ -69,6 +69,8 @@ class Framework(ABC):
     gradients = False
     #: Whether a backward pass can change the outputs, which are then read before it.
     backward_can_write = False
+    #: Whether it heeds a call's `trace`.
+    traces = False
     layouts: tuple[str, ...] = ()
     #: The library's own operators, which take PyTorch's parameters by name.
     ops: Mapping[str, Kernel] = MappingProxyType({})
@@ -111,6 +113,13 @@ class Framework(ABC):
 
     def begin(self, call: Message, *, own_ops: bool) -> None:
         """Get ready for a call, before any of its tensors is loaded."""
+
+    def follow(self, request: Message | None, inputs: Mapping[str, Any]) -> None:
+        """Trace the coming passes as a call's `trace` asks, or not at all."""
+
+    def followed(self) -> Message:
+        """Return what a reply says of the passes that were traced."""
+        return {}
 
     def trace(
         self, kernel: partial[Any], forward: Callable[[Kernel], list[Any]], leaves: list[Any]

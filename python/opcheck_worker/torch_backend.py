@@ -6,17 +6,21 @@ import contextlib
 import functools
 import importlib
 import re
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from . import torch_compile, torch_settings
 from .channel import Message
 from .errors import WorkerError, summary
-from .framework import Framework, Loaded, Stored
+from .framework import Framework, Kernel, Loaded, Stored
 from .settings import Setting
 from .torch_layers import OPS as LAYERS
 from .torch_maths import OPS as MATHS
+
+if TYPE_CHECKING:
+    from .trace import Series, Trace
 
 _NPU_FORMATS = {"NC1HWC0": 3, "NDC1HWC0": 32, "FRACTAL_Z": 4, "FRACTAL_NZ": 29}
 _MISSING_KERNEL = re.compile(r"not implemented for '\w+'")
@@ -40,12 +44,15 @@ class _Alias(torch.autograd.Function):  # type: ignore[misc]
 class Torch(Framework):
     gradients = True
     backward_can_write = True
+    traces = True
     ops = LAYERS | MATHS
 
     def __init__(self, device: str | None) -> None:
         self.version = str(torch.__version__)
         self.device = device or "cpu"
         self._kind = self.device.partition(":")[0]
+        self._series: Series | None = None
+        self._trace: Trace | None = None
         self._npu = _import_npu() if self._kind == "npu" else None
         self._device = _open(self.device, self._kind)
         self.layouts = ("strided", *_NPU_FORMATS) if self._npu else ("strided",)
@@ -128,15 +135,43 @@ class Torch(Framework):
         # The address too, since assigning to `.data` changes an argument but not its memory.
         return tensor.shape, tensor.stride(), tensor.dtype, tensor.data_ptr()
 
+    def follow(self, request: Message | None, inputs: Mapping[str, Any]) -> None:
+        self._trace = None
+        if request is None:
+            return
+        trace = _tracing()
+        if self._series is None or request["pass"] in ("truth", "wide"):
+            self._series = trace.Series()
+        self._trace = trace.Trace(request, self._series, inputs)
+
+    def followed(self) -> Message:
+        trace, self._trace = self._trace, None
+        return {"traced": trace.report()} if trace else {}
+
+    def trace(
+        self, kernel: functools.partial[Any], forward: Callable[[Kernel], list[Any]], leaves: list[Any]
+    ) -> list[Any]:
+        if self._trace is None:
+            return forward(kernel)
+        with self._trace.active():
+            outputs = forward(kernel)
+        return self._trace.finish_forward(outputs)
+
     def differentiate(self, pairs: list[tuple[Any, Any]], leaves: list[Any]) -> list[Any]:
         pairs = [(output, gradient) for output, gradient in pairs if output.requires_grad]
         if not pairs:
             return [None] * len(leaves)
         outputs = [output for output, _ in pairs]
         upstream = [gradient.to(output.device, output.dtype) for output, gradient in pairs]
-        if not _engine() or torch.overrides.has_torch_function(outputs):
-            return list(torch.autograd.grad(outputs, leaves, upstream, allow_unused=True))
-        return list(_run_backward(outputs, leaves, upstream))
+        is_plain = _engine() and not torch.overrides.has_torch_function(outputs)
+        backward = _run_backward if is_plain else _grad
+        if self._trace is None:
+            return list(backward(outputs, leaves, upstream))
+        self._trace.begin_backward(list(zip(outputs, upstream)))
+        with self._trace.active():
+            gradients = list(backward(outputs, leaves, upstream))
+        self._trace.note_results(gradients)
+        return gradients
 
     def synchronize(self) -> None:
         if self._kind != "cpu":
@@ -163,6 +198,10 @@ class Torch(Framework):
         return isinstance(error, RuntimeError) and bool(_MISSING_KERNEL.search(str(error)))
 
 
+def _grad(outputs: list[Any], leaves: list[Any], upstream: list[Any]) -> Any:
+    return torch.autograd.grad(outputs, leaves, upstream, allow_unused=True)
+
+
 def _run_backward(outputs: list[Any], leaves: list[Any], upstream: list[Any]) -> Any:
     """Do as `autograd.grad`, without the check of shapes for which it imports sympy (a second)."""
     engine = torch.autograd.Variable._execution_engine  # noqa: SLF001
@@ -181,6 +220,14 @@ def _engine() -> bool:
     except (AttributeError, TypeError, RuntimeError):
         torch.autograd.grad(leaf, leaf, leaf.detach())
         return False
+
+
+def _tracing() -> Any:
+    try:
+        return importlib.import_module(".trace", __package__)
+    except (ImportError, AttributeError) as error:
+        message = f"torch {torch.__version__} is too old for it ({summary(error)})"
+        raise NotImplementedError(message) from None
 
 
 def _import_npu() -> Any:

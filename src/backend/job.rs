@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::placement::{JobInput, Placed};
 use crate::case::{Custom, upstream_position};
 use crate::ops::{Arg, Attr, Call};
-use crate::protocol::{Argument, CallRequest, Shaped, Step, Timing, Value, Wanted};
+use crate::protocol::{Argument, CallRequest, Shaped, Step, Timing, Trace, Value, Wanted};
 
 type Placements = IndexMap<String, Placed>;
 
@@ -66,6 +66,7 @@ pub struct Job<'a> {
     pub purpose: Purpose,
     /// The dtype and shape of each result, for a worker that has to allocate them.
     pub shapes: Vec<Option<Shaped>>,
+    pub trace: Option<&'a Trace>,
 }
 
 impl Job<'_> {
@@ -95,6 +96,7 @@ impl Job<'_> {
             in_place,
             prepare: self.purpose.prepare_seed(),
             shapes: self.shapes.clone(),
+            trace: self.trace.cloned(),
         }
     }
 }

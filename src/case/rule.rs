@@ -98,13 +98,22 @@ impl Tolerances {
 
     /// The coarsest roundoff that is declared for any tensor, or 0.
     pub fn coarsest(&self, declared: Precision) -> f64 {
-        let mut coarsest = declared.unit();
-        for rule in self.0.values() {
-            if let Rule::Auto(precision) = rule {
-                coarsest = coarsest.max(precision.unit());
-            }
-        }
-        coarsest
+        let units = self.precisions(declared).map(Precision::unit);
+        units.fold(0.0, f64::max)
+    }
+
+    /// The same for running sums alone.
+    pub fn coarsest_sums(&self, declared: Precision) -> f64 {
+        let units = self.precisions(declared).map(Precision::unit_of_sums);
+        units.fold(0.0, f64::max)
+    }
+
+    fn precisions(&self, declared: Precision) -> impl Iterator<Item = Precision> {
+        let of_tensors = self.0.values().filter_map(|rule| match rule {
+            Rule::Auto(precision) => Some(*precision),
+            _ => None,
+        });
+        of_tensors.chain([declared])
     }
 }
 

@@ -245,6 +245,9 @@ fn describe_golden(case: &Case, obtained: &Obtained, outcome: &mut Outcome) {
     for message in [&obtained.note, &obtained.unstored].into_iter().flatten() {
         outcome.warn(WarningKind::Golden, None, message);
     }
+    if let Some(message) = &manifest.untraced {
+        outcome.warn(WarningKind::Reference, None, message);
+    }
     if let Some(dtype) = manifest.rounds_to {
         let message =
             format!("the reference rounds to {dtype}, so `auto` allows for its errors too");

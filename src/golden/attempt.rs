@@ -83,6 +83,7 @@ impl<'a> Attempt<'a> {
             wrt: self.wrt(),
             purpose: Purpose::Judge { timing },
             shapes,
+            trace: None,
         })?;
         self.check_inputs(&answer)?;
         Ok(answer)

@@ -8,7 +8,7 @@ use super::error::ReferenceError;
 use super::reference::StepReference;
 use super::step::{self, Computed, Incoming, Step};
 use super::uses::Reads;
-use super::{References, outputs, pieces, propagate};
+use super::{References, outputs, pieces, propagate, tracing};
 use crate::backend::Installed;
 use crate::case::{Case, Declared, UpstreamGrad};
 use crate::ops::bound::{Errors, NO_VERDICT, Tensors};
@@ -47,12 +47,25 @@ impl<'a> Chain<'a> {
         let is_open = |output: &Declared| output.dtype.is_none() && !output.ignored;
         let has_open_dtype = declared.is_empty() || declared.iter().any(is_open);
         let may_follow_attributes = self.steps.len() == 1 && call.names_dtype() && has_open_dtype;
+        let case = self.case;
         let mut reference = self.reference(0);
-        let mut results = reference.run(call, &inputs, None)?.outputs;
-        let attribute_dtypes = if may_follow_attributes {
-            reference.dtypes_set_by_attributes(call, &inputs)?
-        } else {
-            Vec::new()
+        let mut attribute_dtypes = Vec::new();
+        let mut results = match reference.run(call, &inputs, None) {
+            Ok(results) if may_follow_attributes => {
+                attribute_dtypes = reference.dtypes_set_by_attributes(call, &inputs)?;
+                results.outputs
+            }
+            Ok(results) => results.outputs,
+            Err(error) if tracing::is_refusal(&error) => {
+                // A reference that holds float32 weights runs only once those are widened too.
+                reference.trace = tracing::widening(case, &mut reference)?;
+                if reference.trace.is_none() {
+                    return Err(error);
+                }
+                let widened = reference.run(call, &inputs, None);
+                widened.map_err(|_| error)?.outputs
+            }
+            Err(error) => return Err(error),
         };
         for index in 1..self.steps.len() {
             let Some(input) = results.into_iter().next() else {

@@ -197,6 +197,7 @@ impl GradientSum {
         total.traits = total.traits.join(errors.traits);
         add_to(&mut total.work, &errors.work);
         add_to(&mut total.stored, &errors.stored);
+        add_to(&mut total.extra, &errors.extra);
 
         // The pieces' sums are added up in turn, which rounds even where each of them is exact.
         total.traits.rounds = true;

@@ -12,6 +12,7 @@ use super::prepare;
 use crate::case::Case;
 use crate::judge::Expected;
 use crate::ops::Output;
+use crate::ops::bound::extra::Extra;
 use crate::ops::bound::plane::Plane;
 use crate::ops::bound::precision::Bound;
 use crate::tensor::npy::Array;
@@ -125,6 +126,7 @@ impl Golden {
             traits: record.traits,
             work: None,
             stored: None,
+            extra: None,
             coherence: record.coherence,
         };
         if let Some(file) = &record.work {
@@ -132,6 +134,9 @@ impl Golden {
         }
         if let Some(file) = &record.stored {
             bound.stored = Some(plane(file)?);
+        }
+        if let Some(file) = &record.extra {
+            bound.extra = Some(Extra::new(self.view(file)?.bytes, values.len())?);
         }
         Some(Expected {
             name: &record.name,

@@ -253,6 +253,8 @@ fn record_run(manifest: &mut Manifest, run: RunInfo) {
     manifest.backward_ms = run.backward_ms.map(|ms| ms + backward_so_far);
     manifest.unused = run.unused;
     manifest.rounds_to = manifest.rounds_to.or(run.rounds_to);
+    manifest.untraced = run.untraced;
+    manifest.kink_roundoff = run.kink_roundoff;
 }
 
 /// Records where the upstream gradient was zeroed, or else the checksum that it has as generated.

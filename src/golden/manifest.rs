@@ -14,7 +14,7 @@ use crate::tensor::{DType, TensorName};
 
 pub const FILE: &str = "manifest.json";
 pub const FORMAT: &str = "opcheck-golden";
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 /// The field that holds the SHA-256 of all the others.
 const SEAL: &str = "sha256";
 
@@ -63,6 +63,12 @@ pub struct Manifest {
     /// The dtype that the reference rounds to, if that is not float64.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rounds_to: Option<DType>,
+    /// What of the reference could not be traced, if anything.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub untraced: Option<String>,
+    /// If the reference was traced and has kinks, the declared roundoff that their reach is for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kink_roundoff: Option<f64>,
     /// What each backend used, by its part. Where it is `None`, only the modules are known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uses: Option<BTreeMap<String, Uses>>,
@@ -86,6 +92,9 @@ pub struct TensorRecord {
     /// The files of the bound's two planes, where they are not all zero.
     pub work: Option<String>,
     pub stored: Option<String>,
+    /// The file of the room that single elements get, if any does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extra: Option<String>,
     pub traits: BoundParams,
     /// How far the elements share a sign, from 0 to 1.
     pub coherence: f64,

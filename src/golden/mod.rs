@@ -27,6 +27,7 @@ mod step;
 mod store;
 #[cfg(test)]
 mod tests;
+mod tracing;
 mod uses;
 mod writer;
 

@@ -10,7 +10,7 @@ use crate::ops::bound::{Errors, sensitivity};
 use crate::tensor::{DType, Tensor, TensorName};
 
 /// The dtype of a floating output about which nothing else is known.
-fn floating_dtype(case: &Case) -> DType {
+pub fn floating_dtype(case: &Case) -> DType {
     if case.dtype.is_float() {
         case.dtype
     } else {

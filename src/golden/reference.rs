@@ -9,7 +9,7 @@ use crate::backend::{Answer, Backend, Installed, Job, JobInput};
 use crate::case::{Case, Custom, UpstreamGrad, upstream_name};
 use crate::ops::bound::{Results, Tensors};
 use crate::ops::{Attr, Call};
-use crate::protocol::CallError;
+use crate::protocol::{CallError, Trace, Traced};
 use crate::tensor::{DType, Tensor, TensorName, View};
 
 /// The reference of one step of a case.
@@ -27,6 +27,9 @@ pub struct StepReference<'a> {
     reads: &'a mut Reads,
     /// What the latest call showed, besides its results.
     pub last_run: RunInfo,
+    /// How its calls are traced, if they are, and what the latest one showed of that.
+    pub trace: Option<Trace>,
+    pub last_trace: Traced,
     /// The dtypes in which the latest call returned its outputs.
     last_dtypes: Vec<Option<DType>>,
 }
@@ -40,6 +43,10 @@ pub struct RunInfo {
     pub unused: Vec<String>,
     /// The dtype that it rounds to, if that is not float64.
     pub rounds_to: Option<DType>,
+    /// What of it could not be traced, if anything.
+    pub untraced: Option<String>,
+    /// If it was traced and has kinks, the declared roundoff that their reach was measured for.
+    pub kink_roundoff: Option<f64>,
 }
 
 impl<'a> StepReference<'a> {
@@ -80,6 +87,8 @@ impl<'a> StepReference<'a> {
             wrt,
             reads,
             last_run: RunInfo::default(),
+            trace: None,
+            last_trace: Traced::default(),
             last_dtypes: Vec::new(),
         }
     }
@@ -87,6 +96,10 @@ impl<'a> StepReference<'a> {
     /// Whether any code of the user's takes part in its calls.
     pub fn runs_user_code(&self) -> bool {
         self.backend.address.runs_user_code()
+    }
+
+    pub fn can_trace(&mut self) -> Result<bool, CallError> {
+        Ok(self.backend.ready()?.traces)
     }
 
     /// Floating results come back as float64. With an upstream gradient, there are gradients too.
@@ -201,6 +214,7 @@ impl<'a> StepReference<'a> {
             custom: self.custom,
             inputs: job_inputs.collect(),
             wrt,
+            trace: self.trace.as_ref(),
             ..Job::default()
         })?;
 
@@ -222,8 +236,9 @@ impl<'a> StepReference<'a> {
             unused: unused.map(|index| wrt[index].clone()).collect(),
             forward_ms: answer.done.forward_ms,
             backward_ms: answer.done.backward_ms,
-            rounds_to: None,
+            ..RunInfo::default()
         };
+        self.last_trace = answer.done.traced.clone().unwrap_or_default();
         *self.reads = answer.done.into();
         Ok(Results {
             outputs,

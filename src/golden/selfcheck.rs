@@ -122,7 +122,8 @@ impl Disagreement {
     fn describe(&self, input: &str) -> String {
         format!(
             "the reference disagrees with itself on {}: along one direction its forward \
-             pass has the slope {}, and its backward pass gives {}",
+             pass has the slope {}, and its backward pass gives {}. If it stops or replaces a \
+             gradient on purpose, write `grad: {{self_check: false}}`",
             TensorName::gradient(input),
             short(self.measured.sum, 4),
             short(self.claimed.sum, 4),

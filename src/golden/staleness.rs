@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::manifest::Manifest;
+use super::tracing;
 use super::uses::{self, Base, Surroundings, UsedFile, Uses};
 use crate::backend::Installed;
 use crate::backend::installed::is_newer;
@@ -17,6 +18,8 @@ use crate::protocol::Module;
 pub enum Staleness {
     #[error("its error bound is from an earlier opcheck")]
     EarlierBound,
+    #[error("its kinks were worked out for another declared precision")]
+    OtherDeclaration,
     #[error("{path} has changed")]
     ChangedFile { path: String },
     #[error("the variable {name} has changed")]
@@ -85,6 +88,11 @@ impl Comparison<'_> {
     pub fn staleness(&self) -> Option<Staleness> {
         if self.manifest.bound_revision < bound::REVISION {
             return Some(Staleness::EarlierBound);
+        }
+        let declared = tracing::declared_roundoff(self.case);
+        let recorded = self.manifest.kink_roundoff;
+        if recorded.is_some_and(|roundoff| roundoff != declared) {
+            return Some(Staleness::OtherDeclaration);
         }
         let backends = uses::backends(self.case, self.default_reference);
         let each = || backends.iter().copied();

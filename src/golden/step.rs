@@ -4,12 +4,13 @@ use super::determinism::FirstCall;
 use super::error::ReferenceError;
 use super::reference::{RunInfo, StepReference};
 use super::selfcheck;
+use super::tracing::{self, Bounded, Series};
 use crate::case::Case;
 use crate::ops::bound::{
     Arith, Bounds, Errors, Model, ModelContext, Results, Tensors, sensitivity, steadiness,
 };
 use crate::ops::{Call, Output};
-use crate::protocol::CallError;
+use crate::protocol::{CallError, CallErrorKind, Trace};
 use crate::tensor::{DType, Tensor};
 
 /// A call with its inputs.
@@ -56,6 +57,105 @@ impl Step<'_> {
         incoming: Option<&Incoming>,
         self_check: bool,
     ) -> Result<Computed, CallError> {
+        let Some(wide) = tracing::widening(self.case, reference)? else {
+            return self.evaluate_with_model(reference, incoming, self_check);
+        };
+        let upstream = incoming.map(|incoming| &incoming.grad);
+        let series = Series {
+            case: self.case,
+            reference,
+            wide: &wide,
+            call: &self.call,
+            inputs: &self.inputs,
+            upstream,
+        };
+        match series.run() {
+            Ok(bounded) => self.confirm_traced(reference, wide, upstream, bounded, self_check),
+            Err(error) if tracing::is_refusal(&error) => {
+                reference.trace = None;
+                let mut computed = self.evaluate_with_model(reference, incoming, self_check)?;
+                computed.run.untraced = Some(why_untraced(&error));
+                Ok(computed)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The reference is run again after the draws, which shows if it has kept any of their errors.
+    fn confirm_traced(
+        &self,
+        reference: &mut StepReference,
+        wide: Trace,
+        upstream: Option<&Tensor>,
+        bounded: Bounded,
+        self_check: bool,
+    ) -> Result<Computed, CallError> {
+        let Bounded {
+            results,
+            bounds,
+            traced,
+        } = bounded;
+        reference.trace = Some(wide);
+        self.confirm(reference, upstream, &results)?;
+        let mut run = reference.last_run.clone();
+        if traced.has_kinks {
+            run.kink_roundoff = Some(tracing::declared_roundoff(self.case));
+        }
+        if !traced.extensions.is_empty() {
+            let names = traced.extensions.join(", ");
+            run.untraced = Some(format!("{names} cannot be traced, and is shaken instead"));
+        }
+        let distrust = self.distrust(reference, upstream, &results, self_check)?;
+        Ok(Computed {
+            results,
+            bounds,
+            run,
+            distrust,
+        })
+    }
+
+    /// Fails unless the user's reference gives these results again.
+    fn confirm(
+        &self,
+        reference: &mut StepReference,
+        upstream: Option<&Tensor>,
+        results: &Results,
+    ) -> Result<(), CallError> {
+        if !reference.runs_user_code() {
+            return Ok(());
+        }
+        let first = FirstCall {
+            call: &self.call,
+            inputs: &self.inputs,
+            upstream,
+            results,
+            dtype: self.reference_dtype(),
+        };
+        first.confirm(reference)
+    }
+
+    fn distrust(
+        &self,
+        reference: &mut StepReference,
+        upstream: Option<&Tensor>,
+        results: &Results,
+        self_check: bool,
+    ) -> Result<Option<String>, CallError> {
+        match upstream {
+            Some(upstream) if self_check && self.gradient_is_derivative() => {
+                selfcheck::run(reference, &self.call, &self.inputs, upstream, results)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// The bound comes from the op's model, or for a custom op, from shaking its inputs.
+    fn evaluate_with_model(
+        &self,
+        reference: &mut StepReference,
+        incoming: Option<&Incoming>,
+        self_check: bool,
+    ) -> Result<Computed, CallError> {
         let upstream = incoming.map(|incoming| &incoming.grad);
         let results = reference.run(&self.call, &self.inputs, upstream)?;
         let expected = expected_outputs(&self.call)?;
@@ -63,24 +163,8 @@ impl Step<'_> {
             check_outputs(&self.call, expected, &results.outputs)?;
         }
         let mut run = reference.last_run.clone();
-        if reference.runs_user_code() {
-            let first = FirstCall {
-                call: &self.call,
-                inputs: &self.inputs,
-                upstream,
-                results: &results,
-                dtype: self.reference_dtype(),
-            };
-            first.confirm(reference)?;
-        }
-
-        let mut distrust = None;
-        if self_check
-            && self.gradient_is_derivative()
-            && let Some(upstream) = upstream
-        {
-            distrust = selfcheck::run(reference, &self.call, &self.inputs, upstream, &results)?;
-        }
+        self.confirm(reference, upstream, &results)?;
+        let distrust = self.distrust(reference, upstream, &results, self_check)?;
 
         let is_chain = self.case.steps.len() > 1;
         let mut context = ModelContext {
@@ -151,6 +235,14 @@ impl Step<'_> {
             _ => false,
         }
     }
+}
+
+fn why_untraced(error: &CallError) -> String {
+    let cause = match error.kind {
+        CallErrorKind::Unsupported => error.message.clone(),
+        _ => format!("it raises under tracing ({})", error.message),
+    };
+    format!("the reference cannot be traced, so its inputs are shaken instead: {cause}")
 }
 
 /// The outputs that the op's shape rule gives. A custom op has no such rule.

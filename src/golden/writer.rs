@@ -13,6 +13,7 @@ use super::manifest::{Manifest, TensorRecord};
 use super::store;
 use crate::base::digest::Checksum;
 use crate::case::Case;
+use crate::ops::bound::extra::ExtraEncoder;
 use crate::ops::bound::plane::{self, Encoder};
 use crate::ops::bound::{Arith, BoundParams, Errors, NO_VERDICT};
 use crate::tensor::{CHUNK, DType, Role, Tensor, TensorName, npy, numel};
@@ -154,6 +155,11 @@ pub struct Writer {
     file: OpenFile,
     work_plane: Encoder,
     stored_plane: Encoder,
+    extra: ExtraEncoder,
+    /// Whether neighbours share the codes of a plane.
+    has_blocks: bool,
+    /// How many elements have come so far.
+    written: usize,
     /// The parameters that hold for all the runs so far.
     params: Option<BoundParams>,
     signs: SignCount,
@@ -178,6 +184,9 @@ impl Writer {
             file_dtype,
             work_plane: Encoder::new(numel(shape)),
             stored_plane: Encoder::new(numel(shape)),
+            extra: ExtraEncoder::new(numel(shape)),
+            has_blocks: plane::block_size(numel(shape)) > 1,
+            written: 0,
             params: None,
             signs: SignCount::default(),
             buffer: Vec::new(),
@@ -215,12 +224,18 @@ impl Writer {
         let file = sink.close(self.file)?;
         let work = put_plane(sink, &format!("{name}-work"), self.work_plane)?;
         let stored = put_plane(sink, &format!("{name}-stored"), self.stored_plane)?;
+        let mut extra = None;
+        if let Some(codes) = self.extra.finish() {
+            let bytes = bytemuck::cast_slice(&codes);
+            extra = Some(sink.put(&format!("{name}-extra"), DType::U16, &[codes.len()], bytes)?);
+        }
         sink.manifest.tensors.push(TensorRecord {
             name,
             dtype: self.dtype,
             file,
             work,
             stored,
+            extra,
             traits: self.params.unwrap_or_default().finite(),
             coherence: self.signs.coherence(),
             peer: None,
@@ -262,32 +277,44 @@ impl Writer {
                 *work += if *work == NO_VERDICT { 0.0 } else { stored };
             }
         }
-        let role = self.name.role();
-        push_plane(&mut self.work_plane, errors.work, values, role);
-        push_plane(&mut self.stored_plane, errors.stored, values, role);
+        for (index, &room) in errors.extra.iter().enumerate() {
+            self.extra.allow(self.written + index, room);
+        }
+        self.set_waivers_apart(&mut errors.work, values);
+        self.set_waivers_apart(&mut errors.stored, values);
+        push_plane(&mut self.work_plane, &errors.work, values);
+        push_plane(&mut self.stored_plane, &errors.stored, values);
+        self.written += values.len();
+    }
+
+    /// An error that is not finite waives its element, unless that would let an output's NaN or
+    /// infinity go missing: see [`NO_VERDICT`]. In a plane, it would waive its whole block.
+    fn set_waivers_apart(&mut self, errors: &mut [f64], values: &[f64]) {
+        if !any(errors, |error| !error.is_finite()) {
+            return;
+        }
+        let is_gradient = self.name.role() == Role::Gradient;
+        for (index, (error, value)) in errors.iter_mut().zip(values).enumerate() {
+            if error.is_finite() {
+                continue;
+            }
+            let is_waived = is_gradient || value.is_finite() || *error == NO_VERDICT;
+            *error = 0.0;
+            if is_waived && self.has_blocks {
+                self.extra.allow(self.written + index, f64::INFINITY);
+            } else if is_waived {
+                *error = f64::INFINITY;
+            }
+        }
     }
 }
 
-/// Appends a run of errors to a plane. An error that is not finite waives its element, unless that
-/// would let an output's NaN or infinity go missing: see [`NO_VERDICT`].
-fn push_plane(encoder: &mut Encoder, mut errors: Vec<f64>, values: &[f64], role: Role) {
+fn push_plane(encoder: &mut Encoder, errors: &[f64], values: &[f64]) {
     if errors.is_empty() {
         encoder.skip(values);
-        return;
+    } else {
+        encoder.push(errors, values);
     }
-    let is_gradient = role == Role::Gradient;
-    errors
-        .par_chunks_mut(CHUNK)
-        .zip(values.par_chunks(CHUNK))
-        .for_each(|(errors, values)| {
-            for (error, value) in errors.iter_mut().zip(values) {
-                if !error.is_finite() {
-                    let is_waived = is_gradient || value.is_finite() || *error == NO_VERDICT;
-                    *error = if is_waived { f64::INFINITY } else { 0.0 };
-                }
-            }
-        });
-    encoder.push(&errors, values);
 }
 
 /// Writes a plane, and returns the name of its file. A plane of zeros gets none.

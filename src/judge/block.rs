@@ -101,6 +101,25 @@ pub fn visit_shares(
     }
 }
 
+/// Visits each block, with the number of its elements. Those that are not finite, or that have no
+/// verdict, are cleared.
+pub fn visit_blocks(
+    got: View,
+    expected: &Expected,
+    gauge: Gauge,
+    mut visit: impl FnMut(&Block, usize),
+) {
+    let format = Arith::of(expected.dtype).storage;
+    let mut block = Block::new();
+    for start in (0..got.len()).step_by(BLOCK) {
+        block.load(start, got, expected, gauge, &[]);
+        if block.has_specials() {
+            block.judge_specials(gauge, format, &mut Scan::default(), &mut [0; CHUNK / 64]);
+        }
+        visit(&block, BLOCK.min(got.len() - start));
+    }
+}
+
 /// Returns `a` unless `b` is larger, so that a `b` that is NaN, as from 0 / 0, is passed over.
 #[inline(always)]
 fn larger(a: f64, b: f64) -> f64 {
@@ -170,6 +189,9 @@ impl Block {
                     let rounding = formula.rounding * size(self.expected[i]);
                     self.tolerance[i] = rounding + formula.underflow + self.model[i];
                 }
+            }
+            (Gauge::Auto(formula), None) if formula.bounds_integers() => {
+                self.tolerance = self.model;
             }
             // An integer must be exact, unless the model has no bound for it.
             (Gauge::Auto(_), None) => {

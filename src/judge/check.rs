@@ -2,8 +2,9 @@
 //! dtype, and that its values keep to the rule.
 
 use super::Expected;
+use super::leaning::Leaning;
 use super::scan::{Gauge, Max, Mismatch, Scan, Sum};
-use super::verdict::{Defect, Element, Figure, TensorStatus, Verdict};
+use super::verdict::{Defect, Element, Figure, TensorStatus, Verdict, Whole};
 use super::whole::{self, WholeTests};
 use crate::base::words::{count, grouped};
 use crate::case::Rule;
@@ -64,6 +65,8 @@ pub struct TensorCheck<'a> {
     pub replaced: Vec<(usize, f64)>,
     /// How many independent errors the tensor has at most.
     pub distinct: f64,
+    /// The part that leans furthest, if every element is right and the bound allows that test.
+    pub leaning: Option<Leaning>,
     origin: Origin,
     /// How many wrong elements `replaced` made right.
     at_kinks: usize,
@@ -78,12 +81,18 @@ impl<'a> TensorCheck<'a> {
     ) -> Result<Self, FormError> {
         let got = check_form(got, &expected)?;
         let gauge = Gauge::new(rule, &expected);
+        let scan = Scan::of(got, &expected, gauge, &[]);
+        let mut leaning = None;
+        if scan.mismatched == 0 {
+            leaning = Leaning::of(got, &expected, gauge);
+        }
         Ok(Self {
             got,
             expected,
             rule,
             gauge,
-            scan: Scan::of(got, &expected, gauge, &[]),
+            scan,
+            leaning,
             replaced: Vec::new(),
             distinct: whole::distinct(&expected),
             origin,
@@ -135,7 +144,8 @@ impl<'a> TensorCheck<'a> {
     fn failure(&self) -> Option<String> {
         let wrong = self.wrong_elements();
         if wrong == 0 {
-            return self.whole_tests()?.failure();
+            let leaning = self.leaning.as_ref().and_then(Leaning::failure);
+            return leaning.or_else(|| self.whole_tests()?.failure());
         }
         let elements = count(self.got.len(), "element");
         let verb = if wrong == 1 { "is" } else { "are" };
@@ -197,10 +207,39 @@ impl<'a> TensorCheck<'a> {
             scale: Figure((scan.sum(Sum::SquaredExpected) / compared).sqrt()),
             independent: Figure(independent.min(self.distinct)),
             used: error_figure(scan.max(Max::Used)),
-            whole: self.whole_tests().map(|tests| tests.shares),
+            whole: self.whole_shares(),
+            sharpness: self.sharpness().map(Figure),
+            leaning: self.leaning.clone().filter(|leaning| leaning.share > 1.0),
             worst: scan.worst.iter().map(|miss| self.element(miss)).collect(),
             ..Verdict::default()
         }
+    }
+
+    fn whole_shares(&self) -> Option<Whole> {
+        let mut shares = self.whole_tests()?.shares;
+        if let Some(leaning) = &self.leaning {
+            shares.bias.0 = shares.bias.0.max(leaning.share);
+        }
+        Some(shares)
+    }
+
+    /// The least relative error that fails if every element has it.
+    fn sharpness(&self) -> Option<f64> {
+        if !self.expected.dtype.is_float() || self.scan.max(Max::Expected) == 0.0 {
+            return None;
+        }
+        if let Gauge::Ascend { prec, .. } = self.gauge {
+            // The rule asks for an absolute error of `prec` as well, in a few of the elements.
+            return Some(prec * (1.0 / self.scan.max(Max::Expected)).max(1.0));
+        }
+        let mut least = 1.0 / self.scan.max(Max::Sharpness);
+        if let Some(tests) = self.whole_tests() {
+            least = least.min(tests.sharpness);
+        }
+        if let Some(leaning) = &self.leaning {
+            least = least.min(leaning.sharpness);
+        }
+        Some(least)
     }
 
     fn element(&self, miss: &Mismatch) -> Element {

@@ -1,6 +1,7 @@
 //! What would account for a failure, or for a check that cannot fail, and what to do about it.
 
 use super::check::TensorCheck;
+use super::leaning::Leaning;
 use super::scan::{Gauge, Max, Scan, Sum};
 use super::suspect::{Declaration, Suspect};
 use super::whole::WholeTests;
@@ -135,8 +136,15 @@ pub fn outliers(scan: &Scan) -> Option<String> {
     ))
 }
 
-/// A warning, with the remedy, if half the true values would have passed too.
+/// A warning, with the remedy, if most elements were not judged, or if half the true values would
+/// have passed too.
 pub fn weakness(case: &Case, check: &TensorCheck) -> Option<String> {
+    if 2 * check.scan.unjudged > check.got.len() {
+        return Some(
+            "most elements have no verdict: they are undefined, at a tie, or may overflow. Choose milder inputs"
+                .into(),
+        );
+    }
     let is_empty = check.got.len() == 0;
     if halves_fail(check) || check.scan.right_special > 0 || is_empty {
         return None;
@@ -154,7 +162,10 @@ fn halves_fail(check: &TensorCheck) -> bool {
     if let Gauge::Ascend { prec, .. } = check.gauge {
         return scan.ascend.halves.are_too_many(check.got.len(), prec);
     }
-    scan.sum(Sum::CatchHalf) > 0.0 || check.whole_tests().is_some_and(|tests| tests.halves_fail)
+    let leans = |leaning: &Leaning| leaning.sharpness < 0.5;
+    scan.max(Max::Sharpness) > 2.0
+        || check.whole_tests().is_some_and(|tests| tests.halves_fail)
+        || check.leaning.as_ref().is_some_and(leans)
 }
 
 /// Whether zeros would fail, given that halves would not.
@@ -163,7 +174,7 @@ fn zeros_fail(check: &TensorCheck) -> bool {
     if let Gauge::Ascend { prec, .. } = check.gauge {
         return scan.ascend.zeros.are_too_many(check.got.len(), prec);
     }
-    scan.sum(Sum::CatchZeros) > 0.0
+    scan.max(Max::Sharpness) > 1.0
 }
 
 fn cause_of_weakness(case: &Case, check: &TensorCheck) -> String {

@@ -2,7 +2,7 @@
 
 use super::check::{Origin, TensorCheck};
 use super::diagnose::DiagnosisInput;
-use super::scan::{Max, Scan, Sum};
+use super::scan::{Max, Scan};
 use super::{Expected, Judged, TensorStatus};
 use crate::base::words::short;
 use crate::case::Rule;
@@ -27,7 +27,7 @@ pub fn given(name: &TensorName, got: View, values: View, rule: Rule) -> Judged {
 /// A warning if a result of all zeros would pass, although the true values are not all zeros.
 fn weakness(scan: &Scan) -> Option<String> {
     let largest = scan.max(Max::Expected);
-    let zeros_fail = scan.sum(Sum::CatchZeros) > 0.0 || scan.right_special > 0;
+    let zeros_fail = scan.max(Max::Sharpness) > 1.0 || scan.right_special > 0;
     if zeros_fail || largest == 0.0 {
         return None;
     }

@@ -4,7 +4,7 @@
 use super::check::{NO_VERDICT, Origin, TensorCheck};
 use super::diagnose::DiagnosisInput;
 use super::scan::{Gauge, Max};
-use super::{Expected, Judged, Suspicion, TensorStatus, Verdict, explain, picture};
+use super::{BoundSource, Expected, Judged, Suspicion, TensorStatus, Verdict, explain, picture};
 use crate::case::{Case, Rule};
 use crate::ops::bound::Tensors;
 use crate::ops::kinks::{Accepted, Query};
@@ -39,6 +39,7 @@ impl Judge<'_> {
         };
         judged.verdict.tolerance = tolerance_label(rule, &expected);
         judged.verdict.inferred_reduction = inferred_reduction(rule, &expected);
+        judged.verdict.bound = self.bound_source(rule, &expected);
         judged
     }
 
@@ -65,6 +66,17 @@ impl Judge<'_> {
             }
         }
         judged
+    }
+
+    fn bound_source(&self, rule: Rule, expected: &Expected) -> Option<BoundSource> {
+        let params = expected.bound.traits;
+        if !matches!(rule, Rule::Auto(_)) || !expected.dtype.is_float() {
+            None
+        } else if params.traced.is_some() {
+            Some(BoundSource::Traced)
+        } else {
+            (params.inferred && self.case.has_reference()).then_some(BoundSource::Shaken)
+        }
     }
 
     fn has_input_of_shape(&self, shape: &[usize]) -> bool {
@@ -181,7 +193,7 @@ impl Judge<'_> {
 
 fn tolerance_label(rule: Rule, expected: &Expected) -> String {
     if let Gauge::Auto(formula) = Gauge::new(rule, expected)
-        && (formula.is_exact() || !expected.dtype.is_float())
+        && (formula.is_exact() || !(expected.dtype.is_float() || formula.bounds_integers()))
     {
         return "auto (exact)".into();
     }

@@ -10,6 +10,7 @@ mod expected;
 mod explain;
 mod given;
 mod in_case;
+mod leaning;
 mod peer;
 mod picture;
 mod places;
@@ -25,7 +26,7 @@ pub use given::given;
 pub use in_case::Judge;
 pub use peer::peer_error;
 pub use suspect::{Suspect, Suspicion};
-pub use verdict::{Defect, Element, Figure, TensorStatus, Variation, Verdict};
+pub use verdict::{BoundSource, Defect, Element, Figure, TensorStatus, Variation, Verdict};
 pub use wrong::wrong_places;
 
 /// A verdict, and the warnings that go with it.

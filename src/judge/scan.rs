@@ -113,10 +113,6 @@ pub enum Sum {
     SquaredExpected,
     /// The relative errors.
     Relative,
-    /// Above zero if a result of zero would fail at some element.
-    CatchZeros,
-    /// Above zero if half the true value would fail at some element.
-    CatchHalf,
     /// The number of elements in the whole-tensor tests. The sums that follow are over these, in
     /// units of each one's whole-tensor allowance.
     Counted,
@@ -124,6 +120,10 @@ pub enum Sum {
     Squares,
     /// The parts of the errors that rounding does not explain, positive away from zero.
     Lean,
+    /// The sizes of the true values.
+    Sizes,
+    /// The parts of the allowances by which errors may lean.
+    Systematic,
     /// The squares of the errors that half the true values would have.
     HalfSquares,
 }
@@ -139,6 +139,8 @@ pub enum Max {
     Used,
     /// The size of the expected value.
     Expected,
+    /// The size of the expected value, in tolerances.
+    Sharpness,
     /// The error, in whole-tensor allowances.
     Spike,
 }

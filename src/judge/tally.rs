@@ -102,7 +102,7 @@ impl Tally {
         dispatch!(level, simd => {
             let taken = self.add_errors(simd, block, take);
             if taken {
-                self.add_catches(simd, block);
+                self.add_sharpness(simd, block);
                 if let Some(allowance) = whole {
                     self.add_whole(simd, block, allowance);
                 }
@@ -169,23 +169,19 @@ impl Tally {
         true
     }
 
-    /// Counts the elements at which zero would fail, and those at which half the value would.
+    /// Finds the element that is largest beside its tolerance. Few rows need a division for it.
     #[inline(always)]
-    fn add_catches<S: Simd>(&mut self, simd: S, block: &Block) {
-        let zero = f64x8::splat(simd, 0.0);
-        let one = f64x8::splat(simd, 1.0);
-        // One element at which a half would fail settles both questions.
-        if zero.simd_lt(self.sums[Sum::CatchHalf as usize]).any_true() {
-            return;
-        }
+    fn add_sharpness<S: Simd>(&mut self, simd: S, block: &Block) {
+        let mut most = f64x8::load_array(simd, self.maxima[Max::Sharpness as usize]);
         for row in 0..BLOCK / LANES {
             let size = load(simd, &block.expected, row).abs();
             let tolerance = load(simd, &block.tolerance, row);
-            let zero_fails = size.simd_gt(tolerance);
-            let half_fails = (size * 0.5).simd_gt(tolerance);
-            self.add_to(Sum::CatchZeros, zero_fails.select(one, zero));
-            self.add_to(Sum::CatchHalf, half_fails.select(one, zero));
+            let is_sharper = size.simd_gt(most * tolerance);
+            if is_sharper.any_true() {
+                most = is_sharper.select(size / tolerance, most);
+            }
         }
+        self.raise(Max::Sharpness, most);
     }
 
     /// Adds the figures of the whole-tensor tests.
@@ -200,6 +196,8 @@ impl Tally {
         let mut squares = zero;
         let mut lean = zero;
         let mut squared_sizes = zero;
+        let mut sizes = zero;
+        let mut leeway = zero;
         let mut spike = zero;
         for row in 0..BLOCK / LANES {
             let got = load(simd, &block.got, row);
@@ -223,11 +221,15 @@ impl Tally {
             squares += weighted_error * weighted_error;
             lean += expected.simd_lt(zero).select(-outside, outside);
             squared_sizes += weighted_size * weighted_size;
+            sizes += weighted_size;
+            leeway += systematic * weight;
             spike = spike.max(weighted_error);
         }
         self.add_to(Sum::Counted, counted);
         self.add_to(Sum::Squares, squares);
         self.add_to(Sum::Lean, lean);
+        self.add_to(Sum::Sizes, sizes);
+        self.add_to(Sum::Systematic, leeway);
         self.add_to(Sum::HalfSquares, squared_sizes * 0.25);
         self.raise(Max::Spike, spike);
     }

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::leaning::Leaning;
 use super::picture::Picture;
 use super::suspect::Suspicion;
 use crate::tensor::TensorName;
@@ -86,6 +87,12 @@ pub struct Verdict {
     /// The shares of the two whole-tensor allowances, under `auto`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub whole: Option<Whole>,
+    /// The smallest relative error that would have failed the tensor, had every element had it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sharpness: Option<Figure>,
+    /// How `auto` came by the bound of a custom op.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bound: Option<BoundSource>,
     /// How `rms` varies from run to run, if that was measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub variation: Option<Variation>,
@@ -104,9 +111,21 @@ pub struct Verdict {
     pub picture: Option<Picture>,
     #[serde(skip)]
     pub defect: Option<Defect>,
+    /// The part whose errors lean too far, if one does.
+    #[serde(skip)]
+    pub leaning: Option<Leaning>,
     /// What has yet to be tried out before the diagnosis is complete.
     #[serde(skip)]
     pub suspicion: Option<Suspicion>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum BoundSource {
+    /// The rounding of each of the reference's steps was carried to its results.
+    Traced,
+    /// The reference's inputs were moved slightly.
+    Shaken,
 }
 
 /// A tensor's RMS error over several runs on the same inputs.

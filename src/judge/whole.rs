@@ -20,6 +20,8 @@ pub struct WholeTests {
     pub shares: Whole,
     /// Whether a result of half the true values would fail.
     pub halves_fail: bool,
+    /// About the least common factor that would fail, as a relative error.
+    pub sharpness: f64,
     leans_away_from_zero: bool,
 }
 
@@ -33,7 +35,9 @@ impl WholeTests {
         let chance = CHANCE / distinct.min(count).sqrt();
         let rms = |squares: Sum| (scan.sum(squares) / count).sqrt() / (1.0 + chance);
         let lean = scan.sum(Sum::Lean) / count / (LEAN + chance);
+        let to_lean = scan.sum(Sum::Systematic) + count * (LEAN + chance);
         Some(Self {
+            sharpness: (0.5 / rms(Sum::HalfSquares)).min(to_lean / scan.sum(Sum::Sizes)),
             shares: Whole {
                 rms: Figure(rms(Sum::Squares)),
                 bias: Figure(lean.abs()),

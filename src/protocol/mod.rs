@@ -6,11 +6,13 @@
 mod error;
 pub mod link;
 mod timing;
+mod trace;
 
 use serde::{Deserialize, Serialize};
 
 pub use error::{CallError, CallErrorKind};
 pub use timing::{PassTimes, Timing, milliseconds_since};
+pub use trace::{Trace, TraceErrors, TracePass, Traced};
 
 pub const VERSION: u32 = 1;
 
@@ -117,6 +119,9 @@ pub struct Ready {
     /// Whether the worker takes `infer` requests.
     #[serde(default)]
     pub models: bool,
+    /// Whether the worker heeds a call's `trace`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub traces: bool,
 }
 
 /// One run of an ONNX model.
@@ -170,6 +175,8 @@ pub struct CallRequest {
     /// For a worker with `buffers`: each result of the last step, where it is known.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shapes: Vec<Option<Shaped>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace: Option<Trace>,
 }
 
 /// A result that the worker has to allocate.
@@ -294,6 +301,9 @@ pub struct Done {
     /// The imports and definitions that `source` needs.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub prelude: String,
+    /// In reply to a call that has a `trace`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traced: Option<Traced>,
 }
 
 /// A fault that only the worker can see, such as a write out of bounds.

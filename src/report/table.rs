@@ -5,15 +5,16 @@ use indexmap::IndexMap;
 
 use super::text::{WIDTH, aligned, coloured, duration, share, wrapped};
 use crate::base::words::{count, figure, grouped, printable};
-use crate::judge::{TensorStatus, Verdict};
+use crate::judge::{BoundSource, TensorStatus, Verdict};
 use crate::outcome::{Outcome, Repeats, Status, Times, Timings, Warning, WarningKind};
 
 /// The columns between `status` and `golden`. A case's id spans them all.
-const HEADINGS: [&str; 6] = [
+const HEADINGS: [&str; 7] = [
     "case and tensor",
     "max abs",
     "max rel",
     "tolerance",
+    "sharpness",
     "used",
     "result",
 ];
@@ -85,7 +86,7 @@ pub fn table(outcomes: &[Outcome]) -> String {
                 .map(|tensor| tensor_row(outcome, tensor)),
         );
     }
-    let lines = aligned(rows, &[1, 2, 4]);
+    let lines = aligned(rows, &[1, 2, 4, 5]);
     let widths = Widths::of(outcomes, &lines);
     let Widths {
         status: margin,
@@ -174,10 +175,21 @@ fn tensor_row(outcome: &Outcome, tensor: &Verdict) -> Vec<String> {
         format!("  {}", truncate_str(name, TENSOR_WIDTH, "…")),
         error(tensor.max_abs.0),
         error(tensor.max_rel.0),
-        truncate_str(&tensor.tolerance, TOLERANCE_WIDTH, "…").into(),
+        truncate_str(&tolerance_label(tensor), TOLERANCE_WIDTH, "…").into(),
+        tensor.sharpness.map_or("-".into(), |least| figure(least.0)),
         used,
         result.into(),
     ]
+}
+
+/// The rule, and for a custom op, where its bound is from.
+fn tolerance_label(tensor: &Verdict) -> String {
+    let rule = match tensor.bound {
+        Some(BoundSource::Traced) => "auto (traced)",
+        Some(BoundSource::Shaken) => "auto (shaken)",
+        None => "auto",
+    };
+    tensor.tolerance.replacen("auto", rule, 1)
 }
 
 /// What a reader should know of a case that its rows do not show.

@@ -185,6 +185,12 @@ pub enum Measure {
     Rms { limit: String },
     /// Twice the mean error away from zero.
     Bias { limit: String },
+    /// The common factor or offset of the errors in a part, given as a Python index.
+    Lean {
+        index: String,
+        is_factor: bool,
+        limit: String,
+    },
 }
 
 impl Script {

@@ -18,6 +18,7 @@ use crate::case::{self, Address, Case, Framework, Kernels};
 use crate::check::Options;
 use crate::golden::{Attempt, Goldens};
 use crate::judge::{Defect, TensorStatus, Verdict};
+use crate::ops::bound::lean::Direction;
 use crate::outcome::Outcome;
 use crate::spec::literal::{listed, literals};
 use crate::tensor::{Layout, Role, TensorName, View, npy};
@@ -417,6 +418,13 @@ fn measure(verdict: &Verdict) -> Measure {
             index_tuple: calls::tuple(&index),
             index_list: format!("{:?}", worst.index),
             tolerance: format!("{:e}", worst.tolerance.0 as f32),
+        };
+    }
+    if let Some(leaning) = &verdict.leaning {
+        return Measure::Lean {
+            index: leaning.index.clone().unwrap_or_default(),
+            is_factor: leaning.direction == Direction::Factor,
+            limit: format!("{:.3e}", leaning.error.abs() / 2.0),
         };
     }
     let rms = verdict.rms.0;

@@ -1,4 +1,4 @@
-"""Score `opcheck probe` at its defaults on the zoo. `cargo xtask zoo` runs this."""
+"""Score `opcheck probe` on the zoo, and `opcheck run` on the fused one. `cargo xtask zoo` runs this."""
 
 import argparse
 import json
@@ -8,6 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
+
+import score_fused
 
 HERE = Path(__file__).parent
 
@@ -22,6 +24,9 @@ QUICK = (
     "sum_lost_update",
     "sigmoid_mutates_input",
     "sigmoid_exp2",
+    "adamw",
+    "jsd_loss",
+    "softcap_attention",
 )
 
 
@@ -44,32 +49,48 @@ def probe(opcheck: str, entry: dict[str, Any], seed: int) -> tuple[bool, str]:
     return (not findings if entry["sound"] else caught), found
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="cargo xtask zoo", description=__doc__)
-    parser.add_argument("opcheck", help=argparse.SUPPRESS)
-    parser.add_argument("names", nargs="*", help="only these ops or kernels")
-    parser.add_argument("--quick", action="store_true", help="only the part that CI runs")
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_intermixed_args()
-    zoo = json.loads((HERE / "zoo.json").read_text())
-    names = {*options.names, *(QUICK if options.quick else ())}
-    if unknown := names - {entry[key] for entry in zoo for key in ("name", "op")}:
-        parser.error(f"the zoo has no {', '.join(sorted(unknown))}")
-
+def score(opcheck: str, entries: list[dict[str, Any]], seed: int) -> bool:
+    """Return whether every probe agrees with its kernel's label."""
     agreed: dict[bool, list[bool]] = {True: [], False: []}
-    for entry in zoo:
-        if names and not names & {entry["name"], entry["op"]}:
-            continue
+    for entry in entries:
         started = time.monotonic()
-        right, found = probe(options.opcheck, entry, options.seed)
+        right, found = probe(opcheck, entry, seed)
         agreed[entry["sound"]].append(right)
         words = ("FLAGGED", "passed") if entry["sound"] else ("MISSED", "caught")
         seconds = time.monotonic() - started
         print(f"{words[right]:8}{entry['name']:32}{seconds:5.1f} s  {found}", flush=True)
     faulty, sound = agreed[False], agreed[True]
     print(f"\n{sum(faulty)} of {len(faulty)} faulty kernels caught")
-    print(f"{sound.count(False)} of {len(sound)} sound kernels flagged")
-    return 0 if all(faulty + sound) else 1
+    print(f"{sound.count(False)} of {len(sound)} sound kernels flagged\n")
+    return all(faulty + sound)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="cargo xtask zoo", description=__doc__)
+    parser.add_argument("opcheck", help=argparse.SUPPRESS)
+    parser.add_argument("names", nargs="*", help="only these ops or kernels, or `fused`")
+    parser.add_argument("--quick", action="store_true", help="only the part that CI runs")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, help="how many a sound fused kernel gets (20)")
+    options = parser.parse_intermixed_args()
+    zoo = json.loads((HERE / "zoo.json").read_text())
+    names = {*options.names, *(QUICK if options.quick else ())}
+    fused_ops = {score_fused.op_of(entry) for entry in score_fused.ZOO}
+    if "fused" in names:
+        names = (names - {"fused"}) | fused_ops
+    plain = {entry[key] for entry in zoo for key in ("name", "op")}
+    fused = fused_ops | {entry["name"] for entry in score_fused.ZOO}
+    if unknown := names - plain - fused:
+        parser.error(f"the zoo has no {', '.join(sorted(unknown))}")
+
+    is_right = True
+    if not names or names & plain:
+        chosen = [entry for entry in zoo if not names or names & {entry["name"], entry["op"]}]
+        is_right &= score(options.opcheck, chosen, options.seed)
+    if not names or names & fused:
+        seeds = options.seeds or (2 if options.quick else 20)
+        is_right &= score_fused.score(options.opcheck, names & fused, options.seed, seeds)
+    return 0 if is_right else 1
 
 
 if __name__ == "__main__":

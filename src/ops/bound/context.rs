@@ -23,6 +23,14 @@ pub struct Results {
     pub after: Tensors,
 }
 
+impl Results {
+    /// The outputs, the updated inputs, and then the gradients.
+    pub fn all(&self) -> impl Iterator<Item = &Tensor> {
+        let forward = self.outputs.iter().chain(self.after.values());
+        forward.chain(self.grads.values())
+    }
+}
+
 /// Runs the reference on other inputs. With an upstream gradient, it gives gradients as well.
 pub type Rerun<'a> =
     dyn FnMut(&Call, &Tensors, Option<&Tensor>) -> Result<Results, CallError> + Sync + 'a;

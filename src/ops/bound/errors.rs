@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::Approx;
+use super::traced::TracedParams;
+use super::{Approx, Results};
 
 /// The errors of every tensor that a call computes. A tensor that has no entry is held to be
 /// exact, so the default suits an op on integers.
@@ -33,6 +34,16 @@ impl Bounds {
         }
     }
 
+    /// The bounds of these results, from errors in the order of [`Results::all`].
+    pub fn in_order_of(results: &Results, mut errors: impl Iterator<Item = Errors>) -> Self {
+        Self {
+            outputs: errors.by_ref().take(results.outputs.len()).collect(),
+            after: results.after.keys().cloned().zip(errors.by_ref()).collect(),
+            grads: results.grads.keys().cloned().zip(errors).collect(),
+            doubt: Vec::new(),
+        }
+    }
+
     /// Adds the errors of an input's gradient.
     pub fn with(mut self, input: &str, grad: Errors) -> Self {
         self.grads.insert(input.into(), grad);
@@ -51,6 +62,8 @@ pub struct Errors {
     pub work: Vec<f64>,
     /// The error from intermediates kept in the storage dtype, in units of its roundoff.
     pub stored: Vec<f64>,
+    /// Absolute room for single elements, which their neighbours do not share.
+    pub extra: Vec<f64>,
     pub traits: BoundParams,
 }
 
@@ -71,6 +84,7 @@ impl Errors {
         Self {
             work,
             stored,
+            extra: Vec::new(),
             traits: BoundParams {
                 rounds: true,
                 length,
@@ -144,6 +158,9 @@ pub struct BoundParams {
     pub operands: Option<f64>,
     /// Whether `length` is a guess, which a spec may replace. The working plane is then per step.
     pub inferred: bool,
+    /// Set if the bound comes from tracing a reference. The working plane is then absolute.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traced: Option<TracedParams>,
 }
 
 impl BoundParams {
@@ -168,6 +185,8 @@ impl BoundParams {
             independent: self.independent && other.independent,
             operands: self.operands.zip(other.operands).map(|(a, b)| a.max(b)),
             inferred: self.inferred || other.inferred,
+            // A traced case is never cut.
+            traced: self.traced.or(other.traced),
         }
     }
 }

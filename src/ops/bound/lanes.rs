@@ -151,6 +151,7 @@ impl Lanes {
         let errors = operand.errors.map(|errors| Errors {
             work: gather(&errors.work),
             stored: gather(&errors.stored),
+            extra: Vec::new(),
             traits: errors.traits,
         });
         Elements { values, errors }

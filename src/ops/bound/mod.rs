@@ -35,7 +35,9 @@ pub mod approx;
 mod context;
 pub mod elementwise;
 mod errors;
+pub mod extra;
 pub mod lanes;
+pub mod lean;
 pub mod linear;
 pub mod plane;
 pub mod pointwise;
@@ -43,10 +45,12 @@ pub mod precision;
 pub mod running;
 pub mod selection;
 pub mod sensitivity;
+mod spread;
 pub mod steadiness;
 pub mod steps;
 pub mod sum;
 pub mod texture;
+pub mod traced;
 
 pub use approx::{Approx, Arith};
 pub use context::{ModelContext, Operand, Results, Tensors};
@@ -55,7 +59,7 @@ pub use errors::{BoundParams, Bounds, ErrorKind, Errors};
 use crate::protocol::CallError;
 
 /// Raised whenever a model changes, which makes stored goldens stale.
-pub const REVISION: u32 = 2;
+pub const REVISION: u32 = 3;
 
 /// The models count to first order, for one textbook algorithm. This factor covers the others.
 pub const SAFETY: f64 = 2.0;

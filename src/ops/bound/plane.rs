@@ -22,12 +22,12 @@ pub fn block_size(len: usize) -> usize {
     if len <= SMALL { 1 } else { BLOCK }
 }
 
-fn encode(x: f64) -> u16 {
+pub(super) fn encode(x: f64) -> u16 {
     ((x.min(f64::INFINITY).abs().to_bits() + ((1 << SHIFT) - 1)) >> SHIFT) as u16
 }
 
 #[inline(always)]
-fn decode(code: u16) -> f64 {
+pub(super) fn decode(code: u16) -> f64 {
     f64::from_bits(u64::from(code) << SHIFT)
 }
 

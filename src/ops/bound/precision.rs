@@ -2,7 +2,10 @@
 
 use std::fmt;
 
+use super::extra::Extra;
+use super::lean::Chance;
 use super::plane::{self, Line, Plane};
+use super::traced::TracedParams;
 use super::{Arith, BoundParams, SAFETY};
 use crate::tensor::DType;
 use crate::tensor::dtype::pow2;
@@ -65,6 +68,11 @@ impl Precision {
         }
     }
 
+    /// The declared roundoff of running sums, or 0.
+    pub fn unit_of_sums(self) -> f64 {
+        unit_or_zero(self.accumulate)
+    }
+
     /// The coarsest declared roundoff, or 0.
     pub fn unit(self) -> f64 {
         unit_or_zero(self.accumulate).max(unit_or_zero(self.compute))
@@ -81,12 +89,13 @@ pub struct Bound<'a> {
     pub traits: BoundParams,
     pub work: Option<Plane<'a>>,
     pub stored: Option<Plane<'a>>,
+    pub extra: Option<Extra<'a>>,
     /// The results' coherence runs from 0, where their signs are mixed, to 1, where they are all the same.
     pub coherence: f64,
 }
 
 /// `tolerance = rounding * |expected| + underflow + model`, where the model's part is
-/// `work * W + stored * S + relative * |expected| + floor` for the planes W and S.
+/// `work * W + stored * S + relative * |expected| + floor + extra` for the planes W and S.
 #[derive(Debug, Clone, Copy)]
 pub struct Formula<'a> {
     bound: Bound<'a>,
@@ -101,6 +110,10 @@ pub struct Formula<'a> {
     pub typical: f64,
     /// The share of the model's part by which errors may all lean one way.
     pub systematic: f64,
+    /// How far rounding leans in parts of the tensor, if that was measured.
+    pub chance: Option<Chance>,
+    /// With `chance`: the share of the model's part that all errors may have in common besides.
+    pub common: f64,
 }
 
 /// The working error per unit of an inferred plane, for a reduction of this length.
@@ -110,6 +123,45 @@ pub fn inferred_steps(length: usize) -> f64 {
 
 impl<'a> Formula<'a> {
     pub fn new(bound: Bound<'a>, dtype: DType, precision: Precision) -> Self {
+        match bound.traits.traced {
+            Some(traced) => Self::of_trace(bound, traced, dtype, precision),
+            None => Self::of_model(bound, dtype, precision),
+        }
+    }
+
+    fn of_trace(
+        bound: Bound<'a>,
+        traced: TracedParams,
+        dtype: DType,
+        precision: Precision,
+    ) -> Self {
+        let working = Arith::of(dtype).working;
+        let length = bound.traits.length.max(1) as f64;
+        let mut formula = Self::of_model(bound, dtype, precision);
+        let accumulate = unit_or_zero(precision.accumulate);
+        let stated_length = precision.reduction.map_or(length, |terms| terms as f64);
+        let longer = (stated_length / length).max(1.0).sqrt();
+        let sums = longer * accumulate.max(working.unit) - working.unit;
+        let declared = traced.accumulate * sums + traced.compute * unit_or_zero(precision.compute);
+        formula.work = 1.0 + declared;
+        if bound.traits.rounds {
+            // Tracing does not see the steps that underflow in the working precision.
+            formula.underflow += length * working.min_normal;
+        }
+        formula.typical = traced.typical;
+        formula.systematic = traced.typical;
+        if precision.unit() > 0.0 {
+            formula.typical = traced.typical.max(0.5);
+            formula.systematic = formula.typical;
+        } else if dtype.is_float() {
+            formula.chance = Some(traced.chance);
+            // Constants and maths libraries err the same way in every element.
+            formula.common = 0.05 + 0.25 * traced.working_share;
+        }
+        formula
+    }
+
+    fn of_model(bound: Bound<'a>, dtype: DType, precision: Precision) -> Self {
         let Arith { storage, working } = Arith::of(dtype);
         let traits = bound.traits;
         let mut length = traits.length.max(1);
@@ -157,6 +209,8 @@ impl<'a> Formula<'a> {
             floor: SAFETY * working.unit.max(compute) * traits.floor,
             typical: if independent { 0.2 } else { 0.5 },
             systematic: if independent { 0.1 } else { 0.5 },
+            chance: None,
+            common: 0.0,
         }
     }
 
@@ -172,9 +226,24 @@ impl<'a> Formula<'a> {
             offset: self.floor,
         };
         plane::combine(base, planes, start, expected, model);
+        if let Some(extra) = self.bound.extra {
+            extra.add_to(start, model);
+        }
+    }
+
+    /// Whether an integer may be off by the model's part. Otherwise that only waives, if infinite.
+    #[inline(always)]
+    pub fn bounds_integers(&self) -> bool {
+        self.bound.traits.traced.is_some()
     }
 
     pub fn is_exact(&self) -> bool {
-        self.underflow == 0.0 && self.bound.work.is_none() && self.bound.stored.is_none()
+        let Bound {
+            work,
+            stored,
+            extra,
+            ..
+        } = self.bound;
+        self.underflow == 0.0 && work.is_none() && stored.is_none() && extra.is_none()
     }
 }

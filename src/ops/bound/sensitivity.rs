@@ -7,7 +7,7 @@ use super::approx::SINGLE;
 use super::plane::size;
 use super::precision::inferred_steps;
 use super::texture::{self, Texture};
-use super::{Bounds, Errors, ModelContext, Results, Tensors};
+use super::{Bounds, Errors, ModelContext, Tensors};
 use crate::protocol::CallError;
 use crate::tensor::dtype::pow2;
 use crate::tensor::generate::Stream;
@@ -24,15 +24,6 @@ const ROUGH: f64 = pow2(-5);
 /// The draws fall short of an element's true sensitivity by this factor once in five million.
 const BAD_LUCK: f64 = 16.0;
 
-/// Every tensor of the results: the outputs, the updated inputs, and then the gradients.
-fn tensors(results: &Results) -> impl Iterator<Item = &Tensor> {
-    results
-        .outputs
-        .iter()
-        .chain(results.after.values())
-        .chain(results.grads.values())
-}
-
 fn is_float(tensor: &&Tensor) -> bool {
     tensor.dtype.is_float()
 }
@@ -48,7 +39,10 @@ pub fn model(context: &mut ModelContext) -> Result<Bounds, CallError> {
     let forward_operands = textures.len();
     textures.extend(context.upstream.map(Texture::of_tensor));
 
-    // It is called in the order of `tensors`. For a gradient, it gets the input as well.
+    let inputs = context.inputs.values().filter(is_float);
+    let input_size = inputs.map(typical_size).fold(0.0, f64::max);
+
+    // It is called in the order of `Results::all`. For a gradient, it gets the input as well.
     let mut next_errors = |result: &Tensor, input: Option<&Tensor>| {
         let mut sensitivity = sensitivities.next().unwrap_or_default();
         if !result.dtype.is_float() {
@@ -61,7 +55,11 @@ pub fn model(context: &mut ModelContext) -> Result<Bounds, CallError> {
             }
         }
         let length = reduction_length(&shapes, &result.shape);
-        let mut errors = bound(result, &sensitivity, length, input.is_some());
+        let mut operand_size = input_size;
+        if input.is_some() {
+            operand_size = input_size.max(1.0) * context.upstream.map_or(1.0, typical_size);
+        }
+        let mut errors = bound(result, &sensitivity, length, input.is_some(), operand_size);
         match input {
             Some(_) => add_bias(&mut errors, &textures),
             None => add_bias(&mut errors, &textures[..forward_operands]),
@@ -82,7 +80,7 @@ pub fn model(context: &mut ModelContext) -> Result<Bounds, CallError> {
     Ok(bounds)
 }
 
-/// The sensitivities of each of the `tensors`, by the smallest shake that the reference registers.
+/// The sensitivities of each of the results, by the smallest shake that the reference registers.
 fn measure(context: &mut ModelContext) -> Result<Vec<Vec<f64>>, CallError> {
     let step = match context.rounds_to {
         DType::F64 => FINE,
@@ -91,7 +89,7 @@ fn measure(context: &mut ModelContext) -> Result<Vec<Vec<f64>>, CallError> {
     };
     let mut sensitivities = shake(context, step)?;
     let results = context.results;
-    let mut pairs = tensors(results).zip(&sensitivities);
+    let mut pairs = results.all().zip(&sensitivities);
     let first_still = pairs.position(|(tensor, sensitivity)| is_mostly_still(tensor, sensitivity));
     if step == FINE
         && let Some(first_still) = first_still
@@ -122,6 +120,12 @@ fn total_size(tensor: &Tensor) -> f64 {
     tensor.values().iter().map(|&x| size(x)).sum()
 }
 
+/// A size that most of the elements are below, and that a mask of huge numbers does not reach.
+fn typical_size(tensor: &Tensor) -> f64 {
+    let values = tensor.values();
+    4.0 * percentile(0.25, values.len(), &|i| values[i].abs())
+}
+
 fn mean_size(tensor: &Tensor) -> f64 {
     total_size(tensor) / tensor.len().max(1) as f64
 }
@@ -144,14 +148,15 @@ fn cancelled(context: &ModelContext, input: &Tensor, sensitivity: &[f64]) -> f64
 }
 
 /// The errors of values that a spec gives, which cannot be shaken. Each is taken to be as sensitive
-/// as they are large on average. `inputs` are the shapes of the op's inputs.
+/// as they are typically large. `inputs` are the shapes of the op's inputs.
 pub fn of_literal(result: &Tensor, inputs: &[&[usize]]) -> Errors {
     if !result.dtype.is_float() {
         return Errors::default();
     }
-    let sensitivity = vec![mean_size(result); result.len()];
+    let typical = typical_size(result).min(mean_size(result));
+    let sensitivity = vec![typical; result.len()];
     let length = reduction_length(inputs, &result.shape);
-    bound(result, &sensitivity, length, false)
+    bound(result, &sensitivity, length, false, typical)
 }
 
 /// Moves each finite element by about `step` times its size, or times its storage error if that is
@@ -186,7 +191,9 @@ pub fn shaken_inputs(context: &ModelContext, draw: u64, step: f64) -> Tensors {
 /// For each result, the root mean square of its movement over the draws, per unit of `step`.
 /// A draw that changes a result's shape, as at the threshold of a selection, does not count for it.
 fn shake(context: &mut ModelContext, step: f64) -> Result<Vec<Vec<f64>>, CallError> {
-    let mut movements: Vec<_> = tensors(context.results)
+    let mut movements: Vec<_> = context
+        .results
+        .all()
         .map(|tensor| vec![0.0; tensor.len()])
         .collect();
     let mut counted_draws = vec![0_u32; movements.len()];
@@ -204,7 +211,7 @@ fn shake(context: &mut ModelContext, step: f64) -> Result<Vec<Vec<f64>>, CallErr
             ),
             ..error
         })?;
-        let pairs = tensors(context.results).zip(tensors(&results));
+        let pairs = context.results.all().zip(results.all());
         for (index, (base, moved)) in pairs.enumerate() {
             if moved.shape == base.shape {
                 add_movement(&mut movements[index], &base.values(), &moved.values(), step);
@@ -277,8 +284,15 @@ fn percentile(share: f64, count: usize, value: &dyn Fn(usize) -> f64) -> f64 {
     sorted.get(rank).copied().unwrap_or(0.0)
 }
 
-/// The errors of a result whose elements have these sensitivities.
-fn bound(result: &Tensor, sensitivity: &[f64], length: usize, is_gradient: bool) -> Errors {
+/// The errors of a result whose elements have these sensitivities. `operand_size` is that of the
+/// numbers which the op works on.
+fn bound(
+    result: &Tensor,
+    sensitivity: &[f64],
+    length: usize,
+    is_gradient: bool,
+    operand_size: f64,
+) -> Errors {
     let values = result.values();
     let count = values.len();
     let typical = percentile(0.7, count, &|i| sensitivity[i]);
@@ -301,8 +315,12 @@ fn bound(result: &Tensor, sensitivity: &[f64], length: usize, is_gradient: bool)
         .map(working_error)
         .collect();
     // Shaking the inputs cannot show cancellation inside a kernel, such as `1 + erf(x)`, or
-    // `1 - y * y` on an output that was saved for the backward pass.
-    let hidden = percentile(0.9, count, &|i| work[i]);
+    // `1 - y * y` on an output that was saved for the backward pass. Such terms have the size of the
+    // operands, or of the smaller results. A fill value or a huge result says nothing about them.
+    let of_moved = |i: usize| if sensitivity[i] > 0.0 { work[i] } else { 0.0 };
+    let large = percentile(0.9, count, &of_moved);
+    let small = percentile(0.25, count, &of_moved);
+    let hidden = large.min(operand_size).max(small);
     let saved = if is_gradient { hidden } else { 0.0 };
     let stored = work.iter().map(|error| error + saved).collect();
     let mut errors = Errors::new(work, stored, length);

@@ -5,6 +5,8 @@ use super::{Approx, Arith, SAFETY};
 
 /// A spec may declare arithmetic about this coarse after the bound has been stored.
 const COARSEST: f64 = 1e-3;
+/// In units of the least normal number: more than a usual gradient over the largest number.
+const NEARLY_SUBNORMAL: f64 = 4.0;
 
 impl Arith {
     /// How far a sound kernel's value may be from `x`.
@@ -70,14 +72,21 @@ impl Arith {
         -self.larger(-a, -b)
     }
 
-    /// A quotient by a stored divisor. If that overflows, the quotient may come out as zero.
+    /// A quotient by a stored divisor. If that overflows, a quotient that is about subnormal may
+    /// come out as zero, and a larger one may not.
     #[inline(always)]
     pub fn over(self, dividend: Approx, divisor: Approx) -> Approx {
         let divisor = self.stored(divisor);
         let largest = divisor.value.abs() + self.reach(divisor);
         if largest > self.storage.max && divisor.work.is_finite() {
             let quotient = dividend / divisor.value;
-            let lost = quotient.value.abs() / self.storage.unit;
+            let size = quotient.value.abs();
+            let is_tiny = size < NEARLY_SUBNORMAL * self.storage.min_normal;
+            let lost = if is_tiny {
+                size / self.storage.unit
+            } else {
+                size
+            };
             return Approx {
                 shared: quotient.shared + lost,
                 ..quotient

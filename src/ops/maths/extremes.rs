@@ -68,7 +68,8 @@ impl Peak {
         }
     }
 
-    /// What an element of this value gets of `g`. PyTorch divides by a stored count of the ties.
+    /// What an element of this value gets of `g`. The count of the ties may be rounded to the
+    /// dtype, but must not overflow it.
     pub fn share(&self, arith: Arith, x: f64, g: Approx) -> Approx {
         if self.ties == 0 {
             // The top is a NaN, which equals nothing.
@@ -78,7 +79,7 @@ impl Peak {
         } else if self.ties == 1 {
             g
         } else {
-            arith.stored(arith.over(g, Approx::exact(self.ties as f64)))
+            arith.stored(g / arith.stored_total(Approx::exact(self.ties as f64)))
         }
     }
 }

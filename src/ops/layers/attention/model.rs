@@ -307,14 +307,59 @@ impl<'a> Attention<'a> {
         }
     }
 
-    fn score_gradients(&self, head: usize, forward: &Forward, g: &Heads) -> Matrix {
+    /// For the products of the upstream gradient with a value, or with the output.
+    fn gradient_summation(&self, g: &Heads) -> Summation {
+        let texture = Texture::product([g.texture, self.value.texture]);
+        Summation::new(self.arith, self.value.columns(), texture)
+    }
+
+    /// Each query's rowsum(dO·O), which is the mean gradient of its probabilities.
+    fn mean_gradients(&self, head: usize, forward: &Forward, g: &Heads) -> Vec<Approx> {
+        let summation = self.gradient_summation(g);
+        let mean = |i: usize| {
+            let saved = |d: usize| self.arith.stored(forward.output.at(i, d).independent());
+            let width = self.value.columns();
+            summation.total(&Sum::of(width, |d| g.at(head, i, d) * saved(d)))
+        };
+        (0..self.queries).map(mean).collect()
+    }
+
+    /// All the keys of a query share the error of its mean. So that error does not average out in
+    /// the query's gradient, which gets it times the mean key.
+    fn add_shared_errors(
+        &self,
+        head: usize,
+        forward: &Forward,
+        means: &[Approx],
+        grad: &mut Matrix,
+    ) {
+        let rows = grad.elements.par_chunks_mut(self.head_size.max(1));
+        rows.enumerate().for_each(|(i, row)| {
+            let mut mean_key = vec![0.0; row.len()];
+            for j in 0..self.keys {
+                let probability = forward.probabilities.at(i, j).value;
+                for (d, sum) in mean_key.iter_mut().enumerate() {
+                    *sum += probability * self.key.operand.values[self.key.index(head, j, d)];
+                }
+            }
+            for (element, key) in row.iter_mut().zip(mean_key) {
+                element.shared += means[i].storage() * (key * self.scale.value).abs();
+            }
+        });
+    }
+
+    fn score_gradients(
+        &self,
+        head: usize,
+        forward: &Forward,
+        g: &Heads,
+        means: &[Approx],
+    ) -> Matrix {
         let arith = self.arith;
         let width = self.value.columns();
-        let texture = Texture::product([g.texture, self.value.texture]);
-        let summation = Summation::new(arith, width, texture);
+        let summation = self.gradient_summation(g);
         let row = |i: usize| {
-            let saved = |d: usize| arith.stored(forward.output.at(i, d).independent());
-            let mean = summation.total(&Sum::of(width, |d| g.at(head, i, d) * saved(d)));
+            let mean = means[i];
             (0..self.keys).map(move |j| {
                 let sum = Sum::of(width, |d| g.at(head, i, d) * self.value.at(head, j, d));
                 let probability_grad = arith.stored(summation.total(&sum));
@@ -333,10 +378,12 @@ impl<'a> Attention<'a> {
 
     /// What one head adds to the gradients of the query, the key, the value and the mask.
     fn backward(&self, head: usize, forward: &Forward, g: &Heads) -> [Matrix; 4] {
-        let score_grads = self.score_gradients(head, forward, g);
+        let means = self.mean_gradients(head, forward, g);
+        let score_grads = self.score_gradients(head, forward, g, &means);
         let scaled = |i, j| score_grads.at(i, j) * self.scale;
         let probability = |i, j| self.arith.stored(forward.probabilities.at(i, j));
-        let query = self.multiply(&scaled, self.queries, &self.key, head);
+        let mut query = self.multiply(&scaled, self.queries, &self.key, head);
+        self.add_shared_errors(head, forward, &means, &mut query);
         let key = self.multiply(&|j, i| scaled(i, j), self.keys, &self.query, head);
         let value = self.multiply(&|j, i| probability(i, j), self.keys, g, head);
         [query, key, value, score_grads]

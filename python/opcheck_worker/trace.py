@@ -1,0 +1,147 @@
+"""Traces a PyTorch reference, so that the runner can derive a bound. docs/auto.md says how.
+
+The runner makes a series of calls on the same inputs, and each call's `trace` names its pass.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from .channel import Message
+from .trace_casts import Widening
+from .trace_gaps import FINDERS
+from .trace_kinks import Kink
+from .trace_ledger import DOUBLE, Ledger, UntraceableError, Value, unit_of
+from .trace_noise import Noise, Table
+from .trace_ops import Errors, Following, Plan
+from .trace_rules import Rule
+
+
+class Series:
+    """What the calls on one set of inputs share."""
+
+    def __init__(self) -> None:
+        self.table = Table()
+        self.kinks: list[Kink] = []
+        self.plan = Plan()
+
+
+class Trace:
+    """One call."""
+
+    def __init__(self, request: Message, series: Series, inputs: Mapping[str, Any]) -> None:
+        self._request = request
+        self._pass = request["pass"]
+        self._series = series
+        self._inputs = inputs
+        self._default_dtype = torch.get_default_dtype()
+        attribute = request.get("attribute_dtype")
+        self._ledger = Ledger(
+            case_unit=unit_of(getattr(torch, request["dtype"])),
+            attribute_unit=unit_of(getattr(torch, attribute)) if attribute else DOUBLE,
+            default_unit=unit_of(self._default_dtype),
+        )
+        for name, dtype in request["dtypes"].items():
+            if name in inputs:
+                self._ledger.record_input(inputs[name], getattr(torch, dtype))
+        draw = request["draw"]
+        self._noise = Noise(series.table, draw, request["gain"])
+        self._halves = Noise(series.table, 1000 + draw // 2, 1.0)
+        self._widening = Widening(self._ledger, self._default_dtype)
+        errors = Errors(**request["errors"])
+        self._following = Following(self._ledger, self._noise, errors, self._at_kinks, series.plan)
+        self._sites_seen = 0
+        self._longest_forward_sum = 1
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            torch.set_default_dtype(torch.float64)
+            stack.callback(torch.set_default_dtype, self._default_dtype)
+            # The fused forms of attention would hide its steps.
+            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+            stack.enter_context(self._widening)
+            if self._pass != "wide":
+                stack.enter_context(self._following)
+            yield
+        if obstacle := self._widening.obstacle or self._following.obstacle:
+            raise UntraceableError(obstacle)
+
+    def finish_forward(self, outputs: list[Any]) -> list[Any]:
+        self._longest_forward_sum = self._following.longest_sum
+        outputs = self._widening.widened(outputs)
+        for output in outputs:
+            is_filled = output is not None and output.is_floating_point() and output.numel()
+            if is_filled and self._ledger.of(output).is_unwritten:
+                raise UntraceableError("native code writes one of its tensors")
+        self.note_results([*outputs, *self._inputs.values()])
+        return outputs
+
+    def note_results(self, tensors: Sequence[Any]) -> None:
+        if self._pass == "truth":
+            steps = (self._ledger.of(tensor).step for tensor in tensors if tensor is not None)
+            self._series.plan.last_steps.update(steps)
+
+    def begin_backward(self, pairs: list[tuple[Any, Any]]) -> None:
+        self._ledger.in_backward = True
+        for output, gradient in pairs:
+            value = self._ledger.of(output)
+            held = max(value.unit, self._ledger.case_unit)
+            self._ledger.record(gradient, Value(value.stated, value.unit, held))
+
+    def report(self) -> Message:
+        near_kinks = False
+        if draws := self._request.get("concludes"):
+            near_kinks = any([kink.conclude(draws) for kink in self._series.kinks])  # noqa: C419
+        return {
+            "longest_forward_sum": self._longest_forward_sum,
+            "longest_sum": self._following.longest_sum,
+            "has_kinks": bool(self._series.kinks),
+            "near_kinks": near_kinks,
+            "extensions": sorted(self._following.extensions),
+        }
+
+    def _at_kinks(self, op: Any, rule: Rule, args: Sequence[Any], kwargs: Any) -> Sequence[Any]:
+        """Return the arguments of an op, with the elements near its kinks where this pass has them."""
+        find = FINDERS.get(rule.name)
+        site = find(op, args, kwargs) if find and _has_wide_operand(args) else None
+        if site is None or not _has_wide_operand([args[site.position]]):
+            return args
+        x = args[site.position]
+        value = self._ledger.of(x)
+        kinks = self._series.kinks
+        if self._pass == "truth":
+            kinks.append(Kink(op, site, x, value))
+            return args
+
+        index = self._sites_seen
+        self._sites_seen += 1
+        # A choice that went the other way may have changed the path, or the sizes.
+        if index >= len(kinks) or (kinks[index].op, kinks[index].shape) != (op, x.shape):
+            return args
+        if self._pass == "kinks":
+            moves = kinks[index].cross(x, self._request["draw"], self._halves, self._noise)
+        else:
+            moves = kinks[index].hold(site, x, measure=self._pass == "rounding")
+        is_written = bool(rule.written) and rule.written[0][0] == site.position
+        is_shared = value.is_foreign or 0 in x.stride()
+        if moves is None or (is_written and is_shared):
+            return args
+        if is_written or (site.is_read_later and not is_shared):
+            x.add_(moves)
+            return args
+        moved = x + moves
+        self._ledger.record(moved, value)
+        return (*args[: site.position], moved, *args[site.position + 1 :])
+
+
+def _has_wide_operand(args: Sequence[Any]) -> bool:
+    return any(
+        isinstance(item, torch.Tensor) and item.dtype is torch.float64 and item.numel()
+        for item in args[:2]
+    )

@@ -1,0 +1,92 @@
+"""The elements that rounding can take across a kink, such as that of a relu or a maximum.
+
+The true run records each element's gap. Draws with rounding errors hold every element on its true
+side, and measure how far it moves. Further draws then take across just those that were in reach.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+from .trace_gaps import TIE, Site
+from .trace_ledger import Value
+from .trace_noise import Noise
+
+#: An element's reach, in deviations of its rounding error.
+_REACH = 6.0
+#: A few draws can understate a deviation. It is raised to that of its peers, by at most this factor.
+_BAD_LUCK = 4.0
+#: The least move, relative to the element and absolute. It only breaks a tie.
+_LEAST_RELATIVE, _LEAST = 2.0**-44, 1e-150
+
+
+class Kink:
+    """What is known of the operand of one site."""
+
+    def __init__(self, op: Any, site: Site, x: Any, value: Value) -> None:
+        self.op = op
+        self.shape = x.shape
+        self._is_selection = site.is_selection
+        self._is_free_at_kink = site.is_free_at_kink
+        self._gaps = site.gaps()
+        if value.is_gated and not site.shows_choice:
+            # Moving a zero would open the relu before it, however far below zero its operand was.
+            self._gaps.masked_fill_(x == 0, math.inf)
+        self._truth = x.clone() if site.is_selection else None
+        self._squares = torch.zeros_like(self._gaps)
+        #: The indices of the elements in reach, once that is known, and the reach of each.
+        self._near: tuple[Any, ...] = ()
+        self._reach: Any = None
+
+    def hold(self, site: Site, x: Any, *, measure: bool) -> Any:
+        """Return the moves that put elements which may have crossed back where they truly are."""
+        if self._is_selection:
+            back = (self._truth - x).nan_to_num_(0.0, 0.0, 0.0)
+            # Two rivals cannot change places unless one of them goes half the way.
+            is_held = self._gaps.abs() <= 2 * back.abs()
+        else:
+            gaps = site.gaps()
+            back = (gaps - self._gaps).nan_to_num_(0.0, 0.0, 0.0)
+            is_held = gaps.mul_(self._gaps) <= 0
+        if measure:
+            self._squares.addcmul_(back, back)
+        return back.mul_(is_held)
+
+    def conclude(self, draws: int) -> bool:
+        """Keep only the elements in reach, and say whether there are any."""
+        rivals = 2 if self._is_selection else 1
+        reach = self._squares.mul_(rivals / draws).sqrt_().mul_(_REACH)
+        distances = self._gaps.abs()
+        is_near = (distances <= _BAD_LUCK * reach) & (reach > 0)
+        if is_near.any():
+            typical = reach[is_near].square().mean().sqrt()
+            reach = torch.maximum(reach, torch.minimum(_BAD_LUCK * reach, typical))
+            is_near &= distances <= reach
+        if self._is_free_at_kink:
+            is_near |= distances <= TIE
+        self._near = torch.atleast_1d(is_near).nonzero(as_tuple=True)
+        self._gaps = torch.atleast_1d(self._gaps)[self._near]
+        self._reach = torch.atleast_1d(reach)[self._near]
+        self._truth = self._squares = None
+        return bool(len(self._gaps))
+
+    def cross(self, x: Any, draw: int, halves: Noise, sizes: Noise) -> Any:
+        """Return the moves that take a random half of the elements in reach across, if any.
+
+        Two draws in a row share `halves`, and take opposite ones.
+        """
+        gaps = self._gaps
+        if not len(gaps):
+            return None
+        side = 1 if draw % 2 else -1
+        is_taken = (halves.numbers(gaps.shape, gaps.device) * side > 0) | (gaps == 0)
+        directions = torch.where(gaps == 0, side, gaps.sign())
+        least = torch.atleast_1d(x)[self._near].abs() * _LEAST_RELATIVE + _LEAST
+        shares = 0.7 + 0.17 * sizes.numbers(gaps.shape, gaps.device)
+        beyond = directions * shares * torch.maximum(self._reach, least)
+        moves = torch.atleast_1d(torch.zeros_like(x))
+        moves[self._near] = ((gaps + beyond) * is_taken).nan_to_num_(0.0, 0.0, 0.0)
+        return moves.view(x.shape)
