@@ -164,6 +164,7 @@ fn cases_section(outcomes: &[Outcome]) -> String {
         "worst tensor",
         "max abs",
         "used",
+        "sharpness",
         "notes",
     ];
     let table = table(&headings, sorted.into_iter().map(case_row));
@@ -191,8 +192,16 @@ fn case_row(outcome: &Outcome) -> Vec<String> {
         outcome.backend.clone(),
     ];
     row.extend(worst_tensor_cells(outcome));
+    row.push(bluntest(outcome));
     row.push(notes.join("; "));
     row
+}
+
+/// The sharpness of the tensor that was checked least sharply.
+fn bluntest(outcome: &Outcome) -> String {
+    let known = outcome.tensors.iter().filter_map(|tensor| tensor.sharpness);
+    let largest = known.map(|sharpness| sharpness.0).max_by(f64::total_cmp);
+    largest.map(figure).unwrap_or_default()
 }
 
 /// The name, largest error and share of the tensor that used most of its tolerance.

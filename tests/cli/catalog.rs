@@ -142,6 +142,15 @@ fn the_zoo_gets_the_right_verdict_on_every_witness_and_over_20_seeds() {
 }
 
 #[test]
+fn the_zoo_gets_the_same_verdicts_under_names_that_the_catalog_lacks() {
+    let script = repo("tests/zoo/verdicts.py");
+    let opcheck = env!("CARGO_BIN_EXE_opcheck");
+    let ran = Scratch::new().python(&[&script, opcheck, "--traced", "--seeds=3"]);
+    println!("{}", ran.out);
+    ran.exits(0).says("44 faulty kernels").says("0 mistakes");
+}
+
+#[test]
 fn the_readme_shows_what_the_example_prints() {
     let readme = std::fs::read_to_string(repo("README.md")).unwrap();
     let (_, shown) = readme

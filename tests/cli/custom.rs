@@ -15,7 +15,7 @@ fn failing_specs(ran: &Ran) -> Vec<&str> {
 fn each_fused_example_tells_its_sound_kernel_from_its_faulty_one() {
     let scratch = Scratch::new();
     let ran = scratch.report("run %/examples/fused -b torch@%/examples/fused/sound.py --deny weak");
-    let ran = ran.exits(0).says("inferred reduction length: 512");
+    let ran = ran.exits(0).says("auto (traced)");
     assert_eq!(
         ran.tensor("add_rms_norm/plain[dtype=bfloat16,tokens=37]", "rstd")["dtype"],
         "float32"
@@ -86,8 +86,7 @@ fn ligers_kernels_pass_under_tritons_interpreter() {
     let scratch = Scratch::new();
     let mut command = scratch.command("run %/examples/liger -b torch@%/examples/liger/kernels.py");
     let ran = Ran::of(command.env("TRITON_INTERPRET", "1")).exits(0);
-    ran.says("4 cases: 4 pass")
-        .says("the reference rounds to float32");
+    ran.says("4 cases: 4 pass").says("auto (traced)");
 }
 
 const KINDS: &str = "
@@ -134,18 +133,10 @@ fn outputs_buffers_casts_and_peers_are_judged() {
     assert_eq!(ran.tensor("s/pair", "z")["dtype"], "float32");
     assert_eq!(
         ran.tensor("s/quantise", "output")["unjudged"],
-        2,
-        "the two that lie halfway"
+        0,
+        "the two that lie halfway may be off by one code"
     );
-    assert_eq!(ran.tensor("s/casts", "output")["inferred_reduction"], 700);
-    let noticed = ran
-        .cases()
-        .iter()
-        .filter(|case| case["warnings"].to_string().contains("rounds to"));
-    assert_eq!(
-        noticed.map(|case| &case["id"]).collect::<Vec<_>>(),
-        ["s/casts"]
-    );
+    assert_eq!(ran.tensor("s/casts", "output")["bound"], "traced");
 
     let ran = scratch
         .report("run s.yaml -b torch@custom.py:faulty --frozen")
@@ -159,6 +150,30 @@ fn outputs_buffers_casts_and_peers_are_judged() {
         "fail",
         "the last output has a gradient"
     );
+}
+
+#[test]
+fn a_shaken_reference_has_its_sums_guessed_and_its_casts_noticed() {
+    let kernels = "
+def product(a, b):
+    return (a.astype('f4') @ b.astype('f4')).astype(a.dtype)
+
+def quantise(x):
+    return (x * 2).round().astype('i1')
+";
+    let spec = "
+reference: numpy@k.py
+grad: false
+cases:
+  - {name: casts, op: product, inputs: {a: {shape: [40, 700]}, b: {shape: [700, 40]}}}
+  - {name: ties, op: quantise, inputs: {x: {values: [0.25, 0.75, 1.4, -1.4, 3.3, 9.9]}}}
+";
+    let scratch = Scratch::with(&[("s.yaml", spec), ("k.py", kernels)]);
+    let ran = scratch.report("run s.yaml -b numpy@k.py").exits(0);
+    let ran = ran.says("inferred reduction length: 700");
+    assert_eq!(ran.tensor("s/ties", "output")["unjudged"], 2);
+    let noticed = |id| ran.case(id)["warnings"].to_string().contains("rounds to");
+    assert!(noticed("s/casts") && !noticed("s/ties"));
 }
 
 #[test]

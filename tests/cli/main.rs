@@ -2,6 +2,7 @@
 
 mod auto;
 mod backends;
+mod bounds;
 mod capture;
 mod catalog;
 mod compare;
@@ -31,5 +32,6 @@ mod store;
 mod store_property;
 mod support;
 mod tools;
+mod traced;
 mod typed;
 mod verdicts;

@@ -1,7 +1,5 @@
 """References that make tracing hard, and kernels for them. Each runs in any floating dtype."""
 
-import functools
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -137,12 +135,3 @@ def scaled(reference, factor, index=...):
 
 def mlp(x, y):
     return F.silu(x @ y.T) @ y
-
-
-@functools.cache
-def __getattr__(name):
-    """Serve `NAME_fused`, and `NAME_off`, which is 10% too large."""
-    stem, _, variant = name.rpartition("_")
-    if stem not in globals() or variant not in ("fused", "off"):
-        raise AttributeError(name)
-    return in_float32(globals()[stem]) if variant == "fused" else scaled(globals()[stem], 1.1)

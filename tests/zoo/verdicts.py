@@ -1,7 +1,8 @@
 """Check `opcheck run`'s verdicts on the zoo, with no tolerance written.
 
 Every faulty kernel has to fail on its witness. Every sound kernel has to pass on all the
-witnesses of its op, and on the cases of `seeds.yaml`.
+witnesses of its op, and on the cases of `seeds.yaml`. With `--traced`, each op gets a name that the
+catalog does not have, so that its bound comes from tracing PyTorch's function.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import yaml
 from evidence import Witness, pytorch
 from witnesses import WITNESSES
 
@@ -31,7 +33,36 @@ POSITIONAL = {
     "scaled_dot_product_attention": "query key value",
 }
 
+#: Before an op's name, it makes the op a custom one.
+UNKNOWN = "my_"
+REFERENCES = f"""
+import sys
+sys.path.insert(0, {str(HERE)!r})
+from evidence import pytorch
+for op in {sorted({entry["op"] for entry in ZOO})}:
+    globals()[{UNKNOWN!r} + op] = pytorch(op)
+"""
+
 Entry = dict[str, Any]
+
+
+def as_custom(case: Entry) -> Entry:
+    """Rename a case's op, and pass its arguments as the catalog would."""
+    names = POSITIONAL.get(case["op"], "input").split()
+    return case | {"op": UNKNOWN + case["op"], "reference": "torch@references.py", "args": names}
+
+
+def seeded_spec(folder: Path, seeds: int, traced: bool) -> Path:
+    text = yaml.safe_load((HERE / "seeds.yaml").read_text())
+    text["matrix"]["seed"] = list(range(seeds))
+    cases = []
+    for case in text["cases"]:
+        for op in case.pop("matrix", {"op": [case["op"]]})["op"]:
+            single = case | {"name": op, "op": op}
+            cases.append(as_custom(single) if traced else single)
+    path = folder / "seeds.json"
+    path.write_text(json.dumps(text | {"cases": cases}))
+    return path
 
 
 def saved(folder: Path, name: str, tensor: torch.Tensor) -> dict[str, str]:
@@ -39,7 +70,7 @@ def saved(folder: Path, name: str, tensor: torch.Tensor) -> dict[str, str]:
     return {"file": f"{name}.npy"}
 
 
-def spec(folder: Path, fault: Entry, witness: Witness) -> Path:
+def spec(folder: Path, fault: Entry, witness: Witness, traced: bool) -> Path:
     """Write a witness as a spec, with a case for each dtype in which the label holds."""
     name, op = fault["name"], fault["op"]
     given = dict(zip(POSITIONAL.get(op, "input dim").split(), witness.args, strict=False))
@@ -58,7 +89,7 @@ def spec(folder: Path, fault: Entry, witness: Witness) -> Path:
         "grad": {"upstream": saved(folder, name, upstream), "strides": upstream.stride()},
     }
     path = folder / f"{name}.json"
-    path.write_text(json.dumps(text))
+    path.write_text(json.dumps(as_custom(text) if traced else text))
     return path
 
 
@@ -76,7 +107,8 @@ def run(opcheck: str, folder: Path, team: list[Entry], arguments: list[Any]) -> 
     lines = [f"import sys\nsys.path.insert(0, {str(HERE)!r})"]
     for entry in team:
         file, function = entry["kernel"].split(":")
-        lines.append(f"from {Path(file).stem} import {function} as {entry['op']}")
+        for name in (entry["op"], UNKNOWN + entry["op"]):
+            lines.append(f"from {Path(file).stem} import {function} as {name}")
     (folder / "team.py").write_text("\n".join(lines))
     command = [opcheck, "run", *arguments, "-b", "torch@team.py", "--python", sys.executable]
     command += ["--report", "out/report.json"]
@@ -85,6 +117,8 @@ def run(opcheck: str, folder: Path, team: list[Entry], arguments: list[Any]) -> 
         sys.exit(ran.stderr)
     cases = json.loads((folder / "out/report.json").read_text())["cases"]
     (folder / "out/report.json").unlink()
+    for case in cases:
+        case["op"] = case["op"].removeprefix(UNKNOWN)
     return [case for case in cases if any(entry["op"] == case["op"] for entry in team)]
 
 
@@ -102,12 +136,17 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("opcheck")
     parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--traced", action="store_true")
     options = parser.parse_args()
     opcheck, mistakes = str(Path(options.opcheck).resolve()), 0
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         faults = [entry for entry in ZOO if not entry["sound"]]
-        specs = {fault["name"]: spec(folder, fault, WITNESSES[fault["name"]]) for fault in faults}
+        (folder / "references.py").write_text(REFERENCES)
+        specs = {
+            fault["name"]: spec(folder, fault, WITNESSES[fault["name"]], options.traced)
+            for fault in faults
+        }
         for team in teams(sound=False):
             calls = max(WITNESSES[entry["name"]].calls for entry in team)
             own = [specs[entry["name"]] for entry in team]
@@ -120,13 +159,11 @@ def main() -> int:
                     verdict = "MISSED" if len(passed) == len(mine) else "caught"
                     print(f"{verdict} {entry['name']}, but not in {', '.join(passed)}")
 
-        seeds = (HERE / "seeds.yaml").read_text()
-        seeds = seeds.replace("seed: [0]", f"seed: {list(range(options.seeds))}")
-        (folder / "seeds.yaml").write_text(seeds)
+        seeds = seeded_spec(folder, options.seeds, options.traced)
         largest, count, undefined = (0.0, ""), 0, 0
         for team in teams(sound=True):
             kernels = {entry["op"]: entry["name"] for entry in team}
-            for case in run(opcheck, folder, team, [*specs.values(), "seeds.yaml"]):
+            for case in run(opcheck, folder, team, [*specs.values(), seeds]):
                 label, count = f"{kernels[case['op']]} on {case['id']}", count + 1
                 if is_undefined(case):
                     undefined += 1

@@ -110,7 +110,8 @@ function detail(item) {
     item.repeat && `${item.repeat.runs} runs, ${item.repeat.failed} failed, ${item.repeat.identical ? "" : "not "}bit-identical`];
   const known = (x) => (Number.isNaN(number(x)) ? "–" : figure(x));
   const tensors = item.tensors.map((t) => [t.name, make("td", tone(t.status), t.status), `${t.dtype} [${t.shape.join(", ")}]`,
-    known(t.max_abs), known(t.max_rel), known(t.rms), t.tolerance, percent(shareOf(t)), t.unjudged || ""]);
+    known(t.max_abs), known(t.max_rel), known(t.rms), t.bound ? `${t.tolerance} (${t.bound})` : t.tolerance,
+    known(t.sharpness ?? "nan"), percent(shareOf(t)), t.unjudged || ""]);
   const pairs = (report.comparisons ?? []).filter((c) => c.id === item.id).flatMap((c) => c.pairs.map((p) =>
     [c.tensor, `${p.backend} against ${p.peer}`, p.identical ? "bit-identical" : figure(p.max_abs), c.closest ?? "tie",
       `${p.level ?? "below L0"} (${p.ratios.map((ratio) => figure(ratio, 2)).join(" / ")})`]));
@@ -118,7 +119,7 @@ function detail(item) {
     ...[item.trigger, item.reason, item.message].filter(Boolean).map((text) => make("p", "", text)),
     item.detail && make("pre", "", item.detail),
     ...item.warnings.map((w) => make("p", "open", `${w.kind}${w.tensor ? ` (${w.tensor})` : ""}: ${w.message}`)),
-    tensors.length ? table(["Tensor", "Status", "Type", "Max abs", "Max rel", "RMS", "Tolerance", "Used", "No verdict"], tensors) : null,
+    tensors.length ? table(["Tensor", "Status", "Type", "Max abs", "Max rel", "RMS", "Tolerance", "Sharpness", "Used", "No verdict"], tensors) : null,
     pairs.length ? table(["Tensor", "Pair", "Difference", "Closest", "Dual benchmark"], pairs) : null,
     ...item.tensors.filter((t) => t.status === "fail").map(failedTensor),
     item.rerun && make("pre", "", item.rerun));
