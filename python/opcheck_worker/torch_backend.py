@@ -149,7 +149,10 @@ class Torch(Framework):
         return {"traced": trace.report()} if trace else {}
 
     def trace(
-        self, kernel: functools.partial[Any], forward: Callable[[Kernel], list[Any]], leaves: list[Any]
+        self,
+        kernel: functools.partial[Any],
+        forward: Callable[[Kernel], list[Any]],
+        leaves: list[Any],
     ) -> list[Any]:
         if self._trace is None:
             return forward(kernel)

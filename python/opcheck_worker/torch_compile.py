@@ -140,7 +140,7 @@ def _marked(function: Any) -> Any:
         function.register_forward_pre_hook(lambda *_: _reasons.add(_TURNED_OFF))
         return function
     if inspect.isclass(function):
-        function.__call__ = _marked(function.__call__)
+        function.__call__ = _marked(function.__call__)  # type: ignore[method-assign]
         return function
 
     @functools.wraps(function)

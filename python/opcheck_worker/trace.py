@@ -20,6 +20,7 @@ from .trace_ledger import DOUBLE, Ledger, UntraceableError, Value, unit_of
 from .trace_noise import Noise, Table
 from .trace_ops import Errors, Following, Plan
 from .trace_rules import Rule
+from .trace_ties import Sharing
 
 
 class Series:
@@ -56,6 +57,7 @@ class Trace:
         errors = Errors(**request["errors"])
         self._following = Following(self._ledger, self._noise, errors, self._at_kinks, series.plan)
         self._sites_seen = 0
+        self._crossed: list[Kink] = []
         self._longest_forward_sum = 1
 
     @contextmanager
@@ -65,6 +67,8 @@ class Trace:
             stack.callback(torch.set_default_dtype, self._default_dtype)
             # The fused forms of attention would hide its steps.
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+            if self._pass == "kinks" and any(kink.ties for kink in self._series.kinks):
+                stack.enter_context(Sharing(self._noise, self._crossed))
             stack.enter_context(self._widening)
             if self._pass != "wide":
                 stack.enter_context(self._following)
@@ -74,7 +78,7 @@ class Trace:
 
     def finish_forward(self, outputs: list[Any]) -> list[Any]:
         self._longest_forward_sum = self._following.longest_sum
-        outputs = self._widening.widened(outputs)
+        outputs = [self._widening.widened(output) for output in outputs]
         for output in outputs:
             is_filled = output is not None and output.is_floating_point() and output.numel()
             if is_filled and self._ledger.of(output).is_unwritten:
@@ -107,7 +111,7 @@ class Trace:
         }
 
     def _at_kinks(self, op: Any, rule: Rule, args: Sequence[Any], kwargs: Any) -> Sequence[Any]:
-        """Return the arguments of an op, with the elements near its kinks where this pass has them."""
+        """Return the arguments of an op, with elements near its kinks moved as this pass asks."""
         find = FINDERS.get(rule.name)
         site = find(op, args, kwargs) if find and _has_wide_operand(args) else None
         if site is None or not _has_wide_operand([args[site.position]]):
@@ -116,7 +120,7 @@ class Trace:
         value = self._ledger.of(x)
         kinks = self._series.kinks
         if self._pass == "truth":
-            kinks.append(Kink(op, site, x, value))
+            kinks.append(Kink(op, site, x, value, is_strict=self._request["strict_kinks"]))
             return args
 
         index = self._sites_seen
@@ -125,6 +129,7 @@ class Trace:
         if index >= len(kinks) or (kinks[index].op, kinks[index].shape) != (op, x.shape):
             return args
         if self._pass == "kinks":
+            self._crossed.append(kinks[index])
             moves = kinks[index].cross(x, self._request["draw"], self._halves, self._noise)
         else:
             moves = kinks[index].hold(site, x, measure=self._pass == "rounding")

@@ -89,7 +89,8 @@ class Widening(TorchFunctionMode):  # type: ignore[misc]
         if name in _EXITS and args[0].is_floating_point():
             self.obstacle = f"it hands a tensor to {_EXITS[name]}"
         elif name == "view" and any(
-            isinstance(item, torch.dtype) and (item.is_floating_point or args[0].is_floating_point())
+            isinstance(item, torch.dtype)
+            and (item.is_floating_point or args[0].is_floating_point())
             for item in (*args, *kwargs.values())
         ):
             self.obstacle = "it reinterprets the bits of a tensor"
@@ -120,7 +121,7 @@ class Widening(TorchFunctionMode):  # type: ignore[misc]
             return result
         before = ledger.of(source)
         if before.is_foreign:
-            # The reference may keep the result, as `Module.to` does. It is rounded where it is used.
+            # The reference may keep the result, as `Module.to` does. Each use rounds it.
             ledger.record(source, before._replace(stated=asked.stated, unit=asked.unit))
         if before.is_foreign or (before.stated, before.unit) == (asked.stated, asked.unit):
             return source

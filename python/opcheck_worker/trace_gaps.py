@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -13,6 +14,8 @@ import torch
 TIE = 1e-300
 # How many of a window's elements can take the place of its largest.
 _RIVALS = 3
+# How many can, if they all tie with it.
+_TIED_RIVALS = 63
 
 
 class Site(NamedTuple):
@@ -20,7 +23,10 @@ class Site(NamedTuple):
 
     #: The position of the operand among the arguments.
     position: int
-    gaps: Callable[[], Any]
+    #: Gives the gaps to the levels that `choose` picked in the true run.
+    gaps: Callable[[Any], Any]
+    #: Picks each element's nearest level, where there are several.
+    choose: Callable[[], Any] = lambda: None
     #: The elements compete with each other, rather than with a fixed level.
     is_selection: bool = False
     #: Either side is right even for an exact element that lies on the kink.
@@ -37,7 +43,9 @@ Finder = Callable[[Any, Sequence[Any], Any], "Site | None"]
 def _argument(op: Any, args: Sequence[Any], kwargs: Any, name: str) -> Any:
     for position, argument in enumerate(op._schema.arguments):  # noqa: SLF001
         if argument.name == name:
-            return args[position] if position < len(args) else kwargs.get(name, argument.default_value)
+            return (
+                args[position] if position < len(args) else kwargs.get(name, argument.default_value)
+            )
     return None
 
 
@@ -45,10 +53,20 @@ def _nearer(a: Any, b: Any) -> Any:
     return torch.where(b.abs() < a.abs(), b, a)
 
 
-def _to_levels(x: Any, levels: Sequence[Any]) -> Any:
-    gaps = levels[0] - x
+def _nearest_levels(x: Any, levels: Sequence[Any]) -> list[Any]:
+    """Say, for each level after the first, where it is nearer than those before it."""
+    distances, masks = (levels[0] - x).abs_(), []
     for level in levels[1:]:
-        gaps = _nearer(gaps, level - x)
+        own = (level - x).abs_()
+        masks.append(own < distances)
+        distances = distances.minimum(own)
+    return masks
+
+
+def _to_levels(x: Any, levels: Sequence[Any], masks: Sequence[Any]) -> Any:
+    gaps = levels[0] - x
+    for level, is_nearer in zip(levels[1:], masks):
+        gaps = torch.where(is_nearer, level - x, gaps)
     return gaps
 
 
@@ -62,13 +80,18 @@ def _corners(*fixed: float, named: Sequence[str] = (), mirrored: bool = False) -
             levels += [-level for level in levels]
         if not levels or not all(_fits(level, args[0]) for level in levels):
             return None
-        return Site(0, lambda: _to_levels(args[0], levels), is_read_later=True)
+        return Site(
+            0,
+            functools.partial(_to_levels, args[0], levels),
+            functools.partial(_nearest_levels, args[0], levels),
+            is_read_later=True,
+        )
 
     return find
 
 
 def _relu(_op: Any, args: Sequence[Any], _kwargs: Any) -> Site:
-    return Site(0, args[0].neg)
+    return Site(0, lambda _: -args[0])
 
 
 def _fits(level: Any, x: Any) -> bool:
@@ -86,7 +109,7 @@ def _between_operands(*, is_comparison: bool) -> Finder:
             if isinstance(x, torch.Tensor) and x.dtype is torch.float64 and _fits(level, x):
                 return Site(
                     position,
-                    lambda x=x, level=level: x.neg().add_(level),  # type: ignore[misc]
+                    lambda _, x=x, level=level: x.neg().add_(level),  # type: ignore[misc]
                     is_free_at_kink=not is_comparison,
                     is_read_later=not is_comparison,
                 )
@@ -98,7 +121,7 @@ def _between_operands(*, is_comparison: bool) -> Finder:
 def _steps(nearest: Callable[[Any], Any]) -> Finder:
     """Describe an op whose result jumps at the values that `nearest` gives."""
     return lambda _op, args, _kwargs: Site(
-        0, lambda: nearest(args[0]) - args[0], is_free_at_kink=False
+        0, lambda levels: levels - args[0], lambda: nearest(args[0]), is_free_at_kink=False
     )
 
 
@@ -112,7 +135,10 @@ def _multiples(op: Any, args: Sequence[Any], kwargs: Any) -> Site | None:
     )
     if is_plain_division or not _fits(args[1], args[0]):
         return None
-    return _steps(lambda x: (x / args[1]).round() * args[1])(op, args, kwargs)
+    x, step = args[:2]
+    return Site(
+        0, lambda counts: counts * step - x, lambda: (x / step).round(), is_free_at_kink=False
+    )
 
 
 def _conversion(op: Any, args: Sequence[Any], kwargs: Any) -> Site | None:
@@ -152,7 +178,7 @@ def _extreme(sign: int, *, shows_choice: bool) -> Finder:
         has_index = shows_choice and (given is not None or "arg" in op.overloadpacket.__name__)
         return Site(
             0,
-            lambda: sign * _to_largest(sign * x, tuple(axes)),
+            lambda _: sign * _to_largest(sign * x, tuple(axes)),
             is_selection=True,
             is_read_later=not has_index,
             shows_choice=has_index,
@@ -182,7 +208,7 @@ def _order(op: Any, args: Sequence[Any], kwargs: Any) -> Site | None:
         return None
     sign = -1 if largest is False else 1
 
-    def gaps() -> Any:
+    def gaps(_levels: None) -> Any:
         if axis is None:
             return _to_neighbours(x.flatten(), 0, None).view(x.shape)
         return sign * _to_neighbours(sign * x, axis, count)
@@ -201,17 +227,21 @@ def _to_window_tops(op: Any, args: Sequence[Any], kwargs: Any, rank: int) -> Any
     up = torch.full_like(planes, math.inf)
     down = torch.full_like(planes, math.inf)
 
-    def add_rivals(hidden: Any) -> Any:
+    def add_rivals(hidden: Any) -> tuple[Any, bool]:
+        """Return the place of the largest that each window has left, and whether any ties."""
         values, places = pool(planes.masked_fill(hidden, -math.inf))
         gaps = (tops - values).nan_to_num_(math.inf, math.inf).clamp_(min=TIE)
         gaps.masked_fill_(places == winners, math.inf)
         up.scatter_reduce_(-1, places, gaps, "amin")
         down.scatter_reduce_(-1, winners, gaps, "amin")
-        return places
+        return places, bool((gaps == TIE).any())
 
     hidden = torch.zeros_like(planes, dtype=torch.bool).scatter_(-1, winners, True)
-    for _ in range(_RIVALS):
-        hidden.scatter_(-1, add_rivals(hidden), True)
+    for rank_of_rival in range(1, _TIED_RIVALS + 1):
+        places, is_tied = add_rivals(hidden)
+        if rank_of_rival >= _RIVALS and not is_tied:
+            break
+        hidden.scatter_(-1, places, True)
     for shown in _lattices(op, args, kwargs, rank):
         add_rivals(~shown)
     return _nearer(up, -down).view(x.shape)
@@ -234,7 +264,7 @@ def _lattices(op: Any, args: Sequence[Any], kwargs: Any, rank: int) -> list[Any]
 
 def _pool(rank: int) -> Finder:
     return lambda op, args, kwargs: Site(
-        0, lambda: _to_window_tops(op, args, kwargs, rank), is_selection=True
+        0, lambda _: _to_window_tops(op, args, kwargs, rank), is_selection=True
     )
 
 

@@ -7,7 +7,7 @@ side, and measure how far it moves. Further draws then take across just those th
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,21 +17,32 @@ from .trace_noise import Noise
 
 #: An element's reach, in deviations of its rounding error.
 _REACH = 6.0
-#: A few draws can understate a deviation. It is raised to that of its peers, by at most this factor.
+#: A few draws can understate a deviation. It is raised toward its peers', by at most this factor.
 _BAD_LUCK = 4.0
 #: The least move, relative to the element and absolute. It only breaks a tie.
 _LEAST_RELATIVE, _LEAST = 2.0**-44, 1e-150
 
 
+class Ties(NamedTuple):
+    """The elements of a selection's operand that tie exactly, grouped by their value."""
+
+    #: Their row-major indices, and the number of each one's group.
+    places: Any
+    groups: Any
+    group_count: int
+
+
 class Kink:
     """What is known of the operand of one site."""
 
-    def __init__(self, op: Any, site: Site, x: Any, value: Value) -> None:
+    def __init__(self, op: Any, site: Site, x: Any, value: Value, *, is_strict: bool) -> None:
         self.op = op
         self.shape = x.shape
         self._is_selection = site.is_selection
-        self._is_free_at_kink = site.is_free_at_kink
-        self._gaps = site.gaps()
+        self._is_free_at_kink = site.is_free_at_kink and not is_strict
+        self.ties: Ties | None = None
+        self._levels = site.choose()
+        self._gaps = site.gaps(self._levels)
         if value.is_gated and not site.shows_choice:
             # Moving a zero would open the relu before it, however far below zero its operand was.
             self._gaps.masked_fill_(x == 0, math.inf)
@@ -48,7 +59,7 @@ class Kink:
             # Two rivals cannot change places unless one of them goes half the way.
             is_held = self._gaps.abs() <= 2 * back.abs()
         else:
-            gaps = site.gaps()
+            gaps = site.gaps(self._levels)
             back = (gaps - self._gaps).nan_to_num_(0.0, 0.0, 0.0)
             is_held = gaps.mul_(self._gaps) <= 0
         if measure:
@@ -66,11 +77,16 @@ class Kink:
             reach = torch.maximum(reach, torch.minimum(_BAD_LUCK * reach, typical))
             is_near &= distances <= reach
         if self._is_free_at_kink:
-            is_near |= distances <= TIE
+            is_at_kink = distances <= TIE
+            is_near |= is_at_kink
+            if self._is_selection and is_at_kink.any():
+                places = is_at_kink.flatten().nonzero()[:, 0]
+                values, groups = self._truth.flatten()[places].unique(return_inverse=True)
+                self.ties = Ties(places, groups, len(values))
         self._near = torch.atleast_1d(is_near).nonzero(as_tuple=True)
         self._gaps = torch.atleast_1d(self._gaps)[self._near]
         self._reach = torch.atleast_1d(reach)[self._near]
-        self._truth = self._squares = None
+        self._truth = self._squares = self._levels = None
         return bool(len(self._gaps))
 
     def cross(self, x: Any, draw: int, halves: Noise, sizes: Noise) -> Any:

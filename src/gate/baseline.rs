@@ -220,9 +220,8 @@ impl Baseline {
             let owner = entries
                 .get(&outcome.id)
                 .and_then(|entry| entry.spec.as_ref());
-            let (Some(owner), Some(spec)) = (owner, &outcome.spec) else {
-                continue;
-            };
+            let Some(owner) = owner else { continue };
+            let Some(spec) = &outcome.spec else { continue };
             let taken = ids_by_specs
                 .entry((owner, spec))
                 .or_insert_with(|| ids_of_other_spec(&self.folder().join(owner), Path::new(spec)));

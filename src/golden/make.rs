@@ -254,7 +254,7 @@ fn record_run(manifest: &mut Manifest, run: RunInfo) {
     manifest.unused = run.unused;
     manifest.rounds_to = manifest.rounds_to.or(run.rounds_to);
     manifest.untraced = run.untraced;
-    manifest.kink_roundoff = run.kink_roundoff;
+    manifest.kink_terms = run.kink_terms;
 }
 
 /// Records where the upstream gradient was zeroed, or else the checksum that it has as generated.

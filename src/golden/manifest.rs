@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::error::Damage;
+use super::tracing::KinkTerms;
 use super::uses::Uses;
 use crate::base::digest::sha256;
 use crate::ops::bound::BoundParams;
@@ -66,9 +67,9 @@ pub struct Manifest {
     /// What of the reference could not be traced, if anything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub untraced: Option<String>,
-    /// If the reference was traced and has kinks, the declared roundoff that their reach is for.
+    /// If the reference was traced and has kinks, the declarations that their room is for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub kink_roundoff: Option<f64>,
+    pub kink_terms: Option<KinkTerms>,
     /// What each backend used, by its part. Where it is `None`, only the modules are known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uses: Option<BTreeMap<String, Uses>>,

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::References;
 use super::error::ReferenceError;
+use super::tracing::KinkTerms;
 use super::uses::Reads;
 use crate::backend::{Answer, Backend, Installed, Job, JobInput};
 use crate::case::{Case, Custom, UpstreamGrad, upstream_name};
@@ -45,8 +46,8 @@ pub struct RunInfo {
     pub rounds_to: Option<DType>,
     /// What of it could not be traced, if anything.
     pub untraced: Option<String>,
-    /// If it was traced and has kinks, the declared roundoff that their reach was measured for.
-    pub kink_roundoff: Option<f64>,
+    /// If it was traced and has kinks, the declarations that their room is for.
+    pub kink_terms: Option<KinkTerms>,
 }
 
 impl<'a> StepReference<'a> {

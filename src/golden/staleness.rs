@@ -18,7 +18,7 @@ use crate::protocol::Module;
 pub enum Staleness {
     #[error("its error bound is from an earlier opcheck")]
     EarlierBound,
-    #[error("its kinks were worked out for another declared precision")]
+    #[error("its kinks were worked out for other declarations")]
     OtherDeclaration,
     #[error("{path} has changed")]
     ChangedFile { path: String },
@@ -89,9 +89,9 @@ impl Comparison<'_> {
         if self.manifest.bound_revision < bound::REVISION {
             return Some(Staleness::EarlierBound);
         }
-        let declared = tracing::declared_roundoff(self.case);
-        let recorded = self.manifest.kink_roundoff;
-        if recorded.is_some_and(|roundoff| roundoff != declared) {
+        let declared = tracing::KinkTerms::of(self.case);
+        let recorded = self.manifest.kink_terms;
+        if recorded.is_some_and(|terms| terms != declared) {
             return Some(Staleness::OtherDeclaration);
         }
         let backends = uses::backends(self.case, self.default_reference);

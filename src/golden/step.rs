@@ -99,7 +99,7 @@ impl Step<'_> {
         self.confirm(reference, upstream, &results)?;
         let mut run = reference.last_run.clone();
         if traced.has_kinks {
-            run.kink_roundoff = Some(tracing::declared_roundoff(self.case));
+            run.kink_terms = Some(tracing::KinkTerms::of(self.case));
         }
         if !traced.extensions.is_empty() {
             let names = traced.extensions.join(", ");

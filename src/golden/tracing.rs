@@ -1,5 +1,7 @@
 //! Has a custom op's reference traced, and derives its bound from the draws.
 
+use serde::{Deserialize, Serialize};
+
 use super::reference::StepReference;
 use crate::case::{Case, Reference};
 use crate::ops::bound::approx::SINGLE;
@@ -42,6 +44,7 @@ pub fn widening(case: &Case, reference: &mut StepReference) -> Result<Option<Tra
         dtype: super::outputs::floating_dtype(case).name().into(),
         dtypes: dtypes.collect(),
         attribute_dtype: coarsest.map(|dtype| dtype.name().into()),
+        strict_kinks: case.terms.strict_kinks,
         errors: TraceErrors::default(),
         gain: 1.0,
         concludes: None,
@@ -57,8 +60,24 @@ pub fn is_refusal(error: &CallError) -> bool {
 }
 
 /// The coarsest roundoff that a case declares, which decides what is within reach of a kink.
-pub fn declared_roundoff(case: &Case) -> f64 {
+fn declared_roundoff(case: &Case) -> f64 {
     case.terms.tolerances.coarsest(case.terms.precision)
+}
+
+/// What a case declares that changes which of its reference's kinks get room.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct KinkTerms {
+    roundoff: f64,
+    strict: bool,
+}
+
+impl KinkTerms {
+    pub fn of(case: &Case) -> Self {
+        Self {
+            roundoff: declared_roundoff(case),
+            strict: case.terms.strict_kinks,
+        }
+    }
 }
 
 /// A series of calls on one set of inputs.
@@ -89,6 +108,10 @@ impl Series<'_, '_> {
         };
 
         let mut all: Vec<_> = results.all().map(|one| Draws::new(one, gain)).collect();
+        let forward = results.outputs.len() + results.after.len();
+        for (draws, name) in all[forward..].iter_mut().zip(results.grads.keys()) {
+            draws.watch_ties_of(&self.inputs[name]);
+        }
         self.draw(&rounding, &mut all, Draws::add_rounding)?;
         for draws in &mut all {
             draws.finish_rounding();
@@ -96,7 +119,6 @@ impl Series<'_, '_> {
         if traced.has_kinks {
             self.measure_declared_reach(rounding, working)?;
         }
-        let forward = results.outputs.len() + results.after.len();
         self.probe(Declarable::Compute, &mut all, forward)?;
         self.probe(Declarable::Accumulate, &mut all, forward)?;
         if self.reference.last_trace.near_kinks {
@@ -129,7 +151,7 @@ impl Series<'_, '_> {
 
     fn pass(&mut self, request: Trace, with_gradients: bool) -> Result<Results, CallError> {
         self.reference.trace = Some(request);
-        let upstream = self.upstream.filter(|_| with_gradients);
+        let upstream = if with_gradients { self.upstream } else { None };
         self.reference.run(self.call, self.inputs, upstream)
     }
 

@@ -4,10 +4,12 @@
 use super::check::{NO_VERDICT, Origin, TensorCheck};
 use super::diagnose::DiagnosisInput;
 use super::scan::{Gauge, Max};
-use super::{BoundSource, Expected, Judged, Suspicion, TensorStatus, Verdict, explain, picture};
+use super::{
+    BoundSource, Defect, Expected, Judged, Suspicion, TensorStatus, Verdict, explain, picture, ties,
+};
 use crate::case::{Case, Rule};
 use crate::ops::bound::Tensors;
-use crate::ops::kinks::{Accepted, Query};
+use crate::ops::kinks::{Accepted, NOT_A_SPLIT, Query};
 use crate::tensor::{Role, Source, Tensor, View};
 
 /// Judges the tensors of one call against their golden.
@@ -60,12 +62,26 @@ impl Judge<'_> {
             TensorStatus::Unchecked => {
                 judged.weak = Some(format!("{NO_VERDICT}. Choose milder inputs"));
             }
+            TensorStatus::Pass if self.has_wrong_sums_at_ties(&check) => {
+                judged.verdict.status = TensorStatus::Fail;
+                judged.verdict.defect = Some(Defect::Values);
+                judged.verdict.message = Some(NOT_A_SPLIT.into());
+            }
             TensorStatus::Pass => {
                 judged.weak = explain::weakness(self.case, &check);
                 judged.outliers = explain::outliers(&check.scan);
             }
         }
         judged
+    }
+
+    fn has_wrong_sums_at_ties(&self, check: &TensorCheck) -> bool {
+        let traced = check.expected.bound.traits.traced;
+        if !traced.is_some_and(|params| params.keeps_tied_sums) {
+            return false;
+        }
+        let input = self.corresponding_input(check);
+        input.is_some_and(|input| ties::wrong_sums(check, input.view()) > 0)
     }
 
     fn bound_source(&self, rule: Rule, expected: &Expected) -> Option<BoundSource> {

@@ -9,6 +9,9 @@ use crate::tensor::{View, shape};
 
 /// Chance moves a score by less than this many of its measured deviations.
 const DEVIATIONS: f64 = 6.0;
+/// The same for a whole tensor, if chance is small beside the systematic allowance. It then comes
+/// from a few roundings that all the elements share, and those have no long tails.
+const DEVIATIONS_OF_FEW: f64 = 4.0;
 /// The share of the last rounding's term that all elements may have in common, as from a constant
 /// that is rounded to the dtype.
 const COMMON_ROUNDING: f64 = 0.75;
@@ -44,10 +47,10 @@ impl Leaning {
         };
         let mut worst_part = Part::Whole;
         let mut parts = Parts::new(shape, |part: &Part, direction, sums: &Sums<1>| {
-            let by_chance = DEVIATIONS * *chance.of(part, shape.len(), direction);
-            let allowed = (by_chance.powi(2) + sums.systematic_score().powi(2)).sqrt();
-            let share = sums.score(0).abs() / allowed;
+            let deviation = *chance.of(part, shape.len(), direction);
             let is_whole = *part == Part::Whole;
+            let allowed = allowed_score(deviation, sums.systematic_score(), is_whole);
+            let share = sums.score(0).abs() / allowed;
             if is_whole && direction == Direction::Factor {
                 worst.sharpness = sums.error_with_score(allowed);
             }
@@ -101,6 +104,15 @@ impl Leaning {
         Some(format!(
             "each element is within its bound, but {subject} {how}, {times} times what rounding explains"
         ))
+    }
+}
+
+fn allowed_score(deviation: f64, systematic: f64, is_whole: bool) -> f64 {
+    let with_deviations = |times: f64| ((times * deviation).powi(2) + systematic.powi(2)).sqrt();
+    if is_whole {
+        with_deviations(DEVIATIONS_OF_FEW).max(DEVIATIONS * deviation - systematic)
+    } else {
+        with_deviations(DEVIATIONS)
     }
 }
 

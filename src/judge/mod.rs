@@ -17,6 +17,7 @@ mod places;
 mod scan;
 mod suspect;
 mod tally;
+mod ties;
 mod verdict;
 mod whole;
 mod wrong;

@@ -15,6 +15,8 @@ pub struct Trace {
     pub dtypes: BTreeMap<String, String>,
     /// The coarsest floating dtype among the kernel's attributes.
     pub attribute_dtype: Option<String>,
+    /// Only the reference's own answer is right for an exact element that lies on a kink.
+    pub strict_kinks: bool,
     pub errors: TraceErrors,
     /// Every error is made this many times larger.
     pub gain: f64,

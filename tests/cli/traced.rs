@@ -36,10 +36,14 @@ fn ids_with<'a>(ran: &'a Ran, status: &str) -> Vec<&'a str> {
 #[test]
 fn eager_and_fused_kernels_pass_and_a_wrong_one_fails() {
     let matrix = format!("{{op: {REFERENCES}, dtype: [float32, float16, bfloat16]}}");
-    let scratch = project(&format!("op: $op\ndtype: $dtype\nmatrix: {matrix}"));
+    // A cast to float8 and `.item()` have gradients that are not derivatives.
+    let keys = "op: $op\ndtype: $dtype\ngrad: {self_check: false}";
+    let scratch = project(&format!("{keys}\nmatrix: {matrix}"));
     let ran = run_with(&scratch, "reference").exits(0);
     for case in ran.cases() {
-        assert_eq!(case["tensors"][0]["bound"], "traced", "{}", case["id"]);
+        let output = &case["tensors"][0];
+        assert!(output["bound"] == "traced" || output["dtype"] == "int8");
+        assert!(output["unjudged"] == 0 || case["dtype"] == "bfloat16");
     }
     run_with(&scratch, "in_float32(reference)").exits(0);
     let ran = run_with(&scratch, "scaled(reference, 1.1)").exits(1);
@@ -78,21 +82,19 @@ def wide(x, y):
 
 #[test]
 fn errors_within_rounding_fail_if_they_lean_one_way() {
-    let scratch = project("op: mlp\ndtype: bfloat16\ngrad: false");
-    scratch.write(
-        "s.yaml",
-        &scratch.read("s.yaml").replace("[24, 64]", "[200, 76]"),
-    );
-    run_with(&scratch, "in_float32(reference)").exits(0);
+    let scratch = project("op: noisy\ndtype: bfloat16\ngrad: false");
+    let larger = scratch.read("s.yaml").replace("[24, 64]", "[200, 204]");
+    scratch.write("s.yaml", &larger);
+    run_with(&scratch, "reference").exits(0);
     for (factor, index, part) in [
-        ("1.01", "...", "together they are 1% too large"),
-        ("0.985", "(slice(None), 3)", "those of [:, 3] are"),
-        ("0.985", "7", "those of [7, :] are"),
+        ("1.06", "...", "together they are 6% too large"),
         (
-            "1.01",
-            "(slice(None), slice(64, None))",
-            "those of [:, 64:]",
+            "0.9",
+            "(slice(None), 3)",
+            "those of [:, 3] are 10% too small",
         ),
+        ("0.9", "7", "those of [7, :] are 10% too small"),
+        ("1.06", "(slice(None), slice(192, None))", "of [:, 192:]"),
     ] {
         let kernel = format!("scaled(in_float32(reference), {factor}, {index})");
         let ran = run_with(&scratch, &kernel).exits(1).says(part);
@@ -175,4 +177,43 @@ fn a_gradient_past_a_kink_is_still_judged() {
         assert_eq!(ran.tensor(id, "output")["status"], "pass", "{id}");
         assert_eq!(ran.tensor(id, "grad.x")["status"], "fail", "{id}");
     }
+}
+
+#[test]
+fn tied_maxima_may_split_their_gradient_but_not_copy_it() {
+    let kernels = "
+import torch.nn.functional as F
+
+def pool(x):
+    return F.max_pool1d(x, 8)
+
+def last(x):
+    return pool(x.flip(-1)).flip(-1)
+
+def split(x):
+    return x.unfold(-1, 8, 8).amax(-1)
+
+def copied(x):
+    windows = x.unfold(-1, 8, 8)
+    top = windows.detach().amax(-1, keepdim=True)
+    return top[..., 0] + ((windows - windows.detach()) * (windows == top)).sum(-1)
+";
+    let spec = "
+op: pool
+reference: torch@k.py
+dtype: bfloat16
+cases:
+  - {name: few, inputs: {x: {shape: [40, 800]}}}
+  - {name: many, inputs: {x: {shape: [4, 80], range: [1, 1.02]}}}
+  - {name: all, inputs: {x: {shape: [4, 80], normal: [1, 0]}}}
+";
+    let scratch = Scratch::with(&[("s.yaml", spec), ("k.py", kernels)]);
+    let run = |kernel| scratch.run(&format!("run s.yaml -b torch@k.py:{kernel}"));
+    run("last").exits(0);
+    run("split").exits(0);
+    run("copied").says("3 cases: 3 fail").says("is not a split");
+
+    scratch.write("s.yaml", &format!("kinks: pytorch{spec}"));
+    run("pool").exits(0);
+    run("last").says("3 cases: 3 fail");
 }

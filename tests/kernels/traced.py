@@ -99,7 +99,9 @@ def normalised(x, y):
 
 
 def attended(x, y):
-    return F.scaled_dot_product_attention(x[None, None], y[None, None], y[None, None], is_causal=True)
+    return F.scaled_dot_product_attention(
+        x[None, None], y[None, None], y[None, None], is_causal=True
+    )
 
 
 def scattered(x, y):
@@ -131,6 +133,11 @@ def scaled(reference, factor, index=...):
         return (result * factors).to(result.dtype)
 
     return kernel
+
+
+def noisy(x, y):
+    """Its rounding errors are far larger than those of its last step."""
+    return (x + 24 + y) - 24
 
 
 def mlp(x, y):

@@ -1,4 +1,4 @@
-"""Score `opcheck probe` on the zoo, and `opcheck run` on the fused one. `cargo xtask zoo` runs this."""
+"""Score `opcheck probe` on the zoo, and `opcheck run` on the fused one, for `cargo xtask zoo`."""
 
 import argparse
 import json

@@ -107,8 +107,8 @@ def run(opcheck: str, folder: Path, team: list[Entry], arguments: list[Any]) -> 
     lines = [f"import sys\nsys.path.insert(0, {str(HERE)!r})"]
     for entry in team:
         file, function = entry["kernel"].split(":")
-        for name in (entry["op"], UNKNOWN + entry["op"]):
-            lines.append(f"from {Path(file).stem} import {function} as {name}")
+        lines.append(f"from {Path(file).stem} import {function} as {entry['op']}")
+        lines.append(f"{UNKNOWN}{entry['op']} = {entry['op']}")
     (folder / "team.py").write_text("\n".join(lines))
     command = [opcheck, "run", *arguments, "-b", "torch@team.py", "--python", sys.executable]
     command += ["--report", "out/report.json"]

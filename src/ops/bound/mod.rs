@@ -50,6 +50,7 @@ pub mod steadiness;
 pub mod steps;
 pub mod sum;
 pub mod texture;
+pub mod ties;
 pub mod traced;
 
 pub use approx::{Approx, Arith};

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::lean::{Chance, Part, Parts, Sums, Term};
 use super::spread::{self, Spread};
-use super::{Errors, NO_VERDICT, texture};
+use super::{Errors, NO_VERDICT, texture, ties};
 use crate::tensor::{DType, Tensor};
 
 /// How many draws there are of rounding, and of kinks.
@@ -29,6 +29,8 @@ pub struct TracedParams {
     /// The root mean square that errors may have, as a share of the plane.
     pub typical: f64,
     pub chance: Chance,
+    /// It is a gradient, and its kinks leave the sum over each set of equal inputs as it is.
+    pub keeps_tied_sums: bool,
 }
 
 /// The draws of one result.
@@ -38,6 +40,8 @@ pub struct Draws<'a> {
     gain: f64,
     rounding: Spread,
     kinks: Option<Spread>,
+    /// The input of a gradient, for as long as every draw of kinks has kept the sums over its ties.
+    tied_input: Option<&'a Tensor>,
     /// Each draw's movements, in just the digits that sums over many of them need.
     movements: [Vec<bf16>; DRAWS],
     /// The plane, once all the rounding draws are in.
@@ -85,12 +89,18 @@ impl<'a> Draws<'a> {
             gain,
             rounding: Spread::new(floats),
             kinks: None,
+            tied_input: None,
             movements: std::array::from_fn(|_| vec![bf16::ZERO; floats]),
             plane: Vec::new(),
             compute: Effect::default(),
             accumulate: Effect::default(),
             steps: vec![0.0; integers],
         }
+    }
+
+    /// Says that the result is the gradient of this input.
+    pub fn watch_ties_of(&mut self, input: &'a Tensor) {
+        self.tied_input = Some(input);
     }
 
     pub fn truth(&self) -> &Tensor {
@@ -127,6 +137,10 @@ impl<'a> Draws<'a> {
             let len = self.truth.len();
             let kinks = self.kinks.get_or_insert_with(|| Spread::new(len));
             kinks.add(&movement);
+            self.tied_input = self.tied_input.filter(|input| {
+                input.len() == len
+                    && ties::keeps_sums(&input.values(), &self.truth.values(), &movement)
+            });
             // A kernel crosses about a fifth as many kinks as a draw does.
             add_movements(&mut self.movements[draw], &|i| 0.5 * movement(i));
         }
@@ -189,6 +203,7 @@ impl<'a> Draws<'a> {
             compute: self.compute.allowance(),
             accumulate: self.accumulate.allowance(),
             working_share: (DEVIATIONS * working * of_working).min(1.0),
+            keeps_tied_sums: self.tied_input.is_some() && !extra.is_empty(),
             ..TracedParams::default()
         };
         self.measure_chance(&extra, &mut params);
