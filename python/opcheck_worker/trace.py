@@ -50,9 +50,7 @@ class Trace:
         for name, dtype in request["dtypes"].items():
             if name in inputs:
                 self._ledger.record_input(inputs[name], getattr(torch, dtype))
-        draw = request["draw"]
-        self._noise = Noise(series.table, draw, request["gain"])
-        self._halves = Noise(series.table, 1000 + draw // 2, 1.0)
+        self._noise = Noise(series.table, request["draw"], request["gain"])
         self._widening = Widening(self._ledger, self._default_dtype)
         errors = Errors(**request["errors"])
         self._following = Following(self._ledger, self._noise, errors, self._at_kinks, series.plan)
@@ -130,7 +128,7 @@ class Trace:
             return args
         if self._pass == "kinks":
             self._crossed.append(kinks[index])
-            moves = kinks[index].cross(x, self._request["draw"], self._halves, self._noise)
+            moves = kinks[index].cross(x, self._request["draw"], self._noise)
         else:
             moves = kinks[index].hold(site, x, measure=self._pass == "rounding")
         is_written = bool(rule.written) and rule.written[0][0] == site.position

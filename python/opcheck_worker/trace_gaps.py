@@ -121,7 +121,10 @@ def _between_operands(*, is_comparison: bool) -> Finder:
 def _steps(nearest: Callable[[Any], Any]) -> Finder:
     """Describe an op whose result jumps at the values that `nearest` gives."""
     return lambda _op, args, _kwargs: Site(
-        0, lambda levels: levels - args[0], lambda: nearest(args[0]), is_free_at_kink=False
+        0,
+        lambda levels: levels - args[0],
+        functools.partial(nearest, args[0]),
+        is_free_at_kink=False,
     )
 
 

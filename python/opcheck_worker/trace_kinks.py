@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from .trace_gaps import TIE, Site
@@ -51,6 +52,8 @@ class Kink:
         #: The indices of the elements in reach, once that is known, and the reach of each.
         self._near: tuple[Any, ...] = ()
         self._reach: Any = None
+        #: The draws that take each of them across, as bits.
+        self._patterns: Any = None
 
     def hold(self, site: Site, x: Any, *, measure: bool) -> Any:
         """Return the moves that put elements which may have crossed back where they truly are."""
@@ -86,19 +89,17 @@ class Kink:
         self._near = torch.atleast_1d(is_near).nonzero(as_tuple=True)
         self._gaps = torch.atleast_1d(self._gaps)[self._near]
         self._reach = torch.atleast_1d(reach)[self._near]
+        self._patterns = _patterns(draws, len(self._gaps)).to(self._gaps.device)
         self._truth = self._squares = self._levels = None
         return bool(len(self._gaps))
 
-    def cross(self, x: Any, draw: int, halves: Noise, sizes: Noise) -> Any:
-        """Return the moves that take a random half of the elements in reach across, if any.
-
-        Two draws in a row share `halves`, and take opposite ones.
-        """
+    def cross(self, x: Any, draw: int, sizes: Noise) -> Any:
+        """Return the moves that take a random half of the elements in reach across, if any."""
         gaps = self._gaps
         if not len(gaps):
             return None
         side = 1 if draw % 2 else -1
-        is_taken = (halves.numbers(gaps.shape, gaps.device) * side > 0) | (gaps == 0)
+        is_taken = (self._patterns & 1 << draw != 0) | (gaps == 0)
         directions = torch.where(gaps == 0, side, gaps.sign())
         least = torch.atleast_1d(x)[self._near].abs() * _LEAST_RELATIVE + _LEAST
         shares = 0.7 + 0.17 * sizes.numbers(gaps.shape, gaps.device)
@@ -106,3 +107,12 @@ class Kink:
         moves = torch.atleast_1d(torch.zeros_like(x))
         moves[self._near] = ((gaps + beyond) * is_taken).nan_to_num_(0.0, 0.0, 0.0)
         return moves.view(x.shape)
+
+
+def _patterns(draws: int, count: int) -> Any:
+    """Choose about half of the draws for each element.
+
+    Two elements seldom get the same ones, and so cannot hide each other's effects.
+    """
+    choices = [bits for bits in range(1 << draws) if abs(f"{bits:b}".count("1") - draws / 2) <= 1]
+    return torch.from_numpy(np.random.default_rng(count).choice(choices, count))

@@ -126,22 +126,29 @@ class Following(TorchDispatchMode):  # type: ignore[misc]
 
         results = _floating(returned)
         results += [tensor for tensor in call.written if all(tensor is not r for r in results)]
-        if not results:
-            return returned
+        if results:
+            self._finish(call, results, may_be_exact=may_be_exact)
+        return returned
+
+    def _finish(self, call: _Call, results: list[Any], *, may_be_exact: bool) -> None:
+        """Record an op's floating results, and give them their errors."""
+        rule = call.rule
+        is_constant = all(value.is_constant for value in call.values)
         if self._is_exact:
             self._examine(call, results)
         is_exact = call.kind is Kind.MOVE or (may_be_exact and _is_simple(results[0], call.result))
         value = self._value_of_result(call, is_constant=is_constant and is_exact)
-        if rule.name in ("nll_loss_forward", "nll_loss2d_forward") and args[2] is None:
+        if rule.name in ("nll_loss_forward", "nll_loss2d_forward") and call.args[2] is None:
             # Its second result is a count of targets.
             self._ledger.record(results.pop(), value)
+        if rule.name == "native_batch_norm" and self._is_narrow(call):
+            self._round_statistics(call, *results)
         for tensor in results:
             if tensor.dtype not in _WIDE or (call.written and self._ledger.of(tensor).is_foreign):
                 continue
             self._ledger.record(tensor, value)
             if not self._is_exact and not is_exact:
                 self._disturb_result(call, tensor)
-        return returned
 
     def _describe(self, op: Any, rule: Rule, args: Any, kwargs: Any) -> _Call:
         ledger = self._ledger
@@ -342,6 +349,21 @@ class Following(TorchDispatchMode):  # type: ignore[misc]
         errors = torch.zeros_like(size)
         self._noise.blur(errors, size.sqrt_().nan_to_num_(0.0, 0.0, 0.0), ROUNDING * unit)
         tensor.addcmul_(probabilities, errors)
+
+    def _round_statistics(self, call: _Call, normalised: Any, mean: Any, scale: Any) -> None:
+        """Allow for a batch norm that applies the batch's statistics as it saves them."""
+        if not mean.numel():
+            return
+        weight, bias = call.args[1:3]
+        shape = (-1, *[1] * (normalised.dim() - 2))
+        unit = call.result.unit
+        gains = self._noise.rounded(scale, unit) / scale - 1
+        offsets = (mean - self._noise.rounded(mean, unit)) * scale
+        if weight is not None:
+            offsets *= weight
+        if bias is not None:
+            offsets -= bias * gains
+        normalised.mul_((1 + gains).view(shape)).add_(offsets.view(shape))
 
     def _is_narrow(self, call: _Call) -> bool:
         return self._errors.narrow and call.result.unit > SINGLE

@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import torch
 from torch.overrides import TorchFunctionMode
 
 from .trace_kinks import Kink, Ties

@@ -99,7 +99,7 @@ fn without_a_reference_to_run_nothing_is_advised() {
 #[test]
 fn a_wrong_formula_beneath_a_narrow_results_rounding_gets_no_declaration() {
     let gelu = "op: gelu\ninputs: {input: {shape: [4, 6, 33], normal: [0, 2]}}";
-    let short_norm = NORM.replace("576", "48");
+    let short_norm = NORM.replace("576", "16");
     for (kernel, spec) in [("tanh_gelu", gelu), ("unbiased_norm", &short_norm)] {
         for dtype in ["float16", "bfloat16"] {
             let spec = format!("{spec}\ndtype: {dtype}");

@@ -155,10 +155,9 @@ fn gc_keeps_what_expectations_and_the_whole_project_need() {
 
 #[test]
 fn no_output_replaces_a_specs_data_or_another_output() {
-    let spec =
-        "{op: relu, inputs: {input: {file: d/s/input.input.npy}}, depends: {files: [w.json]}}";
-    let scratch = Scratch::with(&[("s.yaml", spec), ("w.json", "{}"), ("d/s/notes", "")]);
-    let save = "import numpy; numpy.save('d/s/input.input', numpy.ones(3, 'float32'))";
+    let spec = "{op: relu, inputs: {input: {file: d/s-043a71/input.input.npy}}, depends: {files: [w.json]}}";
+    let scratch = Scratch::with(&[("s.yaml", spec), ("w.json", "{}"), ("d/s-043a71/notes", "")]);
+    let save = "import numpy; numpy.save('d/s-043a71/input.input', numpy.ones(3, 'float32'))";
     scratch.python(&["-c", save]).exits(0);
     for (flags, cause) in [
         ("--report w.json", "a file that this command uses"),

@@ -131,7 +131,7 @@ print(suite.find('properties/*[@name=\"seed\"]').get('value'), suite.find('testc
         .filter(|line| line.starts_with('|'))
         .collect();
     assert!(
-        rows.len() == 6 && rows.iter().all(|row| row.matches('|').count() == 8),
+        rows.len() == 6 && rows.iter().all(|row| row.matches('|').count() == 9),
         "{markdown}"
     );
     scratch

@@ -90,7 +90,7 @@ fn a_frozen_run_finds_the_golden_of_a_moved_spec_but_not_of_its_namesake() {
 fn a_released_golden_serves_its_own_spec_and_no_namesake() {
     let scratch = copy_of(Path::new(&repo("tests/released/80840f1")));
     scratch
-        .run("run specs/custom.yaml")
+        .run("run specs/custom.yaml --frozen")
         .exits(0)
         .says("1 cached");
     scratch.write("other/twin.yaml", &scratch.read("specs/custom.yaml"));
@@ -428,7 +428,7 @@ def square(x):
 
     scratch.write("s.yaml", &spec.replace("{input:", "{x:"));
     let as_custom_op = scratch.run("run s.yaml -b torch@k.py").exits(2);
-    as_custom_op.says("on inputs that were moved slightly");
+    as_custom_op.says("the reference disagrees with itself");
 }
 
 #[test]

@@ -13,9 +13,10 @@ const STAYED: f64 = 0.5;
 const CHANGED_BELOW: f64 = 0.35;
 /// The errors have stayed if at least this share of them did.
 const STAYED_ABOVE: f64 = 0.8;
-/// A part that stays is significant if it has this share of the errors' squares. It is then about
-/// a third of their size.
-const LASTING_SHARE: f64 = 0.1;
+/// A part that stays is significant if it has this share of the errors' squares. Rounding alone
+/// leaves about half of that: an accumulator always drops its smallest terms, and a truncation always
+/// loses more of some values than of others.
+const LASTING_SHARE: f64 = 0.2;
 /// It must also be this many standard deviations beyond what chance gives.
 const BEYOND_CHANCE: f64 = 3.0;
 /// Fewer errors than this prove nothing.

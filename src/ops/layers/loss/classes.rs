@@ -1,6 +1,8 @@
 //! Losses over the scores of classes, which lie along the input's second axis.
 
-use super::{PROBABILITIES, Reduction, WEIGHTS, draw_weight, is_reduced, narrowed, outputs};
+use super::{
+    PROBABILITIES, Reduction, WEIGHTS, draw_weight, is_held, is_reduced, kept, narrowed, outputs,
+};
 use crate::ops::bound::lanes::Lanes;
 use crate::ops::bound::{Approx, Arith, Bounds, Errors, ModelContext, Operand};
 use crate::ops::check::{self, ArgumentError, invalid};
@@ -262,13 +264,21 @@ impl<'a> Loss<'a> {
         Some(scores.iter().map(log).collect())
     }
 
+    /// A stored value times a coefficient, which is most often just 1.
+    fn weighted(&self, factor: Approx, x: Approx) -> Approx {
+        if factor.value == 1.0 && is_held(self.arith, factor) {
+            return factor * x;
+        }
+        self.arith.stored(kept(self.arith, factor) * x)
+    }
+
     /// The loss of one row.
     fn term(&self, row: usize, logs: &[Approx]) -> Approx {
         if self.is_ignored(row) {
             return Approx::default();
         }
         let product = |class: usize| match self.coefficient(row, class) {
-            Some(factor) => self.arith.stored(self.arith.stored(factor) * logs[class]),
+            Some(factor) => self.weighted(factor, logs[class]),
             None => Approx::default(),
         };
         if !self.is_soft && self.smoothing == 0.0 {
@@ -294,7 +304,7 @@ impl<'a> Loss<'a> {
                 return lane.fill(|_| Approx::UNKNOWN);
             };
             let of_log = |class| match self.coefficient(row, class) {
-                Some(factor) => arith.stored(arith.stored(factor) * term_gradient(row)),
+                Some(factor) => self.weighted(factor, term_gradient(row)),
                 None => Approx::default(),
             };
             if self.scores == Scores::LogProbabilities {

@@ -43,6 +43,20 @@ fn narrowed(mut x: Approx) -> Approx {
     x
 }
 
+/// Whether the storage dtype holds `x` as it is, as it does a small count.
+fn is_held(arith: Arith, x: Approx) -> bool {
+    x.storage() == 0.0 && arith.storage.round(x.value) == x.value
+}
+
+/// `x` after a trip through the storage dtype, which costs nothing if that holds it.
+fn kept(arith: Arith, x: Approx) -> Approx {
+    if is_held(arith, x) {
+        x
+    } else {
+        arith.stored(x)
+    }
+}
+
 /// How the terms of a loss become its output.
 struct Reduction {
     arith: Arith,
@@ -61,10 +75,11 @@ impl Reduction {
             "batchmean" => batch.map(|&size| Approx::exact(size as f64)),
             _ => None,
         };
+        let arith = context.arith;
         Self {
-            arith: context.arith,
+            arith,
             is_reduced: is_reduced(call),
-            divisor: divisor.map(narrowed),
+            divisor: divisor.map(|x| if is_held(arith, x) { x } else { narrowed(x) }),
         }
     }
 
@@ -96,10 +111,10 @@ impl Reduction {
         let Self {
             arith, is_reduced, ..
         } = *self;
-        let reciprocal = self.divisor.map(|divisor| arith.stored(1.0 / divisor));
+        let reciprocal = self.divisor.map(|divisor| kept(arith, 1.0 / divisor));
         Some(move |term: usize| {
             let g = upstream.at(if is_reduced { 0 } else { term });
-            reciprocal.map_or(g, |reciprocal| arith.stored(g * reciprocal).share())
+            reciprocal.map_or(g, |reciprocal| kept(arith, g * reciprocal).share())
         })
     }
 }
