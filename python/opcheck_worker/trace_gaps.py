@@ -140,7 +140,7 @@ def _multiples(op: Any, args: Sequence[Any], kwargs: Any) -> Site | None:
         return None
     x, step = args[:2]
     return Site(
-        0, lambda counts: counts * step - x, lambda: (x / step).round(), is_free_at_kink=False
+        0, lambda counts: counts * step - x, lambda: torch.round(x / step), is_free_at_kink=False
     )
 
 

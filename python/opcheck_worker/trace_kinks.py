@@ -6,6 +6,7 @@ side, and measure how far it moves. Further draws then take across just those th
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ from .trace_noise import Noise
 _REACH = 6.0
 #: A few draws can understate a deviation. It is raised toward its peers', by at most this factor.
 _BAD_LUCK = 4.0
+#: A rival goes only this share as far past the winner in a draw that does not favour it.
+_UNFAVOURED = 0.3
 #: The least move, relative to the element and absolute. It only breaks a tie.
 _LEAST_RELATIVE, _LEAST = 2.0**-44, 1e-150
 
@@ -52,8 +55,9 @@ class Kink:
         #: The indices of the elements in reach, once that is known, and the reach of each.
         self._near: tuple[Any, ...] = ()
         self._reach: Any = None
-        #: The draws that take each of them across, as bits.
+        #: The draws that take each of them across, as bits, and the one that takes it furthest.
         self._patterns: Any = None
+        self._favoured: Any = None
 
     def hold(self, site: Site, x: Any, *, measure: bool) -> Any:
         """Return the moves that put elements which may have crossed back where they truly are."""
@@ -89,7 +93,7 @@ class Kink:
         self._near = torch.atleast_1d(is_near).nonzero(as_tuple=True)
         self._gaps = torch.atleast_1d(self._gaps)[self._near]
         self._reach = torch.atleast_1d(reach)[self._near]
-        self._patterns = _patterns(draws, len(self._gaps)).to(self._gaps.device)
+        self._patterns, self._favoured = _choose_draws(draws, self._gaps)
         self._truth = self._squares = self._levels = None
         return bool(len(self._gaps))
 
@@ -103,16 +107,26 @@ class Kink:
         directions = torch.where(gaps == 0, side, gaps.sign())
         least = torch.atleast_1d(x)[self._near].abs() * _LEAST_RELATIVE + _LEAST
         shares = 0.7 + 0.17 * sizes.numbers(gaps.shape, gaps.device)
+        if self._is_selection:
+            # Of several rivals, each has a draw in which it passes the others.
+            shares = torch.where(self._favoured == draw, shares, shares * _UNFAVOURED)
         beyond = directions * shares * torch.maximum(self._reach, least)
         moves = torch.atleast_1d(torch.zeros_like(x))
         moves[self._near] = ((gaps + beyond) * is_taken).nan_to_num_(0.0, 0.0, 0.0)
         return moves.view(x.shape)
 
 
-def _patterns(draws: int, count: int) -> Any:
-    """Choose about half of the draws for each element.
+def _choose_draws(draws: int, gaps: Any) -> tuple[Any, Any]:
+    """Choose about half of the draws for each element, as bits, and one of those.
 
     Two elements seldom get the same ones, and so cannot hide each other's effects.
     """
-    choices = [bits for bits in range(1 << draws) if abs(f"{bits:b}".count("1") - draws / 2) <= 1]
-    return torch.from_numpy(np.random.default_rng(count).choice(choices, count))
+    choices = [
+        (sum(1 << draw for draw in chosen), favoured)
+        for size in range(draws // 2 - 1, draws // 2 + 2)
+        for chosen in itertools.combinations(range(draws), size)
+        for favoured in chosen
+    ]
+    picks = np.random.default_rng(len(gaps)).choice(choices, len(gaps)).reshape(-1, 2)
+    patterns, favoured = torch.from_numpy(picks).to(gaps.device).unbind(1)
+    return patterns, favoured

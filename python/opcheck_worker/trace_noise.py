@@ -20,7 +20,8 @@ _HALF = 2.0**-11
 _HALF_SUBNORMALS = 1.5 * 2.0**28
 _OFFSETS = 1 << 16
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
-_SAMPLES = 32
+_SAMPLES = 64
+_STRETCHES = 5
 
 
 class Runs(NamedTuple):
@@ -122,16 +123,22 @@ class Noise:
 def alike(tensor: Any, count: int, unit: float, span: int) -> float:
     """Estimate the share of terms that round the same way, in a sum of `count` of them.
 
-    They are taken to be like the last `span` elements of the tensor.
+    They are taken to be like the most alike of a few stretches of `span` elements of the tensor.
     """
     span = min(span, tensor.numel())
     if tensor.is_complex() or span < 2:
         return 1.0
     size = min(_SAMPLES, span)
-    places = (np.arange(size) + np.arange(size) * _GOLDEN_RATIO % 1) * (span / size)
-    places += tensor.numel() - span
-    sample = tensor.take(torch.from_numpy(places.astype(np.int64)).to(tensor.device))
-    values = np.sort(sample.detach().cpu().numpy())
+    within = (np.arange(size) + np.arange(size) * _GOLDEN_RATIO % 1) * (span / size)
+    stretches = tensor.numel() // span
+    starts = np.unique(np.floor(np.arange(_STRETCHES) * _GOLDEN_RATIO % 1 * stretches)) * span
+    places = (tensor.numel() - span - starts[:, None] + within).astype(np.int64)
+    samples = tensor.take(torch.from_numpy(places).to(tensor.device)).detach().cpu().numpy()
+    return max(_alike_share(np.sort(sample), count, unit) for sample in samples)
+
+
+def _alike_share(values: Any, count: int, unit: float) -> float:
+    size = len(values)
     values = values[np.isfinite(values) & (values != 0)]
     if len(values) < 2:
         return 0.0

@@ -68,10 +68,12 @@ class _Call:
 
 @dataclass
 class Plan:
-    """What the true run tells the draws."""
+    """What the earlier runs tell the later ones."""
 
     #: The length of an op's sums, by the op and its operands' shapes.
     counts: dict[Any, int] = field(default_factory=dict)
+    #: The share of an op's terms that round alike, by the op's number and a span.
+    alike: dict[tuple[int, int], float] = field(default_factory=dict)
     #: The numbers of the ops that write the reference's results.
     last_steps: set[int] = field(default_factory=set)
 
@@ -271,12 +273,15 @@ class Following(TorchDispatchMode):  # type: ignore[misc]
 
     def _alike(self, call: _Call, span: int) -> float:
         """Estimate the share of a sum's terms that round the same way, among `span` neighbours."""
+        if (self._step, span) in self._plan.alike:
+            return self._plan.alike[self._step, span]
         is_product = call.kind is Kind.PRODUCT and call.rule.name != "convolution_backward"
         count = min(call.count, _LONGEST_ALIKE)
         share = 1.0
         for factor in _factors(call) if is_product else call.operands[:1]:
             if share:
                 share *= alike(factor, count, min(SINGLE, self._ledger.case_unit), span)
+        self._plan.alike[self._step, span] = share
         return share
 
     def _operand_deviations(self, call: _Call) -> list[float]:

@@ -67,7 +67,9 @@ fn hypot(a: f64, b: f64) -> f64 {
 }
 
 /// Replaces each deviation by about `times` its true value. `columns` is the size of the last axis.
-pub fn widen(deviations: &mut [f64], values: &[f64], columns: usize, times: f64) {
+///
+/// Returns the form that the deviations have most nearly.
+pub fn widen(deviations: &mut [f64], values: &[f64], columns: usize, times: f64) -> Form {
     let places = texture::sample(deviations.len(), SAMPLE, |index| index as f64);
     let mut places: Vec<_> = places.into_iter().map(|index| index as usize).collect();
     places.retain(|&index| is_measured(deviations[index]));
@@ -77,7 +79,9 @@ pub fn widen(deviations: &mut [f64], values: &[f64], columns: usize, times: f64)
     let fit = |form| Envelope::fit(form, deviations, values, columns, &places);
     let envelopes: Vec<_> = forms.into_par_iter().map(fit).collect();
     let tightest = envelopes.iter().min_by(|a, b| a.waste.total_cmp(&b.waste));
-    let Some(envelope) = tightest else { return };
+    let Some(envelope) = tightest else {
+        return Form::Relative;
+    };
     let rows = deviations.par_chunks_mut(columns).enumerate();
     rows.with_min_len(SAMPLE.div_ceil(columns))
         .for_each(|(row, deviations)| {
@@ -86,6 +90,7 @@ pub fn widen(deviations: &mut [f64], values: &[f64], columns: usize, times: f64)
                 *deviation = times * raised(*deviation, level, BAD_LUCK);
             }
         });
+    envelope.form
 }
 
 fn is_measured(deviation: f64) -> bool {
@@ -111,8 +116,8 @@ pub fn median(mut numbers: Vec<f64>) -> f64 {
 }
 
 /// How an element's deviation may depend on its value.
-#[derive(Clone, Copy)]
-enum Form {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
     /// Not at all, as in a sum of terms of both signs.
     Absolute,
     /// In proportion, as in a softmax.

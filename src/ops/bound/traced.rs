@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::lean::{Chance, Part, Parts, Sums, Term};
-use super::spread::{self, Spread};
+use super::spread::{self, Form, Spread};
 use super::{Errors, NO_VERDICT, texture, ties};
 use crate::tensor::{DType, Tensor};
 
@@ -15,6 +15,8 @@ pub const DRAWS: usize = 6;
 const DEVIATIONS: f64 = 10.0;
 /// The same for kinks. Half the draws cross each kink that is in reach, which a kernel seldom does.
 const KINK_DEVIATIONS: f64 = 3.0;
+/// The share of an exact zero's room for cancelling that a small gradient gets.
+const ROOM_IF_SMALL: f64 = 0.5;
 /// A quantised code may be off by up to this much. An index that can move at all has no verdict.
 const MOST_CODE_STEPS: f64 = 2.0;
 
@@ -46,6 +48,7 @@ pub struct Draws<'a> {
     movements: [Vec<bf16>; DRAWS],
     /// The plane, once all the rounding draws are in.
     plane: Vec<f64>,
+    form: Form,
     compute: Effect,
     accumulate: Effect,
     /// For a tensor of integers, each element's largest movement.
@@ -92,6 +95,7 @@ impl<'a> Draws<'a> {
             tied_input: None,
             movements: std::array::from_fn(|_| vec![bf16::ZERO; floats]),
             plane: Vec::new(),
+            form: Form::Relative,
             compute: Effect::default(),
             accumulate: Effect::default(),
             steps: vec![0.0; integers],
@@ -149,7 +153,7 @@ impl<'a> Draws<'a> {
     /// Works out the plane. The rounding draws come before this, and the others after.
     pub fn finish_rounding(&mut self) {
         let rounding = std::mem::replace(&mut self.rounding, Spread::new(0));
-        self.plane = self.widened(rounding, DEVIATIONS);
+        (self.plane, self.form) = self.widened(rounding, DEVIATIONS);
     }
 
     /// Takes a draw that has only this kind of error, with this roundoff.
@@ -172,13 +176,14 @@ impl<'a> Draws<'a> {
         }
     }
 
-    fn widened(&self, spread: Spread, times: f64) -> Vec<f64> {
+    fn widened(&self, spread: Spread, times: f64) -> (Vec<f64>, Form) {
         let mut deviations = spread.deviations();
-        if !deviations.is_empty() {
-            let columns = self.truth.shape.last().copied().unwrap_or(1);
-            spread::widen(&mut deviations, &self.truth.values(), columns, times);
+        if deviations.is_empty() {
+            return (deviations, Form::Relative);
         }
-        deviations
+        let columns = self.truth.shape.last().copied().unwrap_or(1);
+        let form = spread::widen(&mut deviations, &self.truth.values(), columns, times);
+        (deviations, form)
     }
 
     /// `length` is that of the longest sum, and `working` the roundoff of the working precision.
@@ -188,7 +193,7 @@ impl<'a> Draws<'a> {
         }
         let mut extra = Vec::new();
         if let Some(kinks) = self.kinks.take() {
-            extra = self.widened(kinks, KINK_DEVIATIONS);
+            (extra, _) = self.widened(kinks, KINK_DEVIATIONS);
         }
         let values = self.truth.values();
         // A value that is not finite has no movement, and has to be matched as it is.
@@ -208,7 +213,8 @@ impl<'a> Draws<'a> {
         };
         self.measure_chance(&extra, &mut params);
         if is_gradient {
-            make_room_for_cancelling(&mut self.plane, &values, params.working_share);
+            let is_of_sums = length > 1 && self.form != Form::Relative;
+            make_room_for_cancelling(&mut self.plane, &values, params.working_share, is_of_sums);
         }
         let mut errors = Errors::new(self.plane, Vec::new(), length);
         errors.extra = extra;
@@ -289,12 +295,21 @@ fn add_movements(sums: &mut [bf16], movement: &(impl Fn(usize) -> f64 + Sync)) {
 }
 
 /// A gradient that is exactly zero in the reference may be a sum that cancels in a kernel. It gets
-/// the working precision's part of a typical element's allowance.
-fn make_room_for_cancelling(plane: &mut [f64], values: &[f64], working_share: f64) {
+/// the working precision's part of a typical element's allowance. If most of the elements are sums
+/// whose errors do not shrink with them, any small one may be such a sum too.
+fn make_room_for_cancelling(
+    plane: &mut [f64],
+    values: &[f64],
+    working_share: f64,
+    is_of_sums: bool,
+) {
     let typical = spread::median(texture::sample(plane.len(), 4096, |index| plane[index]));
+    let room = working_share * typical;
     for (allowed, &value) in plane.iter_mut().zip(values) {
         if *allowed == 0.0 && value == 0.0 {
-            *allowed = working_share * typical;
+            *allowed = room;
+        } else if is_of_sums && *allowed < ROOM_IF_SMALL * room {
+            *allowed = ROOM_IF_SMALL * room;
         }
     }
 }
