@@ -15,7 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from .channel import Message
 from .trace_casts import Widening
 from .trace_gaps import FINDERS
-from .trace_kinks import Kink
+from .trace_kinks import Kink, Terms
 from .trace_ledger import DOUBLE, Ledger, UntraceableError, Value, unit_of
 from .trace_noise import Noise, Table
 from .trace_ops import Errors, Following, Plan
@@ -108,6 +108,10 @@ class Trace:
             "extensions": sorted(self._following.extensions),
         }
 
+    def _are_exact(self, args: Sequence[Any]) -> bool:
+        tensors = [item for item in args if isinstance(item, torch.Tensor)]
+        return all(self._ledger.of(item).is_exact for item in tensors if item.is_floating_point())
+
     def _at_kinks(self, op: Any, rule: Rule, args: Sequence[Any], kwargs: Any) -> Sequence[Any]:
         """Return the arguments of an op, with elements near its kinks moved as this pass asks."""
         find = FINDERS.get(rule.name)
@@ -118,7 +122,8 @@ class Trace:
         value = self._ledger.of(x)
         kinks = self._series.kinks
         if self._pass == "truth":
-            kinks.append(Kink(op, site, x, value, is_strict=self._request["strict_kinks"]))
+            terms = Terms(self._are_exact(args), self._request["strict_kinks"])
+            kinks.append(Kink(op, site, x, value, terms))
             return args
 
         index = self._sites_seen

@@ -23,6 +23,13 @@ _EXITS = {
 }
 # Autograd copies the operand of these before they run, and the copy would miss a move at a kink.
 _KINKED_IN_PLACE = {"abs_", "clamp_", "clamp_min_", "clamp_max_", "clip_"}
+# Under `torch.autocast`, these round their operands to its dtype.
+_AUTOCAST = {
+    *("linear", "matmul", "__matmul__", "__rmatmul__", "mm", "bmm", "mv", "einsum", "prelu"),
+    *("addmm", "addmv", "addbmm", "baddbmm", "scaled_dot_product_attention"),
+    *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)),
+    "multi_head_attention_forward",
+}
 _GET_DTYPE = torch.Tensor.dtype.__get__
 
 
@@ -53,6 +60,9 @@ class Widening(TorchFunctionMode):  # type: ignore[misc]
         dtype = _floating_dtype(args, kwargs)
         args = self.widened(args)
         kwargs = {key: self.widened(value) for key, value in kwargs.items()}
+        if name in _AUTOCAST:
+            args = [self._autocast(item) for item in args]
+            kwargs = {key: self._autocast(value) for key, value in kwargs.items()}
         if dtype is not None:
             with self._ledger.asking(self._ledger.meaning_of(dtype)):
                 return func(*args, **kwargs)
@@ -72,6 +82,16 @@ class Widening(TorchFunctionMode):  # type: ignore[misc]
         if isinstance(item, torch.dtype) and is_arithmetic(item):
             return torch.float64
         return item
+
+    def _autocast(self, item: Any) -> Any:
+        """Note the cast that autocast would make, as it leaves float64 alone."""
+        if not isinstance(item, torch.Tensor) or item.dtype is not torch.float64:
+            return item
+        device = item.device.type
+        if not torch.is_autocast_enabled(device) or self._ledger.of(item).stated == DOUBLE:
+            return item
+        asked = self._ledger.meaning_of(torch.get_autocast_dtype(device))
+        return self._cast(torch.Tensor.double, "double", asked, (item,), {})
 
     def _twin(self, tensor: Any) -> Any:
         if id(tensor) not in self._twins:

@@ -36,14 +36,24 @@ class Ties(NamedTuple):
     group_count: int
 
 
+class Terms(NamedTuple):
+    #: No operand of the site has any rounding error.
+    is_exact: bool
+    #: Only the reference's own side is right for an element that lies on the kink.
+    is_strict: bool
+
+
 class Kink:
     """What is known of the operand of one site."""
 
-    def __init__(self, op: Any, site: Site, x: Any, value: Value, *, is_strict: bool) -> None:
+    def __init__(self, op: Any, site: Site, x: Any, value: Value, terms: Terms) -> None:
         self.op = op
         self.shape = x.shape
         self._is_selection = site.is_selection
-        self._is_free_at_kink = site.is_free_at_kink and not is_strict
+        self._is_exact = terms.is_exact
+        # Right on such a kink, the two sides differ only in a slope or an index.
+        can_show = x.requires_grad or site.shows_choice
+        self._is_free_at_kink = site.is_free_at_kink and can_show and not terms.is_strict
         self.ties: Ties | None = None
         self._levels = site.choose()
         self._gaps = site.gaps(self._levels)
@@ -76,7 +86,7 @@ class Kink:
     def conclude(self, draws: int) -> bool:
         """Keep only the elements in reach, and say whether there are any."""
         rivals = 2 if self._is_selection else 1
-        reach = self._squares.mul_(rivals / draws).sqrt_().mul_(_REACH)
+        reach = self._squares.mul_(rivals / draws).sqrt_().mul_(0.0 if self._is_exact else _REACH)
         distances = self._gaps.abs()
         is_near = (distances <= _BAD_LUCK * reach) & (reach > 0)
         if is_near.any():

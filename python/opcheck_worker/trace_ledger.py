@@ -33,6 +33,12 @@ def unit_of(dtype: Any) -> float:
     return _UNITS.get(dtype, _UNITS[torch.bfloat16])
 
 
+def holds(unit: float, tensor: Any) -> bool:
+    """Say whether the dtype with this roundoff holds every element of a float64 tensor."""
+    dtype = next(dtype for dtype, own in _UNITS.items() if own == unit)
+    return bool(torch.equal(tensor.to(dtype).to(tensor.dtype), tensor))
+
+
 class Value(NamedTuple):
     """What is known of the elements of one storage."""
 
@@ -44,6 +50,8 @@ class Value(NamedTuple):
     held: float
     #: They come from integers and constants alone, by exact steps.
     is_constant: bool = False
+    #: Every sound kernel has just these values, so that rounding takes none across a kink.
+    is_exact: bool = False
     #: They outlive the call, as the reference's own weights do, so nothing may change them.
     is_foreign: bool = False
     #: They were computed in the forward pass.
@@ -88,7 +96,7 @@ class Ledger:
 
     def record_input(self, tensor: Any, dtype: Any) -> None:
         unit = unit_of(dtype)
-        self.record(tensor, Value(unit, min(unit, self.case_unit), unit))
+        self.record(tensor, Value(unit, min(unit, self.case_unit), unit, is_exact=True))
 
     def note_dtype_read(self, tensor: Any) -> None:
         if tensor.dtype is torch.float64:

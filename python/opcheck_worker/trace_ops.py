@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .trace_exact import cannot_round, is_simple
 from .trace_ledger import DOUBLE, SINGLE, Ledger, UntraceableError, Value, is_arithmetic
 from .trace_noise import ROUNDING, RUNS, Noise, Runs, alike
-from .trace_rules import Kind, Rule, kind_of_call, rule_of, terms
+from .trace_rules import Kind, Rule, kind_of_call, rule_of, running_statistics, terms
 
 # Deviations, in roundoffs. They are two or three times those of the best kernels.
 _POINTWISE = 1.2
@@ -26,8 +27,8 @@ _OF_ALIKE, _LONGEST_ALIKE = 0.1, 16384
 _LONG = 64
 #: No sound kernel rounds a running sum to 16 bits more often than this.
 _NARROW_STEPS = 64
-#: Arithmetic on constants is exact if its results are multiples of one over this.
-_SIMPLE = 256
+#: An op whose algorithm is unknown has errors this many times those of a sum.
+_OPAQUE = 3.0
 
 _SUMMING = (Kind.SOFTMAX, Kind.PRODUCT, Kind.SCATTER, Kind.REDUCTION)
 _WIDE = (torch.float64, torch.complex128)
@@ -138,19 +139,28 @@ class Following(TorchDispatchMode):  # type: ignore[misc]
         is_constant = all(value.is_constant for value in call.values)
         if self._is_exact:
             self._examine(call, results)
-        is_exact = call.kind is Kind.MOVE or (may_be_exact and _is_simple(results[0], call.result))
+        is_exact = call.kind is Kind.MOVE or (may_be_exact and is_simple(results[0], call.result))
         value = self._value_of_result(call, is_constant=is_constant and is_exact)
+        if self._is_exact and not self._ledger.in_backward and results[0].dtype in _WIDE:
+            parts = call.operands, call.values, results[0], call.result.unit
+            value = value._replace(is_exact=cannot_round(rule, *parts))
         if rule.name in ("nll_loss_forward", "nll_loss2d_forward") and call.args[2] is None:
             # Its second result is a count of targets.
             self._ledger.record(results.pop(), value)
         if rule.name == "native_batch_norm" and self._is_narrow(call):
-            self._round_statistics(call, *results)
+            self._round_statistics(call, *results[:3])
         for tensor in results:
-            if tensor.dtype not in _WIDE or (call.written and self._ledger.of(tensor).is_foreign):
+            before = self._ledger.of(tensor)
+            is_written = any(tensor is written for written in call.written)
+            if tensor.dtype not in _WIDE or (is_written and before.is_foreign):
                 continue
-            self._ledger.record(tensor, value)
+            own = value
+            if is_written and before.stated != value.stated:
+                # Of the several tensors that one op updates, each keeps its own dtype.
+                own = value._replace(stated=before.stated, unit=before.unit, held=before.unit)
+            self._ledger.record(tensor, own)
             if not self._is_exact and not is_exact:
-                self._disturb_result(call, tensor)
+                self._disturb_result(call if own is value else replace(call, result=own), tensor)
 
     def _describe(self, op: Any, rule: Rule, args: Any, kwargs: Any) -> _Call:
         ledger = self._ledger
@@ -160,6 +170,7 @@ class Following(TorchDispatchMode):  # type: ignore[misc]
         for position, name in rule.written:
             written += _floating(args[position] if position < len(args) else kwargs.get(name))
         result = ledger.of(written[0]) if written else ledger.promoted(operands, values)
+        written += _floating(running_statistics(rule, args))
         kind = kind_of_call(rule, args, kwargs)
         if rule.is_step or kwargs.get("rounding_mode"):
             kind = Kind.MOVE
@@ -232,7 +243,8 @@ class Following(TorchDispatchMode):  # type: ignore[misc]
             if tensor.dtype not in _WIDE:
                 continue
             if any(tensor is written for written in call.written):
-                if call.kind is Kind.TRANSCENDENTAL and deviation and not value.is_foreign:
+                is_read = call.kind in (Kind.TRANSCENDENTAL, Kind.REDUCTION)
+                if is_read and deviation and not value.is_foreign:
                     self._noise.shake(tensor, deviation)
                 continue
             disturbed = tensor
@@ -295,7 +307,7 @@ class Following(TorchDispatchMode):  # type: ignore[misc]
         in_sum = _OF_TERMS * math.sqrt(call.count) * sums + ROUNDING * pointwise
         for index, tensor in enumerate(operands):
             if kind is Kind.REDUCTION:
-                deviations[index] += in_sum
+                deviations[index] += in_sum * (_OPAQUE if call.rule.is_opaque else 1.0)
             elif kind is Kind.SCATTER:
                 steps = min(call.count, _NARROW_STEPS) / 4
                 is_term = index > 0 or self._ledger.in_backward
@@ -317,13 +329,16 @@ class Following(TorchDispatchMode):  # type: ignore[misc]
         noise, rule = self._noise, call.rule
         pointwise, sums = self._roundoffs(call)
         is_narrow = self._is_narrow(call)
-        is_simple = call.kind in (Kind.POINTWISE, Kind.ADDITION, Kind.PRODUCT)
-        own = (_POINTWISE if is_simple else _TRANSCENDENTAL) * pointwise
+        is_basic = call.kind in (Kind.POINTWISE, Kind.ADDITION, Kind.PRODUCT)
+        own = (_POINTWISE if is_basic else _TRANSCENDENTAL) * pointwise
         own += ROUNDING * self._errors.operands
         in_sum = self._steps_of_total(call) * sums if call.kind in _SUMMING and sums else 0.0
         if rule.blur and tensor.numel() and not tensor.is_complex():
-            if blurred := _POINTWISE * pointwise + in_sum:
-                noise.blur(tensor, rule.blur(call.args), blurred)
+            # PyTorch composes this op of others, each of which rounds to the dtype.
+            is_composed = is_narrow and rule.name == "binary_cross_entropy_with_logits"
+            of_steps = ROUNDING * call.result.unit if is_composed else 0.0
+            if blurred := _POINTWISE * pointwise + in_sum + of_steps:
+                noise.blur(tensor, rule.blur(call.args, tensor), blurred)
             in_sum = 0.0
         if rule.name == "_softmax_backward_data" and pointwise:
             self._share_row_error(call, tensor, max(4 * pointwise, self._narrow_unit))
@@ -410,15 +425,6 @@ def _product_deviation(call: _Call, tensor: Any, in_sum: float, narrow: float) -
 def _signature(call: _Call) -> Any:
     others = [item for item in call.args if isinstance(item, (int, list)) and not _floating(item)]
     return call.op, tuple(tensor.shape for tensor in call.operands), repr(others)
-
-
-def _is_simple(tensor: Any, value: Value) -> bool:
-    """Say whether every element is a small whole number, or a simple fraction."""
-    if tensor.is_complex():
-        return False
-    narrowest = torch.bfloat16 if value.unit > SINGLE else torch.float32
-    scaled = tensor.nan_to_num(0.0, 0.0, 0.0) * _SIMPLE
-    return bool(torch.equal(scaled, scaled.round().to(narrowest).to(scaled.dtype)))
 
 
 def _floating(item: Any) -> list[Any]:

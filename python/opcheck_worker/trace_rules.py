@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+
+from .trace_blurs import Blur, blur_of
 
 
 class Kind(enum.Enum):
@@ -81,6 +83,7 @@ _SCATTERS = _names("""
     unfold_backward as_strided_backward
 """)
 _SCATTERING_WORDS = ("pool", "upsample", "_pad", "grid_sampler")
+_OPAQUE_WORDS = ("fft", "linalg_matrix", "linalg_eig", "linalg_svd", "solve", "cholesky", "dist")
 # Their results never pass 1, and later ops may rely on that.
 _WITHIN_ONE = _names("sigmoid tanh erf sin cos hardsigmoid _softmax _safe_softmax")
 # A kernel would not round the logarithms that these exponentiate, to save them for later.
@@ -96,24 +99,6 @@ _ALONG_AXIS = {
     "_log_softmax_backward_data": 2,
 }
 
-Blur = Callable[[Sequence[Any]], Any]
-
-
-def _one(_args: Sequence[Any]) -> float:
-    return 1.0
-
-
-def _first_operand(args: Sequence[Any]) -> Any:
-    return args[0].nan_to_num(0.0, 0.0, 0.0)
-
-
-# A usual formula for these cancels terms of this size, as `1 + erf(x)` does.
-_BLURS: dict[str, Blur] = {
-    **dict.fromkeys(_names("tanh elu celu softplus log_sigmoid_forward hardsigmoid"), _one),
-    **dict.fromkeys(_names("_log_softmax logsumexp logaddexp logaddexp2"), _one),
-    **dict.fromkeys(_names("gelu mish gelu_backward mish_backward silu_backward"), _first_operand),
-}
-
 
 class Rule(NamedTuple):
     #: The op's name, the same for its in-place form.
@@ -127,6 +112,8 @@ class Rule(NamedTuple):
     is_random: bool
     #: It is no part of PyTorch, so nothing is known of how it rounds.
     is_extension: bool
+    #: It runs a long algorithm of its own.
+    is_opaque: bool
     is_within_one: bool
     #: In a backward pass, a 16-bit kernel may have saved its operands in 16 bits.
     reads_saved: bool
@@ -156,9 +143,10 @@ def rule_of(op: Any) -> Rule:
         is_step=name in _STEPS,
         is_random=torch.Tag.nondeterministic_seeded in op.tags,
         is_extension=is_extension,
+        is_opaque=is_extension or any(word in name for word in _OPAQUE_WORDS),
         is_within_one=name in _WITHIN_ONE,
         reads_saved=kind is not Kind.MOVE and name not in _READ_SAVED_IN_FULL,
-        blur=_BLURS.get(name),
+        blur=blur_of(name),
     )
 
 
@@ -191,6 +179,12 @@ def kind_of_call(rule: Rule, args: Sequence[Any], kwargs: Any) -> Kind:
     if rule.name == "pow" and isinstance(args[1], (int, float)) and args[1] in (1, 2):
         return Kind.POINTWISE
     return rule.kind
+
+
+def running_statistics(rule: Rule, args: Sequence[Any]) -> Sequence[Any]:
+    """Return the arguments that a batch norm updates, though its schema does not say so."""
+    is_batch_norm = rule.name in ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm")
+    return args[3:5] if is_batch_norm and args[5] else ()
 
 
 def terms(rule: Rule, args: Sequence[Any], operands: Sequence[Any], results: Sequence[Any]) -> int:

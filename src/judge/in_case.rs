@@ -42,6 +42,10 @@ impl Judge<'_> {
         judged.verdict.tolerance = tolerance_label(rule, &expected);
         judged.verdict.inferred_reduction = inferred_reduction(rule, &expected);
         judged.verdict.bound = self.bound_source(rule, &expected);
+        if judged.verdict.bound == Some(BoundSource::Traced) {
+            let counted = expected.bound.traits.traced.map(|params| params.near_kinks);
+            judged.verdict.near_kinks = counted.filter(|&count| count > 0);
+        }
         judged
     }
 

@@ -73,6 +73,9 @@ pub struct Verdict {
     pub unjudged: usize,
     /// Elements that differ from the reference, but are another right answer at a kink.
     pub at_kinks: usize,
+    /// Elements of a custom op that have wide room, because rounding can cross a kink before them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub near_kinks: Option<usize>,
     pub max_abs: Figure,
     pub max_rel: Figure,
     pub mean_rel: Figure,

@@ -209,6 +209,11 @@ pub fn notes(outcome: &Outcome) -> Vec<String> {
                 tensor.unjudged
             ));
         }
+        if let Some(near) = tensor.near_kinks {
+            let elements = count(tensor.elements, "element");
+            let near = grouped(near);
+            notes.push(format!("{name}: room for a kink at {near} of {elements}"));
+        }
         if tensor.at_kinks > 0 {
             let kinks = count(tensor.at_kinks, "kink");
             notes.push(format!("{name}: another valid choice at {kinks}"));

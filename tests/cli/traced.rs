@@ -6,7 +6,8 @@ use crate::support::{Ran, Scratch, repo};
 
 /// The references of `tests/kernels/traced.py` that take two matrices.
 const REFERENCES: &str = "[module, gated, leaky, clipped, largest, pooled, top_mean, routed, \
-    quantised, through_float8, rotated, scanned, normalised, attended, scattered, masked, rescaled, mlp]";
+    quantised, through_float8, rotated, scanned, normalised, attended, scattered, masked, rescaled, \
+    resized, ramped, logistic, mixed, mlp]";
 
 /// A project whose spec has these further keys, with `traced.py` for its references.
 fn project(keys: &str) -> Scratch {
@@ -172,6 +173,7 @@ fn a_gradient_past_a_kink_is_still_judged() {
     let scratch = project(keys);
     let too_steep = "lambda x, y: (z := reference(x, y)) + (z - z.detach()) * 0.25";
     let ran = run_with(&scratch, too_steep).exits(1);
+    let ran = ran.says("grad.x: room for a kink at");
     for case in ran.cases() {
         let id = case["id"].as_str().unwrap();
         assert_eq!(ran.tensor(id, "output")["status"], "pass", "{id}");
@@ -216,4 +218,51 @@ cases:
     scratch.write("s.yaml", &format!("kinks: pytorch{spec}"));
     run("pool").exits(0);
     run("last").says("3 cases: 3 fail");
+}
+
+#[test]
+fn counting_in_floats_is_exact_so_a_count_that_is_off_by_one_fails() {
+    let kernels = "
+def positions(x, y, shift=0):
+    return y[((x[:, 0] > 0).float().cumsum(0) - shift).clamp(min=0).long()]
+
+def capped(x, y, shift=0):
+    return y * ((x > 0).float().cumsum(0) < 6 + shift / 2)
+";
+    let scratch = project("op: $op\nmatrix: {op: [positions, capped]}");
+    scratch.write(
+        "traced.py",
+        &format!("{kernels}\nin_float32 = scaled = torch = None"),
+    );
+    let ran = run_with(&scratch, "reference").exits(0);
+    assert!(!ran.has("room for a kink"), "{}", ran.out);
+    run_with(&scratch, "lambda x, y: reference(x, y, 1)").says("2 cases: 2 fail");
+}
+
+#[test]
+fn running_statistics_are_traced() {
+    let kernels = "
+import torch.nn.functional as F
+
+def norm(x, mean, variance, momentum=0.1):
+    return F.batch_norm(x, mean, variance, training=True, momentum=momentum)
+
+def hasty(*args):
+    return norm(*args, momentum=0.11)
+";
+    let spec = "
+op: norm
+reference: torch@k.py
+inputs:
+  x: {shape: [12, 9, 5]}
+  mean: {shape: [9], mutate: check}
+  variance: {shape: [9], range: [0.5, 2], mutate: check}
+grad: {wrt: [x]}
+";
+    let scratch = Scratch::with(&[("s.yaml", spec), ("k.py", kernels)]);
+    scratch.run("run s.yaml -b torch@k.py --deny weak").exits(0);
+    let ran = scratch.report("run s.yaml -b torch@k.py:hasty").exits(1);
+    for name in ["after.mean", "after.variance"] {
+        assert_eq!(ran.tensor("s", name)["status"], "fail");
+    }
 }

@@ -135,6 +135,23 @@ def scaled(reference, factor, index=...):
     return kernel
 
 
+def resized(x, y):
+    return F.interpolate((x * y).float()[None, None], (37, 100), mode="bicubic").to(x.dtype)
+
+
+def ramped(x, y):
+    return x * torch.linspace(-1, 1, 64, dtype=x.dtype) * y
+
+
+def logistic(x, y):
+    return F.binary_cross_entropy_with_logits(3 * x, (y > 0).to(x.dtype), reduction="none")
+
+
+def mixed(x, y):
+    with torch.autocast("cpu", torch.bfloat16):
+        return F.linear(x.float(), y.float()).to(x.dtype)
+
+
 def noisy(x, y):
     """Its rounding errors are far larger than those of its last step."""
     return (x + 24 + y) - 24

@@ -8,15 +8,25 @@ use rayon::prelude::*;
 use super::plane::size;
 use super::texture;
 
-/// An element's allowance is raised by at most this factor.
-const BAD_LUCK: f64 = 6.0;
-/// The same for the level of a whole row or column, whose elements may share one error.
+/// The level of a row or a column, whose elements may share one error, is raised by at most this
+/// factor.
 const SHARED_BAD_LUCK: f64 = 2.5;
 /// A shorter row or column has no level of its own.
 const SHORTEST_LINE: usize = 8;
 const SAMPLE: usize = 4096;
+/// In choosing a form, no one element counts as raised by more than this factor.
+const MOST_WASTE: f64 = 6.0;
 /// Of many measured deviations, the largest is about this many times the true one.
 const GOOD_LUCK: f64 = 2.0;
+
+/// How deviations become allowances.
+#[derive(Clone, Copy)]
+pub struct Margin {
+    /// An allowance is this many deviations.
+    pub deviations: f64,
+    /// An element's deviation is raised by at most this factor.
+    pub bad_luck: f64,
+}
 
 /// How far the draws have moved each element of one tensor.
 pub struct Spread {
@@ -66,10 +76,10 @@ fn hypot(a: f64, b: f64) -> f64 {
     }
 }
 
-/// Replaces each deviation by about `times` its true value. `columns` is the size of the last axis.
+/// Replaces each deviation by an allowance. `columns` is the size of the last axis.
 ///
 /// Returns the form that the deviations have most nearly.
-pub fn widen(deviations: &mut [f64], values: &[f64], columns: usize, times: f64) -> Form {
+pub fn widen(deviations: &mut [f64], values: &[f64], columns: usize, margin: Margin) -> Form {
     let places = texture::sample(deviations.len(), SAMPLE, |index| index as f64);
     let mut places: Vec<_> = places.into_iter().map(|index| index as usize).collect();
     places.retain(|&index| is_measured(deviations[index]));
@@ -87,7 +97,7 @@ pub fn widen(deviations: &mut [f64], values: &[f64], columns: usize, times: f64)
         .for_each(|(row, deviations)| {
             for (column, deviation) in deviations.iter_mut().enumerate() {
                 let level = envelope.level(row, column, values[row * columns + column]);
-                *deviation = times * raised(*deviation, level, BAD_LUCK);
+                *deviation = margin.deviations * raised(*deviation, level, margin.bad_luck);
             }
         });
     envelope.form
@@ -184,7 +194,7 @@ impl Envelope {
         let nearly_largest = ratios.get(ratios.len() / 1000).copied().unwrap_or(0.0);
         let middle = ratios.get(ratios.len() / 2).copied().unwrap_or(0.0);
         envelope.factor = middle.max(nearly_largest / GOOD_LUCK);
-        let waste = |&at: &usize| libm::log(raised(1.0, 1.0 / rest_at(&envelope, at), BAD_LUCK));
+        let waste = |&at: &usize| libm::log(raised(1.0, 1.0 / rest_at(&envelope, at), MOST_WASTE));
         envelope.waste = places.iter().map(waste).sum();
         envelope
     }
@@ -242,6 +252,10 @@ mod tests {
     use super::*;
     use crate::tensor::generate::Stream;
 
+    const MARGIN: Margin = Margin {
+        deviations: 10.0,
+        bad_luck: 6.0,
+    };
     const COLUMNS: usize = 200;
     const LEN: usize = 300 * COLUMNS;
 
@@ -258,7 +272,7 @@ mod tests {
             spread.add(|i| truth(i, values[i]) * normal(draw, i));
         }
         let mut widened = spread.deviations();
-        widen(&mut widened, &values, COLUMNS, 10.0);
+        widen(&mut widened, &values, COLUMNS, MARGIN);
         let ratios: Vec<_> = (0..LEN).map(|i| widened[i] / truth(i, values[i])).collect();
         (
             ratios.iter().copied().fold(f64::MAX, f64::min),
@@ -281,7 +295,7 @@ mod tests {
     #[test]
     fn an_element_that_never_moved_gets_nothing() {
         let mut deviations = [1.0, 0.0, 1.0, f64::NAN];
-        widen(&mut deviations, &[1.0; 4], 4, 10.0);
+        widen(&mut deviations, &[1.0; 4], 4, MARGIN);
         assert_eq!(deviations[..3], [10.0, 0.0, 10.0]);
         assert!(deviations[3].is_nan());
     }

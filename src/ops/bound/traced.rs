@@ -5,18 +5,26 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::lean::{Chance, Part, Parts, Sums, Term};
-use super::spread::{self, Form, Spread};
+use super::spread::{self, Form, Margin, Spread};
 use super::{Errors, NO_VERDICT, texture, ties};
 use crate::tensor::{DType, Tensor};
 
 /// How many draws there are of rounding, and of kinks.
 pub const DRAWS: usize = 6;
-/// An element's allowance, in deviations of the rounding draws.
-const DEVIATIONS: f64 = 10.0;
-/// The same for kinks. Half the draws cross each kink that is in reach, which a kernel seldom does.
-const KINK_DEVIATIONS: f64 = 3.0;
+const ROUNDING: Margin = Margin {
+    deviations: 10.0,
+    bad_luck: 6.0,
+};
+/// Half the draws cross each kink that is in reach, which a kernel seldom does. But they may miss
+/// the one crossing that matters most to an element.
+const KINKS: Margin = Margin {
+    deviations: 3.0,
+    bad_luck: 20.0,
+};
 /// The share of an exact zero's room for cancelling that a small gradient gets.
 const ROOM_IF_SMALL: f64 = 0.5;
+/// A kink's room is worth a mention if it is this share of an element, and well above its plane.
+const NOTABLE_ROOM: f64 = 0.02;
 /// A quantised code may be off by up to this much. An index that can move at all has no verdict.
 const MOST_CODE_STEPS: f64 = 2.0;
 
@@ -33,6 +41,8 @@ pub struct TracedParams {
     pub chance: Chance,
     /// It is a gradient, and its kinks leave the sum over each set of equal inputs as it is.
     pub keeps_tied_sums: bool,
+    /// How many elements get far more room from kinks than from rounding.
+    pub near_kinks: usize,
 }
 
 /// The draws of one result.
@@ -69,7 +79,7 @@ impl Effect {
     }
 
     fn allowance(&self) -> f64 {
-        let usual = DEVIATIONS * self.rms();
+        let usual = ROUNDING.deviations * self.rms();
         (2.5 * self.largest).max(usual).min(4.0 * usual)
     }
 }
@@ -153,7 +163,7 @@ impl<'a> Draws<'a> {
     /// Works out the plane. The rounding draws come before this, and the others after.
     pub fn finish_rounding(&mut self) {
         let rounding = std::mem::replace(&mut self.rounding, Spread::new(0));
-        (self.plane, self.form) = self.widened(rounding, DEVIATIONS);
+        (self.plane, self.form) = self.widened(rounding, ROUNDING);
     }
 
     /// Takes a draw that has only this kind of error, with this roundoff.
@@ -176,13 +186,13 @@ impl<'a> Draws<'a> {
         }
     }
 
-    fn widened(&self, spread: Spread, times: f64) -> (Vec<f64>, Form) {
+    fn widened(&self, spread: Spread, margin: Margin) -> (Vec<f64>, Form) {
         let mut deviations = spread.deviations();
         if deviations.is_empty() {
             return (deviations, Form::Relative);
         }
         let columns = self.truth.shape.last().copied().unwrap_or(1);
-        let form = spread::widen(&mut deviations, &self.truth.values(), columns, times);
+        let form = spread::widen(&mut deviations, &self.truth.values(), columns, margin);
         (deviations, form)
     }
 
@@ -193,7 +203,7 @@ impl<'a> Draws<'a> {
         }
         let mut extra = Vec::new();
         if let Some(kinks) = self.kinks.take() {
-            (extra, _) = self.widened(kinks, KINK_DEVIATIONS);
+            (extra, _) = self.widened(kinks, KINKS);
         }
         let values = self.truth.values();
         // A value that is not finite has no movement, and has to be matched as it is.
@@ -207,10 +217,11 @@ impl<'a> Draws<'a> {
         let mut params = TracedParams {
             compute: self.compute.allowance(),
             accumulate: self.accumulate.allowance(),
-            working_share: (DEVIATIONS * working * of_working).min(1.0),
+            working_share: (ROUNDING.deviations * working * of_working).min(1.0),
             keeps_tied_sums: self.tied_input.is_some() && !extra.is_empty(),
             ..TracedParams::default()
         };
+        params.near_kinks = count_near_kinks(&extra, &self.plane, &values);
         self.measure_chance(&extra, &mut params);
         if is_gradient {
             let is_of_sums = length > 1 && self.form != Form::Relative;
@@ -267,9 +278,16 @@ impl<'a> Draws<'a> {
         let mean = sizes.iter().sum::<f64>() / DRAWS as f64;
         let variance = sizes.iter().map(|size| (size - mean).powi(2)).sum::<f64>() / DRAWS as f64;
         // A sound kernel may round more often than the reference does.
-        params.typical = (3.0 * mean + DEVIATIONS * variance.sqrt()).min(1.0);
+        params.typical = (3.0 * mean + ROUNDING.deviations * variance.sqrt()).min(1.0);
         params.chance = chance.at_least(mean);
     }
+}
+
+fn count_near_kinks(extra: &[f64], plane: &[f64], values: &[f64]) -> usize {
+    let is_near = |&index: &usize| {
+        extra[index] > (4.0 * plane[index]).max(NOTABLE_ROOM * values[index].abs())
+    };
+    (0..extra.len()).filter(is_near).count()
 }
 
 /// Gives each element's movement, divided by `gain`.
