@@ -60,7 +60,7 @@ class Kink:
         if value.is_gated and not site.shows_choice:
             # Moving a zero would open the relu before it, however far below zero its operand was.
             self._gaps.masked_fill_(x == 0, math.inf)
-        self._truth = x.clone() if site.is_selection else None
+        self._truth: Any = x.clone() if site.is_selection else None
         self._squares = torch.zeros_like(self._gaps)
         #: The indices of the elements in reach, once that is known, and the reach of each.
         self._near: tuple[Any, ...] = ()

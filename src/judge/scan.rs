@@ -15,6 +15,10 @@ const WORST: usize = 5;
 
 /// A rule, with the figures that apply to one tensor.
 #[derive(Clone, Copy)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a tensor has one, and it is most often `Auto`"
+)]
 pub enum Gauge<'a> {
     Auto(Formula<'a>),
     Close {

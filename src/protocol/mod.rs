@@ -30,6 +30,10 @@ pub enum Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a call has one, and it is most often `Done`"
+)]
 pub enum Reply {
     Ready(Ready),
     Done(Done),
