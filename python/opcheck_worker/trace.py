@@ -5,6 +5,7 @@ The runner makes a series of calls on the same inputs, and each call's `trace` n
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -36,6 +37,8 @@ class Trace:
     """One call."""
 
     def __init__(self, request: Message, series: Series, inputs: Mapping[str, Any]) -> None:
+        if request["draw"] % 2 == 0:
+            _release_pages()
         self._request = request
         self._pass = request["pass"]
         self._series = series
@@ -97,6 +100,8 @@ class Trace:
             self._ledger.record(gradient, Value(value.stated, value.unit, held))
 
     def report(self) -> Message:
+        # This object is in a cycle, so it would keep the inputs until the next collection.
+        self._inputs = {}
         near_kinks = False
         if draws := self._request.get("concludes"):
             near_kinks = any([kink.conclude(draws) for kink in self._series.kinks])  # noqa: C419
@@ -153,3 +158,9 @@ def _has_wide_operand(args: Sequence[Any]) -> bool:
         isinstance(item, torch.Tensor) and item.dtype is torch.float64 and item.numel()
         for item in args[:2]
     )
+
+
+def _release_pages() -> None:
+    """Have glibc give back the holes that a draw's many short-lived tensors leave in its heap."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

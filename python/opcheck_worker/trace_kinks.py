@@ -50,6 +50,7 @@ class Kink:
         self.op = op
         self.shape = x.shape
         self._is_selection = site.is_selection
+        self._jumps = not site.is_free_at_kink
         self._is_exact = terms.is_exact
         # Right on such a kink, the two sides differ only in a slope or an index.
         can_show = x.requires_grad or site.shows_choice
@@ -122,7 +123,9 @@ class Kink:
             shares = torch.where(self._favoured == draw, shares, shares * _UNFAVOURED)
         beyond = directions * shares * torch.maximum(self._reach, least)
         moves = torch.atleast_1d(torch.zeros_like(x))
-        moves[self._near] = ((gaps + beyond) * is_taken).nan_to_num_(0.0, 0.0, 0.0)
+        # Behind an element there may be another step in reach, as for a rounding.
+        back = -beyond if self._jumps else 0.0
+        moves[self._near] = torch.where(is_taken, gaps + beyond, back).nan_to_num_(0.0, 0.0, 0.0)
         return moves.view(x.shape)
 
 

@@ -200,6 +200,10 @@ fn cause_of_weakness(case: &Case, check: &TensorCheck) -> String {
             "`upstream: mean` shrinks it to {size} at most, which the tolerance swamps. Use `upstream: random`, or `tolerance: auto`"
         );
     }
+    let traced = check.expected.bound.traits.traced;
+    if is_auto && traced.is_some_and(|params| params.near_kinks > 0) {
+        return "its elements have room for ties and other kinks. Choose inputs with fewer ties, or a wider dtype".into();
+    }
     match check.rule {
         Rule::Auto(declared) if declared.unit() > 0.0 => {
             "the declared precision can lose the whole result. Use shorter sums, or declare less"

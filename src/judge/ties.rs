@@ -34,7 +34,8 @@ pub fn wrong_sums(check: &TensorCheck, input: View) -> usize {
                 // The element is not finite or has no verdict, and so neither has the sum.
                 total.allowed = f64::INFINITY;
             } else {
-                let rounding = formula.rounding * (block.got[i].abs() + room);
+                // Taking the room away again leaves an error of its last place.
+                let rounding = formula.rounding * block.got[i].abs() + f64::EPSILON * room;
                 total.allowed += block.tolerance[i] - room + rounding;
             }
         }

@@ -98,7 +98,7 @@ fn a_released_golden_serves_its_own_spec_and_no_namesake() {
     fs::remove_file(scratch.path("specs/reference.py")).unwrap();
     scratch.run("golden gc specs").exits(0).says("removed 0");
     scratch
-        .report("run specs/custom.yaml specs/beside.yaml other --frozen --deny stale")
+        .report("run specs/custom.yaml specs/beside.yaml other --frozen")
         .exits(2)
         .says("another file of that name")
         .statuses(&[
