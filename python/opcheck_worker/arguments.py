@@ -15,13 +15,23 @@ class Arguments:
     """The values of one run of a call."""
 
     def __init__(
-        self, framework: Framework, inputs: SharedFile, *, timed: bool, writable: bool = False
+        self,
+        framework: Framework,
+        inputs: SharedFile,
+        *,
+        timed: bool,
+        writable: bool = False,
+        shift: int = 0,
     ) -> None:
+        """With a `shift`, each tensor is taken from that many bytes further on."""
         self._writable = writable
         self._framework = framework
         self._inputs = inputs
         self._timed = timed
+        self._shift = shift
         self._loaded: dict[str, tuple[Loaded, object]] = {}
+        self._by_identity: dict[int, Loaded] = {}
+        self._by_offset: dict[int, Loaded] = {}
         self._stored: dict[str, memoryview] = {}
         self._held: dict[str, bytes] = {}
         self.bytes = 0
@@ -52,6 +62,14 @@ class Arguments:
     def tensors(self) -> dict[str, Any]:
         return {name: loaded.tensor for name, (loaded, _) in self._loaded.items()}
 
+    def refill(self) -> None:
+        """Have each tensor hold what the file does now. It is then decoded as the same object."""
+        for loaded, _ in self._loaded.values():
+            if loaded.refill:
+                loaded.refill()
+            if self._framework.has_history(loaded.tensor):
+                loaded.tensor = self._framework.writable(loaded.leaf)
+
     def hold(self, names: Collection[str]) -> None:
         """Keep what these tensors hold now as their results, whatever a later pass does to them."""
         for name, (loaded, _) in self._loaded.items():
@@ -75,23 +93,44 @@ class Arguments:
     def _load(self, tensor: Message, name: str, *, differentiate: bool) -> Any:
         if "c0" in tensor:
             raise NotImplementedError("this backend chooses a packed format's C0 itself")
-        shape, strides = tuple(tensor["shape"]), tensor.get("strides")
-        stored = Stored(
+        if name in self._loaded:
+            return self._loaded[name][0].tensor
+        identity = tensor.get("identity")
+        stored = self._locate(tensor)
+        if identity in self._by_identity:
+            loaded = self._by_identity[identity]
+        else:
+            if self._timed:
+                page_in(stored.data)
+            self.bytes += len(stored.data)
+            loaded = self._framework.load(stored, differentiate=differentiate)
+            if differentiate and self._writable:
+                loaded.tensor = self._framework.writable(loaded.tensor)
+        if identity is not None:
+            self._by_identity[identity] = loaded
+        if 0 not in stored.shape:
+            self._by_offset[tensor["offset"]] = loaded
+        self._stored[name] = stored.data
+        self._loaded[name] = (loaded, self._framework.geometry(loaded.tensor))
+        return loaded.tensor
+
+    def _locate(self, tensor: Message) -> Stored:
+        shape = tuple(tensor["shape"])
+        strides = tensor.get("strides")
+        offset = tensor["offset"] + self._shift
+        margin = tensor.get("margin", 0)
+        block = self._inputs.region(offset - margin, tensor["bytes"] + 2 * margin)
+        return Stored(
             dtype=tensor["dtype"],
             shape=shape,
             strides=_row_major(shape) if strides is None else tuple(strides),
             format=tensor.get("format"),
-            data=self._inputs.region(tensor["offset"], tensor["bytes"]),
+            data=block[margin : len(block) - margin],
+            start=tensor.get("start", 0),
+            block=block,
+            margin=margin,
+            neighbour=self._by_offset.get(tensor["offset"]),
         )
-        if self._timed:
-            page_in(stored.data)
-        self._stored[name] = stored.data
-        self.bytes += len(stored.data)
-        loaded = self._framework.load(stored, differentiate=differentiate)
-        if differentiate and self._writable:
-            loaded.tensor = self._framework.writable(loaded.tensor)
-        self._loaded[name] = (loaded, self._framework.geometry(loaded.tensor))
-        return loaded.tensor
 
 
 def _row_major(shape: Sequence[int]) -> tuple[int, ...]:

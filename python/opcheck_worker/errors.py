@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import re
 import traceback
 
 from .channel import Message
 
 _PLUMBING = (f"<{__package__}>", "<frozen importlib")
+
+# Nobody turns a call down in these ways.
+_ACCIDENTS = (ArithmeticError, AttributeError, IndexError, NameError, RecursionError)
+_DEVICE_ERROR = re.compile(r"(CUDA|HIP) error|Triton Error \[")
 
 
 class WorkerError(Exception):
@@ -21,7 +26,10 @@ def failure(error: BaseException) -> Message:
     if isinstance(error, WorkerError):
         detail = _traceback(error.__cause__) if error.__cause__ else ""
         return {"type": "error", "message": _first_line(error), "detail": detail}
-    return {"type": "error", "message": summary(error), "detail": _traceback(error)}
+    reply: Message = {"type": "error", "message": summary(error), "detail": _traceback(error)}
+    if isinstance(error, _ACCIDENTS) or _DEVICE_ERROR.search(str(error)):
+        reply["accident"] = True
+    return reply
 
 
 def summary(error: BaseException) -> str:

@@ -30,6 +30,17 @@ class _Run:
     backward_ms: float
 
 
+@dataclass
+class _Bound:
+    """A call whose tensors are loaded."""
+
+    call: Message
+    kernel: partial[Any]
+    chain: list[partial[Any]]
+    upstream: list[Any]
+    leaves: list[Any]
+
+
 class Executor:
     def __init__(
         self,
@@ -140,9 +151,46 @@ class Executor:
     def _run(self, call: Message, inputs: SharedFile, *, timed: bool) -> _Run:
         framework = self._framework
         framework.begin(call, own_ops=self._user is None)
-        wrt = call.get("wrt", [])
+        sequence = None if timed else call.get("sequence", {}).get("kind")
         # Only a user's function may change an argument that autograd tracks.
         arguments = Arguments(framework, inputs, timed=timed, writable=bool(self._user))
+        if sequence == "refilled":
+            self._use_with_other_contents(call, arguments)
+        bound = self._bind(call, arguments)
+        leaves = bound.leaves
+        framework.follow(call.get("trace"), arguments.tensors())
+
+        poison = bool(call.get("poison") and self._foreign and not timed)
+        if poison:
+            framework.poison(arguments.bytes)
+        with self._enter(), self._heap.poisoned() if poison else nullcontext():
+            started = self._clock()
+            outputs = self._call(bound)
+            called = self._clock()
+            exported = None
+            if leaves and not timed and framework.backward_can_write:
+                exported = results.export(framework, outputs, self._outputs)
+                arguments.hold(call.get("in_place", []))
+            pending = self._before_backward(sequence, bound, outputs)
+            resumed = self._clock()
+            # A lazy library forgets how a tensor was made once it is computed, so the
+            # gradients are set up first, and each side is charged for its own two parts.
+            grads = self._backward(outputs, bound)
+            differentiated = self._clock()
+            with self._in_kernel():
+                outputs = framework.realize(outputs)
+            realized = self._clock()
+            grads = framework.realize(grads)
+            finished = self._clock()
+            del pending
+            if sequence == "kept" and self._are_overwritten(call, outputs):
+                exported = None
+        forward_ms = (called - started) + (realized - differentiated)
+        backward_ms = (differentiated - resumed) + (finished - realized)
+        return _Run(arguments, outputs, exported, grads, forward_ms, backward_ms)
+
+    def _bind(self, call: Message, arguments: Arguments) -> _Bound:
+        wrt = call.get("wrt", [])
         bind = self._bind_user if self._user else self._bind_builtin
         kernel = bind(call["op"], arguments, wrt)
         chain = [
@@ -154,32 +202,47 @@ class Executor:
             for index, value in enumerate(call.get("upstream", []))
         ]
         leaves = [arguments.leaf(name) for name in wrt]
-        framework.follow(call.get("trace"), arguments.tensors())
+        return _Bound(call, kernel, chain, upstream, leaves)
 
-        poison = bool(call.get("poison") and self._foreign and not timed)
-        if poison:
-            framework.poison(arguments.bytes)
-        with self._enter(), self._heap.poisoned() if poison else nullcontext():
-            started = self._clock()
-            outputs = framework.trace(kernel, lambda own: self._forward(own, chain, call), leaves)
-            called = self._clock()
-            exported = None
-            if leaves and not timed and framework.backward_can_write:
-                exported = results.export(framework, outputs, self._outputs)
-                arguments.hold(call.get("in_place", []))
-            resumed = self._clock()
-            # A lazy library forgets how a tensor was made once it is computed, so the
-            # gradients are set up first, and each side is charged for its own two parts.
-            grads = self._backward(outputs, upstream, leaves)
-            differentiated = self._clock()
-            with self._in_kernel():
-                outputs = framework.realize(outputs)
-            realized = self._clock()
-            grads = framework.realize(grads)
-            finished = self._clock()
-        forward_ms = (called - started) + (realized - differentiated)
-        backward_ms = (differentiated - resumed) + (finished - realized)
-        return _Run(arguments, outputs, exported, grads, forward_ms, backward_ms)
+    def _bind_other(self, call: Message) -> _Bound:
+        """Bind a call to the other contents that its sequence comes with."""
+        shift = call["sequence"]["shift"]
+        writable = bool(self._user)
+        other = Arguments(self._framework, self._inputs, timed=False, writable=writable, shift=shift)
+        return self._bind(call, other)
+
+    def _use_with_other_contents(self, call: Message, arguments: Arguments) -> None:
+        """Make a whole call on the tensors that the judged one will get."""
+        shift = call["sequence"]["shift"]
+        region = self._inputs.region(0, shift)
+        original = bytes(region)
+        region[:] = self._inputs.region(shift, shift)
+        bound = self._bind(call, arguments)
+        with self._enter():
+            self._backward(self._call(bound), bound)
+        self._framework.synchronize()
+        region[:] = original
+        arguments.refill()
+
+    def _before_backward(self, sequence: str | None, bound: _Bound, outputs: list[Any]) -> object:
+        """Make the pass that a sequence has before the backward one. Return what has to last."""
+        if sequence == "interleaved":
+            return self._call(self._bind_other(bound.call))
+        if sequence == "backward_twice":
+            pairs = _pairs(outputs, self._bind_other(bound.call).upstream)
+            self._framework.differentiate_and_retain(pairs, bound.leaves)
+        return None
+
+    def _are_overwritten(self, call: Message, outputs: list[Any]) -> bool:
+        """Make a whole call on other tensors, and say whether it changes these."""
+        before = results.contents(self._framework, outputs)
+        other = self._bind_other(call)
+        self._backward(self._call(other), other)
+        return results.contents(self._framework, outputs) != before
+
+    def _call(self, bound: _Bound) -> list[Any]:
+        forward = partial(self._forward, chain=bound.chain, call=bound.call)
+        return self._framework.trace(bound.kernel, forward, bound.leaves)
 
     def _enter(self) -> Any:
         return self._context.function("")() if self._context else nullcontext()
@@ -214,16 +277,10 @@ class Executor:
             outputs = results.as_outputs(self._framework, step(outputs[0]))
         return outputs
 
-    def _backward(self, outputs: list[Any], upstream: list[Any], leaves: list[Any]) -> list[Any]:
-        if not leaves:
+    def _backward(self, outputs: list[Any], bound: _Bound) -> list[Any]:
+        if not bound.leaves:
             return []
-        # An output of the wrong shape is for the runner to report, not for autograd to trip on.
-        pairs = [
-            (output, gradient)
-            for output, gradient in zip(outputs, upstream)
-            if output is not None and gradient is not None and output.shape == gradient.shape
-        ]
-        return self._framework.differentiate(pairs, leaves)
+        return self._framework.differentiate(_pairs(outputs, bound.upstream), bound.leaves)
 
     def _bind_user(self, step: Message, arguments: Arguments, wrt: Collection[str]) -> partial[Any]:
         assert self._user
@@ -247,3 +304,12 @@ class Executor:
             for argument in (*step.get("defaults", []), *step["args"])
         }
         return partial(self._framework.ops[step["name"]], **keywords)
+
+
+def _pairs(outputs: list[Any], upstream: list[Any]) -> list[tuple[Any, Any]]:
+    # An output of the wrong shape is for the runner to report, not for autograd to trip on.
+    return [
+        (output, gradient)
+        for output, gradient in zip(outputs, upstream)
+        if output is not None and gradient is not None and output.shape == gradient.shape
+    ]

@@ -46,7 +46,15 @@ class Stored:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     format: str | None
+    #: Its storage, which other tensors may share.
     data: memoryview
+    #: How many elements into that it starts.
+    start: int = 0
+    #: Its storage with the margins around it, and the bytes of each margin.
+    block: memoryview | None = None
+    margin: int = 0
+    #: The tensor that has been loaded from the same storage, if one has.
+    neighbour: Loaded | None = None
 
 
 @dataclass
@@ -59,6 +67,10 @@ class Loaded:
     leaf: Any = None
     #: Where `tensor` is a copy, carries the kernel's changes back to the inputs file.
     write_back: Callable[[], None] | None = None
+    #: Where `tensor` is a copy, gives it what the inputs file holds now.
+    refill: Callable[[], None] | None = None
+    #: Whatever the framework needs to load further tensors of the same storage.
+    storage: Any = None
 
 
 class Framework(ABC):
@@ -72,6 +84,8 @@ class Framework(ABC):
     #: Whether it heeds a call's `trace`.
     traces = False
     layouts: tuple[str, ...] = ()
+    #: The kinds of a call's `sequence` that it can carry out.
+    sequences: tuple[str, ...] = ()
     #: The library's own operators, which take PyTorch's parameters by name.
     ops: Mapping[str, Kernel] = MappingProxyType({})
 
@@ -107,6 +121,10 @@ class Framework(ABC):
         """Return a tensor that is being differentiated in a form that a kernel may change."""
         return leaf
 
+    def has_history(self, tensor: Any) -> bool:
+        """Say whether a kernel has changed what `writable` returned, as far as autograd knows."""
+        return False
+
     def geometry(self, tensor: Any) -> object:
         """Return what, apart from the elements, a kernel must leave alone in an argument."""
         return tuple(tensor.shape)
@@ -130,6 +148,10 @@ class Framework(ABC):
     def differentiate(self, pairs: list[tuple[Any, Any]], leaves: list[Any]) -> list[Any]:
         """Pull (output, upstream) pairs back to each leaf. None where no gradient arrives."""
         raise NotImplementedError("this framework has no gradients")
+
+    def differentiate_and_retain(self, pairs: list[tuple[Any, Any]], leaves: list[Any]) -> None:
+        """Make a backward pass that leaves the graph for another."""
+        raise NotImplementedError("this framework has no graph to retain")
 
     def realize(self, tensors: list[Any]) -> list[Any]:
         """Start computing tensors that are lazy."""

@@ -104,6 +104,7 @@ def _start_for_calls(hello: Message, channel: Channel) -> tuple[Executor, Messag
         context = UserKernels(**hello["context"]) if hello.get("context") else None
     ready = _ready(hello, library)
     ready |= {"gradients": library.gradients, "layouts": library.layouts}
+    ready["sequences"] = library.sequences
     ready["traces"] = library.traces and user is not None
     if context:
         ready["notes"].append(f"within {hello['context']['function']}")

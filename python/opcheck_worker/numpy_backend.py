@@ -15,12 +15,14 @@ def view(stored: Stored, dtype: DTypeLike) -> NDArray[Any]:
     """Return a stored tensor in place, with its elements read as `dtype`."""
     if 0 in stored.shape:
         return np.empty(stored.shape, dtype)
-    strides = [stride * np.dtype(dtype).itemsize for stride in stored.strides]
-    return np.ndarray(stored.shape, dtype, stored.data, strides=strides)
+    size = np.dtype(dtype).itemsize
+    strides = [stride * size for stride in stored.strides]
+    return np.ndarray(stored.shape, dtype, stored.data, stored.start * size, strides)
 
 
 class Numpy(Framework):
-    layouts = ("strided",)
+    layouts = ("strided", "offset", "aliased")
+    sequences = ("refilled", "kept")
 
     def __init__(self, device: str | None) -> None:
         if device not in (None, "cpu"):

@@ -53,6 +53,17 @@ def export(
     return [{"tensor": header} if header else "none" for header in headers]
 
 
+def contents(framework: Framework, tensors: list[Any]) -> list[bytearray]:
+    """Copy the bytes that each tensor holds now."""
+    copies = []
+    for tensor in tensors:
+        copy = bytearray(0 if tensor is None else _header(framework, tensor)["bytes"])
+        if copy:
+            framework.store(tensor, memoryview(copy))
+        copies.append(copy)
+    return copies
+
+
 def _header(framework: Framework, tensor: Any) -> dict[str, Any]:
     dtype = framework.dtype_name(tensor)
     if dtype not in ITEM_SIZES:

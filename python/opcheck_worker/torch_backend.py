@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.autograd.graph import increment_version
 
 from . import torch_compile, torch_settings
 from .channel import Message
@@ -18,6 +19,7 @@ from .framework import Framework, Kernel, Loaded, Stored
 from .settings import Setting
 from .torch_layers import OPS as LAYERS
 from .torch_maths import OPS as MATHS
+from .torch_storage import Storage
 
 if TYPE_CHECKING:
     from .trace import Series, Trace
@@ -45,6 +47,7 @@ class Torch(Framework):
     gradients = True
     backward_can_write = True
     traces = True
+    sequences = ("refilled", "kept", "interleaved", "backward_twice")
     ops = LAYERS | MATHS
 
     def __init__(self, device: str | None) -> None:
@@ -55,7 +58,7 @@ class Torch(Framework):
         self._trace: Trace | None = None
         self._npu = _import_npu() if self._kind == "npu" else None
         self._device = _open(self.device, self._kind)
-        self.layouts = ("strided", *_NPU_FORMATS) if self._npu else ("strided",)
+        self.layouts = ("strided", "offset", "aliased", *(_NPU_FORMATS if self._npu else ()))
         if self._kind == "cuda":
             torch.backends.cuda.matmul.allow_tf32 = False
             torch.backends.cudnn.allow_tf32 = False
@@ -93,7 +96,7 @@ class Torch(Framework):
             )
             loaded = Loaded(empty)
         else:
-            loaded = self._view(stored, torch.frombuffer(stored.data, dtype=dtype))
+            loaded = self._view(stored, dtype)
         if differentiate:
             _engine()
             loaded.leaf = loaded.tensor.requires_grad_()
@@ -102,22 +105,32 @@ class Torch(Framework):
     def writable(self, leaf: Any) -> Any:
         return _Alias.apply(leaf)
 
-    def _view(self, stored: Stored, host: Any) -> Loaded:
-        storage = host if self._kind == "cpu" else host.to(self._device)
-        plain = tensor = storage.as_strided(stored.shape, stored.strides).detach()
-        if storage is host:
-            return Loaded(tensor)
+    def has_history(self, tensor: Any) -> bool:
+        return tensor.grad_fn is not None and tensor.grad_fn.name() != "_AliasBackward"
+
+    def _view(self, stored: Stored, dtype: Any) -> Loaded:
+        if stored.neighbour:
+            storage: Storage = stored.neighbour.storage
+        else:
+            storage = Storage(stored, dtype, self._device)
+        plain = tensor = storage.view(stored)
+        if self._kind == "cpu":
+            return Loaded(tensor, refill=lambda: increment_version(tensor), storage=storage)
         if self._npu and stored.format:
             tensor = self._npu.npu_format_cast(plain, _NPU_FORMATS[stored.format])
 
         def write_back() -> None:
             if tensor is not plain:
                 plain.copy_(tensor.detach())
-            after, before = storage.cpu().view(torch.uint8), host.view(torch.uint8)
-            if not torch.equal(after, before):
-                before.copy_(after)
+            storage.write_back()
 
-        return Loaded(tensor, write_back=write_back)
+        def refill() -> None:
+            storage.refill()
+            if tensor is not plain:
+                tensor.data.copy_(plain)
+            increment_version(tensor)
+
+        return Loaded(tensor, write_back=write_back, refill=refill, storage=storage)
 
     def is_tensor(self, value: object) -> bool:
         return isinstance(value, torch.Tensor)
@@ -161,13 +174,10 @@ class Torch(Framework):
         return self._trace.finish_forward(outputs)
 
     def differentiate(self, pairs: list[tuple[Any, Any]], leaves: list[Any]) -> list[Any]:
-        pairs = [(output, gradient) for output, gradient in pairs if output.requires_grad]
-        if not pairs:
+        outputs, upstream = _roots(pairs)
+        if not outputs:
             return [None] * len(leaves)
-        outputs = [output for output, _ in pairs]
-        upstream = [gradient.to(output.device, output.dtype) for output, gradient in pairs]
-        is_plain = _engine() and not torch.overrides.has_torch_function(outputs)
-        backward = _run_backward if is_plain else _grad
+        backward = _backward_for(outputs)
         if self._trace is None:
             return list(backward(outputs, leaves, upstream))
         self._trace.begin_backward(list(zip(outputs, upstream)))
@@ -175,6 +185,11 @@ class Torch(Framework):
             gradients = list(backward(outputs, leaves, upstream))
         self._trace.note_results(gradients)
         return gradients
+
+    def differentiate_and_retain(self, pairs: list[tuple[Any, Any]], leaves: list[Any]) -> None:
+        outputs, upstream = _roots(pairs)
+        if outputs:
+            _backward_for(outputs)(outputs, leaves, upstream, retain=True)
 
     def synchronize(self) -> None:
         if self._kind != "cpu":
@@ -201,15 +216,32 @@ class Torch(Framework):
         return isinstance(error, RuntimeError) and bool(_MISSING_KERNEL.search(str(error)))
 
 
-def _grad(outputs: list[Any], leaves: list[Any], upstream: list[Any]) -> Any:
-    return torch.autograd.grad(outputs, leaves, upstream, allow_unused=True)
+def _roots(pairs: list[tuple[Any, Any]]) -> tuple[list[Any], list[Any]]:
+    """List the outputs that a gradient can flow back from, and their upstream gradients."""
+    pairs = [(output, gradient) for output, gradient in pairs if output.requires_grad]
+    outputs = [output for output, _ in pairs]
+    return outputs, [gradient.to(output.device, output.dtype) for output, gradient in pairs]
 
 
-def _run_backward(outputs: list[Any], leaves: list[Any], upstream: list[Any]) -> Any:
+def _backward_for(outputs: list[Any]) -> Callable[..., Any]:
+    is_plain = _engine() and not torch.overrides.has_torch_function(outputs)
+    return _run_backward if is_plain else _grad
+
+
+def _grad(
+    outputs: list[Any], leaves: list[Any], upstream: list[Any], *, retain: bool = False
+) -> Any:
+    return torch.autograd.grad(outputs, leaves, upstream, retain_graph=retain, allow_unused=True)
+
+
+def _run_backward(
+    outputs: list[Any], leaves: list[Any], upstream: list[Any], *, retain: bool = False
+) -> Any:
     """Do as `autograd.grad`, without the check of shapes for which it imports sympy (a second)."""
     engine = torch.autograd.Variable._execution_engine  # noqa: SLF001
     run = getattr(torch.autograd.graph, "_engine_run_backward", engine.run_backward)
-    retain, create, allow_unused = False, False, True
+    create = False
+    allow_unused = True
     arguments = (tuple(outputs), tuple(upstream), retain, create, tuple(leaves), allow_unused)
     return run(*arguments, accumulate_grad=False)
 

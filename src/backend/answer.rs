@@ -7,7 +7,8 @@ use indexmap::IndexMap;
 use super::placement::Placed;
 use crate::base::digest::checksum;
 use crate::protocol::{CallError, Done, Value};
-use crate::tensor::{DType, Tensor, View, numel, shape};
+use crate::tensor::poison::Pattern;
+use crate::tensor::{DType, Tensor, View, layout, numel, shape};
 
 /// The results of a call. They borrow the worker's memory, which the next call overwrites.
 pub struct Answer<'a> {
@@ -20,6 +21,15 @@ pub struct Answer<'a> {
     pub calling: Duration,
     pub(super) inputs: &'a [u8],
     pub(super) results: &'a [u8],
+}
+
+/// A write to memory that belongs to no element of an input.
+pub struct StrayWrite {
+    /// The first and the last place that was written, in elements from the input's first.
+    pub first: isize,
+    pub last: isize,
+    /// Whether they lie in gaps between its elements, rather than out of its bounds.
+    pub is_between: bool,
 }
 
 /// Checks that every result is a row-major tensor within a file of `file_size` bytes. Returns
@@ -66,12 +76,13 @@ impl Answer<'_> {
             shape,
             bytes: self.storage(placed),
         };
-        let Some(strides) = &placed.wire.strides else {
+        if placed.is_dense() {
             return Some(stored.to_tensor());
-        };
+        }
+        let strides = placed.strides();
         let mut tensor = Tensor::zeros(dtype, shape);
         for (index, element) in tensor.bytes_mut().chunks_mut(dtype.size()).enumerate() {
-            let location = shape::locate(index, shape, strides);
+            let location = placed.wire.start + shape::locate(index, shape, &strides);
             element.copy_from_slice(stored.raw(location, 1));
         }
         Some(tensor)
@@ -82,9 +93,71 @@ impl Answer<'_> {
         if self.done.changed.iter().any(|changed| changed == name) {
             return true;
         }
-        self.placed
-            .get(name)
-            .is_some_and(|placed| checksum(self.storage(placed)) != placed.storage_checksum)
+        let Some(placed) = self.placed.get(name) else {
+            return false;
+        };
+        if !self.storage_changed(placed) {
+            return false;
+        }
+        let differs = |after: Tensor| checksum(after.bytes()) != placed.content_checksum;
+        placed.is_dense() || self.after(name).is_some_and(differs)
+    }
+
+    /// What a guarded call wrote around an input, or in its gaps. Where inputs share a storage,
+    /// only the first has any.
+    pub fn stray_write(&self, name: &str) -> Option<StrayWrite> {
+        let placed = self.placed.get(name)?;
+        let shares_storage = |other: &&Placed| other.wire.offset == placed.wire.offset;
+        let members: Vec<_> = self.placed.values().filter(shares_storage).collect();
+        if !std::ptr::eq(members[0], placed) {
+            return None;
+        }
+        let dtype = placed.dtype;
+        let start = (placed.wire.offset / dtype.size() + placed.wire.start) as isize;
+        let mut places = Vec::new();
+        let mut add = |offset: usize, pattern: Pattern, bytes: &[u8]| {
+            for index in pattern.overwritten(bytes) {
+                places.push((offset / dtype.size() + index) as isize - start);
+            }
+        };
+        for margin in placed.margins() {
+            add(
+                margin.start,
+                placed.poison.of_margins(),
+                &self.inputs[margin],
+            );
+        }
+        if !placed.is_dense() && self.storage_changed(placed) {
+            add(
+                placed.wire.offset,
+                placed.poison.of_gaps(),
+                &self.without_elements(&members),
+            );
+        }
+        let first = *places.iter().min()?;
+        let last = *places.iter().max()?;
+        let span = layout::span(&placed.wire.shape, &placed.strides());
+        Some(StrayWrite {
+            first,
+            last,
+            is_between: first >= 0 && last < span as isize,
+        })
+    }
+
+    /// The storage of these inputs, with poison in place of their elements.
+    fn without_elements(&self, members: &[&Placed]) -> Vec<u8> {
+        let mut storage = self.storage(members[0]).to_vec();
+        for placed in members {
+            let mut blank = Tensor::zeros(placed.dtype, &placed.wire.shape);
+            placed.poison.of_gaps().fill(blank.bytes_mut());
+            let start = placed.wire.start * placed.dtype.size();
+            layout::scatter(blank.view(), &placed.strides(), &mut storage[start..]);
+        }
+        storage
+    }
+
+    fn storage_changed(&self, placed: &Placed) -> bool {
+        checksum(self.storage(placed)) != placed.storage_checksum
     }
 
     fn view<'v>(&'v self, value: &'v Value) -> Option<View<'v>> {

@@ -131,6 +131,7 @@ impl Channel for FakeChannel {
             message: error.message.clone(),
             detail: error.detail.clone(),
             fatal: false,
+            accident: false,
         };
         match error.kind {
             CallErrorKind::Unsupported => Ok(Reply::Unsupported(reply)),

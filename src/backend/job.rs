@@ -2,12 +2,12 @@
 
 use indexmap::IndexMap;
 
-use super::placement::{JobInput, Placed};
-use crate::case::{Custom, upstream_position};
+use super::placement::{JobInput, Placements};
+use crate::case::{Custom, Sharing, upstream_position};
 use crate::ops::{Arg, Attr, Call};
-use crate::protocol::{Argument, CallRequest, Shaped, Step, Timing, Trace, Value, Wanted};
-
-type Placements = IndexMap<String, Placed>;
+use crate::protocol::{
+    Argument, CallRequest, Sequence, SequenceRequest, Shaped, Step, Timing, Trace, Value, Wanted,
+};
 
 /// What a call is made for.
 #[derive(Debug, Clone, Copy, Default)]
@@ -67,10 +67,30 @@ pub struct Job<'a> {
     /// The dtype and shape of each result, for a worker that has to allocate them.
     pub shapes: Vec<Option<Shaped>>,
     pub trace: Option<&'a Trace>,
+    pub sharing: Option<&'a Sharing>,
+    pub sequence: Option<JobSequence<'a>>,
 }
 
-impl Job<'_> {
-    pub(super) fn request(&self, placed: &Placements) -> CallRequest {
+/// The passes that surround a call.
+pub struct JobSequence<'a> {
+    pub kind: Sequence,
+    /// The job's inputs with other contents.
+    pub inputs: IndexMap<&'a str, JobInput<'a>>,
+}
+
+impl<'a> Job<'a> {
+    /// The storage that an input shares with others, if it does.
+    pub(super) fn buffer_of(&self, name: &str) -> Option<&'a str> {
+        Some(self.sharing?.buffers.get(name)?)
+    }
+
+    /// The input whose tensor is passed for this one, if that is another.
+    pub(super) fn original_of(&self, name: &str) -> Option<&'a str> {
+        Some(self.sharing?.same_as.get(name)?)
+    }
+
+    /// `shift` is how far after its inputs the other contents lie.
+    pub(super) fn request(&self, placed: &Placements, shift: usize) -> CallRequest {
         let op = &self.steps[0];
         let later_steps = self.steps[1..].iter();
         let mut outputs = Vec::new();
@@ -97,6 +117,10 @@ impl Job<'_> {
             prepare: self.purpose.prepare_seed(),
             shapes: self.shapes.clone(),
             trace: self.trace.cloned(),
+            sequence: self.sequence.as_ref().map(|sequence| SequenceRequest {
+                kind: sequence.kind,
+                shift,
+            }),
         }
     }
 }

@@ -20,11 +20,11 @@ mod worker;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-pub use answer::Answer;
+pub use answer::{Answer, StrayWrite};
 use channel::Connector;
 use child::ChildConnector;
 pub use installed::Installed;
-pub use job::{Job, Purpose};
+pub use job::{Job, JobSequence, Purpose};
 pub use placement::JobInput;
 use worker::{CheckResults, Failure, Startup, Worker};
 
@@ -98,6 +98,13 @@ impl Backend {
             .is_some_and(|worker| worker.hang_up(EXIT_LIMIT))
     }
 
+    /// Sees to it that the next call is the first of its process.
+    pub fn start_afresh(&mut self) {
+        if self.worker.as_ref().is_some_and(|worker| worker.has_served) {
+            self.hang_up();
+        }
+    }
+
     /// Whether the worker is running, and took no longer than `limit` to start.
     pub fn started_within(&self, limit: Duration) -> bool {
         self.worker
@@ -135,13 +142,13 @@ impl Backend {
 
         let started = Instant::now();
         worker.files.results.grow(result_bytes)?;
-        let placed = placement::place(job, &worker.ready, &mut worker.files)?;
+        let (placed, shift) = placement::place(job, &worker.ready, &mut worker.files)?;
         if job.purpose.is_guarded() {
             worker.poison();
         }
         let placing = started.elapsed();
 
-        let request = Request::Call(job.request(&placed));
+        let request = Request::Call(job.request(&placed, shift));
         let (done, worker) = self.exchange(&request, timeout, answer::check_results)?;
         Ok(Answer {
             done,

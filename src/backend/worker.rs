@@ -65,6 +65,8 @@ pub struct Worker {
     /// How long it took to get ready.
     pub startup_time: Duration,
     pub files: Files,
+    /// Whether it has had a request since the handshake.
+    pub has_served: bool,
     /// How many bytes of the results file the last call filled.
     results_used: usize,
 }
@@ -88,6 +90,7 @@ impl Worker {
             channel,
             startup_time: started.elapsed(),
             files,
+            has_served: false,
             results_used: 0,
         })
     }
@@ -106,6 +109,7 @@ impl Worker {
         timeout: Duration,
         check_results: CheckResults,
     ) -> Result<Done, Failure> {
+        self.has_served = true;
         let breach = |why: &str| Failure::Fatal(CallError::breach(why));
         match self.round_trip(request, timeout).map_err(Failure::Fatal)? {
             Reply::Done(done) => {

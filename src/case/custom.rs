@@ -143,6 +143,10 @@ impl Custom {
         judged.map(|(name, _)| name.as_str())
     }
 
+    pub fn is_output_buffer(&self, input: &str) -> bool {
+        self.mutations.get(input) == Some(&Mutation::Out)
+    }
+
     /// Whether the result at this position is left unjudged.
     pub fn ignores(&self, position: usize) -> bool {
         self.outputs

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 
 use super::upstream::takes_gradient;
-use super::{Case, Custom, Declared, Grad, Input, Mutation, Reference, Terms, Upstream};
+use super::{Calls, Case, Custom, Declared, Grad, Input, Reference, Sharing, Terms, Upstream};
 use crate::base::words;
 use crate::ops::check::invalid;
 use crate::ops::signature::Elements;
 use crate::ops::{self, ArgumentError, Attr, Call, Meta, Op, Output};
+use crate::protocol::Sequence;
 use crate::tensor::generate::Stream;
 use crate::tensor::layout::Requested;
 use crate::tensor::{DType, Recipe, Source, numel};
@@ -34,6 +35,9 @@ pub struct Draft {
     pub reference: Option<Reference>,
     pub custom: Custom,
     pub terms: Terms,
+    pub sharing: Sharing,
+    pub calls: Calls,
+    pub before: Vec<Draft>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -108,6 +112,9 @@ impl Draft {
             reference: None,
             custom: Custom::default(),
             terms: Terms::default(),
+            sharing: Sharing::default(),
+            calls: Calls::Once,
+            before: Vec::new(),
         }
     }
 
@@ -163,8 +170,17 @@ impl Draft {
         let custom = self.checked_custom(call, outputs.as_deref_mut())?;
         self.check_order(call)?;
         let mut inputs = IndexMap::with_capacity(self.inputs.len());
-        for (name, input) in &self.inputs {
-            inputs.insert(name.clone(), self.input(call, name, input)?);
+        for name in self.inputs.keys() {
+            inputs.insert(name.clone(), self.input(call, name)?);
+        }
+        self.check_sharing()?;
+        if wrt.is_empty() && self.calls.sequence().is_some_and(Sequence::needs_gradients) {
+            let problem = format!("`{}` needs a backward pass", self.calls.word());
+            return Err(invalid(
+                "calls",
+                problem,
+                "check a gradient, or remove `calls`",
+            ));
         }
         let case = Case {
             id: self.id.clone(),
@@ -180,6 +196,9 @@ impl Draft {
             reference: self.reference.clone(),
             custom,
             terms: self.terms.clone(),
+            sharing: self.sharing.clone(),
+            calls: self.calls,
+            before: self.earlier_cases()?,
         };
         if let Some(outputs) = &case.outputs
             && let Err(error) = case.upstream_grads(outputs)
@@ -188,6 +207,19 @@ impl Draft {
             return Err(invalid("grad", error.to_string(), fix));
         }
         Ok(case)
+    }
+
+    fn earlier_cases(&self) -> Result<Vec<Case>, ArgumentError> {
+        let mut cases = Vec::new();
+        for (index, draft) in self.before.iter().enumerate() {
+            let mut case = draft.finish().map_err(|error| ArgumentError {
+                at: format!("before.{index}"),
+                ..error
+            })?;
+            case.id = format!("{} (earlier call {})", self.id, index + 1);
+            cases.push(case);
+        }
+        Ok(cases)
     }
 
     fn grad(&self, wrt: Vec<String>) -> Option<Grad> {
@@ -204,20 +236,22 @@ impl Draft {
         })
     }
 
-    fn input(&self, call: &Call, name: &str, draft: &InputDraft) -> Result<Input, ArgumentError> {
+    fn input(&self, call: &Call, name: &str) -> Result<Input, ArgumentError> {
+        let original = self.sharing.original(name);
+        let draft = &self.inputs[original];
         let layout = draft.layout.fit(&draft.shape).map_err(|error| {
             let fix = "choose a format that suits the shape";
             invalid(name, error.to_string(), fix)
         })?;
         let recipe = match &draft.recipe {
             Some(recipe) => recipe.clone(),
-            None => usual_recipe(call, name, draft.dtype),
+            None => usual_recipe(call, original, draft.dtype),
         };
         let source = Source {
             dtype: draft.dtype,
             shape: draft.shape.clone(),
             recipe,
-            stream: Stream::new(self.seed, name),
+            stream: Stream::new(self.seed, original),
             broadcast: layout.broadcast_axes(&draft.shape),
         };
         source
@@ -233,6 +267,7 @@ impl Draft {
         Ok(Input {
             source,
             layout: layout.clone(),
+            offset: draft.layout.offset,
         })
     }
 
@@ -274,12 +309,23 @@ impl Draft {
                 return Err(no_such_gradient(name, &wrt));
             }
         }
-        wrt.retain(|input| asked.iter().any(|name| covers(name, input)));
+        // A tensor that is passed twice has one gradient, under both of its names.
+        let mut originals = Vec::new();
+        for input in &wrt {
+            if asked.iter().any(|name| covers(name, input)) {
+                originals.push(self.sharing.original(input).to_owned());
+            }
+        }
+        wrt.retain(|input| {
+            originals
+                .iter()
+                .any(|name| name == self.sharing.original(input))
+        });
         Ok(wrt)
     }
 
-    fn can_have_gradient(&self, call: &Call, input: &Meta) -> bool {
-        let is_output_buffer = self.custom.mutations.get(&input.name) == Some(&Mutation::Out);
+    pub(super) fn can_have_gradient(&self, call: &Call, input: &Meta) -> bool {
+        let is_output_buffer = self.custom.is_output_buffer(&input.name);
         let holds_data = matches!(
             elements(call.op, &input.name),
             None | Some(Elements::Floating | Elements::Any)

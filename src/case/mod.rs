@@ -2,12 +2,14 @@
 
 mod address;
 mod bind;
+mod calls;
 mod custom;
 mod draft;
 #[cfg(test)]
 mod draft_tests;
 mod framework;
 mod rule;
+mod sharing;
 mod upstream;
 
 use std::path::PathBuf;
@@ -15,10 +17,12 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 
 pub use address::{Address, AddressError, Kernels, Launcher};
+pub use calls::Calls;
 pub use custom::{Custom, Declared, Depends, Mutation};
-pub use draft::{Draft, GradDraft, InputDraft, StepDraft};
+pub use draft::{Draft, GradDraft, InputDraft, Outline, StepDraft};
 pub use framework::Framework;
 pub use rule::{Rule, Tolerances};
+pub use sharing::Sharing;
 pub use upstream::{Upstream, UpstreamError, UpstreamGrad, upstream_name, upstream_position};
 
 use crate::ops::bound::Tensors;
@@ -46,12 +50,18 @@ pub struct Case {
     pub reference: Option<Reference>,
     pub custom: Custom,
     pub terms: Terms,
+    pub sharing: Sharing,
+    pub calls: Calls,
+    /// The calls that the same process gets first.
+    pub before: Vec<Case>,
 }
 
 #[derive(Debug, Clone)]
 pub struct Input {
     pub source: Source,
     pub layout: Layout,
+    /// How many elements into its storage it starts.
+    pub offset: usize,
 }
 
 #[derive(Debug, Clone)]
@@ -84,10 +94,36 @@ pub struct Terms {
     pub precision: Precision,
     /// At a kink, only PyTorch's choice passes.
     pub strict_kinks: bool,
-    /// A NaN loses every comparison, where PyTorch lets it win.
-    pub drops_nan: bool,
+    pub nan: NanRule,
+    /// A row's bits do not depend on the other rows.
+    pub batch_invariant: bool,
     /// A user's function computes the steps of `then` as well.
     pub fused: bool,
+}
+
+/// A spec's `nan`.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum NanRule {
+    /// NaNs and infinities have to be where the reference has them.
+    #[default]
+    Propagate,
+    /// A NaN loses every comparison, where PyTorch lets it win.
+    Drop,
+    /// A result has no verdict if it is not finite, or depends on an input that is NaN or +inf.
+    Ignore,
+}
+
+impl NanRule {
+    /// How a spec spells each variant, in the order of the variants.
+    pub const WORDS: [(&str, Self); 3] = [
+        ("propagate", Self::Propagate),
+        ("drop", Self::Drop),
+        ("ignore", Self::Ignore),
+    ];
+
+    pub fn word(self) -> &'static str {
+        Self::WORDS[self as usize].0
+    }
 }
 
 /// The bytes that go into a call, and those that come out of it.
@@ -116,8 +152,7 @@ impl Case {
 
     /// The inputs that the op updates in place.
     pub fn updated(&self) -> Vec<&str> {
-        let call = self.call();
-        let by_op = call.op.map_or(&[][..], |op| (op.updates)(call));
+        let by_op = self.call().updated();
         let mut updated = by_op.to_vec();
         updated.retain(|name| self.inputs.contains_key(*name));
         updated.extend(self.custom.in_place().filter(|name| !by_op.contains(name)));
@@ -127,7 +162,7 @@ impl Case {
     /// The inputs of one of its steps as the reference gets them: under `nan: drop`, each NaN is
     /// replaced by what the op counts it as.
     pub fn without_dropped_nans(&self, step: &Call, mut inputs: Tensors) -> Tensors {
-        if self.terms.drops_nan
+        if self.terms.nan == NanRule::Drop
             && let Some(stand_in) = step.op.and_then(|op| op.nan_as)
         {
             for tensor in inputs.values_mut().filter(|tensor| tensor.dtype.is_float()) {
@@ -145,7 +180,8 @@ impl Case {
     /// Roughly the bytes that go into a call and come out of it, as far as they are known. With
     /// `gradients`, the call has a backward pass.
     pub fn bytes(&self, gradients: bool) -> CallSizes {
-        let of_input = |input: &Input| input.source.len() * input.source.dtype.size();
+        let of_input =
+            |input: &Input| (input.offset + input.source.len()) * input.source.dtype.size();
         let of_output = |output: &Output| numel(&output.shape) * output.dtype.size();
         let outputs = self.outputs.as_deref().unwrap_or_default();
         let mut sizes = CallSizes {

@@ -101,7 +101,10 @@ impl Grad {
     fn of_first_output(&self, output: &Output, stream: Stream) -> Result<Input, UpstreamError> {
         let layout = self.layout.fit(&output.shape)?.clone();
         let recipe = self.upstream.recipe(output)?;
-        checked_input(output, recipe, stream, layout)
+        Ok(Input {
+            offset: self.layout.offset,
+            ..checked_input(output, recipe, stream, layout)?
+        })
     }
 
     /// A list of values and a layout describe one tensor, so they are for the first output alone.
@@ -149,7 +152,11 @@ fn checked_input(
         broadcast: layout.broadcast_axes(&output.shape),
     };
     source.check()?;
-    Ok(Input { source, layout })
+    Ok(Input {
+        source,
+        layout,
+        offset: 0,
+    })
 }
 
 /// The name under which the upstream gradient of an output is sent to a worker and recorded.

@@ -2,12 +2,11 @@
 
 use std::time::Instant;
 
-use super::{Options, due, identity};
-use crate::backend::Answer;
+use super::{Options, due, identity, ulp};
+use crate::backend::{Answer, StrayWrite};
 use crate::golden::Attempt;
 use crate::judge::{Defect, Expected, Judge, TensorStatus, Verdict};
 use crate::outcome::{Outcome, Status, Times, WarningKind};
-use crate::protocol;
 use crate::tensor::{Role, TensorName, View};
 
 const UNUSED: &str = "neither the reference nor the kernel gives a gradient";
@@ -86,7 +85,12 @@ pub fn judge(
     );
     check_inputs(attempt, answer, outcome);
     for defect in &answer.done.defects {
-        add_defect(defect, &mut outcome.tensors);
+        let name = TensorName::parse(&defect.tensor);
+        let message = defect.message.clone();
+        add_failure(&name, Defect::Changed, message, &mut outcome.tensors);
+    }
+    if options.ulp {
+        ulp::measure(attempt, answer, &mut outcome.tensors);
     }
 
     warn_if_no_gradient_flows(attempt, outcome);
@@ -169,7 +173,7 @@ fn refuse_extra_outputs(outputs: &[Option<View>], due: usize, outcome: &mut Outc
     }
 }
 
-/// Fails an input that the kernel changed without leave, and warns of a layout that it never saw.
+/// Fails an input that the kernel changed without leave or wrote around, and warns of a layout that it never saw.
 fn check_inputs(attempt: &Attempt, answer: &Answer, outcome: &mut Outcome) {
     let case = attempt.case;
     let updated = case.updated();
@@ -185,10 +189,21 @@ fn check_inputs(attempt: &Attempt, answer: &Answer, outcome: &mut Outcome) {
             );
             outcome.warn(WarningKind::LayoutFallback, Some(&label), message);
         }
+        if let Some(stray) = answer.stray_write(name) {
+            let message = describe_stray(&label, &stray);
+            add_failure(
+                &TensorName::after(&label),
+                Defect::Stray,
+                message,
+                &mut outcome.tensors,
+            );
+        }
         let may_change = if upstream.is_some() {
             case.grad.as_ref().is_some_and(|grad| grad.may_mutate)
         } else {
-            updated.contains(&name.as_str()) || case.custom.mutations.contains_key(name)
+            let mut mutated = case.custom.mutations.keys();
+            updated.contains(&name.as_str())
+                || mutated.any(|input| input == name || case.sharing.original(input) == name)
         };
         if may_change || !answer.changed(name) {
             continue;
@@ -203,31 +218,44 @@ fn check_inputs(attempt: &Attempt, answer: &Answer, outcome: &mut Outcome) {
             )
         };
         let name = TensorName::after(&label);
-        outcome
-            .tensors
-            .push(Verdict::broken(&name, Defect::Changed, message));
+        add_failure(&name, Defect::Changed, message, &mut outcome.tensors);
     }
 }
 
-/// What a worker saw explains a failure better than the values do, so it becomes the message.
-fn add_defect(defect: &protocol::Defect, verdicts: &mut Vec<Verdict>) {
-    let name = TensorName::parse(&defect.tensor);
-    let Some(verdict) = verdicts.iter_mut().find(|verdict| verdict.name == name) else {
-        verdicts.push(Verdict::broken(
-            &name,
-            Defect::Changed,
-            defect.message.clone(),
-        ));
+fn describe_stray(input: &str, stray: &StrayWrite) -> String {
+    let StrayWrite { first, last, .. } = stray;
+    let place = if first == last {
+        format!("at element {first}")
+    } else {
+        format!("from element {first} to {last}")
+    };
+    let region = if stray.is_between {
+        "into the gaps"
+    } else {
+        "out of the bounds"
+    };
+    format!("the kernel wrote {region} of `{input}`, {place} of its memory")
+}
+
+/// What was seen to happen explains a failure better than the values do, so it becomes the message.
+pub fn add_failure(
+    name: &TensorName,
+    defect: Defect,
+    message: String,
+    verdicts: &mut Vec<Verdict>,
+) {
+    let Some(verdict) = verdicts.iter_mut().find(|verdict| verdict.name == *name) else {
+        verdicts.push(Verdict::broken(name, defect, message));
         return;
     };
-    let earlier = verdict.message.replace(defect.message.clone());
+    let earlier = verdict.message.replace(message);
     if verdict.status == TensorStatus::Fail
         && let Some(earlier) = earlier
     {
         verdict.diagnosis.insert(0, earlier);
     }
     verdict.status = TensorStatus::Fail;
-    verdict.defect.get_or_insert(Defect::Changed);
+    verdict.defect.get_or_insert(defect);
 }
 
 /// `doubt` says why right results would not be a pass, if they would not.

@@ -1,12 +1,16 @@
 //! Checks one case on one backend: gets its golden, calls the kernel, and judges the answer.
 
+mod aliasing;
 mod answer;
+mod batch;
 mod compare;
 mod due;
 mod identity;
 mod nudge;
 mod refusal;
 mod repeat;
+mod sequence;
+mod ulp;
 mod variation;
 
 use std::borrow::Cow;
@@ -14,12 +18,13 @@ use std::time::Instant;
 
 pub use answer::status_of;
 pub use compare::ResultSet;
+pub use sequence::EARLIER_CALL;
 pub use variation::{Measure, Samples};
 
 use crate::backend::{Answer, Backend, Installed};
-use crate::case::{Address, Case};
+use crate::case::{Address, Calls, Case};
 use crate::golden::{Attempt, Golden, Goldens, Obtained, Policy};
-use crate::outcome::{BackendInfo, Outcome, Times, WarningKind};
+use crate::outcome::{BackendInfo, Outcome, Status, Times, WarningKind};
 use crate::protocol::{CallError, CallErrorKind, Timing};
 use crate::tensor::Role;
 
@@ -36,6 +41,10 @@ pub struct Options {
     pub explain: bool,
     /// With `explain`, draw where the errors of a failure are.
     pub pictures: bool,
+    /// Give each case a new worker.
+    pub afresh: bool,
+    /// Measure the largest error of a pointwise op in ulp.
+    pub ulp: bool,
 }
 
 impl Default for Options {
@@ -47,6 +56,8 @@ impl Default for Options {
             timed: Timed::Nothing,
             explain: true,
             pictures: false,
+            afresh: false,
+            ulp: false,
         }
     }
 }
@@ -169,17 +180,51 @@ impl Checker {
         };
         backend.reserve(case.bytes(!attempt.upstream_grads.is_empty()));
 
+        if options.afresh || case.calls == Calls::First {
+            backend.start_afresh();
+        }
+        match self.call_earlier(case, backend, gradients) {
+            Ok(()) => {}
+            Err(error) if error.kind == CallErrorKind::Setup => return Err(error),
+            Err(error) => {
+                outcome.end(error);
+                return Ok(outcome);
+            }
+        }
         if let Some(wanted) = &case.custom.raises {
             refusal::check(&attempt, backend, wanted, &mut outcome)?;
             observer(&attempt, None, &outcome);
             return Ok(outcome);
         }
-        let mut outcome = repeat::check(&attempt, backend, options, &outcome, observer)?;
-        nudge::explain(self, unprepared, &attempt, backend, &mut outcome.tensors);
+        self.call_and_judge(unprepared, &attempt, backend, options, &outcome, observer)
+    }
+
+    /// Makes the case's call, and then whatever further calls its terms or a diagnosis need.
+    fn call_and_judge(
+        &mut self,
+        unprepared: &Case,
+        attempt: &Attempt,
+        backend: &mut Backend,
+        options: Options,
+        blank: &Outcome,
+        observer: &mut Observer,
+    ) -> Result<Outcome, CallError> {
+        let case = attempt.case;
+        let in_sequence = attempt.clone().in_sequence();
+        let mut outcome = repeat::check(&in_sequence, backend, options, blank, observer)?;
+        self.excuse_second_backward(&in_sequence, &mut outcome);
+        // A nudged call stands alone, and so says nothing of one that does not.
+        if case.calls == Calls::Once && case.before.is_empty() {
+            nudge::explain(self, unprepared, attempt, backend, &mut outcome.tensors);
+        }
+        aliasing::check(attempt, backend, options, &mut outcome, observer)?;
+        if case.terms.batch_invariant && outcome.status == Status::Pass {
+            batch::check(attempt, backend, &mut outcome)?;
+        }
         if options.timed != Timed::Nothing && outcome.time.candidate.is_some() {
             outcome.time.warmed_up = true;
             if options.timed == Timed::CandidateAndReference
-                && let Some(times) = self.time_reference(&attempt)
+                && let Some(times) = self.time_reference(attempt)
             {
                 outcome.time.reference = Some(times);
             }
@@ -224,7 +269,10 @@ impl Checker {
 
 /// Whatever the reference did, the kernel is not to blame for it.
 fn without_golden(error: CallError) -> CallError {
-    if error.kind == CallErrorKind::Unavailable {
+    if matches!(
+        error.kind,
+        CallErrorKind::Unavailable | CallErrorKind::Setup
+    ) {
         return error;
     }
     CallError {

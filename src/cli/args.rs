@@ -192,7 +192,8 @@ pub struct ProbeArgs {
     /// The candidate: FRAMEWORK[:DEVICE][@FILE_OR_MODULE[:FUNCTION]], or a name in opcheck.toml
     #[arg(short, long)]
     pub backend: Option<String>,
-    /// The dtypes to probe in [default: float32,float16,bfloat16]
+    /// The dtypes to probe in [default: float32, float16, bfloat16, and the integers and bool if
+    /// the op takes them]
     #[arg(long, value_delimiter = ',', value_parser = dtype, value_name = "D,…")]
     pub dtype: Vec<DType>,
     /// The same seed gives the same cases
@@ -201,6 +202,9 @@ pub struct ProbeArgs {
     /// Search each op for this long, in place of the usual fixed set of cases
     #[arg(long, value_parser = seconds, value_name = "SECONDS")]
     pub budget: Option<Duration>,
+    /// Try a pointwise op of one input on every float32 value, and give its largest error in ulp
+    #[arg(long, conflicts_with = "budget")]
+    pub exhaustive: bool,
     /// Check N cases at a time, each on a worker with its share of the cores
     #[arg(short, long, value_name = "N", default_value_t = 1, help_heading = "How", value_parser = jobs())]
     pub jobs: u16,
@@ -293,12 +297,21 @@ pub struct CheckArgs {
     /// Run and judge each case N times, and say whether the results were bit-identical
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     pub repeat: u32,
+    /// Demand this of every case as well
+    #[arg(long, value_name = "KIND")]
+    pub invariant: Option<Invariant>,
     /// Exit 1 on these as well
     #[arg(long, value_delimiter = ',', value_name = "KIND,…")]
     pub deny: Vec<Denial>,
     /// Write a report: .json, .xml (JUnit), .md or .html
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     pub report: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Invariant {
+    /// A row gets the same bits in any batch
+    Batch,
 }
 
 impl GateArgs {
@@ -350,6 +363,10 @@ impl EnvArgs {
 }
 
 impl CheckArgs {
+    pub fn is_batch_invariant(&self) -> bool {
+        self.invariant == Some(Invariant::Batch)
+    }
+
     pub fn options(&self) -> check::Options {
         check::Options {
             forward_only: self.forward_only,

@@ -69,10 +69,10 @@ impl SpecArgs {
         }
     }
 
-    /// The cases that the paths and the flags select.
+    /// The cases that the paths and the flags select, with the calls that come before them.
     pub fn cases(&self, store: &Store) -> Result<Vec<Case>, CliError> {
         let all = load(&self.paths_or_default(), self.select.recursive)?;
         let (cases, _) = self.select.apply(all, store)?;
-        Ok(cases)
+        Ok(cases.into_iter().flat_map(Case::with_earlier).collect())
     }
 }

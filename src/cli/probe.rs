@@ -30,7 +30,10 @@ pub fn probe(args: &ProbeArgs) -> Result<Exit, CliError> {
         return Err(UsageError::FrozenProbe.into());
     }
     let started = Instant::now();
-    let domains = domains(args)?;
+    let mut domains = domains(args)?;
+    for domain in &mut domains {
+        domain.batch_invariant = args.check.is_batch_invariant();
+    }
     let backend = args.backend.as_deref();
     let mut jobs = Vec::new();
     for _ in 0..args.jobs {
@@ -65,15 +68,22 @@ pub fn probe(args: &ProbeArgs) -> Result<Exit, CliError> {
     header.seed = Some(args.seed);
     engine.start(header, None)?;
 
+    let is_users_kernel = engine.first_job().candidates[0]
+        .backend
+        .address
+        .kernels
+        .is_some();
     let options = probe::Options {
         seed: args.seed,
         budget: args.budget,
         check: args.check.options(),
         needs_verdict: !args.ops.iter().any(|name| name == ALL),
+        exhaustive: args.exhaustive,
+        is_users_kernel,
         folder: args.repro.clone(),
         rerun: environment::rerun(&args.env, args.check.forward_only, &args.expect),
     };
-    for domain in &domains {
+    for domain in &mut domains {
         probe::probe(&mut engine, domain, &options)?;
     }
     Ok(output::exit_status(engine.finish()))
@@ -101,15 +111,18 @@ fn protect(args: &ProbeArgs, names: &[&str]) -> Result<(), ProtectError> {
 }
 
 fn domains(args: &ProbeArgs) -> Result<Vec<Domain>, CliError> {
-    let dtypes = if args.dtype.is_empty() {
-        DTYPES
-    } else {
-        &args.dtype
+    let of_op = |op| {
+        if !args.dtype.is_empty() {
+            return Domain::of(op, args.dtype.clone());
+        }
+        let mut domain = Domain::of(op, DTYPES.into());
+        domain.add_whole_dtypes();
+        domain
     };
     let mut domains = Vec::new();
     for name in &args.ops {
         if name == ALL {
-            domains.extend(ops::all().iter().map(|op| Domain::of(op, dtypes.into())));
+            domains.extend(ops::all().iter().map(of_op));
         } else if is_spec(name) {
             let opened =
                 source::open(Path::new(name), &args.dtype, DTYPES).map_err(CliError::Spec)?;
@@ -118,7 +131,7 @@ fn domains(args: &ProbeArgs) -> Result<Vec<Domain>, CliError> {
             }
             domains.extend(opened.domains);
         } else {
-            domains.push(Domain::of(super::ops::find(name)?, dtypes.into()));
+            domains.push(of_op(super::ops::find(name)?));
         }
     }
     Ok(domains)

@@ -12,6 +12,7 @@ use crate::check::Timed;
 use crate::engine::{CaseTask, Engine, FailureOutput, JobContext, RecorderOptions};
 use crate::outcome::{Denial, Exit};
 use crate::spec::Loaded;
+const INVARIANT: &str = "--invariant batch";
 
 pub fn run(args: &RunArgs) -> Result<Exit, CliError> {
     let specs = &args.specs;
@@ -84,7 +85,10 @@ fn check_specs(args: &CheckSpecsArgs, setup: Setup) -> Result<Exit, CliError> {
     let started = Instant::now();
     let loaded = cases::load_specs(&args.paths, args.select.recursive)?;
     protect(args, &loaded)?;
-    let all = loaded.cases;
+    let mut all = loaded.cases;
+    for case in &mut all {
+        case.terms.batch_invariant |= args.check.is_batch_invariant();
+    }
     let store = setup.jobs[0].checker.goldens.store.clone();
     let recording = RecorderOptions {
         denied: setup.denied,
@@ -106,6 +110,7 @@ fn check_specs(args: &CheckSpecsArgs, setup: Setup) -> Result<Exit, CliError> {
         let deny = &args.check.deny;
         shard::record_options(shard, &engine.first_job(), &args.env, &args.gate, deny)?;
         shard.set("--repeat", args.check.repeat);
+        shard.set_flag(INVARIANT, args.check.is_batch_invariant());
     }
 
     let mut header = engine.header(&Vec::from_iter(&cases), forward_only)?;
@@ -116,14 +121,14 @@ fn check_specs(args: &CheckSpecsArgs, setup: Setup) -> Result<Exit, CliError> {
     let mut options = args.check.options();
     options.timed = setup.timed;
     options.measure = args.gate.measure(&args.select);
+    let mut rerun = environment::rerun(&args.env, forward_only, &args.gate.expect);
+    if args.check.is_batch_invariant() {
+        rerun.flags.push(INVARIANT.into());
+    }
     let on_failure = Arc::new(FailureOutput {
         dumps: args.dump.clone(),
         scripts: args.repro.clone(),
-        rerun: Some(environment::rerun(
-            &args.env,
-            forward_only,
-            &args.gate.expect,
-        )),
+        rerun: Some(rerun),
     });
     engine.run(cases.into_iter().map(|case| CaseTask {
         case: Arc::new(case),

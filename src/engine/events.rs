@@ -60,6 +60,8 @@ pub struct Search {
     pub findings: Vec<Finding>,
     /// Why the search ended before every pair of levels had met, if it did.
     pub cut_short: Option<&'static str>,
+    /// What else was not tried, and what was measured.
+    pub notes: Vec<String>,
     pub seconds: f64,
 }
 

@@ -3,11 +3,11 @@
 use indexmap::IndexMap;
 
 use super::Golden;
-use crate::backend::{Answer, Backend, Job, JobInput, Purpose};
+use crate::backend::{Answer, Backend, Job, JobInput, JobSequence, Purpose};
 use crate::base::digest::checksum;
-use crate::case::{Case, UpstreamGrad};
+use crate::case::{Case, Input, UpstreamGrad};
 use crate::ops::Output;
-use crate::protocol::{CallError, CallErrorKind, Shaped, Timing};
+use crate::protocol::{ALIASED, CallError, CallErrorKind, Sequence, Shaped, Timing};
 use crate::tensor::{Role, Tensor, TensorName, View};
 
 /// A case and its golden, ready for any number of calls.
@@ -19,6 +19,13 @@ pub struct Attempt<'a> {
     pub upstream_grads: Vec<UpstreamGrad>,
     /// The indices at which the upstream gradient is zeroed, to keep a chain off its kinks.
     upstream_zeros: Vec<usize>,
+    /// The other passes around each call.
+    pub sequence: Option<Sequence>,
+}
+
+fn lacks(ability: &str) -> CallError {
+    let message = format!("this backend cannot {ability}");
+    CallError::new(CallErrorKind::Unsupported, message)
 }
 
 impl<'a> Attempt<'a> {
@@ -37,6 +44,7 @@ impl<'a> Attempt<'a> {
             golden,
             upstream_grads,
             upstream_zeros: golden.upstream_zeros(),
+            sequence: None,
         })
     }
 
@@ -55,11 +63,39 @@ impl<'a> Attempt<'a> {
         backend: &'b mut Backend,
         timing: Option<Timing>,
     ) -> Result<Answer<'b>, CallError> {
+        if !self.case.sharing.same_as.is_empty() && !backend.ready()?.has_layout(ALIASED) {
+            return Err(lacks("pass one tensor for two arguments"));
+        }
+        let mut job = self.job(backend)?;
+        let others;
+        if let Some(kind) = self.sequence {
+            others = self.other_contents();
+            let inputs = others
+                .iter()
+                .map(|(name, input)| (*name, JobInput::Generated(input, &[])))
+                .collect();
+            if backend.ready()?.has_sequence(kind) {
+                job.sequence = Some(JobSequence { kind, inputs });
+            } else if kind == Sequence::Refilled {
+                // Such a worker has no tensors that last, but gets these at the same addresses.
+                let earlier = self.job(backend)?;
+                backend.call(&Job { inputs, ..earlier })?;
+            } else {
+                return Err(lacks(&format!("carry out `calls: {}`", kind.word())));
+            }
+        }
+        job.purpose = Purpose::Judge { timing };
+        let answer = backend.call(&job)?;
+        self.check_inputs(&answer)?;
+        Ok(answer)
+    }
+
+    /// The guarded call of the case alone.
+    pub fn job(&self, backend: &mut Backend) -> Result<Job<'_>, CallError> {
         let case = self.case;
         let mut inputs = IndexMap::new();
         for (name, input) in &case.inputs {
-            let generated = JobInput::Source(&input.source, &input.layout, &[]);
-            inputs.insert(name.as_str(), generated);
+            inputs.insert(name.as_str(), JobInput::Generated(input, &[]));
         }
         for grad in &self.upstream_grads {
             inputs.insert(grad.name.as_str(), self.upstream_input(grad));
@@ -75,18 +111,38 @@ impl<'a> Attempt<'a> {
         } else {
             Vec::new()
         };
-        let answer = backend.call(&Job {
+        Ok(Job {
             steps,
             order: case.order.as_deref(),
             custom: Some(&case.custom),
             inputs,
             wrt: self.wrt(),
-            purpose: Purpose::Judge { timing },
+            purpose: Purpose::Judge { timing: None },
             shapes,
-            trace: None,
-        })?;
-        self.check_inputs(&answer)?;
-        Ok(answer)
+            sharing: Some(&case.sharing),
+            ..Job::default()
+        })
+    }
+
+    /// The inputs and the upstream gradients by name, as the other passes of a sequence get them.
+    pub fn other_contents(&self) -> Vec<(&str, Input)> {
+        let mut others = Vec::new();
+        for (name, input) in &self.case.inputs {
+            let original = self.case.sharing.original(name);
+            others.push((name.as_str(), input.with_other_contents(original)));
+        }
+        for grad in &self.upstream_grads {
+            others.push((&grad.name, grad.input.with_other_contents(&grad.name)));
+        }
+        others
+    }
+
+    /// The same, among the other passes that the case's `calls` asks for.
+    pub fn in_sequence(mut self) -> Self {
+        let has_gradients = !self.upstream_grads.is_empty();
+        let sequence = self.case.calls.sequence();
+        self.sequence = sequence.filter(|kind| has_gradients || !kind.needs_gradients());
+        self
     }
 
     /// A copy of what the kernel gave for one of the golden's tensors.
@@ -128,13 +184,14 @@ impl<'a> Attempt<'a> {
     }
 
     fn upstream_input<'s>(&'s self, grad: &'s UpstreamGrad) -> JobInput<'s> {
-        JobInput::Source(&grad.input.source, &grad.input.layout, &self.upstream_zeros)
+        JobInput::Generated(&grad.input, &self.upstream_zeros)
     }
 
     /// Checks that the generator has made the bits that the golden was made from.
     fn check_inputs(&self, answer: &Answer) -> Result<(), CallError> {
         for (name, placed) in &answer.placed {
-            let recorded = self.golden.manifest.inputs.get(name);
+            let original = self.case.sharing.original(name);
+            let recorded = self.golden.manifest.inputs.get(original);
             if recorded.is_some_and(|checksum| *checksum != placed.content_checksum) {
                 let message = format!(
                     "`{name}` comes out differently here than where the golden was made: \

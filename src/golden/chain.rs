@@ -5,12 +5,13 @@
 //! and the upstream gradient is zeroed there.
 
 use super::error::ReferenceError;
+use super::non_finite::Dependence;
 use super::reference::StepReference;
 use super::step::{self, Computed, Incoming, Step};
 use super::uses::Reads;
 use super::{References, outputs, pieces, propagate, tracing};
 use crate::backend::Installed;
-use crate::case::{Case, Declared, UpstreamGrad};
+use crate::case::{Case, Declared, NanRule, UpstreamGrad};
 use crate::ops::bound::{Errors, NO_VERDICT, Tensors};
 use crate::ops::{Call, Output};
 use crate::protocol::CallError;
@@ -94,16 +95,39 @@ impl<'a> Chain<'a> {
             inputs: self.case.without_dropped_nans(piece, inputs),
             input_errors: None,
         };
+        let dependence = if self.case.terms.nan == NanRule::Ignore {
+            self.dependence(&first, upstream.as_ref())?
+        } else {
+            Dependence::default()
+        };
         let mut computed = if self.steps.len() == 1 {
             let incoming = upstream.map(|grad| Incoming { grad, errors: None });
             first.evaluate(&mut self.reference(0), incoming.as_ref(), self_check)?
         } else {
             self.compute_several(first, upstream, self_check)?
         };
-        if self.case.terms.drops_nan {
-            propagate::waive_dropped_nans(self.case, piece, &mut computed);
+        match self.case.terms.nan {
+            NanRule::Propagate => {}
+            NanRule::Drop => propagate::waive_dropped_nans(self.case, piece, &mut computed),
+            NanRule::Ignore => dependence.waive(self.case, &mut computed),
         }
+        propagate::add_up_repeated(self.case, &mut computed);
         Ok(computed)
+    }
+
+    /// Finds what depends on the inputs that are NaN or +inf. Of a chain, that is not known.
+    fn dependence(
+        &mut self,
+        step: &Step,
+        upstream: Option<&Tensor>,
+    ) -> Result<Dependence, CallError> {
+        if self.steps.len() > 1 {
+            return Ok(Dependence::default());
+        }
+        let case = self.case;
+        let mut reference = self.reference(0);
+        reference.trace = tracing::widening(case, &mut reference)?;
+        Dependence::find(&mut reference, step, upstream)
     }
 
     fn reference(&mut self, index: usize) -> StepReference<'_> {

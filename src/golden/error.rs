@@ -134,7 +134,7 @@ pub enum ReferenceError {
     Upstream(UpstreamError),
     #[error("its outputs change from call to call")]
     ChangingOutputs,
-    #[error("it did not write to its buffer `{name}`")]
+    #[error("it did not write to its buffer `{name}`, or wrote only NaN")]
     UnwrittenBuffer { name: String },
 }
 

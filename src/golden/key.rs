@@ -9,7 +9,7 @@ use std::path::Path;
 use super::places;
 use super::step::kink_margin;
 use crate::base::digest::sha256;
-use crate::case::{Address, Case, Declared, Grad, Upstream};
+use crate::case::{Address, Case, Declared, Grad, NanRule, Upstream};
 use crate::ops::{Attr, Call};
 use crate::tensor::{DType, Layout, Recipe};
 
@@ -90,8 +90,8 @@ fn text(case: &Case, default_reference: &Address) -> String {
     {
         add_grad(&mut lines, grad);
     }
-    if case.terms.drops_nan {
-        lines.push("nan drop".into());
+    if case.terms.nan != NanRule::Propagate {
+        lines.push(format!("nan {}", case.terms.nan.word()));
     }
     add_custom(&mut lines, case);
     if case.terms.tolerances.need_peer() {
@@ -141,6 +141,9 @@ fn add_inputs(lines: &mut Vec<String>, case: &Case) {
             recipe(&source.recipe),
             source.broadcast,
         ));
+        if let Some(original) = case.sharing.same_as.get(name) {
+            lines.push(format!("same as {original:?}"));
+        }
     }
 }
 

@@ -12,6 +12,7 @@ pub mod key;
 mod lookup;
 mod make;
 pub mod manifest;
+mod non_finite;
 mod outputs;
 mod ownership;
 mod peer;

@@ -138,7 +138,7 @@ fn cut_op(case: &Case, steps: &[Call]) -> Option<Vec<Call>> {
     let outputs = case.outputs.as_ref()?;
     let declared = &case.custom.outputs;
     let has_given_output = declared.iter().any(|output| output.values.is_some());
-    if has_given_output || !case.updated().is_empty() {
+    if has_given_output || !case.updated().is_empty() || !case.sharing.same_as.is_empty() {
         return None;
     }
     if later_steps.is_empty()

@@ -54,8 +54,17 @@ fn failure(why: &str) -> CallError {
     CallError::new(CallErrorKind::Unavailable, message)
 }
 
-/// Gives an input these values, in its own dtype.
+/// Gives an input these values, in its own dtype, under each name that it is passed by.
 pub fn replace_input(case: &mut Case, name: &str, values: View) {
+    let original = case.sharing.original(name);
+    let mut names: Vec<_> = case.inputs.keys().cloned().collect();
+    names.retain(|other| case.sharing.original(other) == original);
+    for name in names {
+        replace_values(case, &name, values);
+    }
+}
+
+fn replace_values(case: &mut Case, name: &str, values: View) {
     let Some(input) = case.inputs.get_mut(name) else {
         return;
     };

@@ -1,5 +1,5 @@
-//! Adjusts a model's errors for what lies outside its own step: the other steps of a chain, and
-//! NaNs that the kernel drops.
+//! Adjusts a model's errors for what lies outside its own step: the other steps of a chain, NaNs
+//! that the kernel drops, and a tensor that is passed twice.
 
 use super::step::Computed;
 use crate::case::Case;
@@ -79,5 +79,58 @@ fn waive_where(errors: &mut Errors, tensor: &Tensor, condition: impl Fn(f64) -> 
         if condition(value) {
             *error = NO_VERDICT;
         }
+    }
+}
+
+/// A tensor that is passed for several inputs has one gradient, the sum of theirs. Each of those
+/// inputs gets that sum.
+pub fn add_up_repeated(case: &Case, computed: &mut Computed) {
+    let grads = &mut computed.results.grads;
+    let bounds = &mut computed.bounds.grads;
+    for (name, original) in &case.sharing.same_as {
+        if !grads.contains_key(name) || !grads.contains_key(original) {
+            continue;
+        }
+        let mut total = Errors::default();
+        for part in [original, name] {
+            let errors = bounds.entry(part.clone()).or_default();
+            let unit = case.inputs[part].source.dtype.unit();
+            add_term(&mut total, errors, &grads[part], unit);
+        }
+        let term = grads[name].values().into_owned();
+        grads[original] = grads[original].map(|index, value| value + term[index]);
+        bounds[original] = total;
+    }
+    for (name, original) in &case.sharing.same_as {
+        if grads.contains_key(name) && grads.contains_key(original) {
+            grads[name] = grads[original].clone();
+            bounds[name] = bounds[original].clone();
+        }
+    }
+}
+
+/// Adds the errors of one term of a sum. The term may be rounded to `unit` before it is added.
+fn add_term(total: &mut Errors, errors: &Errors, term: &Tensor, unit: f64) {
+    let values = term.values();
+    let is_first = total.work.is_empty();
+    total.traits = if is_first {
+        errors.traits
+    } else {
+        total.traits.join(errors.traits)
+    };
+    total.traits.rounds = true;
+    total.work.resize(values.len(), 0.0);
+    total.extra.resize(values.len(), 0.0);
+    total
+        .stored
+        .resize(total.stored.len().max(errors.stored.len()), 0.0);
+    let at = |plane: &[f64], index: usize| plane.get(index).copied().unwrap_or(0.0);
+    for (index, &value) in values.iter().enumerate() {
+        let size = plane::size(value);
+        total.work[index] += at(&errors.work, index) + errors.traits.growth * size;
+        total.extra[index] += at(&errors.extra, index) + 2.0 * unit * size;
+    }
+    for (sum, error) in total.stored.iter_mut().zip(&errors.stored) {
+        *sum += error;
     }
 }

@@ -6,7 +6,7 @@ use super::scan::{Gauge, Max, Scan, Sum};
 use super::suspect::{Declaration, Suspect};
 use super::whole::WholeTests;
 use crate::base::words::{count, short};
-use crate::case::{Case, Rule, Upstream};
+use crate::case::{Case, NanRule, Rule, Upstream};
 use crate::ops::bound::precision::{Format, Precision};
 use crate::tensor::{DType, Role, View};
 
@@ -112,7 +112,7 @@ fn passing_scan(check: &TensorCheck, declaration: Precision) -> Option<Scan> {
 pub fn dropped_nans(case: &Case, check: &TensorCheck) -> Option<String> {
     let mut steps = case.steps.iter();
     let call = steps.find(|call| call.op.is_some_and(|op| op.nan_as.is_some()))?;
-    if check.scan.mismatched == 0 || case.terms.drops_nan {
+    if check.scan.mismatched == 0 || case.terms.nan != NanRule::Propagate {
         return None;
     }
     let should_be_nan = |index| check.expected.values.at(index).is_nan();

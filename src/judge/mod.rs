@@ -27,7 +27,9 @@ pub use given::given;
 pub use in_case::Judge;
 pub use peer::peer_error;
 pub use suspect::{Suspect, Suspicion};
-pub use verdict::{BoundSource, Defect, Element, Figure, TensorStatus, Variation, Verdict};
+pub use verdict::{
+    BoundSource, Defect, Element, Figure, TensorStatus, UlpError, Variation, Verdict,
+};
 pub use wrong::wrong_places;
 
 /// A verdict, and the warnings that go with it.

@@ -96,6 +96,9 @@ pub struct Verdict {
     /// How `auto` came by the bound of a custom op.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bound: Option<BoundSource>,
+    /// The largest error in ulp, where a probe has swept the values of a dtype.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_ulp: Option<UlpError>,
     /// How `rms` varies from run to run, if that was measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub variation: Option<Variation>,
@@ -131,6 +134,13 @@ pub enum BoundSource {
     Shaken,
 }
 
+/// The error of a pointwise op at one input, in spacings of its dtype at the true result.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct UlpError {
+    pub ulp: Figure,
+    pub input: Figure,
+}
+
 /// A tensor's RMS error over several runs on the same inputs.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct Variation {
@@ -148,6 +158,10 @@ pub enum Defect {
     DType,
     /// An input that the kernel should have left alone.
     Changed,
+    /// A write to memory that belongs to no element of an input.
+    Stray,
+    /// Bits that depend on the other rows of the batch.
+    Batch,
     /// A NaN or an infinity where there should be none, or none where there should be one.
     Special,
     Values,

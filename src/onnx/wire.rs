@@ -30,11 +30,9 @@ impl InputsFile {
         WireTensor {
             dtype: dtype.name().into(),
             shape: shape.into(),
-            strides: None,
-            format: None,
-            c0: None,
             offset,
             bytes: bytes.len(),
+            ..WireTensor::default()
         }
     }
 

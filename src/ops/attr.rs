@@ -85,7 +85,7 @@ impl Attr {
     }
 
     /// The items of a list. Any other value is its own one item.
-    pub(super) fn items(&self) -> &[Attr] {
+    pub fn items(&self) -> &[Attr] {
         match self {
             Self::List(items) => items,
             other => std::slice::from_ref(other),

@@ -54,6 +54,11 @@ impl ReadAs {
 }
 
 impl Call {
+    /// The parameters that the catalog says it updates in place.
+    pub fn updated(&self) -> &'static [&'static str] {
+        self.op.map_or(&[], |op| (op.updates)(self))
+    }
+
     /// The argument, or `None` if the op has no such parameter.
     pub fn declared(&self, name: &str) -> Option<&Attr> {
         let arg = self.args.iter().find(|arg| arg.name == name)?;

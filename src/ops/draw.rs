@@ -10,13 +10,51 @@ use indexmap::IndexMap;
 use super::Attr;
 use crate::tensor::{DType, Recipe};
 
+const USUAL_LIMIT: f64 = 1e30;
+/// The elements in all the tensors of one case. Larger cases cost much, and set off no more faults,
+/// so they are dropped, and need no data.
+pub const MOST_ELEMENTS: usize = 600_000;
+
 /// One named choice.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Factor {
     pub name: String,
     pub levels: Vec<Attr>,
     /// Whether the levels are sizes, of which neighbours count as alike when crossed.
     pub is_size: bool,
+    /// The levels that a kernel may turn down with any clear exception. Every level that is added
+    /// has to be one, or it would fail the probes that users already run.
+    pub optional: Vec<Attr>,
+    /// What some levels mean, in words that can follow "only when".
+    pub phrases: Vec<(Attr, String)>,
+}
+
+impl Factor {
+    pub fn new(name: &str, levels: Vec<Attr>) -> Self {
+        Self {
+            name: name.into(),
+            levels,
+            ..Self::default()
+        }
+    }
+
+    /// Reads levels as [`Draw::choose`] takes them.
+    fn parse(name: &str, levels: &str) -> Self {
+        let mut factor = Self::new(name, Vec::new());
+        for text in levels.split('|').map(str::trim) {
+            let mut parts = text.splitn(2, ": ");
+            let spelled = parts.next().unwrap_or(text);
+            let level = parse_level(spelled.trim_start_matches('+'));
+            if spelled.starts_with('+') {
+                factor.optional.push(level.clone());
+            }
+            if let Some(phrase) = parts.next() {
+                factor.phrases.push((level.clone(), phrase.into()));
+            }
+            factor.levels.push(level);
+        }
+        factor
+    }
 }
 
 /// The sizes worth trying on an axis, by its role.
@@ -94,6 +132,10 @@ impl Slot {
     pub fn multiplied(&mut self) -> &mut Self {
         self.limit(1e15)
     }
+
+    pub fn is_limited(&self) -> bool {
+        self.limit < USUAL_LIMIT
+    }
 }
 
 /// A probe case that is being built.
@@ -119,14 +161,9 @@ impl<'a> Draw<'a> {
     }
 
     /// Chooses one of `levels`, which are written as in `- | 2 | [3, 1] | 0.5 | same | true`.
-    /// A dash is none.
+    /// A dash is none. A `+` in front makes a level optional, and `: ` brings in its phrase.
     pub fn choose(&mut self, name: &str, levels: &str) -> Attr {
-        let levels = levels.split('|').map(parse_level).collect();
-        (self.choose)(Factor {
-            name: name.into(),
-            levels,
-            is_size: false,
-        })
+        (self.choose)(Factor::parse(name, levels))
     }
 
     /// Chooses an attribute, and sets it unless it is none.
@@ -148,6 +185,12 @@ impl<'a> Draw<'a> {
         self.choose(name, "false | true").is_true()
     }
 
+    /// The same, with what it means for the flag to be true.
+    pub fn flag_for(&mut self, name: &str, phrase: &str) -> bool {
+        self.choose(name, &format!("false | true: {phrase}"))
+            .is_true()
+    }
+
     /// Chooses one of several words, as in `same | valid`.
     pub fn word(&mut self, name: &str, levels: &str) -> String {
         match self.choose(name, levels) {
@@ -165,9 +208,8 @@ impl<'a> Draw<'a> {
     pub fn size(&mut self, name: &str, size: Size) -> usize {
         let levels = size.levels().iter().map(|&n| Attr::Int(n)).collect();
         let chosen = (self.choose)(Factor {
-            name: name.into(),
-            levels,
             is_size: true,
+            ..Factor::new(name, levels)
         });
         first_size(&chosen)
     }
@@ -197,7 +239,7 @@ impl<'a> Draw<'a> {
             shape: shape.to_vec(),
             dtype: None,
             data,
-            limit: 1e30,
+            limit: USUAL_LIMIT,
         });
         &mut self.inputs[index]
     }

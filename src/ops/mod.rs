@@ -9,6 +9,7 @@ pub mod draw;
 pub mod kinks;
 mod layers;
 mod maths;
+mod patterns;
 pub mod signature;
 pub mod split;
 #[cfg(test)]
@@ -189,23 +190,18 @@ pub fn find(name: &str) -> Option<&'static Op> {
 
 /// A shape for an op that treats every element alike.
 fn any_shape(draw: &mut Draw) -> Vec<usize> {
-    match draw.count("rank", "1 | 0 | 2 | 4") {
-        0 => Vec::new(),
-        1 => vec![draw.size("length", Size::Long)],
-        2 => vec![
-            draw.size("batch", Size::Batch),
-            draw.size("length", Size::Long),
-        ],
-        _ => vec![
-            draw.size("batch", Size::Batch),
-            3,
-            2,
-            draw.size("length", Size::Long),
-        ],
+    let rank = draw.count("rank", "1 | 0 | 2 | 4 | +3 | +5");
+    let mut shape = Vec::new();
+    if rank > 1 {
+        shape.push(draw.size("batch", Size::Batch));
+        shape.extend([3, 2, 1].iter().take(rank - 2));
     }
+    if rank > 0 {
+        shape.push(draw.size("length", Size::Long));
+    }
+    shape
 }
 
-/// The probe of a pointwise op with no attributes.
 fn flat(draw: &mut Draw) {
     let shape = any_shape(draw);
     draw.input("input", &shape);

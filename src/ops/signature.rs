@@ -20,6 +20,8 @@ pub enum Kind {
     Ints(Option<usize>),
     /// `size[2]`: exactly so many, each an integer or null.
     Sizes(usize),
+    /// `[]`, which some parameters take for their default.
+    Empty,
     Float,
     /// `float[]`. One number may stand for the list.
     Floats,
@@ -98,6 +100,7 @@ impl Kind {
             (Self::Tensors(_), Attr::List(items)) => {
                 !items.is_empty() && items.iter().all(|item| item.as_tensor().is_some())
             }
+            (Self::Empty, Attr::List(items)) => items.is_empty(),
             (Self::Word(word), Attr::Str(text)) => word == text,
             (Self::Tensor(_), Attr::Tensor(_))
             | (Self::Int | Self::Ints(_), Attr::Int(_))
@@ -118,6 +121,7 @@ impl fmt::Display for Kind {
             Self::Ints(Some(count)) => write!(f, "an integer or a list of {count}"),
             Self::Ints(None) => write!(f, "an integer or a list of integers"),
             Self::Sizes(count) => write!(f, "a list of {count} in which null keeps a size"),
+            Self::Empty => write!(f, "an empty list"),
             Self::Float => write!(f, "a number"),
             Self::Floats => write!(f, "a number or a list of numbers"),
             Self::Bool => write!(f, "true or false"),
@@ -167,6 +171,7 @@ fn parse_kind(text: &'static str) -> Kind {
         && let Some((item, count)) = unclosed.split_once('[')
     {
         return match item {
+            "" => Kind::Empty,
             "int" => Kind::Ints(count.parse().ok()),
             "size" => count.parse().map_or(word, Kind::Sizes),
             "float" if count.is_empty() => Kind::Floats,

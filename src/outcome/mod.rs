@@ -156,6 +156,18 @@ pub struct Waiver {
     pub reason: String,
 }
 
+/// A further call that a case's `may_alias` or `invariant` asks for.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Circumstance {
+    /// The input's tensor is passed for the output buffer too.
+    Aliased { buffer: String, input: String },
+    /// The batched inputs hold these of their rows.
+    Batch {
+        batched: Vec<String>,
+        rows: Vec<usize>,
+    },
+}
+
 /// Hashes of what the kernel was given, by which the gate knows a case again.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct InputHashes {
@@ -228,6 +240,12 @@ pub struct Outcome {
     /// Set by [`Self::expect_failure`].
     #[serde(skip)]
     pub status_before_xfail: Option<Status>,
+    /// The further call that failed, if the case's own passed.
+    #[serde(skip)]
+    pub circumstance: Option<Circumstance>,
+    /// The error may be the kernel's way to turn the case down.
+    #[serde(skip)]
+    pub may_be_refusal: bool,
 }
 
 impl Outcome {
@@ -319,6 +337,7 @@ impl Outcome {
             CallErrorKind::Timeout => Status::Timeout,
             CallErrorKind::Unavailable | CallErrorKind::Setup => Status::Unchecked,
         };
+        self.may_be_refusal = self.status == Status::Error && error.may_be_refusal;
         self.message = Some(error.message);
         self.set_detail(error.detail);
     }

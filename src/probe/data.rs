@@ -14,6 +14,7 @@ pub enum Class {
     Small,
     Order,
     Exact,
+    Halves,
     Nan,
     Infinite,
 }
@@ -67,6 +68,7 @@ kinds! {
     Mean10: "mean_10", Large, "a mean of 10 or more";
     Mean100: "mean_100", Large, "a mean of 100 or more";
     Mean3000: "mean_3000", Large, "a mean in the thousands";
+    MeanMinus100: "mean_minus_100", Large, "a mean of -100 or less";
     Scale8: "scale_8", Large, "values past 10";
     Scale60: "scale_60", Large, "values around 100";
     Scale5000: "scale_5000", Large, "values in the thousands";
@@ -76,6 +78,7 @@ kinds! {
     Tiny: "tiny", Small, "tiny values";
     Rising: "rising", Order, "values that keep rising";
     Tied: "tied", Exact, "small whole numbers, which tie";
+    Halves: "halves", Halves, "inputs that end in .5";
     Constant: "constant", Exact, "values that are all equal";
     Zeros: "zeros", Exact, "exact zeros";
     AllZero: "all_zero", Exact, "all zeros";
@@ -96,10 +99,15 @@ impl Kind {
     fn peak(self) -> f64 {
         match self {
             Self::Mean10 | Self::Scale8 => 10.0,
-            Self::Mean100 | Self::Scale60 => 100.0,
+            Self::Mean100 | Self::MeanMinus100 | Self::Scale60 => 100.0,
             Self::Mean3000 | Self::Scale5000 => 5000.0,
             _ => 0.0,
         }
+    }
+
+    /// Whether a kernel of any op may turn the kind down.
+    pub fn is_optional(self) -> bool {
+        matches!(self, Self::MeanMinus100 | Self::Halves)
     }
 
     fn needs_range(self) -> bool {
@@ -122,6 +130,19 @@ pub fn kinds(slot: &Slot, dtype: DType) -> Vec<Kind> {
             Kind::ALL.iter().copied().filter(suits).collect()
         }
         Data::Wild => vec![Uniform, Positive, Negative, Constant, AllZero, Huge],
+    }
+}
+
+/// Adds NaN and the infinities to the kinds of a custom op's input, as far as it has random floats.
+pub fn add_non_finite(slot: &Slot, dtype: DType, kinds: &mut Vec<Kind>) {
+    match slot.data {
+        _ if !dtype.is_float() => {}
+        Data::Mild => kinds.extend([Kind::Nan, Kind::Inf, Kind::MinusInf]),
+        // Results that depend on -inf are judged, and a spec's own values do not allow for it.
+        Data::Fixed(Recipe::Range(..) | Recipe::Normal(..)) => {
+            kinds.extend([Kind::Normal, Kind::Nan, Kind::Inf]);
+        }
+        _ => {}
     }
 }
 
@@ -154,7 +175,11 @@ impl Target<'_> {
     /// `None` stands for the input's usual recipe.
     pub fn recipe(&self, kind: Kind) -> Option<Recipe> {
         match &self.slot.data {
-            Data::Fixed(recipe) => Some(recipe.clone()),
+            Data::Fixed(recipe) => Some(match kind {
+                Kind::Nan => self.sprinkled(recipe.clone(), f64::NAN),
+                Kind::Inf => self.sprinkled(recipe.clone(), f64::INFINITY),
+                _ => recipe.clone(),
+            }),
             Data::Values(values) => Some(Recipe::of_values(self.dtype, values)),
             &Data::Within(low, high) => Some(self.within(kind, low, high)),
             Data::Wild | Data::Mild => match self.dtype.limits() {
@@ -205,6 +230,7 @@ impl Target<'_> {
             Kind::Mean10 => around(10.0),
             Kind::Mean100 => around(100.0),
             Kind::Mean3000 => around(3000.0),
+            Kind::MeanMinus100 => around(-100.0),
             Kind::Scale8 => Recipe::Normal(0.0, 8.0),
             Kind::Scale60 => Recipe::Range(-120.0, 120.0),
             Kind::Scale5000 => Recipe::Range(-5000.0, 5000.0),
@@ -220,24 +246,29 @@ impl Target<'_> {
             }
             // Adding zero turns -0 into 0.
             Kind::Tied => self.pattern(|element| (1.5 * element.base).round() + 0.0),
+            Kind::Halves => self.pattern(|element| (element.index % 13) as f64 - 2.5),
             Kind::Constant => Recipe::Normal(0.7, 0.0),
             Kind::Zeros => self.replaced(0.0, |element| element.chance < 0.5),
             Kind::AllZero => Recipe::Normal(0.0, 0.0),
-            Kind::Nan => self.sprinkled(f64::NAN),
-            Kind::Inf => self.sprinkled(f64::INFINITY),
-            Kind::MinusInf => self.sprinkled(f64::NEG_INFINITY),
+            Kind::Nan => self.sprinkled(STANDARD_NORMAL, f64::NAN),
+            Kind::Inf => self.sprinkled(STANDARD_NORMAL, f64::INFINITY),
+            Kind::MinusInf => self.sprinkled(STANDARD_NORMAL, f64::NEG_INFINITY),
             Kind::Masked => self.replaced(f64::NEG_INFINITY, |element| element.along < 0.9),
             Kind::AllMinusInf => self.pattern(|_| f64::NEG_INFINITY),
         }
     }
 
     /// One element is certain to be `special`. Few others are, so that most results stay finite.
-    fn sprinkled(&self, special: f64) -> Recipe {
+    fn sprinkled(&self, base: Recipe, special: f64) -> Recipe {
         let few = (2.0 / numel(&self.slot.shape).max(1) as f64).clamp(0.002, 0.3);
         let certain = self.chances().fraction(usize::MAX);
-        self.replaced(special, |element| {
+        self.pattern_over(base, |element| {
             let span = element.index as f64..(element.index + 1) as f64;
-            span.contains(&(certain * element.count as f64)) || element.chance < 0.25 * few
+            if span.contains(&(certain * element.count as f64)) || element.chance < 0.25 * few {
+                special
+            } else {
+                element.base
+            }
         })
     }
 

@@ -2,108 +2,165 @@
 
 use std::time::{Duration, Instant};
 
-use super::domain::{Choice, Domain, Drawn};
-use super::shrink::Shrinker;
+use super::domain::{Choice, Domain, Drawn, Removal, Request, SHARING};
+use super::history::{self, Inquiry, Occasion};
+use super::shrink::{Effort, Needs, Shrinker};
+use super::size_rule::SizeRule;
+use super::special::Special;
+use super::symptom::Failure;
 use super::trials::Trials;
+use super::trigger;
 use crate::engine::Trial;
-use crate::judge::{Defect, TensorStatus};
 use crate::ops::Attr;
-use crate::outcome::{Outcome, Status};
+use crate::outcome::Status;
 use crate::protocol::CallError;
-use crate::tensor::{Role, TensorName};
 
 /// After this many shrinks, more of the same would only cost time.
 const MOST_SHRINKS: usize = 12;
-/// The runs in which a failure that comes and goes is expected to show.
-const RUNS_WHEN_FLAKY: u32 = 32;
 /// Under a budget, each shrink may take as long again, or else this.
 const LEAST_FOR_SHRINKING: Duration = Duration::from_secs(15);
-/// The letters of a message that tell one error from another.
-const MESSAGE_LETTERS: usize = 40;
+/// A failure that is this many times worse than all those of a fault may have another cause.
+const GROSSER: f64 = 100.0;
+/// If a minimal case has an axis of this length, the fault needs a long one.
+const LONG_AXIS: usize = 20;
 
 /// One fault, as its minimal case.
 pub struct Fault {
-    pub drawn: Drawn,
-    pub trial: Trial,
-    /// The runs that it takes to see it.
-    pub repeat: u32,
+    pub failure: Failure,
+    pub needs: Needs,
+    pub occasion: Occasion,
+    /// What it takes to see it.
+    pub effort: Effort,
     /// How many of the probe's cases it accounts for.
     pub cases: usize,
-    /// The choices without which it does not show.
-    pub needed: Vec<Choice>,
-    symptom: Symptom,
+    /// The greatest severity among those.
+    severity: f64,
 }
 
-/// How a case fails, as far as that tells faults apart.
-#[derive(Debug, Clone, PartialEq)]
-enum Symptom {
-    /// The first tensor that failed. Wrong numbers count as one defect, finite or not.
-    Tensor(TensorName, Option<Defect>),
-    /// The status, and the message without its numbers.
-    Ended(Status, String),
-}
-
-impl Symptom {
-    /// `None` if the case did not fail.
-    fn of(outcome: &Outcome) -> Option<Self> {
-        let mut verdicts = outcome.tensors.iter();
-        if let Some(failed) = verdicts.find(|verdict| verdict.status == TensorStatus::Fail) {
-            let defect = match failed.defect {
-                Some(Defect::Special) => Some(Defect::Values),
-                other => other,
-            };
-            return Some(Self::Tensor(failed.name.clone(), defect));
-        }
-        if !outcome.status.is_failure() {
-            return None;
-        }
-        let message = outcome.message.as_deref().unwrap_or_default();
-        let letters = message.chars().filter(|c| c.is_alphabetic());
-        Some(Self::Ended(
-            outcome.status,
-            letters.take(MESSAGE_LETTERS).collect(),
-        ))
-    }
-
-    /// Whether the two may have one cause. A wrong output often spoils the gradients too.
-    fn is_related(&self, other: &Self) -> bool {
-        self == other || matches!((self, other), (Self::Tensor(..), Self::Tensor(..)))
-    }
-
-    fn is_of_gradient(&self) -> bool {
-        matches!(self, Self::Tensor(name, _) if name.role() == Role::Gradient)
-    }
-}
-
-/// Whether `other` may stand for the failure `trial`. One that `xfail` excuses never stands for one
-/// that it does not, or a new fault would be shown as a known one.
-fn may_stand_for(other: &Trial, trial: &Trial) -> bool {
-    other.xfail.is_none() || trial.xfail.is_some()
+/// The faults of a domain are numbered from 1.
+pub fn fault_id(domain: &str, number: usize) -> String {
+    format!("{domain}/fault-{number}")
 }
 
 impl Fault {
-    /// Whether a case that fails in this way has all that it takes to set this fault off.
-    fn may_explain(&self, drawn: &Drawn, symptom: &Symptom) -> bool {
-        if !self.symptom.is_related(symptom) {
-            return false;
+    fn is_unconditional(&self) -> bool {
+        let extras = &self.failure.drawn.extras;
+        self.needs.choices.is_empty() && extras.listed.is_none() && extras.stretch.is_none()
+    }
+
+    /// If the case has all that it takes to set this fault off, the same case without that.
+    fn without_triggers(&self, drawn: &Drawn) -> Option<Request> {
+        let mut request = drawn.request();
+        let extras = &self.failure.drawn.extras;
+        if extras.listed.is_some() {
+            request.extras.listed.take()?;
         }
-        if self.needed.is_empty() {
-            return self.symptom == *symptom || symptom.is_of_gradient();
+        if extras.stretch.is_some() {
+            request.extras.stretch.take()?;
         }
-        have_alike(&drawn.choices, &self.needed)
+        let mut is_by_values_alone = false;
+        let mut removals = Vec::new();
+        for trigger in &self.needs.choices {
+            let removal = removal(trigger, drawn);
+            if drawn.choices.iter().any(|choice| is_alike(trigger, choice)) {
+                request = request.without(&trigger.factor.name);
+            } else if comes_with_sharing(trigger, drawn) {
+                request = request.without(SHARING);
+            } else if removal.is_some() {
+                is_by_values_alone = true;
+            } else {
+                return None;
+            }
+            removals.extend(removal);
+        }
+        if is_by_values_alone {
+            // Only the special values go, as the rest of the case may show another fault.
+            request = drawn.request();
+        }
+        // Ordinary data can hold such values by chance.
+        request.extras.removals.extend(removals);
+        Some(request)
     }
 
     fn is_same_as(&self, other: &Self) -> bool {
-        let symptoms_agree = if other.needed.is_empty() {
-            self.symptom == other.symptom
+        let [mine, theirs] = [self, other].map(|fault| &fault.failure);
+        let symptoms_agree = if other.is_unconditional() {
+            mine.symptom == theirs.symptom
         } else {
-            self.symptom.is_related(&other.symptom)
+            mine.symptom.is_related(&theirs.symptom)
+        };
+        let has_like = |trigger| {
+            other
+                .needs
+                .choices
+                .iter()
+                .any(|choice| is_alike(trigger, choice))
+        };
+        let extras = |failure: &Failure| {
+            let extras = &failure.drawn.extras;
+            [
+                extras.listed.is_some(),
+                extras.stretch.is_some(),
+                extras.is_first,
+                extras.before.is_empty(),
+            ]
         };
         symptoms_agree
-            && may_stand_for(&self.trial, &other.trial)
-            && self.needed.len() == other.needed.len()
-            && have_alike(&other.needed, &self.needed)
+            && mine.may_stand_for(theirs)
+            && extras(mine) == extras(theirs)
+            && self.needs.choices.len() == other.needs.choices.len()
+            && self.needs.choices.iter().all(has_like)
     }
+
+    /// Whether the two set in from some size on, and differ only in how their axes are arranged.
+    fn has_threshold_of(&self, other: &Self) -> bool {
+        let common = |fault: &Self| {
+            let choices = fault.needs.choices.iter();
+            Vec::from_iter(choices.filter(|choice| choice.common).cloned())
+        };
+        let form = |fault: &Self| {
+            let draft = &fault.failure.drawn.draft;
+            let mut attrs = draft.op.attrs.clone();
+            attrs.shift_remove("dim");
+            format!("{:?} {attrs:?}", Vec::from_iter(draft.inputs.keys()))
+        };
+        let mine = common(self);
+        let theirs = common(other);
+        self.has_threshold()
+            && other.has_threshold()
+            && self.failure.symptom == other.failure.symptom
+            && self.failure.may_stand_for(&other.failure)
+            && form(self) == form(other)
+            && mine.len() == theirs.len()
+            && mine.iter().zip(&theirs).all(|(a, b)| is_alike(a, b))
+    }
+
+    fn has_threshold(&self) -> bool {
+        let drawn = &self.failure.drawn;
+        let has_patterns = !self.patterns().is_empty();
+        let inputs = drawn.case.inputs.values();
+        let longest = inputs.flat_map(|input| input.source.shape.clone()).max();
+        self.occasion == Occasion::Always && !has_patterns && longest >= Some(LONG_AXIS)
+    }
+
+    /// The rules of its sizes, other than thresholds.
+    fn patterns(&self) -> Vec<&SizeRule> {
+        let rules = self.needs.rules.values();
+        rules.filter(|rule| **rule != SizeRule::OrMore).collect()
+    }
+
+    fn count(&mut self, severity: f64) {
+        self.cases += 1;
+        self.severity = self.severity.max(severity);
+    }
+}
+
+/// What a known fault has to do with a failure.
+enum Blame {
+    None,
+    All,
+    /// The case fails without the fault's triggers as well.
+    Part(Box<Failure>),
 }
 
 /// The faults that have been found in one domain so far.
@@ -112,6 +169,8 @@ pub struct Faults<'a> {
     budget: Option<Duration>,
     known: Vec<Fault>,
     shrinks: usize,
+    /// The cases that the kernel has answered.
+    earlier: Vec<Request>,
 }
 
 impl<'a> Faults<'a> {
@@ -121,11 +180,28 @@ impl<'a> Faults<'a> {
             budget,
             known: Vec::new(),
             shrinks: 0,
+            earlier: Vec::new(),
         }
     }
 
-    pub fn into_vec(self) -> Vec<Fault> {
-        self.known
+    /// Notes a case that the kernel has answered, as a later failure may be due to it.
+    pub fn remember(&mut self, request: Request) {
+        self.earlier.push(request);
+    }
+
+    /// Gives each fault its id, its trigger and a diagnosis.
+    pub fn finish(mut self, trials: &mut Trials) -> Result<Vec<Fault>, CallError> {
+        for (index, fault) in self.known.iter_mut().enumerate() {
+            let explained = trials.explained(&fault.failure.drawn, fault.effort)?;
+            if explained.outcome.status.is_failure() {
+                fault.failure.trial = explained;
+            }
+            let trigger = trigger::describe(self.domain, fault);
+            let outcome = &mut fault.failure.trial.outcome;
+            outcome.id = fault_id(&self.domain.name, index + 1);
+            outcome.trigger = Some(trigger);
+        }
+        Ok(self.known)
     }
 
     /// Puts a failure down to a known fault if it goes away without that fault's triggers.
@@ -133,151 +209,209 @@ impl<'a> Faults<'a> {
     pub fn account_for(
         &mut self,
         trials: &mut Trials,
-        mut drawn: Drawn,
-        mut trial: Trial,
+        drawn: Drawn,
+        trial: Trial,
     ) -> Result<(), CallError> {
-        let Some(mut symptom) = Symptom::of(&trial.outcome) else {
+        let Some(mut failure) = Failure::new(drawn, trial) else {
             return Ok(());
         };
         let may_shrink = self.shrinks < MOST_SHRINKS;
-        for known in &mut self.known {
-            if !known.may_explain(&drawn, &symptom) || !may_stand_for(&known.trial, &trial) {
-                continue;
-            }
-            if may_shrink && let Some(milder) = without_triggers(self.domain, &drawn, known) {
-                let milder_trial = trials.quick(&milder, 1)?;
-                if let Some(remaining) = Symptom::of(&milder_trial.outcome)
-                    && may_stand_for(&milder_trial, &trial)
-                {
-                    symptom = remaining;
-                    trial = milder_trial;
-                    drawn = milder;
-                    continue;
+        let mut least_severity = 0.0;
+        for index in 0..self.known.len() {
+            match self.blame(trials, &self.known[index], &failure)? {
+                Blame::None => {}
+                Blame::Part(rest) => failure = *rest,
+                Blame::All => {
+                    let known = &mut self.known[index];
+                    let is_grosser =
+                        known.severity < GROSSER && failure.severity() > GROSSER * known.severity;
+                    if !may_shrink || !is_grosser || known.occasion != Occasion::Always {
+                        known.count(failure.severity());
+                        return Ok(());
+                    }
+                    least_severity = GROSSER.sqrt() * known.severity;
                 }
             }
-            known.cases += 1;
-            return Ok(());
         }
-        let is_like =
-            |known: &Fault| known.symptom == symptom && may_stand_for(&known.trial, &trial);
-        if !may_shrink && self.known.iter().any(is_like) {
+        // It would take new workers for each failure to tell whether earlier calls are to blame.
+        let takes_it = |known: &&mut Fault| {
+            let is_related = known.occasion == Occasion::AfterOthers
+                && known.failure.symptom.is_related(&failure.symptom);
+            let is_like = !may_shrink && known.failure.symptom == failure.symptom;
+            (is_related || is_like) && known.failure.may_stand_for(&failure)
+        };
+        if let Some(known) = self.known.iter_mut().find(takes_it) {
+            known.cases += 1;
             return Ok(());
         }
 
         self.shrinks += 1;
-        let fault = self.shrink(trials, drawn, trial, symptom)?;
-        match self.known.iter_mut().find(|known| known.is_same_as(&fault)) {
-            Some(known) => known.cases += 1,
+        let severity = failure.severity();
+        let mut fault = self.diagnose(trials, failure, least_severity)?;
+        fault.severity = severity;
+        match self.same_as(&fault, least_severity) {
+            Some(index) => {
+                let known = &mut self.known[index];
+                known.count(severity);
+                if fault.occasion == Occasion::AfterOthers {
+                    known.occasion = fault.occasion;
+                }
+            }
             None => self.known.push(fault),
         }
         Ok(())
     }
 
+    /// The place of the known fault that a new one turns out to be.
+    fn same_as(&self, fault: &Fault, least_severity: f64) -> Option<usize> {
+        let is_grosser = least_severity > 0.0;
+        let mut known = self.known.iter();
+        known.position(|known| {
+            (known.is_same_as(fault) || known.has_threshold_of(fault))
+                && (!is_grosser || known.patterns() == fault.patterns())
+        })
+    }
+
+    fn blame(
+        &self,
+        trials: &mut Trials,
+        known: &Fault,
+        failure: &Failure,
+    ) -> Result<Blame, CallError> {
+        let symptom = &known.failure.symptom;
+        if !symptom.is_related(&failure.symptom) || !known.failure.may_stand_for(failure) {
+            return Ok(Blame::None);
+        }
+        let all_if = |is_to_blame: bool| if is_to_blame { Blame::All } else { Blame::None };
+        if matches!(known.occasion, Occasion::First | Occasion::NewShape) {
+            let mut again = failure.drawn.request();
+            again.extras.is_first = false;
+            let again = self
+                .domain
+                .build(&again)
+                .unwrap_or_else(|| failure.drawn.clone());
+            return Ok(all_if(!history::fails_again(trials, &again)?));
+        }
+        if known.is_unconditional() {
+            return Ok(all_if(
+                *symptom == failure.symptom || failure.symptom.is_of_gradient(),
+            ));
+        }
+        let Some(request) = known.without_triggers(&failure.drawn) else {
+            return Ok(Blame::None);
+        };
+        if self.shrinks < MOST_SHRINKS
+            && let Some(milder) = self.domain.build(&request)
+        {
+            let trial = trials.quick(&milder, 1)?;
+            if let Some(rest) = Failure::new(milder, trial)
+                && rest.may_stand_for(failure)
+            {
+                return Ok(Blame::Part(Box::new(rest)));
+            }
+        }
+        Ok(Blame::All)
+    }
+
+    /// Shrinks a failure, and sees to it that the result fails on a new worker too.
+    fn diagnose(
+        &self,
+        trials: &mut Trials,
+        failure: Failure,
+        least_severity: f64,
+    ) -> Result<Fault, CallError> {
+        match failure.trial.outcome.status {
+            Status::Timeout => return self.shrink(trials, failure, Effort::TIMEOUT, 0.0),
+            Status::Crash => return self.shrink(trials, failure, Effort::STEADY, 0.0),
+            _ => {}
+        }
+        if !failure.drawn.extras.is_first && history::fails_again(trials, &failure.drawn)? {
+            let fault = self.shrink(trials, failure.clone(), Effort::STEADY, least_severity)?;
+            if self.same_as(&fault, least_severity).is_some()
+                || trials
+                    .afresh(&fault.failure.drawn)?
+                    .outcome
+                    .status
+                    .is_failure()
+            {
+                return Ok(fault);
+            }
+        }
+        let mut inquiry = Inquiry {
+            trials,
+            domain: self.domain,
+            earlier: &self.earlier,
+        };
+        let (occasion, failure) = inquiry.occasion(failure)?;
+        let effort = match occasion {
+            Occasion::Sometimes => Effort::FLAKY,
+            _ => Effort::AFRESH,
+        };
+        let mut fault = self.shrink(inquiry.trials, failure, effort, 0.0)?;
+        fault.occasion = occasion;
+        if occasion == Occasion::First && inquiry.fails_at_new_shape(&fault.failure.drawn)? {
+            fault.occasion = Occasion::NewShape;
+        }
+        Ok(fault)
+    }
+
     fn shrink(
         &self,
         trials: &mut Trials,
-        drawn: Drawn,
-        trial: Trial,
-        symptom: Symptom,
+        failure: Failure,
+        effort: Effort,
+        least_severity: f64,
     ) -> Result<Fault, CallError> {
-        let Effort { repeat, tries } = Effort::for_failure(trials, &drawn, trial.outcome.status)?;
-        let deadline = self
-            .budget
-            .map(|budget| Instant::now() + budget.max(LEAST_FOR_SHRINKING));
-        let mut test = |drawn: &Drawn| {
-            let plainer = trials.quick(drawn, repeat)?;
-            let is_same = Symptom::of(&plainer.outcome).as_ref() == Some(&symptom);
-            Ok((is_same && may_stand_for(&plainer, &trial)).then_some(plainer))
-        };
+        let allowed = self.budget.map(|budget| budget.max(LEAST_FOR_SHRINKING));
         let mut shrinker = Shrinker {
+            trials,
             domain: self.domain,
-            test: &mut test,
-            tries,
-            deadline,
-            drawn,
-            trial: trial.clone(),
+            effort,
+            deadline: allowed.map(|allowed| Instant::now() + allowed),
+            least_severity,
+            failure,
         };
-        let needed = shrinker.shrink()?;
-        let Shrinker { drawn, trial, .. } = shrinker;
         Ok(Fault {
-            drawn,
-            trial,
-            repeat,
+            needs: shrinker.shrink()?,
+            severity: shrinker.failure.severity(),
+            failure: shrinker.failure,
+            occasion: Occasion::Always,
+            effort,
             cases: 1,
-            needed,
-            symptom,
         })
     }
 }
 
-/// What is spent on shrinking a failure.
-struct Effort {
-    /// The runs of each case.
-    repeat: u32,
-    /// The cases that are tried.
-    tries: usize,
+/// If the trigger is a kind of data whose special values the case has, their removal.
+fn removal(trigger: &Choice, drawn: &Drawn) -> Option<Removal> {
+    let mut special = Special::of(trigger.data()?)?;
+    if drawn.draft.is_custom() && matches!(special, Special::Nan | Special::Infinite) {
+        special = Special::NotFinite;
+    }
+    let input = drawn.draft.sharing.original(trigger.tensor()?);
+    let values = drawn.case.inputs.get(input)?.source.tensor();
+    special.is_in(&values).then(|| Removal {
+        input: input.into(),
+        special,
+    })
 }
 
-impl Effort {
-    fn for_failure(trials: &mut Trials, drawn: &Drawn, status: Status) -> Result<Self, CallError> {
-        match status {
-            Status::Timeout => {
-                return Ok(Self {
-                    repeat: 1,
-                    tries: 3,
-                });
-            }
-            Status::Crash => {
-                return Ok(Self {
-                    repeat: 1,
-                    tries: 24,
-                });
-            }
-            _ => {}
-        }
-        for _ in 0..2 {
-            if !trials.quick(drawn, 1)?.outcome.status.is_failure() {
-                return Ok(Self {
-                    repeat: RUNS_WHEN_FLAKY,
-                    tries: 60,
-                });
-            }
-        }
-        Ok(Self {
-            repeat: 1,
-            tries: 200,
-        })
-    }
-}
-
-/// The case with the fault's triggers back at their plain levels, if the fault has any.
-fn without_triggers(domain: &Domain, drawn: &Drawn, fault: &Fault) -> Option<Drawn> {
-    if fault.needed.is_empty() {
-        return None;
-    }
-    let mut picks = drawn.picks();
-    for needed in &fault.needed {
-        picks.swap_remove(&needed.factor.name);
-    }
-    domain.pick(&picks, drawn.draft.seed)
-}
-
-/// Whether `choices` has the like of each trigger.
-fn have_alike(choices: &[Choice], triggers: &[Choice]) -> bool {
-    triggers
-        .iter()
-        .all(|trigger| choices.iter().any(|choice| is_alike(trigger, choice)))
+/// Whether the trigger is an input's offset or format, and a shared buffer gives that input one.
+fn comes_with_sharing(trigger: &Choice, drawn: &Drawn) -> bool {
+    let is_shared = |input: &str| drawn.draft.sharing.buffers.contains_key(input);
+    trigger.data().is_none() && trigger.tensor().is_some_and(is_shared)
 }
 
 /// Whether a choice is likely to set off the same fault as the trigger does.
 fn is_alike(trigger: &Choice, choice: &Choice) -> bool {
     let is_empty = |choice: &Choice| choice.factor.is_size && choice.level == Attr::Int(0);
-    let non_finite_class = |choice: &Choice| {
-        let class = choice.data()?.class();
-        (!class.is_finite()).then_some(class)
+    // Any other kinds of data may stand for each other.
+    let narrow_class = |choice: &Choice| {
+        let special = Special::of(choice.data()?)?;
+        matches!(special, Special::Nan | Special::Infinite | Special::Half).then_some(special)
     };
     trigger.factor.name == choice.factor.name
         && !choice.is_plain()
         && is_empty(trigger) == is_empty(choice)
-        && non_finite_class(trigger) == non_finite_class(choice)
+        && narrow_class(trigger) == narrow_class(choice)
 }

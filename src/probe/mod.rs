@@ -3,23 +3,33 @@
 
 mod data;
 mod domain;
+mod enablers;
 mod faults;
+mod history;
+mod long;
 mod plan;
+mod restate;
 mod search;
 mod shrink;
+mod size_rule;
 pub mod source;
+mod special;
+mod sweep;
+mod symptom;
 mod trials;
+mod trigger;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use domain::Abilities;
 pub use domain::{Domain, Picks};
 use faults::Fault;
+pub use faults::fault_id;
 pub use plan::survey;
 use search::Searched;
-pub use search::fault_id;
 use trials::Trials;
 
 use crate::check;
@@ -40,19 +50,29 @@ pub struct Options {
     pub check: check::Options,
     /// Whether it is trouble if the backend answers no case of a domain.
     pub needs_verdict: bool,
+    /// Try a pointwise op on every value of float32.
+    pub exhaustive: bool,
+    /// Whether the kernel is the user's code, rather than a framework's.
+    pub is_users_kernel: bool,
     /// Where each fault's spec and script go.
     pub folder: PathBuf,
     pub rerun: Rerun,
 }
 
 /// Searches one domain, and puts its faults and then its cases on the engine's record.
-pub fn probe(engine: &mut Engine, domain: &Domain, options: &Options) -> Result<(), CallError> {
+pub fn probe(engine: &mut Engine, domain: &mut Domain, options: &Options) -> Result<(), CallError> {
     let started = Instant::now();
+    domain.abilities = abilities(engine, options)?;
+    domain.settle();
+    domain.output_ranks = output_ranks(engine, domain);
+    let domain = &*domain;
     let trials = &mut Trials::new(engine, domain, options.check);
     let Searched {
         mut trials,
         mut faults,
         cut_short,
+        mut notes,
+        trouble,
         last_refusal,
     } = search::search(trials, domain, options)?;
     let seconds = started.elapsed().as_secs_f64();
@@ -70,6 +90,10 @@ pub fn probe(engine: &mut Engine, domain: &Domain, options: &Options) -> Result<
         let reason = format!("nothing was compared for {name}");
         engine.recorder().raise(Exit::Trouble, reason);
     }
+    match trouble {
+        Some(reason) if options.needs_verdict => engine.recorder().raise(Exit::Trouble, reason),
+        other => notes.extend(other),
+    }
     for reason in unmet_expectations(&trials) {
         let reason = format!("{name} is expected to fail, and no case did: {reason}");
         engine.recorder().raise(Exit::Failure, reason);
@@ -84,6 +108,7 @@ pub fn probe(engine: &mut Engine, domain: &Domain, options: &Options) -> Result<
         outcomes: trials.drain(..).map(excused).collect(),
         findings: faults.into_iter().map(finding).collect(),
         cut_short,
+        notes,
         seconds,
     };
     engine
@@ -96,6 +121,41 @@ pub fn probe(engine: &mut Engine, domain: &Domain, options: &Options) -> Result<
         engine.record(outcome);
     }
     Ok(())
+}
+
+fn abilities(engine: &Engine, options: &Options) -> Result<Abilities, CallError> {
+    let mut job = engine.first_job();
+    let ready = job.candidates[0].backend.ready()?;
+    Ok(Abilities::of(
+        ready,
+        ready.gradients && !options.check.forward_only,
+    ))
+}
+
+/// Asks the reference of a custom op what [`Domain::output_ranks`] holds.
+fn output_ranks(engine: &Engine, domain: &Domain) -> Vec<(Picks, usize)> {
+    let mut ranks = Vec::<(Picks, usize)>::new();
+    if matches!(domain.subject, domain::Subject::Catalog(_)) {
+        return ranks;
+    }
+    for picks in plan::singles(&survey(domain), |choice| {
+        !choice.common && !choice.factor.is_size
+    }) {
+        let Some(drawn) = domain
+            .pick(&picks, 0)
+            .filter(|drawn| drawn.case.outputs.is_none())
+        else {
+            continue;
+        };
+        if let Some(output) = trials::truth(engine, &drawn.case)
+            && ranks
+                .first()
+                .is_none_or(|(_, plain)| *plain != output.shape.len())
+        {
+            ranks.push((picks, output.shape.len()));
+        }
+    }
+    ranks
 }
 
 /// Most cases of a faulty op pass, so `xfail` excuses those that fail and leaves the rest alone.
@@ -125,17 +185,26 @@ fn unmet_expectations(trials: &[Trial]) -> Vec<&str> {
 
 /// Writes the fault's spec and script, and names them in its outcome.
 fn save(fault: &mut Fault, job: &mut JobContext, options: &Options) -> Result<(), ReproError> {
-    let outcome = &mut fault.trial.outcome;
+    let outcome = &mut fault.failure.trial.outcome;
     let candidate = &mut job.candidates[0];
     let trigger = outcome.trigger.as_deref().unwrap_or_default();
-    let heading = format!("To fail, {} on {} {trigger}.", outcome.op, outcome.backend);
-    let spec = repro::spec(&options.folder, &outcome.id, &fault.drawn.draft, &heading)?;
+    let heading = format!("{} on {} fails {trigger}.", outcome.op, outcome.backend);
+    let spec = repro::spec(
+        &options.folder,
+        &outcome.id,
+        &fault.failure.drawn.draft,
+        &heading,
+    )?;
     let argument = candidate.argument.as_deref();
-    outcome.rerun = Some(options.rerun.of_spec(&spec, None, argument, fault.repeat));
+    outcome.rerun = Some(
+        options
+            .rerun
+            .of_spec(&spec, None, argument, fault.effort.repeat),
+    );
     outcome.spec = Some(spec.to_string_lossy().into());
     let script = repro::script(
         &options.folder,
-        &fault.drawn.case,
+        &fault.failure.drawn.case,
         outcome,
         &mut candidate.backend,
         &mut job.checker.goldens,
@@ -149,9 +218,9 @@ fn save(fault: &mut Fault, job: &mut JobContext, options: &Options) -> Result<()
 fn finding(fault: Fault) -> Finding {
     let elide =
         |_: &str, view: View| Ok::<_, Infallible>((view.len() > VALUES_SHOWN).then(|| "…".into()));
-    let Ok(spec) = spec::write::with_files(&fault.drawn.draft, elide);
+    let Ok(spec) = spec::write::with_files(&fault.failure.drawn.draft, elide);
     Finding {
-        outcome: excused(fault.trial),
+        outcome: excused(fault.failure.trial),
         cases: fault.cases,
         spec: spec.replace("file: \"…\"", "values: […]"),
     }

@@ -7,60 +7,99 @@
 //! A seed always gives the same cases, so the order in which the dice are thrown matters.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
 use super::data::Kind;
-use super::domain::{Choice, DTYPE, Domain, Drawn, GRADIENTS, NO_GRADIENTS, Picks, is_data};
+use super::domain::{
+    Choice, DTYPE, Domain, Drawn, GRADIENTS, NO_GRADIENTS, Picks, SHARING, is_data,
+};
+use super::enablers;
 use crate::ops::Attr;
 use crate::tensor::generate::Stream;
 
 /// The draws that are made to learn an op's factors, some of which only certain levels bring up.
-const SURVEY_DRAWS: u64 = 60;
+const SURVEY_DRAWS: u64 = 240;
 /// The attempts to find a valid case that holds a given level or pair.
-const ATTEMPTS: usize = 12;
+const ATTEMPTS: usize = 8;
+/// So many of those leave it to chance that the levels come up, which makes for more variety.
+const FREE_ATTEMPTS: usize = 2;
 /// The attempts to find a new case at random, before the domain counts as used up.
-const RANDOM_ATTEMPTS: usize = 50 * ATTEMPTS;
+const RANDOM_ATTEMPTS: usize = 600;
 /// After this many refusals and no answer, a level counts as one that the backend lacks.
 const MOST_REFUSALS: u32 = 4;
 /// How many levels of a factor compete for a place in a case.
 const CANDIDATES: usize = 4;
+/// Where no pair calls for it, an optional level is kept one time in this many.
+const OPTIONAL_RARITY: usize = 4;
 /// The largest size of each group of sizes but the last.
 const SIZE_GROUPS: [i64; 6] = [0, 1, 9, 65, 257, 4099];
 
-/// Every factor that the domain has, with all the levels that were seen.
-pub fn survey(domain: &Domain) -> IndexMap<String, Choice> {
-    let mut factors = IndexMap::<String, Choice>::new();
+/// The choices of some cases at random, with plain sizes, layouts and data.
+fn examples(domain: &Domain) -> Vec<Vec<Choice>> {
+    let mut examples = Vec::new();
     let mut dice = Dice::new(0);
     for round in 0..SURVEY_DRAWS {
         let mut decide = |choice: &Choice, _: &[Choice]| {
             let stays_plain = round == 0 || choice.factor.is_size || is_common_but_dtype(choice);
             if stays_plain {
                 choice.level.clone()
+            } else if choice.common && round < SURVEY_DRAWS / 2 {
+                // Integers bring up few factors, and would take most of the draws.
+                dice.pick(&usual_levels(choice)).clone()
             } else {
                 dice.pick(&choice.factor.levels).clone()
             }
         };
-        let choices = match domain.draw(round, &mut decide) {
+        examples.push(match domain.draw(round, &mut decide) {
             Ok(drawn) => drawn.choices,
             Err(dropped) => dropped.choices,
-        };
-        for choice in choices {
-            let Some(known) = factors.get_mut(&choice.factor.name) else {
-                factors.insert(choice.factor.name.clone(), choice);
-                continue;
-            };
-            let mut new_levels = choice.factor.levels;
-            new_levels.retain(|level| !known.factor.levels.contains(level));
-            known.factor.levels.extend(new_levels);
+        });
+    }
+    examples
+}
+
+/// Every factor that the domain has, with all the levels that were seen.
+pub fn survey(domain: &Domain) -> IndexMap<String, Choice> {
+    factors_of(&examples(domain))
+}
+
+fn factors_of(examples: &[Vec<Choice>]) -> IndexMap<String, Choice> {
+    let mut factors = IndexMap::<String, Choice>::new();
+    for choice in examples.iter().flatten() {
+        let known = factors
+            .entry(choice.factor.name.clone())
+            .or_insert_with(|| choice.clone());
+        for level in &choice.factor.levels {
+            if !known.factor.levels.contains(level) {
+                known.factor.levels.push(level.clone());
+            }
         }
     }
     factors
 }
 
-/// Whether the factor is one of layout, data or gradients.
+/// The plainest case, and then each level alone of the factors that pass the test.
+pub fn singles(factors: &IndexMap<String, Choice>, test: impl Fn(&Choice) -> bool) -> Vec<Picks> {
+    let mut singles = vec![Picks::new()];
+    for (name, choice) in factors.iter().filter(|(_, choice)| test(choice)) {
+        for level in &choice.factor.levels[1..] {
+            singles.push(Picks::from([(name.clone(), level.clone())]));
+        }
+    }
+    singles
+}
+
+/// Whether the factor is one that every op has, other than the dtype.
 fn is_common_but_dtype(choice: &Choice) -> bool {
     choice.common && choice.factor.name != DTYPE
+}
+
+fn usual_levels(choice: &Choice) -> Vec<Attr> {
+    let mut levels = choice.factor.levels.clone();
+    levels.retain(|level| !choice.factor.optional.contains(level));
+    levels
 }
 
 #[derive(Clone)]
@@ -99,15 +138,22 @@ impl Dice {
     }
 
     /// The levels that compete for a place in a case. Layouts, data and gradients often stay plain,
-    /// because they too can drown out the rest.
+    /// because they too can drown out the rest. So can a level that the kernel turns down.
     fn candidates<'a>(&mut self, choice: &'a Choice) -> [&'a Attr; CANDIDATES] {
-        std::array::from_fn(|index| {
-            if index == 0 && is_common_but_dtype(choice) && self.below(5) < 3 {
-                &choice.factor.levels[0]
+        let plain = &choice.factor.levels[0];
+        let mut candidates = std::array::from_fn(|_| self.level(choice));
+        let is_optional = |level: &Attr| choice.factor.optional.contains(level);
+        if is_common_but_dtype(choice) && self.below(5) < 3 {
+            candidates[0] = plain;
+        }
+        while is_optional(candidates[0]) && self.below(OPTIONAL_RARITY) > 0 {
+            candidates[0] = if is_common_but_dtype(choice) {
+                plain
             } else {
                 self.level(choice)
-            }
-        })
+            };
+        }
+        candidates
     }
 }
 
@@ -132,6 +178,8 @@ enum Support {
 pub struct Plan<'a> {
     domain: &'a Domain,
     factors: IndexMap<String, Choice>,
+    /// The other picks that bring each group up.
+    enablers: Arc<HashMap<Group, Picks>>,
     /// The levels that have yet to be tried alone.
     singles: VecDeque<Picks>,
     /// The pairs that no case has had yet, each with its lesser group first.
@@ -147,17 +195,22 @@ pub struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     pub fn new(domain: &'a Domain, seed: u64) -> Self {
-        let factors = survey(domain);
-        let mut singles = VecDeque::from([Picks::new()]);
-        for (name, choice) in &factors {
-            for level in &choice.factor.levels[1..] {
-                singles.push_back(Picks::from([(name.clone(), level.clone())]));
-            }
-        }
+        let examples = examples(domain);
+        let factors = factors_of(&examples);
+        // Kinds of data come first and shared memory last, so that a cause is met by its plainest
+        // name before anything that merely brings it along.
+        let mut singles = singles(&factors, |_| true);
+        singles.sort_by_key(|picks| match picks.keys().next() {
+            None => 0,
+            Some(name) if is_data(name) => 1,
+            Some(name) if name != SHARING => 2,
+            Some(_) => 3,
+        });
         let mut plan = Self {
             domain,
             factors,
-            singles,
+            enablers: Arc::default(),
+            singles: singles.into(),
             unmet: IndexSet::new(),
             support: HashMap::new(),
             tried: HashSet::new(),
@@ -165,6 +218,7 @@ impl<'a> Plan<'a> {
             seed,
             last_refusal: String::new(),
         };
+        plan.enablers = Arc::new(plan.find_enablers(&examples));
         let mut pairs = plan.all_pairs();
         for index in 1..pairs.len() {
             pairs.swap(index, plan.dice.below(index + 1));
@@ -183,6 +237,23 @@ impl<'a> Plan<'a> {
     pub fn skip_singles(&mut self) {
         self.singles
             .retain(|picks| picks.keys().all(|name| is_data(name)));
+    }
+
+    pub fn factors(&self) -> &IndexMap<String, Choice> {
+        &self.factors
+    }
+
+    /// Draws no further case with this level.
+    pub fn give_up(&mut self, name: &str, level: &Attr) {
+        if let Some(group) = self.group(name, level) {
+            self.support.insert(group, Support::Refused(MOST_REFUSALS));
+        }
+        let mut singles = std::mem::take(&mut self.singles);
+        singles.retain(|picks| {
+            let beside = self.enablers_of(picks);
+            picks.get(name).or(beside.get(name)) != Some(level)
+        });
+        self.singles = singles;
     }
 
     /// `None` if no new case can be found.
@@ -236,13 +307,15 @@ impl<'a> Plan<'a> {
     }
 
     /// A level that the plain case cannot hold, or does not bring up, gets other levels beside it.
-    fn plainest_with(&mut self, picks: &Picks) -> Option<Drawn> {
-        if let Some(drawn) = self.domain.pick(picks, self.next_seed())
-            && drawn.has(picks)
+    fn plainest_with(&mut self, wanted: &Picks) -> Option<Drawn> {
+        let mut picks = self.enablers_of(wanted);
+        picks.extend(wanted.clone());
+        if let Some(drawn) = self.domain.pick(&picks, self.next_seed())
+            && drawn.has(wanted)
         {
             return Some(drawn);
         }
-        (0..ATTEMPTS).find_map(|_| self.draw_around(picks).filter(|drawn| drawn.has(picks)))
+        (0..ATTEMPTS).find_map(|_| self.draw_around(&picks).filter(|drawn| drawn.has(wanted)))
     }
 
     fn next_pair(&mut self) -> Option<Drawn> {
@@ -250,8 +323,17 @@ impl<'a> Plan<'a> {
             if self.is_unsupported(first) || self.is_unsupported(second) {
                 continue;
             }
-            for _ in 0..ATTEMPTS {
-                let picks = Picks::from([self.pick_in(first), self.pick_in(second)]);
+            let pair = Picks::from([self.pick_in(first), self.pick_in(second)]);
+            let beside = self.enablers_of(&pair);
+            if self.has_unsupported(&beside) || !enablers::can_have(self.domain, &beside, &pair) {
+                continue;
+            }
+            for attempt in 0..ATTEMPTS {
+                let mut picks = Picks::new();
+                if attempt >= FREE_ATTEMPTS {
+                    picks.clone_from(&beside);
+                }
+                picks.extend([self.pick_in(first), self.pick_in(second)]);
                 let Some(drawn) = self.draw_around(&picks) else {
                     continue;
                 };
@@ -262,6 +344,28 @@ impl<'a> Plan<'a> {
             }
         }
         None
+    }
+
+    fn find_enablers(&self, examples: &[Vec<Choice>]) -> HashMap<Group, Picks> {
+        let mut found = HashMap::new();
+        for (name, choice) in &self.factors {
+            for level in &choice.factor.levels {
+                if let Some(group) = self.group(name, level) {
+                    let find = || enablers::find(self.domain, examples, name, level);
+                    found.entry(group).or_insert_with(find);
+                }
+            }
+        }
+        found
+    }
+
+    fn enablers_of(&self, picks: &Picks) -> Picks {
+        let groups = picks
+            .iter()
+            .filter_map(|(name, level)| self.group(name, level));
+        groups
+            .flat_map(|group| self.enablers[&group].clone())
+            .collect()
     }
 
     fn next_random(&mut self) -> Option<Drawn> {
@@ -377,6 +481,13 @@ impl<'a> Plan<'a> {
             .collect()
     }
 
+    fn has_unsupported(&self, picks: &Picks) -> bool {
+        let mut groups = picks
+            .iter()
+            .filter_map(|(name, level)| self.group(name, level));
+        groups.any(|group| self.is_unsupported(group))
+    }
+
     fn is_unsupported(&self, group: Group) -> bool {
         matches!(
             self.support.get(&group),
@@ -397,7 +508,7 @@ impl<'a> Plan<'a> {
 }
 
 /// Whether this level of the choice's factor can keep the rest of a case from showing anything, as
-/// an empty tensor or a NaN can.
+/// an empty tensor, a NaN or an integer dtype can.
 fn hides_others(choice: &Choice, level: &Attr) -> bool {
     if *level == choice.factor.levels[0] {
         return false;
@@ -406,5 +517,6 @@ fn hides_others(choice: &Choice, level: &Attr) -> bool {
         return !kind.class().is_finite() || kind == Kind::AllZero;
     }
     let is_empty = choice.factor.is_size && *level == Attr::Int(0);
-    is_empty || (choice.is_common(GRADIENTS) && level.to_string() == NO_GRADIENTS)
+    let is_whole = choice.is_common(DTYPE) && choice.factor.optional.contains(level);
+    is_empty || is_whole || (choice.is_common(GRADIENTS) && level.to_string() == NO_GRADIENTS)
 }

@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use super::domain::{Domain, Drawn, Picks};
 use super::plan::Plan;
+use super::shrink::Effort;
+use crate::case::Case;
 use crate::check::Options;
 use crate::engine::{CaseTask, Engine, Event, Trial};
 use crate::outcome::{Status, WarningKind};
 use crate::protocol::CallError;
+use crate::tensor::Tensor;
 
 /// The most cases that each job checks ahead of the plan.
 const MOST_AHEAD: usize = 8;
@@ -101,11 +104,43 @@ impl<'a> Trials<'a> {
         )
     }
 
-    pub fn explained(&mut self, drawn: &Drawn, repeat: u32) -> Result<Trial, CallError> {
+    /// Runs a case on a new worker.
+    pub fn afresh(&mut self, drawn: &Drawn) -> Result<Trial, CallError> {
+        let options = Options {
+            afresh: true,
+            explain: false,
+            ..self.options
+        };
         self.one(
             drawn,
             Options {
-                repeat,
+                repeat: 1,
+                ..options
+            },
+        )
+    }
+
+    /// Runs a case that is not in the plan. The errors of listed values are measured in ulp.
+    pub fn unplanned(&mut self, drawn: &Drawn) -> Result<Trial, CallError> {
+        let options = Options {
+            ulp: drawn.extras.listed.is_some(),
+            explain: false,
+            ..self.options
+        };
+        self.one(drawn, options)
+    }
+
+    /// The first forward result of a case by its reference, if that gives any.
+    pub fn truth(&mut self, case: &Case) -> Option<Tensor> {
+        truth(self.engine, case)
+    }
+
+    pub fn explained(&mut self, drawn: &Drawn, effort: Effort) -> Result<Trial, CallError> {
+        self.one(
+            drawn,
+            Options {
+                repeat: effort.repeat,
+                afresh: effort.afresh,
                 explain: true,
                 ..self.options
             },
@@ -138,7 +173,10 @@ impl<'a> Trials<'a> {
             }
         };
         let mut trials = self.engine.try_all(batch.iter().map(task))?;
-        for Trial { outcome, .. } in &mut trials {
+        for (Trial { outcome, .. }, drawn) in trials.iter_mut().zip(batch) {
+            if outcome.may_be_refusal && drawn.is_optional() {
+                outcome.status = Status::Unsupported;
+            }
             // An edge case is often weak by design, as a sum of zeros is.
             outcome
                 .warnings
@@ -147,4 +185,14 @@ impl<'a> Trials<'a> {
         }
         Ok(trials)
     }
+}
+
+/// The first forward result of a case by its reference, if that gives any.
+pub fn truth(engine: &Engine, case: &Case) -> Option<Tensor> {
+    let mut forward = case.clone();
+    forward.grad = None;
+    let checker = &mut engine.first_job().checker;
+    let obtained = checker.goldens.obtain(&forward, &checker.installed).ok()?;
+    let first = obtained.golden.tensors().next()?;
+    Some(first.values.to_tensor())
 }

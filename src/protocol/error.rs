@@ -15,6 +15,8 @@ pub struct CallError {
     pub detail: String,
     /// The kernel itself raised it, and not the worker or opcheck. Only that can meet a `raises`.
     pub by_kernel: bool,
+    /// It may be the kernel's way to turn the call down.
+    pub may_be_refusal: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -40,6 +42,7 @@ impl CallError {
             message: message.into(),
             detail: String::new(),
             by_kernel: false,
+            may_be_refusal: false,
         }
     }
 
@@ -56,6 +59,7 @@ impl CallError {
             message: reply.message,
             detail: reply.detail,
             by_kernel: reply.raised.unwrap_or(kind == CallErrorKind::Error),
+            may_be_refusal: !reply.fatal && !reply.accident,
         }
     }
 }

@@ -5,12 +5,14 @@
 
 mod error;
 pub mod link;
+mod sequence;
 mod timing;
 mod trace;
 
 use serde::{Deserialize, Serialize};
 
 pub use error::{CallError, CallErrorKind};
+pub use sequence::{Sequence, SequenceRequest};
 pub use timing::{PassTimes, Timing, milliseconds_since};
 pub use trace::{Trace, TraceErrors, TracePass, Traced};
 
@@ -18,6 +20,13 @@ pub const VERSION: u32 = 1;
 
 /// Every tensor starts at a multiple of this many bytes in its file.
 pub const ALIGNMENT: usize = 64;
+
+/// Among a worker's `layouts`: kernels see arbitrary strides.
+pub const STRIDED: &str = "strided";
+/// Among a worker's `layouts`: a tensor may start within its storage, and share that with others.
+pub const OFFSET: &str = "offset";
+/// Among a worker's `layouts`: one tensor may stand for several arguments.
+pub const ALIASED: &str = "aliased";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -108,7 +117,7 @@ pub struct Ready {
     pub version: String,
     pub device: String,
     pub gradients: bool,
-    /// `strided` if kernels see arbitrary strides, and each packed format that can be cast to.
+    /// Any of [`STRIDED`], [`OFFSET`] and [`ALIASED`], and each packed format that can be cast to.
     #[serde(default)]
     pub layouts: Vec<String>,
     /// Settings that bear on precision, such as `TF32 off`, for the header of a run.
@@ -126,6 +135,19 @@ pub struct Ready {
     /// Whether the worker heeds a call's `trace`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub traces: bool,
+    /// The words of the sequences that the worker can carry out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sequences: Vec<String>,
+}
+
+impl Ready {
+    pub fn has_layout(&self, layout: &str) -> bool {
+        self.layouts.iter().any(|known| known == layout)
+    }
+
+    pub fn has_sequence(&self, sequence: Sequence) -> bool {
+        self.sequences.iter().any(|known| known == sequence.word())
+    }
 }
 
 /// One run of an ONNX model.
@@ -181,6 +203,8 @@ pub struct CallRequest {
     pub shapes: Vec<Option<Shaped>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<Trace>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sequence: Option<SequenceRequest>,
 }
 
 /// A result that the worker has to allocate.
@@ -260,6 +284,19 @@ pub struct WireTensor {
     /// Where its storage lies in the shared file. `offset` is a multiple of 64.
     pub offset: usize,
     pub bytes: usize,
+    /// How many elements into its storage it starts.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub start: usize,
+    /// The bytes of poison on each side of its storage.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub margin: usize,
+    /// The arguments that have the same number here are one tensor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<usize>,
+}
+
+fn is_zero(number: &usize) -> bool {
+    *number == 0
 }
 
 /// The results of a `call` or an `infer`.
@@ -339,4 +376,7 @@ pub struct ErrorReply {
     /// the kernel's and an `unsupported` does not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub raised: Option<bool>,
+    /// The error is of a kind that nobody raises to turn a call down, such as a device's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub accident: bool,
 }

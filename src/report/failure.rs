@@ -77,29 +77,34 @@ fn tensor_message(tensor: &Verdict) -> String {
     format!("{}: {message}", tensor.name)
 }
 
+/// A report holds numbers as float64, which rounds integers from about here.
+const LARGEST_EXACT: f64 = 9e15;
+
 /// A table of the elements that are furthest out, with about as many digits as their dtype has.
 fn worst_elements(tensor: &Verdict) -> String {
     if tensor.worst.is_empty() {
         return String::new();
     }
-    let digits = match DType::parse(&tensor.dtype) {
-        Some(DType::F32) => 8,
-        Some(dtype) if dtype.is_float() && dtype != DType::F64 => 5,
-        _ => 17,
+    let dtype = DType::parse(&tensor.dtype);
+    let spell = |x: f64| match dtype {
+        Some(DType::F32) => short(x, 8),
+        Some(dtype) if dtype.is_float() && dtype != DType::F64 => short(x, 5),
+        Some(dtype) if !dtype.is_float() && x.abs() < LARGEST_EXACT => x.to_string(),
+        _ => short(x, 17),
     };
     let headings = ["index", "got", "expected", "tolerance"];
     let mut rows = vec![headings.map(String::from).to_vec()];
     for element in &tensor.worst {
-        rows.push(element_row(element, digits));
+        rows.push(element_row(element, spell));
     }
     indented(4, &aligned(rows, &[1, 2, 3]).join("\n"))
 }
 
-fn element_row(element: &Element, digits: usize) -> Vec<String> {
+fn element_row(element: &Element, spell: impl Fn(f64) -> String) -> Vec<String> {
     vec![
         format!("{:?}", element.index),
-        short(element.got.0, digits),
-        short(element.expected.0, digits),
+        spell(element.got.0),
+        spell(element.expected.0),
         short(element.tolerance.0, 2),
     ]
 }

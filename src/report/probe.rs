@@ -227,6 +227,9 @@ fn what_was_not_checked(search: &Search) -> String {
     if !is_skipped && let Some(why) = search.cut_short {
         text += &wrapped(12, &format!("not every pair of triggers was tried: {why}"));
     }
+    for note in &search.notes {
+        text += &wrapped(12, note);
+    }
     text
 }
 
@@ -236,7 +239,7 @@ fn heading(finding: &Finding) -> String {
     let cases = count(finding.cases, "case");
     let mut text = format!("\n{status} {} (seen in {cases})\n", printable(&outcome.id));
     if let Some(trigger) = &outcome.trigger {
-        text += &wrapped(2, trigger);
+        text += &wrapped(2, &format!("fails {trigger}"));
     }
     text
 }

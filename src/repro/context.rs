@@ -8,14 +8,15 @@ use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use serde::Serialize;
 
+use crate::protocol::Sequence;
 use crate::spec::literal;
 
 /// No name here has an extension, so minijinja escapes nothing by itself.
 const TEMPLATES: &[(&str, &str)] = &[
     ("script", include_str!("templates/script.py.jinja")),
-    ("in_torch", include_str!("templates/in_torch.py.jinja")),
-    ("candidate", include_str!("templates/candidate.py.jinja")),
-    ("results", include_str!("templates/results.py.jinja")),
+    ("tensors", include_str!("templates/tensors.py.jinja")),
+    ("passes", include_str!("templates/passes.py.jinja")),
+    ("truth", include_str!("templates/truth.py.jinja")),
     ("checks", include_str!("templates/checks.py.jinja")),
 ];
 
@@ -29,19 +30,26 @@ pub struct Script {
     pub functions: Vec<UserFunction>,
     /// Whether one of the functions is a context manager, to hold around the call.
     pub has_context: bool,
-    /// The op's inputs, then the upstream gradients.
-    pub inputs: Vec<Input>,
-    /// The inputs whose gradients are taken.
-    pub wrt: Vec<String>,
-    pub upstreams: Vec<Upstream>,
+    /// The elements of poison on each side of a storage.
+    pub margin: usize,
+    /// Python source from the worker, which defines what the calls' expressions need.
+    pub prelude: String,
+    /// The call that is checked.
+    pub case: Call,
+    /// The calls that come before it.
+    pub before: Vec<Call>,
+    /// The same rows in another batch, if they have other bits there.
+    pub other_batch: Option<Call>,
+    /// The other passes around the call.
+    pub sequence: Option<Sequence>,
+    /// Whether the op writes to some of its inputs.
+    pub changes_inputs: bool,
     /// The outputs' names, in the order in which the kernel returns them.
     pub outputs: Vec<String>,
     /// Whether the kernel may return its outputs by name.
     pub may_return_dict: bool,
-    /// Present if PyTorch is the candidate, or computes the truth.
-    pub in_torch: Option<InTorch>,
-    /// Present if PyTorch is not the candidate.
-    pub candidate: Option<Candidate>,
+    /// A Python expression for the true results, if PyTorch computes them.
+    pub truth: Option<String>,
     /// One for each tensor that failed.
     pub checks: Vec<Check>,
     /// How many times the candidate is run and checked.
@@ -87,15 +95,51 @@ pub enum FunctionSource {
     Module { module: String },
 }
 
+/// One call of the candidate.
+#[derive(Default, Serialize)]
+pub struct Call {
+    /// A Python expression.
+    pub expression: String,
+    /// The op's inputs, then the upstream gradients.
+    pub data: Vec<NamedArray>,
+    /// The same for the other passes of a sequence.
+    pub other_data: Vec<NamedArray>,
+    pub storages: Vec<Storage>,
+    pub repeated: Vec<Repeated>,
+    /// The inputs whose gradients are taken.
+    pub wrt: Vec<String>,
+    pub upstreams: Vec<Upstream>,
+}
+
 #[derive(Serialize)]
-pub struct Input {
+pub struct NamedArray {
     pub name: String,
-    pub dtype: &'static str,
-    /// The dtype that holds the values in numpy, which lacks some of ours.
-    pub numpy_dtype: &'static str,
-    /// A Python list, unless the tensor is contiguous.
-    pub strides: Option<String>,
     pub values: Array,
+}
+
+#[derive(Serialize)]
+pub struct Storage {
+    pub dtype: &'static str,
+    /// In elements.
+    pub length: usize,
+    /// The four elements that its margins repeat, in hexadecimal. The first fills its gaps.
+    pub poison: String,
+    pub views: Vec<StorageView>,
+}
+
+#[derive(Serialize)]
+pub struct StorageView {
+    pub name: String,
+    /// A Python list.
+    pub strides: String,
+    pub offset: usize,
+}
+
+/// An input for which the tensor of another is passed.
+#[derive(Serialize)]
+pub struct Repeated {
+    pub name: String,
+    pub original: String,
 }
 
 #[derive(Serialize)]
@@ -120,28 +164,15 @@ pub struct Upstream {
 }
 
 #[derive(Serialize)]
-pub struct InTorch {
-    /// A Python expression.
-    pub call: String,
-    /// The expression for the truth, where that is another.
-    pub truth_call: Option<String>,
-    /// Whether the op writes to some of its inputs.
-    pub changes_inputs: bool,
-}
-
-#[derive(Serialize)]
-pub struct Candidate {
-    /// A Python expression.
-    pub call: String,
-    /// Python source from the worker, which defines what `call` needs.
-    pub prelude: String,
-    /// Whether some input is a strided numpy array.
-    pub has_strides: bool,
-}
-
-#[derive(Serialize)]
-#[serde(tag = "kind", rename_all = "lowercase")]
+#[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Check {
+    /// The kernel has written to nothing but the elements of its inputs.
+    InBounds,
+    /// The tensor has the same bits in a batch of this many rows.
+    Batch {
+        tensor: String,
+        rows: usize,
+    },
     /// The kernel has left an input as it was.
     Unchanged {
         tensor: String,
@@ -180,6 +211,8 @@ pub enum Measure {
         index_tuple: String,
         index_list: String,
         tolerance: String,
+        /// The tensor holds 64-bit integers, which float64 would round.
+        is_whole: bool,
     },
     /// The RMS error of the whole tensor.
     Rms { limit: String },
@@ -241,17 +274,19 @@ mod tests {
             device: None,
             functions: Vec::new(),
             has_context: false,
-            inputs: Vec::new(),
-            wrt: Vec::new(),
-            upstreams: Vec::new(),
+            margin: 0,
+            prelude: String::new(),
+            case: Call {
+                expression: "kernel(mode=\"{# a #}\")".into(),
+                ..Call::default()
+            },
+            before: Vec::new(),
+            other_batch: None,
+            sequence: None,
+            changes_inputs: false,
             outputs: vec![name.into()],
             may_return_dict: false,
-            in_torch: None,
-            candidate: Some(Candidate {
-                call: "kernel(mode=\"{# a #}\")".into(),
-                prelude: String::new(),
-                has_strides: false,
-            }),
+            truth: None,
             checks: vec![Check::Values {
                 tensor: name.into(),
                 expected: Some(Array::File {
@@ -267,7 +302,7 @@ mod tests {
         for line in [
             "# {% if %}",
             "# second line",
-            r#"    y = kernel(mode="{# a #}")"#,
+            r#"    function=lambda t: kernel(mode="{# a #}"),"#,
             r#"    names = ["{{ runs }}<\"&>"]"#,
             r#"want = np.load(Path(__file__).with_name("a\\b.npy"))"#,
             r#"assert error <= 1e-3, f"{{{{ runs }}}}<\"&> errs by {error:.3g} overall, more than rounding explains""#,

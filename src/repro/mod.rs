@@ -4,6 +4,7 @@ mod calls;
 mod context;
 mod dump;
 mod script;
+mod storages;
 
 use std::io;
 use std::path::{Path, PathBuf};

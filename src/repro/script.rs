@@ -9,19 +9,22 @@ use std::path::{Path, PathBuf};
 
 use super::calls::{self, Expression, Module};
 use super::context::{
-    Array, Candidate, Check, FunctionSource, Imports, InTorch, Input, Library, Measure, Script,
+    Array, Call, Check, FunctionSource, Imports, Library, Measure, NamedArray, Repeated, Script,
     Upstream, UserFunction,
 };
-use super::{ReproError, save_if_large};
+use super::{ReproError, save_if_large, storages};
 use crate::backend::{Backend, Installed, Job, JobInput, Purpose};
-use crate::case::{self, Address, Case, Framework, Kernels};
+use crate::case::{Address, Case, Framework, Kernels, NanRule};
 use crate::check::Options;
 use crate::golden::{Attempt, Goldens};
 use crate::judge::{Defect, TensorStatus, Verdict};
 use crate::ops::bound::lean::Direction;
-use crate::outcome::Outcome;
+use crate::outcome::{Circumstance, Outcome};
 use crate::spec::literal::{listed, literals};
-use crate::tensor::{Layout, Role, TensorName, View, npy};
+use crate::tensor::{Role, TensorName, View, npy};
+
+/// The elements of poison on each side of a storage, on the devices whose storages can have any.
+const MARGIN: usize = 4096;
 
 /// Returns the script's path, or `None` for a case or a kernel that no Python script can call.
 pub fn script(
@@ -36,16 +39,33 @@ pub fn script(
     if !backend.address.has_scripts() || case.custom.raises.is_some() {
         return Ok(None);
     }
-    let takes_gradients =
-        may_have_run_backward(outcome) && !options.forward_only && backend.ready()?.gradients;
+    let has_gradients = !options.forward_only && backend.ready()?.gradients;
+    let needs_backward = may_have_run_backward(outcome) || case.calls.sequence().is_some();
     let mut case = case.clone();
-    if !takes_gradients {
+    if !has_gradients || !needs_backward {
         case.grad = None;
     }
+    let mut earlier = Vec::new();
+    for case in &case.before {
+        let golden = goldens.obtain(case, installed)?.golden;
+        earlier.push((golden.prepared(case).into_owned(), golden));
+    }
+    let mut before = Vec::new();
+    for (case, golden) in &earlier {
+        before.push(Attempt::new(case, golden, has_gradients)?);
+    }
     let golden = goldens.obtain(&case, installed)?.golden;
-    let case = &*golden.prepared(&case);
+    let prepared = golden.prepared(&case);
+    let case = &match &outcome.circumstance {
+        None => prepared.into_owned(),
+        Some(Circumstance::Aliased { buffer, input }) => prepared.aliased(buffer, input),
+        Some(Circumstance::Batch { batched, .. }) => {
+            let size = prepared.inputs[&batched[0]].source.shape[0];
+            prepared.on_rows(batched, &Vec::from_iter(0..size))
+        }
+    };
 
-    // Declared values and `drops_nan` make the golden differ from what PyTorch returns.
+    // Declared values and `nan: drop` make the golden differ from what PyTorch returns.
     let has_declared_values = case
         .custom
         .outputs
@@ -54,18 +74,19 @@ pub fn script(
     let computes_truth = has_torch(backend, installed)
         && is_plain_torch(goldens.references.address(case))
         && !has_declared_values
-        && !case.terms.drops_nan;
+        && case.terms.nan != NanRule::Drop;
     let builder = Builder {
         folder,
         case,
         outcome,
-        attempt: Attempt::new(case, &golden, true)?,
+        attempt: Attempt::new(case, &golden, true)?.in_sequence(),
         address: backend.address.clone(),
         library: Library::of(backend.address.framework),
         computes_truth,
         imports: Imports::default(),
+        prelude: String::new(),
     };
-    let text = builder.build(backend)?.render()?;
+    let text = builder.build(&before, backend)?.render()?;
     super::write(folder, &outcome.id, "py", &text).map(Some)
 }
 
@@ -116,39 +137,53 @@ struct Builder<'a> {
     computes_truth: bool,
     /// What the parts that have been built so far need.
     imports: Imports,
+    prelude: String,
 }
 
 impl<'a> Builder<'a> {
-    fn build(mut self, backend: &mut Backend) -> Result<Script, ReproError> {
+    fn build(mut self, before: &[Attempt], backend: &mut Backend) -> Result<Script, ReproError> {
         let heading = self.heading(backend)?;
         let functions = self.functions();
-        let inputs = self.inputs()?;
-        let in_torch = self.in_torch();
-        let candidate = self.candidate(backend, &inputs)?;
+        let case = self.call(&self.attempt.clone(), "", backend)?;
+        let mut earlier = Vec::new();
+        for (index, attempt) in before.iter().enumerate() {
+            earlier.push(self.call(attempt, &format!("before{index}."), backend)?);
+        }
+        let mut other_batch = None;
+        if let Some(Circumstance::Batch { batched, rows }) = &self.outcome.circumstance {
+            let other = self.case.on_rows(batched, rows);
+            let attempt = Attempt::new(&other, self.attempt.golden, false)?;
+            other_batch = Some(self.call(&attempt, "batch.", backend)?);
+        }
+        let truth = self
+            .computes_truth
+            .then(|| self.import_for(calls::truth(self.case)));
         let mut checks = Vec::new();
         for tensor in self.failed_tensors() {
             checks.push(self.check(tensor)?);
         }
-        let upstreams = self.attempt.upstream_grads.iter().map(|grad| Upstream {
-            position: grad.position,
-            name: grad.label(),
-        });
+        let device = self.address.device.clone();
+        let kind = device.as_deref().unwrap_or("cpu");
+        let has_margins = kind == "cpu" || kind.starts_with("cuda");
         Ok(Script {
             heading,
             library: self.library,
-            device: self.address.device.clone(),
+            margin: if has_margins { MARGIN } else { 0 },
+            device,
             functions,
             has_context: self.address.context.is_some(),
-            inputs,
-            wrt: self.attempt.wrt().to_vec(),
-            upstreams: upstreams.collect(),
+            case,
+            before: earlier,
+            other_batch,
+            sequence: self.attempt.sequence,
+            changes_inputs: !self.case.custom.mutations.is_empty(),
             outputs: self.output_names(),
             may_return_dict: !self.case.custom.outputs.is_empty(),
-            in_torch,
-            candidate,
+            truth,
             checks,
             runs: self.outcome.repeat.map_or(1, |repeat| repeat.runs),
             imports: self.imports,
+            prelude: self.prelude,
         })
     }
 
@@ -165,7 +200,7 @@ impl<'a> Builder<'a> {
         }
         sentences.extend(self.outcome.message.clone());
         if let Some(trigger) = &self.outcome.trigger {
-            sentences.push(format!("It {trigger}"));
+            sentences.push(format!("It fails {trigger}"));
         }
         let ready = backend.ready()?;
         Ok(format!(
@@ -198,32 +233,53 @@ impl<'a> Builder<'a> {
         functions
     }
 
-    fn inputs(&mut self) -> Result<Vec<Input>, ReproError> {
-        let mut inputs = Vec::new();
-        for (name, input) in &self.case.inputs {
-            inputs.push(self.input(name, input, input.source.tensor().view())?);
+    /// The names of the files of its large arrays have `prefix` in them.
+    fn call(
+        &mut self,
+        attempt: &Attempt,
+        prefix: &str,
+        backend: &mut Backend,
+    ) -> Result<Call, ReproError> {
+        let case = attempt.case;
+        let mut call = Call {
+            expression: self.expression(case, backend)?,
+            storages: storages::of(attempt, self.library),
+            wrt: attempt.wrt().to_vec(),
+            ..Call::default()
+        };
+        for (name, input) in &case.inputs {
+            if let Some(original) = case.sharing.same_as.get(name) {
+                call.repeated.push(Repeated {
+                    name: name.clone(),
+                    original: original.clone(),
+                });
+            }
+            let values = input.source.tensor();
+            call.data.push(self.named(prefix, name, values.view())?);
         }
-        for grad in self.attempt.upstream_grads.clone() {
-            let values = self.attempt.upstream(&grad);
-            inputs.push(self.input(&grad.label(), &grad.input, values.view())?);
+        for grad in &attempt.upstream_grads {
+            let values = attempt.upstream(grad);
+            call.data
+                .push(self.named(prefix, &grad.label(), values.view())?);
+            call.upstreams.push(Upstream {
+                position: grad.position,
+                name: grad.label(),
+            });
         }
-        Ok(inputs)
+        if attempt.sequence.is_some() {
+            for (array, (_, other)) in call.data.iter().zip(attempt.other_contents()) {
+                let values = other.source.tensor();
+                call.other_data
+                    .push(self.named("other.", &array.name, values.view())?);
+            }
+        }
+        Ok(call)
     }
 
-    fn input(
-        &mut self,
-        name: &str,
-        input: &case::Input,
-        values: View,
-    ) -> Result<Input, ReproError> {
-        let dtype = input.source.dtype;
-        let strides = input.layout.strides(&input.source.shape);
-        Ok(Input {
+    fn named(&mut self, prefix: &str, name: &str, view: View) -> Result<NamedArray, ReproError> {
+        Ok(NamedArray {
             name: name.into(),
-            dtype: dtype.name(),
-            numpy_dtype: npy::holding(dtype).name(),
-            strides: strides.map(|strides| format!("{strides:?}")),
-            values: self.array(name, values)?,
+            values: self.array(&format!("{prefix}{name}"), view)?,
         })
     }
 
@@ -257,71 +313,33 @@ impl<'a> Builder<'a> {
         expression.source
     }
 
-    fn in_torch(&mut self) -> Option<InTorch> {
-        let is_candidate = self.library == Library::Torch;
-        if !is_candidate && !self.computes_truth {
-            return None;
-        }
-        let call = if !is_candidate {
-            calls::truth(self.case)
-        } else if self.address.kernels.is_some() {
-            calls::by_user(self.case, self.address.framework)
-        } else {
-            calls::by_torch(self.case)
-        };
-        let call = self.import_for(call);
-        let mut truth_call = None;
-        if self.computes_truth {
-            let truth = self.import_for(calls::truth(self.case));
-            if truth != call {
-                truth_call = Some(truth);
-            }
-        }
-        Some(InTorch {
-            call,
-            truth_call,
-            changes_inputs: !self.case.custom.mutations.is_empty(),
-        })
-    }
-
-    fn candidate(
-        &mut self,
-        backend: &mut Backend,
-        inputs: &[Input],
-    ) -> Result<Option<Candidate>, ReproError> {
-        if self.library == Library::Torch {
-            return Ok(None);
-        }
-        let case = self.case;
-        let has_strides =
-            self.library == Library::Numpy && inputs.iter().any(|input| input.strides.is_some());
+    /// The candidate's call, as a Python expression.
+    fn expression(&mut self, case: &Case, backend: &mut Backend) -> Result<String, ReproError> {
+        let is_torch = self.library == Library::Torch;
         if self.address.functions().is_none() {
-            return self.spelled_by_worker(backend, has_strides).map(Some);
+            if is_torch {
+                return Ok(self.import_for(calls::by_torch(case)));
+            }
+            return self.spelled_by_worker(case, backend);
         }
-        if case.steps.len() > 1 && !case.terms.fused {
+        if !is_torch && case.steps.len() > 1 && !case.terms.fused {
             return Err(ReproError::ChainOutsideTorch {
                 id: case.id.clone(),
             });
         }
-        Ok(Some(Candidate {
-            call: self.import_for(calls::by_user(case, self.address.framework)),
-            prelude: String::new(),
-            has_strides,
-        }))
+        Ok(self.import_for(calls::by_user(case, self.address.framework)))
     }
 
     /// Asks the worker how its framework writes the case's call.
     fn spelled_by_worker(
         &mut self,
+        case: &Case,
         backend: &mut Backend,
-        has_strides: bool,
-    ) -> Result<Candidate, ReproError> {
-        let inputs = self.case.inputs.iter().map(|(name, input)| {
-            let contiguous = JobInput::Source(&input.source, &Layout::Contiguous, &[]);
-            (name.as_str(), contiguous)
-        });
+    ) -> Result<String, ReproError> {
+        let inputs = case.inputs.iter();
+        let inputs = inputs.map(|(name, input)| (name.as_str(), JobInput::Generated(input, &[])));
         let job = Job {
-            steps: &self.case.steps,
+            steps: &case.steps,
             inputs: inputs.collect(),
             purpose: Purpose::Spell,
             ..Job::default()
@@ -330,7 +348,7 @@ impl<'a> Builder<'a> {
         let call = done.source.unwrap_or_default();
         if call.is_empty() {
             return Err(ReproError::CannotSpell {
-                id: self.case.id.clone(),
+                id: case.id.clone(),
                 framework: self.address.framework,
             });
         }
@@ -340,17 +358,24 @@ impl<'a> Builder<'a> {
             self.imports.runpy |= class.file.is_some();
             self.imports.importlib |= class.file.is_none();
         }
-        Ok(Candidate {
-            call,
-            prelude: done.prelude,
-            has_strides,
-        })
+        // The first call to be spelled is the one that is checked.
+        if self.prelude.is_empty() {
+            self.prelude = done.prelude;
+        }
+        Ok(call)
     }
 
     /// The check that shows why a tensor failed.
     fn check(&mut self, verdict: &Verdict) -> Result<Check, ReproError> {
         let name = &verdict.name;
         let tensor = name.to_string();
+        if verdict.defect == Some(Defect::Stray) {
+            return Ok(Check::InBounds);
+        }
+        if let Some(Circumstance::Batch { rows, .. }) = &self.outcome.circumstance {
+            let rows = rows.len();
+            return Ok(Check::Batch { tensor, rows });
+        }
         let golden = self.attempt.golden;
         let Some(expected) = golden.tensors().find(|expected| expected.name == name) else {
             if name.role() == Role::After {
@@ -418,6 +443,7 @@ fn measure(verdict: &Verdict) -> Measure {
             index_tuple: calls::tuple(&index),
             index_list: format!("{:?}", worst.index),
             tolerance: format!("{:e}", worst.tolerance.0 as f32),
+            is_whole: verdict.dtype.ends_with("int64"),
         };
     }
     if let Some(leaning) = &verdict.leaning {

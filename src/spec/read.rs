@@ -6,7 +6,8 @@ use super::error::{Span, SpecError};
 use super::node::{Node, Result, Value};
 use super::tensor::{self, RECIPES, TensorReader};
 use super::{attr, custom, tolerance};
-use crate::case::{Case, Draft, GradDraft, InputDraft, Mutation, StepDraft, Terms};
+use crate::base::words;
+use crate::case::{Calls, Case, Draft, GradDraft, InputDraft, Mutation, NanRule, StepDraft, Terms};
 use crate::ops::{ArgumentError, Attr};
 use crate::tensor::DType;
 
@@ -36,6 +37,14 @@ pub const KEYS: &[&str] = &[
     "flush_to_zero",
     "kinks",
     "nan",
+    "invariant",
+    "calls",
+    "before",
+];
+
+/// The keys of an entry of `before`.
+const EARLIER_KEYS: &[&str] = &[
+    "inputs", "attrs", "dtype", "seed", "grad", "args", "outputs", "nan",
 ];
 
 /// The keys that only the top level can have.
@@ -46,6 +55,7 @@ pub const GRAD_KEYS: &[&str] = &[
     "upstream",
     "format",
     "strides",
+    "offset",
     "mutate",
     "self_check",
 ];
@@ -88,13 +98,31 @@ pub fn draft(spec: &Node, path: &Path) -> Result<Draft> {
     if !draft.is_custom() {
         attr::refuse_none_for_word(spec, &draft.op.name)?;
     }
+    let calls: Vec<_> = Calls::all().map(|calls| (calls.word(), calls)).collect();
+    draft.calls = spec
+        .read("calls", |node| node.word(&calls))?
+        .unwrap_or_default();
+    if let Some(before) = spec.get("before") {
+        for entry in before.list()? {
+            draft.before.push(earlier_call(spec, entry, path)?);
+        }
+    }
     Ok(draft)
+}
+
+/// Reads an entry of `before`, each of whose keys replaces that of the case.
+fn earlier_call(spec: &Node, entry: &Node, path: &Path) -> Result<Draft> {
+    entry.keys(EARLIER_KEYS)?;
+    let mut keys = spec.map()?.clone();
+    keys.retain(|key, _| key != "before" && key != "calls");
+    keys.extend(entry.map()?.clone());
+    draft(&entry.with(Value::Map(keys)), path)
 }
 
 /// The files that a case of the file at `path` takes values from.
 pub fn data_files(spec: &Node, path: &Path) -> Vec<PathBuf> {
     let folder = path.parent().unwrap_or(Path::new(""));
-    let sections = ["inputs", "outputs", "grad"];
+    let sections = ["inputs", "outputs", "grad", "before"];
     let mut pending: Vec<_> = sections.iter().filter_map(|key| spec.get(key)).collect();
     let mut files = Vec::new();
     while let Some(node) = pending.pop() {
@@ -118,13 +146,15 @@ fn required<'a>(spec: &'a Node, key: &str, example: &str) -> Result<&'a Node> {
 
 pub fn terms(spec: &Node) -> Result<Terms> {
     let is_strict = |node: &Node| node.word(&[("any", false), ("pytorch", true)]);
-    let is_dropped = |node: &Node| node.word(&[("propagate", false), ("drop", true)]);
+    let nan_rule = |node: &Node| node.word(&NanRule::WORDS);
+    let is_of_batch = |node: &Node| node.word(&[("batch", true)]);
     let tolerances = spec.read("tolerance", tolerance::tolerances)?;
     Ok(Terms {
         tolerances: tolerances.unwrap_or_default(),
         precision: tolerance::precision(spec)?,
         strict_kinks: spec.read("kinks", is_strict)?.unwrap_or(false),
-        drops_nan: spec.read("nan", is_dropped)?.unwrap_or(false),
+        nan: spec.read("nan", nan_rule)?.unwrap_or_default(),
+        batch_invariant: spec.read("invariant", is_of_batch)?.unwrap_or(false),
         fused: spec.read("fused", Node::flag)?.unwrap_or(false),
     })
 }
@@ -177,13 +207,12 @@ fn add_inputs(draft: &mut Draft, inputs: &Node, folder: &Path) -> Result<()> {
             // A tensor that its `when` leaves out takes no index.
             let mut index = 0;
             for item in items {
-                if let Some(input) = reader.input(item)? {
-                    add_input(draft, format!("{name}.{index}"), input, item)?;
-                    index += 1;
-                }
+                let count = draft.inputs.len();
+                add_input(draft, format!("{name}.{index}"), &reader, item)?;
+                index += draft.inputs.len() - count;
             }
-        } else if let Some(input) = reader.input(&entry.node)? {
-            add_input(draft, name.clone(), input, &entry.node)?;
+        } else {
+            add_input(draft, name.clone(), &reader, &entry.node)?;
         }
     }
     if draft.inputs.is_empty() {
@@ -201,8 +230,24 @@ fn tensor_list(node: &Node) -> Option<&[Node]> {
     }
 }
 
-/// Adds the `input` that was read from `node`.
-fn add_input(draft: &mut Draft, name: String, mut input: InputDraft, node: &Node) -> Result<()> {
+/// Adds the input that `node` describes, unless its `when` leaves it out.
+fn add_input(draft: &mut Draft, name: String, reader: &TensorReader, node: &Node) -> Result<()> {
+    if let Some(original) = node.get("same_as") {
+        node.keys(&["same_as", "when"])?;
+        if !tensor::is_left_out(node)? {
+            add_repeated_input(draft, name, original)?;
+        }
+        return Ok(());
+    }
+    let Some(mut input) = reader.input(node)? else {
+        return Ok(());
+    };
+    if let Some(buffer) = node.read("buffer", Node::text)? {
+        draft.sharing.buffers.insert(name.clone(), buffer);
+    }
+    if let Some(inputs) = node.read("may_alias", Node::texts)? {
+        draft.sharing.may_alias.insert(name.clone(), inputs);
+    }
     if !node.has_any(&["shape", "values", "file"]) {
         draft.custom.unshaped.push(name.clone());
     }
@@ -216,6 +261,19 @@ fn add_input(draft: &mut Draft, name: String, mut input: InputDraft, node: &Node
         }
         draft.custom.mutations.insert(name.clone(), mutation);
     }
+    draft.inputs.insert(name, input);
+    Ok(())
+}
+
+/// Adds an input for which the tensor that `original` names is passed again.
+fn add_repeated_input(draft: &mut Draft, name: String, original: &Node) -> Result<()> {
+    let named = original.text()?;
+    let Some(input) = draft.inputs.get(&named).cloned() else {
+        let fix = words::choices(&named, draft.inputs.keys().map(String::as_str));
+        return Err(original.problem(format!("no input `{named}` comes before this one"), fix));
+    };
+    let first = draft.sharing.original(&named).to_owned();
+    draft.sharing.same_as.insert(name.clone(), first);
     draft.inputs.insert(name, input);
     Ok(())
 }

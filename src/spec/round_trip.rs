@@ -77,6 +77,25 @@ attrs: {dim: 7}
 grad: false
 ",
     "
+op: fused
+reference: torch@/kernels/ref.py
+inputs:
+  out: {shape: [2, 3], mutate: out, may_alias: [c]}
+  a: {shape: [2, 3], strides: [6, 1], buffer: both}
+  b: {shape: [2, 3], strides: [6, 1], buffer: both, offset: 3}
+  c: {shape: [2, 3], format: padded}
+  d: {same_as: a}
+grad: {offset: 1}
+calls: refilled
+invariant: batch
+nan: ignore
+",
+    "
+op: relu
+inputs: {input: {shape: [4]}}
+before: [{inputs: {input: {shape: [8], range: [0, 1]}}, dtype: float16}]
+",
+    "
 op: relu
 inputs: {input: {shape: [0, 3]}}
 grad: {upstream: {range: [1, 2]}}

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::{custom, read, tensor, tolerance};
 use crate::base::words::list;
-use crate::case::Mutation;
+use crate::case::{Calls, Mutation, NanRule};
 use crate::ops::{self, Op};
 use crate::tensor::DType;
 use crate::tensor::layout::Requested;
@@ -35,13 +35,20 @@ const DESCRIPTIONS: &[(&str, &str)] = &[
     ("compute", "The format of its operands and other intermediate results"),
     ("flush_to_zero", "Subnormal results may come out as zero"),
     ("kinks", "Whose choice passes at a tie or a kink"),
-    ("nan", "Whether a NaN wins a comparison"),
+    ("nan", "What a NaN in an input does to the results"),
+    ("invariant", "With `batch`, a row's bits must not depend on the other rows"),
+    ("calls", "How the call stands among others"),
+    ("before", "Calls that come first; each key of an entry replaces that of the case"),
     ("cases", "Each is merged over the top level"),
     ("probe", "Choices that `opcheck probe` keeps to"),
     ("shape", "The logical shape, as in [2, 3]"),
     ("format", "How the tensor is stored"),
     ("c0", "The block size of a packed format"),
     ("strides", "Exact strides, in elements"),
+    ("offset", "It starts this many elements into its storage"),
+    ("buffer", "The name of a storage that it shares with other inputs"),
+    ("same_as", "An earlier input, whose tensor is passed again"),
+    ("may_alias", "The inputs that a caller may pass for this output buffer"),
     ("range", "Uniform in [lo, hi], with hi excluded"),
     ("normal", "Normal, with [mean, std]"),
     ("values", "The elements, nested or flat"),
@@ -75,7 +82,9 @@ fn value_schema(key: &str) -> Value {
         "mutate" => suggest(Mutation::WORDS.map(|(word, _)| word)),
         "accumulate" | "compute" => suggest(["tf32", "float32", "float16", "bfloat16"]),
         "kinks" => suggest(["any", "pytorch"]),
-        "nan" => suggest(["propagate", "drop"]),
+        "nan" => suggest(NanRule::WORDS.map(|(word, _)| word)),
+        "invariant" => suggest(["batch"]),
+        "calls" => suggest(Calls::all().map(Calls::word)),
         "upstream" => suggest(["random", "ones", "mean"]),
         "fused" | "flush_to_zero" | "when" | "self_check" => {
             json!({"anyOf": [{"type": "boolean"}, {}]})
@@ -86,7 +95,7 @@ fn value_schema(key: &str) -> Value {
         "reference" => object(custom::REFERENCE_KEYS, property),
         "depends" => object(custom::DEPENDS_KEYS, property),
         "tolerance" => json!({"anyOf": [link("rule"), map_of(link("rule"))]}),
-        "cases" => json!({"items": link("case")}),
+        "cases" | "before" => json!({"items": link("case")}),
         _ => json!({}),
     }
 }

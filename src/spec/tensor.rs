@@ -12,9 +12,24 @@ use crate::tensor::layout::Requested;
 use crate::tensor::{DType, Layout, Recipe, Tensor, npy, numel};
 
 pub const KEYS: &[&str] = &[
-    "shape", "dtype", "format", "strides", "range", "normal", "values", "file", "when", "mutate",
+    "shape",
+    "dtype",
+    "format",
+    "strides",
+    "range",
+    "normal",
+    "values",
+    "file",
+    "when",
+    "mutate",
     "c0",
+    "offset",
+    "buffer",
+    "same_as",
+    "may_alias",
 ];
+/// A storage that is longer than this is no more of a test.
+const LARGEST_OFFSET: usize = 1 << 36;
 /// The keys that say how the values are made. A tensor has at most one of them.
 pub const RECIPES: &[&str] = &["range", "normal", "values", "file"];
 /// The keys that say how the values are stored. A tensor has at most one of them.
@@ -28,7 +43,7 @@ pub fn dtype(node: &Node) -> Result<DType> {
     })
 }
 
-/// Reads the keys `format`, `strides` and `c0` of a map.
+/// Reads the keys `format`, `strides`, `c0` and `offset` of a map.
 pub fn layout(node: &Node) -> Result<Requested> {
     let mut requested = named_layout(node)?;
     if let Some(given) = node.get("c0") {
@@ -40,6 +55,12 @@ pub fn layout(node: &Node) -> Result<Requested> {
             return Err(given.not("a size from 1 to 1024"));
         }
         *c0 = Some(size);
+    }
+    if let Some(given) = node.get("offset") {
+        requested.offset = given.natural()?;
+        if requested.offset > LARGEST_OFFSET {
+            return Err(given.not("an offset of at most 2^36 elements"));
+        }
     }
     Ok(requested)
 }
@@ -56,6 +77,12 @@ fn named_layout(node: &Node) -> Result<Requested> {
             })
         }
     }
+}
+
+/// Whether an input's `when` leaves it out.
+pub fn is_left_out(node: &Node) -> Result<bool> {
+    let is_none = node.entry("when").is_some_and(|when| when.node.is_none());
+    Ok(is_none || node.read("when", Node::flag)? == Some(false))
 }
 
 /// What the description of a tensor is read against.
@@ -82,8 +109,7 @@ impl TensorReader<'_> {
             return Err(node.not("a map, as in `{shape: [2, 3]}`"));
         }
         node.keys(KEYS)?;
-        let is_none = node.entry("when").is_some_and(|when| when.node.is_none());
-        if is_none || node.read("when", Node::flag)? == Some(false) {
+        if is_left_out(node)? {
             return Ok(None);
         }
         let named = node.read("dtype", dtype)?;

@@ -7,11 +7,12 @@ use indexmap::IndexMap;
 use super::literal::{listed, literals, string};
 use super::scalar;
 use crate::case::{
-    Address, Custom, Declared, Draft, GradDraft, InputDraft, Mutation, Reference, Rule, StepDraft,
-    Terms, Upstream,
+    Address, Calls, Custom, Declared, Draft, GradDraft, InputDraft, Mutation, NanRule, Reference,
+    Rule, StepDraft, Terms, Upstream,
 };
 use crate::ops::Attr;
 use crate::ops::bound::precision::Precision;
+use crate::tensor::layout::Requested;
 use crate::tensor::{Layout, Recipe, View};
 
 /// The spec of a draft, with all given values written out in it.
@@ -41,9 +42,54 @@ pub fn with_files<E>(
     if draft.seed != 0 {
         lines.push(format!("seed: {}", draft.seed));
     }
-    lines.push("inputs:".into());
+    lines.extend(input_lines(draft, &mut save)?);
+    if !draft.op.attrs.is_empty() {
+        lines.push(attrs_line(draft));
+    }
+    if let Some(value) = grad(draft.grad.as_ref()) {
+        lines.push(format!("grad: {value}"));
+    }
+    lines.extend(terms_lines(&draft.terms));
+    if draft.calls != Calls::Once {
+        lines.push(format!("calls: {}", draft.calls.word()));
+    }
+    if !draft.before.is_empty() {
+        lines.push("before:".into());
+    }
+    for (index, earlier) in draft.before.iter().enumerate() {
+        let mut save = |name: &str, view: View| save(&format!("before{index}.{name}"), view);
+        lines.push(earlier_call(earlier, &mut save)?);
+    }
+    Ok(lines.join("\n") + "\n")
+}
+
+/// An entry of `before`. It states the defaults too, as it would get the case's values otherwise.
+fn earlier_call<E>(
+    draft: &Draft,
+    save: &mut impl FnMut(&str, View) -> Result<Option<String>, E>,
+) -> Result<String, E> {
+    let mut lines = vec![
+        format!("dtype: {}", draft.dtype),
+        format!("seed: {}", draft.seed),
+    ];
+    lines.extend(input_lines(draft, save)?);
+    lines.push(attrs_line(draft));
+    let grad = grad(draft.grad.as_ref());
+    lines.push(format!("grad: {}", grad.as_deref().unwrap_or("true")));
+    if let Some(order) = &draft.order {
+        lines.push(format!("args: {}", words(order)));
+    }
+    lines.extend(outputs_lines(&draft.custom));
+    Ok(format!("  - {}", lines.join("\n").replace('\n', "\n    ")))
+}
+
+fn input_lines<E>(
+    draft: &Draft,
+    save: &mut impl FnMut(&str, View) -> Result<Option<String>, E>,
+) -> Result<Vec<String>, E> {
+    let mut lines = vec!["inputs:".into()];
     for (name, given) in &draft.inputs {
-        let described = input(draft, name, given, &mut save)?;
+        let described = input(draft, name, given, save)?;
         if let Some((list, index)) = name.split_once('.') {
             if index == "0" {
                 lines.push(format!("  {}:", word(list)));
@@ -53,16 +99,13 @@ pub fn with_files<E>(
             lines.push(format!("  {}: {described}", word(name)));
         }
     }
-    if !draft.op.attrs.is_empty() {
-        // A custom op is passed `None`, where `null` would leave the attribute out.
-        let none = if draft.is_custom() { "None" } else { "null" };
-        lines.push(format!("attrs: {}", attrs(&draft.op.attrs, none)));
-    }
-    if let Some(value) = grad(draft.grad.as_ref()) {
-        lines.push(format!("grad: {value}"));
-    }
-    lines.extend(terms_lines(&draft.terms));
-    Ok(lines.join("\n") + "\n")
+    Ok(lines)
+}
+
+fn attrs_line(draft: &Draft) -> String {
+    // A custom op is passed `None`, where `null` would leave the attribute out.
+    let none = if draft.is_custom() { "None" } else { "null" };
+    format!("attrs: {}", attrs(&draft.op.attrs, none))
 }
 
 /// A map on one line, of `fields` that each read `key: value`.
@@ -125,6 +168,12 @@ fn custom_lines(custom: &Custom) -> Vec<String> {
         let env = words(&custom.depends.env);
         lines.push(format!("depends: {{files: {files}, env: {env}}}"));
     }
+    lines.extend(outputs_lines(custom));
+    lines
+}
+
+fn outputs_lines(custom: &Custom) -> Vec<String> {
+    let mut lines = Vec::new();
     if !custom.outputs.is_empty() {
         lines.push("outputs:".into());
     }
@@ -158,6 +207,9 @@ fn input<E>(
     input: &InputDraft,
     save: &mut impl FnMut(&str, View) -> Result<Option<String>, E>,
 ) -> Result<String, E> {
+    if let Some(original) = draft.sharing.same_as.get(name) {
+        return Ok(format!("{{same_as: {}}}", word(original)));
+    }
     let InputDraft { shape, dtype, .. } = input;
     let mut fields = Vec::new();
     let unshaped = &draft.custom.unshaped;
@@ -171,7 +223,13 @@ fn input<E>(
     if *dtype != InputDraft::usual_dtype(&draft.op.name, name, draft.dtype) {
         fields.push(format!("dtype: {dtype}"));
     }
-    fields.extend(layout_fields(&input.layout.layout));
+    fields.extend(layout_fields(&input.layout));
+    if let Some(buffer) = draft.sharing.buffers.get(name) {
+        fields.push(format!("buffer: {}", word(buffer)));
+    }
+    if let Some(inputs) = draft.sharing.may_alias.get(name) {
+        fields.push(format!("may_alias: {}", words(inputs)));
+    }
     // The reader fills an output buffer with poison, and takes no values for it.
     if mutation == Some(&Mutation::Out) {
         return Ok(flow_map(&fields));
@@ -206,13 +264,17 @@ fn recipe_field(recipe: &Recipe) -> Option<String> {
     }
 }
 
-fn layout_fields(layout: &Layout) -> Vec<String> {
-    match layout {
+fn layout_fields(requested: &Requested) -> Vec<String> {
+    let mut fields = match &requested.layout {
         Layout::Contiguous => Vec::new(),
         Layout::Strides(strides) => vec![format!("strides: {strides:?}")],
         Layout::Packed(name, Some(c0)) => vec![format!("format: {name}"), format!("c0: {c0}")],
         named => vec![format!("format: {}", named.name())],
+    };
+    if requested.offset > 0 {
+        fields.push(format!("offset: {}", requested.offset));
     }
+    fields
 }
 
 /// The value of `grad`, or `None` if it would say nothing but the defaults.
@@ -230,7 +292,7 @@ fn grad(grad: Option<&GradDraft>) -> Option<String> {
     if let Some(value) = upstream(&grad.upstream) {
         fields.push(format!("upstream: {value}"));
     }
-    fields.extend(layout_fields(&grad.layout.layout));
+    fields.extend(layout_fields(&grad.layout));
     if grad.may_mutate {
         fields.push("mutate: allow".into());
     }
@@ -281,8 +343,11 @@ fn terms_lines(terms: &Terms) -> Vec<String> {
     if terms.strict_kinks {
         lines.push("kinks: pytorch".into());
     }
-    if terms.drops_nan {
-        lines.push("nan: drop".into());
+    if terms.nan != NanRule::Propagate {
+        lines.push(format!("nan: {}", terms.nan.word()));
+    }
+    if terms.batch_invariant {
+        lines.push("invariant: batch".into());
     }
     if terms.fused {
         lines.push("fused: true".into());

@@ -4,6 +4,9 @@ use std::ops::RangeInclusive;
 
 use super::{View, numel, shape};
 
+const PITCH: usize = 16;
+const NARROWING: usize = 3;
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum Layout {
     #[default]
@@ -14,6 +17,10 @@ pub enum Layout {
     Transposed,
     /// Every second element of a longer last axis, not from its start.
     Sliced,
+    /// Each row is followed by a gap, and starts at a multiple of [`PITCH`] elements.
+    Padded,
+    /// Each row is followed by a gap of [`NARROWING`] elements, whatever that does to alignment.
+    Narrowed,
     /// The first axis that is longer than 1 has stride zero.
     Broadcast,
     /// One of Ascend's blocked formats, which only some backends have, and its C0 if that is set.
@@ -62,6 +69,8 @@ const FORMATS: &[Format] = &[
     format("channels_last", None, Layout::ChannelsLast, 3..=ANY),
     format("transposed", None, Layout::Transposed, 2..=ANY),
     format("sliced", None, Layout::Sliced, 1..=ANY),
+    format("padded", None, Layout::Padded, 2..=ANY),
+    format("narrowed", None, Layout::Narrowed, 2..=ANY),
     format("broadcast", None, Layout::Broadcast, 1..=ANY),
     packed("NC1HWC0", 3, 1..=4),
     packed("NDC1HWC0", 32, 5..=5),
@@ -84,6 +93,8 @@ pub enum LayoutError {
     Overlap { shape: Vec<usize> },
     #[error("these strides span more than 2^40 elements")]
     TooWide,
+    #[error("a tensor in a packed format cannot have an `offset`")]
+    PackedOffset,
 }
 
 fn describe(ranks: &RangeInclusive<usize>) -> String {
@@ -102,6 +113,8 @@ fn describe(ranks: &RangeInclusive<usize>) -> String {
 #[derive(Debug, Clone, Default)]
 pub struct Requested {
     pub layout: Layout,
+    /// How many elements into its storage the tensor starts.
+    pub offset: usize,
     format: Option<&'static Format>,
 }
 
@@ -120,6 +133,7 @@ impl Requested {
         }?;
         Some(Self {
             layout: format.layout.clone(),
+            offset: 0,
             format: Some(format),
         })
     }
@@ -127,6 +141,7 @@ impl Requested {
     pub fn strides(strides: Vec<usize>) -> Self {
         Self {
             layout: Layout::Strides(strides),
+            offset: 0,
             format: None,
         }
     }
@@ -149,6 +164,9 @@ impl Requested {
         }
         if let Layout::Strides(strides) = &self.layout {
             check_strides(shape, strides)?;
+        }
+        if self.offset > 0 && matches!(self.layout, Layout::Packed(..)) {
+            return Err(LayoutError::PackedOffset);
         }
         Ok(&self.layout)
     }
@@ -187,6 +205,8 @@ impl Layout {
             Self::ChannelsLast => "channels_last",
             Self::Transposed => "transposed",
             Self::Sliced => "sliced",
+            Self::Padded => "padded",
+            Self::Narrowed => "narrowed",
             Self::Broadcast => "broadcast",
             Self::Packed(name, _) => name,
             Self::Strides(_) => "strides",
@@ -207,12 +227,14 @@ impl Layout {
                 strides_in_order(shape, &order)
             }
             Self::Sliced => {
-                let mut parent = shape.to_vec();
-                parent[rank - 1] = 2 * shape[rank - 1] + 1;
-                let mut strides = shape::strides(&parent);
+                let mut strides = strides_with_pitch(shape, 2 * shape[rank - 1] + 1);
                 strides[rank - 1] = 2;
                 strides
             }
+            Self::Padded => {
+                strides_with_pitch(shape, (shape[rank - 1] + 1).next_multiple_of(PITCH))
+            }
+            Self::Narrowed => strides_with_pitch(shape, shape[rank - 1] + NARROWING),
             Self::Broadcast => {
                 let mut strides = shape::strides(shape);
                 let axis = shape.iter().position(|&size| size > 1).unwrap_or(0);
@@ -223,6 +245,16 @@ impl Layout {
         })
     }
 
+    /// Element strides, be they row-major or not.
+    pub fn strides_or_row_major(&self, shape: &[usize]) -> Vec<usize> {
+        self.strides(shape).unwrap_or_else(|| shape::strides(shape))
+    }
+
+    /// Whether a tensor with other rows, and another number of them, can have this layout too.
+    pub fn suits_any_batch(&self) -> bool {
+        !matches!(self, Self::Broadcast | Self::Strides(_))
+    }
+
     /// The axes along which this layout forces the values to repeat.
     pub fn broadcast_axes(&self, shape: &[usize]) -> Vec<usize> {
         let strides = self.strides(shape).unwrap_or_default();
@@ -230,6 +262,13 @@ impl Layout {
             .filter(|&axis| strides[axis] == 0 && shape[axis] > 1)
             .collect()
     }
+}
+
+/// The strides of a tensor whose rows start `pitch` elements apart.
+pub fn strides_with_pitch(shape: &[usize], pitch: usize) -> Vec<usize> {
+    let mut parent = shape.to_vec();
+    parent[shape.len() - 1] = pitch;
+    shape::strides(&parent)
 }
 
 /// The strides of a dense tensor whose axes are stored in `order`, the slowest first.
@@ -252,10 +291,8 @@ pub fn span(shape: &[usize], strides: &[usize]) -> usize {
     last + 1
 }
 
-/// Stores `tensor` under `strides`. Gaps get all bits set, which is NaN in every floating type,
-/// so a kernel that ignores the strides cannot be right by luck.
+/// Stores `tensor` under `strides`, and leaves the gaps as they are.
 pub fn scatter(tensor: View, strides: &[usize], storage: &mut [u8]) {
-    storage.fill(0xff);
     match tensor.dtype.size() {
         8 => scatter_rows::<8>(tensor, strides, storage),
         4 => scatter_rows::<4>(tensor, strides, storage),

@@ -8,6 +8,7 @@ pub mod layout;
 mod name;
 pub mod npy;
 pub mod packed;
+pub mod poison;
 pub mod shape;
 pub mod source;
 

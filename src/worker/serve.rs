@@ -88,6 +88,7 @@ fn refusal(error: Error) -> Reply {
         message,
         detail: if is_one_line { String::new() } else { text },
         fatal: false,
+        accident: false,
     };
     if error.unsupported {
         Reply::Unsupported(reply)

@@ -286,7 +286,7 @@ def blocked(out, x):
     let ran = scratch
         .run("probe s.yaml -b numpy@k.py:blocked --dtype float32")
         .exits(1);
-    ran.says("needs n as large as 101");
+    ran.says("`n` is 101 or more");
     scratch
         .run("run opcheck-faults/s_fault-1.yaml -b numpy@k.py:blocked")
         .exits(1)

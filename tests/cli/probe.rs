@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::faults;
 use crate::support::{Ran, Scratch};
 
-fn findings(ran: &Ran) -> Vec<&Value> {
+pub fn findings(ran: &Ran) -> Vec<&Value> {
     ran.cases()
         .iter()
         .filter(|case| case["trigger"].is_string())
@@ -13,7 +13,7 @@ fn findings(ran: &Ran) -> Vec<&Value> {
 }
 
 /// The finding's spec and its script both have to show the fault.
-fn confirm(scratch: &Scratch, finding: &Value, backend: &str) {
+pub fn confirm(scratch: &Scratch, finding: &Value, backend: &str) {
     scratch
         .run(&format!("run {} -b {backend}", finding["spec"]))
         .exits(1);
@@ -75,9 +75,7 @@ def tanh(x):
             .map(|case| case["tensors"].to_string())
             .collect::<Vec<_>>()
     };
-    let ran = probe(0)
-        .says("`input` to be sliced")
-        .says("as large as 301");
+    let ran = probe(0).says("`input` is sliced").says("301 or more");
     assert_eq!(tensors(&ran), tensors(&probe(0)));
     assert_ne!(tensors(&ran), tensors(&probe(1)));
     confirm(&scratch, findings(&probe(0))[0], "numpy@k.py");
@@ -90,7 +88,7 @@ fn a_dropped_nan_is_named_with_the_line_that_accepts_it() {
     scratch
         .run("probe relu -b numpy@k.py")
         .exits(1)
-        .says("needs a NaN")
+        .says("only for a NaN")
         .says("declare `nan: drop`");
     scratch.run("probe pinned.yaml -b numpy@k.py").exits(0);
 }
@@ -135,7 +133,7 @@ fn a_spec_with_inputs_is_probed_around_its_matrix() {
     let ran = scratch
         .report("probe s.yaml -b numpy@k.py:truncated")
         .exits(1)
-        .says("needs n as large as 129");
+        .says("only when `n` is 129 or more");
     confirm(&scratch, findings(&ran)[0], "numpy@k.py:truncated");
 }
 

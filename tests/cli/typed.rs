@@ -417,10 +417,8 @@ fn a_script_gives_pytorch_its_own_dtypes() {
         .lines()
         .filter(|line| line.contains("F.softmax"))
         .collect();
-    assert_eq!(
-        calls,
-        [r#"    y = F.softmax(t["input"], dim=0, dtype=torch.float64)"#]
-    );
+    assert_eq!(calls.len(), 1);
+    assert!(calls[0].contains(r#"F.softmax(t["input"], dim=0, dtype=torch.float64)"#));
     scratch.python(&[script]).exits(1).says("AssertionError");
 }
 

@@ -113,6 +113,7 @@ impl From<Error> for Reply {
             message: message.into(),
             detail: detail.into(),
             fatal: false,
+            accident: false,
         };
         if error.is_unsupported() {
             Self::Unsupported(reply)

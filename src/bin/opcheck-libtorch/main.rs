@@ -85,7 +85,7 @@ fn ready(device: Device) -> Ready {
         version: shim::version(),
         device: device::name(device),
         gradients: true,
-        layouts: vec!["strided".into()],
+        layouts: vec![protocol::STRIDED.into(), protocol::OFFSET.into()],
         notes,
         ..Ready::default()
     }

@@ -157,7 +157,9 @@ fn view(storage: &Tensor, place: &WireTensor) -> Result<Tensor> {
         Some(strides) => signed(strides),
         None => row_major_strides(&shape),
     };
-    Ok(storage.f_as_strided(shape, strides, 0)?.f_detach()?)
+    Ok(storage
+        .f_as_strided(shape, strides, place.start as i64)?
+        .f_detach()?)
 }
 
 fn signed(sizes: &[usize]) -> Vec<i64> {

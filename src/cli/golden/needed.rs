@@ -94,7 +94,8 @@ fn load_cases(args: &SpecArgs, environment: &Environment) -> Result<Vec<Case>, C
     // Each path is read by itself, as specs that never run together may share a name. Subfolders
     // always count: forgetting `-r` must not cost the goldens that were dearest to make.
     for path in &paths {
-        cases.extend(cases::load(slice::from_ref(path), true)?);
+        let loaded = cases::load(slice::from_ref(path), true)?;
+        cases.extend(loaded.into_iter().flat_map(Case::with_earlier));
     }
     Ok(cases)
 }

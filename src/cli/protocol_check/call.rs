@@ -74,7 +74,7 @@ pub fn call(
     job.inputs.insert("<filler>", JobInput::Tensor(&filler));
     let upstream_inputs = upstream_grads.iter().map(|grad| (&grad.name, &grad.input));
     for (name, input) in case.inputs.iter().chain(upstream_inputs) {
-        let source = JobInput::Source(&input.source, &input.layout, &[]);
+        let source = JobInput::Generated(input, &[]);
         job.inputs.insert(name, source);
     }
     if !upstream_grads.is_empty() {

@@ -66,12 +66,12 @@ impl Arith {
     /// sound kernel may write to memory: an output that is saved for the backward pass, or a step of
     /// an op that PyTorch composes of others. Do not use it on the final result.
     ///
-    /// A value that overflows the dtype gets an infinite error, which leaves no verdict on what is
-    /// computed from it. Where that overflow would be a fault, use [`Self::stored_total`].
+    /// A value that may overflow the dtype gets an infinite error, which leaves no verdict on what
+    /// is computed from it. Where that overflow would be a fault, use [`Self::stored_total`].
     #[inline(always)]
     pub fn stored(self, x: Approx) -> Approx {
         let size = x.value.abs();
-        let cost = if size > self.storage.max {
+        let cost = if size + self.storage.unit * x.storage() > self.storage.max {
             f64::INFINITY
         } else {
             size + self.storage.min_normal

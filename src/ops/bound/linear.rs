@@ -14,6 +14,9 @@ use crate::tensor::{Tensor, numel, shape};
 /// A kernel may scatter this many terms into a gradient of the storage dtype, as PyTorch's pools
 /// do. Longer sums get no more room: they need a wider accumulator.
 pub const SCATTERED: usize = 64;
+/// One addend is rounded the same way with every sum of a like size. In sums of this many terms,
+/// that is small beside the other errors.
+const DROWNS_ADDEND: usize = 16;
 
 /// Describes an op that is a sum of products. [`Linear::model`] is then its whole error model.
 #[derive(Debug, Clone, Default)]
@@ -224,6 +227,7 @@ impl Linear {
         let mut output = self.sum_errors(context, &sizes.outputs[0], self.length, texture);
         if let Some(addend) = &self.addend {
             output.stored = addend.storage_errors(context);
+            output.traits.independent &= self.length >= DROWNS_ADDEND;
         }
         let mut bounds = Bounds::of(output);
         for (name, sizes) in &sizes.grads {

@@ -8,7 +8,7 @@ use crate::tensor::numel;
 /// fewer takes the last values.
 pub fn per_axis(draw: &mut Draw, name: &str, levels: &str, rank: usize) -> Attr {
     match draw.choose(name, levels) {
-        Attr::List(items) => Attr::List(items[items.len() - rank..].to_vec()),
+        Attr::List(items) => Attr::List(items[items.len().saturating_sub(rank)..].to_vec()),
         other => other,
     }
 }

@@ -175,7 +175,7 @@ fn probe(draw: &mut Draw) {
     draw.input("input", shape)
         .dtype(dtype)
         .data(Data::Within(0.0, entries as f64));
-    draw.attr("padding_idx", "- | 0 | -1");
+    draw.attr("padding_idx", "- | 0 | -1 | +1");
     draw.attr("scale_grad_by_freq", "- | true");
     let mut data = Data::Wild;
     if draw.attr("max_norm", "- | 1.5") != Attr::None {

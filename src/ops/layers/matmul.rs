@@ -2,9 +2,10 @@
 
 use super::{check_broadcasts, check_number};
 use crate::ops::bound::linear::{Addend, Linear, Staged};
-use crate::ops::bound::{Bounds, ModelContext};
+use crate::ops::bound::{Bounds, ModelContext, NO_VERDICT};
 use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw, Size};
+use crate::ops::patterns;
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Meta, Op, Output, single};
 use crate::protocol::CallError;
@@ -242,7 +243,26 @@ fn added_model(context: &mut ModelContext, factors: Factors) -> Result<Bounds, C
             linear.staged.push(Staged::gradient(name, 1));
         }
     }
-    linear.model(context)
+    let mut bounds = linear.model(context)?;
+    if alpha == 0.0 {
+        waive_unused_product(context, factors, &mut bounds);
+    }
+    Ok(bounds)
+}
+
+/// With `alpha: 0`, a kernel may skip the product or multiply it by zero. The two differ if a
+/// factor is not finite.
+fn waive_unused_product(context: &ModelContext, factors: Factors, bounds: &mut Bounds) {
+    let is_finite = |name: &str| context.inputs[name].values().iter().all(|x| x.is_finite());
+    if factors.iter().copied().all(is_finite) {
+        return;
+    }
+    bounds.outputs[0].work.fill(NO_VERDICT);
+    for name in factors {
+        if let Some(errors) = bounds.grads.get_mut(*name) {
+            errors.work.fill(NO_VERDICT);
+        }
+    }
 }
 
 /// The sizes of a product of `[m, k]` and `[k, n]`.
@@ -259,7 +279,8 @@ fn draw_sizes(draw: &mut Draw) -> Sizes {
     let width = draw.size("width", Size::Width).min(room);
     let other_room = (1_000_000 / (long * width).max(1)).max(2).min(room);
     let other_width = draw.size("other width", Size::Width).min(other_room);
-    let [m, k, n] = match draw.word("length along", "K | M | N").as_str() {
+    let [m, k, n] = match draw.word("length along", "K | M | N | +square").as_str() {
+        "square" => [width.min(65); 3],
         "K" => [width, long, other_width],
         "M" => [long, width, other_width],
         _ => [width, other_width, long],
@@ -269,7 +290,13 @@ fn draw_sizes(draw: &mut Draw) -> Sizes {
 
 /// Terms of one sign add up to a large sum, in which a narrow accumulator shows.
 fn draw_factors(draw: &mut Draw, factors: Factors, left: &[usize], right: &[usize]) {
-    let data = match draw.word("second factor", "mixed | positive").as_str() {
+    let data = match draw
+        .word(
+            "second factor",
+            "mixed | positive: the second factor is all positive",
+        )
+        .as_str()
+    {
         "mixed" => Data::Mild,
         _ => Data::Fixed(Recipe::Range(0.0, 1.0)),
     };
@@ -280,8 +307,18 @@ fn draw_factors(draw: &mut Draw, factors: Factors, left: &[usize], right: &[usiz
 fn probe_matmul(draw: &mut Draw) {
     let Sizes { m, k, n } = draw_sizes(draw);
     let levels = "matrices | batches | batch_matrix | matrix_batch | crossed | matrix_vector \
-        | vector_matrix | vectors | batch_vector | vector_batch | empty_batch";
-    let [left, right]: [&[usize]; 2] = match draw.word("operands", levels).as_str() {
+        | vector_matrix | vectors | batch_vector | vector_batch | empty_batch \
+        | +any_batches";
+    let operands = draw.word("operands", levels);
+    if operands == "any_batches" {
+        let [left, right] = MATMUL.map(|name| patterns::broadcastable(draw, name, &[2, 3, 2], 2));
+        // A dozen products have to fit where one did.
+        let [m, k, n] = [m, k, n].map(|size| size.min(65));
+        let left = [&left[..], &[m, k]].concat();
+        draw_factors(draw, MATMUL, &left, &[&right[..], &[k, n]].concat());
+        return;
+    }
+    let [left, right]: [&[usize]; 2] = match operands.as_str() {
         "matrices" => [&[m, k], &[k, n]],
         "batches" => [&[2, m, k], &[2, k, n]],
         "batch_matrix" => [&[3, m, k], &[k, n]],
@@ -311,7 +348,11 @@ fn probe_stacked(draw: &mut Draw, factors: Factors, rank: usize) -> Vec<usize> {
 
 fn probe_added(draw: &mut Draw, factors: Factors, rank: usize) {
     let full = probe_stacked(draw, factors, rank);
-    let shape = match draw.word("addend", "full | row | column | scalar").as_str() {
+    let shape = match draw
+        .word("addend", "full | row | column | scalar | +any")
+        .as_str()
+    {
+        "any" => patterns::broadcastable(draw, "input", &full, 0),
         "full" => full,
         "row" => vec![full[rank - 1]],
         "column" => vec![full[rank - 2], 1],
@@ -319,18 +360,24 @@ fn probe_added(draw: &mut Draw, factors: Factors, rank: usize) {
     };
     // With `beta: 0` the addend must not be read, whatever it holds.
     let is_ignored = draw.attr("beta", "- | 0.0 | 0.3 | -2.0") == Attr::Float(0.0);
-    draw.attr("alpha", "- | 0.7 | -3.0");
+    draw.attr("alpha", "- | 0.7 | -3.0 | +0.0");
     let data = if is_ignored { Data::Wild } else { Data::Mild };
     draw.input("input", &shape).data(data);
 }
 
 fn probe_linear(draw: &mut Draw) {
     let Sizes { m, k, n } = draw_sizes(draw);
-    let input: &[usize] = match draw.count("rank", "2 | 1 | 3") {
+    let input: &[usize] = match draw.count("rank", "2 | 1 | 3 | +4 | +5") {
+        5 => &[2, 1, 1, m, k],
         1 => &[k],
+        4 => &[2, 1, m, k],
         2 => &[m, k],
         _ => &[2, m, k],
     };
+    if draw.choose("vector weight", "false | +true").is_true() {
+        draw_factors(draw, LINEAR, input, &[k]);
+        return;
+    }
     draw_factors(draw, LINEAR, input, &[n, k]);
     draw.optional("bias", &[n]);
 }

@@ -16,25 +16,25 @@ pub fn ops() -> Vec<Op> {
     vec![
         max_pool(
             "max_pool1d",
-            "input: Tensor, kernel_size: int[1], stride: int[1] = none, padding: int[1] = 0, \
+            "input: Tensor, kernel_size: int[1], stride: int[1] | [] = none, padding: int[1] = 0, \
              dilation: int[1] = 1, ceil_mode: bool = false, return_indices: bool = false",
         )
         .probe(|draw| probe_max(draw, 1)),
         max_pool(
             "max_pool2d",
-            "input: AnyTensor, kernel_size: int[2], stride: int[2] = none, padding: int[2] = 0, \
+            "input: AnyTensor, kernel_size: int[2], stride: int[2] | [] = none, padding: int[2] = 0, \
              dilation: int[2] = 1, ceil_mode: bool = false, return_indices: bool = false",
         )
         .probe(|draw| probe_max(draw, 2)),
         max_pool(
             "max_pool3d",
-            "input: AnyTensor, kernel_size: int[3], stride: int[3] = none, padding: int[3] = 0, \
+            "input: AnyTensor, kernel_size: int[3], stride: int[3] | [] = none, padding: int[3] = 0, \
              dilation: int[3] = 1, ceil_mode: bool = false, return_indices: bool = false",
         )
         .probe(|draw| probe_max(draw, 3)),
         Op::new(
             "avg_pool1d",
-            "input: Tensor, kernel_size: int[1], stride: int[1] = none, padding: int[1] = 0, \
+            "input: Tensor, kernel_size: int[1], stride: int[1] | [] = none, padding: int[1] = 0, \
              ceil_mode: bool = false, count_include_pad: bool = true",
             |call| AVERAGE_1D.shape(call),
             |context| AVERAGE_1D.model(context),
@@ -43,7 +43,7 @@ pub fn ops() -> Vec<Op> {
         .probe(|draw| AVERAGE_1D.probe(draw)),
         Op::new(
             "avg_pool2d",
-            "input: Tensor, kernel_size: int[2], stride: int[2] = none, padding: int[2] = 0, \
+            "input: Tensor, kernel_size: int[2], stride: int[2] | [] = none, padding: int[2] = 0, \
              ceil_mode: bool = false, count_include_pad: bool = true, divisor_override: int = none",
             |call| AVERAGE_2D.shape(call),
             |context| AVERAGE_2D.model(context),
@@ -52,7 +52,7 @@ pub fn ops() -> Vec<Op> {
         .probe(|draw| AVERAGE_2D.probe(draw)),
         Op::new(
             "avg_pool3d",
-            "input: Tensor, kernel_size: int[3], stride: int[3] = none, padding: int[3] = 0, \
+            "input: Tensor, kernel_size: int[3], stride: int[3] | [] = none, padding: int[3] = 0, \
              ceil_mode: bool = false, count_include_pad: bool = true, divisor_override: int = none",
             |call| AVERAGE_3D.shape(call),
             |context| AVERAGE_3D.model(context),
@@ -198,7 +198,7 @@ impl AveragePool {
         drawn.add_input(draw, &vec![1; self.rank]);
         draw.attr("count_include_pad", "- | false");
         if self.has_divisor_override {
-            draw.attr("divisor_override", "- | 3");
+            draw.attr("divisor_override", "- | 3 | +-2");
         }
     }
 }
@@ -226,7 +226,7 @@ impl DrawnWindow {
     fn new(draw: &mut Draw, rank: usize) -> Self {
         const STRIDE: SizesAttr = SizesAttr {
             name: "stride",
-            levels: "- | 1 | 2 | 3 | [3, 2, 1] | [1, 1, 2]",
+            levels: "- | 1 | 2 | 3 | [3, 2, 1] | [1, 1, 2] | +[]",
             default: 1,
         };
         let plane = draw.plane("plane", rank);

@@ -187,6 +187,10 @@ fn pow(context: &ModelContext) -> Bounds {
         } else {
             arith.stored(b - 1.0)
         };
+        // If the lower exponent is rounded, so is the parity that gives the power its sign.
+        if a.value < 0.0 && b.value.fract() == 0.0 && !lower.is_exact() {
+            return Approx::UNKNOWN;
+        }
         g * arith.stored(b * arith.stored(arith.stored(a.pow(lower))))
     };
     let of_exponent = |a: Approx, b: Approx, g: Approx| {

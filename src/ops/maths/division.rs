@@ -107,7 +107,7 @@ fn probe_division(draw: &mut Draw) {
         return;
     }
     let is_signed = draw.dtype.limits().is_some_and(|(least, _)| least < 0);
-    let divisors = if is_signed && draw.flag("negative divisor") {
+    let divisors = if is_signed && draw.flag_for("negative divisor", "the divisor is negative") {
         Data::Within(-9.0, 0.0)
     } else {
         Data::Within(1.0, 9.0)

@@ -241,12 +241,17 @@ fn full_index_shape(draw: &mut Draw, rows: &RowShape) -> Vec<usize> {
 fn add_input_and_index(draw: &mut Draw, rows: &RowShape, index_shape: &[usize]) {
     draw.input("input", &rows.shape);
     let end = rows.length().max(1) as f64;
-    let start = if draw.flag("last indices") {
+    let start = if draw.flag_for(
+        "last indices",
+        "the indices are the last ones of their axis",
+    ) {
         (end - 2.0).max(0.0)
     } else {
         0.0
     };
+    let is_narrow = draw.choose("int32 indices", "false | +true").is_true();
     draw.input("index", index_shape)
+        .dtype(if is_narrow { DType::I32 } else { DType::I64 })
         .data(Data::Within(start, end));
 }
 
@@ -260,7 +265,9 @@ fn probe_select(draw: &mut Draw) {
     let rows = RowShape::choose(draw, Dims::One);
     let count = index_count(draw, &rows);
     let count = if rows.shape.is_empty() { 1 } else { count };
-    add_input_and_index(draw, &rows, &[count]);
+    let is_scalar = draw.choose("scalar index", "false | +true").is_true();
+    let index_shape: &[usize] = if is_scalar { &[] } else { &[count] };
+    add_input_and_index(draw, &rows, index_shape);
 }
 
 fn probe_scatter(draw: &mut Draw) {

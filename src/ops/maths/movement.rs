@@ -5,6 +5,7 @@ use super::probes::{self, Dims, RowShape};
 use crate::ops::bound::{Bounds, ModelContext, selection};
 use crate::ops::check::{self, ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw, Size};
+use crate::ops::patterns;
 use crate::ops::split::Rows;
 use crate::ops::{Attr, Call, Op, Output, same_shape, single};
 use crate::protocol::CallError;
@@ -74,7 +75,9 @@ fn probe_cat(draw: &mut Draw) {
     let count = draw.count("tensors", "2 | 1 | 3 | 5");
     let count = probes::beside(8 * numel(&rows.shape), count);
     // The level `same` has no lengths, so the others keep that of the first.
-    let lengths = draw.choose("other lengths", "[3] | [1] | [0] | same | [16, 0, 7]");
+    let lengths = draw.choose("other lengths", "[3] | [1] | [0] | same | [16, 0, 7] | +[]");
+    // PyTorch passes over a tensor of the shape [0], whatever the rank of the others.
+    let has_placeholder = lengths == Attr::List(Vec::new());
     let mut lengths = lengths.sizes(1).into_iter().cycle();
     for i in 0..count {
         let mut shape = rows.shape.clone();
@@ -86,6 +89,9 @@ fn probe_cat(draw: &mut Draw) {
             {
                 *size = length;
             }
+        }
+        if has_placeholder && i == 1 {
+            shape = vec![0];
         }
         draw.input(&format!("tensors.{i}"), &shape).data(data);
     }
@@ -99,7 +105,9 @@ fn flip_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
 fn probe_flip(draw: &mut Draw) {
     let rows = RowShape::choose(draw, Dims::Several);
     draw.input("input", &rows.shape);
+    let is_none = draw.choose("no axes", "false | +true").is_true();
     let dims = match draw.attrs.shift_remove("dim") {
+        _ if is_none => Attr::List(Vec::new()),
         Some(list @ Attr::List(_)) => list,
         Some(one) => Attr::List(vec![one]),
         None => Attr::List(Vec::new()),
@@ -124,8 +132,14 @@ fn permute_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
 
 fn probe_permute(draw: &mut Draw) {
     let orders = "[1, 0] | [0] | [] | [0, 1] | [2, 0, 1] | [1, 2, 0] | [0, -1, -2] | [0, 2, 3, 1] \
-        | [0, 3, 1, 2] | [0, 2, 1, 3] | [4, 2, 0, 3, 1]";
-    let rank = draw.attr("dims", orders).sizes(1).len();
+        | [0, 3, 1, 2] | [0, 2, 1, 3] | [4, 2, 0, 3, 1] | +any";
+    let mut dims = draw.choose("dims", orders);
+    if matches!(dims, Attr::Str(_)) {
+        let rank = draw.count("rank", "3 | 4 | 5");
+        dims = Attr::of_sizes(&patterns::axes(draw, rank, rank));
+    }
+    let rank = dims.sizes(1).len();
+    draw.set("dims", dims);
     let width = draw.size("width", Size::Width);
     let length = draw.size("length", Size::Long);
     let sizes = [1, 3, 2, probes::beside(6 * length, width), length];
@@ -147,7 +161,9 @@ fn triangle_shape(call: &Call) -> Result<Vec<Output>, ArgumentError> {
 fn probe_triangle(draw: &mut Draw) {
     let rows = draw.size("rows", Size::Width);
     let columns = draw.size("columns", Size::Width);
-    let mut shape = draw.choose("batch", "[] | [2] | [0] | [2, 1]").sizes(1);
+    let mut shape = draw
+        .choose("batch", "[] | [2] | [0] | [2, 1] | +[2, 3] | +[2, 1, 3]")
+        .sizes(1);
     shape.extend([rows, columns]);
     draw.input("input", &shape);
     draw.attr("diagonal", "- | 1 | -1 | 3 | -7 | 1000 | -1000");

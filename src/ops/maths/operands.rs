@@ -4,11 +4,14 @@ use super::{dtypes, probes};
 use crate::ops::check::{ArgumentError, invalid};
 use crate::ops::draw::{Data, Draw, Size};
 use crate::ops::split::Rows;
-use crate::ops::{Call, Output, any_shape};
+use crate::ops::{Call, Output, any_shape, patterns};
 use crate::tensor::{DType, shape};
 
 /// The usual names of two operands.
 pub const PAIR: [&str; 2] = ["input", "other"];
+
+const BROADCASTS: &str =
+    "same | row | column | scalar | first_row | first_scalar | outer | channels | +any";
 
 /// One output of this dtype, with the shape that the tensors among the arguments broadcast to.
 pub fn output(call: &Call, dtype: DType) -> Result<Vec<Output>, ArgumentError> {
@@ -62,7 +65,7 @@ pub fn probe(draw: &mut Draw, names: [&str; 2], numbers: Option<&str>, limit: f6
         forms += " | number";
     }
     if draw.dtype.is_float() {
-        forms += " | special";
+        forms += " | special: zeros, ones, halves or small whole numbers meet";
     }
     let form = draw.word("operands", &forms);
     let [first, second] = names;
@@ -75,7 +78,7 @@ pub fn probe(draw: &mut Draw, names: [&str; 2], numbers: Option<&str>, limit: f6
         draw.input(first, &shape).limit(limit);
         draw.attr(second, numbers);
     } else {
-        let shapes = Shapes::choose(draw);
+        let shapes = Shapes::choose(draw, second);
         let data = if form == "both_wild" {
             Data::Wild
         } else {
@@ -100,12 +103,24 @@ impl Shapes {
         }
     }
 
-    pub fn choose(draw: &mut Draw) -> Self {
-        let forms = "same | row | column | scalar | first_row | first_scalar | outer | channels";
-        let form = draw.word("broadcast", forms);
+    /// The shape of a third operand: `usual`, unless the two broadcast in any way at all.
+    pub fn third(draw: &mut Draw, name: &str, usual: &[usize]) -> Vec<usize> {
+        if draw.word("broadcast", BROADCASTS) == "any" {
+            return any_broadcast(draw, name);
+        }
+        usual.to_vec()
+    }
+
+    /// `second` is the name of the operand that goes with `input`.
+    pub fn choose(draw: &mut Draw, second: &str) -> Self {
+        let form = draw.word("broadcast", BROADCASTS);
         if form == "same" {
             let shape = any_shape(draw);
             return Self::new(&shape, &shape);
+        }
+        if form == "any" {
+            let first = any_broadcast(draw, "input");
+            return Self::new(&first, &any_broadcast(draw, second));
         }
         let length = draw.size("length", Size::Long);
         let batch = probes::beside(length, draw.size("batch", Size::Batch));
@@ -124,7 +139,7 @@ impl Shapes {
 /// Adds two inputs that hold every pair of the values at which binary functions have rules.
 fn special_pairs(draw: &mut Draw, first: &str, second: &str) {
     let inf = f64::INFINITY;
-    let values: &[f64] = if draw.flag("not finite") {
+    let values: &[f64] = if draw.flag_for("not finite", "NaN and the infinities are among them") {
         &[0.0, 1.0, -1.0, 0.5, -3.0, inf, -inf, f64::NAN]
     } else {
         &[
@@ -136,4 +151,9 @@ fn special_pairs(draw: &mut Draw, first: &str, second: &str) {
     let by_column = values.repeat(count);
     probes::literal_input(draw, first, &[count, count], by_row);
     probes::literal_input(draw, second, &[count, count], by_column);
+}
+
+fn any_broadcast(draw: &mut Draw, name: &str) -> Vec<usize> {
+    let length = draw.size("length", Size::Long).min(2049);
+    patterns::broadcastable(draw, name, &[2, 4, 3, length], 0)
 }

@@ -1,7 +1,10 @@
 //! The shapes and data that these families' probes share.
 
+use rayon::prelude::*;
+
+use crate::ops::draw::MOST_ELEMENTS;
 use crate::ops::draw::{Data, Draw, Size, Slot};
-use crate::ops::{Attr, any_shape};
+use crate::ops::{Attr, any_shape, patterns};
 use crate::tensor::dtype::FloatFormat;
 use crate::tensor::generate::Stream;
 use crate::tensor::{DType, Recipe, numel, shape};
@@ -38,14 +41,16 @@ impl Interval {
 /// Adds the input of a pointwise function. `landmarks` are the points where it changes its
 /// behaviour, and `domain` is where most of its inputs should lie, if that is not everywhere.
 pub fn pointwise(draw: &mut Draw, landmarks: &[f64], domain: Option<Interval>) {
-    let kinds = if !draw.dtype.is_float() {
-        "any"
-    } else if domain.is_some() {
-        "domain | any | landmarks | magnitudes | extremes"
-    } else {
-        "any | landmarks | magnitudes | extremes"
-    };
-    let kind = draw.word("values", kinds);
+    let mut kinds = "any".to_owned();
+    if draw.dtype.is_float() {
+        kinds += " | landmarks: the input is at or next to a round number or a bend of the function \
+            | magnitudes: the inputs range in size from 1e-4 to 150 \
+            | extremes: the inputs range from tiny to huge";
+        if domain.is_some() {
+            kinds.insert_str(0, "domain | ");
+        }
+    }
+    let kind = draw.word("values", &kinds);
     let values = match (kind.as_str(), draw.dtype.float()) {
         ("landmarks", Some(format)) => around(landmarks, format),
         ("magnitudes", _) => magnitudes(draw, 1e-4, 150.0),
@@ -122,10 +127,10 @@ impl Dims {
             Self::One => "",
             // The ops that give an index are of this kind, and may keep it in too few bits.
             Self::OneOrAll => " | all | past_16_bits",
-            Self::Several => " | planes | apart",
-            Self::SeveralOrAll => " | all | planes | apart",
+            Self::Several => " | planes | apart | +any_axes",
+            Self::SeveralOrAll => " | all | planes | apart | +any_axes | +empty_list",
         };
-        format!("last | vector | first | middle | channels | many | scalar{more}")
+        format!("last | vector | first | middle | channels | many | scalar{more} | +any_axis")
     }
 }
 
@@ -140,6 +145,11 @@ impl RowShape {
     pub fn choose(draw: &mut Draw, dims: Dims) -> Self {
         let form = draw.word("along", &dims.forms());
         let length = match form.as_str() {
+            "any_axis" => return Self::along_any(draw, None),
+            "any_axes" => {
+                let count = draw.count("named axes", "2 | 1 | 3 | 4 | 5");
+                return Self::along_any(draw, Some(count));
+            }
             "scalar" => 1,
             "past_16_bits" => 65_539,
             "many" => draw.count("short length", "2 | 1 | 5"),
@@ -158,11 +168,33 @@ impl RowShape {
             "channels" => (vec![samples(), length, 2, 2], 1, one(1)),
             "many" => (vec![draw.count("rows", "129 | 66000"), length], 1, one(1)),
             "all" => (vec![batch(draw), length], 1, Attr::None),
+            "empty_list" => (vec![batch(draw), length], 1, Attr::List(Vec::new())),
             "planes" => (vec![samples(), 2, 2, length], 3, two(2, 3)),
             "apart" => (vec![2, 2, length], 2, two(-1, 0)),
             _ => (vec![batch(draw), length], 1, one(-1)),
         };
         draw.set("dim", dim);
+        Self { shape, axis }
+    }
+
+    /// Sets `dim` to a list of `count` axes, or else to one, of a tensor of any rank.
+    fn along_any(draw: &mut Draw, count: Option<usize>) -> Self {
+        let rank = draw.count("rank", "3 | 0 | 1 | 2 | 4 | 5");
+        let mut shape: Vec<_> = [3, 2, 4, 1, 2].into_iter().take(rank).collect();
+        let mut axes = patterns::axes(draw, rank, count.unwrap_or(1));
+        if let Some(&axis) = axes.first() {
+            shape[axis] = draw
+                .size("length", Size::Long)
+                .min(ELEMENTS / numel(&shape));
+        } else {
+            axes.push(0);
+        }
+        let dim = match count {
+            Some(_) => Attr::of_sizes(&axes),
+            None => Attr::Int(axes[0] as i64),
+        };
+        draw.set("dim", dim);
+        let axis = axes[0];
         Self { shape, axis }
     }
 
@@ -183,7 +215,7 @@ impl RowShape {
     pub fn input<'a>(&self, draw: &'a mut Draw, patterns: &str, mut data: Data) -> &'a mut Slot {
         if draw.dtype.is_float() && numel(&self.shape) > 1 {
             let pattern = draw.word("pattern", &format!("none | {patterns}"));
-            if pattern != "none" {
+            if pattern != "none" && numel(&self.shape) <= MOST_ELEMENTS {
                 data = Data::Values(self.patterned(&pattern, draw.dtype, draw.seed));
             }
         }
@@ -198,19 +230,32 @@ impl RowShape {
             let position = i / stride % length;
             dtype.round(element(pattern, position, length, stream.signed(i), dtype))
         };
-        (0..numel(&self.shape)).map(value).collect()
+        (0..numel(&self.shape))
+            .into_par_iter()
+            .with_min_len(4096)
+            .map(value)
+            .collect()
     }
 }
 
 /// Patterns for where the extremes of a row lie.
-pub const PEAKS: &str = "high_last | low_last | high_first | falling";
+pub const PEAKS: &str = "high_last: the last element of a row is its largest \
+    | low_last: the last element of a row is its smallest \
+    | high_first: the first element of a row is its largest \
+    | falling: the values fall along a row";
 
 /// Patterns for the masks of attention, and for peaks.
-pub const MASKS: &str =
-    "masked_start | masked_end | masked_some | masked_finitely | high_last | high_first";
+pub const MASKS: &str = "masked_start: a row starts with a run of -inf \
+    | masked_end: a row ends in a run of -inf \
+    | masked_some: -inf is strewn over a row \
+    | masked_finitely: a row starts with a run of very negative numbers \
+    | high_last: the last element of a row is its largest \
+    | high_first: the first element of a row is its largest";
 
 /// Patterns of factors whose product stays in range.
-pub const FACTORS: &str = "near_one | one_zero | some_zeros";
+pub const FACTORS: &str = "near_one: some factors are negative \
+    | one_zero: one factor is 0 \
+    | some_zeros: several factors are 0";
 
 /// The element at position `at` of a patterned row, given a random number from -1 to 1.
 fn element(pattern: &str, at: usize, length: usize, noise: f64, dtype: DType) -> f64 {

@@ -231,7 +231,7 @@ fn spread(context: &ModelContext, spread: Spread) -> Bounds {
 fn probe_spread(draw: &mut Draw) {
     let rows = RowShape::choose_reduced(draw, Dims::SeveralOrAll);
     rows.input(draw, PEAKS, Data::Wild).multiplied();
-    match draw.choose("correction", "- | 0 | 2 | 0.5 | false") {
+    match draw.choose("correction", "- | 0 | 2 | 0.5 | false | +true | +-1") {
         unbiased @ Attr::Bool(_) => draw.set("unbiased", unbiased),
         correction => draw.set("correction", correction),
     }

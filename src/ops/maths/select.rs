@@ -198,10 +198,12 @@ fn probe_clamp(draw: &mut Draw) {
         _ => &["max"],
     };
     if draw.flag("tensor bounds") {
-        let shapes = Shapes::choose(draw);
+        let shapes = Shapes::choose(draw, names[0]);
         draw.input("input", &shapes.first);
-        for name in names {
-            draw.input(name, &shapes.second);
+        draw.input(names[0], &shapes.second);
+        if let Some(name) = names.get(1) {
+            let shape = Shapes::third(draw, name, &shapes.second);
+            draw.input(name, &shape);
         }
         return;
     }
@@ -247,17 +249,21 @@ fn choose(context: &ModelContext) -> Bounds {
 }
 
 fn probe_where(draw: &mut Draw) {
-    let Shapes { first, second } = Shapes::choose(draw);
+    let Shapes { first, second } = Shapes::choose(draw, "other");
     let condition = if draw.flag("condition like other") {
         &second
     } else {
         &first
     };
-    draw.input("condition", condition)
+    let condition = Shapes::third(draw, "condition", condition);
+    draw.input("condition", &condition)
         .dtype(DType::Bool)
         .data(Data::Within(0.0, 2.0));
-    draw.input("input", &first).data(Data::Wild);
-    if draw.attr("other", "- | 0 | -0.1 | -inf") == Attr::None {
+    let other = draw.attr("other", "- | 0 | -0.1 | -inf");
+    if other != Attr::None || draw.attr("input", "- | +1 | +-0.5") == Attr::None {
+        draw.input("input", &first).data(Data::Wild);
+    }
+    if other == Attr::None {
         draw.input("other", &second).data(Data::Wild);
     }
 }

@@ -258,7 +258,7 @@ fn valid_at_zero(query: &Query, lanes: &Lanes, p: f64, upstream: View) -> Vec<bo
 /// `order_name` is the attribute that holds the order.
 fn probe_norm(draw: &mut Draw, order_name: &str) {
     let rows = RowShape::choose_reduced(draw, Dims::SeveralOrAll);
-    let orders = "- | 1 | inf | 3 | 0 | -inf | 0.5 | -1 | 1.5 | 2";
+    let orders = "- | 1 | inf | 3 | 0 | -inf | 0.5 | -1 | 1.5 | 2 | +-2 | +-2.1 | +6";
     let limit = data_limit(&draw.attr(order_name, orders));
     rows.input(draw, PEAKS, Data::Wild).limit(limit);
     probes::widening(draw);
@@ -321,7 +321,7 @@ fn normalize(context: &ModelContext) -> Bounds {
 
 fn probe_normalize(draw: &mut Draw) {
     let rows = RowShape::choose(draw, Dims::Several);
-    let limit = data_limit(&draw.attr("p", "- | 1 | inf | 3 | 0.5"));
+    let limit = data_limit(&draw.attr("p", "- | 1 | inf | 3 | 0.5 | +-1 | +0"));
     rows.input(draw, PEAKS, Data::Wild).limit(limit);
     draw.attr("eps", "- | 0.001 | 2.0");
 }

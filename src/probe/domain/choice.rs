@@ -4,7 +4,6 @@ use super::Pins;
 use crate::ops::Attr;
 use crate::ops::draw::Factor;
 use crate::probe::data::Kind;
-use crate::tensor::layout::Requested;
 
 pub const DTYPE: &str = "dtype";
 /// The factor that says which inputs get a gradient.
@@ -13,15 +12,17 @@ pub const NO_GRADIENTS: &str = "none";
 /// In a factor's name, this stands for the upstream gradient as an input's name does for the input.
 pub const UPSTREAM: &str = "upstream";
 
+/// The factor that says how the call stands among others.
+pub const CALLS: &str = "calls";
+/// The level of [`CALLS`] at which the case's shape comes back after another.
+pub const REVISITED: &str = "revisited";
+
 const DATA_SUFFIX: &str = ".data";
-const FORMATS: [&str; 5] = [
-    "contiguous",
-    "channels_last",
-    "transposed",
-    "sliced",
-    BROADCAST,
-];
-const BROADCAST: &str = "broadcast";
+
+/// The name of the factor that chooses a tensor's kind of data.
+pub fn data_factor(tensor: &str) -> String {
+    format!("{tensor}{DATA_SUFFIX}")
+}
 
 /// Whether this names the factor that chooses some tensor's kind of data.
 pub fn is_data(factor_name: &str) -> bool {
@@ -42,6 +43,17 @@ pub struct Choice {
 impl Choice {
     pub fn is_plain(&self) -> bool {
         self.level == self.factor.levels[0]
+    }
+
+    /// Whether a kernel may turn the level down.
+    pub fn is_optional(&self) -> bool {
+        self.factor.optional.contains(&self.level)
+    }
+
+    /// The tensor that the factor is about, if it is one of layout or data.
+    pub fn tensor(&self) -> Option<&str> {
+        let (tensor, _) = self.factor.name.rsplit_once('.')?;
+        self.common.then_some(tensor)
     }
 
     /// Whether the factor is a size that may take any value, listed or not.
@@ -96,6 +108,10 @@ impl<'a> Chooser<'a> {
         self.choices
     }
 
+    pub fn choices(&self) -> &[Choice] {
+        &self.choices
+    }
+
     pub fn chosen(&self, name: &str) -> Option<&Choice> {
         self.choices
             .iter()
@@ -108,30 +124,37 @@ impl<'a> Chooser<'a> {
     }
 
     /// Chooses a level of a factor that every op has.
-    pub fn common(&mut self, name: String, words: &[&str]) -> String {
+    pub fn common(&mut self, factor: Factor) -> Attr {
+        self.choose(factor, true)
+    }
+
+    /// The same, for a factor whose levels are words.
+    pub fn word(&mut self, name: &str, usual: &[&str], optional: &[&str]) -> String {
+        let levels =
+            |words: &[&str]| Vec::from_iter(words.iter().map(|&word| Attr::Str(word.into())));
         let factor = Factor {
-            name,
-            levels: words.iter().map(|&word| Attr::Str(word.into())).collect(),
-            is_size: false,
+            optional: levels(optional),
+            ..Factor::new(name, [levels(usual), levels(optional)].concat())
         };
-        self.choose(factor, true).to_string()
+        self.common(factor).to_string()
     }
 
-    pub fn data(&mut self, tensor: &str, kinds: &[Kind]) -> Kind {
-        let names: Vec<_> = kinds.iter().map(|kind| kind.name()).collect();
-        let name = self.common(format!("{tensor}{DATA_SUFFIX}"), &names);
+    pub fn data(
+        &mut self,
+        tensor: &str,
+        kinds: &[Kind],
+        is_optional: impl Fn(Kind) -> bool,
+    ) -> Kind {
+        let mut factor = Factor::new(&data_factor(tensor), Vec::new());
+        for &kind in kinds {
+            let level = Attr::Str(kind.name().into());
+            if is_optional(kind) {
+                factor.optional.push(level.clone());
+            }
+            factor.levels.push(level);
+        }
+        let name = self.common(factor).to_string();
         Kind::named(&name).unwrap_or(Kind::Normal)
-    }
-
-    /// Chooses among the formats that the shape can have.
-    pub fn layout(&mut self, tensor: &str, shape: &[usize], may_broadcast: bool) -> Requested {
-        let is_possible = |name: &&str| {
-            let fits = Requested::format(name).is_some_and(|format| format.fit(shape).is_ok());
-            fits && (may_broadcast || *name != BROADCAST)
-        };
-        let names: Vec<_> = FORMATS.into_iter().filter(is_possible).collect();
-        let name = self.common(format!("{tensor}.format"), &names);
-        Requested::format(&name).unwrap_or_default()
     }
 
     /// A factor that comes up again keeps the level that it took.
@@ -142,6 +165,7 @@ impl<'a> Chooser<'a> {
         let pin = self.pins.get(&factor.name);
         if let Some(levels) = pin {
             factor.levels = levels.clone();
+            factor.optional.clear();
         }
         let mut choice = Choice {
             level: factor.levels[0].clone(),

@@ -71,11 +71,7 @@ fn choose_template(mut templates: Vec<Template>, chooser: &mut Chooser) -> Templ
     for (index, template) in templates.iter().enumerate() {
         names.push(Attr::Str(template.name(index)));
     }
-    let chosen = chooser.level(Factor {
-        name: "case".into(),
-        levels: names.clone(),
-        is_size: false,
-    });
+    let chosen = chooser.level(Factor::new("case", names.clone()));
     let index = names.iter().position(|name| *name == chosen);
     templates.swap_remove(index.unwrap_or(0))
 }
@@ -97,9 +93,8 @@ fn choose_value(template: &Template, axis: &str, listed: &[Node], chooser: &mut 
         }
     }
     let chosen = chooser.level(Factor {
-        name: axis.into(),
-        levels,
         is_size,
+        ..Factor::new(axis, levels)
     });
     match listed_levels.iter().position(|level| *level == chosen) {
         Some(index) => listed[index].clone(),
@@ -117,7 +112,7 @@ fn slots(draft: &Draft, case: &Case) -> Vec<Slot> {
         let op_has_recipe = call.op.is_some_and(|op| (op.recipe)(call, name).is_some());
         let data = if input.recipe.is_some() || op_has_recipe || !input.dtype.is_float() {
             Data::Fixed(case.inputs[name].source.recipe.clone())
-        } else if has_wild {
+        } else if has_wild || draft.sharing.is_repeated(name) {
             Data::Mild
         } else {
             has_wild = true;

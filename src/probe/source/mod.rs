@@ -35,6 +35,7 @@ const PINNING_KEYS: &[&str] = &[
     "flush_to_zero",
     "kinks",
     "nan",
+    "invariant",
 ];
 
 /// What a spec file gives a probe.
@@ -71,6 +72,7 @@ fn domain(spec: &Spec, typed: &[DType], usual: &[DType]) -> node::Result<Domain>
     let pinned = root.entries_under("probe")?;
     let subject;
     let mut dtypes = usual.to_vec();
+    let mut has_usual_dtypes = false;
     if has_cases(root) {
         let templates = Template::all(root)?;
         subject = Subject::Spec(SpecSource::new(spec, &templates[0])?);
@@ -82,8 +84,9 @@ fn domain(spec: &Spec, typed: &[DType], usual: &[DType]) -> node::Result<Domain>
         let op = read_op(root)?;
         let attrs = read_attrs(root, op)?;
         let grad = root.read("grad", |node| read::grad(node, Path::new("")))?;
-        if let Some(named) = root.read("dtype", read_dtypes)? {
-            dtypes = named;
+        match root.read("dtype", read_dtypes)? {
+            Some(named) => dtypes = named,
+            None => has_usual_dtypes = typed.is_empty(),
         }
         subject = Subject::Catalog(CatalogOp {
             op,
@@ -98,6 +101,9 @@ fn domain(spec: &Spec, typed: &[DType], usual: &[DType]) -> node::Result<Domain>
     let name = root.read("name", Node::text)?;
     let name = name.unwrap_or_else(|| spec.usual_name.clone());
     let mut domain = Domain::new(name, subject, dtypes);
+    if has_usual_dtypes {
+        domain.add_whole_dtypes();
+    }
     pins::apply(&mut domain, &pinned)?;
     Ok(domain)
 }

@@ -21,13 +21,19 @@ pub struct Buffer {
 impl Buffer {
     /// A buffer for a kernel to fill.
     pub fn poisoned(form: Form, poison: Pattern) -> Result<Self, Error> {
+        Self::within(form, 0, poison)
+    }
+
+    /// A buffer in a storage of at least this many bytes, which hold `poison`.
+    fn within(form: Form, least_bytes: usize, poison: Pattern) -> Result<Self, Error> {
         let stored_shape = form.stored_shape();
         let strides = match &form.strides {
             Some(strides) => strides.clone(),
             None => shape::strides(stored_shape),
         };
-        let bytes = layout::span(stored_shape, &strides) * form.dtype.size();
-        let mut memory = Guarded::new(bytes, poison)?;
+        let start = form.start * form.dtype.size();
+        let bytes = start + layout::span(stored_shape, &strides) * form.dtype.size();
+        let mut memory = Guarded::new(bytes.max(least_bytes), poison)?;
         let geometry = Geometry {
             shape: signed(&form.shape),
             stored_shape: signed(stored_shape),
@@ -37,7 +43,8 @@ impl Buffer {
                 None => None,
             },
         };
-        let descriptor = OpcheckTensor::new(memory.bytes_mut(), form.dtype, &geometry);
+        let descriptor =
+            OpcheckTensor::new(&mut memory.bytes_mut()[start..], form.dtype, &geometry);
         Ok(Self {
             form,
             memory,
@@ -48,7 +55,7 @@ impl Buffer {
 
     /// A buffer for a kernel to read. `storage` is as the runner laid it out, and so not packed.
     pub fn filled(form: Form, storage: &[u8]) -> Result<Self, Error> {
-        let mut buffer = Self::poisoned(form, POISON)?;
+        let mut buffer = Self::within(form, storage.len(), POISON)?;
         let size = buffer.form.dtype.size();
         let bytes = buffer.memory.bytes_mut();
         match &buffer.form.packing {

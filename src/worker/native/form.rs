@@ -13,6 +13,8 @@ pub struct Form {
     pub shape: Vec<usize>,
     pub strides: Option<Vec<usize>>,
     pub packing: Option<Packing>,
+    /// How many elements into its storage it starts.
+    pub start: usize,
 }
 
 impl Form {
@@ -27,7 +29,9 @@ impl Form {
         let dtype = DType::try_from(place.dtype.clone())?;
         let requested = place.format.as_deref();
         if let Some(demanded) = demanded
-            && (place.strides.is_some() || requested.is_some_and(|format| format != demanded))
+            && (place.strides.is_some()
+                || place.start > 0
+                || requested.is_some_and(|format| format != demanded))
         {
             let message = format!("this kernel takes `{name}` in {demanded} alone");
             return Err(Error::unsupported(message));
@@ -41,6 +45,7 @@ impl Form {
             dtype,
             shape: place.shape.clone(),
             strides: place.strides.clone(),
+            start: place.start,
             packing,
         })
     }
@@ -64,6 +69,7 @@ impl Form {
             dtype,
             shape: output.shape.clone(),
             strides: None,
+            start: 0,
             packing,
         })
     }
@@ -73,6 +79,7 @@ impl Form {
         Self {
             name: TensorName::gradient(self.name.subject()),
             strides: None,
+            start: 0,
             ..self.clone()
         }
     }

@@ -23,7 +23,7 @@ use super::files::Files;
 use super::serve::{self, Started};
 use crate::base::digest::sha256;
 use crate::base::words::{count, grouped};
-use crate::protocol::{CallRequest, Defect, Done, Hello, Ready, Value};
+use crate::protocol::{ALIASED, CallRequest, Defect, Done, Hello, Ready, Value};
 use crate::tensor::{numel, shape};
 
 /// The argument with which opcheck starts itself as this worker.
@@ -45,12 +45,14 @@ fn start(hello: &Hello) -> Result<Started<'static>, Error> {
         gradients = library.backward_kernel(function).is_some();
     }
     let checksum = sha256(&std::fs::read(&library.path)?);
+    let mut layouts = library.layouts();
+    layouts.push(ALIASED.into());
     let ready = Ready {
         framework: "c".into(),
         version: checksum[..12].into(),
         device: hello.device.as_deref().unwrap_or("cpu").into(),
         gradients,
-        layouts: library.layouts(),
+        layouts,
         buffers: true,
         ..Ready::default()
     };
@@ -112,9 +114,7 @@ fn answer(plan: &Plan, files: &mut Files) -> Result<Done, Error> {
         None => pass.times,
     };
 
-    for input in &pass.inputs {
-        files.write_back(input.place, &input.buffer.unpacked())?;
-    }
+    write_back(&pass, files)?;
     let has_backward = plan.backward.is_some();
     let mut done = Done {
         forward_ms: times.forward_ms,
@@ -130,9 +130,58 @@ fn answer(plan: &Plan, files: &mut Files) -> Result<Done, Error> {
         });
     }
     for grad in &pass.grads {
-        done.grads.push(put(grad, files)?);
+        let form = &grad.form;
+        let total = total_gradient(&pass, grad);
+        done.grads
+            .push(files.put(form.dtype.name(), &form.shape, &total)?);
     }
     Ok(done)
+}
+
+/// Inputs that share a storage each have a copy of it, so only the bytes that changed go back.
+fn write_back(pass: &Pass, files: &Files) -> Result<(), Error> {
+    let mut originals = Vec::new();
+    for input in &pass.inputs {
+        originals.push(files.read(input.place)?);
+    }
+    for (input, original) in pass.inputs.iter().zip(originals) {
+        let after = input.buffer.unpacked();
+        if after == original {
+            continue;
+        }
+        let mut merged = files.read(input.place)?;
+        for (index, byte) in after.into_iter().enumerate() {
+            if byte != original[index] {
+                merged[index] = byte;
+            }
+        }
+        files.write_back(input.place, &merged)?;
+    }
+    Ok(())
+}
+
+/// The gradient of a tensor is the sum of those of the arguments that it was passed for.
+fn total_gradient(pass: &Pass, grad: &Buffer) -> Vec<u8> {
+    let identity = |grad: &Buffer| pass.identities[grad.form.name.subject()];
+    let mut bytes = grad.unpacked();
+    if identity(grad).is_none() {
+        return bytes;
+    }
+    let dtype = grad.form.dtype;
+    let mut total = vec![0.0; numel(&grad.form.shape)];
+    let mut part = total.clone();
+    for other in pass
+        .grads
+        .iter()
+        .filter(|other| identity(other) == identity(grad))
+    {
+        dtype.decode(&other.unpacked(), &mut part);
+        for (sum, term) in total.iter_mut().zip(&part) {
+            *sum += term;
+        }
+    }
+    dtype.encode(&total, &mut bytes);
+    bytes
 }
 
 fn put(buffer: &Buffer, files: &mut Files) -> Result<Value, Error> {

@@ -1,5 +1,6 @@
 //! One forward and backward pass of a native kernel, on fresh buffers.
 
+use std::collections::HashMap;
 use std::ffi::CString;
 use std::ptr;
 use std::time::Instant;
@@ -35,6 +36,8 @@ pub struct Pass<'a> {
     pub outputs: Vec<Option<Buffer>>,
     /// The gradients, in the order of `wrt`.
     pub grads: Vec<Buffer>,
+    /// For each input that has a gradient, what it has in common with those of the same tensor.
+    pub identities: HashMap<String, Option<usize>>,
     pub times: PassTimes,
 }
 
@@ -158,6 +161,7 @@ impl<'a> Frame<'a, '_> {
             let mut grad = Buffer::poisoned(form.gradient(), self.poison)?;
             arrays.grads.push(grad.pointer());
             self.pass.grads.push(grad);
+            self.pass.identities.insert(name.into(), place.identity);
         } else {
             arrays.grads.push(ptr::null_mut());
         }
@@ -170,6 +174,12 @@ impl<'a> Frame<'a, '_> {
         form: Form,
         place: &'a WireTensor,
     ) -> Result<*mut OpcheckTensor, Error> {
+        let is_same = |input: &&mut Input| input.place.identity == place.identity;
+        if place.identity.is_some()
+            && let Some(earlier) = self.pass.inputs.iter_mut().find(is_same)
+        {
+            return Ok(earlier.buffer.pointer());
+        }
         let mut buffer = Buffer::filled(form, &self.files.read(place)?)?;
         let pointer = buffer.pointer();
         self.pass.inputs.push(Input { place, buffer });

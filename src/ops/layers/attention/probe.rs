@@ -1,8 +1,8 @@
 //! The cases that `opcheck probe` tries for attention.
 
 use super::matrices;
-use crate::ops::Attr;
 use crate::ops::draw::{Data, Draw};
+use crate::ops::{Attr, patterns};
 use crate::tensor::generate::Stream;
 use crate::tensor::{DType, numel};
 
@@ -55,14 +55,28 @@ pub fn probe(draw: &mut Draw) {
 }
 
 fn draw_mask(draw: &mut Draw, heads: &[usize], queries: usize, keys: usize) {
-    let kind = draw.word("mask", "none | causal | bool | float | bias");
+    let kind = draw.word(
+        "mask",
+        "none | causal | bool: the mask is of bools | float: the mask is of 0 and -inf \
+        | bias: the mask is a finite bias",
+    );
     if kind == "causal" {
         draw.set("is_causal", Attr::Bool(true));
     }
     if kind == "none" || kind == "causal" {
         return;
     }
-    let shape = match draw.word("mask shape", "matrix | full | keys").as_str() {
+    let shape = match draw
+        .word("mask shape", "matrix | full | keys | +any")
+        .as_str()
+    {
+        "any" => {
+            let full = matrices(heads, queries, keys);
+            let (leading, matrix) = full.split_at(heads.len());
+            let mut shape = patterns::broadcastable(draw, "attn_mask", leading, 2);
+            shape.extend(matrix);
+            shape
+        }
         "matrix" => vec![queries, keys],
         "full" => matrices(heads, queries, keys),
         _ => match *heads {
@@ -87,7 +101,11 @@ fn draw_mask(draw: &mut Draw, heads: &[usize], queries: usize, keys: usize) {
 
 /// Chooses which of a mask's `count` elements keep their scores.
 fn draw_kept(draw: &mut Draw, count: usize, keys: usize) -> Vec<bool> {
-    let pattern = draw.word("masked", "some | first_keys | last_keys | a_row");
+    let pattern = draw.word(
+        "masked",
+        "some | first_keys: the first keys are masked \
+        | last_keys: the last keys are masked | a_row: a query has all its keys masked",
+    );
     let stream = Stream::new(draw.seed, "mask");
     let is_kept = |i: usize| {
         let row = i / keys;

@@ -94,7 +94,11 @@ fn probe(draw: &mut Draw) {
 }
 
 fn draw_offsets(draw: &mut Draw, count: usize) -> Data {
-    let kind = draw.word("offsets", "near | small | far | zero | lattice");
+    let kind = draw.word(
+        "offsets",
+        "near | small: the offsets are tiny | far: the offsets reach far \
+        | zero: the offsets are 0 | lattice: the samples lie on pixels or halfway between them",
+    );
     match kind.as_str() {
         "near" => Data::Fixed(Recipe::Range(-2.0, 2.0)),
         "small" => Data::Fixed(Recipe::Normal(0.0, 0.01)),

@@ -62,7 +62,12 @@ fn probe(draw: &mut Draw) {
     let input_shape = [&[batch, channels], &plane[..]].concat();
     draw.input("input", &input_shape).multiplied();
     let grid_shape = [&[batch], &points[..], &[rank]].concat();
-    let coordinates = draw.word("coordinates", "inside | around | far | lattice");
+    let coordinates = draw.word(
+        "coordinates",
+        "inside | around: some points lie outside the image \
+        | far: some points lie far outside the image \
+        | lattice: the points lie on pixels or halfway between them",
+    );
     let data = match coordinates.as_str() {
         "inside" => Data::Within(-1.0, 1.0),
         "around" => Data::Fixed(Recipe::Range(-1.5, 1.5)),

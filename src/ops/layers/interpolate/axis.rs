@@ -86,6 +86,13 @@ impl ResizedAxis {
                 },
             });
         }
+        // A kernel may move a coordinate before the first element onto it, and so read the second.
+        if at.value < 0.0 && self.input > 1 && taps.iter().all(|tap| tap.position == 0) {
+            taps.push(Weighted {
+                position: 1,
+                weight: Approx::default(),
+            });
+        }
         taps
     }
 

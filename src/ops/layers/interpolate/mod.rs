@@ -249,5 +249,5 @@ fn draw_target(draw: &mut Draw, plane: &mut [usize]) {
         *size = least.max(*size);
     }
     draw.set("scale_factor", target);
-    draw.attr("recompute_scale_factor", "- | true");
+    draw.attr("recompute_scale_factor", "- | true | +false");
 }

@@ -26,8 +26,10 @@ pub fn ops() -> Vec<Op> {
         },
     )
     .probe(|draw| {
-        let targets = "indices | ignoring_a_class | ignoring_some | probabilities";
-        probe(draw, targets);
+        probe(
+            draw,
+            &format!("{INDICES} | probabilities: the targets are probabilities"),
+        );
         draw.attr("label_smoothing", "- | 0.1 | 1.0");
     });
     let nll_loss = Op::new(
@@ -37,7 +39,7 @@ pub fn ops() -> Vec<Op> {
         shape,
         |context| Ok(Loss::new(context, Scores::LogProbabilities, 0.0).model(context)),
     )
-    .probe(|draw| probe(draw, "indices | ignoring_a_class | ignoring_some"));
+    .probe(|draw| probe(draw, INDICES));
     let complete = |op: Op| op.rows(rows).recipe(recipe).domain(domain);
     vec![complete(cross_entropy), complete(nll_loss)]
 }
@@ -335,10 +337,13 @@ impl<'a> Loss<'a> {
 }
 
 /// `targets` lists the kinds of target that the op takes.
+const INDICES: &str = "indices | ignoring_a_class | ignoring_some: some targets are ignored \
+    | +ignoring_the_last | +ignoring_minus_one";
+
 fn probe(draw: &mut Draw, targets: &str) {
     let mut classes = draw.size("classes", Size::Long).max(1);
-    let levels =
-        "[3] | [] | [1] | [0] | [67] | [4099] | [70001] | [2, 5] | [2, 3, 4] | [2, 33, 65]";
+    let levels = "[3] | [] | [1] | [0] | [67] | [4099] | [70001] | [2, 5] | [2, 3, 4] | [2, 33, 65] \
+        | +[2, 1, 2, 3]";
     let mut terms = draw.choose("terms", levels).sizes(1);
     let term_count = numel(&terms);
     // In a case that is too large, whichever of the two is the smaller gives way.
@@ -360,11 +365,16 @@ fn probe(draw: &mut Draw, targets: &str) {
         let data = Data::Within(0.0, 2.0 / (classes + 1) as f64);
         draw.input("target", &shape).data(data);
     } else {
-        if kind == "ignoring_a_class" {
-            draw.set("ignore_index", Attr::Int(0));
+        match kind.as_str() {
+            "ignoring_a_class" => draw.set("ignore_index", Attr::Int(0)),
+            "ignoring_the_last" => draw.set("ignore_index", Attr::Int(classes as i64 - 1)),
+            "ignoring_minus_one" => draw.set("ignore_index", Attr::Int(-1)),
+            _ => {}
         }
         let data = if kind == "ignoring_some" {
-            partly_ignored(draw.seed, numel(&terms), classes)
+            partly_ignored(draw.seed, numel(&terms), classes, -100.0)
+        } else if kind == "ignoring_minus_one" {
+            partly_ignored(draw.seed, numel(&terms), classes, -1.0)
         } else {
             Data::Within(0.0, classes as f64)
         };
@@ -373,12 +383,12 @@ fn probe(draw: &mut Draw, targets: &str) {
     draw_weight(draw, "weight", &[classes]);
 }
 
-/// Class indices, of which every third is the default `ignore_index`.
-fn partly_ignored(seed: u64, count: usize, classes: usize) -> Data {
+/// Class indices, of which every third is `ignored`.
+fn partly_ignored(seed: u64, count: usize, classes: usize, ignored: f64) -> Data {
     let stream = Stream::new(seed, "target");
     let label = |i: usize| {
         if i % 3 == 1 {
-            -100.0
+            ignored
         } else {
             (stream.fraction(i) * classes as f64).floor()
         }

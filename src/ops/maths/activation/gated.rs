@@ -107,7 +107,11 @@ fn probe_prelu(draw: &mut Draw) {
     draw.input("input", &shape).multiplied();
     let is_shared = shape.len() < 2 || draw.flag("shared weight");
     let weights = if is_shared { 1 } else { shape[1] };
-    draw.input("weight", &[weights]);
+    if is_shared && draw.choose("scalar weight", "false | +true").is_true() {
+        draw.input("weight", &[]);
+    } else {
+        draw.input("weight", &[weights]);
+    }
 }
 
 const GLU: &str = "input: Tensor, dim: int = -1";

@@ -190,7 +190,7 @@ impl Piecewise for Hardtanh {
 
     fn probe(draw: &mut Draw) {
         draw.attr("min_val", "- | -2.5 | 0.0 | 0.3 | 1.0");
-        draw.attr("max_val", "- | 6.0 | 1.7");
+        draw.attr("max_val", "- | 6.0 | 1.7 | +0.0");
         probe_around(draw, &[-2.5, 0.3, 1.7, 6.0]);
     }
 }
@@ -425,8 +425,9 @@ fn survives_shrinking(x: Approx, lambd: Approx) -> bool {
     x.value.abs() > lambd.value || x.value.is_nan()
 }
 
-fn probe_shrink(draw: &mut Draw) {
-    draw.attr("lambd", "- | 0.0 | 0.3 | 2.0");
+/// `more` are further levels of `lambd`.
+fn probe_shrink(draw: &mut Draw, more: &str) {
+    draw.attr("lambd", &format!("- | 0.0 | 0.3 | 2.0{more}"));
     probe_around(draw, &[0.5, -0.5, 0.3, -0.3, 2.0, -2.0]);
 }
 
@@ -453,7 +454,7 @@ impl Piecewise for Hardshrink {
     }
 
     fn probe(draw: &mut Draw) {
-        probe_shrink(draw);
+        probe_shrink(draw, " | +-0.5");
     }
 }
 
@@ -489,7 +490,7 @@ impl Piecewise for Softshrink {
     }
 
     fn probe(draw: &mut Draw) {
-        probe_shrink(draw);
+        probe_shrink(draw, "");
     }
 }
 

@@ -39,6 +39,7 @@ impl Window {
     fn of(args: &Args, rank: usize) -> Result<Self> {
         let kernel = per_axis(args, "kernel_size", rank)?;
         let stride = args.maybe("stride", |args, name| per_axis(args, name, rank))?;
+        let stride = stride.filter(|stride| !stride.is_empty());
         Ok(Self {
             stride: stride.unwrap_or_else(|| kernel.clone()),
             kernel,

@@ -2,7 +2,7 @@
 
 use crate::ops::draw::{Data, Draw};
 use crate::ops::layers::loss::draw_weight;
-use crate::ops::{Attr, any_shape};
+use crate::ops::{Attr, any_shape, patterns};
 use crate::tensor::generate::Stream;
 use crate::tensor::{Recipe, numel};
 
@@ -27,7 +27,11 @@ pub fn binary_entropy(draw: &mut Draw) {
 
 pub fn entropy_of_logits(draw: &mut Draw) {
     let shape = draw_binary(draw, Data::Wild);
-    draw_weight(draw, "pos_weight", last_axis(&shape));
+    let weight_shape = match draw.word("pos_weight shape", "classes | +any").as_str() {
+        "any" => patterns::broadcastable(draw, "pos_weight", &shape, 0),
+        _ => last_axis(&shape).to_vec(),
+    };
+    draw_weight(draw, "pos_weight", &weight_shape);
 }
 
 pub fn divergence(draw: &mut Draw) {
@@ -53,7 +57,13 @@ fn last_axis(shape: &[usize]) -> &[usize] {
 fn draw_distance(draw: &mut Draw) -> Vec<usize> {
     let shape = any_shape(draw);
     draw.attr("reduction", "- | none | sum");
-    match draw.word("target", "varied | zero | tied").as_str() {
+    match draw
+        .word(
+            "target",
+            "varied | zero: the target is 0 | tied: the differences are exactly 0, 0.5 or 1",
+        )
+        .as_str()
+    {
         "varied" => add_inputs(draw, &shape, Data::Wild, Data::Mild),
         "zero" => add_inputs(draw, &shape, Data::Wild, Data::Fixed(Recipe::Constant(0.0))),
         // Differences of exactly 0, and of exactly the default knee.
@@ -74,7 +84,13 @@ fn halves(draw: &Draw, name: &str, shape: &[usize], count: f64) -> Data {
 }
 
 fn draw_probabilities(draw: &mut Draw, shape: &[usize]) -> Data {
-    match draw.word("target", "varied | labels").as_str() {
+    match draw
+        .word(
+            "target",
+            "varied | labels: the targets are exactly 0, 0.5 or 1",
+        )
+        .as_str()
+    {
         "varied" => Data::Within(0.0, 1.0),
         _ => halves(draw, "target", shape, 3.0),
     }
@@ -86,11 +102,11 @@ fn draw_binary(draw: &mut Draw, input: Data) -> Vec<usize> {
     draw.attr("reduction", "- | none | sum");
     let target = draw_probabilities(draw, &shape);
     add_inputs(draw, &shape, input, target);
-    let weight_shape = if draw.flag("broadcast weight") {
-        last_axis(&shape)
-    } else {
-        &shape
+    let weight_shape = match draw.choose("broadcast weight", "false | true | +any") {
+        Attr::Bool(false) => shape.clone(),
+        Attr::Bool(true) => last_axis(&shape).to_vec(),
+        _ => patterns::broadcastable(draw, "weight", &shape, 0),
     };
-    draw_weight(draw, "weight", weight_shape);
+    draw_weight(draw, "weight", &weight_shape);
     shape
 }
