@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import re
 import traceback
 
 from .channel import Message
 
-_PLUMBING = (f"<{__package__}>", "<frozen importlib")
+#: How the names of our own files begin, be they embedded or installed.
+_HERE = os.path.dirname((lambda: None).__code__.co_filename)
+_PLUMBING = (_HERE + "/", os.path.join(os.path.dirname(_HERE), "opcheck", "_"), "<frozen importlib")
 
 # Nobody turns a call down in these ways.
 _ACCIDENTS = (ArithmeticError, AttributeError, IndexError, NameError, RecursionError)

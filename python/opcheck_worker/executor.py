@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +13,7 @@ from . import errors, prepare, reads, results, settings
 from .arguments import Arguments
 from .channel import Message
 from .framework import Framework, Kernel
-from .kernels import UserKernels
+from .kernels import UserCode
 from .memory import SharedFile
 from .numpy_backend import Numpy
 from .poison import Heap
@@ -45,13 +45,13 @@ class Executor:
     def __init__(
         self,
         framework: Framework,
-        user: UserKernels | None,
-        context: UserKernels | None,
+        user: UserCode | None,
+        context: UserCode | None,
         memory: Message,
     ) -> None:
         self._context = context
         #: Whether any code but the framework's own is under test.
-        self._foreign = bool(user or context)
+        self._foreign = bool(user or context or framework.compiles)
         self._framework = framework
         self._user = user
         self._settings = framework.settings() if self._foreign else []
@@ -61,7 +61,9 @@ class Executor:
         #: What the kernel raised in the forward pass of this call, if anything.
         self._raised: BaseException | None = None
 
-    def answer(self, call: Message) -> Message:
+    def answer(
+        self, call: Message, on_error: Callable[[BaseException], None] | None = None
+    ) -> Message:
         """Reply to a call. No tensor outlives this, unless the kernel kept it."""
         try:
             with settings.restored(self._settings) if self._foreign else nullcontext():
@@ -69,6 +71,8 @@ class Executor:
         except SystemExit:
             raise
         except BaseException as error:  # noqa: BLE001
+            if on_error:
+                on_error(error)
             return self._refusal(error)
         finally:
             self._raised = None
@@ -101,7 +105,7 @@ class Executor:
             self._framework.synchronize()
         except RuntimeError:
             return {**errors.failure(error), "raised": raised, "fatal": True}
-        builtin_refusal = not self._foreign and self._framework.is_refusal(error)
+        builtin_refusal = not (self._user or self._context) and self._framework.is_refusal(error)
         if builtin_refusal or isinstance(error, NotImplementedError):
             # Our own bindings refuse a case in this way too.
             return {**errors.unsupported(error), "raised": raised and bool(self._user)}
@@ -121,7 +125,9 @@ class Executor:
             self._heap.remember(value["tensor"]["bytes"] for value in values if value != "none")
         own = {argument["name"] for argument in call["op"]["args"]}
         changed = run.arguments.settle()
+        user = self._user if call.get("poison") else None
         return {
+            "delegated": bool(user and user.is_delegated(call["op"]["name"])),
             "outputs": values[: len(run.outputs)],
             "grads": values[len(run.outputs) :],
             "forward_ms": run.forward_ms,
@@ -202,13 +208,16 @@ class Executor:
             for index, value in enumerate(call.get("upstream", []))
         ]
         leaves = [arguments.leaf(name) for name in wrt]
+        kernel, chain = self._framework.fuse(kernel, chain)
         return _Bound(call, kernel, chain, upstream, leaves)
 
     def _bind_other(self, call: Message) -> _Bound:
         """Bind a call to the other contents that its sequence comes with."""
         shift = call["sequence"]["shift"]
         writable = bool(self._user)
-        other = Arguments(self._framework, self._inputs, timed=False, writable=writable, shift=shift)
+        other = Arguments(
+            self._framework, self._inputs, timed=False, writable=writable, shift=shift
+        )
         return self._bind(call, other)
 
     def _use_with_other_contents(self, call: Message, arguments: Arguments) -> None:

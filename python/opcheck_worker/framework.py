@@ -35,6 +35,7 @@ _BACKENDS = {
     "numpy": ("numpy_backend", "Numpy"),
     "tinygrad": ("tinygrad_backend", "Tinygrad"),
     "torch": ("torch_backend", "Torch"),
+    "torch.compile": ("torch_compiled_backend", "CompiledTorch"),
 }
 
 
@@ -83,6 +84,8 @@ class Framework(ABC):
     backward_can_write = False
     #: Whether it heeds a call's `trace`.
     traces = False
+    #: Whether it compiles every call, so that even its own ops are code under test.
+    compiles = False
     layouts: tuple[str, ...] = ()
     #: The kinds of a call's `sequence` that it can carry out.
     sequences: tuple[str, ...] = ()
@@ -129,6 +132,9 @@ class Framework(ABC):
         """Return what, apart from the elements, a kernel must leave alone in an argument."""
         return tuple(tensor.shape)
 
+    def take_over_process(self) -> None:
+        """Make the global settings that a worker with a process of its own starts from."""
+
     def begin(self, call: Message, *, own_ops: bool) -> None:
         """Get ready for a call, before any of its tensors is loaded."""
 
@@ -138,6 +144,12 @@ class Framework(ABC):
     def followed(self) -> Message:
         """Return what a reply says of the passes that were traced."""
         return {}
+
+    def fuse(
+        self, kernel: partial[Any], chain: list[partial[Any]]
+    ) -> tuple[partial[Any], list[partial[Any]]]:
+        """Return a kernel and the steps that follow it, as they are to be run."""
+        return kernel, chain
 
     def trace(
         self, kernel: partial[Any], forward: Callable[[Kernel], list[Any]], leaves: list[Any]
@@ -200,10 +212,13 @@ def require(name: str) -> None:
             )
 
 
-def start(name: str, device: str | None) -> Framework:
+def start(name: str, device: str | None, *, is_guest: bool = False) -> Framework:
+    """With `is_guest`, the process is the user's own, and its settings hold."""
     if name not in _BACKENDS:
         raise WorkerError(f"unknown framework `{name}`; there are {', '.join(_BACKENDS)}")
-    require(name)
+    require(name.partition(".")[0])
     module, cls = _BACKENDS[name]
     framework: Framework = getattr(importlib.import_module(f".{module}", __package__), cls)(device)
+    if not is_guest:
+        framework.take_over_process()
     return framework

@@ -20,8 +20,8 @@ from .jax_maths import OPS as MATHS
 from .numpy_backend import view
 from .settings import Setting
 
-# `begin` sets `jax_enable_x64` for each call.
 _SETTINGS = (
+    "jax_enable_x64",
     "jax_default_matmul_precision",
     "jax_default_device",
     "jax_disable_jit",
@@ -46,10 +46,12 @@ class Jax(Framework):
             raise WorkerError(f"jax has no device `{device}`: {summary(error)}") from None
         self.device = device or str(self._device.platform)
         jax.config.update("jax_default_device", self._device)
-        if jax.config.jax_default_matmul_precision is None:
-            jax.config.update("jax_default_matmul_precision", "highest")
         self._always_wide: bool | None = None
         self._traced: tuple[list[Any], Any] = ([], None)
+
+    def take_over_process(self) -> None:
+        if jax.config.jax_default_matmul_precision is None:
+            jax.config.update("jax_default_matmul_precision", "highest")
 
     def notes(self) -> list[str]:
         precision = jax.config.jax_default_matmul_precision

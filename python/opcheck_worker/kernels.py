@@ -10,13 +10,35 @@ import sys
 from importlib.machinery import EXTENSION_SUFFIXES, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING, Protocol
 
 from .channel import Message
 from .errors import WorkerError, summary
 from .framework import Kernel
 from .sources import Sources
 
+if TYPE_CHECKING:
+    from .problem import Runner
+
 _NAMES_SHOWN = 20
+#: The name of an op that is a problem's model is this, and then the problem's file.
+PROBLEM_PREFIX = "Model of "
+
+
+class UserCode(Protocol):
+    """What an executor needs of the code that it runs."""
+
+    def function(self, op: str) -> Kernel:
+        """Find the function for an op."""
+
+    def check_arguments(self, step: Message) -> None:
+        """Raise if the function's signature does not admit the call, so that it never began."""
+
+    def modules(self) -> list[Message]:
+        """List the user's files that have been loaded."""
+
+    def is_delegated(self, op: str) -> bool:
+        """Say whether the op's latest call left all its work to the reference's own ops."""
 
 
 class UserKernels:
@@ -24,6 +46,7 @@ class UserKernels:
         file = file and os.path.abspath(file)
         self._origin = file or module or ""
         self._function = function
+        self._runners: dict[str, Runner] = {}
         if file and not Path(file).is_file():
             raise WorkerError(f"there is no file {file}")
         name = _module_name(Path(file)) if file else self._origin
@@ -41,29 +64,32 @@ class UserKernels:
             raise WorkerError(f"{self._origin} has no function `{function}`; {self._available()}")
 
     def function(self, op: str) -> Kernel:
+        if op.startswith(PROBLEM_PREFIX):
+            return self._runner(op)
         name = self._function or op
         found: Kernel | None = getattr(self.module, name, None)
         if not callable(found):
             raise NotImplementedError(f"{self._origin} has no function `{name}`")
         return found
 
+    def _runner(self, op: str) -> Runner:
+        if op not in self._runners:
+            from .problem import Runner  # noqa: PLC0415
+
+            name = self._function or "ModelNew"
+            if not hasattr(self.module, name):
+                raise NotImplementedError(f"{self._origin} has no class `{name}`")
+            self._runners[op] = Runner(op.removeprefix(PROBLEM_PREFIX), getattr(self.module, name))
+        return self._runners[op]
+
+    def is_delegated(self, op: str) -> bool:
+        return op in self._runners and self._runners[op].is_delegated()
+
     def check_arguments(self, step: Message) -> None:
-        """Raise if the function's signature does not admit the call, so that it never began."""
-        name = self._function or step["name"]
-        try:
-            signature = inspect.signature(self.function(name), follow_wrapped=False)
-        except (TypeError, ValueError):
-            # Many compiled functions have no signature.
-            return
-        positional = [None for argument in step["args"] if argument.get("positional")]
+        positional = sum(bool(argument.get("positional")) for argument in step["args"])
         keywords = [argument["name"] for argument in step["args"] if not argument.get("positional")]
-        for keyword in keywords:
-            if not _takes(signature, keyword):
-                raise NotImplementedError(f"`{name}` takes no keyword `{keyword}`")
-        try:
-            signature.bind(*positional, **dict.fromkeys(keywords))
-        except TypeError as error:
-            raise WorkerError(f"`{name}` cannot be called as the case asks: {error}") from None
+        name = self._function or step["name"]
+        check_signature(self.function(step["name"]), name, positional, keywords)
 
     def modules(self) -> list[Message]:
         return [{"path": path, "sha256": sha} for path, sha in self._sources.hashes.items()]
@@ -91,6 +117,22 @@ class UserKernels:
             return "it has none at all"
         more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
         return f"it has {', '.join(names[:_NAMES_SHOWN])}{more}"
+
+
+def check_signature(function: Kernel, name: str, positional: int, keywords: list[str]) -> None:
+    """Raise if a function cannot be called with so many arguments, and these keywords."""
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        # Many compiled functions have no signature.
+        return
+    for keyword in keywords:
+        if not _takes(signature, keyword):
+            raise NotImplementedError(f"`{name}` takes no keyword `{keyword}`")
+    try:
+        signature.bind(*[None] * positional, **dict.fromkeys(keywords))
+    except TypeError as error:
+        raise WorkerError(f"`{name}` cannot be called as the case asks: {error}") from None
 
 
 def _takes(signature: inspect.Signature, keyword: str) -> bool:

@@ -10,17 +10,15 @@ import sys
 import traceback
 from typing import TYPE_CHECKING
 
-from . import errors, framework, onnx_start, watchdog
+from . import errors, framework, handshake, onnx_start, watchdog
 from .channel import Channel, Message
+from .handshake import PROTOCOL
 from .inline import Inline
 from .kernels import UserKernels
 
 if TYPE_CHECKING:
     from .executor import Executor
     from .onnx_executor import ModelExecutor
-    from .onnx_runtime import Runtime
-
-PROTOCOL = 1
 
 
 def main() -> None:
@@ -44,6 +42,9 @@ def main() -> None:
 def _serve(channel: Channel) -> int:
     hello = channel.receive()
     if hello is None:
+        return 0
+    if hello["type"] == "problem":
+        channel.send(_describe_problem(hello))
         return 0
     inline = None if hello.get("memory") else Inline(channel)
     if inline:
@@ -85,7 +86,7 @@ def _start_for_models(hello: Message) -> tuple[ModelExecutor, Message]:
     from .onnx_executor import ModelExecutor  # noqa: PLC0415
 
     abilities = {"gradients": False, "models": True}
-    return ModelExecutor(runtime, hello["memory"]), _ready(hello, runtime) | abilities
+    return ModelExecutor(runtime, hello["memory"]), handshake.ready(hello, runtime) | abilities
 
 
 def _start_for_calls(hello: Message, channel: Channel) -> tuple[Executor, Message]:
@@ -102,25 +103,20 @@ def _start_for_calls(hello: Message, channel: Channel) -> tuple[Executor, Messag
         if has_kernels:
             user = UserKernels(hello.get("file"), hello.get("module"), hello.get("function"))
         context = UserKernels(**hello["context"]) if hello.get("context") else None
-    ready = _ready(hello, library)
-    ready |= {"gradients": library.gradients, "layouts": library.layouts}
-    ready["sequences"] = library.sequences
-    ready["traces"] = library.traces and user is not None
+    ready = handshake.ready_for_calls(hello, library, has_kernels=user is not None)
     if context:
         ready["notes"].append(f"within {hello['context']['function']}")
     return Executor(library, user, context, hello["memory"]), ready
 
 
-def _ready(hello: Message, library: framework.Framework | Runtime) -> Message:
-    return {
-        "type": "ready",
-        "protocol": PROTOCOL,
-        "framework": hello["framework"],
-        "version": library.version,
-        "device": library.device,
-        "notes": library.notes(),
-        "lacks": [dtype for dtype in framework.ITEM_SIZES if library.lacks(dtype)],
-    }
+def _describe_problem(request: Message) -> Message:
+    try:
+        framework.require("torch")
+        from .problem_spec import describe  # noqa: PLC0415
+
+        return {"type": "spec", "text": describe(request)}
+    except Exception as error:  # noqa: BLE001
+        return errors.failure(error)
 
 
 def _exit_status(code: object) -> int:

@@ -59,6 +59,8 @@ class Torch(Framework):
         self._npu = _import_npu() if self._kind == "npu" else None
         self._device = _open(self.device, self._kind)
         self.layouts = ("strided", "offset", "aliased", *(_NPU_FORMATS if self._npu else ()))
+
+    def take_over_process(self) -> None:
         if self._kind == "cuda":
             torch.backends.cuda.matmul.allow_tf32 = False
             torch.backends.cudnn.allow_tf32 = False
@@ -153,6 +155,9 @@ class Torch(Framework):
         if request is None:
             return
         trace = _tracing()
+        if request["pass"] == "wide" and self._series and self._series.uses_limits:
+            # Only a pass that follows each op knows the dtype that a tensor stands for.
+            request = request | {"pass": "truth"}
         if self._series is None or request["pass"] in ("truth", "wide"):
             self._series = trace.Series()
         self._trace = trace.Trace(request, self._series, inputs)
@@ -177,7 +182,7 @@ class Torch(Framework):
         outputs, upstream = _roots(pairs)
         if not outputs:
             return [None] * len(leaves)
-        backward = _backward_for(outputs)
+        backward = backward_for(outputs)
         if self._trace is None:
             return list(backward(outputs, leaves, upstream))
         self._trace.begin_backward(list(zip(outputs, upstream)))
@@ -189,7 +194,7 @@ class Torch(Framework):
     def differentiate_and_retain(self, pairs: list[tuple[Any, Any]], leaves: list[Any]) -> None:
         outputs, upstream = _roots(pairs)
         if outputs:
-            _backward_for(outputs)(outputs, leaves, upstream, retain=True)
+            backward_for(outputs)(outputs, leaves, upstream, retain=True)
 
     def synchronize(self) -> None:
         if self._kind != "cpu":
@@ -223,7 +228,8 @@ def _roots(pairs: list[tuple[Any, Any]]) -> tuple[list[Any], list[Any]]:
     return outputs, [gradient.to(output.device, output.dtype) for output, gradient in pairs]
 
 
-def _backward_for(outputs: list[Any]) -> Callable[..., Any]:
+def backward_for(outputs: list[Any]) -> Callable[..., Any]:
+    """Choose a function like `autograd.grad`, under which active modes see each step."""
     is_plain = _engine() and not torch.overrides.has_torch_function(outputs)
     return _run_backward if is_plain else _grad
 

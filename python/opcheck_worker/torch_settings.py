@@ -75,7 +75,11 @@ def of_device(kind: str) -> list[Setting]:
 
 
 def _find(path: str) -> Any:
-    return reduce(lambda owner, name: getattr(owner, name, None), path.split("."), torch)
+    try:
+        return reduce(getattr, path.split("."), torch)
+    except (AttributeError, AssertionError):
+        # The second is what PyTorch 2.1 raises for a flag that it lacks.
+        return None
 
 
 def _pairs(names: tuple[tuple[str, str], ...]) -> Iterator[Setting]:

@@ -11,13 +11,14 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .channel import Message
+from .torch_releases import unfused_attention
 from .trace_casts import Widening
 from .trace_gaps import FINDERS
 from .trace_kinks import Kink, Terms
 from .trace_ledger import DOUBLE, Ledger, UntraceableError, Value, unit_of
+from .trace_limits import stated_finfo
 from .trace_noise import Noise, Table
 from .trace_ops import Errors, Following, Plan
 from .trace_rules import Rule
@@ -31,6 +32,8 @@ class Series:
         self.table = Table()
         self.kinks: list[Kink] = []
         self.plan = Plan()
+        #: The reference was followed to its end, and depends on the limits of some dtype.
+        self.uses_limits = False
 
 
 class Trace:
@@ -67,9 +70,10 @@ class Trace:
             torch.set_default_dtype(torch.float64)
             stack.callback(torch.set_default_dtype, self._default_dtype)
             # The fused forms of attention would hide its steps.
-            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+            stack.enter_context(unfused_attention())
             if self._pass == "kinks" and any(kink.ties for kink in self._series.kinks):
                 stack.enter_context(Sharing(self._noise, self._crossed))
+            stack.enter_context(stated_finfo(self._ledger))
             stack.enter_context(self._widening)
             if self._pass != "wide":
                 stack.enter_context(self._following)
@@ -102,6 +106,8 @@ class Trace:
     def report(self) -> Message:
         # This object is in a cycle, so it would keep the inputs until the next collection.
         self._inputs = {}
+        if self._pass == "truth":
+            self._series.uses_limits = self._ledger.has_given_limits
         near_kinks = False
         if draws := self._request.get("concludes"):
             near_kinks = any([kink.conclude(draws) for kink in self._series.kinks])  # noqa: C419
@@ -164,3 +170,10 @@ def _release_pages() -> None:
     """Have glibc give back the holes that a draw's many short-lived tensors leave in its heap."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
+
+
+def widening(inputs: Mapping[str, Any], dtype: str, dtypes: Mapping[str, str]) -> Trace:
+    """Make the trace that only keeps a call in float64. The dtypes are those that a kernel gets."""
+    errors = {"pointwise": 0.0, "sums": 0.0, "operands": 0.0, "narrow": False}
+    request = {"pass": "wide", "draw": 1, "dtype": dtype, "dtypes": dtypes, "errors": errors}
+    return Trace(request | {"gain": 1.0}, Series(), inputs)

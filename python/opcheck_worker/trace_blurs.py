@@ -33,6 +33,12 @@ def _logits(args: Sequence[Any], result: Any) -> Any:
     return _finite((args[0].abs() + 1) * weight + result.abs())
 
 
+def _overflowed(args: Sequence[Any], result: Any) -> Any:
+    """Below -87, `exp(-x)` overflows float32, and a sigmoid that is about subnormal becomes 0."""
+    is_lost = (args[0] < -87) & (args[0] > -110)
+    return _finite(result) * is_lost / SINGLE
+
+
 def _ends(args: Sequence[Any], _result: Any) -> float:
     return max(abs(float(end)) for end in args[:2])
 
@@ -63,6 +69,7 @@ _BY_NAMES: dict[str, Blur] = {
     "_log_softmax logsumexp logaddexp logaddexp2": _one,
     "gelu mish gelu_backward mish_backward silu_backward": _first_operand,
     "binary_cross_entropy_with_logits": _logits,
+    "sigmoid silu": _overflowed,
     "linspace": _ends,
     "arange": _start,
     "_euclidean_dist": _squared_norms,

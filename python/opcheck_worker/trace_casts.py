@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from .torch_releases import autocast_dtype
 from .trace_ledger import DOUBLE, Ledger, UntraceableError, Value, is_arithmetic
+from .trace_limits import with_defaults
 
 _NAMED_CASTS = {"float": torch.float32, "half": torch.float16, "bfloat16": torch.bfloat16}
 _CASTS = {*_NAMED_CASTS, "double", "to", "type", "type_as"}
@@ -57,6 +59,7 @@ class Widening(TorchFunctionMode):  # type: ignore[misc]
         if name in _CASTS and (asked := self._cast_target(name, args, kwargs)):
             return self._cast(func, name, asked, args, kwargs)
 
+        args, kwargs = with_defaults(self._ledger, name, args, kwargs)
         dtype = _floating_dtype(args, kwargs)
         args = self.widened(args)
         kwargs = {key: self.widened(value) for key, value in kwargs.items()}
@@ -87,10 +90,10 @@ class Widening(TorchFunctionMode):  # type: ignore[misc]
         """Note the cast that autocast would make, as it leaves float64 alone."""
         if not isinstance(item, torch.Tensor) or item.dtype is not torch.float64:
             return item
-        device = item.device.type
-        if not torch.is_autocast_enabled(device) or self._ledger.of(item).stated == DOUBLE:
+        dtype = autocast_dtype(item.device.type)
+        if dtype is None or self._ledger.of(item).stated == DOUBLE:
             return item
-        asked = self._ledger.meaning_of(torch.get_autocast_dtype(device))
+        asked = self._ledger.meaning_of(dtype)
         return self._cast(torch.Tensor.double, "double", asked, (item,), {})
 
     def _twin(self, tensor: Any) -> Any:

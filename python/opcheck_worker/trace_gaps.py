@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch import finfo
 
 #: Stands for the gap between tied elements, so that it can have a sign.
 TIE = 1e-300
@@ -150,7 +151,7 @@ def _conversion(op: Any, args: Sequence[Any], kwargs: Any) -> Site | None:
         return None
     if not dtype.is_floating_point:
         return _steps(_nonzero_whole)(op, args, kwargs)
-    limits = torch.finfo(dtype)
+    limits = finfo(dtype)
 
     def midpoint(x: Any) -> Any:
         spacing = x.abs().clamp(min=limits.smallest_normal).log2().floor().exp2() * limits.eps

@@ -33,10 +33,13 @@ def unit_of(dtype: Any) -> float:
     return _UNITS.get(dtype, _UNITS[torch.bfloat16])
 
 
+def dtype_of(unit: float) -> Any:
+    return next(dtype for dtype, own in _UNITS.items() if own == unit)
+
+
 def holds(unit: float, tensor: Any) -> bool:
     """Say whether the dtype with this roundoff holds every element of a float64 tensor."""
-    dtype = next(dtype for dtype, own in _UNITS.items() if own == unit)
-    return bool(torch.equal(tensor.to(dtype).to(tensor.dtype), tensor))
+    return bool(torch.equal(tensor.to(dtype_of(unit)).to(tensor.dtype), tensor))
 
 
 class Value(NamedTuple):
@@ -77,6 +80,9 @@ class Ledger:
         self.in_backward = False
         #: The coarsest dtype that the reference was given, or has read from a tensor.
         self._seen_unit = attribute_unit
+        #: The dtype that it was given, or has read last.
+        self.latest_unit = attribute_unit
+        self.has_given_limits = False
         self._default_unit = default_unit
         self._values: dict[int, Value] = {}
         self._asked: Value | None = None
@@ -100,7 +106,8 @@ class Ledger:
 
     def note_dtype_read(self, tensor: Any) -> None:
         if tensor.dtype is torch.float64:
-            self._seen_unit = max(self._seen_unit, self.of(tensor).stated)
+            self.latest_unit = self.of(tensor).stated
+            self._seen_unit = max(self._seen_unit, self.latest_unit)
 
     def meaning_of(self, dtype: Any) -> Value:
         """Return what a cast to this dtype asks for.

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::WorkerOptions;
 use super::channel::{Channel, Connector, Deadline, Files};
 use super::launch::{self, LaunchError};
 use super::process::Process;
+use super::{Installed, WorkerOptions};
 use crate::case::Address;
 use crate::protocol::{CallError, Data, Memory, Reply, Request, Side};
 
@@ -52,8 +52,7 @@ impl Connector for ChildConnector {
             process = self.spawn(address, command, memory)?;
         }
         if address.is_python() {
-            let modules: BTreeMap<_, _> = PYTHON_MODULES.iter().copied().collect();
-            process.send(&json_line(&modules), deadline)?;
+            send_modules(&mut process, deadline)?;
         }
         Ok(Box::new(ChildChannel {
             process,
@@ -62,6 +61,32 @@ impl Connector for ChildConnector {
             is_starting: true,
         }))
     }
+}
+
+/// Has the Python worker answer one request that is not of the protocol, in place of `hello`.
+pub fn ask_python(
+    address: &Address,
+    installed: &Installed,
+    options: WorkerOptions,
+    request: &impl Serialize,
+) -> Result<serde_json::Value, CallError> {
+    let deadline = Deadline::after(options.timeout);
+    let program = launch::program(address, installed);
+    let command = launch::local_command(address, program.as_deref(), options)?;
+    let mut process = ChildConnector { program, options }.spawn(address, command, None)?;
+    send_modules(&mut process, deadline)?;
+    process.send(&json_line(request), deadline)?;
+    loop {
+        let line = process.receive_line(deadline)?;
+        if is_message(&line) {
+            return serde_json::from_slice(&line).map_err(CallError::breach);
+        }
+    }
+}
+
+fn send_modules(process: &mut Process, deadline: Deadline) -> Result<(), CallError> {
+    let modules: BTreeMap<_, _> = PYTHON_MODULES.iter().copied().collect();
+    process.send(&json_line(&modules), deadline)
 }
 
 impl ChildConnector {

@@ -38,6 +38,8 @@ const DEFAULT_PYTHON: &str = "python3";
 /// Finds programs and versions, and remembers what it has found.
 #[derive(Debug, Default)]
 pub struct Installed {
+    /// The Python process that started us serves as every worker.
+    pub caller_serves: bool,
     /// The interpreter that the user chose.
     chosen_python: Option<PathBuf>,
     libtorch: OnceCell<Option<PathBuf>>,
@@ -61,6 +63,14 @@ impl Installed {
         Self {
             chosen_python,
             ..Self::default()
+        }
+    }
+
+    /// For workers that the Python process which started us serves as.
+    pub fn in_caller() -> Self {
+        Self {
+            caller_serves: true,
+            ..Self::new(Some(DEFAULT_PYTHON.into()))
         }
     }
 
@@ -93,7 +103,9 @@ impl Installed {
 
     /// The version of a backend's framework, found without starting it.
     pub fn version(&self, address: &Address) -> Option<String> {
-        if address.framework == Framework::Libtorch {
+        if self.caller_serves {
+            None
+        } else if address.framework == Framework::Libtorch {
             self.libtorch().map(|_| venv::torch_version().into())
         } else if address.is_python() && address.launcher.is_none() {
             self.version_in(&self.python(address), address.package())

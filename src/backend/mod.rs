@@ -4,6 +4,7 @@
 //! worker is reached through a `Channel`, which in a real run leads to a child process.
 
 mod answer;
+pub mod caller;
 mod channel;
 mod child;
 #[cfg(test)]
@@ -21,8 +22,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use answer::{Answer, StrayWrite};
+use caller::CallerConnector;
 use channel::Connector;
 use child::ChildConnector;
+pub use child::ask_python;
 pub use installed::Installed;
 pub use job::{Job, JobSequence, Purpose};
 pub use placement::JobInput;
@@ -50,6 +53,8 @@ pub struct Backend {
     pub address: Address,
     /// Whether every request has a field that no worker knows, as a later release's may.
     pub from_the_future: bool,
+    /// Whether its worker is the Python process that started us, and so can never be a new one.
+    pub is_in_caller: bool,
     connector: Box<dyn Connector>,
     /// The interpreter, for a backend that runs in Python.
     python: Option<PathBuf>,
@@ -63,8 +68,14 @@ pub struct Backend {
 }
 
 impl Backend {
-    /// A backend whose workers are child processes.
+    /// A backend whose workers are child processes, unless the caller serves as them.
     pub fn new(address: Address, installed: &Installed, options: WorkerOptions) -> Self {
+        if installed.caller_serves {
+            return Self {
+                is_in_caller: true,
+                ..Self::with_connector(address, Box::new(CallerConnector), options.timeout)
+            };
+        }
         let program = launch::program(&address, installed);
         let python = if address.is_python() {
             program.clone()
@@ -82,6 +93,7 @@ impl Backend {
         Self {
             address,
             from_the_future: false,
+            is_in_caller: false,
             connector,
             python: None,
             timeout,

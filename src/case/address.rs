@@ -146,6 +146,9 @@ impl Address {
     /// What tells one reference from another in a golden's key. It is the same on any machine.
     pub fn identity(&self) -> String {
         let mut identity = self.package().to_owned();
+        if self.framework == Framework::TorchCompile {
+            identity += " compiled";
+        }
         if let Some(kernels) = &self.kernels {
             identity += &format!("@{}", kernels.identity());
         }

@@ -77,7 +77,7 @@ impl Draft {
                 .entry(parameter(name).to_owned())
                 .or_insert(Attr::List(Vec::new()));
             match argument {
-                Attr::List(items) if name.contains('.') => items.push(tensor),
+                Attr::List(items) if parameter(name) != name => items.push(tensor),
                 _ => *argument = tensor,
             }
         }

@@ -66,9 +66,15 @@ pub struct GradDraft {
     pub trust_reference: bool,
 }
 
+/// The name of the list that an input is in, and its index there, if it is in one.
+pub fn place_in_list(input: &str) -> Option<(&str, usize)> {
+    let (list, index) = input.rsplit_once('.')?;
+    Some((list, index.parse().ok()?))
+}
+
 /// The parameter that an input belongs to.
 pub(super) fn parameter(input: &str) -> &str {
-    input.split('.').next().unwrap_or(input)
+    place_in_list(input).map_or(input, |(list, _)| list)
 }
 
 /// What the elements of an input are for, if the op has a tensor parameter of that name.

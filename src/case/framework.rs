@@ -6,6 +6,8 @@ use std::fmt;
 pub enum Framework {
     Libtorch,
     Torch,
+    /// PyTorch, with every call compiled.
+    TorchCompile,
     Tinygrad,
     Numpy,
     Jax,
@@ -34,9 +36,10 @@ pub struct Abilities {
 }
 
 impl Framework {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Libtorch,
         Self::Torch,
+        Self::TorchCompile,
         Self::Tinygrad,
         Self::Numpy,
         Self::Jax,
@@ -73,6 +76,10 @@ impl Framework {
                 gradients: true,
                 functions: true,
                 scripts: true,
+            },
+            Self::TorchCompile => Abilities {
+                name: "torch.compile",
+                ..Self::Torch.abilities()
             },
             Self::Tinygrad => Abilities {
                 name: "tinygrad",

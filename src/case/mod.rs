@@ -19,7 +19,7 @@ use indexmap::IndexMap;
 pub use address::{Address, AddressError, Kernels, Launcher};
 pub use calls::Calls;
 pub use custom::{Custom, Declared, Depends, Mutation};
-pub use draft::{Draft, GradDraft, InputDraft, Outline, StepDraft};
+pub use draft::{Draft, GradDraft, InputDraft, Outline, StepDraft, place_in_list};
 pub use framework::Framework;
 pub use rule::{Rule, Tolerances};
 pub use sharing::Sharing;
@@ -143,6 +143,12 @@ impl Case {
     /// The first step.
     pub fn call(&self) -> &Call {
         &self.steps[0]
+    }
+
+    /// Whether it runs the model of a problem in KernelBench's form. The Python worker gives such
+    /// an op its name.
+    pub fn is_problem(&self) -> bool {
+        self.call().name.starts_with("Model of ")
     }
 
     /// The inputs that get a gradient.

@@ -93,6 +93,10 @@ pub fn judge(
         ulp::measure(attempt, answer, &mut outcome.tensors);
     }
 
+    if answer.done.delegated {
+        let message = "the solution calls only the reference's own ops";
+        outcome.warn(WarningKind::Delegated, None, message);
+    }
     warn_if_no_gradient_flows(attempt, outcome);
     due::settle(due, outcome);
 

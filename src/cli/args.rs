@@ -71,6 +71,9 @@ pub enum Command {
     Setup,
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
+    /// Be the engine of the Python package
+    #[command(hide = true)]
+    Serve,
 }
 
 #[derive(Subcommand)]
@@ -123,7 +126,7 @@ pub struct CompareArgs {
 /// What `run` and `compare` share.
 #[derive(Args)]
 pub struct CheckSpecsArgs {
-    /// Spec files, or folders of them
+    /// Spec files, folders of them, or problems in KernelBench's form
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
     #[command(flatten)]
@@ -186,7 +189,7 @@ pub enum Schema {
 
 #[derive(Args)]
 pub struct ProbeArgs {
-    /// Ops of the catalog, `all`, or spec files that pin part of an op's domain
+    /// Ops of the catalog, `all`, spec files, or problems in KernelBench's form
     #[arg(required = true, value_name = "OP")]
     pub ops: Vec<String>,
     /// The candidate: FRAMEWORK[:DEVICE][@FILE_OR_MODULE[:FUNCTION]], or a name in opcheck.toml
@@ -262,7 +265,7 @@ pub struct SelectArgs {
     pub shard: Option<ShardRequest>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Where")]
 pub struct EnvArgs {
     /// The backend that computes goldens [default: libtorch, or else torch]

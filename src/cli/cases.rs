@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::args::{SelectArgs, SpecArgs};
+use super::args::{CheckSpecsArgs, SelectArgs, SpecArgs};
 use super::error::CliError;
+use super::problem::{Opener, Purpose};
 use crate::case::Case;
 use crate::engine::Selectable;
 use crate::golden::{self, Store};
@@ -19,11 +20,28 @@ pub fn load(paths: &[PathBuf], recursive: bool) -> Result<Vec<Case>, CliError> {
 
 /// As [`load`], with the files that the specs read.
 pub fn load_specs(paths: &[PathBuf], recursive: bool) -> Result<Loaded, CliError> {
+    accepted(Loaded::from_files(&find(paths, recursive)?))
+}
+
+/// As [`load_specs`], where a path may be a problem too.
+pub fn load_with_problems(args: &CheckSpecsArgs) -> Result<Loaded, CliError> {
+    let mut opener = Opener::new(&args.env, Purpose::Run);
+    let mut documents = Vec::new();
+    for path in find(&args.paths, args.select.recursive)? {
+        documents.push(opener.open(&path)?);
+    }
+    accepted(Loaded::from_documents(documents))
+}
+
+fn find(paths: &[PathBuf], recursive: bool) -> Result<Vec<PathBuf>, CliError> {
     let search = Search {
         recurse: recursive,
         is_ignored: golden::is_entry,
     };
-    let loaded = Loaded::from_files(&search.find(paths)?);
+    Ok(search.find(paths)?)
+}
+
+fn accepted(loaded: Loaded) -> Result<Loaded, CliError> {
     for warning in &loaded.warnings {
         text::eprint(&warning.to_string());
     }

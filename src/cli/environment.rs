@@ -23,7 +23,7 @@ pub struct Environment {
     pub config: Config,
     pub installed: Installed,
     pub goldens: Goldens,
-    worker_options: WorkerOptions,
+    pub worker_options: WorkerOptions,
 }
 
 impl Environment {

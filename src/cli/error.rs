@@ -11,6 +11,7 @@ use super::ops::OpError;
 use super::output::print_error;
 use super::protect::ProtectError;
 use super::protocol_check::ProtocolCheckError;
+use super::serve::ServeError;
 use super::values::ValueError;
 use crate::base::files::WriteError;
 use crate::capture::CaptureError;
@@ -72,6 +73,8 @@ pub enum CliError {
     Bucket(#[from] BucketError),
     #[error(transparent)]
     FindSpecs(#[from] FindError),
+    #[error(transparent)]
+    Serve(#[from] ServeError),
     #[error(transparent)]
     Spec(DocumentError),
     #[error("{}", on_separate_lines(.0))]

@@ -114,7 +114,7 @@ pub fn merge(args: &MergeArgs) -> Result<Exit, CliError> {
         recorder.add_comparisons(run.comparisons);
     }
     let run = recorder.conclude(notes, false);
-    Ok(output::exit_status(recorder.finish(&run)))
+    Ok(output::exit_status(recorder.finish(run)))
 }
 
 fn joined_gate(reports: &[Report]) -> Option<Gate> {

@@ -15,9 +15,11 @@ mod onnx;
 mod ops;
 mod output;
 mod probe;
+mod problem;
 mod protect;
 mod protocol_check;
 mod run;
+mod serve;
 mod shard;
 mod values;
 
@@ -70,6 +72,7 @@ fn execute(command: &Command) -> Result<Exit, CliError> {
             backend: Some(name),
             env,
         } => protocol_check::check(name, env),
+        Command::Serve => serve::serve(),
         Command::Setup => doctor::setup(),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -7,6 +7,7 @@ use super::args::ProbeArgs;
 use super::environment::{self, Environment};
 use super::error::{CliError, UsageError};
 use super::output;
+use super::problem::{Opener, Purpose};
 use super::protect::{Files, ProtectError};
 use crate::engine::{Engine, ExpectationFiles, RecorderOptions};
 use crate::golden::Policy;
@@ -17,7 +18,7 @@ use crate::report::{ProbeConsole, text};
 use crate::spec::Loaded;
 use crate::tensor::DType;
 
-const DTYPES: &[DType] = &[DType::F32, DType::F16, DType::BF16];
+pub const DTYPES: &[DType] = &[DType::F32, DType::F16, DType::BF16];
 /// A probe's cases are small, so a hang shows sooner than in a run.
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// In place of an op's name, it stands for the whole catalog.
@@ -30,7 +31,8 @@ pub fn probe(args: &ProbeArgs) -> Result<Exit, CliError> {
         return Err(UsageError::FrozenProbe.into());
     }
     let started = Instant::now();
-    let mut domains = domains(args)?;
+    let mut opener = Opener::new(&args.env, Purpose::Probe);
+    let mut domains = domains(args, &mut opener)?;
     for domain in &mut domains {
         domain.batch_invariant = args.check.is_batch_invariant();
     }
@@ -80,8 +82,10 @@ pub fn probe(args: &ProbeArgs) -> Result<Exit, CliError> {
         needs_verdict: !args.ops.iter().any(|name| name == ALL),
         exhaustive: args.exhaustive,
         is_users_kernel,
-        folder: args.repro.clone(),
-        rerun: environment::rerun(&args.env, args.check.forward_only, &args.expect),
+        saving: Some(probe::Saving {
+            folder: args.repro.clone(),
+            rerun: environment::rerun(&args.env, args.check.forward_only, &args.expect),
+        }),
     };
     for domain in &mut domains {
         probe::probe(&mut engine, domain, &options)?;
@@ -110,7 +114,7 @@ fn protect(args: &ProbeArgs, names: &[&str]) -> Result<(), ProtectError> {
     files.check_folder("--repro", &args.repro, ids)
 }
 
-fn domains(args: &ProbeArgs) -> Result<Vec<Domain>, CliError> {
+fn domains(args: &ProbeArgs, opener: &mut Opener) -> Result<Vec<Domain>, CliError> {
     let of_op = |op| {
         if !args.dtype.is_empty() {
             return Domain::of(op, args.dtype.clone());
@@ -124,8 +128,8 @@ fn domains(args: &ProbeArgs) -> Result<Vec<Domain>, CliError> {
         if name == ALL {
             domains.extend(ops::all().iter().map(of_op));
         } else if is_spec(name) {
-            let opened =
-                source::open(Path::new(name), &args.dtype, DTYPES).map_err(CliError::Spec)?;
+            let document = opener.open(Path::new(name))?.map_err(CliError::Spec)?;
+            let opened = source::open(document, &args.dtype, DTYPES).map_err(CliError::Spec)?;
             for warning in opened.warnings {
                 text::eprint(&warning.to_string());
             }

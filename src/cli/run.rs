@@ -12,6 +12,7 @@ use crate::check::Timed;
 use crate::engine::{CaseTask, Engine, FailureOutput, JobContext, RecorderOptions};
 use crate::outcome::{Denial, Exit};
 use crate::spec::Loaded;
+
 const INVARIANT: &str = "--invariant batch";
 
 pub fn run(args: &RunArgs) -> Result<Exit, CliError> {
@@ -83,7 +84,7 @@ struct Setup {
 
 fn check_specs(args: &CheckSpecsArgs, setup: Setup) -> Result<Exit, CliError> {
     let started = Instant::now();
-    let loaded = cases::load_specs(&args.paths, args.select.recursive)?;
+    let loaded = cases::load_with_problems(args)?;
     protect(args, &loaded)?;
     let mut all = loaded.cases;
     for case in &mut all {

@@ -245,8 +245,9 @@ impl Engine {
         &mut self.recorder
     }
 
-    /// Applies the gate, writes the files that were asked for, and emits the last event.
-    pub fn finish(mut self) -> Ended {
+    /// Applies the gate, writes the files that were asked for, and emits the last event. Another run
+    /// may then start, on the same workers.
+    pub fn finish(&mut self) -> Ended {
         let candidates = &self.recorder.header().candidates;
         let mut idle = self.expectations.idle(candidates);
         idle.extend(self.rule_use.idle());
@@ -259,7 +260,8 @@ impl Engine {
                 Err(error) => self.recorder.add_errors([error]),
             }
         }
-        self.recorder.finish(&run)
+        self.names.clear();
+        self.recorder.finish(run)
     }
 }
 

@@ -62,6 +62,7 @@ pub struct Recorder {
 
 /// How a run ended.
 pub struct Ended {
+    pub run: Run,
     pub exit: Exit,
     /// The reports and other files that could not be written.
     pub errors: Vec<ReportError>,
@@ -129,6 +130,11 @@ impl Recorder {
         });
         self.header = header;
         Ok(())
+    }
+
+    /// Has the next run's time count from now.
+    pub fn restart_clock(&mut self) {
+        self.options.started = Instant::now();
     }
 
     pub fn header(&self) -> &Header {
@@ -225,14 +231,14 @@ impl Recorder {
     }
 
     /// Emits the last event. A file that could not be written is trouble, whatever the verdicts.
-    pub fn finish(mut self, run: &Run) -> Ended {
-        self.emit(&Event::Finished { run });
-        let errors = self.reporters.errors;
+    pub fn finish(&mut self, run: Run) -> Ended {
+        self.emit(&Event::Finished { run: &run });
+        let errors = mem::take(&mut self.reporters.errors);
         let mut exit = run.summary.exit;
         if !errors.is_empty() {
             exit = exit.max(Exit::Trouble);
         }
-        Ended { exit, errors }
+        Ended { run, exit, errors }
     }
 
     fn backends(&self) -> Vec<&str> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use super::chain::Chain;
 use super::collect::Collector;
@@ -21,7 +22,12 @@ use crate::ops::{Call, bound};
 use crate::protocol::CallError;
 use crate::tensor::{DType, TensorName};
 
+/// A golden that is made in less time is not worth its files.
+const WORTH_STORING: Duration = Duration::from_millis(10);
+
 pub struct Maker<'a> {
+    /// Whether a golden is stored only if it was traced throughout, and is worth it.
+    pub is_selective: bool,
     case: &'a Case,
     key: &'a str,
     references: &'a mut References,
@@ -44,6 +50,7 @@ impl<'a> Maker<'a> {
         installed: &'a Installed,
     ) -> Self {
         Self {
+            is_selective: false,
             case,
             key,
             references,
@@ -83,7 +90,13 @@ impl<'a> Maker<'a> {
 
     fn make_in_store(&mut self, store: &Store) -> Result<Made, MakeError> {
         let draft = store.draft_for(estimate(self.case).unwrap_or(0))?;
+        let started = Instant::now();
         let golden = self.write_entry(Some(draft.path()))?;
+        let is_worth_it = golden.manifest.untraced.is_none() && started.elapsed() >= WORTH_STORING;
+        if self.is_selective && !is_worth_it {
+            let disk_error = None;
+            return Ok(Made { golden, disk_error });
+        }
         let text = golden.manifest.to_text().map_err(io::Error::from)?;
         let disk_error = store.commit(&draft, self.key, text.as_bytes()).err();
         Ok(Made { golden, disk_error })

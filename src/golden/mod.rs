@@ -56,6 +56,9 @@ use crate::protocol::{CallError, CallErrorKind};
 pub enum Policy {
     /// Serve what is sound and current, and make the rest.
     Cache,
+    /// The same, but store only what was traced and took long. A reference in the caller's process
+    /// is known by the steps that it takes, so one that hides any is not known.
+    CacheTraced,
     /// Serve what is sound, whoever made it, and make nothing.
     Frozen,
     /// Make everything again.
@@ -66,7 +69,7 @@ pub enum Policy {
 
 impl Policy {
     fn reads_store(self) -> bool {
-        matches!(self, Self::Frozen | Self::Cache)
+        matches!(self, Self::Frozen | Self::Cache | Self::CacheTraced)
     }
 }
 
@@ -311,7 +314,8 @@ impl Goldens {
     fn make(&mut self, search: &Search) -> Result<Obtained, CallError> {
         let started = Instant::now();
         let references = &mut self.references;
-        let maker = Maker::new(search.case, &search.key, references, search.installed);
+        let mut maker = Maker::new(search.case, &search.key, references, search.installed);
+        maker.is_selective = self.policy == Policy::CacheTraced;
         let Made { golden, disk_error } = maker.make(search.may_store.then_some(&self.store))?;
         self.references.make_room(started.elapsed());
 

@@ -109,7 +109,7 @@ impl References {
     pub(super) fn make_room(&mut self, making: Duration) {
         let cheap = making / CHEAP_RESTART_RATIO;
         self.started
-            .retain(|_, backend| !backend.started_within(cheap));
+            .retain(|_, backend| backend.is_in_caller || !backend.started_within(cheap));
         if making > Duration::from_secs(1) {
             memory::release_pages();
         }

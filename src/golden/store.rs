@@ -182,6 +182,28 @@ impl Store {
         result
     }
 
+    /// Removes the oldest entries, until the others take no more than so many bytes.
+    pub fn trim(&self, most_bytes: u64) -> io::Result<()> {
+        let mut keys = self.keys()?;
+        let made = |key: &String| {
+            fs::metadata(self.folder(key))
+                .and_then(|it| it.modified())
+                .ok()
+        };
+        keys.sort_by_cached_key(|key| std::cmp::Reverse(made(key)));
+        let mut total = 0;
+        for key in keys {
+            total += self.size(&key);
+            if total > most_bytes {
+                unless_gone(self.remove(&key))?;
+            }
+        }
+        for folder in self.abandoned()? {
+            unless_gone(Self::remove_abandoned(&folder))?;
+        }
+        Ok(())
+    }
+
     /// The keys of all entries, sorted.
     pub fn keys(&self) -> io::Result<Vec<String>> {
         let mut names = self.folder_names()?;

@@ -227,7 +227,7 @@ impl Surroundings<'_> {
 
     /// The hash of what decides where the user's Python code finds its packages.
     pub fn interpreter(&self, address: &Address) -> Option<String> {
-        if !runs_python_here(address) {
+        if !runs_python_here(address) || self.installed.caller_serves {
             return None;
         }
         let python = installed::locate(&self.installed.python(address))?;

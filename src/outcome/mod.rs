@@ -98,6 +98,8 @@ pub enum WarningKind {
     Tolerance,
     /// The reference is less precise than float64, so `auto` allows for its errors too.
     Reference,
+    /// A problem's solution calls nothing but the reference's own ops.
+    Delegated,
 }
 
 impl fmt::Display for WarningKind {

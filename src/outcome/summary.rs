@@ -19,16 +19,18 @@ pub enum Denial {
     ForwardOnly,
     Stale,
     BlindGate,
+    Delegated,
 }
 
 impl Denial {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Weak,
         Self::Unsupported,
         Self::LayoutFallback,
         Self::ForwardOnly,
         Self::Stale,
         Self::BlindGate,
+        Self::Delegated,
     ];
 
     pub fn name(self) -> &'static str {
@@ -39,6 +41,7 @@ impl Denial {
             Self::ForwardOnly => "forward-only",
             Self::Stale => "stale",
             Self::BlindGate => "blind-gate",
+            Self::Delegated => "delegated",
         }
     }
 
@@ -48,6 +51,7 @@ impl Denial {
             Self::Unsupported => outcome.status == Status::Unsupported,
             Self::LayoutFallback => outcome.has_warning(WarningKind::LayoutFallback),
             Self::ForwardOnly => outcome.has_warning(WarningKind::ForwardOnly),
+            Self::Delegated => outcome.has_warning(WarningKind::Delegated),
             // A stored golden is used despite a warning only if it is stale, under `--frozen`.
             Self::Stale => outcome.cached && outcome.has_warning(WarningKind::Golden),
             // It refuses what the gate says, and no outcome.

@@ -54,7 +54,11 @@ pub struct Options {
     pub exhaustive: bool,
     /// Whether the kernel is the user's code, rather than a framework's.
     pub is_users_kernel: bool,
-    /// Where each fault's spec and script go.
+    pub saving: Option<Saving>,
+}
+
+/// How each fault's spec and script are written.
+pub struct Saving {
     pub folder: PathBuf,
     pub rerun: Rerun,
 }
@@ -99,9 +103,11 @@ pub fn probe(engine: &mut Engine, domain: &mut Domain, options: &Options) -> Res
         engine.recorder().raise(Exit::Failure, reason);
     }
 
-    for fault in &mut faults {
-        let saved = save(fault, &mut engine.first_job(), options);
-        engine.recorder().add_errors(saved.err());
+    if let Some(saving) = &options.saving {
+        for fault in &mut faults {
+            let saved = save(fault, &mut engine.first_job(), saving, options.check);
+            engine.recorder().add_errors(saved.err());
+        }
     }
     let search = Search {
         name: name.clone(),
@@ -184,32 +190,37 @@ fn unmet_expectations(trials: &[Trial]) -> Vec<&str> {
 }
 
 /// Writes the fault's spec and script, and names them in its outcome.
-fn save(fault: &mut Fault, job: &mut JobContext, options: &Options) -> Result<(), ReproError> {
+fn save(
+    fault: &mut Fault,
+    job: &mut JobContext,
+    saving: &Saving,
+    options: check::Options,
+) -> Result<(), ReproError> {
     let outcome = &mut fault.failure.trial.outcome;
     let candidate = &mut job.candidates[0];
     let trigger = outcome.trigger.as_deref().unwrap_or_default();
     let heading = format!("{} on {} fails {trigger}.", outcome.op, outcome.backend);
     let spec = repro::spec(
-        &options.folder,
+        &saving.folder,
         &outcome.id,
         &fault.failure.drawn.draft,
         &heading,
     )?;
     let argument = candidate.argument.as_deref();
     outcome.rerun = Some(
-        options
+        saving
             .rerun
             .of_spec(&spec, None, argument, fault.effort.repeat),
     );
     outcome.spec = Some(spec.to_string_lossy().into());
     let script = repro::script(
-        &options.folder,
+        &saving.folder,
         &fault.failure.drawn.case,
         outcome,
         &mut candidate.backend,
         &mut job.checker.goldens,
         &job.checker.installed,
-        options.check,
+        options,
     )?;
     outcome.script = script.map(|path| path.to_string_lossy().into());
     Ok(())

@@ -39,10 +39,6 @@ pub enum Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-#[expect(
-    clippy::large_enum_variant,
-    reason = "a call has one, and it is most often `Done`"
-)]
 pub enum Reply {
     Ready(Ready),
     Done(Done),
@@ -320,6 +316,9 @@ pub struct Done {
     /// Why right results would not be a pass, such as that compiled code ran eagerly.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unchecked: Option<String>,
+    /// The user's code called nothing but the reference's own ops.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub delegated: bool,
     /// What the worker itself saw the kernel do wrong.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub defects: Vec<Defect>,

@@ -28,7 +28,7 @@ impl Reporter for Console {
 }
 
 /// Everything that is printed once the run is over.
-fn results(run: &Run) -> String {
+pub fn results(run: &Run) -> String {
     let outcomes = &run.outcomes;
     let name_backends = run.backends().len() > 1;
     let mut text = format!("\n{}", main_table(run));
@@ -116,6 +116,7 @@ fn is_in_table(kind: WarningKind) -> bool {
             | WarningKind::LayoutFallback
             | WarningKind::Tolerance
             | WarningKind::Reference
+            | WarningKind::Delegated
     )
 }
 
@@ -195,7 +196,7 @@ fn failures(outcomes: &[Outcome], name_backends: bool) -> String {
 }
 
 /// The line that counts the cases.
-fn summary(run: &Run) -> String {
+pub fn summary(run: &Run) -> String {
     let outcomes = &run.outcomes;
     let mut counts = Vec::new();
     for (&status, number) in &run.summary.counts {
@@ -206,6 +207,7 @@ fn summary(run: &Run) -> String {
     for (kind, label) in [
         (WarningKind::Weak, "weak"),
         (WarningKind::ForwardOnly, "forward only"),
+        (WarningKind::Delegated, "delegated"),
     ] {
         let warned = outcomes
             .iter()

@@ -61,6 +61,20 @@ impl<'a> Report<'a> {
             coverage: outcome::coverage(&run.outcomes),
         }
     }
+
+    pub fn into_run(self) -> Run {
+        let mut outcomes = self.cases.into_owned();
+        for outcome in &mut outcomes {
+            outcome.restore_after_reading();
+        }
+        Run {
+            header: self.header.into_owned(),
+            outcomes,
+            summary: self.summary.into_owned(),
+            gate: self.gate,
+            comparisons: self.comparisons.into_owned(),
+        }
+    }
 }
 
 pub fn render(run: &Run) -> Result<String, ReportError> {
@@ -95,15 +109,5 @@ pub fn read(path: &Path) -> Result<Run, ReadError> {
         path: path.into(),
         source,
     })?;
-    let mut outcomes = report.cases.into_owned();
-    for outcome in &mut outcomes {
-        outcome.restore_after_reading();
-    }
-    Ok(Run {
-        header: report.header.into_owned(),
-        outcomes,
-        summary: report.summary.into_owned(),
-        gate: report.gate,
-        comparisons: report.comparisons.into_owned(),
-    })
+    Ok(report.into_run())
 }

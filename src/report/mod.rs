@@ -17,7 +17,7 @@ pub mod text;
 use std::path::{Path, PathBuf};
 
 pub use console::Console;
-pub use json::{ReadError, read, schema};
+pub use json::{ReadError, Report, read, schema};
 pub use probe::ProbeConsole;
 pub use progress::{Progress, bar};
 
@@ -33,6 +33,20 @@ const FORMATS: &[(&str, Render)] = &[
     ("md", markdown::render),
     ("html", html::render),
 ];
+
+/// All that the console prints of a run.
+pub fn as_text(run: &Run) -> String {
+    console::header(&run.header) + &console::results(run)
+}
+
+/// What the console prints of a run as a whole: the gate's findings, and the summary.
+pub fn as_summary(run: &Run) -> String {
+    let changes = run
+        .gate
+        .as_ref()
+        .map(|found| gate::changes(found, run.backends().len() > 1));
+    changes.unwrap_or_default() + &console::summary(run) + &console::closing(run)
+}
 
 /// Whether this report shows pictures of the failures.
 pub fn is_page(path: &Path) -> bool {

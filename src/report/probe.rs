@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::mpsc::Sender;
 
 use indexmap::IndexMap;
 use indicatif::ProgressBar;
@@ -23,6 +24,8 @@ const REASON_LETTERS: usize = 48;
 const SPEC_LINES: usize = 14;
 
 pub struct ProbeConsole {
+    /// Where the text goes in place of stdout, if anywhere.
+    pub sender: Option<Sender<String>>,
     ops: usize,
     name_width: usize,
     bar: ProgressBar,
@@ -36,12 +39,20 @@ impl ProbeConsole {
     /// `names` are those of the ops and specs that will be probed.
     pub fn new(names: &[&str]) -> Self {
         Self {
+            sender: None,
             ops: names.len(),
             name_width: names.iter().map(|name| name.len()).max().unwrap_or(0),
             bar: ProgressBar::hidden(),
             faults: 0,
             expected_faults: 0,
             descriptions: String::new(),
+        }
+    }
+
+    fn print(&self, text: &str) -> Result<(), ReportError> {
+        match &self.sender {
+            Some(sender) => Ok(sender.send(text.into())?),
+            None => Ok(print(text)?),
         }
     }
 
@@ -85,7 +96,7 @@ impl Reporter for ProbeConsole {
                 header: started, ..
             } => {
                 let seed = started.seed.unwrap_or_default();
-                print(&format!("{}seed: {seed}\n\n", header(started)))?;
+                self.print(&format!("{}seed: {seed}\n\n", header(started)))?;
                 self.bar = bar(self.ops);
             }
             Event::Searching { name, cases } => {
@@ -96,11 +107,11 @@ impl Reporter for ProbeConsole {
                 self.add_findings(search);
                 self.bar.inc(1);
                 let text = result_line(search, self.name_width) + &what_was_not_checked(search);
-                self.bar.suspend(|| print(&text))?;
+                self.bar.suspend(|| self.print(&text))?;
             }
             Event::Finished { run } => {
                 self.bar.finish_and_clear();
-                print(&format!("{}{}", self.descriptions, self.summary(run)))?;
+                self.print(&format!("{}{}", self.descriptions, self.summary(run)))?;
             }
             Event::CaseStarted { .. } | Event::CaseFinished { .. } => {}
         }
@@ -191,7 +202,11 @@ fn what_was_not_checked(search: &Search) -> String {
         {
             note(outcome.status.to_string(), reason);
         }
-        for kind in [WarningKind::ForwardOnly, WarningKind::Tolerance] {
+        for kind in [
+            WarningKind::ForwardOnly,
+            WarningKind::Tolerance,
+            WarningKind::Delegated,
+        ] {
             if let Some(warning) = outcome.warnings.iter().find(|warning| warning.kind == kind) {
                 note(kind.to_string(), &warning.message);
             }
@@ -246,7 +261,12 @@ fn heading(finding: &Finding) -> String {
 
 fn details(finding: &Finding) -> String {
     let lines = finding.spec.lines();
-    let telling = lines.filter(|line| !line.starts_with("seed:") && !line.starts_with("op:"));
+    let is_known = |line: &str| {
+        ["seed:", "op:", "reference:"]
+            .iter()
+            .any(|key| line.starts_with(key))
+    };
+    let telling = lines.filter(|line| !is_known(line));
     let spec: String = telling
         .take(SPEC_LINES)
         .map(|line| indented(4, line))

@@ -235,6 +235,7 @@ fn warning_note(warning: &Warning) -> Option<String> {
         }
         WarningKind::Reference => Some(message.clone()),
         WarningKind::Tolerance => Some(format!("tolerance replaced: {message}")),
+        WarningKind::Delegated => Some(format!("delegated: {message}")),
         WarningKind::Weak | WarningKind::Outliers | WarningKind::Golden => None,
     }
 }

@@ -36,7 +36,7 @@ pub fn script(
     installed: &Installed,
     options: Options,
 ) -> Result<Option<PathBuf>, ReproError> {
-    if !backend.address.has_scripts() || case.custom.raises.is_some() {
+    if !backend.address.has_scripts() || case.is_problem() || case.custom.raises.is_some() {
         return Ok(None);
     }
     let has_gradients = !options.forward_only && backend.ready()?.gradients;
@@ -119,7 +119,7 @@ fn is_plain_torch(address: &Address) -> bool {
 impl Library {
     fn of(framework: Framework) -> Self {
         match framework {
-            Framework::Torch | Framework::Libtorch => Self::Torch,
+            Framework::Torch | Framework::TorchCompile | Framework::Libtorch => Self::Torch,
             Framework::Tinygrad => Self::Tinygrad,
             _ => Self::Numpy,
         }
@@ -315,6 +315,20 @@ impl<'a> Builder<'a> {
 
     /// The candidate's call, as a Python expression.
     fn expression(&mut self, case: &Case, backend: &mut Backend) -> Result<String, ReproError> {
+        let eager = self.eager_expression(case, backend)?;
+        if self.address.framework == Framework::TorchCompile {
+            return Ok(format!(
+                "torch.compile(lambda: {eager}, fullgraph=True, dynamic=False)()"
+            ));
+        }
+        Ok(eager)
+    }
+
+    fn eager_expression(
+        &mut self,
+        case: &Case,
+        backend: &mut Backend,
+    ) -> Result<String, ReproError> {
         let is_torch = self.library == Library::Torch;
         if self.address.functions().is_none() {
             if is_torch {

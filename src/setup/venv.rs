@@ -88,7 +88,8 @@ pub fn torch_version() -> &'static str {
         .expect("requirements.txt pins torch")
 }
 
-fn cache() -> Result<PathBuf, SetupError> {
+/// opcheck's folder among the user's caches.
+pub fn cache() -> Result<PathBuf, SetupError> {
     let path = if let Some(cache) = path_in("OPCHECK_CACHE") {
         cache
     } else if let Some(caches) = path_in("XDG_CACHE_HOME") {

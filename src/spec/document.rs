@@ -35,6 +35,8 @@ pub enum DocumentError {
     Unreadable { path: PathBuf, source: io::Error },
     #[error("error: cannot read {path}: it is not UTF-8 text; save it as UTF-8\n")]
     NotUtf8 { path: PathBuf },
+    #[error("error: {path} is Python: only `run`, `compare` and `probe` take a problem\n")]
+    Python { path: PathBuf },
     #[error(transparent)]
     Mistake(Box<Diagnostic>),
 }
@@ -51,7 +53,14 @@ impl DocumentError {
 }
 
 impl Document {
+    pub fn is_python(path: &Path) -> bool {
+        path.extension().is_some_and(|extension| extension == "py")
+    }
+
     pub fn open(path: &Path) -> Result<Self, DocumentError> {
+        if Self::is_python(path) {
+            return Err(DocumentError::Python { path: path.into() });
+        }
         let bytes = fs::read(path).map_err(|source| DocumentError::Unreadable {
             path: path.into(),
             source,

@@ -149,3 +149,10 @@ fn boundary(text: &str, index: usize) -> usize {
     }
     index
 }
+
+impl Diagnostic {
+    /// What is amiss, without the line that it is in.
+    pub fn message(&self) -> &str {
+        &self.error.message
+    }
+}

@@ -33,8 +33,12 @@ pub struct Loaded {
 impl Loaded {
     /// Reads and validates every file, and goes on past mistakes so as to report them together.
     pub fn from_files(files: &[PathBuf]) -> Self {
+        Self::from_documents(files.iter().map(|path| Document::open(path)).collect())
+    }
+
+    /// The same, for files that have been opened.
+    pub fn from_documents(documents: Vec<std::result::Result<Document, DocumentError>>) -> Self {
         let mut loaded = Self::default();
-        let documents: Vec<_> = files.iter().map(|path| Document::open(path)).collect();
         if let Err(error) = check_total(documents.iter().flatten()) {
             loaded.errors.push(error);
             return loaded;

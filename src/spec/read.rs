@@ -7,7 +7,9 @@ use super::node::{Node, Result, Value};
 use super::tensor::{self, RECIPES, TensorReader};
 use super::{attr, custom, tolerance};
 use crate::base::words;
-use crate::case::{Calls, Case, Draft, GradDraft, InputDraft, Mutation, NanRule, StepDraft, Terms};
+use crate::case::{
+    Calls, Case, Draft, GradDraft, InputDraft, Mutation, NanRule, StepDraft, Terms, place_in_list,
+};
 use crate::ops::{ArgumentError, Attr};
 use crate::tensor::DType;
 
@@ -193,7 +195,7 @@ fn span_of_path(mut node: &Node, path: &str) -> Option<Span> {
 /// Adds the inputs to a draft, and what they say of mutations and missing shapes to its `custom`.
 fn add_inputs(draft: &mut Draft, inputs: &Node, folder: &Path) -> Result<()> {
     for (name, entry) in inputs.entries()? {
-        if !custom::is_name(name) {
+        if !name.split('.').all(custom::is_name) || place_in_list(name).is_some() {
             let message = format!("`{name}` cannot name an input");
             let fix = "use letters, digits and `_`, as for a Python parameter";
             return Err(SpecError::new(entry.key, message, fix));

@@ -8,7 +8,7 @@ use super::literal::{listed, literals, string};
 use super::scalar;
 use crate::case::{
     Address, Calls, Custom, Declared, Draft, GradDraft, InputDraft, Mutation, NanRule, Reference,
-    Rule, StepDraft, Terms, Upstream,
+    Rule, StepDraft, Terms, Upstream, place_in_list,
 };
 use crate::ops::Attr;
 use crate::ops::bound::precision::Precision;
@@ -90,8 +90,8 @@ fn input_lines<E>(
     let mut lines = vec!["inputs:".into()];
     for (name, given) in &draft.inputs {
         let described = input(draft, name, given, save)?;
-        if let Some((list, index)) = name.split_once('.') {
-            if index == "0" {
+        if let Some((list, index)) = place_in_list(name) {
+            if index == 0 {
                 lines.push(format!("  {}:", word(list)));
             }
             lines.push(format!("    - {described}"));

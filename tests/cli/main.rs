@@ -22,6 +22,8 @@ mod onnx;
 mod output;
 mod packages;
 mod probe;
+mod problems;
+mod python;
 mod released;
 mod reports;
 mod rules;

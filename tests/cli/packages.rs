@@ -11,6 +11,16 @@ use crate::support::{Ran, Scratch, python, repo};
 
 const SPEC: &str = "{op: gelu, inputs: {input: {shape: [300]}}}";
 
+const CHECK: &str = "
+import numpy as np, opcheck
+x = np.linspace(-3, 3, 50, dtype=np.float32)
+assert opcheck.check(lambda x: x * x, np.square, (x,)).status == 'pass'
+try:
+    opcheck.check(lambda x: x * abs(x), np.square, (x,))
+except opcheck.Mismatch:
+    print('caught')
+";
+
 /// Builds into the shared folder would write over each other's programs.
 static BUILDING: Mutex<()> = Mutex::new(());
 
@@ -24,7 +34,10 @@ fn target() -> PathBuf {
 
 /// Cargo, without the variables that `cargo test` sets: build scripts that watch them would rerun.
 fn plain_cargo(scratch: &Scratch) -> Command {
-    let mut cargo = scratch.program(Path::new(env!("CARGO")));
+    outside_cargo(scratch.program(Path::new(env!("CARGO"))))
+}
+
+fn outside_cargo(mut command: Command) -> Command {
     let prefixes = [
         "CARGO_PKG",
         "CARGO_MANIFEST",
@@ -34,20 +47,43 @@ fn plain_cargo(scratch: &Scratch) -> Command {
     ];
     for (name, _) in env::vars() {
         if prefixes.iter().any(|prefix| name.starts_with(prefix)) {
-            cargo.env_remove(name);
+            command.env_remove(name);
         }
     }
-    cargo
+    command
 }
 
 fn cargo(scratch: &Scratch, arguments: &[&str]) {
+    build(plain_cargo(scratch).args(arguments));
+}
+
+fn build(command: &mut Command) {
     let _alone = BUILDING.lock();
-    let mut cargo = plain_cargo(scratch);
-    cargo
+    command
         .env("CARGO_TARGET_DIR", target())
         .env("CARGO_PROFILE_DEV_DEBUG", "false")
-        .env("CARGO_INCREMENTAL", "0");
-    Ran::of(cargo.args(arguments)).exits(0);
+        .env("CARGO_INCREMENTAL", "0")
+        .env("MATURIN_PEP517_ARGS", "--profile dev");
+    Ran::of(command).exits(0);
+}
+
+/// Installs into a new environment, `root`.
+fn pip_install(scratch: &Scratch, package: &str) {
+    scratch.python(&["-m", "venv", "--clear", "root"]).exits(0);
+    let mut pip = outside_cargo(scratch.program(&scratch.path("root/bin/pip")));
+    build(pip.args(["install", "--no-cache-dir", package]));
+}
+
+fn assert_the_package_works(scratch: &Scratch) {
+    Ran::of(&mut installed(scratch, &["ops", "gelu"]))
+        .exits(0)
+        .says("approximate");
+    let mut python = scratch.program(&scratch.path("root/bin/python"));
+    python
+        .env_remove("OPCHECK_PROGRAM")
+        .env_remove("PYTHONPATH");
+    Ran::of(python.args(["-c", CHECK])).exits(0).says("caught");
+    shell(scratch, "test -f root/lib/*/site-packages/opcheck/py.typed");
 }
 
 fn shell(scratch: &Scratch, script: &str) {
@@ -57,6 +93,14 @@ fn shell(scratch: &Scratch, script: &str) {
             .args(["-ec", script, "sh", &repo("")]),
     )
     .exits(0);
+}
+
+/// Commits the working tree as it is into the folder `source`, and returns its URL.
+fn commit_source(scratch: &Scratch) -> String {
+    let commit = r#"mkdir source; (cd "$1"; git ls-files -zco --exclude-standard | tar c --null --ignore-failed-read -T -) | tar x -C source
+        cd source; git init -q; git add -A; git -c user.name=test -c user.email=test@localhost commit -qm all"#;
+    shell(scratch, commit);
+    format!("file://{}", scratch.path("source").display())
 }
 
 /// The installed program in an empty folder, with no interpreter chosen and nothing set up.
@@ -119,11 +163,7 @@ fn the_crate_installs_and_runs_on_the_users_pytorch() {
 #[ignore = "it builds for minutes: `cargo xtask packages` runs it"]
 fn a_git_url_installs_and_runs_after_setup() {
     let scratch = Scratch::with(&[("s.yaml", SPEC)]);
-    // The working tree as it is, so that changes are tested before they are committed.
-    let commit = r#"mkdir source; (cd "$1"; git ls-files -zco --exclude-standard | tar c --null --ignore-failed-read -T -) | tar x -C source
-        cd source; git init -q; git add -A; git -c user.name=test -c user.email=test@localhost commit -qm all"#;
-    shell(&scratch, commit);
-    let url = format!("file://{}", scratch.path("source").display());
+    let url = commit_source(&scratch);
     cargo(
         &scratch,
         &[
@@ -194,4 +234,50 @@ fn candle_is_a_backend_through_the_worker_library() {
         .run("doctor -b exec@root/bin/candle-worker")
         .exits(0)
         .says("ok takes tensors on the pipe");
+}
+
+#[test]
+#[ignore = "it builds for minutes: `cargo xtask packages` runs it"]
+fn pip_installs_a_git_url() {
+    let scratch = Scratch::new();
+    let url = commit_source(&scratch);
+    pip_install(&scratch, &format!("git+{url}"));
+    fs::remove_dir_all(scratch.path("source")).unwrap();
+    assert_the_package_works(&scratch);
+}
+
+#[test]
+#[ignore = "it builds for minutes: `cargo xtask packages` runs it"]
+fn pip_installs_the_wheels_and_the_source_archive() {
+    let scratch = Scratch::with(&[("s.yaml", SPEC)]);
+    let mut xtask = plain_cargo(&scratch);
+    Ran::of(xtask.current_dir(repo("")).args(["xtask", "wheels"])).exits(0);
+    let stem = target().with_file_name(concat!("wheels/opcheck-", env!("CARGO_PKG_VERSION")));
+    let stem = stem.display();
+    let wheel = |cpu: &str| format!("{stem}-py3-none-manylinux2014_{cpu}.manylinux_2_17_{cpu}.whl");
+    for package in [wheel(env::consts::ARCH), format!("{stem}.tar.gz")] {
+        pip_install(&scratch, &package);
+        assert_the_package_works(&scratch);
+    }
+
+    // The emulated program must find the golden that the native one made, and agree with it.
+    scratch
+        .run("run s.yaml -b torch --reference torch")
+        .exits(0);
+    let unzip = ["-m", "zipfile", "--extract", &wheel("aarch64"), "arm"];
+    scratch.python(&unzip).exits(0);
+    shell(&scratch, "install arm/*/scripts/opcheck arm/program");
+    let emulated = |backend: &str| {
+        let mut qemu = scratch.program(Path::new("qemu-aarch64"));
+        qemu.args([
+            "-L",
+            "/usr/aarch64-linux-gnu",
+            "arm/program",
+            "run",
+            "s.yaml",
+        ]);
+        Ran::of(qemu.args(["--reference", "torch", "--frozen", "-b", backend]))
+    };
+    emulated("torch").exits(0).says("1 case: 1 pass");
+    emulated("torch@torch:relu").exits(1).says("1 case: 1 fail");
 }

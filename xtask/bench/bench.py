@@ -164,13 +164,29 @@ def huge(bench: Bench) -> None:
     print(f"  with one made wrong: {output['mismatched']} found, at {output['worst'][0]['index']}")
 
 
+def in_pytest(bench: Bench) -> None:
+    def run(*variables: str) -> float:
+        command = ["env", f"PYTHONPATH={HERE.parents[1] / 'python'}", *variables]
+        command += [f"OPCHECK_PROGRAM={bench.opcheck}", f"OPCHECK_CACHE={bench.folder / 'cache'}"]
+        command += [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+        return measure([*command, str(HERE / "small_checks.py")], bench.folder).seconds
+
+    by_hand = min(run("BY_HAND=1") for _ in range(WARM_RUNS))
+    cold = run()
+    warm = min(run() for _ in range(WARM_RUNS))
+    print(f"  assert_close: {by_hand:.1f} s")
+    for label, seconds in (("cold", cold), ("warm", warm)):
+        print(f"  opcheck.check, {label}: {seconds:.1f} s, {seconds / by_hand:.2f}x")
+
+
 def main() -> None:
     usual: dict[str, Callable[[Bench], None]] = {"machine": machine}
     usual |= {name: partial(side_by_side, name) for name in WORKLOADS}
+    usual["pytest"] = in_pytest
     parts = usual | {"large": large, "scale": scale, "huge": huge}
     parser = argparse.ArgumentParser(prog="cargo xtask bench", description=__doc__)
     parser.add_argument("opcheck", help=argparse.SUPPRESS)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default: the first five")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default: the first six")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part {', '.join(sorted(unknown))}")

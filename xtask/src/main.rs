@@ -5,6 +5,7 @@ mod error;
 mod process;
 mod provide;
 mod tasks;
+mod wheels;
 
 use std::env;
 use std::ffi::OsString;
@@ -24,7 +25,8 @@ Commands:
   run ARGS...     Build, then `opcheck run ARGS...`
   test [ARGS...]  Run the tests; ARGS go to `cargo test`
   services        Run the tests that need sshd, Slurm and SeaweedFS; they start their own
-  packages        Run the tests that build from outside: `cargo install`, and the candle example
+  packages        Run the tests that build from outside: `cargo install`, `pip install`, candle
+  wheels          Build the Python wheels and the source archive into target/wheels
   fuzz [SECONDS]  Fuzz the parsers with libFuzzer
   zoo [NAME...]   Score `opcheck probe` on the zoo's kernels; `--quick` for a part of them
   bench [PART...] Measure opcheck against a hand-written check; `--help` lists the parts
@@ -52,11 +54,16 @@ fn main() -> ExitCode {
 fn dispatch(name: &str, args: &[OsString]) -> Result<ExitCode> {
     match (name, args) {
         ("" | "help" | "-h" | "--help", _) => Ok(help()),
-        ("setup" | "build" | "lint" | "install" | "fuzz", [flag]) if is_help(flag) => Ok(help()),
+        ("setup" | "build" | "lint" | "wheels" | "install" | "fuzz", [flag]) if is_help(flag) => {
+            Ok(help())
+        }
         ("setup", []) => tasks::setup(),
         ("build", []) => tasks::build(),
         ("lint", []) => tasks::lint(),
-        ("setup" | "build" | "lint", _) => Err(Error::TakesNoArguments { name: name.into() }),
+        ("wheels", []) => wheels::build(),
+        ("setup" | "build" | "lint" | "wheels", _) => {
+            Err(Error::TakesNoArguments { name: name.into() })
+        }
         ("install", [] | [_]) => tasks::install(args.first()),
         ("fuzz", [] | [_]) => tasks::fuzz(args.first()),
         ("services" | "packages", [] | [_]) => tasks::test_apart(name, args.first()),

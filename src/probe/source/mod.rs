@@ -48,8 +48,11 @@ pub struct Opened {
 
 /// The dtypes are those that were `typed` on the command line, or else the spec's, or else the
 /// `usual` ones.
-pub fn open(path: &Path, typed: &[DType], usual: &[DType]) -> Result<Opened, DocumentError> {
-    let mut document = Document::open(path)?;
+pub fn open(
+    mut document: Document,
+    typed: &[DType],
+    usual: &[DType],
+) -> Result<Opened, DocumentError> {
     let mut domains = Vec::new();
     for spec in document.specs()? {
         domains.push(domain(&spec, typed, usual).map_err(|error| document.mistake(error))?);
