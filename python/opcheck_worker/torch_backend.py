@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.autograd.graph import increment_version
 
 from . import torch_compile, torch_settings
 from .channel import Message
@@ -117,7 +116,7 @@ class Torch(Framework):
             storage = Storage(stored, dtype, self._device)
         plain = tensor = storage.view(stored)
         if self._kind == "cpu":
-            return Loaded(tensor, refill=lambda: increment_version(tensor), storage=storage)
+            return Loaded(tensor, storage=storage)
         if self._npu and stored.format:
             tensor = self._npu.npu_format_cast(plain, _NPU_FORMATS[stored.format])
 
@@ -130,7 +129,6 @@ class Torch(Framework):
             storage.refill()
             if tensor is not plain:
                 tensor.data.copy_(plain)
-            increment_version(tensor)
 
         return Loaded(tensor, write_back=write_back, refill=refill, storage=storage)
 

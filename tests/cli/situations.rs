@@ -89,11 +89,12 @@ fn a_margin_shows_in_a_copy_and_in_a_maximum() {
 }
 
 #[test]
-fn a_cache_that_heeds_the_version_passes() {
+fn a_cache_that_trusts_the_version_fails() {
     let spec = "op: tanh\ninputs: {input: {shape: [9]}}\ncalls: refilled\ngrad: false";
     Scratch::with(&[("s.yaml", spec)])
         .run(&format!("run s.yaml -b {KERNELS}:cached_by_version"))
-        .exits(0);
+        .exits(1)
+        .says("1 fail");
 }
 
 #[test]

@@ -131,7 +131,7 @@ def largest_past_end(x):
 
 
 def cached_by_version(x):
-    """It is sound, as new contents come with a new version."""
+    """A write through `.data`, as optimizers and loaders make, leaves the version as it is."""
     if getattr(x, "cache", (None,))[0] != x._version:  # noqa: SLF001
         x.cache = (x._version, x.detach().tanh())  # noqa: SLF001
     return x.cache[1].clone()
