@@ -198,6 +198,10 @@ fn spread(context: &ModelContext, spread: Spread) -> Bounds {
             // Rounding decides between 0 / 0 and an infinity.
             return Approx::WAIVED;
         }
+        if lanes.length == 0 && freedom > 0.0 {
+            // No elements have no mean, whatever a negative correction leaves to divide by.
+            return Approx::WAIVED;
+        }
         let variance = (squares / freedom).flushed();
         match spread {
             Spread::Variance => variance,
