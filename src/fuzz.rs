@@ -7,6 +7,7 @@ use crate::gate::expect::Expectations;
 use crate::golden;
 use crate::golden::manifest::Manifest;
 use crate::spec::{self, Document};
+use crate::tensor::file;
 use crate::tensor::npy::Array;
 
 /// Only this many of a spec's cases are taken further, since a matrix can make thousands.
@@ -15,6 +16,7 @@ const MOST_CASES: usize = 4;
 pub fn parsers(bytes: &[u8]) {
     let _ = Manifest::parse(bytes);
     read_npy(bytes);
+    file::read_pickle(bytes);
     read_npy(&as_npy_header(bytes));
     if let Ok(text) = str::from_utf8(bytes) {
         let _ = Address::parse(text, Path::new(""));

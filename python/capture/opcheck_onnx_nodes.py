@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 from opcheck_onnx_ops import Node, translate
-from opcheck_record import InexpressibleError, keep, needs_data, number, write
+from opcheck_record import KEEPS_TENSORS, InexpressibleError, keep, needs_data, number, write
 
 # These rearrange or describe a tensor, and compute nothing.
 _PLUMBING = """
@@ -67,7 +67,7 @@ def _encode(value: Any) -> Any:
     if value.size:
         least, most = float(value.min()), float(value.max())
         tensor["range"] = [number(least), number(most)]
-        if needs_data(value.dtype.name, value.size, least):
+        if KEEPS_TENSORS or needs_data(value.dtype.name, value.size, least):
             tensor["data"] = keep(value if value.dtype.kind in "biuf" else value.astype("float32"))
     return {"tensor": tensor}
 
@@ -85,7 +85,8 @@ def _record(node: Any, values: dict[str, Any], opset: int) -> None:
         write({"op": node.op_type, "why": str(why)})
         return
     encoded = {name: _encode(value) for name, value in arguments.items() if value is not None}
-    write({"op": op, "args": encoded, "shape": list(output.shape)})
+    names = [node.name] if node.name else []
+    write({"op": op, "args": encoded, "shape": list(output.shape), "modules": names})
 
 
 def main() -> None:

@@ -14,6 +14,9 @@ FOLDER = Path(__file__).parent
 #: The parameters of each op of the catalog, in order.
 CATALOG: dict[str, list[str]] = json.loads((FOLDER / "catalog.json").read_text())
 
+#: Whether `--tensors` asks for the values of every input.
+KEEPS_TENSORS = (FOLDER / "keep-tensors").exists()
+
 _MOST_KEPT = 1 << 22
 # A floating mask holds the least value of its dtype, and float16's is the mildest.
 _MASKED = -65504.0

@@ -4,16 +4,27 @@ from __future__ import annotations
 
 import inspect
 import json
+import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
-from opcheck_record import CATALOG, InexpressibleError, keep, needs_data, number, write
+import opcheck_torch_context
+from opcheck_record import (
+    CATALOG,
+    KEEPS_TENSORS,
+    InexpressibleError,
+    keep,
+    needs_data,
+    number,
+    write,
+)
 
-# Reading a tensor's values waits for the device, so later calls of one kind are passed over.
-_MEASURED_CALLS = 4
+#: A mask or a target is looked for in this many calls of one kind.
+_SEARCHED_CALLS = 4
 
 _ALIASES = {
     "absolute": "abs",
@@ -89,11 +100,11 @@ def _bind(op: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     return bound
 
 
-def _encode(value: Any, *, measure: bool) -> Any:
+def _encode(value: Any, measure: Callable[[Any], dict[str, Any]]) -> Any:
     if isinstance(value, torch.Tensor):
-        return {"tensor": _describe(value) | (_measure(value.detach()) if measure else {})}
+        return {"tensor": _describe(value) | measure(value.detach())}
     if isinstance(value, (list, tuple)):
-        return [_encode(item, measure=measure) for item in value]
+        return [_encode(item, measure) for item in value]
     if isinstance(value, torch.dtype):
         return {"dtype": _dtype(value)}
     if isinstance(value, float):
@@ -118,24 +129,77 @@ def _describe(tensor: Any) -> dict[str, Any]:
     }
 
 
-def _measure(tensor: Any) -> dict[str, Any]:
+def _widened(tensor: Any) -> Any:
+    is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
+    return tensor.float() if is_narrow else tensor
+
+
+def _extent(tensor: Any) -> tuple[float, float] | None:
+    """Give the least and the greatest of the finite values."""
+    values = _widened(tensor.detach())
+    if values.numel() == 0:
+        return None
+    least, most = float(values.min()), float(values.max())
+    if math.isfinite(least) and math.isfinite(most):
+        return least, most
+    return _extent(values[values.isfinite()])
+
+
+def _measure(tensor: Any, *, keeps_all: bool, keeps_odd: bool) -> dict[str, Any]:
     if tensor.numel() == 0:
         return {}
-    narrow = tensor.is_floating_point() and tensor.element_size() < 4
-    values = tensor.float() if narrow else tensor
-    least, most = float(values.min()), float(values.max())
-    kept = needs_data(_dtype(tensor.dtype), tensor.numel(), least)
-    data = keep(values.cpu().numpy()) if kept else None
-    return {"range": [number(least), number(most)], "data": data}
+    values = _widened(tensor)
+    is_odd = keeps_odd and needs_data(_dtype(tensor.dtype), tensor.numel(), float(values.min()))
+    data = keep(values.cpu().numpy()) if keeps_all or is_odd else None
+    return {"range": list(_extent(values) or ()), "data": data}
+
+
+class _Kind:
+    """What has been recorded of the calls that differ only in their values."""
+
+    def __init__(self) -> None:
+        self.calls = 0
+        self.modules: set[str] = set()
+        self.largest = -1.0
+        self._extents: dict[int, tuple[float, float]] = {}
+
+    def widen(self, extents: list[tuple[float, float] | None]) -> bool:
+        """Take in the extent of each of a call's tensors, and say whether any was new."""
+        before = dict(self._extents)
+        for index, extent in enumerate(extents):
+            if extent:
+                least, most = self._extents.get(index, extent)
+                self._extents[index] = (min(least, extent[0]), max(most, extent[1]))
+        return self._extents != before
+
+
+def _if_new(kind: _Kind, bound: dict[str, Any]) -> dict[str, Any] | None:
+    """Describe a call, unless the earlier ones of its kind have said all that it would."""
+    extents = [_extent(tensor) for tensor in _tensors(list(bound.values()))]
+    module = opcheck_torch_context.running_module()
+    kind.calls += 1
+    is_early = kind.calls <= _SEARCHED_CALLS
+    if not kind.widen(extents) and module in kind.modules and not is_early:
+        return None
+    kind.modules.add(module)
+    largest = max((abs(end) for extent in extents for end in extent or ()), default=0.0)
+    keeps_all = KEEPS_TENSORS and largest > kind.largest
+    kind.largest = max(kind.largest, largest)
+    measure = partial(_measure, keeps_all=keeps_all, keeps_odd=is_early and not KEEPS_TENSORS)
+    arguments = {name: _encode(value, measure) for name, value in bound.items()}
+    return {"args": arguments, "modules": [module] if module else [], "whole": keeps_all}
+
+
+def _is_autocast(device: str) -> bool:
+    try:
+        return bool(torch.is_autocast_enabled(device))
+    except TypeError:
+        return bool(torch.is_autocast_enabled() or torch.is_autocast_cpu_enabled())
 
 
 def _follow_autocast(op: str, arguments: dict[str, Any], result: Any) -> None:
     """Give the inputs the dtype that autocast gave them, after this mode saw them."""
-    try:
-        enabled = torch.is_autocast_enabled(result.device.type)
-    except TypeError:
-        enabled = torch.is_autocast_enabled() or torch.is_autocast_cpu_enabled()
-    if enabled and (_NARROWED.search(op) or result.dtype == torch.float32):
+    if _is_autocast(result.device.type) and (_NARROWED.search(op) or result.dtype == torch.float32):
         for value in arguments.values():
             if isinstance(value, dict) and "float" in value.get("tensor", {}).get("dtype", ""):
                 value["tensor"]["dtype"] = _dtype(result.dtype)
@@ -146,6 +210,7 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         super().__init__()
         self._seen: Counter[str] = Counter()
         self._opened: list[Any] = []
+        self._kinds: dict[str, _Kind] = defaultdict(_Kind)
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -154,26 +219,25 @@ class Recorder(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if op not in CATALOG:
             return self._other(op, function, types, args, kwargs)
         # Before the call, which may change them.
-        arguments = self._arguments(op, function, args, kwargs)
+        record = self._record(op, function, args, kwargs)
         result = function(*args, **kwargs)
         results = list(_tensors(result))
-        if arguments and results:
-            _follow_autocast(op, arguments, results[0])
-            write({"op": op, "args": arguments, "shape": list(results[0].shape)})
+        if record and results:
+            _follow_autocast(op, record["args"], results[0])
+            write({"op": op, **record, "shape": list(results[0].shape)})
         return result
 
-    def _arguments(self, op: str, function: Any, args: Any, kwargs: Any) -> dict[str, Any] | None:
+    def _record(self, op: str, function: Any, args: Any, kwargs: Any) -> dict[str, Any] | None:
         try:
             bound = _bind(op, function, args, kwargs)
             bound = {n: v for n, v in bound.items() if n not in _WITHOUT_EFFECT and v is not None}
             if bound.pop("dropout_p", 0):
                 self._refuse(op, "it is recorded without its dropout")
-            plain = {name: _encode(value, measure=False) for name, value in bound.items()}
-            kind = json.dumps([op, plain])
-            self._seen[kind] += 1
-            if self._seen[kind] > _MEASURED_CALLS:
-                return None
-            return {name: _encode(value, measure=True) for name, value in bound.items()}
+            plain = {name: _encode(value, lambda _: {}) for name, value in bound.items()}
+            return _if_new(
+                self._kinds[json.dumps([op, plain, _is_autocast("cpu"), _is_autocast("cuda")])],
+                bound,
+            )
         # Whatever goes wrong here, the program has to run on.
         except Exception as error:  # noqa: BLE001
             self._refuse(op, str(error).partition("\n")[0] or type(error).__name__)
@@ -212,4 +276,5 @@ def _is_view(result: Any, given: list[Any]) -> bool:
 
 
 def start() -> None:
+    opcheck_torch_context.start()
     Recorder().__enter__()

@@ -8,34 +8,17 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import sys
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 
+from opcheck_after_import import after_import
 
-class AfterTorch:
-    """A finder that only adds a step to the loading of torch."""
 
-    def __init__(self) -> None:
-        self._searching = False
-
-    def find_spec(self, name: str, _path: object, _target: object = None) -> ModuleSpec | None:
-        if name != "torch" or self._searching:
-            return None
-        self._searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._searching = False
-        if spec and spec.loader:
-            load = spec.loader.exec_module
-
-            def exec_module(module: ModuleType) -> None:
-                load(module)
-                importlib.import_module("opcheck_torch_calls").start()
-
-            spec.loader.exec_module = exec_module  # type: ignore[method-assign]
-        return spec
+def start(_torch: ModuleType) -> None:
+    importlib.import_module("opcheck_torch_calls").start()
+    context = importlib.import_module("opcheck_torch_context")
+    after_import("triton.runtime.jit", context.note_triton_kernels)
 
 
 def run_shadowed() -> None:
@@ -46,5 +29,5 @@ def run_shadowed() -> None:
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
-sys.meta_path.insert(0, AfterTorch())
+after_import("torch", start)
 run_shadowed()

@@ -7,9 +7,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ._result import CheckWarning, Mismatch, Result, Unchecked
+from ._result import CheckWarning, Located, Mismatch, Result, Unchecked
 
-__all__ = ["CheckWarning", "Mismatch", "Result", "Unchecked", "check", "probe"]
+__all__ = ["CheckWarning", "Located", "Mismatch", "Result", "Unchecked", "check", "locate", "probe"]
 
 
 def check(
@@ -49,3 +49,20 @@ def probe(
     if reference is None or args is None:
         raise TypeError("probe needs either a reference and args, or the name of an `op`")
     return _run.probe(kernel, reference, args, kwargs, options)
+
+
+def locate(
+    model: Any,
+    reference: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Located:
+    """Find the modules of a PyTorch model that are wrong on the very inputs that they were given.
+
+    Each is judged against the module of its name in `reference`. The result's `faulty` names them.
+    """
+    __tracebackhide__ = True
+    from ._locate import modules
+
+    return modules.locate(model, reference, args, kwargs, options)

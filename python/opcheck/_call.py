@@ -58,7 +58,7 @@ class Call:
         self._names = Names()
         #: The index of the input that each leaf of the arguments is.
         self._places: dict[Path, int] = {}
-        positional = _positional_names(reference, len(args)) or _positional_names(kernel, len(args))
+        positional = positional_names(reference, len(args)) or positional_names(kernel, len(args))
         self._positional = positional
         #: The places in the arguments to which the reference assigns, each with its name.
         self.assigned: dict[Path, str] = {}
@@ -184,7 +184,7 @@ class Side:
             result = self._function(*args, **kwargs)
         names = Names()
         leaves = [*_nested.leaves(result), *self._assignments(before, (args, kwargs))]
-        return {names.take(_output_name(path)): leaf for path, leaf in leaves if leaf is not None}
+        return {names.take(output_name(path)): leaf for path, leaf in leaves if leaf is not None}
 
     def _assignments(self, before: dict[Path, Any], arguments: Any) -> list[tuple[Path, Any]]:
         """Give what the arguments now hold wherever the reference assigns to them."""
@@ -217,7 +217,7 @@ class Side:
         return wanted + list(tensors.values())
 
 
-def _positional_names(function: Any, count: int) -> list[str]:
+def positional_names(function: Any, count: int) -> list[str]:
     """Name the first `count` parameters, if the function has names for so many."""
     try:
         signature = inspect.signature(getattr(function, "forward", function))
@@ -228,7 +228,7 @@ def _positional_names(function: Any, count: int) -> list[str]:
     return names if len(names) >= count else []
 
 
-def _output_name(path: Path) -> str:
+def output_name(path: Path) -> str:
     """Name it as a spec would: `output`, `output1` and so on, or by its key."""
     first, *rest = path or (0,)
     if isinstance(first, int):

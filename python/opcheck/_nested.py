@@ -12,7 +12,7 @@ from typing import Any
 Path = tuple[Any, ...]
 
 
-def _children(value: Any) -> list[tuple[Any, Any]] | None:
+def children(value: Any) -> list[tuple[Any, Any]] | None:
     if isinstance(value, Mapping):
         return list(value.items())
     if isinstance(value, (tuple, list)):
@@ -25,20 +25,25 @@ def _children(value: Any) -> list[tuple[Any, Any]] | None:
 
 
 def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    children = _children(value)
-    if children is None:
+    items = children(value)
+    if items is None:
         yield path, value
         return
-    for key, child in children:
+    for key, child in items:
         yield from leaves(child, (*path, key))
 
 
 def rebuilt(value: Any, replace: Callable[[Path, Any], Any], path: Path = ()) -> Any:
     """Copy the containers, with what `replace` gives for each leaf."""
-    children = _children(value)
-    if children is None:
+    items = children(value)
+    if items is None:
         return replace(path, value)
-    new = {key: rebuilt(child, replace, (*path, key)) for key, child in children}
+    new = {key: rebuilt(child, replace, (*path, key)) for key, child in items}
+    return copy_with(value, new)
+
+
+def copy_with(value: Any, new: dict[Any, Any]) -> Any:
+    """Copy a container, with these children."""
     if isinstance(value, tuple):
         make = getattr(value, "_make", type(value))
         return make(list(new.values()))
@@ -46,9 +51,13 @@ def rebuilt(value: Any, replace: Callable[[Path, Any], Any], path: Path = ()) ->
         return new
     twin = copy.copy(value)
     for key, child in new.items():
-        if isinstance(twin, (MutableMapping, list)):
-            twin[key] = child
-        else:
-            # A dataclass may be frozen.
-            object.__setattr__(twin, key, child)
+        assign(twin, key, child)
     return twin
+
+
+def assign(container: Any, key: Any, child: Any) -> None:
+    if isinstance(container, (MutableMapping, list)):
+        container[key] = child
+    else:
+        # A dataclass may be frozen.
+        object.__setattr__(container, key, child)

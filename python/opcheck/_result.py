@@ -46,6 +46,38 @@ class Result:
         return f"<opcheck.Result {self._case['id']}: {self.status}>"
 
 
+class Located:
+    """What `locate` found. It prints as a table. Modules have the names of `named_modules`."""
+
+    def __init__(
+        self,
+        result: Result,
+        *,
+        faulty: list[str],
+        unchecked: list[str],
+        judged: float,
+        first_nan: str | None,
+        first_infinity: str | None,
+    ) -> None:
+        self._result = result
+        #: The modules that are at fault, in the order of their calls.
+        self.faulty = faulty
+        #: The modules of which a call has no verdict.
+        self.unchecked = unchecked
+        #: The share of the calls that have one, from 0 to 1.
+        self.judged = judged
+        #: The module in which the first of these arose, if one did.
+        self.first_nan = first_nan
+        self.first_infinity = first_infinity
+        #: The JSON report, with a case for each call.
+        self.report = result.report
+
+    def __str__(self) -> str:
+        return str(self._result)
+
+    __repr__ = __str__
+
+
 class Mismatch(AssertionError):  # noqa: N818
     """The kernel is wrong."""
 

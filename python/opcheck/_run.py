@@ -19,7 +19,7 @@ _OF_PROBE = (*_COMMON, "inputs", "outputs", "dtype", "budget", "matrix", "probe"
 _OF_OP = (*_COMMON, "op", "attrs", "dtype", "budget", "probe", "framework", "device")
 
 
-class _Asked:
+class Asked:
     """One request to the engine, and what came of it."""
 
     def __init__(self, request: _engine.Message, functions: Mapping[str, Function]) -> None:
@@ -68,7 +68,7 @@ def probe(
         example = Spec(call, plain | {"inputs": _mutations(options)}, folder)
         first, narrowed = _check_example(call, example, request)
         text = spec.text(_reference(call, "unknown"), around=True, narrowed=narrowed)
-        asked = _Asked(request | _search(text, options, folder), _functions(call))
+        asked = Asked(request | _search(text, options, folder), _functions(call))
     # The search has the last word, unless the example is all that fails.
     chosen = first if has_failed(first.result) and not has_failed(asked.result) else asked
     return conclude(chosen.result, chosen.raised, _note_on_modules(call, spec))
@@ -83,7 +83,7 @@ def probe_op(kernel: Callable[..., Any], options: Mapping[str, Any]) -> Result:
     with library.preserved(), tempfile.TemporaryDirectory() as folder:
         request = _request(options["op"], library, options)
         request |= _search(_spec.as_text(spec, folder), options, folder)
-        asked = _Asked(request, {"kernel": Plain(kernel)})
+        asked = Asked(request, {"kernel": Plain(kernel)})
     return conclude(asked.result, asked.raised, "")
 
 
@@ -139,17 +139,17 @@ def _identity(call: Call, spec: Spec) -> str | None:
 
 def _check_example(
     call: Call, spec: Spec, request: _engine.Message
-) -> tuple[_Asked, frozenset[str]]:
+) -> tuple[Asked, frozenset[str]]:
     """Return also the outputs that the kernel gives in the case's dtype, unlike the reference."""
     __tracebackhide__ = True
     identity = _identity(call, spec)
     reference = _reference(call, identity or "unknown")
     request = request | {"type": "check", "may_store": identity is not None}
 
-    def ask(narrowed: frozenset[str]) -> _Asked:
+    def ask(narrowed: frozenset[str]) -> Asked:
         text = spec.text(reference, around=False, narrowed=narrowed)
         notes = spec.warnings + [_narrowing(name, spec.dtype) for name in sorted(narrowed)]
-        return _Asked(request | {"spec": text, "warnings": notes}, _functions(call))
+        return Asked(request | {"spec": text, "warnings": notes}, _functions(call))
 
     asked = ask(frozenset())
     narrow = [name for name, dtype in call.kernel.dtypes.items() if dtype == spec.dtype]
@@ -177,7 +177,7 @@ def _note_on_reference(call: Call, spec: Spec, request: _engine.Message) -> str:
     """Check the reference as if it were the kernel."""
     text = spec.text(_reference(call, "unknown"), around=False)
     request = request | {"type": "check", "may_store": False, "spec": text, "warnings": []}
-    asked = _Asked(request, {"kernel": call.reference, "reference": call.reference})
+    asked = Asked(request, {"kernel": call.reference, "reference": call.reference})
     if asked.result.status != "fail":
         return ""
     return (

@@ -53,27 +53,10 @@ class Runner:
         if not self._reference.training:
             self._model.eval()
         self._device = torch.device("cpu")
-        self._names = self._match()
+        self._names = partner_names(self._model, self._reference)
         #: The arguments of the first call, until it has been seen whether that delegates.
         self._first: tuple[list[Any], dict[str, Any]] | None = None
         self._is_delegated: bool | None = None
-
-    def _match(self) -> list[str | None]:
-        """Name the problem's tensor for each parameter and buffer of the model."""
-        wanted = torch_modules.state([self._model])
-        offered = torch_modules.state([self._reference])
-        tests = [torch_modules.is_namesake, torch_modules.is_equal, _is_of_one_kind]
-        matched = torch_modules.match(wanted, offered, tests)
-        taken = {held.name for held in matched.values()}
-        unfed = [held for held in wanted if held.name not in matched and not held.is_buffer]
-        unused = [held for held in offered if held.name not in taken and not held.is_buffer]
-        if unfed and unused:
-            raise NotImplementedError(
-                f"the models cannot get the same parameters: the solution's `{unfed[0].name}` is "
-                f"{list(unfed[0].tensor.shape)}, and the problem's `{unused[0].name}` is "
-                f"{list(unused[0].tensor.shape)}"
-            )
-        return [matched[held.name].name if held.name in matched else None for held in wanted]
 
     def __call__(self, /, *inputs: Any, **state: Any) -> Any:
         tensors = [value for value in (*inputs, *state.values()) if torch.is_tensor(value)]
@@ -94,6 +77,24 @@ class Runner:
                 _logged(self._reference, own_names, *first),
             )
         return bool(self._is_delegated)
+
+
+def partner_names(model: Any, reference: Any) -> list[str | None]:
+    """Name the problem's tensor for each parameter and buffer of the model."""
+    wanted = torch_modules.state([model])
+    offered = torch_modules.state([reference])
+    tests = [torch_modules.is_namesake, torch_modules.is_equal, _is_of_one_kind]
+    matched = torch_modules.match(wanted, offered, tests)
+    taken = {held.name for held in matched.values()}
+    unfed = [held for held in wanted if held.name not in matched and not held.is_buffer]
+    unused = [held for held in offered if held.name not in taken and not held.is_buffer]
+    if unfed and unused:
+        raise NotImplementedError(
+            f"the models cannot get the same parameters: the solution's `{unfed[0].name}` is "
+            f"{list(unfed[0].tensor.shape)}, and the problem's `{unused[0].name}` is "
+            f"{list(unused[0].tensor.shape)}"
+        )
+    return [matched[held.name].name if held.name in matched else None for held in wanted]
 
 
 def _is_of_one_kind(first: Held, second: Held) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -81,7 +82,7 @@ def _require_memory(problem: Problem, path: str, available: int | None) -> None:
         )
 
 
-def _varied(held: Held) -> Any:
+def varied(held: Held) -> Any:
     """Give other values to a parameter or a running statistic whose elements are all equal."""
     tensor = held.tensor.detach()
     is_learned = not held.is_buffer or "running_" in held.name
@@ -99,7 +100,7 @@ class _Writer:
         self._folder = folder
         self._model = problem.reference()
         self._state = torch_modules.state([self._model])
-        self._values = {held.name: _varied(held) for held in self._state}
+        self._values = {held.name: varied(held) for held in self._state}
         self._examples = {name: torch_modules.example_of(x) for name, x in self._values.items()}
 
     def cases(self) -> list[dict[str, Any]]:
@@ -108,9 +109,10 @@ class _Writer:
             inputs = self._problem.inputs(seed)
             cases.append({"name": f"seed{seed}", **self._case(inputs)[0]})
         cases[-1]["calls"] = "refilled"
-        signed = [_signed(value) for value in inputs]
-        if any(new is not old for new, old in zip(signed, inputs)) and self._takes(signed):
-            cases.append({"name": "signed", **self._case(signed)[0]})
+        spread = [signed(value) for value in inputs]
+        is_other = any(new is not old for new, old in zip(spread, inputs))
+        if is_other and has_finite_results(lambda: self._run(spread)[0]):
+            cases.append({"name": "signed", **self._case(spread)[0]})
         return cases
 
     def around(self, inputs: list[Any]) -> dict[str, Any]:
@@ -152,14 +154,15 @@ class _Writer:
         with torch.no_grad(), Substitution([self._model]).of(given):
             return self._model(*copies), copies
 
-    def _takes(self, inputs: list[Any]) -> bool:
-        """Say whether these lie within the model's domain."""
-        try:
-            result, _ = self._run(inputs)
-        except (RuntimeError, ValueError, AssertionError):
-            return False
-        outputs = result if isinstance(result, (tuple, list)) else [result]
-        return all(output.isfinite().all() for output in outputs if torch.is_tensor(output))
+
+def has_finite_results(run: Callable[[], Any]) -> bool:
+    """Say whether the inputs of this run lie within the model's domain."""
+    try:
+        result = run()
+    except (RuntimeError, ValueError, AssertionError):
+        return False
+    outputs = result if isinstance(result, (tuple, list)) else [result]
+    return all(output.isfinite().all() for output in outputs if torch.is_tensor(output))
 
 
 def _settings(module: Any) -> list[Any]:
@@ -168,7 +171,7 @@ def _settings(module: Any) -> list[Any]:
     return [item for value in values for item in (value if type(value) is tuple else [value])]
 
 
-def _signed(value: Any) -> Any:
+def signed(value: Any) -> Any:
     """Spread what `torch.rand` gave over both signs, since a missing relu shows only then."""
     if not torch.is_tensor(value) or not value.is_floating_point() or value.numel() < 2:
         return value

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::shared::SharedFile;
 use crate::case::Address;
-use crate::protocol::{CallError, Memory, Reply, Request};
+use crate::protocol::{ALIGNMENT, CallError, Memory, Reply, Request, Value, WireTensor};
+use crate::tensor::Tensor;
 
 /// Opens a channel to a new worker whenever a backend needs one.
 pub trait Connector: Send + Sync {
@@ -54,6 +55,22 @@ impl Files {
             results: SharedFile::new()?,
             inputs_used: 0,
         })
+    }
+
+    /// Writes a result after the first `end` bytes of the results file, and moves `end` past it.
+    pub fn append_result(&mut self, tensor: &Tensor, end: &mut usize) -> io::Result<Value> {
+        let offset = end.next_multiple_of(ALIGNMENT);
+        let bytes = tensor.bytes();
+        *end = offset + bytes.len();
+        self.results.grow(*end)?;
+        self.results.bytes_mut()[offset..*end].copy_from_slice(bytes);
+        Ok(Value::Tensor(WireTensor {
+            dtype: tensor.dtype.name().into(),
+            shape: tensor.shape.clone(),
+            offset,
+            bytes: bytes.len(),
+            ..WireTensor::default()
+        }))
     }
 
     /// The bytes of memory that the two files hold.

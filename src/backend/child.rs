@@ -15,7 +15,7 @@ use crate::case::Address;
 use crate::protocol::{CallError, Data, Memory, Reply, Request, Side};
 
 /// The name and the source of each module of the Python worker.
-const PYTHON_MODULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/modules.rs"));
+pub const PYTHON_MODULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/modules.rs"));
 
 /// A field that no worker knows, spelled so that it can open a JSON object.
 const UNKNOWN_FIELD: &[u8] = b"\"a_later_field\":[1],";

@@ -13,8 +13,8 @@ use super::Backend;
 use super::channel::{Channel, Connector, Deadline, Files};
 use crate::case::{Address, Framework};
 use crate::protocol::{
-    self, ALIGNMENT, CallError, CallErrorKind, CallRequest, Done, ErrorReply, Memory, Ready, Reply,
-    Request, Value, WireTensor,
+    self, CallError, CallErrorKind, CallRequest, Done, ErrorReply, Memory, Ready, Reply, Request,
+    Value, WireTensor,
 };
 use crate::tensor::{DType, Tensor, View};
 
@@ -184,11 +184,11 @@ impl FakeChannel {
         }
         let mut end = 0;
         for output in &results.outputs {
-            done.outputs.push(append_result(output, &mut end, files)?);
+            done.outputs.push(files.append_result(output, &mut end)?);
         }
         for name in &request.wrt {
             done.grads.push(match results.grads.get(name) {
-                Some(grad) => append_result(grad, &mut end, files)?,
+                Some(grad) => files.append_result(grad, &mut end)?,
                 None => Value::None,
             });
         }
@@ -231,20 +231,4 @@ fn write_back(tensor: &Tensor, wire: &WireTensor, files: &mut Files) -> bool {
         files.inputs.bytes_mut()[wire.offset..][..wire.bytes].copy_from_slice(tensor.bytes());
     }
     fits
-}
-
-/// Writes a result after the first `end` bytes of the results file, and moves `end` past it.
-fn append_result(tensor: &Tensor, end: &mut usize, files: &mut Files) -> Result<Value, CallError> {
-    let offset = end.next_multiple_of(ALIGNMENT);
-    let bytes = tensor.bytes();
-    *end = offset + bytes.len();
-    files.results.grow(*end)?;
-    files.results.bytes_mut()[offset..*end].copy_from_slice(bytes);
-    Ok(Value::Tensor(WireTensor {
-        dtype: tensor.dtype.name().into(),
-        shape: tensor.shape.clone(),
-        offset,
-        bytes: bytes.len(),
-        ..WireTensor::default()
-    }))
 }

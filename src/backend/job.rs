@@ -6,7 +6,8 @@ use super::placement::{JobInput, Placements};
 use crate::case::{Custom, Sharing, upstream_position};
 use crate::ops::{Arg, Attr, Call};
 use crate::protocol::{
-    Argument, CallRequest, Sequence, SequenceRequest, Shaped, Step, Timing, Trace, Value, Wanted,
+    Argument, CallRequest, CaseNote, Sequence, SequenceRequest, Shaped, Step, Timing, Trace, Value,
+    Wanted,
 };
 
 /// What a call is made for.
@@ -69,6 +70,7 @@ pub struct Job<'a> {
     pub trace: Option<&'a Trace>,
     pub sharing: Option<&'a Sharing>,
     pub sequence: Option<JobSequence<'a>>,
+    pub case: Option<CaseNote>,
 }
 
 /// The passes that surround a call.
@@ -117,6 +119,7 @@ impl<'a> Job<'a> {
             prepare: self.purpose.prepare_seed(),
             shapes: self.shapes.clone(),
             trace: self.trace.cloned(),
+            case: self.case.clone(),
             sequence: self.sequence.as_ref().map(|sequence| SequenceRequest {
                 kind: sequence.kind,
                 shift,

@@ -7,6 +7,7 @@ mod answer;
 pub mod caller;
 mod channel;
 mod child;
+mod exchange;
 #[cfg(test)]
 pub mod fake;
 pub mod installed;
@@ -25,14 +26,16 @@ pub use answer::{Answer, StrayWrite};
 use caller::CallerConnector;
 use channel::Connector;
 use child::ChildConnector;
-pub use child::ask_python;
+pub use child::{PYTHON_MODULES, ask_python};
+pub use exchange::Encoding;
+use exchange::{Direction, FolderConnector};
 pub use installed::Installed;
 pub use job::{Job, JobSequence, Purpose};
 pub use placement::JobInput;
 use worker::{CheckResults, Failure, Startup, Worker};
 
 use crate::base::memory;
-use crate::case::{Address, CallSizes};
+use crate::case::{Address, CallSizes, Framework};
 use crate::protocol::{CallError, CallErrorKind, Done, Ready, Request};
 
 /// How long [`Backend::hang_up`] waits for the worker to exit.
@@ -55,6 +58,8 @@ pub struct Backend {
     pub from_the_future: bool,
     /// Whether its worker is the Python process that started us, and so can never be a new one.
     pub is_in_caller: bool,
+    /// Whether it has only the results of calls that were made before, and so can make no other.
+    pub is_recorded: bool,
     connector: Box<dyn Connector>,
     /// The interpreter, for a backend that runs in Python.
     python: Option<PathBuf>,
@@ -76,6 +81,9 @@ impl Backend {
                 ..Self::with_connector(address, Box::new(CallerConnector), options.timeout)
             };
         }
+        if let Some(folder) = address.results.clone() {
+            return Self::of_folder(address, folder, Direction::Read);
+        }
         let program = launch::program(&address, installed);
         let python = if address.is_python() {
             program.clone()
@@ -89,11 +97,26 @@ impl Backend {
         }
     }
 
+    /// A backend that writes each call's inputs into a folder under `root`, and gives no results.
+    pub fn exporting(root: PathBuf, encoding: Encoding) -> Self {
+        let address = Address::of(Framework::Files);
+        Self::of_folder(address, root, Direction::Write(encoding))
+    }
+
+    fn of_folder(address: Address, root: PathBuf, direction: Direction) -> Self {
+        let connector = FolderConnector { root, direction };
+        Self {
+            is_recorded: true,
+            ..Self::with_connector(address, Box::new(connector), Duration::ZERO)
+        }
+    }
+
     fn with_connector(address: Address, connector: Box<dyn Connector>, timeout: Duration) -> Self {
         Self {
             address,
             from_the_future: false,
             is_in_caller: false,
+            is_recorded: false,
             connector,
             python: None,
             timeout,

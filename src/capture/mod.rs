@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 use crate::base::files::{self, WriteError};
 use crate::base::interrupt::{self, Cleanup, Guard};
+use crate::base::words;
 use crate::case::Draft;
 use crate::ops;
 use crate::repro::{self, ReproError};
@@ -26,9 +27,14 @@ const SOURCES: &[(&str, &str)] = sources![
     "sitecustomize.py",
     "opcheck_record.py",
     "opcheck_torch_calls.py",
+    "opcheck_torch_context.py",
     "opcheck_onnx_nodes.py",
     "opcheck_onnx_ops.py"
 ];
+
+const AFTER_IMPORT: &str = include_str!("../../python/opcheck_worker/after_import.py");
+/// How many of the modules that made a call its case names.
+const MODULES_SHOWN: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CaptureError {
@@ -63,7 +69,8 @@ pub struct Captured {
 }
 
 impl Recording {
-    pub fn new() -> io::Result<Self> {
+    /// With `keeps_tensors`, the cases get real values in place of ranges.
+    pub fn new(keeps_tensors: bool) -> io::Result<Self> {
         let (folder, _guard) = interrupt::guarded(|| {
             let folder = TempDir::with_prefix("opcheck-capture-")?;
             let cleanup = Cleanup::Folder(folder.path().into());
@@ -71,6 +78,10 @@ impl Recording {
         })?;
         for (name, text) in SOURCES {
             fs::write(folder.path().join(name), text)?;
+        }
+        fs::write(folder.path().join("opcheck_after_import.py"), AFTER_IMPORT)?;
+        if keeps_tensors {
+            fs::write(folder.path().join("keep-tensors"), "")?;
         }
         fs::write(
             folder.path().join("catalog.json"),
@@ -122,7 +133,8 @@ impl Recording {
             match call.draft(self.path()) {
                 Ok(draft) => {
                     let cases = cases_by_op.entry(&call.op).or_default();
-                    cases.push(case_text(&draft, cases.len() + 1, out)?);
+                    let text = case_text(&draft, cases.len() + 1, out)?;
+                    cases.push(origin_comment(&call.modules) + &text);
                 }
                 Err(error) => captured.add_miss(&call.op, error.to_string()),
             }
@@ -149,6 +161,18 @@ fn parameter_names() -> BTreeMap<&'static str, Vec<&'static str>> {
         catalog.insert(op.name, op.params.iter().map(|param| param.name).collect());
     }
     catalog
+}
+
+fn origin_comment(modules: &[String]) -> String {
+    if modules.is_empty() {
+        return String::new();
+    }
+    let mut names: Vec<_> = modules.iter().take(MODULES_SHOWN).cloned().collect();
+    if modules.len() > MODULES_SHOWN {
+        names.push(format!("{} more", modules.len() - MODULES_SHOWN));
+    }
+    let text = comment(&format!("From {}", words::list(names, "and")));
+    textwrap::indent(&text, "  ")
 }
 
 /// An item of a spec's `cases`, named by its number and its first input's shape. Its large tensors

@@ -67,6 +67,12 @@ pub struct RecordedCall {
     args: IndexMap<String, Argument>,
     /// The shape of the first result.
     shape: Vec<usize>,
+    /// The modules or nodes that made it.
+    #[serde(default)]
+    pub modules: Vec<String>,
+    /// It has the values of all its tensors, and is larger than any earlier call of its process.
+    #[serde(default)]
+    whole: bool,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -146,6 +152,8 @@ impl RecordedCall {
             tensor.data = None;
         }
         bare.args.sort_keys();
+        bare.modules.clear();
+        bare.whole = false;
         format!("{bare:?}")
     }
 
@@ -155,6 +163,14 @@ impl RecordedCall {
             let tensors = self.args[name].tensors_mut();
             for (tensor, other_tensor) in tensors.into_iter().zip(argument.tensors()) {
                 tensor.widen(other_tensor);
+                if other.whole {
+                    tensor.data.clone_from(&other_tensor.data);
+                }
+            }
+        }
+        for module in &other.modules {
+            if !self.modules.contains(module) {
+                self.modules.push(module.clone());
             }
         }
     }
@@ -221,6 +237,9 @@ impl RecordedTensor {
                 Argument::Float(extent.least.min(other_extent.least)),
                 Argument::Float(extent.most.max(other_extent.most)),
             ];
+        }
+        if self.range.is_empty() {
+            self.range.clone_from(&other.range);
         }
         if self.data.is_none() {
             self.data = other.data.clone();

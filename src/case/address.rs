@@ -22,6 +22,8 @@ pub struct Address {
     /// The words of the command in `exec@COMMAND`, and the folder that it runs in.
     pub command: Option<(Vec<String>, PathBuf)>,
     pub launcher: Option<Launcher>,
+    /// The folder in `files@DIR`.
+    pub results: Option<PathBuf>,
 }
 
 /// A command that runs the worker somewhere else.
@@ -52,6 +54,8 @@ pub enum AddressError {
     NoCommand,
     #[error("`{command}` is not a command: check its quotes")]
     BadCommand { command: String },
+    #[error("write it as files@DIR")]
+    NoFolder,
     #[error("write it as c@LIBRARY.so[:SYMBOL]")]
     NoLibrary,
     #[error("`{text}` is not FILE.py[:FUNCTION] or MODULE[:FUNCTION]")]
@@ -106,6 +110,7 @@ impl Address {
             context: None,
             command: None,
             launcher: None,
+            results: None,
         }
     }
 
@@ -132,6 +137,9 @@ impl Address {
         if framework == Framework::Exec {
             let words = command_words(target.unwrap_or_default())?;
             address.command = Some((words, folder.into()));
+        } else if framework == Framework::Files {
+            let target = target.filter(|target| !target.is_empty());
+            address.results = Some(folder.join(target.ok_or(AddressError::NoFolder)?));
         } else if let Some(target) = target {
             address.kernels = Some(Kernels::parse(target, folder)?);
         }

@@ -17,6 +17,8 @@ pub enum Framework {
     C,
     /// Any program that speaks the protocol.
     Exec,
+    /// The results that were brought back to the folders of `opcheck export`.
+    Files,
 }
 
 /// What is known of a framework before its worker has started.
@@ -36,7 +38,7 @@ pub struct Abilities {
 }
 
 impl Framework {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Libtorch,
         Self::Torch,
         Self::TorchCompile,
@@ -47,6 +49,7 @@ impl Framework {
         Self::Onnx,
         Self::C,
         Self::Exec,
+        Self::Files,
     ];
 
     pub fn parse(name: &str) -> Option<Self> {
@@ -136,6 +139,11 @@ impl Framework {
                 gradients: true,
                 functions: false,
                 scripts: false,
+            },
+            Self::Files => Abilities {
+                name: "files",
+                package: "files",
+                ..Self::Exec.abilities()
             },
         }
     }

@@ -178,6 +178,15 @@ impl Case {
         inputs
     }
 
+    /// Whether the results of one plain call do not settle its verdict.
+    pub fn needs_further_calls(&self) -> bool {
+        self.calls.sequence().is_some()
+            || !self.before.is_empty()
+            || !self.sharing.may_alias.is_empty()
+            || self.terms.batch_invariant
+            || self.custom.raises.is_some()
+    }
+
     /// Whether a reference computes the results. Otherwise the spec itself says what is expected.
     pub fn has_reference(&self) -> bool {
         self.custom.raises.is_none() && (self.reference.is_some() || self.call().op.is_some())

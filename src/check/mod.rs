@@ -29,6 +29,8 @@ use crate::protocol::{CallError, CallErrorKind, Timing};
 use crate::tensor::Role;
 
 const TIMING: Timing = Timing { warmup: 2, runs: 5 };
+const ONE_CALL: &str = "files hold the results of one call, so they cannot show `calls`, \
+    `before`, `may_alias`, `invariant` or `raises`";
 
 #[derive(Debug, Clone, Copy)]
 pub struct Options {
@@ -142,6 +144,10 @@ impl Checker {
         let mut outcome = blank_outcome(case);
         outcome.backend = backend.address.label.clone();
         let gradients = backend.ready()?.gradients && !options.forward_only;
+        if backend.is_recorded && case.needs_further_calls() {
+            outcome.end(CallError::new(CallErrorKind::Unsupported, ONE_CALL));
+            return Ok(outcome);
+        }
         // A golden is made in slices, so it could take hours to find this out.
         if let Err(error) = backend.has_room(case.bytes(gradients)) {
             outcome.end(error);
@@ -212,6 +218,9 @@ impl Checker {
         let case = attempt.case;
         let in_sequence = attempt.clone().in_sequence();
         let mut outcome = repeat::check(&in_sequence, backend, options, blank, observer)?;
+        if backend.is_recorded {
+            outcome.time.candidate = None;
+        }
         self.excuse_second_backward(&in_sequence, &mut outcome);
         // A nudged call stands alone, and so says nothing of one that does not.
         if case.calls == Calls::Once && case.before.is_empty() {
@@ -230,6 +239,24 @@ impl Checker {
             }
         }
         Ok(outcome)
+    }
+
+    /// Makes the case's call on a backend that only writes its inputs down.
+    pub fn export(
+        &mut self,
+        case: &Case,
+        backend: &mut Backend,
+        options: Options,
+    ) -> Result<(), CallError> {
+        if case.needs_further_calls() {
+            return Err(CallError::new(CallErrorKind::Unsupported, ONE_CALL));
+        }
+        let obtained = self.golden(case, !options.forward_only);
+        let golden = obtained.map_err(without_golden)?.golden;
+        let case = &*golden.prepared(case);
+        let has_gradients = why_forward_only(case, &golden, backend, options)?.is_none();
+        Attempt::new(case, &golden, has_gradients)?.call(backend, None)?;
+        Ok(())
     }
 
     fn golden(&mut self, case: &Case, gradients: bool) -> Result<Obtained, CallError> {

@@ -36,6 +36,14 @@ pub enum Command {
     /// Check an ONNX runtime on ONNX's own test cases, or on a folder of others
     #[command(after_help = STATUSES)]
     Onnx(super::onnx::OnnxArgs),
+    /// Find the nodes of an ONNX model, or the modules of a KernelBench solution, that are wrong
+    #[command(after_help = STATUSES)]
+    Locate(super::locate::LocateArgs),
+    /// Judge one dump of tensors against another
+    #[command(after_help = STATUSES)]
+    Diff(super::diff::DiffArgs),
+    /// Write the inputs of cases as files, for a board that has no worker
+    Export(super::export::ExportArgs),
     /// Record the ops that a PyTorch program or an ONNX model uses, as specs
     Capture(super::capture::CaptureArgs),
     /// Join the JSON reports of shards or backends

@@ -9,6 +9,8 @@ use clap::Args;
 
 use super::config::Config;
 use super::error::CliError;
+use super::protect;
+use super::values::dimension;
 use crate::backend::Installed;
 use crate::base::interrupt;
 use crate::base::words::{count, list, quoted};
@@ -37,6 +39,9 @@ pub struct CaptureArgs {
     /// The size of a model's named dimension [default: 1]
     #[arg(long, value_name = "NAME=SIZE", conflicts_with = "command", value_parser = dimension)]
     dim: Vec<String>,
+    /// Keep real tensors, those of each case's largest call, in place of their ranges
+    #[arg(long)]
+    tensors: bool,
     /// The interpreter that has onnx
     #[arg(long, value_name = "EXE", env = "OPCHECK_PYTHON")]
     python: Option<OsString>,
@@ -44,8 +49,6 @@ pub struct CaptureArgs {
 
 #[derive(Debug, thiserror::Error)]
 pub enum CaptureCommandError {
-    #[error("{} is not an empty folder: remove it, or choose another with --out", .0.display())]
-    FolderInUse(PathBuf),
     #[error("cannot make a temporary folder: {0}")]
     TemporaryFolder(io::Error),
     #[error(transparent)]
@@ -73,22 +76,9 @@ pub enum CaptureCommandError {
     NoOpInProgram { origin: String },
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("write it as in batch=8")]
-struct DimensionError;
-
-fn dimension(text: &str) -> Result<String, DimensionError> {
-    match text.rsplit_once('=') {
-        Some((_, size)) if size.parse::<u32>().is_ok() => Ok(text.into()),
-        _ => Err(DimensionError),
-    }
-}
-
 pub fn capture(args: &CaptureArgs) -> Result<Exit, CliError> {
-    if is_in_use(&args.out) {
-        return Err(CaptureCommandError::FolderInUse(args.out.clone()).into());
-    }
-    let recording = Recording::new().map_err(CaptureCommandError::TemporaryFolder)?;
+    protect::require_empty(&args.out)?;
+    let recording = Recording::new(args.tensors).map_err(CaptureCommandError::TemporaryFolder)?;
     let command = match &args.model {
         Some(model) => args.model_reader(model, &recording)?,
         None => args.recorded_program(&recording)?,
@@ -114,14 +104,6 @@ pub fn capture(args: &CaptureArgs) -> Result<Exit, CliError> {
         quoted(&args.out.to_string_lossy())
     ))?;
     Ok(Exit::Clean)
-}
-
-/// Whether there is anything at this path but an empty folder.
-fn is_in_use(path: &Path) -> bool {
-    match path.read_dir() {
-        Ok(mut entries) => entries.next().is_some(),
-        Err(_) => path.exists(),
-    }
 }
 
 fn run(mut command: Command) -> Result<ExitStatus, CaptureCommandError> {

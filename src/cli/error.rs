@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use super::capture::CaptureCommandError;
 use super::config::{self, ConfigError};
+use super::diff::DiffError;
 use super::golden::GoldenCommandError;
+use super::locate::LocateError;
 use super::merge::MergeError;
 use super::onnx::SuiteError;
 use super::ops::OpError;
@@ -56,6 +58,10 @@ pub enum CliError {
     #[error(transparent)]
     Merge(#[from] MergeError),
     #[error(transparent)]
+    Diff(#[from] DiffError),
+    #[error(transparent)]
+    Locate(#[from] LocateError),
+    #[error(transparent)]
     Suite(#[from] SuiteError),
     #[error(transparent)]
     ReportFile(#[from] FileError),
@@ -91,6 +97,10 @@ fn on_separate_lines(errors: &[DocumentError]) -> String {
 pub enum UsageError {
     #[error("compare needs two backends or more, as in `-b torch -b torch:cuda`")]
     OneBackend,
+    #[error(
+        "files hold the results of one call of each case, so they serve no probe, --repeat or --time"
+    )]
+    FilesMakeNoCalls,
     #[error("a probe makes its own goldens, so it cannot run with --frozen")]
     FrozenProbe,
     #[error("an ONNX case brings its own expected outputs, so it takes no --reference")]

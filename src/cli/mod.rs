@@ -4,12 +4,15 @@ mod args;
 mod capture;
 mod cases;
 mod config;
+mod diff;
 mod doctor;
 mod environment;
 mod error;
+mod export;
 mod golden;
 mod init;
 mod list;
+mod locate;
 mod merge;
 mod onnx;
 mod ops;
@@ -82,6 +85,9 @@ fn execute(command: &Command) -> Result<Exit, CliError> {
         Command::Golden(GoldenCommand::Push(args)) => golden::copy(args, Direction::Push),
         Command::Golden(GoldenCommand::Pull(args)) => golden::copy(args, Direction::Pull),
         Command::Onnx(args) => onnx::onnx(args),
+        Command::Locate(args) => locate::locate(args),
+        Command::Diff(args) => diff::diff(args),
+        Command::Export(args) => export::export(args),
         Command::Capture(args) => capture::capture(args),
         Command::List(args) => list::list(args),
         Command::Ops { name } => ops::ops(name.as_deref()),

@@ -42,6 +42,9 @@ pub fn probe(args: &ProbeArgs) -> Result<Exit, CliError> {
         let mut environment = Environment::for_job(&args.env, TIMEOUT, args.jobs)?;
         environment.goldens.policy = Policy::Memory;
         let candidate = environment.candidate(backend)?;
+        if candidate.backend.is_recorded {
+            return Err(UsageError::FilesMakeNoCalls.into());
+        }
         jobs.push(environment.into_job(vec![candidate]));
     }
     let environment = Environment::new(&args.env)?;

@@ -13,6 +13,8 @@ const WRITE_EXPECT: &str = "--write-expect";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ProtectError {
+    #[error("{} is not an empty folder: remove it, or choose another with --out", .0.display())]
+    FolderInUse(PathBuf),
     #[error("{flag} {} would replace a file that this command uses: choose another name", path.display())]
     ReplacesInput { flag: &'static str, path: PathBuf },
     #[error("{flag} {} would replace what {other} writes there: choose another name", path.display())]
@@ -150,6 +152,18 @@ impl Files {
     fn is_data(&self, place: &Path) -> bool {
         self.data.iter().any(|data| place.starts_with(data))
     }
+}
+
+/// Refuses a path at which there is anything but an empty folder.
+pub fn require_empty(path: &Path) -> Result<(), ProtectError> {
+    let is_in_use = match path.read_dir() {
+        Ok(mut entries) => entries.next().is_some(),
+        Err(_) => path.exists(),
+    };
+    if is_in_use {
+        return Err(ProtectError::FolderInUse(path.into()));
+    }
+    Ok(())
 }
 
 /// One spelling for each file, even for one that has yet to be made.

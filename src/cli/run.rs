@@ -84,6 +84,11 @@ struct Setup {
 
 fn check_specs(args: &CheckSpecsArgs, setup: Setup) -> Result<Exit, CliError> {
     let started = Instant::now();
+    let mut candidates = setup.jobs[0].candidates.iter();
+    let needs_calls = args.check.repeat > 1 || setup.timed == Timed::CandidateAndReference;
+    if needs_calls && candidates.any(|candidate| candidate.backend.is_recorded) {
+        return Err(UsageError::FilesMakeNoCalls.into());
+    }
     let loaded = cases::load_with_problems(args)?;
     protect(args, &loaded)?;
     let mut all = loaded.cases;

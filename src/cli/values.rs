@@ -22,6 +22,10 @@ pub enum ValueError {
     DType(String),
     #[error("give a number of seconds above 0")]
     Seconds,
+    #[error("give a number from 0 up")]
+    Negative,
+    #[error("write it as in batch=8")]
+    Dimension,
     #[error("write it as in 2/8, with K from 1 to N, or as `slurm`")]
     Shard,
     #[error("{0} is not set: run this under `sbatch --array`")]
@@ -60,6 +64,21 @@ pub fn jobs() -> RangedI64ValueParser<u16> {
 
 pub fn dtype(text: &str) -> Result<DType, ValueError> {
     DType::parse(text).ok_or_else(|| ValueError::DType(text.into()))
+}
+
+pub fn not_negative(text: &str) -> Result<f64, ValueError> {
+    match text.parse::<f64>() {
+        Ok(number) if number >= 0.0 && number.is_finite() => Ok(number),
+        _ => Err(ValueError::Negative),
+    }
+}
+
+/// Checks the form `NAME=SIZE`.
+pub fn dimension(text: &str) -> Result<String, ValueError> {
+    match text.rsplit_once('=') {
+        Some((_, size)) if size.parse::<u32>().is_ok() => Ok(text.into()),
+        _ => Err(ValueError::Dimension),
+    }
 }
 
 pub fn seconds(text: &str) -> Result<Duration, ValueError> {

@@ -7,7 +7,7 @@ use crate::backend::{Answer, Backend, Job, JobInput, JobSequence, Purpose};
 use crate::base::digest::checksum;
 use crate::case::{Case, Input, UpstreamGrad};
 use crate::ops::Output;
-use crate::protocol::{ALIASED, CallError, CallErrorKind, Sequence, Shaped, Timing};
+use crate::protocol::{ALIASED, CallError, CallErrorKind, CaseNote, Sequence, Shaped, Timing};
 use crate::tensor::{Role, Tensor, TensorName, View};
 
 /// A case and its golden, ready for any number of calls.
@@ -120,6 +120,10 @@ impl<'a> Attempt<'a> {
             purpose: Purpose::Judge { timing: None },
             shapes,
             sharing: Some(&case.sharing),
+            case: backend.is_recorded.then(|| CaseNote {
+                id: case.id.clone(),
+                updated: case.updated().into_iter().map(String::from).collect(),
+            }),
             ..Job::default()
         })
     }

@@ -25,7 +25,7 @@ pub fn given(name: &TensorName, got: View, values: View, rule: Rule) -> Judged {
 }
 
 /// A warning if a result of all zeros would pass, although the true values are not all zeros.
-fn weakness(scan: &Scan) -> Option<String> {
+pub(super) fn weakness(scan: &Scan) -> Option<String> {
     let largest = scan.max(Max::Expected);
     let zeros_fail = scan.max(Max::Sharpness) > 1.0 || scan.right_special > 0;
     if zeros_fail || largest == 0.0 {

@@ -6,6 +6,7 @@
 mod block;
 mod check;
 mod diagnose;
+mod dumped;
 mod expected;
 mod explain;
 mod given;
@@ -22,6 +23,7 @@ mod verdict;
 mod whole;
 mod wrong;
 
+pub use dumped::dumped;
 pub use expected::Expected;
 pub use given::given;
 pub use in_case::Judge;

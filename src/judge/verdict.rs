@@ -99,6 +99,9 @@ pub struct Verdict {
     /// The largest error in ulp, where a probe has swept the values of a dtype.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_ulp: Option<UlpError>,
+    /// Of two dumps, the errors in roundings of the dtype.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub roundings: Option<Roundings>,
     /// How `rms` varies from run to run, if that was measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub variation: Option<Variation>,
@@ -139,6 +142,15 @@ pub enum BoundSource {
 pub struct UlpError {
     pub ulp: Figure,
     pub input: Figure,
+}
+
+/// One rounding is the dtype's unit roundoff, times the size of the value.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct Roundings {
+    /// The root mean square of the errors, against that of the values.
+    pub typical: Figure,
+    /// The largest error, against its own value or a typical one, whichever is larger.
+    pub largest: Figure,
 }
 
 /// A tensor's RMS error over several runs on the same inputs.

@@ -136,7 +136,7 @@ fn run_data_set(
 }
 
 /// A backend needs a model's path only to find the tensors that lie in files beside it.
-fn path_for_external_data(model: &Model) -> Result<Option<String>, CallError> {
+pub(super) fn path_for_external_data(model: &Model) -> Result<Option<String>, CallError> {
     if !model.proto.has_external_data() {
         return Ok(None);
     }

@@ -186,7 +186,7 @@ impl DataSet {
 
 /// Reads `{role}_0.pb` and those after it. They are matched with the graph's values by position,
 /// unless the files carry just the graph's names in another order.
-fn read_values(
+pub(super) fn read_values(
     folder: &Path,
     role: &'static str,
     declared: &[&ValueInfo],

@@ -16,7 +16,7 @@ pub use coverage::{Operator, Seen, Use, coverage};
 pub use header::{BackendInfo, Header, Scope, Shard};
 pub use summary::{Denial, Exit, OpenCases, Summary};
 
-use crate::judge::{Judged, Verdict};
+use crate::judge::{Figure, Judged, Verdict};
 use crate::protocol::{CallError, CallErrorKind};
 use crate::tensor::TensorName;
 
@@ -170,6 +170,14 @@ pub enum Circumstance {
     },
 }
 
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Layer {
+    /// How many calls it lies within.
+    pub depth: usize,
+    /// The relative RMS difference of its first result from that of the whole reference model.
+    pub drift: Option<Figure>,
+}
+
 /// Hashes of what the kernel was given, by which the gate knows a case again.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct InputHashes {
@@ -233,6 +241,9 @@ pub struct Outcome {
     /// Of a probe's finding: what it takes to make the kernel fail.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trigger: Option<String>,
+    /// Of a call within a model: its place there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layer: Option<Layer>,
     /// Of an ONNX case: the operators that it tests.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub operators: BTreeMap<String, Use>,

@@ -201,6 +201,17 @@ pub struct CallRequest {
     pub trace: Option<Trace>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sequence: Option<SequenceRequest>,
+    /// It is never sent to a process.
+    #[serde(skip)]
+    pub case: Option<CaseNote>,
+}
+
+/// What a backend that keeps files for each case has to know besides the call.
+#[derive(Debug, Clone)]
+pub struct CaseNote {
+    pub id: String,
+    /// The inputs that the op updates in place.
+    pub updated: Vec<String>,
 }
 
 /// A result that the worker has to allocate.

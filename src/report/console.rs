@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use super::failure::failure;
 use super::table::table;
 use super::text::{coloured, print, wrapped};
-use super::{coverage, gate, sides};
+use super::{coverage, gate, layers, sides};
 use crate::base::words::{count, printable};
 use crate::engine::{Event, ReportError, Reporter, Run};
 use crate::outcome::{self, BackendInfo, Exit, Header, Outcome, Status, WarningKind};
@@ -39,13 +39,20 @@ pub fn results(run: &Run) -> String {
     }
     text += &failures(outcomes, name_backends);
     text += &summary(run);
-    text + &closing(run)
+    text += &closing(run);
+    if layers::are_layers(outcomes) {
+        text += &layers::conclusion(outcomes);
+    }
+    text
 }
 
 /// Several backends stand side by side, ONNX cases go by operator, and others by case.
 fn main_table(run: &Run) -> String {
     if run.backends().len() > 1 {
         return sides::table(run);
+    }
+    if layers::are_layers(&run.outcomes) {
+        return layers::table(&run.outcomes);
     }
     let operators = outcome::coverage(&run.outcomes);
     if operators.is_empty() {
@@ -125,7 +132,7 @@ fn warnings(outcomes: &[Outcome]) -> String {
     let mut groups = IndexMap::<_, Vec<&Outcome>>::new();
     for outcome in outcomes {
         for warning in &outcome.warnings {
-            if !is_in_table(warning.kind) {
+            if !is_in_table(warning.kind) || outcome.layer.is_some() {
                 let key = (warning.kind.to_string(), &warning.tensor, &warning.message);
                 groups.entry(key).or_default().push(outcome);
             }
@@ -202,7 +209,9 @@ pub fn summary(run: &Run) -> String {
     for (&status, number) in &run.summary.counts {
         counts.push(coloured(status, format!("{number} {status}")).to_string());
     }
-    let mut text = format!("\n{}: {}", count(outcomes.len(), "case"), counts.join(", "));
+    let is_of_model = layers::are_layers(outcomes);
+    let all = count(outcomes.len(), if is_of_model { "call" } else { "case" });
+    let mut text = format!("\n{all}: {}", counts.join(", "));
 
     for (kind, label) in [
         (WarningKind::Weak, "weak"),
@@ -225,6 +234,9 @@ pub fn summary(run: &Run) -> String {
     let cached = outcomes.iter().filter(|outcome| outcome.cached).count();
     let computed = goldens - cached;
     let seconds = run.summary.seconds;
+    if is_of_model || run.outcomes.iter().all(|outcome| outcome.op == "diff") {
+        return text + &format!(" ({seconds:.1} s)\n");
+    }
     text + &format!(" ({seconds:.1} s; goldens: {cached} cached, {computed} computed)\n")
 }
 

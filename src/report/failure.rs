@@ -29,6 +29,11 @@ pub fn failure(outcome: &Outcome) -> String {
         }
         text += &worst_elements(tensor);
     }
+    if outcome.layer.is_some()
+        && let Some(remark) = &outcome.reason
+    {
+        text += &wrapped(2, remark);
+    }
     if let Some(repeat) = outcome.repeat
         && 0 < repeat.failed
         && repeat.failed < repeat.runs

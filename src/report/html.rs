@@ -5,7 +5,10 @@ use crate::engine::{ReportError, Run};
 
 const PAGE: &str = include_str!("html/page.html");
 const STYLE: &str = include_str!("html/style.css");
-const SCRIPT: &str = include_str!("html/script.js");
+const SCRIPT: &str = concat!(
+    include_str!("html/script.js"),
+    include_str!("html/layers.js")
+);
 
 pub fn render(run: &Run) -> Result<String, ReportError> {
     let json = serde_json::to_string(&Report::of(run))?;

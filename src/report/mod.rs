@@ -7,6 +7,7 @@ mod gate;
 mod html;
 mod json;
 mod junit;
+mod layers;
 mod markdown;
 mod probe;
 mod progress;

@@ -209,6 +209,16 @@ pub fn notes(outcome: &Outcome) -> Vec<String> {
                 tensor.unjudged
             ));
         }
+        if let Some(roundings) = tensor.roundings
+            && roundings.largest.0 > 0.0
+        {
+            notes.push(format!(
+                "{name}: errors in roundings of {}: {} typical, {} at most",
+                tensor.dtype,
+                figure(roundings.typical.0),
+                figure(roundings.largest.0)
+            ));
+        }
         if let Some(near) = tensor.near_kinks {
             let elements = count(tensor.elements, "element");
             let near = grouped(near);

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 pub use dump::dump;
 pub use script::script;
 
-use crate::base::digest::sha256;
 use crate::base::files::{self, WriteError};
+pub use crate::base::paths::stem;
 use crate::case::{Draft, Framework};
 use crate::protocol::CallError;
 use crate::spec;
@@ -23,8 +23,6 @@ use crate::tensor::{View, npy};
 /// A tensor of up to this many elements is written out in a spec or a script. A larger one goes
 /// into a file beside it.
 const MOST_INLINE: usize = 256;
-/// A file's name has at most this many characters of a case's id.
-const LONGEST_STEM: usize = 100;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReproError {
@@ -47,27 +45,6 @@ impl From<CallError> for ReproError {
     fn from(error: CallError) -> Self {
         Self::Call(error)
     }
-}
-
-/// A file name for a case, without an extension.
-pub fn stem(id: &str) -> String {
-    let is_safe = |c: char| c.is_ascii_alphanumeric() || c == '-';
-    let plain: String = id
-        .chars()
-        .map(|c| if is_safe(c) { c } else { '_' })
-        .take(LONGEST_STEM)
-        .collect();
-    // A probe's finding, such as `sum/fault-1`, has an id that is fit for a name as it is.
-    if let Some((op, finding)) = id.split_once('/')
-        && finding.starts_with("fault-")
-        && plain == format!("{op}_{finding}")
-    {
-        return plain;
-    }
-    // The hash tells apart ids that come out alike. It also keeps a script from being named after
-    // a module, such as `torch`, and so importing itself.
-    let hash = sha256(id.as_bytes());
-    format!("{}-{hash:.6}", plain.trim_matches(['_', '-']))
 }
 
 /// Writes a case as a spec, with `heading` as a comment at its top, and returns its path.
@@ -96,15 +73,8 @@ fn save_if_large(
     Ok(Some(file))
 }
 
-/// A dtype that numpy lacks is widened to one that holds its values.
 fn write_npy(path: &Path, view: View) -> Result<(), ReproError> {
-    let dtype = npy::holding(view.dtype);
-    let mut bytes = npy::header(dtype, view.shape).map_err(ReproError::NpyHeader)?;
-    if dtype == view.dtype {
-        bytes.extend(view.bytes);
-    } else {
-        bytes.extend(view.to_tensor().cast(dtype).bytes());
-    }
+    let bytes = npy::file_of(view).map_err(ReproError::NpyHeader)?;
     Ok(files::write(path, &bytes)?)
 }
 

@@ -24,7 +24,7 @@ const MOST_CASES: usize = 1_000_000;
 #[derive(Default)]
 pub struct Loaded {
     pub cases: Vec<Case>,
-    /// The `.npy` files that the cases take values from.
+    /// The files that the cases take values from.
     pub data_files: BTreeSet<PathBuf>,
     pub errors: Vec<DocumentError>,
     pub warnings: Vec<Diagnostic>,

@@ -12,6 +12,7 @@ use crate::case::{
 };
 use crate::ops::{ArgumentError, Attr};
 use crate::tensor::DType;
+use crate::tensor::file::Place;
 
 /// The keys of a case, which the top level can have too.
 pub const KEYS: &[&str] = &[
@@ -131,7 +132,7 @@ pub fn data_files(spec: &Node, path: &Path) -> Vec<PathBuf> {
         if let Value::List(items) = &node.value {
             pending.extend(items);
         } else if let Some(Ok(name)) = node.get("file").map(Node::text) {
-            files.push(folder.join(name));
+            files.push(Place::parse(folder, &name).path);
         } else if let Value::Map(entries) = &node.value {
             pending.extend(entries.values().map(|entry| &entry.node));
         }

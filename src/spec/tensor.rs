@@ -1,15 +1,15 @@
 //! Reads the description of one tensor: its shape, dtype, layout and contents.
 
-use std::fmt::Display;
-use std::fs;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
 use super::node::{Node, Result, Value};
 use crate::base::words;
 use crate::case::{InputDraft, Upstream};
+use crate::tensor::file::{FileError, Place, Stated};
 use crate::tensor::layout::Requested;
-use crate::tensor::{DType, Layout, Recipe, Tensor, npy, numel};
+use crate::tensor::npy::NpyError;
+use crate::tensor::{DType, Layout, Recipe, Tensor, numel};
 
 pub const KEYS: &[&str] = &[
     "shape",
@@ -126,7 +126,11 @@ impl TensorReader<'_> {
                 let data = if key == "values" {
                     self.written_data(source, named)?
                 } else {
-                    self.file_data(source, named)?
+                    let stated = Stated {
+                        dtype: node.read("dtype", self::dtype)?,
+                        shape: shape.as_deref(),
+                    };
+                    self.file_data(source, named, stated)?
                 };
                 check_shape(source, &data.shape, shape.as_deref())?;
                 shape.get_or_insert(data.shape);
@@ -169,8 +173,8 @@ impl TensorReader<'_> {
     }
 
     /// Reads `file`. One that is not floating implies its own dtype.
-    fn file_data(&self, file: &Node, named: Option<DType>) -> Result<Data> {
-        let tensor = load(file, self.folder)?;
+    fn file_data(&self, file: &Node, named: Option<DType>, stated: Stated) -> Result<Data> {
+        let tensor = load(file, self.folder, stated)?;
         let implied = if tensor.dtype.is_float() {
             self.usual_dtype
         } else {
@@ -214,7 +218,10 @@ pub fn upstream(node: &Node, folder: &Path) -> Result<Upstream> {
             let numbers = Nested::of(values)?.elements.into_iter().map(Node::number);
             Upstream::Values(numbers.collect::<Result<_>>()?)
         }
-        Some(("file", file)) => Upstream::Values(load(file, folder)?.values().into_owned()),
+        Some(("file", file)) => {
+            let tensor = load(file, folder, Stated::default())?;
+            Upstream::Values(tensor.values().into_owned())
+        }
         Some((key, pair)) => Upstream::Recipe(random(key, pair)?),
     })
 }
@@ -316,19 +323,22 @@ fn integers(elements: &[&Node], dtype: DType, limits: RangeInclusive<i128>) -> R
     Ok(Recipe::Data(bytes.into()))
 }
 
-/// Loads the `.npy` file that `node` names.
-fn load(node: &Node, folder: &Path) -> Result<Tensor> {
-    let path = folder.join(node.text()?);
-    let unreadable = |why: &dyn Display| {
-        let fix = "name a file that `numpy.save` wrote, relative to the spec";
-        node.problem(format!("cannot read {}: {why}", path.display()), fix)
-    };
-    if path.exists() && !path.is_file() {
-        return Err(unreadable(&"it is not a file"));
-    }
-    let bytes = fs::read(&path).map_err(|error| unreadable(&error))?;
-    let array = npy::Array::parse(&bytes).map_err(|error| unreadable(&error))?;
-    Ok(array.load(&bytes))
+/// Loads the tensor that `node` names.
+fn load(node: &Node, folder: &Path, stated: Stated) -> Result<Tensor> {
+    let place = Place::parse(folder, &node.text()?);
+    place.read(stated).map_err(|error| {
+        let fix = match error {
+            FileError::NoDType | FileError::Npy(NpyError::Ambiguous) => {
+                "give this tensor a `dtype`"
+            }
+            FileError::Length { .. } => "correct its `dtype` or its `shape`",
+            _ => "name a .npy, .npz, .safetensors, .pt or .bin file, relative to the spec",
+        };
+        node.problem(
+            format!("cannot read {}: {error}", place.path.display()),
+            fix,
+        )
+    })
 }
 
 /// The elements of the file that `node` names, in `dtype`.

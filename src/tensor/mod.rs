@@ -2,6 +2,7 @@
 
 mod convert;
 pub mod dtype;
+pub mod file;
 mod float;
 pub mod generate;
 pub mod layout;

@@ -7,6 +7,9 @@ use npyz::{Endianness, NpyHeader, Order, TypeChar, TypeStr, WriterBuilder};
 use super::dtype::Encoding;
 use super::{DType, Tensor, View, numel, shape};
 
+/// Where the text of a header of version 1 begins.
+const HEADER_TEXT: usize = 10;
+
 /// Why a file cannot be read. The text is meant to follow the file's name and a colon.
 #[derive(Debug, thiserror::Error)]
 pub enum NpyError {
@@ -18,6 +21,8 @@ pub enum NpyError {
     Pickled,
     #[error("its element type {descr} is not supported")]
     Unsupported { descr: String },
+    #[error("it does not say which one-byte dtype of ml_dtypes it holds, so state that")]
+    Ambiguous,
     #[error("it is cut short: {found} of {needed} bytes of data")]
     CutShort { found: usize, needed: usize },
 }
@@ -53,6 +58,18 @@ pub fn header(dtype: DType, shape: &[usize]) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// A whole file. A dtype that numpy lacks is widened to one that holds its values.
+pub fn file_of(view: View) -> io::Result<Vec<u8>> {
+    let dtype = holding(view.dtype);
+    let mut bytes = header(dtype, view.shape)?;
+    if dtype == view.dtype {
+        bytes.extend(view.bytes);
+    } else {
+        bytes.extend(view.to_tensor().cast(dtype).bytes());
+    }
+    Ok(bytes)
+}
+
 /// What a file's header says of the array in it.
 #[derive(Debug, Clone)]
 pub struct Array {
@@ -67,11 +84,23 @@ pub struct Array {
 impl Array {
     /// Reads the header, and checks that the file holds all the data.
     pub fn parse(file: &[u8]) -> Result<Self, NpyError> {
+        Self::parse_as(file, None)
+    }
+
+    /// `stated` is the dtype of elements that the file knows only as bytes.
+    pub fn parse_as(file: &[u8], stated: Option<DType>) -> Result<Self, NpyError> {
         if !file.starts_with(b"\x93NUMPY") {
             return Err(NpyError::NotNpy);
         }
         if let Some(array) = Self::parse_common(file) {
             return Ok(array);
+        }
+        // ml_dtypes calls float8_e5m2 `f1`, which is no type of numpy's.
+        if let Some(rest) = file.get(HEADER_TEXT..)
+            && let Some(rest) = rest.strip_prefix(b"{'descr': '<f1'")
+        {
+            let as_bytes = [&file[..HEADER_TEXT], b"{'descr': '|V1'", rest].concat();
+            return Self::parse_as(&as_bytes, Some(DType::F8E5M2));
         }
         let mut data = file;
         let header = NpyHeader::from_reader(&mut data).map_err(NpyError::Header)?;
@@ -84,7 +113,13 @@ impl Array {
         let npyz::DType::Plain(element) = header.dtype() else {
             return Err(unsupported());
         };
-        let dtype = dtype_of(&element).ok_or_else(unsupported)?;
+        // This is how numpy saves the types of ml_dtypes.
+        let dtype = match (element.type_char(), element.size_field(), stated) {
+            (TypeChar::RawData, 2, _) => DType::BF16,
+            (TypeChar::RawData, 1, Some(dtype)) if dtype.size() == 1 => dtype,
+            (TypeChar::RawData, 1, _) => return Err(NpyError::Ambiguous),
+            _ => dtype_of(&element).ok_or_else(unsupported)?,
+        };
         let shape: Vec<_> = header.shape().iter().map(|&size| size as usize).collect();
         let needed = numel(&shape).saturating_mul(dtype.size());
         if data.len() < needed {

@@ -1,6 +1,7 @@
 //! Ascend's packed formats: where each element of a tensor lies in them.
 
-use super::DType;
+use super::{DType, Tensor, View, numel, shape};
+use crate::base::words::count;
 
 /// FRACTAL formats round one axis up to a multiple of this.
 const TILE: usize = 16;
@@ -46,6 +47,8 @@ fn as_nchw(shape: &[usize]) -> Option<[usize; 4]> {
 }
 
 impl Packing {
+    pub const FORMATS: [&str; 4] = ["NC1HWC0", "NDC1HWC0", "FRACTAL_Z", "FRACTAL_NZ"];
+
     /// Gives `None` if there is no such format, or none for this rank.
     pub fn new(format: &str, shape: &[usize], dtype: DType, c0: Option<usize>) -> Option<Self> {
         let c0 = c0.unwrap_or(if dtype.size() == 1 { 32 } else { 16 });
@@ -117,6 +120,44 @@ impl Packing {
         })
     }
 
+    /// Stores row-major elements of `size` bytes, with zeros for padding.
+    pub fn pack(&self, elements: &[u8], size: usize, storage: &mut [u8]) {
+        storage.fill(0);
+        for (index, element) in elements.chunks(size).enumerate() {
+            storage[self.offset(index) * size..][..size].copy_from_slice(element);
+        }
+    }
+
+    /// The row-major tensor of this logical shape.
+    pub fn unpack(&self, stored: View, shape: &[usize]) -> Tensor {
+        let mut tensor = Tensor::zeros(stored.dtype, shape);
+        for (index, element) in tensor
+            .bytes_mut()
+            .chunks_mut(stored.dtype.size())
+            .enumerate()
+        {
+            element.copy_from_slice(stored.raw(self.offset(index), 1));
+        }
+        tensor
+    }
+
+    /// Describes the padding that is not zero, if there is any. `len` counts the logical elements.
+    pub fn dirty_padding(&self, stored: View, len: usize) -> Option<String> {
+        let mut is_padding = vec![true; numel(&self.stored)];
+        for index in 0..len {
+            is_padding[self.offset(index)] = false;
+        }
+        let dirty: Vec<_> = (0..is_padding.len())
+            .filter(|&offset| is_padding[offset] && stored.at(offset) != 0.0)
+            .collect();
+        let Self { format, stored, .. } = self;
+        let first = shape::coordinates(*dirty.first()?, stored);
+        let elements = count(dirty.len(), "element");
+        Some(format!(
+            "the {format} padding is not zero in {elements}, from {first:?} of {stored:?}"
+        ))
+    }
+
     /// Where the element with this row-major index lies.
     pub fn offset(&self, index: usize) -> usize {
         let c0 = self.c0;
@@ -158,7 +199,6 @@ fn unflatten(index: usize, middle: usize, inner: usize) -> [usize; 3] {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tensor::{numel, shape};
 
     fn offset(format: &str, shape: &[usize], at: &[usize]) -> usize {
         let index = at

@@ -118,3 +118,35 @@ onnx.save(model, "model.onnx")
         .exits(2)
         .says("cannot run bad.onnx");
 }
+
+#[test]
+fn ranges_cover_every_call_and_own_kernels_are_named() {
+    let program = "
+import os
+os.environ['TRITON_INTERPRET'] = '1'
+import torch, triton, triton.language as tl
+@triton.jit
+def double_it(x):
+    tl.store(x, 2 * tl.load(x))
+class Reverse(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x.clone())
+model = torch.nn.Sequential(*[torch.nn.Softsign() for _ in range(2)])
+for scale in (1, 2, 3, 4, 5, 24000, 6):
+    model(torch.linspace(-scale, scale, 300))
+double_it[(1,)](Reverse.apply(torch.ones(1)))
+";
+    let scratch = Scratch::with(&[("train.py", program)]);
+    let capture = |flags: &str| scratch.run(&format!("capture {flags} -- {} train.py", python()));
+    capture("")
+        .exits(0)
+        .says("double_it: it is a Triton kernel")
+        .says("Reverse: it is an autograd function");
+    let spec = scratch.read("captured/softsign.yaml");
+    assert!(spec.contains("range: [-24000.0, 24000.0]"), "{spec}");
+    assert!(spec.contains("# From 0 and 1\n"), "{spec}");
+
+    capture("--tensors --out real").exits(0);
+    let largest = "import glob, numpy; print(numpy.load(*glob.glob('real/softsign*.npy')).max())";
+    scratch.python(&["-c", largest]).exits(0).says("24000.0");
+    scratch.run("run real").exits(0);
+}

@@ -42,6 +42,11 @@ fn examples_are_probed() {
 }
 
 #[test]
+fn faulty_modules_are_located() {
+    pytest("tests/python/test_locate.py");
+}
+
+#[test]
 fn the_plugin_gives_reports_and_the_gate() {
     pytest("tests/python/test_plugin.py");
 }

@@ -40,7 +40,7 @@ fn chromium() -> PathBuf {
 }
 
 /// What `script` returns when it runs at the end of the page, in headless Chromium.
-fn in_browser(scratch: &Scratch, page: &str, script: &str) -> serde_json::Value {
+pub fn in_browser(scratch: &Scratch, page: &str, script: &str) -> serde_json::Value {
     let probe = format!(
         "<script>document.body.textContent = '@@' + encodeURIComponent(JSON.stringify((() => {{{script}}})())) + '@@'</script></body>"
     );

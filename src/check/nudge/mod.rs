@@ -154,6 +154,10 @@ impl Experiment<'_> {
             let why = "--frozen runs no reference on nudged inputs";
             return Err(CallError::new(CallErrorKind::Unavailable, why));
         }
+        if self.backend.is_recorded {
+            let why = "recorded results cannot be tried on nudged inputs";
+            return Err(CallError::new(CallErrorKind::Unavailable, why));
+        }
         if !self.case.has_reference() {
             let why = "there is no reference to run on nudged inputs";
             return Err(CallError::new(CallErrorKind::Unavailable, why));

@@ -64,6 +64,9 @@ struct Example {
     kernel: String,
     repeat: NonZero<u32>,
     deny: Vec<Denial>,
+    /// The kernel only gives back what a model's layer has computed.
+    #[serde(default)]
+    recorded: bool,
 }
 
 impl Example {
@@ -99,8 +102,10 @@ impl Example {
             Address::parse(&self.kernel, Path::new("")).map_err(ServeError::Address)?;
         address.label = CANDIDATE.into();
         let installed = Installed::in_caller();
+        let mut backend = Backend::new(address, &installed, options);
+        backend.is_recorded = self.recorded;
         let candidate = Candidate {
-            backend: Backend::new(address, &installed, options),
+            backend,
             argument: None,
         };
         let references = References::new(Address::of(Framework::Torch), Path::new(""), options);

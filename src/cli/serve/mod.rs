@@ -4,6 +4,7 @@
 //! of [`caller`]'s workers travel on the same pipes.
 
 mod example;
+mod layers;
 mod record;
 mod specs;
 
@@ -14,11 +15,12 @@ use serde::{Deserialize, Serialize};
 
 use super::error::CliError;
 use super::values::ValueError;
-use crate::backend::caller;
+use crate::backend::{Backend, caller};
 use crate::case::AddressError;
 use crate::check::{self, Measure};
 use crate::engine::Run;
-use crate::outcome::Exit;
+use crate::onnx::SavedValue;
+use crate::outcome::{BackendInfo, Exit, Outcome};
 use crate::report::Report;
 
 #[derive(Debug, thiserror::Error)]
@@ -63,6 +65,8 @@ enum Job {
     /// Refuses now the files that [`Job::Conclude`] could not read or write.
     TryFiles(record::Files),
     Conclude(record::Conclude),
+    Infer(layers::Infer),
+    Located(Box<layers::Located>),
 }
 
 /// What the test that makes a check asks of it.
@@ -105,6 +109,12 @@ enum Reply {
         text: String,
         has_failed: bool,
     },
+    /// The outputs of a model, or why there are none.
+    Inferred {
+        backend: BackendInfo,
+        outputs: Vec<SavedValue>,
+        failure: Option<Box<Outcome>>,
+    },
     /// The request has a mistake.
     Refused {
         message: String,
@@ -121,8 +131,9 @@ impl Reply {
 pub fn serve() -> Result<Exit, CliError> {
     let mut specs = specs::Specs::default();
     let mut store = example::SharedStore::default();
+    let mut runtime = None;
     while let Some(request) = caller::receive().map_err(ServeError::Pipe)? {
-        let reply = answer(request, &mut specs, &mut store).unwrap_or_else(|error| {
+        let reply = answer(request, &mut specs, &mut store, &mut runtime).unwrap_or_else(|error| {
             let message = error.to_string();
             let message = message.trim_start_matches("error: ").trim_end().into();
             Reply::Refused { message }
@@ -137,6 +148,7 @@ fn answer(
     request: serde_json::Result<Request>,
     specs: &mut specs::Specs,
     store: &mut example::SharedStore,
+    runtime: &mut Option<Backend>,
 ) -> Result<Reply, CliError> {
     let Request { folder: path, job } = request.map_err(ServeError::Request)?;
     env::set_current_dir(&path).map_err(|source| ServeError::Folder { path, source })?;
@@ -147,5 +159,7 @@ fn answer(
         Job::Run(case) => specs.run(&case),
         Job::TryFiles(files) => files.try_out(),
         Job::Conclude(conclude) => conclude.run(),
+        Job::Infer(infer) => infer.run(runtime),
+        Job::Located(located) => located.run(),
     }
 }

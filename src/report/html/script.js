@@ -119,10 +119,12 @@ function detail(item) {
     ...[item.trigger, item.reason, item.message].filter(Boolean).map((text) => make("p", "", text)),
     item.detail && make("pre", "", item.detail),
     ...item.warnings.map((w) => make("p", "open", `${w.kind}${w.tensor ? ` (${w.tensor})` : ""}: ${w.message}`)),
+    ...item.tensors.filter((t) => t.roundings).map((t) => make("p", "",
+      `Errors in roundings of ${t.dtype}: ${figure(t.roundings.typical)} typical, ${figure(t.roundings.largest)} at most`)),
     tensors.length ? table(["Tensor", "Status", "Type", "Max abs", "Max rel", "RMS", "Tolerance", "Sharpness", "Used", "No verdict"], tensors) : null,
     pairs.length ? table(["Tensor", "Pair", "Difference", "Closest", "Dual benchmark"], pairs) : null,
     ...item.tensors.filter((t) => t.status === "fail").map(failedTensor),
-    item.rerun && make("pre", "", item.rerun));
+    ...[item.rerun, item.script].filter(Boolean).map((text) => make("pre", "", text)));
   cell.colSpan = 7;
   return make("tr", "detail", cell);
 }

@@ -5,8 +5,8 @@ use std::ffi::CString;
 use super::abi::{Geometry, OpcheckTensor};
 use super::form::Form;
 use super::guard::{Guarded, POISON, Pattern, Watched};
-use crate::base::words::{count, grouped};
-use crate::tensor::{Role, layout, numel, shape};
+use crate::base::words::grouped;
+use crate::tensor::{Role, View, layout, numel, shape};
 use crate::worker::Error;
 
 pub struct Buffer {
@@ -61,10 +61,7 @@ impl Buffer {
         match &buffer.form.packing {
             None => bytes.copy_from_slice(storage),
             Some(packing) => {
-                bytes.fill(0);
-                for (index, element) in storage.chunks(size).enumerate() {
-                    bytes[packing.offset(index) * size..][..size].copy_from_slice(element);
-                }
+                packing.pack(storage, size, bytes);
             }
         }
         Ok(buffer)
@@ -143,26 +140,12 @@ impl Buffer {
     /// Describes the elements of a packed format's padding that are not zero, if there are any.
     pub fn dirty_padding(&self) -> Option<String> {
         let packing = self.form.packing.as_ref()?;
-        let stored = &packing.stored;
-        let mut is_padding = vec![true; numel(stored)];
-        for offset in self.offsets() {
-            is_padding[offset] = false;
-        }
-        let dirty: Vec<_> = (0..is_padding.len())
-            .filter(|&offset| is_padding[offset] && self.value(offset) != 0.0)
-            .collect();
-        let first = shape::coordinates(*dirty.first()?, stored);
-        let elements = count(dirty.len(), "element");
-        let format = packing.format;
-        Some(format!(
-            "the {format} padding is not zero in {elements}, from {first:?} of {stored:?}"
-        ))
-    }
-
-    fn value(&self, offset: usize) -> f64 {
-        let mut value = [0.0];
-        self.form.dtype.decode(self.element(offset), &mut value);
-        value[0]
+        let stored = View {
+            dtype: self.form.dtype,
+            shape: &packing.stored,
+            bytes: self.memory.bytes(),
+        };
+        packing.dirty_padding(stored, numel(&self.form.shape))
     }
 }
 
