@@ -57,7 +57,9 @@ fn every_kind_of_file_reads_as_the_same_tensors() {
         "both.pt both.npz",
         "both.pt:a x.npy",
     ] {
-        scratch.run(&format!("diff {line} --tolerance exact")).exits(0);
+        scratch
+            .run(&format!("diff {line} --tolerance exact"))
+            .exits(0);
     }
     scratch.write(
         "spec.yaml",
@@ -69,26 +71,35 @@ cases:
   - inputs: {input: {file: x.bin, dtype: float32, shape: [6, 40]}}",
     );
     let ran = scratch.report("run spec.yaml").exits(0);
-    assert!(ran.cases().iter().all(|case| case["inputs"] == ran.cases()[0]["inputs"]));
+    assert!(
+        ran.cases()
+            .iter()
+            .all(|case| case["inputs"] == ran.cases()[0]["inputs"])
+    );
 }
 
 #[test]
 fn folders_are_matched_by_name_and_errors_are_sized_in_roundings() {
     let scratch = with_files();
     let ran = scratch.report("diff got want").exits(1);
-    let ran = ran.says("the right ones × 1.5").says("the rule is `torch`").statuses(&[
-        ("a", "fail"),
-        ("deep/both/b", "pass"),
-        ("got", "unchecked"),
-        ("want", "fail"),
-    ]);
+    let ran = ran
+        .says("the right ones × 1.5")
+        .says("the rule is `torch`")
+        .statuses(&[
+            ("a", "fail"),
+            ("deep/both/b", "pass"),
+            ("got", "unchecked"),
+            ("want", "fail"),
+        ]);
     assert!(ran.tensor("a", "got")["picture"]["maps"].is_array());
 
     let ran = scratch.report("diff narrow.pt x.npy").exits(0);
     let largest = ran.tensor("narrow.pt", "got")["roundings"]["largest"].as_f64();
     assert!(largest > Some(0.5) && largest <= Some(1.0), "{largest:?}");
     scratch.run("diff narrow.pt x.npy --rtol 1e-4").exits(1);
-    scratch.run("diff x.npy x.npy --atol 100 --deny weak").exits(1);
+    scratch
+        .run("diff x.npy x.npy --atol 100 --deny weak")
+        .exits(1);
 }
 
 #[test]
@@ -96,11 +107,17 @@ fn a_file_that_cannot_be_read_gets_a_clear_error() {
     let scratch = with_files();
     for (line, message) in [
         ("short.x.npy x.npy", "it is cut short"),
-        ("short.x.bin x.npy", "it has 936 bytes, and float32 [6, 40] takes 960"),
+        (
+            "short.x.bin x.npy",
+            "it has 936 bytes, and float32 [6, 40] takes 960",
+        ),
         ("short.x.pt x.npy", "it is damaged"),
         ("short.both.npz both.npz", "it is damaged"),
         ("short.both.safetensors both.npz", "it is damaged"),
-        ("code.pt x.npy", "pickled `posix.mkdir`, which opcheck never loads"),
+        (
+            "code.pt x.npy",
+            "pickled `posix.mkdir`, which opcheck never loads",
+        ),
         ("huge.pt x.npy", "more memory than is free"),
         ("x.bin x.bin", "--dtype"),
         ("x.npy float8_e4m3fn.npy", "--dtype"),

@@ -11,23 +11,42 @@ fn the_c_max_pool_runs_alone_on_packed_files() {
     let mut cc = scratch.program(Path::new("cc"));
     cc.args(["-O1", "-Wall", "-Wextra", "-Werror", "-I", &repo("include")]);
     Ran::of(cc.args([&repo("examples/c/board.c"), "-o", "board", "-lm"])).exits(0);
-    scratch.run("export %/examples/c --raw --out cases").exits(0).says("wrote 4 cases");
+    scratch
+        .run("export %/examples/c --raw --out cases")
+        .exits(0)
+        .says("wrote 4 cases");
     let judge = || scratch.report("run %/examples/c -b files@cases");
-    judge().exits(2).says("4 unchecked").says("there is no cases/");
+    judge()
+        .exits(2)
+        .says("4 unchecked")
+        .says("there is no cases/");
 
     let mut folders = scratch.list("cases");
     folders.retain(|name| name.starts_with("packed"));
     for folder in &folders {
-        Ran::of(scratch.program(&scratch.path("board")).arg(format!("cases/{folder}"))).exits(0);
+        Ran::of(
+            scratch
+                .program(&scratch.path("board"))
+                .arg(format!("cases/{folder}")),
+        )
+        .exits(0);
     }
     let ran = judge().exits(0).says("4 pass");
-    assert!(ran.cases().iter().all(|case| case["warnings"] == serde_json::json!([])));
+    assert!(
+        ran.cases()
+            .iter()
+            .all(|case| case["warnings"] == serde_json::json!([]))
+    );
 
     // The last of these has 20 channels, and so padding.
     let file = |index: usize, name| scratch.path(&format!("cases/{}/{name}", folders[index]));
     let output = fs::read(file(3, "got.output.bin")).unwrap();
     let (kept, _) = output.split_at(output.len() - 4);
-    fs::write(file(3, "got.output.bin"), [kept, &1_f32.to_le_bytes()].concat()).unwrap();
+    fs::write(
+        file(3, "got.output.bin"),
+        [kept, &1_f32.to_le_bytes()].concat(),
+    )
+    .unwrap();
     fs::write(file(0, "got.output.bin"), [0; 8]).unwrap();
     fs::remove_file(file(1, "got.grad.input.bin")).unwrap();
     judge()
@@ -35,7 +54,10 @@ fn the_c_max_pool_runs_alone_on_packed_files() {
         .says("1 pass, 1 fail, 2 unchecked")
         .says("padding is not zero")
         .says("it has 8 bytes");
-    scratch.run("export %/examples/c --out cases").exits(2).says("not an empty folder");
+    scratch
+        .run("export %/examples/c --out cases")
+        .exits(2)
+        .says("not an empty folder");
 }
 
 #[test]
@@ -68,10 +90,19 @@ for name, got in {'output': y, 'grad.input': x.grad, 'after.running_mean': mean,
 
     for (change, message) in [
         (format!("{spec}seed: 1"), "other inputs"),
-        (spec.replace("true}", "true, eps: 1.1e-5}"), "other attributes"),
+        (
+            spec.replace("true}", "true, eps: 1.1e-5}"),
+            "other attributes",
+        ),
     ] {
         scratch.write("norm.yaml", &change);
-        judge("").exits(2).says("is from another export").says(message);
+        judge("")
+            .exits(2)
+            .says("is from another export")
+            .says(message);
     }
-    scratch.run("run norm.yaml -b files@.").exits(2).says("that `opcheck export` wrote");
+    scratch
+        .run("run norm.yaml -b files@.")
+        .exits(2)
+        .says("that `opcheck export` wrote");
 }

@@ -60,7 +60,10 @@ fn a_sound_runtime_has_no_faulty_node_and_mistakes_are_named() {
         ("model.onnx", "name a backend"),
         ("text.onnx -b onnxruntime", "cannot read text.onnx"),
         ("model.onnx -b onnxruntime --dim n=2", "no dimension `n`"),
-        ("model.onnx -b onnxruntime --inputs floats.npz", "takes `tokens` as int64"),
+        (
+            "model.onnx -b onnxruntime --inputs floats.npz",
+            "takes `tokens` as int64",
+        ),
     ] {
         locate(&scratch, line).exits(2).says(message);
     }
@@ -118,5 +121,7 @@ class ModelNew(Model):
     assert_eq!(faulty(&ran), ["act"]);
     let script = ran.case("act")["script"].as_str().unwrap();
     scratch.python(&[script]).exits(1).says("1 call: 1 fail");
-    locate(&scratch, "problem.py -b torch").exits(2).says("name the solution");
+    locate(&scratch, "problem.py -b torch")
+        .exits(2)
+        .says("name the solution");
 }

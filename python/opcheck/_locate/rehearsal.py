@@ -20,7 +20,8 @@ from .replay import Piece, Replay, Seen
 from .snapshots import Point, Snapshot
 
 #: These read no element.
-_DESCRIBING = {"size", "dim", "numel", "stride", "is_contiguous", "is_floating_point", "__len__"}
+_DESCRIBING = {"size", "dim", "numel", "stride", "__len__"}
+_DESCRIBING |= {"is_contiguous", "is_floating_point", "is_complex"}
 
 
 class RandomError(Exception):
