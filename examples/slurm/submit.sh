@@ -18,6 +18,8 @@ JOB
 )
 
 # After any end, since the merge is what reports a failed case or a lost shard.
+# It needs no GPU.
+unset SBATCH_GPUS SBATCH_GPUS_PER_NODE SBATCH_GPUS_PER_TASK SBATCH_GRES
 status=0
 sbatch --wait --dependency="afterany:${array%%;*}" --output="$out/merge.log" \
     --wrap="opcheck merge $out/shard-*.json --report $out/report.html ${MERGE_FLAGS:-}" || status=$?

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 import weakref
 from types import ModuleType
@@ -51,12 +52,13 @@ def _note(name: str, why: str) -> None:
 
 
 def _note_autograd_functions() -> None:
-    apply = torch.autograd.Function.apply.__func__
+    # It is a class method, written in Python or in C, so it has to be bound anew for each class.
+    apply = inspect.getattr_static(torch.autograd.Function, "apply")
 
     def noted(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not cls.__module__.startswith("torch."):
             _note(cls.__name__, "it is an autograd function, with a backward pass of its own")
-        return apply(cls, *args, **kwargs)
+        return apply.__get__(None, cls)(*args, **kwargs)
 
     torch.autograd.Function.apply = classmethod(noted)
 

@@ -36,6 +36,10 @@ class Library:
             offset=array.ctypes.data % 16 // array.itemsize,
         )
 
+    def unpacked(self, array: Any) -> Any:
+        """Give an input as a reference gets it, with each element on its own."""
+        return array
+
     def dtype_name(self, tensor: Any) -> str:
         return str(tensor.dtype.name)
 

@@ -44,7 +44,7 @@ def copies(call: Call, wrt: list[str], *, wide: bool) -> list[Any]:
         if given.same_as:
             by_name[given.name] = by_name[given.same_as]
             continue
-        array = given.array
+        array = call.library.unpacked(given.array)
         if wide and array.is_floating_point():
             array = array.detach().double()
         by_name[given.name] = call.library.copy(array, differentiate=given.name in wrt)
@@ -90,7 +90,8 @@ def _rehearse(call: Call, wrt: list[str], *, wide: bool) -> Rehearsal:
         elif not isinstance(leaf, _LABELS):
             rehearsal.opaque[name] = type(leaf).__name__
     for given, tensor in zip(call.inputs, tensors):
-        original = given.array.to(tensor.dtype) if wide else given.array
+        original = library.unpacked(given.array)
+        original = original.to(tensor.dtype) if wide else original
         if not given.same_as and library.has_changed(tensor, original):
             rehearsal.changed.append(given.name)
     differentiable = [leaf for leaf in results.values() if library.takes_upstream(leaf)]

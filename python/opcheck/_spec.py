@@ -18,7 +18,8 @@ from ._rehearsal import Rehearsal, rehearse
 from ._result import Unchecked
 
 #: The options that are keys of a spec, and are passed on as they are.
-TERMS = ("tolerance", "accumulate", "compute", "flush_to_zero", "kinks", "nan", "invariant")
+DECLARATIONS = ("accumulate", "compute", "flush_to_zero", "algorithm", "transcendentals", "kinks")
+TERMS = ("tolerance", *DECLARATIONS, "nan", "invariant")
 _OF_EXAMPLE = (*TERMS, "seed", "calls", "raises", "matrix", "probe")
 #: An input that is given any of these keeps none of the example's values.
 _RECIPES = ("range", "normal", "values", "file")

@@ -40,6 +40,9 @@ class Torch(Library):
     def example(self, array: Any) -> Example:
         return torch_modules.example_of(array)
 
+    def unpacked(self, array: Any) -> Any:
+        return torch_modules.unpacked(array) if torch_modules.is_packed(array) else array
+
     def dtype_name(self, tensor: Any) -> str:
         return str(tensor.dtype).removeprefix("torch.")
 

@@ -32,7 +32,7 @@ class Example:
 
     @property
     def takes_gradient(self) -> bool:
-        return self.is_floating and not self.dtype.startswith("float8")
+        return self.is_floating and not self.dtype.startswith(("float8", "float4"))
 
     @property
     def has_plain_strides(self) -> bool:

@@ -170,29 +170,30 @@ class Executor:
         if poison:
             framework.poison(arguments.bytes)
         with self._enter(), self._heap.poisoned() if poison else nullcontext():
-            started = self._clock()
+            watch = framework.stopwatch(timed=timed)
+            started = watch.mark()
             outputs = self._call(bound)
-            called = self._clock()
+            called = watch.mark()
             exported = None
             if leaves and not timed and framework.backward_can_write:
                 exported = results.export(framework, outputs, self._outputs)
                 arguments.hold(call.get("in_place", []))
             pending = self._before_backward(sequence, bound, outputs)
-            resumed = self._clock()
+            resumed = watch.mark()
             # A lazy library forgets how a tensor was made once it is computed, so the
             # gradients are set up first, and each side is charged for its own two parts.
             grads = self._backward(outputs, bound)
-            differentiated = self._clock()
+            differentiated = watch.mark()
             with self._in_kernel():
                 outputs = framework.realize(outputs)
-            realized = self._clock()
+            realized = watch.mark()
             grads = framework.realize(grads)
-            finished = self._clock()
+            finished = watch.mark()
             del pending
             if sequence == "kept" and self._are_overwritten(call, outputs):
                 exported = None
-        forward_ms = (called - started) + (realized - differentiated)
-        backward_ms = (differentiated - resumed) + (finished - realized)
+        forward_ms = watch.between(started, called) + watch.between(differentiated, realized)
+        backward_ms = watch.between(resumed, differentiated) + watch.between(realized, finished)
         return _Run(arguments, outputs, exported, grads, forward_ms, backward_ms)
 
     def _bind(self, call: Message, arguments: Arguments) -> _Bound:
@@ -255,9 +256,6 @@ class Executor:
 
     def _enter(self) -> Any:
         return self._context.function("")() if self._context else nullcontext()
-
-    def _clock(self) -> float:
-        return self._framework.clock() * 1e3
 
     @contextmanager
     def _in_kernel(self) -> Iterator[None]:

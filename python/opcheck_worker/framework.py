@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from . import spelling
 from .channel import Message
@@ -22,11 +22,19 @@ if TYPE_CHECKING:
 
 Kernel = Callable[..., Any]
 
-ITEM_SIZES = {
+_COMMON_SIZES = {
     **dict.fromkeys(("float64", "int64", "uint64"), 8),
     **dict.fromkeys(("float32", "int32", "uint32"), 4),
     **dict.fromkeys(("float16", "bfloat16", "int16", "uint16"), 2),
     **dict.fromkeys(("float8_e4m3fn", "float8_e5m2", "int8", "uint8", "bool"), 1),
+}
+#: The dtypes that most libraries have.
+COMMON_DTYPES = tuple(_COMMON_SIZES)
+ITEM_SIZES = {
+    **_COMMON_SIZES,
+    **dict.fromkeys(("float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"), 1),
+    # The first has two elements in each item. The others have one, as ml_dtypes keeps them.
+    **dict.fromkeys(("float4_e2m1fn_x2", "float4_e2m1fn", "int4", "uint4"), 1),
 }
 
 # The module of each framework's class, and that class.
@@ -72,6 +80,25 @@ class Loaded:
     refill: Callable[[], None] | None = None
     #: Whatever the framework needs to load further tensors of the same storage.
     storage: Any = None
+
+
+class Stopwatch(Protocol):
+    def mark(self) -> Any:
+        """Note the moment at which the work so far is done."""
+
+    def between(self, start: Any, end: Any) -> float:
+        """Give the milliseconds from one mark to another."""
+
+
+@dataclass
+class _HostStopwatch:
+    clock: Callable[[], float]
+
+    def mark(self) -> float:
+        return self.clock()
+
+    def between(self, start: float, end: float) -> float:
+        return (end - start) * 1e3
 
 
 class Framework(ABC):
@@ -177,6 +204,10 @@ class Framework(ABC):
         self.synchronize()
         return perf_counter()
 
+    def stopwatch(self, *, timed: bool) -> Stopwatch:
+        """Make one for a run that is about to begin. Unless it is `timed`, each mark must wait."""
+        return _HostStopwatch(self.clock)
+
     def spell(self, steps: list[partial[Any]]) -> Message:
         """Write some of `ops`, bound to their arguments, as the `source` of a reply."""
         return {"source": spelling.spell(self.is_tensor, steps)}
@@ -199,6 +230,10 @@ class Framework(ABC):
     def notes(self) -> list[str]:
         """List the current settings that bear on precision."""
         return []
+
+    def notes_for_kernels(self) -> list[str]:
+        """Word them for a user's kernels, which need not heed them."""
+        return self.notes()
 
 
 def require(name: str) -> None:

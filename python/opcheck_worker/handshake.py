@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .channel import Message
-from .framework import ITEM_SIZES, Framework
+from .framework import COMMON_DTYPES, Framework
 
 if TYPE_CHECKING:
     from .onnx_runtime import Runtime
@@ -21,12 +21,13 @@ def ready(hello: Message, library: Framework | Runtime) -> Message:
         "version": library.version,
         "device": library.device,
         "notes": library.notes(),
-        "lacks": [dtype for dtype in ITEM_SIZES if library.lacks(dtype)],
+        "lacks": [dtype for dtype in COMMON_DTYPES if library.lacks(dtype)],
     }
 
 
 def ready_for_calls(hello: Message, library: Framework, *, has_kernels: bool) -> Message:
     return ready(hello, library) | {
+        "notes": library.notes_for_kernels() if has_kernels else library.notes(),
         "gradients": library.gradients,
         "layouts": library.layouts,
         "sequences": library.sequences,

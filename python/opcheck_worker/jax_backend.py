@@ -73,6 +73,8 @@ class Jax(Framework):
         jax.config.update("jax_enable_x64", needed)
 
     def dtype(self, name: str) -> Any:
+        if not hasattr(jnp, name) and name != "bool":
+            raise NotImplementedError(f"jax has no {name}")
         return jnp.dtype(name)
 
     def load(self, stored: Stored, *, differentiate: bool) -> Loaded:

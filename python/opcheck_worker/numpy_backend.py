@@ -31,7 +31,7 @@ class Numpy(Framework):
         self.device = "cpu"
 
     def dtype(self, name: str) -> Any:
-        if name.startswith(("bfloat", "float8")):
+        if name.startswith(("bfloat", "float8", "float4", "int4", "uint4")):
             raise NotImplementedError(f"numpy has no {name}")
         return np.dtype(name)
 

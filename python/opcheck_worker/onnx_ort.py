@@ -43,6 +43,11 @@ _NOISE = re.compile(
 # Its types that numpy lacks, as a session names them.
 _FOREIGN = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
 _BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
+#: A model that is the relu of one number. The `onnx` package need not be there to make it.
+_RELU = bytes.fromhex(
+    "0808 4202100d 3a33 0a0c 0a0178 120179 220452656c75 120167"
+    "5a0f 0a0178 120a0a08080112040a020801 620f 0a0179 120a0a08080112040a020801"
+)
 
 _PRELUDE = """
 import ctypes
@@ -83,9 +88,22 @@ class OnnxRuntime(Runtime):
             self._settings["use_tf32"] = "0"
         self.version = str(ort.__version__)
         self.device = found[0] + (f":{index}" if index else "")
+        if self._provider != _CPU:
+            self._try_provider()
         # What it would log of a failure is in the exception too.
         ort.set_default_logger_severity(_FATAL_ONLY)
         self._shares_threads = False
+
+    def _try_provider(self) -> None:
+        """A provider that cannot load its libraries is only logged, and the CPU takes its place."""
+        if "use_tf32" in self._settings and hasattr(ort, "preload_dlls"):
+            # It does not find the libraries that pip has installed by itself.
+            ort.preload_dlls()
+        providers = [(self._provider, self._settings)]
+        with _refusals():
+            session = ort.InferenceSession(_RELU, providers=providers, enable_fallback=0)
+        if self._provider not in session.get_providers():
+            raise WorkerError(f"onnxruntime could not start {self._provider}")
 
     def share_threads(self) -> None:
         # Starting and joining a pool takes most of the time of a small model.

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from tinygrad import Tensor
 
-from .framework import ITEM_SIZES
+from .framework import COMMON_DTYPES
 from .onnx_runtime import Loaded, Runtime
 from .onnx_values import NAMES, element, is_native, numpy_dtype
 from .tinygrad_backend import Tinygrad
@@ -54,7 +54,7 @@ class TinygradRuntime(Runtime):
         if not self._library.is_tensor(result):
             return result
         name = self._library.dtype_name(result)
-        if name not in ITEM_SIZES or is_native(name):
+        if name not in COMMON_DTYPES or is_native(name):
             return result.numpy()
         # `numpy()` would widen it to float32.
         self._library.dtype(name)

@@ -14,13 +14,13 @@ from tinygrad.uop.ops import Ops
 
 from . import clang
 from .errors import WorkerError, summary
-from .framework import ITEM_SIZES, Framework, Loaded, Stored
+from .framework import COMMON_DTYPES, ITEM_SIZES, Framework, Loaded, Stored
 from .numpy_backend import view
 from .tinygrad_layers import OPS as LAYERS
 from .tinygrad_maths import OPS as MATHS
 
 _SPELLINGS = {"float8_e4m3fn": "fp8e4m3", "float8_e5m2": "fp8e5m2"}
-_DTYPES = {name: getattr(dtypes, _SPELLINGS.get(name, name)) for name in ITEM_SIZES}
+_DTYPES = {name: getattr(dtypes, _SPELLINGS.get(name, name)) for name in COMMON_DTYPES}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
@@ -57,6 +57,8 @@ class Tinygrad(Framework):
     def dtype(self, name: str) -> Any:
         if name == "bfloat16" and self._lacks_bfloat16:
             raise NotImplementedError(f"tinygrad needs clang {clang.BFLOAT16_VERSION} for bfloat16")
+        if name not in _DTYPES:
+            raise NotImplementedError(f"opcheck cannot give tinygrad a tensor of {name}")
         return _DTYPES[name]
 
     def lacks(self, dtype: str) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib
 import re
@@ -14,8 +13,9 @@ import torch
 from . import torch_compile, torch_settings
 from .channel import Message
 from .errors import WorkerError, summary
-from .framework import Framework, Kernel, Loaded, Stored
+from .framework import Framework, Kernel, Loaded, Stopwatch, Stored
 from .settings import Setting
+from .torch_devices import open_device
 from .torch_layers import OPS as LAYERS
 from .torch_maths import OPS as MATHS
 from .torch_storage import Storage
@@ -23,11 +23,8 @@ from .torch_storage import Storage
 if TYPE_CHECKING:
     from .trace import Series, Trace
 
-_NPU_FORMATS = {"NC1HWC0": 3, "NDC1HWC0": 32, "FRACTAL_Z": 4, "FRACTAL_NZ": 29}
+_SPELLINGS = {"float4_e2m1fn": "float4_e2m1fn_x2"}
 _MISSING_KERNEL = re.compile(r"not implemented for '\w+'")
-
-# CUDA's caching allocator serves requests up to this size from a pool of their own.
-_SMALL_BLOCK = 1 << 20
 
 
 class _Alias(torch.autograd.Function):  # type: ignore[misc]
@@ -55,21 +52,24 @@ class Torch(Framework):
         self._kind = self.device.partition(":")[0]
         self._series: Series | None = None
         self._trace: Trace | None = None
-        self._npu = _import_npu() if self._kind == "npu" else None
-        self._device = _open(self.device, self._kind)
-        self.layouts = ("strided", "offset", "aliased", *(_NPU_FORMATS if self._npu else ()))
+        self._device = open_device(self.device)
+        self.layouts = ("strided", "offset", "aliased", *self._device.formats)
 
     def take_over_process(self) -> None:
-        if self._kind == "cuda":
-            torch.backends.cuda.matmul.allow_tf32 = False
-            torch.backends.cudnn.allow_tf32 = False
+        self._device.use_full_precision()
 
     def notes(self) -> list[str]:
-        if self._kind != "cuda":
-            return []
-        users = {"matmul": torch.backends.cuda.matmul, "cuDNN": torch.backends.cudnn}
-        enabled = [name for name, settings in users.items() if _allows_tf32(settings)]
-        return [f"TF32 on for {' and '.join(enabled)}" if enabled else "TF32 off"]
+        return [
+            f"{kind} on for {' and '.join(users)}" if users else f"{kind} off"
+            for kind, users in self._device.shortcuts().items()
+        ]
+
+    def notes_for_kernels(self) -> list[str]:
+        # A kernel of the user's heeds none of these. Triton's `tl.dot` has TF32 by default.
+        return [
+            f"PyTorch's {' and '.join(users)} with {kind}" if users else f"PyTorch's ops without {kind}"
+            for kind, users in self._device.shortcuts().items()
+        ]
 
     def settings(self) -> list[Setting]:
         return torch_settings.of_device(self._kind)
@@ -85,7 +85,9 @@ class Torch(Framework):
         return why and f"the kernel ran eagerly: {why}"
 
     def dtype(self, name: str) -> Any:
-        if not hasattr(torch, name) or (self._kind, name) == ("mps", "float64"):
+        name = _SPELLINGS.get(name, name)
+        is_beyond_mps = name == "float64" or name.startswith(("float8", "float4"))
+        if not hasattr(torch, name) or (self._kind == "mps" and is_beyond_mps):
             raise NotImplementedError(f"torch {self.version} has no {name} on {self._kind}")
         return getattr(torch, name)
 
@@ -93,7 +95,7 @@ class Torch(Framework):
         dtype = self.dtype(stored.dtype)
         if 0 in stored.shape:
             empty = torch.empty_strided(
-                stored.shape, stored.strides, dtype=dtype, device=self._device
+                stored.shape, stored.strides, dtype=dtype, device=self._device.device
             )
             loaded = Loaded(empty)
         else:
@@ -113,12 +115,12 @@ class Torch(Framework):
         if stored.neighbour:
             storage: Storage = stored.neighbour.storage
         else:
-            storage = Storage(stored, dtype, self._device)
+            storage = Storage(stored, dtype, self._device.device)
         plain = tensor = storage.view(stored)
         if self._kind == "cpu":
             return Loaded(tensor, storage=storage)
-        if self._npu and stored.format:
-            tensor = self._npu.npu_format_cast(plain, _NPU_FORMATS[stored.format])
+        if stored.format:
+            tensor = self._device.packed(plain, stored.format)
 
         def write_back() -> None:
             if tensor is not plain:
@@ -142,7 +144,11 @@ class Torch(Framework):
         if tensor.layout != torch.strided or tensor.is_meta:
             kind = "meta" if tensor.is_meta else tensor.layout
             raise WorkerError(f"the kernel returned a {kind} tensor, not a dense one")
-        torch.frombuffer(destination, dtype=tensor.dtype).view_as(tensor).copy_(tensor.detach())
+        values = tensor.detach()
+        if self.dtype_name(values) == "float4_e2m1fn_x2":
+            # PyTorch can copy such a tensor only as bytes.
+            values = values.view(torch.uint8)
+        torch.frombuffer(destination, dtype=values.dtype).view_as(values).copy_(values)
 
     def geometry(self, tensor: Any) -> object:
         # The address too, since assigning to `.data` changes an argument but not its memory.
@@ -153,8 +159,9 @@ class Torch(Framework):
         if request is None:
             return
         trace = _tracing()
-        if request["pass"] == "wide" and self._series and self._series.uses_limits:
-            # Only a pass that follows each op knows the dtype that a tensor stands for.
+        uses_limits = self._series is not None and self._series.uses_limits
+        if request["pass"] == "wide" and (uses_limits or "codes" in request):
+            # Only a pass that follows each op sees casts, and knows what dtype a tensor stands for.
             request = request | {"pass": "truth"}
         if self._series is None or request["pass"] in ("truth", "wide"):
             self._series = trace.Series()
@@ -199,21 +206,11 @@ class Torch(Framework):
             getattr(torch, self._kind).synchronize()
 
     def poison(self, input_bytes: int) -> None:
-        if self._kind != "cuda":
-            return
-        with contextlib.suppress(torch.cuda.OutOfMemoryError):
-            # Stock both pools, so that the kernel is unlikely to need memory from the driver.
-            self._fill([max(2 * input_bytes, 32 * _SMALL_BLOCK), *[_SMALL_BLOCK] * 4])
-        with contextlib.suppress(torch.cuda.OutOfMemoryError):
-            self._fill(_free_cuda_blocks())
+        self._device.poison(input_bytes)
 
-    def _fill(self, sizes: list[int]) -> None:
-        # Largest first and all held at once, so that each request takes the block meant for it.
-        blocks = [
-            torch.empty(size, dtype=torch.uint8, device=self._device).fill_(0xFF)
-            for size in sorted(sizes, reverse=True)
-        ]
-        del blocks
+    def stopwatch(self, *, timed: bool) -> Stopwatch:
+        own = self._device.stopwatch() if timed else None
+        return own or super().stopwatch(timed=timed)
 
     def is_refusal(self, error: BaseException) -> bool:
         return isinstance(error, RuntimeError) and bool(_MISSING_KERNEL.search(str(error)))
@@ -269,51 +266,3 @@ def _tracing() -> Any:
         raise NotImplementedError(message) from None
 
 
-def _import_npu() -> Any:
-    try:
-        return importlib.import_module("torch_npu")
-    except ImportError as error:
-        raise WorkerError(f"the npu device needs torch_npu: {summary(error)}") from None
-
-
-def _open(name: str, kind: str) -> Any:
-    if not re.fullmatch(r"cpu|mps|(cuda|npu)(:(0|[1-9]\d*))?", name):
-        raise WorkerError(f"torch has no device `{name}`; use cpu, cuda[:N], mps or npu[:N]")
-    if kind == "cpu":
-        return torch.device(name)
-    runtime = torch.backends.mps if kind == "mps" else getattr(torch, kind)
-    if not runtime.is_available():
-        raise WorkerError(f"torch {torch.__version__} finds no {kind} device on this machine")
-    if kind == "mps":
-        return torch.device(name)
-    index, count = int(name.partition(":")[2] or 0), runtime.device_count()
-    if index >= count:
-        raise WorkerError(f"there is no {name}: the last device is {kind}:{count - 1}")
-    runtime.set_device(index)
-    return torch.device(kind, index)
-
-
-def _allows_tf32(settings: Any) -> bool:
-    try:
-        return bool(settings.allow_tf32)
-    except RuntimeError:
-        # The flag refuses to be read once the user has set its successor.
-        current = settings.conv if settings is torch.backends.cudnn else settings
-        return bool(current.fp32_precision == "tf32")
-
-
-def _free_cuda_blocks() -> list[int]:
-    """List requests that together take every cached block of the current device."""
-    sizes = []
-    for segment in torch.cuda.memory_snapshot():
-        if segment["device"] != torch.cuda.current_device():
-            continue
-        for block in segment["blocks"]:
-            if block["state"] != "inactive":
-                continue
-            size = block["size"]
-            if segment["segment_type"] == "small" and size > _SMALL_BLOCK:
-                sizes.append(_SMALL_BLOCK)
-                size -= _SMALL_BLOCK
-            sizes.append(size)
-    return sizes

@@ -25,7 +25,30 @@ class Held:
 Test = Callable[[Held, Held], bool]
 
 
+def is_packed(tensor: Any) -> bool:
+    return str(getattr(tensor, "dtype", "")) == "torch.float4_e2m1fn_x2"
+
+
+def _packing_axis(tensor: Any) -> int:
+    adjacent = [axis for axis in range(tensor.dim()) if tensor.stride(axis) == 1]
+    return max(adjacent, key=lambda axis: (tensor.size(axis) > 1, axis), default=tensor.dim() - 1)
+
+
+def unpacked(tensor: Any) -> Any:
+    """Give the float32 values of a tensor that has two float4 elements in each byte."""
+    axis = _packing_axis(tensor)
+    pairs = tensor.view(torch.uint8).long()
+    codes = torch.stack([pairs & 15, pairs >> 4], axis + 1).flatten(axis, axis + 1)
+    sizes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], dtype=torch.float32, device=tensor.device)
+    return torch.cat([sizes, -sizes])[codes]
+
+
 def example_of(tensor: Any) -> Example:
+    if is_packed(tensor):
+        strides = [2 * stride for stride in tensor.stride()]
+        strides[_packing_axis(tensor)] = 1
+        values = unpacked(tensor).cpu().numpy()
+        return Example("float4_e2m1fn", values, strides, 2 * tensor.storage_offset())
     dtype = str(tensor.dtype).removeprefix("torch.")
     values = tensor.detach().cpu().resolve_neg()
     if dtype.startswith(("bfloat", "float8")):

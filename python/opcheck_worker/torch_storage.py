@@ -15,7 +15,10 @@ class Storage:
     def __init__(self, stored: Stored, dtype: Any, device: Any) -> None:
         # Only CUDA's storages are plain addresses, which can be narrowed to leave margins outside.
         has_margins = device.type == "cuda" and stored.margin > 0
-        self._host = torch.frombuffer(stored.block if has_margins else stored.data, dtype=dtype)
+        self._dtype = dtype
+        # Every device can copy bytes, though it may lack a kernel to copy this dtype.
+        plain = torch.uint8 if dtype.itemsize == 1 else dtype
+        self._host = torch.frombuffer(stored.block if has_margins else stored.data, dtype=plain)
         self._block = self._host.to(device)
         self._storage = self._block.untyped_storage()
         if has_margins:
@@ -23,7 +26,7 @@ class Storage:
 
     def view(self, stored: Stored) -> Any:
         """Make a tensor whose changes autograd does not lay to any other of this storage."""
-        tensor = self._block.new_empty(0)
+        tensor = self._block.new_empty(0, dtype=self._dtype)
         return tensor.set_(self._storage, stored.start, stored.shape, stored.strides)
 
     def write_back(self) -> None:

@@ -15,6 +15,7 @@ import torch
 from .channel import Message
 from .torch_releases import unfused_attention
 from .trace_casts import Widening
+from .trace_codes import Codes
 from .trace_gaps import FINDERS
 from .trace_kinks import Kink, Terms
 from .trace_ledger import DOUBLE, Ledger, UntraceableError, Value, unit_of
@@ -49,17 +50,20 @@ class Trace:
         self._default_dtype = torch.get_default_dtype()
         attribute = request.get("attribute_dtype")
         self._ledger = Ledger(
-            case_unit=unit_of(getattr(torch, request["dtype"])),
-            attribute_unit=unit_of(getattr(torch, attribute)) if attribute else DOUBLE,
+            case_unit=unit_of(_dtype(request["dtype"])),
+            attribute_unit=unit_of(_dtype(attribute)) if attribute else DOUBLE,
             default_unit=unit_of(self._default_dtype),
         )
         for name, dtype in request["dtypes"].items():
             if name in inputs:
-                self._ledger.record_input(inputs[name], getattr(torch, dtype))
+                self._ledger.record_input(inputs[name], _dtype(dtype))
         self._noise = Noise(series.table, request["draw"], request["gain"])
         self._widening = Widening(self._ledger, self._default_dtype)
         errors = Errors(**request["errors"])
         self._following = Following(self._ledger, self._noise, errors, self._at_kinks, series.plan)
+        if "codes" in request:
+            self._following.codes = Codes(request)
+        self._writers: list[int | None] = []
         self._sites_seen = 0
         self._crossed: list[Kink] = []
         self._longest_forward_sum = 1
@@ -88,7 +92,20 @@ class Trace:
             is_filled = output is not None and output.is_floating_point() and output.numel()
             if is_filled and self._ledger.of(output).is_unwritten:
                 raise UntraceableError("native code writes one of its tensors")
-        self.note_results([*outputs, *self._inputs.values()])
+        codes = self._following.codes
+        if codes is None:
+            self.note_results([*outputs, *self._inputs.values()])
+            return outputs
+        self._writers = [codes.writer(output) for output in outputs]
+        # A code may be rounded to 16 bits on its way, and its tolerance has no such rounding.
+        dtypes = self._request["dtypes"]
+        plain = [x for name, x in self._inputs.items() if not _is_code(dtypes.get(name, ""))]
+        for position, output in enumerate(outputs):
+            if position in codes.positions:
+                outputs[position] = codes.before_cast(output)
+            else:
+                plain.append(output)
+        self.note_results(plain)
         return outputs
 
     def note_results(self, tensors: Sequence[Any]) -> None:
@@ -106,6 +123,7 @@ class Trace:
     def report(self) -> Message:
         # This object is in a cycle, so it would keep the inputs until the next collection.
         self._inputs = {}
+        self._widening.forget_copies()
         if self._pass == "truth":
             self._series.uses_limits = self._ledger.has_given_limits
         near_kinks = False
@@ -117,6 +135,7 @@ class Trace:
             "has_kinks": bool(self._series.kinks),
             "near_kinks": near_kinks,
             "extensions": sorted(self._following.extensions),
+            "writers": self._writers,
         }
 
     def _are_exact(self, args: Sequence[Any]) -> bool:
@@ -157,6 +176,15 @@ class Trace:
         moved = x + moves
         self._ledger.record(moved, value)
         return (*args[: site.position], moved, *args[site.position + 1 :])
+
+
+def _is_code(dtype: str) -> bool:
+    return dtype.startswith(("float8", "float4"))
+
+
+def _dtype(name: str) -> Any:
+    """Arithmetic on codes is in bfloat16 at the least."""
+    return torch.bfloat16 if _is_code(name) else getattr(torch, name)
 
 
 def _has_wide_operand(args: Sequence[Any]) -> bool:

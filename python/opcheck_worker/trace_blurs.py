@@ -80,3 +80,35 @@ _BLURS = {name: blur for names, blur in _BY_NAMES.items() for name in names.spli
 def blur_of(name: str) -> Blur | None:
     is_resampling = "upsample" in name and "nearest" not in name
     return _coordinates if is_resampling or "grid_sampler" in name else _BLURS.get(name)
+
+
+# The largest errors under `transcendentals: fast`. src/ops/bound/fast.rs has them for the catalog.
+
+
+def _of_tanh(x: Any) -> Any:
+    return 2.0**-11 * _finite(x).abs().clamp(max=1.0)
+
+
+def _of_sigmoid(x: Any) -> Any:
+    return 0.5 * _of_tanh(0.5 * x)
+
+
+def _of_silu_slope(args: Sequence[Any], _result: Any) -> Any:
+    return _finite(args[0] * (1 + args[1].abs())) * _of_sigmoid(args[1])
+
+
+def _of_gelu_slope(args: Sequence[Any], _result: Any) -> Any:
+    x = args[1]
+    return _finite(args[0] * (0.5 + x.abs() * (0.8 + 0.11 * x * x))) * _of_tanh(x)
+
+
+APPROXIMATIONS: dict[str, Blur] = {
+    "tanh": lambda _, result: _of_tanh(result),
+    "sigmoid": lambda _, result: 0.5 * _of_tanh(2 * result - 1),
+    "silu": lambda args, _: _finite(args[0]) * _of_sigmoid(args[0]),
+    "gelu": lambda args, _: 0.5 * _finite(args[0]) * _of_tanh(args[0]),
+    "silu_backward": _of_silu_slope,
+    "gelu_backward": _of_gelu_slope,
+    **dict.fromkeys(("sin", "cos"), lambda args, _: 2.0**-20 + 2.0**-23 * _finite(args[0]).abs()),
+    **dict.fromkeys(("log", "log2", "log10"), lambda *_: 2.0**-22),
+}

@@ -86,6 +86,9 @@ class Widening(TorchFunctionMode):  # type: ignore[misc]
             return torch.float64
         return item
 
+    def forget_copies(self) -> None:
+        self._twins.clear()
+
     def _autocast(self, item: Any) -> Any:
         """Note the cast that autocast would make, as it leaves float64 alone."""
         if not isinstance(item, torch.Tensor) or item.dtype is not torch.float64:

@@ -91,14 +91,14 @@ class Ledger:
         if tensor.dtype is not torch.float64 and tensor.dtype is not torch.complex128:
             unit = unit_of(tensor.dtype)
             return Value(unit, min(unit, self.case_unit), unit, is_foreign=True)
-        return self._values.get(_key(tensor), _FOREIGN)
+        return self._values.get(storage_key(tensor), _FOREIGN)
 
     def record(self, tensor: Any, value: Value) -> None:
-        self._values[_key(tensor)] = value
+        self._values[storage_key(tensor)] = value
 
     def forget(self, tensor: Any) -> None:
         """Drop what is known of an earlier storage at the address of this new one."""
-        self._values.pop(_key(tensor), None)
+        self._values.pop(storage_key(tensor), None)
 
     def record_input(self, tensor: Any, dtype: Any) -> None:
         unit = unit_of(dtype)
@@ -144,5 +144,5 @@ class Ledger:
         return choose(deciding, key=lambda value: (value.unit, value.stated))
 
 
-def _key(tensor: Any) -> int:
+def storage_key(tensor: Any) -> int:
     return int(tensor.untyped_storage()._cdata)  # noqa: SLF001

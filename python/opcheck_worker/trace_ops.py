@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .trace_blurs import APPROXIMATIONS
+from .trace_codes import Codes, exact_part
 from .trace_exact import cannot_round, is_simple
 from .trace_ledger import DOUBLE, SINGLE, Ledger, UntraceableError, Value, is_arithmetic
 from .trace_noise import ROUNDING, RUNS, Noise, Runs, alike
@@ -23,6 +25,8 @@ _TRANSCENDENTAL = 2.0
 _OF_TERMS, _OF_RUNS, _OF_TOTAL = 0.25, 0.15, 0.2
 # Terms that round alike add this times K, up to the length that one thread would ever add.
 _OF_ALIKE, _LONGEST_ALIKE = 0.1, 16384
+#: The deviation that stands for an approximation, as a share of its largest error.
+_OF_APPROXIMATION = 0.3
 #: In a shorter sum, neither runs nor terms that round alike add much.
 _LONG = 64
 #: No sound kernel rounds a running sum to 16 bits more often than this.
@@ -45,6 +49,8 @@ class Errors(NamedTuple):
     operands: float = 0.0
     #: Whether tensors are rounded to 16 bits, where a kernel may do so.
     narrow: bool = False
+    #: Whether functions such as tanh are a GPU's approximations.
+    fast: bool = False
 
 
 @dataclass
@@ -92,6 +98,8 @@ class Following(TorchDispatchMode):  # type: ignore[misc]
         self._plan = plan
         self._step = 0
         self._narrow_unit = ledger.case_unit if errors.narrow and ledger.case_unit > SINGLE else 0.0
+        #: It is set for a reference that quantises.
+        self.codes: Codes | None = None
         self.longest_sum = 1
         self.extensions: set[str] = set()
         #: Why the call cannot be traced. The reference may have caught the exception.
@@ -117,12 +125,17 @@ class Following(TorchDispatchMode):  # type: ignore[misc]
             first = self._follow(op, rule, (*args[:-1], [True, False, False]), kwargs)
             rest = self._follow(op, rule, (*args[:-1], [False, *args[-1][1:]]), kwargs)
             return (first[0], *rest[1:])
+        unmoved = args
         if not self._ledger.in_backward:
             args = self._at_kinks(op, rule, args, kwargs)
         self._step += 1
         call = self._describe(op, rule, args, kwargs)
         is_constant = all(value.is_constant for value in call.values)
         may_be_exact = is_constant and call.kind in (Kind.POINTWISE, Kind.ADDITION)
+        codes = None if self._ledger.in_backward else self.codes
+        exact = None
+        if codes and not self._is_exact:
+            exact = exact_part(op, rule, args, kwargs, call.result.unit)
         if not self._is_exact and not may_be_exact:
             args = self._disturb_operands(call)
         returned = op(*args, **kwargs)
@@ -131,6 +144,10 @@ class Following(TorchDispatchMode):  # type: ignore[misc]
         results += [tensor for tensor in call.written if all(tensor is not r for r in results)]
         if results:
             self._finish(call, results, may_be_exact=may_be_exact)
+        if exact:
+            returned.copy_(torch.where(exact.places, exact.values, returned))
+        if codes and results:
+            codes.note(rule, unmoved, results[0], self._step)
         return returned
 
     def _finish(self, call: _Call, results: list[Any], *, may_be_exact: bool) -> None:
@@ -340,6 +357,8 @@ class Following(TorchDispatchMode):  # type: ignore[misc]
             if blurred := _POINTWISE * pointwise + in_sum + of_steps:
                 noise.blur(tensor, rule.blur(call.args, tensor), blurred)
             in_sum = 0.0
+        if self._errors.fast and rule.name in APPROXIMATIONS and not tensor.is_complex():
+            noise.blur(tensor, APPROXIMATIONS[rule.name](call.args, tensor), _OF_APPROXIMATION)
         if rule.name == "_softmax_backward_data" and pointwise:
             self._share_row_error(call, tensor, max(4 * pointwise, self._narrow_unit))
         deviation = math.hypot(own, in_sum)

@@ -165,7 +165,7 @@ impl Answer<'_> {
             return None;
         };
         Some(View {
-            dtype: DType::parse(&tensor.dtype)?,
+            dtype: DType::on_wire(&tensor.dtype)?,
             shape: &tensor.shape,
             bytes: &self.results[tensor.offset..][..tensor.bytes],
         })

@@ -38,6 +38,16 @@ pub trait Channel: Send + Sync {
 
     /// Closes the channel. Returns whether the worker then exits by itself within `limit`.
     fn hang_up(&mut self, limit: Duration) -> bool;
+
+    /// What the worker has printed of an op that fell back to the CPU, if it has.
+    fn fallback(&self) -> Option<String> {
+        None
+    }
+
+    /// Ends the worker, and gives what it printed last.
+    fn last_words(&mut self) -> String {
+        String::new()
+    }
 }
 
 /// The files that the offsets in requests and replies refer to.

@@ -171,6 +171,14 @@ impl Channel for ChildChannel {
     fn hang_up(&mut self, limit: Duration) -> bool {
         self.process.hang_up(limit)
     }
+
+    fn fallback(&self) -> Option<String> {
+        self.process.fallback()
+    }
+
+    fn last_words(&mut self) -> String {
+        self.process.last_words()
+    }
 }
 
 impl ChildChannel {

@@ -72,6 +72,10 @@ fn arguments(address: &Address) -> Vec<&str> {
 fn environment(address: &Address, options: WorkerOptions) -> BTreeMap<String, String> {
     // A framework's idle threads would spin, and starve the other worker and the judge.
     let mut defaults = vec![("OMP_WAIT_POLICY", "passive".to_owned())];
+    if address.framework == Framework::Jax {
+        // It would take three quarters of a GPU's memory, and leave none for a second worker.
+        defaults.push(("XLA_PYTHON_CLIENT_PREALLOCATE", "false".to_owned()));
+    }
     if let Some(threads) = options.threads {
         defaults.push(("OMP_NUM_THREADS", threads.to_string()));
     }

@@ -7,6 +7,7 @@ mod answer;
 pub mod caller;
 mod channel;
 mod child;
+mod device;
 mod exchange;
 #[cfg(test)]
 pub mod fake;
@@ -17,6 +18,7 @@ mod model;
 mod placement;
 mod process;
 mod shared;
+mod stderr;
 mod worker;
 
 use std::path::PathBuf;
@@ -173,6 +175,7 @@ impl Backend {
     pub fn call(&mut self, job: &Job) -> Result<Answer<'_>, CallError> {
         let timeout = self.timeout.saturating_mul(job.purpose.runs());
         let result_bytes = self.reserved.results;
+        self.worker.take_if(|worker| worker.is_spent);
         let worker = self.worker()?;
 
         let started = Instant::now();

@@ -1,12 +1,10 @@
 //! A worker's process: bytes in, bytes out, a deadline, and the end of its stderr.
 
-use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -14,14 +12,11 @@ use rustix::io::{FdFlags, fcntl_setfd, ioctl_fionbio};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use super::channel::Deadline;
+use super::stderr::StderrTail;
 use crate::base::interrupt::{self, Cleanup, Guard};
 use crate::base::words;
 use crate::protocol::{CallError, CallErrorKind};
 
-/// How much of the end of a worker's stderr is kept.
-const KEPT_BYTES: usize = 8192;
-/// How many lines of that an error shows.
-const SHOWN_LINES: usize = 30;
 /// How often to look for an exit that a grandchild's copy of the pipe would hide.
 const POLL_INTERVAL: Timespec = Timespec {
     tv_sec: 0,
@@ -87,7 +82,7 @@ impl Process {
             requests: Some(requests),
             replies,
             pending: Vec::new(),
-            stderr: StderrTail::follow(stderr, echo),
+            stderr: StderrTail::follow(stderr, echo)?,
             _guard: guard,
         })
     }
@@ -115,6 +110,18 @@ impl Process {
 
     pub fn forget_stderr(&self) {
         self.stderr.clear();
+    }
+
+    /// What the worker has said of an op that fell back to the CPU, if it has.
+    pub fn fallback(&self) -> Option<String> {
+        self.stderr.fallback()
+    }
+
+    /// Kills the worker, and gives the end of its stderr.
+    pub fn last_words(&mut self) -> String {
+        self.kill();
+        wait_until(GRACE, || self.stderr.has_ended());
+        self.stderr.last_lines()
     }
 
     /// The next line, with its newline.
@@ -237,9 +244,8 @@ impl Process {
 
     /// Kills the worker, and makes an error that shows the end of its stderr.
     fn end(&mut self, kind: CallErrorKind, message: String) -> CallError {
-        self.kill();
         CallError {
-            detail: self.stderr.last_lines(),
+            detail: self.last_words(),
             ..CallError::new(kind, message)
         }
     }
@@ -256,55 +262,6 @@ impl Drop for Process {
         self.hang_up(GRACE);
         self.kill();
     }
-}
-
-/// The end of a worker's stderr. A thread keeps reading it, so that the worker never waits.
-struct StderrTail {
-    bytes: Arc<Mutex<VecDeque<u8>>>,
-    reader: JoinHandle<()>,
-}
-
-impl StderrTail {
-    /// With `echo`, everything is copied to our own stderr as well.
-    fn follow(mut pipe: ChildStderr, echo: bool) -> Self {
-        let bytes = Arc::new(Mutex::new(VecDeque::new()));
-        let shared = Arc::clone(&bytes);
-        let reader = thread::spawn(move || {
-            let mut buffer = [0; KEPT_BYTES];
-            while let Ok(count @ 1..) = pipe.read(&mut buffer) {
-                if echo {
-                    let _ = io::stderr().write_all(&buffer[..count]);
-                }
-                let mut kept = lock(&shared);
-                kept.extend(&buffer[..count]);
-                let excess = kept.len().saturating_sub(KEPT_BYTES);
-                kept.drain(..excess);
-            }
-        });
-        Self { bytes, reader }
-    }
-
-    fn clear(&self) {
-        lock(&self.bytes).clear();
-    }
-
-    /// The last lines that a worker printed before it was killed.
-    fn last_lines(&self) -> String {
-        wait_until(GRACE, || self.reader.is_finished());
-        let mut bytes = lock(&self.bytes);
-        let text = String::from_utf8_lossy(bytes.make_contiguous());
-        // Python's `faulthandler` ends with a long line of these, which says nothing of the crash.
-        let lines: Vec<_> = text
-            .lines()
-            .filter(|line| !line.starts_with("Extension modules:"))
-            .collect();
-        let first_shown = lines.len().saturating_sub(SHOWN_LINES);
-        lines[first_shown..].join("\n").trim().into()
-    }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn is_transient(error: &io::Error) -> bool {

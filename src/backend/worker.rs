@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 use rayon::prelude::*;
 
 use super::channel::{Channel, Connector, Deadline, Files};
+use super::device;
 use super::launch::LaunchError;
 use crate::base::memory;
 use crate::case::{Address, CallSizes, Framework, Kernels};
 use crate::protocol::{
-    self, CallError, CallErrorKind, Callable, Done, Hello, Memory, Ready, Reply, Request,
+    self, CallError, CallErrorKind, Callable, Done, ErrorReply, Hello, Memory, Ready, Reply,
+    Request,
 };
 
 /// A worker gets at least this long to start, however short the timeout of a call. Importing a
@@ -67,6 +69,9 @@ pub struct Worker {
     pub files: Files,
     /// Whether it has had a request since the handshake.
     pub has_served: bool,
+    /// Whether it must not be given another, though its last results still stand.
+    pub is_spent: bool,
+    may_die_unseen: bool,
     /// How many bytes of the results file the last call filled.
     results_used: usize,
 }
@@ -85,8 +90,12 @@ impl Worker {
         let _ = reserve(&mut files, startup.reserved);
         let reply = channel.receive(&mut files, deadline)?;
 
+        let ready =
+            accept(reply, startup).map_err(|error| with_last_words(error, &mut *channel))?;
         Ok(Self {
-            ready: accept(reply, startup)?,
+            is_spent: false,
+            may_die_unseen: device::may_die_unseen(startup.address, &ready),
+            ready,
             channel,
             startup_time: started.elapsed(),
             files,
@@ -112,24 +121,21 @@ impl Worker {
         self.has_served = true;
         let breach = |why: &str| Failure::Fatal(CallError::breach(why));
         match self.round_trip(request, timeout).map_err(Failure::Fatal)? {
-            Reply::Done(done) => {
+            Reply::Done(mut done) => {
                 self.accept_results(&done, check_results)
                     .map_err(Failure::Fatal)?;
+                if let Some(line) = self.channel.fallback() {
+                    done.unchecked = Some(format!("the device did not do all the work: {line}"));
+                    // The next fallback in this process would be silent.
+                    self.is_spent = true;
+                }
                 Ok(done)
             }
             Reply::Unsupported(reply) => {
                 let error = CallError::refused(CallErrorKind::Unsupported, reply);
                 Err(Failure::Refused(error))
             }
-            Reply::Error(reply) => {
-                let is_fatal = reply.fatal;
-                let error = CallError::refused(CallErrorKind::Error, reply);
-                if is_fatal {
-                    Err(Failure::Fatal(error))
-                } else {
-                    Err(Failure::Refused(error))
-                }
-            }
+            Reply::Error(reply) => Err(self.failure(reply)),
             Reply::Ready(_) => Err(breach("a second `ready`")),
             Reply::Data(_) => Err(breach("`data`, though memory is shared")),
         }
@@ -138,6 +144,22 @@ impl Worker {
     /// Ends the worker. Returns whether it exited by itself within `limit`.
     pub fn hang_up(mut self, limit: Duration) -> bool {
         self.channel.hang_up(limit)
+    }
+
+    fn failure(&mut self, mut reply: ErrorReply) -> Failure {
+        let mut kind = CallErrorKind::Error;
+        if device::is_out_of_memory(&reply.message) {
+            kind = CallErrorKind::Unavailable;
+            reply.fatal = true;
+        }
+        reply.fatal |= device::is_device_error(&reply.message);
+        let must_end = reply.fatal || self.may_die_unseen;
+        let error = CallError::refused(kind, reply);
+        if must_end {
+            Failure::Fatal(with_last_words(error, &mut *self.channel))
+        } else {
+            Failure::Refused(error)
+        }
     }
 
     fn round_trip(&mut self, request: &Request, timeout: Duration) -> Result<Reply, CallError> {
@@ -151,6 +173,13 @@ impl Worker {
         self.results_used = check(done, self.files.results.bytes().len())?;
         Ok(())
     }
+}
+
+/// Ends the worker. What it printed, as a device's failed assertion does, joins the error.
+fn with_last_words(mut error: CallError, channel: &mut dyn Channel) -> CallError {
+    let detail = format!("{}\n{}", channel.last_words(), error.detail);
+    error.detail = detail.trim().into();
+    error
 }
 
 fn reserve(files: &mut Files, sizes: CallSizes) -> std::io::Result<()> {

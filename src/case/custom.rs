@@ -26,6 +26,9 @@ pub struct Custom {
     /// The kernel has to refuse the case, with this in its message.
     pub raises: Option<String>,
     pub depends: Depends,
+    /// Values for the reference to go on from, in place of those of its outputs at these positions.
+    /// No spec has any, and a golden that is made with them is never stored.
+    pub pinned: Vec<(usize, Vec<f64>)>,
 }
 
 /// What a golden depends on, though its worker cannot see that.

@@ -13,7 +13,7 @@ use crate::ops::{self, ArgumentError, Attr, Call, Meta, Op, Output};
 use crate::protocol::Sequence;
 use crate::tensor::generate::Stream;
 use crate::tensor::layout::Requested;
-use crate::tensor::{DType, Recipe, Source, numel};
+use crate::tensor::{DType, Recipe, Source, nibbles, numel};
 
 /// No machine holds a tensor of more elements, and sizes derived from it cannot overflow.
 pub(super) const LARGEST: usize = 1 << 36;
@@ -270,11 +270,15 @@ impl Draft {
         {
             (op.domain)(call, name, extent)?;
         }
-        Ok(Input {
+        let input = Input {
             source,
             layout: layout.clone(),
             offset: draft.layout.offset,
-        })
+        };
+        if nibbles::carrier(draft.dtype).is_some() {
+            check_packing(call, name, &input)?;
+        }
+        Ok(input)
     }
 
     /// Checks that `args` lists only arguments of the call, and none of them twice.
@@ -355,6 +359,22 @@ impl Draft {
         };
         has_derivative && outputs.is_none_or(|outputs| outputs[0].dtype.is_float())
     }
+}
+
+fn check_packing(call: &Call, name: &str, input: &Input) -> Result<(), ArgumentError> {
+    let dtype = input.source.dtype;
+    if call.op.is_some() {
+        let problem = format!("{} does not take {dtype}", call.name);
+        let fix = "give the op a name and a `reference` of your own";
+        return Err(invalid(name, problem, fix));
+    }
+    if input.packing_axis().is_none() {
+        let problem = format!("`{name}` cannot have two elements of {dtype} in each byte");
+        let fix = "its fastest axis needs an even size and a stride of 1, and any other stride \
+                   or offset must be even";
+        return Err(invalid(name, problem, fix));
+    }
+    Ok(())
 }
 
 /// The outputs by the op's shape rule. Those of a custom op are not known.

@@ -8,6 +8,7 @@ mod draft;
 #[cfg(test)]
 mod draft_tests;
 mod framework;
+mod packing;
 mod rule;
 mod sharing;
 mod upstream;
@@ -29,7 +30,7 @@ use crate::ops::bound::Tensors;
 use crate::ops::bound::precision::Precision;
 use crate::ops::{Call, Output};
 use crate::tensor::layout::Requested;
-use crate::tensor::{DType, Layout, Source, TensorName, numel};
+use crate::tensor::{DType, Layout, Source, TensorName, nibbles, numel};
 
 #[derive(Debug, Clone)]
 pub struct Case {
@@ -176,6 +177,20 @@ impl Case {
             }
         }
         inputs
+    }
+
+    /// The dtypes that the spec states for its results, be they returned or written in place.
+    pub fn stated_result_dtypes(&self) -> impl Iterator<Item = DType> {
+        let declared = self.custom.outputs.iter().filter_map(|output| output.dtype);
+        let in_place = self.custom.in_place();
+        declared.chain(in_place.map(|name| self.inputs[name].source.dtype))
+    }
+
+    /// Whether a kernel takes or gives a tensor with two elements in a byte.
+    pub fn has_nibbles(&self) -> bool {
+        let of_inputs = self.inputs.values().map(|input| input.source.dtype);
+        let mut dtypes = of_inputs.chain(self.stated_result_dtypes());
+        dtypes.any(|dtype| nibbles::carrier(dtype).is_some())
     }
 
     /// Whether the results of one plain call do not settle its verdict.

@@ -157,6 +157,12 @@ fn auto_label(precision: Precision) -> String {
     if precision.flush_to_zero {
         label += ", ftz";
     }
+    if precision.winograd {
+        label += ", winograd";
+    }
+    if precision.fast_transcendentals {
+        label += ", fast";
+    }
     label
 }
 

@@ -105,6 +105,13 @@ pub fn judge(
     record_times(answer, started, outcome);
 }
 
+/// The verdicts alone, on a call that is made to learn more of a case.
+pub fn verdicts(attempt: &Attempt, answer: &Answer, options: Options) -> Vec<Verdict> {
+    let mut outcome = Outcome::default();
+    judge(attempt, &[], answer, options, &mut outcome);
+    outcome.tensors
+}
+
 fn judge_gradient(attempt: &Attempt, judge: &Judge, expected: Expected, outcome: &mut Outcome) {
     if judge.upstream.is_none() {
         return;

@@ -7,6 +7,7 @@ mod compare;
 mod due;
 mod identity;
 mod nudge;
+mod own_scales;
 mod refusal;
 mod repeat;
 mod sequence;
@@ -226,6 +227,9 @@ impl Checker {
         if case.calls == Calls::Once && case.before.is_empty() {
             nudge::explain(self, unprepared, attempt, backend, &mut outcome.tensors);
         }
+        if outcome.status == Status::Pass {
+            own_scales::check(self, attempt, backend, options, &mut outcome, observer)?;
+        }
         aliasing::check(attempt, backend, options, &mut outcome, observer)?;
         if case.terms.batch_invariant && outcome.status == Status::Pass {
             batch::check(attempt, backend, &mut outcome)?;
@@ -266,6 +270,18 @@ impl Checker {
             case.to_mut().grad = None;
         }
         self.goldens.obtain(&case, &self.installed)
+    }
+
+    fn can_make_golden(&self, case: &Case) -> bool {
+        self.goldens.policy != Policy::Frozen && case.has_reference()
+    }
+
+    /// The golden of a variant of a case, which is made for one trial.
+    fn unstored_golden(&mut self, case: &Case) -> Result<Golden, CallError> {
+        let policy = std::mem::replace(&mut self.goldens.policy, Policy::Memory);
+        let obtained = self.goldens.obtain(case, &self.installed);
+        self.goldens.policy = policy;
+        Ok(obtained?.golden)
     }
 
     /// The keys of the case's goldens with and without gradients, less the one that is in use.

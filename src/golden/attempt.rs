@@ -8,7 +8,7 @@ use crate::base::digest::checksum;
 use crate::case::{Case, Input, UpstreamGrad};
 use crate::ops::Output;
 use crate::protocol::{ALIASED, CallError, CallErrorKind, CaseNote, Sequence, Shaped, Timing};
-use crate::tensor::{Role, Tensor, TensorName, View};
+use crate::tensor::{Role, Tensor, TensorName, View, nibbles};
 
 /// A case and its golden, ready for any number of calls.
 #[derive(Clone)]
@@ -19,6 +19,8 @@ pub struct Attempt<'a> {
     pub upstream_grads: Vec<UpstreamGrad>,
     /// The indices at which the upstream gradient is zeroed, to keep a chain off its kinks.
     upstream_zeros: Vec<usize>,
+    /// The inputs of four-bit elements, as the kernel gets them.
+    packed: IndexMap<&'a str, Input>,
     /// The other passes around each call.
     pub sequence: Option<Sequence>,
 }
@@ -39,7 +41,12 @@ impl<'a> Attempt<'a> {
                 CallError::new(CallErrorKind::Error, message)
             })?;
         }
+        let mut packed = IndexMap::new();
+        for (name, input) in &case.inputs {
+            packed.extend(input.packed().map(|bytes| (name.as_str(), bytes)));
+        }
         Ok(Self {
+            packed,
             case,
             golden,
             upstream_grads,
@@ -95,6 +102,7 @@ impl<'a> Attempt<'a> {
         let case = self.case;
         let mut inputs = IndexMap::new();
         for (name, input) in &case.inputs {
+            let input = self.packed.get(name.as_str()).unwrap_or(input);
             inputs.insert(name.as_str(), JobInput::Generated(input, &[]));
         }
         for grad in &self.upstream_grads {
@@ -133,7 +141,8 @@ impl<'a> Attempt<'a> {
         let mut others = Vec::new();
         for (name, input) in &self.case.inputs {
             let original = self.case.sharing.original(name);
-            others.push((name.as_str(), input.with_other_contents(original)));
+            let other = input.with_other_contents(original);
+            others.push((name.as_str(), other.packed().unwrap_or(other)));
         }
         for grad in &self.upstream_grads {
             others.push((&grad.name, grad.input.with_other_contents(&grad.name)));
@@ -151,6 +160,15 @@ impl<'a> Attempt<'a> {
 
     /// A copy of what the kernel gave for one of the golden's tensors.
     pub fn result(&self, answer: &Answer, tensor: &TensorName) -> Option<Tensor> {
+        let returned = self.as_returned(answer, tensor)?;
+        let mut judged = self.golden.tensors();
+        let unpacked = judged.find(|one| one.name == tensor).and_then(|expected| {
+            nibbles::unpack(returned.view(), expected.dtype, expected.values.shape)
+        });
+        Some(unpacked.unwrap_or(returned))
+    }
+
+    fn as_returned(&self, answer: &Answer, tensor: &TensorName) -> Option<Tensor> {
         let subject = tensor.subject();
         match tensor.role() {
             Role::Output => {
@@ -196,7 +214,12 @@ impl<'a> Attempt<'a> {
         for (name, placed) in &answer.placed {
             let original = self.case.sharing.original(name);
             let recorded = self.golden.manifest.inputs.get(original);
-            if recorded.is_some_and(|checksum| *checksum != placed.content_checksum) {
+            let made = if self.packed.contains_key(name.as_str()) {
+                &self.case.inputs[name].source.checksum()
+            } else {
+                &placed.content_checksum
+            };
+            if recorded.is_some_and(|checksum| checksum != made) {
                 let message = format!(
                     "`{name}` comes out differently here than where the golden was made: \
                      run `opcheck regen-golden`"
@@ -214,7 +237,18 @@ impl<'a> Attempt<'a> {
             None => self.golden.outputs(),
         };
         let mut shapes = vec![None; self.case.custom.outputs.len()];
-        for (index, Output { name, dtype, shape }) in outputs.into_iter().enumerate() {
+        for (index, output) in outputs.into_iter().enumerate() {
+            let Output {
+                name,
+                mut dtype,
+                mut shape,
+            } = output;
+            if let Some(carrier) = nibbles::carrier(dtype)
+                && let Some(last) = shape.last_mut()
+            {
+                dtype = carrier;
+                *last /= 2;
+            }
             let position = self.case.position(&name, index);
             shapes.resize(shapes.len().max(position + 1), None);
             shapes[position] = Some(Shaped {

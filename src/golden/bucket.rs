@@ -59,6 +59,8 @@ pub enum BucketError {
 pub enum TransferError {
     #[error("{url} failed: {cause}")]
     Request { url: String, cause: String },
+    #[error("{url} failed: {cause}")]
+    Denied { url: String, cause: String },
     #[error("cannot read {folder}: {source}")]
     Read { folder: PathBuf, source: io::Error },
     #[error("cannot write to {store}: {source}")]
@@ -185,7 +187,8 @@ impl Bucket {
         let mut upload = self.request(self.client.put_multipart(path))?;
         let result = self.upload_parts(upload.as_mut(), bytes);
         if result.is_err() {
-            let _ = self.request(upload.abort());
+            // Parts that are left are billed, so this is tried even if the bucket seems down.
+            let _ = self.runtime.block_on(upload.abort());
         }
         result
     }
@@ -220,7 +223,10 @@ impl Bucket {
                 EntryError::Missing.into()
             }
             // A bucket that refuses a write may still be read.
-            object_store::Error::PermissionDenied { .. } => self.failure(&cause),
+            object_store::Error::PermissionDenied { .. } => {
+                let url = self.url.clone();
+                TransferError::Denied { url, cause }.into()
+            }
             _ => self.failure(self.outage.get_or_init(|| cause)),
         })
     }
@@ -246,7 +252,8 @@ fn client_builder(name: &str, url: &str) -> Result<AmazonS3Builder, OpenError> {
     let _ = rustls::crypto::ring::default_provider().install_default();
     let retry = RetryConfig {
         max_retries: 2,
-        retry_timeout: Duration::from_secs(20),
+        // A request times out after 30 s, and this lets it be tried once more.
+        retry_timeout: Duration::from_secs(45),
         ..RetryConfig::default()
     };
     let builder = AmazonS3Builder::from_env()

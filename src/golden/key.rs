@@ -93,6 +93,9 @@ fn text(case: &Case, default_reference: &Address) -> String {
     if case.terms.nan != NanRule::Propagate {
         lines.push(format!("nan {}", case.terms.nan.word()));
     }
+    if case.terms.precision.fast_transcendentals {
+        lines.push("fast transcendentals".into());
+    }
     add_custom(&mut lines, case);
     if case.terms.tolerances.need_peer() {
         lines.push("peer".into());

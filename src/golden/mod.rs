@@ -48,6 +48,7 @@ use staleness::{Comparison, IfGone, Staleness};
 pub use store::{Store, is_entry, unless_gone};
 pub use writer::estimate;
 
+use self::bucket::TransferError;
 use crate::backend::Installed;
 use crate::case::Case;
 use crate::protocol::{CallError, CallErrorKind};
@@ -274,6 +275,16 @@ impl Goldens {
         match self.download(bucket, search) {
             Ok(obtained) => obtained,
             Err(BucketError::EntryError(EntryError::Missing)) => None,
+            // This is how S3 answers for a missing key, to a role that may not list the bucket.
+            Err(BucketError::Failed(TransferError::Denied { cause, .. }))
+                if cause.contains("ListBucket") || cause.contains("Access Denied") =>
+            {
+                if self.policy == Policy::Frozen {
+                    let why = format!("{} has no golden for it, or denies access", bucket.url);
+                    search.rejections.push(why);
+                }
+                None
+            }
             Err(error) => {
                 search.may_upload =
                     matches!(error, BucketError::EntryError(EntryError::Damaged(_)));

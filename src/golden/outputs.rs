@@ -7,7 +7,7 @@ use super::writer::{Sink, Writer};
 use crate::case::Case;
 use crate::ops::Output;
 use crate::ops::bound::{Errors, sensitivity};
-use crate::tensor::{DType, Tensor, TensorName};
+use crate::tensor::{DType, Tensor, TensorName, nibbles};
 
 /// The dtype of a floating output about which nothing else is known.
 pub fn floating_dtype(case: &Case) -> DType {
@@ -54,6 +54,12 @@ pub fn discovered(
             });
         }
         let shape = tensor.shape.clone();
+        let has_pairs = shape.last().is_some_and(|size| size.is_multiple_of(2));
+        if nibbles::carrier(dtype).is_some() && !has_pairs {
+            return Err(ReferenceError::UnlikeSpec(format!(
+                "`{name}` has the shape {shape:?}, but {dtype} needs a last axis of even size"
+            )));
+        }
         outputs.push(Output { name, dtype, shape });
     }
     Ok(outputs)
@@ -66,12 +72,11 @@ pub fn rescale(case: &Case, dtype: DType, errors: &mut Errors) {
     if !errors.traits.inferred || !dtype.is_float() {
         return;
     }
-    let is_float8 = |dtype: DType| dtype.bits() == 8;
     let mut intermediate = floating_dtype(case);
-    if is_float8(intermediate) {
+    if intermediate.is_code() {
         intermediate = DType::BF16;
     }
-    if intermediate.unit() > dtype.unit() || is_float8(dtype) {
+    if intermediate.unit() > dtype.unit() || dtype.is_code() {
         let factor = intermediate.unit() / dtype.unit();
         for error in &mut errors.stored {
             *error *= factor;

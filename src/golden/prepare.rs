@@ -192,8 +192,9 @@ fn can_hold(dtype: DType, x: f64) -> bool {
     if let Some((least, most)) = dtype.limits() {
         return x.fract() == 0.0 && (least..=most).contains(&(x as i128));
     }
-    let has_infinity = dtype != DType::F8E4M3;
-    dtype.round(x).is_finite() || x.is_nan() || (x.is_infinite() && has_infinity)
+    dtype.round(x).is_finite()
+        || (x.is_nan() && dtype.has_nan())
+        || (x.is_infinite() && dtype.has_infinity())
 }
 
 /// Checks that the op takes the prepared values.

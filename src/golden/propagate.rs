@@ -5,7 +5,7 @@ use super::step::Computed;
 use crate::case::Case;
 use crate::ops::Call;
 use crate::ops::bound::precision::inferred_steps;
-use crate::ops::bound::{Arith, Errors, NO_VERDICT, plane};
+use crate::ops::bound::{Arith, Errors, NO_VERDICT, SAFETY, plane};
 use crate::tensor::Tensor;
 
 /// A tensor's errors as the next step meets them, if it has any. They are then all in the two
@@ -28,6 +28,12 @@ pub fn handed_on(case: &Case, tensor: &Tensor, mut errors: Errors) -> Option<Err
         let size = plane::size(value);
         errors.work[i] = steps * errors.work[i] + params.growth * size + params.floor;
         errors.stored[i] += f64::from(params.rounds) * (size + min_normal);
+    }
+    if case.terms.precision.fast_transcendentals {
+        let unit = SAFETY * Arith::of(case.dtype).working.unit;
+        for (work, room) in errors.work.iter_mut().zip(&errors.extra) {
+            *work += room / unit;
+        }
     }
     Some(errors)
 }

@@ -11,7 +11,7 @@ use crate::case::{Case, Custom, UpstreamGrad, upstream_name};
 use crate::ops::bound::{Results, Tensors};
 use crate::ops::{Attr, Call};
 use crate::protocol::{CallError, Trace, Traced};
-use crate::tensor::{DType, Tensor, TensorName, View};
+use crate::tensor::{DType, Tensor, TensorName, View, nibbles, npy};
 
 /// The reference of one step of a case.
 pub struct StepReference<'a> {
@@ -204,6 +204,8 @@ impl<'a> StepReference<'a> {
         for (_, tensor) in &mut tensors {
             if tensor.dtype.is_float() && tensor.dtype != self.dtype {
                 *tensor = Cow::Owned(tensor.cast(self.dtype));
+            } else if nibbles::carrier(tensor.dtype).is_some() {
+                *tensor = Cow::Owned(tensor.cast(npy::holding(tensor.dtype)));
             }
         }
         let job_inputs = tensors
@@ -269,7 +271,11 @@ impl<'a> StepReference<'a> {
 
 /// A copy of a result, in float64 if it is floating.
 fn copy_widened(view: View) -> Tensor {
-    if view.dtype.is_float() {
+    if view.dtype == DType::F4Pair
+        && let Some(unpacked) = nibbles::unpack_rows(view, DType::F4E2M1)
+    {
+        unpacked.widened()
+    } else if view.dtype.is_float() {
         Tensor::from_values(view.shape, view.to_values())
     } else {
         view.to_tensor()
@@ -299,7 +305,12 @@ fn copy_outputs(
         if output.ignored {
             outputs.push(Tensor::zeros(DType::Bool, &[0]));
         } else if let Some(Some(view)) = returned.get(position) {
-            outputs.push(copy_widened(*view));
+            let mut view = *view;
+            // Bytes can stand for float4 only as pairs.
+            if output.dtype == Some(DType::F4E2M1) && view.dtype == DType::U8 {
+                view.dtype = DType::F4Pair;
+            }
+            outputs.push(copy_widened(view));
         } else {
             let name = output.name.clone();
             return Err(ReferenceError::MissingOutput { name });

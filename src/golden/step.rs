@@ -7,7 +7,7 @@ use super::selfcheck;
 use super::tracing::{self, Bounded, Series};
 use crate::case::Case;
 use crate::ops::bound::{
-    Arith, Bounds, Errors, Model, ModelContext, Results, Tensors, sensitivity, steadiness,
+    Arith, Bounds, Errors, Model, ModelContext, Results, Tensors, codes, sensitivity, steadiness,
 };
 use crate::ops::{Call, Output};
 use crate::protocol::{CallError, CallErrorKind, Trace};
@@ -60,6 +60,7 @@ impl Step<'_> {
         let Some(wide) = tracing::widening(self.case, reference)? else {
             return self.evaluate_with_model(reference, incoming, self_check);
         };
+        let wide = tracing::with_pins(self.case, wide, reference, &self.call, &self.inputs)?;
         let upstream = incoming.map(|incoming| &incoming.grad);
         let series = Series {
             case: self.case,
@@ -184,11 +185,22 @@ impl Step<'_> {
             Some(op) => op.model,
             None => sensitivity::model,
         };
-        let bounds = if self.reference_may_round() {
+        let mut bounds = if self.reference_may_round() {
             steadiness::examined(&mut context, model)?
         } else {
             model(&mut context)?
         };
+        match self.whole.op {
+            Some(op) if self.case.terms.precision.fast_transcendentals => {
+                if let Some(approximation) = op.fast {
+                    approximation.add_room(&context, &mut bounds);
+                }
+            }
+            None if !is_chain => {
+                codes::bound_rounded(&mut context, &self.forward_dtypes(&results), &mut bounds)?;
+            }
+            _ => {}
+        }
         if context.rounds_to != DType::F64 {
             run.rounds_to = Some(context.rounds_to);
         }
@@ -198,6 +210,20 @@ impl Step<'_> {
             run,
             distrust,
         })
+    }
+
+    /// The dtypes that a custom op's kernel gives these results, where they are floating.
+    fn forward_dtypes(&self, results: &Results) -> Vec<DType> {
+        let case = self.case;
+        let of_outputs = (0..results.outputs.len()).map(|position| {
+            let declared = case.custom.outputs.get(position);
+            declared
+                .and_then(|output| output.dtype)
+                .unwrap_or(case.dtype)
+        });
+        let names = results.after.keys();
+        let of_inputs = names.map(|name| case.inputs[name].source.dtype);
+        of_outputs.chain(of_inputs).collect()
     }
 
     fn gradient_is_derivative(&self) -> bool {

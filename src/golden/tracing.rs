@@ -34,7 +34,7 @@ pub fn widening(case: &Case, reference: &mut StepReference) -> Result<Option<Tra
     let floating = case.call().tensors().filter(|meta| meta.dtype.is_float());
     let dtypes = floating.map(|meta| (meta.name.clone(), meta.dtype.name().into()));
     let attributes = case.call().args.iter().filter_map(|arg| match arg.value {
-        Attr::DType(dtype) if dtype.is_float() => Some(dtype),
+        Attr::DType(dtype) if dtype.is_float() && !dtype.is_code() => Some(dtype),
         _ => None,
     });
     let coarsest = attributes.max_by(|a, b| a.unit().total_cmp(&b.unit()));
@@ -48,7 +48,40 @@ pub fn widening(case: &Case, reference: &mut StepReference) -> Result<Option<Tra
         errors: TraceErrors::default(),
         gain: 1.0,
         concludes: None,
+        codes: floating_codes(case),
+        pins: Vec::new(),
     }))
+}
+
+/// The positions of the outputs that are floating codes, if any result is quantised.
+fn floating_codes(case: &Case) -> Option<Vec<usize>> {
+    if !case.stated_result_dtypes().any(DType::is_code) {
+        return None;
+    }
+    let outputs = &case.custom.outputs;
+    let is_code = |&position: &usize| outputs[position].dtype.is_some_and(DType::is_floating_code);
+    Some((0..outputs.len()).filter(is_code).collect())
+}
+
+/// The request with the case's pinned values, each at the op of the reference that gives it.
+pub fn with_pins(
+    case: &Case,
+    mut wide: Trace,
+    reference: &mut StepReference,
+    call: &Call,
+    inputs: &Tensors,
+) -> Result<Trace, CallError> {
+    if case.custom.pinned.is_empty() {
+        return Ok(wide);
+    }
+    reference.trace = Some(wide.clone());
+    reference.run(call, inputs, None)?;
+    for (position, values) in &case.custom.pinned {
+        if let Some(Some(writer)) = reference.last_trace.writers.get(*position) {
+            wide.pins.push((*writer, values.clone()));
+        }
+    }
+    Ok(wide)
 }
 
 /// Whether the reference raised this, so that it may yet run in another way.
@@ -102,6 +135,7 @@ impl Series<'_, '_> {
                 sums: working,
                 operands: 0.0,
                 narrow: true,
+                fast: self.case.terms.precision.fast_transcendentals,
             },
             gain,
             ..self.request(TracePass::Rounding, 0)

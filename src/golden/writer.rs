@@ -49,8 +49,9 @@ fn file_dtype(dtype: DType, wide: bool) -> DType {
     if dtype == DType::I64 && !wide {
         DType::I32
     } else if !dtype.is_float() {
-        dtype
-    } else if wide || dtype == DType::F64 {
+        npy::holding(dtype)
+    } else if wide || dtype == DType::F64 || dtype.is_code() {
+        // A rounding on the way could put a value on the boundary between two codes.
         DType::F64
     } else {
         DType::F32

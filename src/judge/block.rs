@@ -6,9 +6,9 @@
 use fearless_simd::Level;
 use multiversion::multiversion;
 
-use super::Expected;
 use super::scan::{AscendCounts, AscendErrors, Gauge, Mismatch, Scan, is_set};
 use super::tally::{Allowance, Take, Tally};
+use super::{Expected, codes};
 use crate::ops::bound::Arith;
 use crate::ops::bound::plane::size;
 use crate::tensor::dtype::FloatFormat;
@@ -46,7 +46,7 @@ pub fn scan_chunk(
     let format = Arith::of(dtype).storage;
     let level = Level::new();
     let whole = match gauge {
-        Gauge::Auto(formula) if dtype.is_float() && !formula.is_exact() => {
+        Gauge::Auto(formula) if dtype.is_float() && !formula.is_exact() && !formula.by_code => {
             Some(Allowance::new(&formula, format))
         }
         _ => None,
@@ -184,6 +184,7 @@ impl Block {
     #[inline(always)]
     fn set_tolerances(&mut self, gauge: Gauge, dtype: DType) {
         match (gauge, dtype.float()) {
+            (Gauge::Auto(formula), _) if formula.by_code => codes::set_tolerances(self, dtype),
             (Gauge::Auto(formula), Some(_)) => {
                 for i in 0..BLOCK {
                     let rounding = formula.rounding * size(self.expected[i]);

@@ -8,7 +8,7 @@ use super::verdict::{Defect, Element, Figure, TensorStatus, Verdict, Whole};
 use super::whole::{self, WholeTests};
 use crate::base::words::{count, grouped};
 use crate::case::Rule;
-use crate::tensor::{DType, Role, View, shape};
+use crate::tensor::{DType, Role, View, nibbles, shape};
 
 pub const NO_VERDICT: &str =
     "no element has a verdict: the result is undefined, or a sound kernel may overflow";
@@ -36,13 +36,23 @@ pub enum FormError {
     },
     #[error("its dtype is {got}, and should be {expected}")]
     DType { got: DType, expected: DType },
+    #[error(
+        "it is {got} {shape:?}, and should be {carrier} {packed:?}, with two {expected} in a byte"
+    )]
+    Packing {
+        got: DType,
+        shape: Vec<usize>,
+        expected: DType,
+        carrier: DType,
+        packed: Vec<usize>,
+    },
 }
 
 impl FormError {
     pub fn verdict(&self, expected: &Expected) -> Verdict {
         let defect = match self {
             Self::NoGradient | Self::NotReturned => Defect::Missing,
-            Self::Shape { .. } => Defect::Shape,
+            Self::Shape { .. } | Self::Packing { .. } => Defect::Shape,
             Self::DType { .. } => Defect::DType,
         };
         Verdict {
@@ -259,6 +269,18 @@ fn check_form<'a>(got: Option<View<'a>>, expected: &Expected) -> Result<View<'a>
             Role::Output | Role::After => FormError::NotReturned,
         });
     };
+    if got.dtype != expected.dtype
+        && let Some(carrier) = nibbles::carrier(expected.dtype)
+        && let Some(last) = expected.values.shape.len().checked_sub(1)
+    {
+        return Err(FormError::Packing {
+            got: got.dtype,
+            shape: got.shape.to_vec(),
+            expected: expected.dtype,
+            carrier,
+            packed: nibbles::halved(expected.values.shape, last),
+        });
+    }
     if got.shape != expected.values.shape {
         return Err(FormError::Shape {
             got: got.shape.to_vec(),

@@ -36,7 +36,7 @@ pub fn flushed_subnormals(check: &TensorCheck) -> Option<String> {
 
 /// Each `compute` or `accumulate` whose errors have the size of these, the mildest first. If there
 /// is none, it is the finest format that a kernel of this dtype might round to.
-pub fn suspects(check: &TensorCheck) -> Vec<Suspect> {
+pub fn suspects(case: &Case, check: &TensorCheck) -> Vec<Suspect> {
     let dtype = check.expected.dtype;
     let bound = &check.expected.bound;
     let formats: &[Format] = match dtype {
@@ -51,7 +51,7 @@ pub fn suspects(check: &TensorCheck) -> Vec<Suspect> {
             // Nothing accumulates in TF32, and float16 has the same digits.
             declarations.push(Declaration::Accumulate(match format {
                 Format::Tf32 => Format::Of(DType::F16),
-                Format::Of(_) => format,
+                Format::Fp22 | Format::Of(_) => format,
             }));
         }
         // A 16-bit kernel's operands are narrow already, so its accumulator is the first suspect.
@@ -69,10 +69,24 @@ pub fn suspects(check: &TensorCheck) -> Vec<Suspect> {
         Some(Declaration::Accumulate(Format::Of(format))) => !is_held_by(check.got, format),
         _ => false,
     });
+    let designed =
+        designed_arithmetic(case).filter(|one| accounts_for_errors(check, one.precision()));
+    suspects.splice(0..0, designed.map(|one| Suspect::of(one, bound)));
     if suspects.is_empty() {
         suspects.push(Suspect::undeclared(formats[0]));
     }
     suspects
+}
+
+/// What hardware or libraries are known to do in a case of this kind.
+fn designed_arithmetic(case: &Case) -> Option<Declaration> {
+    let mut inputs = case.inputs.values();
+    if inputs.any(|input| input.source.dtype.is_floating_code()) {
+        return Some(Declaration::Accumulate(Format::Fp22));
+    }
+    let mut ops = case.steps.iter().filter_map(|call| call.op);
+    ops.any(|op| op.has_winograd)
+        .then_some(Declaration::Winograd)
 }
 
 /// Whether `dtype` holds the first of these values exactly.
@@ -205,7 +219,7 @@ fn cause_of_weakness(case: &Case, check: &TensorCheck) -> String {
         return "its elements have room for ties and other kinks. Choose inputs with fewer ties, or a wider dtype".into();
     }
     match check.rule {
-        Rule::Auto(declared) if declared.unit() > 0.0 => {
+        Rule::Auto(declared) if declared.is_coarse() => {
             "the declared precision can lose the whole result. Use shorter sums, or declare less"
                 .into()
         }

@@ -10,7 +10,7 @@ use super::{
 use crate::case::{Case, Rule};
 use crate::ops::bound::Tensors;
 use crate::ops::kinks::{Accepted, NOT_A_SPLIT, Query};
-use crate::tensor::{Role, Source, Tensor, View};
+use crate::tensor::{Role, Source, Tensor, View, nibbles};
 
 /// Judges the tensors of one call against their golden.
 pub struct Judge<'a> {
@@ -29,11 +29,14 @@ pub struct Judge<'a> {
 impl Judge<'_> {
     /// `got` is `None` if the kernel did not return the tensor.
     pub fn judge(&self, got: Option<View>, expected: Expected) -> Judged {
+        let shape = expected.values.shape;
+        let unpacked = got.and_then(|got| nibbles::unpack(got, expected.dtype, shape));
+        let got = unpacked.as_ref().map(Tensor::view).or(got);
         let terms = &self.case.terms;
         let name = expected.name.as_str();
         let rule = terms.tolerances.of(name, expected.dtype, terms.precision);
         let origin = Origin::Golden {
-            has_shape_of_input: self.has_input_of_shape(expected.values.shape),
+            has_shape_of_input: self.has_input_of_shape(shape),
         };
         let mut judged = match TensorCheck::new(got, expected, rule, origin) {
             Ok(check) => self.judge_values(check),
@@ -163,6 +166,11 @@ impl Judge<'_> {
             ..DiagnosisInput::of(check)
         };
         let mut found = diagnosis.patterns();
+        if check.expected.dtype.is_code() && self.case.call().op.is_none() {
+            found.splice(0..0, super::miscoding::patterns(check));
+            verdict.diagnosis = found;
+            return;
+        }
 
         // Rounding has no pattern, so a declaration is no excuse for large errors that have one.
         let is_large = check.scan.max(Max::Absolute) > 0.05 * check.scan.max(Max::Expected);
@@ -177,7 +185,7 @@ impl Judge<'_> {
         if let Some(advice) = explain::flushed_subnormals(check) {
             found.push(advice);
         } else if (!is_gross || may_stall) && is_inexact {
-            let suspects = explain::suspects(check);
+            let suspects = explain::suspects(self.case, check);
             // Nobody takes a large error for rounding, unless a declaration would cover it.
             if !is_large || suspects[0].declaration.is_some() {
                 verdict.suspicion = Some(Suspicion {
@@ -212,10 +220,13 @@ impl Judge<'_> {
 }
 
 fn tolerance_label(rule: Rule, expected: &Expected) -> String {
-    if let Gauge::Auto(formula) = Gauge::new(rule, expected)
-        && (formula.is_exact() || !(expected.dtype.is_float() || formula.bounds_integers()))
-    {
-        return "auto (exact)".into();
+    if let Gauge::Auto(formula) = Gauge::new(rule, expected) {
+        if formula.by_code {
+            return format!("{} (codes)", rule.label(expected.dtype));
+        }
+        if formula.is_exact() || !(expected.dtype.is_float() || formula.bounds_integers()) {
+            return "auto (exact)".into();
+        }
     }
     rule.label(expected.dtype)
 }

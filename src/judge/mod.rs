@@ -5,6 +5,7 @@
 
 mod block;
 mod check;
+mod codes;
 mod diagnose;
 mod dumped;
 mod expected;
@@ -12,6 +13,7 @@ mod explain;
 mod given;
 mod in_case;
 mod leaning;
+mod miscoding;
 mod peer;
 mod picture;
 mod places;

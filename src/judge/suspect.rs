@@ -2,6 +2,7 @@
 //! it, so a suspect is tried on nudged inputs before it is named.
 
 use crate::ops::bound::precision::{Bound, Format, Precision};
+use crate::tensor::DType;
 
 /// The most that a nudge moves an input, in roundoffs of the suspected format.
 const NUDGE_ROUNDOFFS: f64 = 16.0;
@@ -31,6 +32,8 @@ pub struct Suspect {
 pub enum Declaration {
     Compute(Format),
     Accumulate(Format),
+    Winograd,
+    FastTranscendentals,
 }
 
 impl Declaration {
@@ -39,6 +42,8 @@ impl Declaration {
         match self {
             Self::Compute(format) => precision.compute = Some(format),
             Self::Accumulate(format) => precision.accumulate = Some(format),
+            Self::Winograd => precision.winograd = true,
+            Self::FastTranscendentals => precision.fast_transcendentals = true,
         }
         precision
     }
@@ -48,6 +53,8 @@ impl Declaration {
             Self::Compute(Format::Tf32) => "TF32 rounding".into(),
             Self::Compute(format) => format!("{format} rounding"),
             Self::Accumulate(format) => format!("{format} accumulation"),
+            Self::Winograd => "Winograd's rounding".into(),
+            Self::FastTranscendentals => "a GPU's approximate transcendentals".into(),
         }
     }
 
@@ -55,6 +62,8 @@ impl Declaration {
         match self {
             Self::Compute(format) => format!("compute: {format}"),
             Self::Accumulate(format) => format!("accumulate: {format}"),
+            Self::Winograd => "algorithm: winograd".into(),
+            Self::FastTranscendentals => "transcendentals: fast".into(),
         }
     }
 }
@@ -70,7 +79,10 @@ impl Suspect {
     }
 
     pub(super) fn of(declaration: Declaration, bound: &Bound) -> Self {
-        let (Declaration::Compute(format) | Declaration::Accumulate(format)) = declaration;
+        let format = match declaration {
+            Declaration::Compute(format) | Declaration::Accumulate(format) => format,
+            Declaration::Winograd | Declaration::FastTranscendentals => Format::Of(DType::F16),
+        };
         let mut suspect = Self::undeclared(format);
         suspect.declaration = Some(declaration);
         if let Declaration::Accumulate(_) = declaration {
@@ -81,6 +93,11 @@ impl Suspect {
             suspect.nudge = nudge.clamp(suspect.nudge, LARGEST_NUDGE);
         }
         suspect
+    }
+
+    /// It is a suspect only if a golden that allows for it lets the tensor pass.
+    pub fn fast_transcendentals() -> Self {
+        Self::of(Declaration::FastTranscendentals, &Bound::default())
     }
 
     /// What to say if the errors behave as this rounding does.

@@ -147,7 +147,12 @@ fn as_numbers(array: &Array) -> Tensor {
         return parts.to_tensor();
     }
     let tensor = view.to_tensor();
-    if array.dtype.is_for_ops() {
+    let is_usual = array.dtype.size() > 1
+        || matches!(
+            array.dtype,
+            DType::F8E4M3 | DType::F8E5M2 | DType::I8 | DType::U8 | DType::Bool
+        );
+    if is_usual {
         tensor
     } else if array.dtype.is_float() {
         tensor.cast(DType::F32)

@@ -77,6 +77,10 @@ pub struct Op {
     pub nan_as: Option<f64>,
     /// False where PyTorch's gradient is by design not the derivative of its forward pass.
     pub true_gradient: fn(&Call) -> bool,
+    /// How it errs under `transcendentals: fast`, if that makes a difference.
+    pub fast: Option<bound::fast::Approximation>,
+    /// Whether libraries compute it by Winograd's tiles.
+    pub has_winograd: bool,
     /// Builds one case for `opcheck probe`.
     pub probe: fn(&mut Draw),
 }
@@ -103,6 +107,8 @@ impl Op {
             differentiable: |_| true,
             nan_as: None,
             true_gradient: |_| true,
+            fast: None,
+            has_winograd: false,
             probe: flat,
         }
     }
@@ -113,6 +119,13 @@ impl Op {
 
     fn rows(self, rows: fn(&Call) -> Rows) -> Self {
         Self { rows, ..self }
+    }
+
+    fn fast(self, approximation: bound::fast::Approximation) -> Self {
+        Self {
+            fast: Some(approximation),
+            ..self
+        }
     }
 
     fn kinks(self, kinks: Kinks) -> Self {

@@ -20,7 +20,7 @@ pub struct BackendInfo {
     pub framework: String,
     pub version: Option<String>,
     pub device: Option<String>,
-    /// Settings that bear on precision.
+    /// Settings that bear on precision, and the backend's own environment variables.
     pub notes: Vec<String>,
     /// The dtypes that it says it does not have.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -69,12 +69,16 @@ impl BackendInfo {
     /// Starts the backend, if it is not running.
     pub fn of(backend: &mut Backend) -> Result<Self, CallError> {
         let ready = backend.ready()?.clone();
+        let mut notes = ready.notes;
+        for (name, value) in &backend.address.env {
+            notes.push(format!("{name}={value}"));
+        }
         Ok(Self {
             name: backend.address.label.clone(),
             framework: ready.framework,
             version: Some(ready.version),
             device: Some(ready.device),
-            notes: ready.notes,
+            notes,
             lacks: ready.lacks,
         })
     }

@@ -22,6 +22,13 @@ pub struct Trace {
     pub gain: f64,
     /// If set, the elements near kinks are worked out after this call, from so many draws.
     pub concludes: Option<u32>,
+    /// If the op quantises, the positions of the outputs that are floating codes. Such an output is
+    /// returned as it was before its cast.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub codes: Option<Vec<usize>>,
+    /// Values that replace the results of ops, each after the number of its op.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pins: Vec<(u32, Vec<f64>)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -48,6 +55,9 @@ pub struct TraceErrors {
     pub operands: f64,
     /// Whether tensors are rounded to 16 bits, where a kernel may do so.
     pub narrow: bool,
+    /// Whether functions such as tanh are a GPU's approximations.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fast: bool,
 }
 
 /// What a traced call showed, besides its results.
@@ -61,4 +71,7 @@ pub struct Traced {
     pub near_kinks: bool,
     /// The ops that are no part of the framework, whose operands were shaken.
     pub extensions: Vec<String>,
+    /// With `codes`: for each output, the number of the op that gives just its values, if one does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub writers: Vec<Option<u32>>,
 }

@@ -27,6 +27,10 @@ pub struct Script {
     pub imports: Imports,
     pub library: Library,
     pub device: Option<String>,
+    /// The device without its number.
+    pub device_kind: String,
+    /// The backend's own environment variables.
+    pub env: Vec<(String, String)>,
     pub functions: Vec<UserFunction>,
     /// Whether one of the functions is a context manager, to hold around the call.
     pub has_context: bool,

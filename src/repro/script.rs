@@ -36,7 +36,8 @@ pub fn script(
     installed: &Installed,
     options: Options,
 ) -> Result<Option<PathBuf>, ReproError> {
-    if !backend.address.has_scripts() || case.is_problem() || case.custom.raises.is_some() {
+    let is_beyond_scripts = case.is_problem() || case.custom.raises.is_some() || case.has_nibbles();
+    if !backend.address.has_scripts() || is_beyond_scripts {
         return Ok(None);
     }
     let has_gradients = !options.forward_only && backend.ready()?.gradients;
@@ -163,9 +164,12 @@ impl<'a> Builder<'a> {
             checks.push(self.check(tensor)?);
         }
         let device = self.address.device.clone();
-        let kind = device.as_deref().unwrap_or("cpu");
-        let has_margins = kind == "cpu" || kind.starts_with("cuda");
+        let named = device.as_deref().unwrap_or("cpu");
+        let kind = named.split_once(':').map_or(named, |(kind, _)| kind);
+        let has_margins = kind == "cpu" || kind == "cuda";
         Ok(Script {
+            device_kind: kind.into(),
+            env: self.address.env.clone().into_iter().collect(),
             heading,
             library: self.library,
             margin: if has_margins { MARGIN } else { 0 },

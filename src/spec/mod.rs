@@ -17,6 +17,7 @@ mod matrix;
 mod merge;
 pub mod node;
 mod parse;
+mod quantize;
 pub mod read;
 #[cfg(test)]
 mod round_trip;

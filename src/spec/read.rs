@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::error::{Span, SpecError};
 use super::node::{Node, Result, Value};
 use super::tensor::{self, RECIPES, TensorReader};
-use super::{attr, custom, tolerance};
+use super::{attr, custom, quantize, tolerance};
 use crate::base::words;
 use crate::case::{
     Calls, Case, Draft, GradDraft, InputDraft, Mutation, NanRule, StepDraft, Terms, place_in_list,
@@ -38,6 +38,8 @@ pub const KEYS: &[&str] = &[
     "accumulate",
     "compute",
     "flush_to_zero",
+    "algorithm",
+    "transcendentals",
     "kinks",
     "nan",
     "invariant",
@@ -242,6 +244,17 @@ fn add_input(draft: &mut Draft, name: String, reader: &TensorReader, node: &Node
         }
         return Ok(());
     }
+    if let Some(inputs) = quantize::inputs(reader, &name, node, draft.seed)? {
+        if place_in_list(&name).is_some() {
+            let fix = "give it a name of its own";
+            return Err(node.problem("a tensor in a list cannot be quantised", fix));
+        }
+        for (name, input) in inputs {
+            refuse_taken_name(draft, &name, node)?;
+            draft.inputs.insert(name, input);
+        }
+        return Ok(());
+    }
     let Some(mut input) = reader.input(node)? else {
         return Ok(());
     };
@@ -264,8 +277,17 @@ fn add_input(draft: &mut Draft, name: String, reader: &TensorReader, node: &Node
         }
         draft.custom.mutations.insert(name.clone(), mutation);
     }
+    refuse_taken_name(draft, &name, node)?;
     draft.inputs.insert(name, input);
     Ok(())
+}
+
+fn refuse_taken_name(draft: &Draft, name: &str, node: &Node) -> Result<()> {
+    if !draft.inputs.contains_key(name) {
+        return Ok(());
+    }
+    let problem = format!("`{name}` is an input, and also the scale that `quantize` makes");
+    Err(node.problem(problem, "remove the input, or rename it"))
 }
 
 /// Adds an input for which the tensor that `original` names is passed again.
@@ -296,6 +318,10 @@ fn add_absent_inputs(draft: &mut Draft, inputs: &Node) -> Result<()> {
             continue;
         }
         order.push(name.clone());
+        if entry.node.has_any(&["quantize"]) {
+            let scales = [format!("{name}_scale"), format!("{name}_tensor_scale")];
+            order.extend(scales.into_iter().filter(|scale| draft.has_input(scale)));
+        }
     }
     draft.order.get_or_insert(order);
     Ok(())

@@ -27,6 +27,9 @@ pub const KEYS: &[&str] = &[
     "buffer",
     "same_as",
     "may_alias",
+    "quantize",
+    "block",
+    "scale_dtype",
 ];
 /// A storage that is longer than this is no more of a test.
 const LARGEST_OFFSET: usize = 1 << 36;

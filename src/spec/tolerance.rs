@@ -20,6 +20,7 @@ pub const RULE_KEYS: &[&str] = &[
     "accumulate",
     "compute",
     "flush_to_zero",
+    "algorithm",
 ];
 
 /// A rule without its figures.
@@ -47,7 +48,13 @@ impl RuleKind {
     /// The keys that a rule of this kind takes, beside `rule`.
     fn keys(self) -> &'static [&'static str] {
         match self {
-            Self::Auto => &["reduction", "accumulate", "compute", "flush_to_zero"],
+            Self::Auto => &[
+                "reduction",
+                "accumulate",
+                "compute",
+                "flush_to_zero",
+                "algorithm",
+            ],
             Self::Exact | Self::Torch => &[],
             Self::Ascend => &["prec", "prec16"],
             Self::Peer => &["max"],
@@ -144,9 +151,13 @@ fn rule(node: &Node) -> Result<Rule> {
 /// Reads the declarations of precision in a map, which is a case or a rule.
 pub fn precision(node: &Node) -> Result<Precision> {
     let format = |node: &Node| {
-        Format::parse(&node.text()?).ok_or_else(|| node.not("`tf32` or a floating dtype"))
+        Format::parse(&node.text()?).ok_or_else(|| node.not("`tf32`, `fp22` or a floating dtype"))
     };
+    let is_winograd = |node: &Node| node.word(&[("direct", false), ("winograd", true)]);
+    let is_fast = |node: &Node| node.word(&[("accurate", false), ("fast", true)]);
     Ok(Precision {
+        winograd: node.read("algorithm", is_winograd)?.unwrap_or(false),
+        fast_transcendentals: node.read("transcendentals", is_fast)?.unwrap_or(false),
         accumulate: node.read("accumulate", format)?,
         compute: node.read("compute", format)?,
         flush_to_zero: node.read("flush_to_zero", Node::flag)?.unwrap_or(false),

@@ -372,6 +372,12 @@ fn precision_fields(precision: Precision) -> Vec<String> {
     if precision.flush_to_zero {
         fields.push("flush_to_zero: true".into());
     }
+    if precision.winograd {
+        fields.push("algorithm: winograd".into());
+    }
+    if precision.fast_transcendentals {
+        fields.push("transcendentals: fast".into());
+    }
     if let Some(length) = precision.reduction {
         fields.push(format!("reduction: {length}"));
     }

@@ -129,8 +129,32 @@ pub fn encode(dtype: DType, values: &[f64], bytes: &mut [u8]) {
         DType::U16 => each!(|x: f64| x.round_ties_even() as u16),
         DType::U8 => each!(|x: f64| x.round_ties_even() as u8),
         DType::Bool => each!(|x: f64| u8::from(x > 0.0)),
-        _ => unreachable!("no op takes {dtype}, so nothing is converted to it"),
+        _ => each!(|x| encode_byte(dtype, x)),
     }
+}
+
+/// The inverse of [`decode_byte`]. What the dtype cannot hold becomes NaN, or else saturates.
+fn encode_byte(dtype: DType, x: f64) -> u8 {
+    assert_eq!(dtype.size(), 1, "{dtype} cannot be written from numbers");
+    let all_bits = u8::MAX >> (8 - dtype.bits());
+    let sign_bit = 1 << (dtype.bits() - 1);
+    let Some(format) = dtype.float() else {
+        let (least, most) = dtype.limits().unwrap_or_default();
+        return (x.round_ties_even() as i128).clamp(least, most) as u8 & all_bits;
+    };
+    let is_fnuz = matches!(dtype, DType::F8E4M3Fnuz | DType::F8E5M2Fnuz);
+    if dtype.has_nan() && !format.round(x).is_finite() {
+        return if is_fnuz { sign_bit } else { all_bits };
+    }
+    let size = dtype.saturate(x.abs().min(format.max));
+    let binades_above_least = (size / format.min_normal).max(1.0).log2() as u8;
+    let Encoding::Float { fraction, .. } = dtype.encoding() else {
+        return binades_above_least;
+    };
+    // The leading digit of a normal number carries into the exponent.
+    let code = (binades_above_least << fraction) + (size / format.spacing(size)) as u8;
+    let has_sign = x.is_sign_negative() && !(is_fnuz && code == 0);
+    if has_sign { code | sign_bit } else { code }
 }
 
 /// E4M3 is float16 scaled by 2^8 with fewer bits, except that it has no infinity and one NaN.
@@ -213,7 +237,7 @@ mod tests {
 
     #[test]
     fn every_narrow_float_survives_a_round_trip() {
-        for dtype in [DType::F16, DType::BF16, DType::F8E4M3, DType::F8E5M2] {
+        for dtype in DType::all().filter(|dtype| dtype.is_float() && dtype.bits() <= 16) {
             for code in 0..1_u32 << dtype.bits() {
                 let raw = &code.to_le_bytes()[..dtype.size()];
                 let mut value = [0.0];

@@ -42,15 +42,17 @@ dtypes! {
     U16:         16, Unsigned,            Ops,  ["uint16", "u16"];
     U8:           8, Unsigned,            Ops,  ["uint8", "u8", "byte"];
     Bool:         8, Boolean,             Ops,  ["bool", "boolean", "bool_"];
-    F8E4M3Fnuz:   8, float(3, Fnuz),      Onnx, ["float8_e4m3fnuz"];
-    F8E5M2Fnuz:   8, float(2, Fnuz),      Onnx, ["float8_e5m2fnuz"];
-    F8E8M0:       8, Exponent,            Onnx, ["float8_e8m0fnu"];
+    F8E4M3Fnuz:   8, float(3, Fnuz),      Ops,  ["float8_e4m3fnuz", "e4m3fnuz"];
+    F8E5M2Fnuz:   8, float(2, Fnuz),      Ops,  ["float8_e5m2fnuz", "e5m2fnuz"];
+    F8E8M0:       8, Exponent,            Ops,  ["float8_e8m0fnu", "e8m0"];
     F6E2M3:       6, float(3, Finite),    Onnx, ["float6_e2m3fn"];
     F6E3M2:       6, float(2, Finite),    Onnx, ["float6_e3m2fn"];
-    F4E2M1:       4, float(1, Finite),    Onnx, ["float4_e2m1fn"];
-    I4:           4, Signed,              Onnx, ["int4"];
+    F4E2M1:       4, float(1, Finite),    Ops,  ["float4_e2m1fn", "float4_e2m1fn_x2",
+                                                 "fp4", "e2m1"];
+    F4Pair:       8, Unsigned,            Wire, ["float4_e2m1fn_x2"];
+    I4:           4, Signed,              Ops,  ["int4"];
     I2:           2, Signed,              Onnx, ["int2"];
-    U4:           4, Unsigned,            Onnx, ["uint4"];
+    U4:           4, Unsigned,            Ops,  ["uint4"];
     U2:           2, Unsigned,            Onnx, ["uint2"];
     C128:       128, Complex(DType::F64), Onnx, ["complex128"];
     C64:         64, Complex(DType::F32), Onnx, ["complex64"];
@@ -98,6 +100,8 @@ enum Scope {
     Ops,
     /// Only in the data of ONNX cases.
     Onnx,
+    /// Only between the runner and a worker.
+    Wire,
 }
 
 const fn float(fraction: u32, specials: Specials) -> Encoding {
@@ -196,14 +200,24 @@ impl DType {
         Self::for_ops().map(Self::name)
     }
 
+    /// Reads a name in a worker's message, where `float4_e2m1fn_x2` is a byte of two elements.
+    pub fn on_wire(name: &str) -> Option<Self> {
+        if name == Self::F4Pair.name() {
+            Some(Self::F4Pair)
+        } else {
+            Self::parse(name)
+        }
+    }
+
     /// The dtype of exactly this name, even if only ONNX cases have it.
     pub fn named(name: &str) -> Option<Self> {
         Self::all().find(|dtype| dtype.name() == name)
     }
 
-    /// Every dtype, with those that only ONNX cases have.
+    /// Every dtype of elements, with those that only ONNX cases have.
     pub fn all() -> impl Iterator<Item = Self> {
-        TABLE.iter().map(|row| row.dtype)
+        let of_elements = TABLE.iter().filter(|row| row.scope != Scope::Wire);
+        of_elements.map(|row| row.dtype)
     }
 
     fn for_ops() -> impl Iterator<Item = Self> {
@@ -242,6 +256,46 @@ impl DType {
         self.float().is_some()
     }
 
+    /// Whether values are quantised to it: it holds numbers, in at most eight bits.
+    pub fn is_code(self) -> bool {
+        (1..=8).contains(&self.bits()) && self != Self::Bool
+    }
+
+    pub fn is_floating_code(self) -> bool {
+        self.is_code() && self.is_float()
+    }
+
+    pub fn has_nan(self) -> bool {
+        match self.encoding() {
+            Encoding::Float { specials, .. } => specials != Specials::Finite,
+            other => other == Encoding::Exponent,
+        }
+    }
+
+    pub fn has_infinity(self) -> bool {
+        matches!(
+            self.encoding(),
+            Encoding::Float {
+                specials: Specials::Ieee,
+                ..
+            }
+        )
+    }
+
+    /// The finite value of a floating type that is nearest to `x`. A NaN stays one.
+    #[inline]
+    pub fn saturate(self, x: f64) -> f64 {
+        let Some(format) = self.float() else {
+            return x;
+        };
+        let least = if self.encoding() == Encoding::Exponent {
+            format.min_normal
+        } else {
+            -format.max
+        };
+        format.round(x.clamp(least, format.max))
+    }
+
     /// The precision and range of a floating type.
     #[inline]
     pub const fn float(self) -> Option<FloatFormat> {
@@ -278,7 +332,7 @@ impl DType {
     }
 
     /// Writes little-endian elements. Floats round to nearest. Integers round and saturate.
-    /// It panics for a dtype that ops do not take, as those are only ever read.
+    /// It panics for complex numbers and strings.
     pub fn encode(self, values: &[f64], bytes: &mut [u8]) {
         convert::encode(self, values, bytes);
     }
@@ -300,7 +354,7 @@ impl TryFrom<String> for DType {
     type Error = UnknownDType;
 
     fn try_from(name: String) -> Result<Self, UnknownDType> {
-        Self::parse(&name).ok_or(UnknownDType { name })
+        Self::on_wire(&name).ok_or(UnknownDType { name })
     }
 }
 
@@ -310,7 +364,7 @@ mod tests {
 
     #[test]
     fn every_dtype_has_its_name_but_only_those_of_ops_are_parsed() {
-        for row in TABLE {
+        for row in TABLE.iter().filter(|row| row.scope != Scope::Wire) {
             for name in row.names {
                 let expected = row.dtype.is_for_ops().then_some(row.dtype);
                 assert_eq!(DType::parse(name), expected);

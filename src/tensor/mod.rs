@@ -7,9 +7,11 @@ mod float;
 pub mod generate;
 pub mod layout;
 mod name;
+pub mod nibbles;
 pub mod npy;
 pub mod packed;
 pub mod poison;
+pub mod quantize;
 pub mod shape;
 pub mod source;
 
@@ -93,10 +95,12 @@ impl Tensor {
         }
     }
 
-    /// Floating tensors become float64. Integers stay as they are: they index, or must be exact.
+    /// Floating tensors become float64. Integers only get a byte each: they index, or must be exact.
     pub fn widened(self) -> Self {
         if self.dtype.is_float() && self.dtype != DType::F64 {
             Self::from_values(&self.shape, self.view().to_values())
+        } else if nibbles::carrier(self.dtype).is_some() {
+            self.cast(npy::holding(self.dtype))
         } else {
             self
         }

@@ -29,10 +29,12 @@ pub enum NpyError {
 
 /// The dtype itself if numpy has it, and otherwise one of numpy's that holds all its values.
 pub fn holding(dtype: DType) -> DType {
-    if dtype.is_float() && !matches!(dtype, DType::F64 | DType::F32 | DType::F16) {
-        DType::F32
-    } else {
-        dtype
+    match dtype {
+        DType::F64 | DType::F16 => dtype,
+        _ if dtype.is_float() => DType::F32,
+        DType::I4 | DType::I2 => DType::I8,
+        DType::U4 | DType::U2 => DType::U8,
+        _ => dtype,
     }
 }
 

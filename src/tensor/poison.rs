@@ -45,6 +45,8 @@ impl Poison {
             DType::F32 => 0xffa5_5555 ^ self.salt,
             DType::F16 => 0xfd55 ^ self.salt,
             DType::BF16 => 0xffa5 ^ self.salt,
+            DType::F8E4M3Fnuz | DType::F8E5M2Fnuz => 0x80,
+            DType::F8E8M0 => 0xff,
             // The sign is all that the NaNs of some 8-bit floats differ in.
             dtype if dtype.is_float() => 0xff ^ ((self.salt % 2) << 7),
             _ => !self.salt,

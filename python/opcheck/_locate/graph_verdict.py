@@ -12,7 +12,7 @@ from onnx import helper
 
 from opcheck_worker.errors import summary
 from opcheck_worker.example import Example
-from opcheck_worker.framework import ITEM_SIZES
+from opcheck_worker.framework import COMMON_DTYPES
 
 from .._call import output_name
 from .._library import storable
@@ -55,7 +55,7 @@ def judge(
         return verdicts.outcome("pass") | {"reason": "its results are exact"}
     if any(is_arithmetic(value) and np.isnan(value).any() for value in given.values()):
         return verdicts.outcome("unchecked", "it is given a NaN")
-    if odd := [one.dtype.name for one in got.values() if one.dtype.name not in ITEM_SIZES]:
+    if odd := [one.dtype.name for one in got.values() if one.dtype.name not in COMMON_DTYPES]:
         return verdicts.outcome("unchecked", f"its {odd[0]} is not exact, and has no bound")
     moved = _moved_inputs(graph, part)
     functions = {

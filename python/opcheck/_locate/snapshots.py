@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from opcheck_worker.framework import ITEM_SIZES
+from opcheck_worker.framework import COMMON_DTYPES
 
 
 @dataclass(eq=False)
@@ -75,7 +75,7 @@ class Snapshots:
             return None
         values = tensor.detach().as_subclass(torch.Tensor).resolve_conj().resolve_neg()
         values = torch.view_as_real(values) if tensor.is_complex() else values
-        if dtype_name(values.dtype) not in ITEM_SIZES:
+        if dtype_name(values.dtype) not in COMMON_DTYPES:
             return None
         place = (values.device, values.data_ptr(), values.dtype, values.shape, tensor.is_complex())
         values = values.cpu().contiguous()

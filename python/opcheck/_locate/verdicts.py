@@ -17,7 +17,7 @@ from .._workers import Function
 #: A case of the JSON report.
 Outcome = dict[str, Any]
 #: The options that hold for every layer.
-TERMS = ("tolerance", "accumulate", "compute", "flush_to_zero", "kinks")
+TERMS = ("tolerance", *_spec.DECLARATIONS)
 
 
 def outcome(status: str, message: str | None = None) -> Outcome:

@@ -29,7 +29,7 @@ pub fn open(name: &str) -> Result<Device> {
     if let Some(why) = cuda_absence(index) {
         return Err(Error::NoCuda { index, why });
     }
-    shim::disable_tf32()?;
+    shim::use_full_precision()?;
     Ok(Device::Cuda(index.into()))
 }
 

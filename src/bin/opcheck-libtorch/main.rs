@@ -78,6 +78,7 @@ fn ready(device: Device) -> Ready {
     let mut notes = Vec::new();
     if device.is_cuda() {
         notes.push("TF32 off".into());
+        notes.push("16-bit reductions off".into());
     }
     Ready {
         protocol: protocol::VERSION,

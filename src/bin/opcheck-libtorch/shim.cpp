@@ -44,10 +44,12 @@ const char* opcheck_load_cuda() {
   return dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_GLOBAL) ? nullptr : dlerror();
 }
 
-const char* opcheck_disable_tf32() {
+const char* opcheck_use_full_precision() {
   return guarded([] {
     at::globalContext().setAllowTF32CuBLAS(false);
     at::globalContext().setAllowTF32CuDNN(false);
+    at::globalContext().setAllowFP16ReductionCuBLAS(false);
+    at::globalContext().setAllowBF16ReductionCuBLAS(false);
   });
 }
 

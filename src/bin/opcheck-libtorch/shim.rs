@@ -29,7 +29,7 @@ impl Status {
 unsafe extern "C" {
     safe fn opcheck_version() -> *const c_char;
     safe fn opcheck_load_cuda() -> Status;
-    safe fn opcheck_disable_tf32() -> Status;
+    safe fn opcheck_use_full_precision() -> Status;
     safe fn opcheck_synchronize_cuda(index: usize) -> Status;
     safe fn opcheck_poison_allocations(on: bool);
     fn opcheck_grad(
@@ -60,8 +60,8 @@ pub fn load_cuda() -> Result<()> {
     opcheck_load_cuda().check()
 }
 
-pub fn disable_tf32() -> Result<()> {
-    opcheck_disable_tf32().check()
+pub fn use_full_precision() -> Result<()> {
+    opcheck_use_full_precision().check()
 }
 
 pub fn synchronize_cuda(index: usize) -> Result<()> {

@@ -8,16 +8,15 @@ mod evidence;
 mod inputs;
 
 use std::collections::HashMap;
-use std::mem;
 
 use evidence::{Evidence, Finding, SAMPLED, Sample};
 use inputs::Nudge;
 
-use super::Checker;
+use super::{Checker, Options, answer};
 use crate::backend::Backend;
 use crate::case::Case;
-use crate::golden::{Attempt, Golden, Policy};
-use crate::judge::{Suspect, Suspicion, Verdict, wrong_places};
+use crate::golden::{Attempt, Policy};
+use crate::judge::{Suspect, Suspicion, TensorStatus, Verdict, wrong_places};
 use crate::protocol::{CallError, CallErrorKind};
 use crate::tensor::TensorName;
 
@@ -49,9 +48,15 @@ pub fn explain(
         backend,
         runs: HashMap::new(),
         wrong: HashMap::new(),
+        passing_if_fast: None,
     };
     for verdict in verdicts {
-        if let Some(suspicion) = verdict.suspicion.take() {
+        if let Some(mut suspicion) = verdict.suspicion.take() {
+            if experiment.passes_if_fast(&verdict.name) {
+                suspicion
+                    .suspects
+                    .insert(0, Suspect::fast_transcendentals());
+            }
             let conclusion = experiment.conclude(verdict, &suspicion);
             verdict.diagnosis.extend(conclusion);
         }
@@ -68,9 +73,44 @@ struct Experiment<'a> {
     runs: HashMap<Option<Nudge>, Result<Samples, CallError>>,
     /// The elements that were wrong in that run.
     wrong: HashMap<TensorName, Vec<usize>>,
+    /// The tensors that pass under `transcendentals: fast`, once that has been tried.
+    passing_if_fast: Option<Vec<TensorName>>,
 }
 
 impl Experiment<'_> {
+    fn passes_if_fast(&mut self, tensor: &TensorName) -> bool {
+        if self.passing_if_fast.is_none() {
+            // A trial that fails is no evidence, and the case's verdict does not depend on it.
+            self.passing_if_fast = Some(self.try_fast().unwrap_or_default());
+        }
+        self.passing_if_fast
+            .iter()
+            .flatten()
+            .any(|name| name == tensor)
+    }
+
+    fn try_fast(&mut self) -> Result<Vec<TensorName>, CallError> {
+        let mut steps = self.case.steps.iter();
+        let may_matter = steps.any(|call| call.op.is_none_or(|op| op.fast.is_some()));
+        let can_run = self.checker.can_make_golden(self.case) && !self.backend.is_recorded;
+        if !may_matter || !can_run || self.case.terms.precision.fast_transcendentals {
+            return Ok(Vec::new());
+        }
+        let mut case = self.case.clone();
+        case.terms.precision.fast_transcendentals = true;
+        let golden = self.checker.unstored_golden(&case)?;
+        let case = golden.prepared(&case);
+        let attempt = Attempt::new(&case, &golden, !self.attempt.wrt().is_empty())?;
+        let answer = attempt.call(self.backend, None)?;
+        let options = Options {
+            explain: false,
+            ..Options::default()
+        };
+        let mut verdicts = answer::verdicts(&attempt, &answer, options);
+        verdicts.retain(|verdict| verdict.status == TensorStatus::Pass);
+        Ok(verdicts.into_iter().map(|verdict| verdict.name).collect())
+    }
+
     fn conclude(&mut self, verdict: &Verdict, suspicion: &Suspicion) -> Option<String> {
         let mut stays = true;
         let mut why = "nudged inputs gave no clear answer";
@@ -166,18 +206,10 @@ impl Experiment<'_> {
             return self.samples(self.attempt);
         };
         let case = inputs::nudged(self.case, self.attempt, nudge)?;
-        let golden = self.unstored_golden(&case)?;
+        let golden = self.checker.unstored_golden(&case)?;
         let case = golden.prepared(&case);
         let attempt = Attempt::new(&case, &golden, case.grad.is_some())?;
         self.samples(&attempt)
-    }
-
-    fn unstored_golden(&mut self, case: &Case) -> Result<Golden, CallError> {
-        let goldens = &mut self.checker.goldens;
-        let policy = mem::replace(&mut goldens.policy, Policy::Memory);
-        let obtained = goldens.obtain(case, &self.checker.installed);
-        goldens.policy = policy;
-        Ok(obtained?.golden)
     }
 
     fn samples(&mut self, attempt: &Attempt) -> Result<Samples, CallError> {

@@ -61,7 +61,7 @@ fn possible_tolerances(case: &Case) -> Vec<Tolerances> {
     let mut formats = vec![None];
     if case.steps.len() > 1 {
         formats.extend(DType::names().map(Format::parse).filter(Option::is_some));
-        formats.push(Some(Format::Tf32));
+        formats.extend([Some(Format::Tf32), Some(Format::Fp22)]);
     }
     let mut possible = Vec::new();
     for compute in formats {

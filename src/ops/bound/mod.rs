@@ -32,10 +32,12 @@
 //! changes.
 
 pub mod approx;
+pub mod codes;
 mod context;
 pub mod elementwise;
 mod errors;
 pub mod extra;
+pub mod fast;
 pub mod lanes;
 pub mod lean;
 pub mod linear;
@@ -60,7 +62,7 @@ pub use errors::{BoundParams, Bounds, ErrorKind, Errors};
 use crate::protocol::CallError;
 
 /// Raised whenever a model changes, which makes stored goldens stale.
-pub const REVISION: u32 = 3;
+pub const REVISION: u32 = 4;
 
 /// The models count to first order, for one textbook algorithm. This factor covers the others.
 pub const SAFETY: f64 = 2.0;

@@ -10,10 +10,15 @@ use super::{Arith, BoundParams, SAFETY};
 use crate::tensor::DType;
 use crate::tensor::dtype::pow2;
 
+/// The transforms of Winograd's F(4×4, 3×3) magnify rounding errors by up to about this factor.
+const WINOGRAD: f64 = 24.0;
+
 /// A format for arithmetic, which need not be one that tensors are stored in.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Format {
     Tf32,
+    /// The accumulator of Hopper's and Ada's float8 tensor cores, which has 13 fraction bits.
+    Fp22,
     Of(DType),
 }
 
@@ -21,6 +26,7 @@ impl Format {
     pub fn parse(text: &str) -> Option<Self> {
         match text.to_ascii_lowercase().as_str() {
             "tf32" | "tensorfloat32" => Some(Self::Tf32),
+            "fp22" => Some(Self::Fp22),
             other => DType::parse(other)
                 .filter(|dtype| dtype.is_float())
                 .map(Self::Of),
@@ -30,6 +36,7 @@ impl Format {
     pub fn unit(self) -> f64 {
         match self {
             Self::Tf32 => pow2(-11),
+            Self::Fp22 => pow2(-14),
             Self::Of(dtype) => dtype.unit(),
         }
     }
@@ -39,6 +46,7 @@ impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tf32 => f.write_str("tf32"),
+            Self::Fp22 => f.write_str("fp22"),
             Self::Of(dtype) => dtype.fmt(f),
         }
     }
@@ -55,6 +63,11 @@ pub struct Precision {
     pub flush_to_zero: bool,
     /// The length of the reduction behind a tensor of a custom op.
     pub reduction: Option<usize>,
+    /// Convolutions are computed by Winograd's tiles.
+    pub winograd: bool,
+    /// Functions such as tanh are a GPU's approximations. Their room is in the golden, so only a
+    /// whole case can declare it.
+    pub fast_transcendentals: bool,
 }
 
 impl Precision {
@@ -65,7 +78,14 @@ impl Precision {
             compute: self.compute.or(base.compute),
             flush_to_zero: self.flush_to_zero || base.flush_to_zero,
             reduction: self.reduction.or(base.reduction),
+            winograd: self.winograd || base.winograd,
+            fast_transcendentals: self.fast_transcendentals || base.fast_transcendentals,
         }
+    }
+
+    /// Whether the errors may be other than those of ordinary rounding, in size and in kind.
+    pub fn is_coarse(self) -> bool {
+        self.unit() > 0.0 || self.winograd || self.fast_transcendentals
     }
 
     /// The declared roundoff of running sums, or 0.
@@ -114,6 +134,8 @@ pub struct Formula<'a> {
     pub chance: Option<Chance>,
     /// With `chance`: the share of the model's part that all errors may have in common besides.
     pub common: f64,
+    /// The tensor is judged by its codes: any that a value within the model's part rounds to.
+    pub by_code: bool,
 }
 
 /// The working error per unit of an inferred plane, for a reduction of this length.
@@ -123,10 +145,16 @@ pub fn inferred_steps(length: usize) -> f64 {
 
 impl<'a> Formula<'a> {
     pub fn new(bound: Bound<'a>, dtype: DType, precision: Precision) -> Self {
-        match bound.traits.traced {
+        let mut formula = match bound.traits.traced {
             Some(traced) => Self::of_trace(bound, traced, dtype, precision),
             None => Self::of_model(bound, dtype, precision),
+        };
+        let is_of_custom_op = bound.traits.traced.is_some() || bound.traits.inferred;
+        if is_of_custom_op && dtype.is_floating_code() {
+            formula.by_code = true;
+            formula.chance = None;
         }
+        formula
     }
 
     fn of_trace(
@@ -144,13 +172,16 @@ impl<'a> Formula<'a> {
         let sums = longer * accumulate.max(working.unit) - working.unit;
         let declared = traced.accumulate * sums + traced.compute * unit_or_zero(precision.compute);
         formula.work = 1.0 + declared;
+        if precision.winograd {
+            formula.work += (WINOGRAD - 1.0) * (traced.working_share + declared);
+        }
         if bound.traits.rounds {
             // Tracing does not see the steps that underflow in the working precision.
             formula.underflow += length * working.min_normal;
         }
         formula.typical = traced.typical;
         formula.systematic = traced.typical;
-        if precision.unit() > 0.0 {
+        if precision.is_coarse() {
             formula.typical = traced.typical.max(0.5);
             formula.systematic = formula.typical;
         } else if dtype.is_float() {
@@ -193,12 +224,15 @@ impl<'a> Formula<'a> {
             work += compute * traits.operands.unwrap_or(1.0);
             relative += 4.0 * compute;
         }
+        if precision.winograd && length > 1 {
+            work *= WINOGRAD;
+        }
         let rounds = f64::from(traits.rounds);
         let mut underflow = rounds * (storage.spacing(0.0) + (count + 2.0) * working.spacing(0.0));
         if precision.flush_to_zero {
             underflow += storage.min_normal + rounds * count * working.min_normal;
         }
-        let independent = traits.independent && precision.unit() == 0.0 && bound.stored.is_none();
+        let independent = traits.independent && !precision.is_coarse() && bound.stored.is_none();
         Self {
             bound,
             rounding: rounds * 2.0 * storage.unit,
@@ -211,6 +245,7 @@ impl<'a> Formula<'a> {
             systematic: if independent { 0.1 } else { 0.5 },
             chance: None,
             common: 0.0,
+            by_code: false,
         }
     }
 

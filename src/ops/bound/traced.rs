@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::lean::{Chance, Part, Parts, Sums, Term};
 use super::spread::{self, Form, Margin, Spread};
 use super::{Errors, NO_VERDICT, texture, ties};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::Tensor;
 
 /// How many draws there are of rounding, and of kinks.
 pub const DRAWS: usize = 6;
@@ -234,14 +234,19 @@ impl<'a> Draws<'a> {
     }
 
     fn into_integer_errors(self) -> Errors {
-        let is_code = self.truth.dtype.bits() == 8 && self.truth.dtype != DType::Bool;
+        let is_code = self.truth.dtype.is_code();
+        let jumps = self.steps.iter().filter(|&&step| is_code && step > 1.0);
+        let params = TracedParams {
+            near_kinks: jumps.count(),
+            ..TracedParams::default()
+        };
         let most = if is_code { MOST_CODE_STEPS } else { 0.0 };
         let room = |step: f64| if step <= most { step } else { NO_VERDICT };
         let mut errors = Errors {
             extra: self.steps.into_iter().map(room).collect(),
             ..Errors::default()
         };
-        errors.traits.traced = Some(TracedParams::default());
+        errors.traits.traced = Some(params);
         errors
     }
 

@@ -13,7 +13,10 @@ use crate::protocol::CallError;
 use crate::tensor::numel;
 
 pub fn ops() -> Vec<Op> {
-    let plain = |name, signature| Op::new(name, signature, shape, model).rows(rows);
+    let plain = |name, signature| Op {
+        has_winograd: true,
+        ..Op::new(name, signature, shape, model).rows(rows)
+    };
     let transposed =
         |name, signature| Op::new(name, signature, transposed_shape, transposed_model).rows(rows);
     vec![

@@ -64,11 +64,11 @@ fn holds(wide: DType, narrow: DType) -> bool {
 
 /// The dtype in which two others meet, if PyTorch lets them.
 fn promote(a: DType, b: DType) -> Option<DType> {
-    use DType::{F8E4M3, F8E5M2, F32, I16, U16, U32, U64};
+    use DType::{F32, I16, U16, U32, U64};
     if a == b || category(a) != category(b) {
         return Some(higher(a, b));
     }
-    let never_promotes = |dtype| matches!(dtype, F8E4M3 | F8E5M2 | U16 | U32 | U64);
+    let never_promotes = |dtype| DType::is_floating_code(dtype) || matches!(dtype, U16 | U32 | U64);
     if never_promotes(a) || never_promotes(b) {
         return None;
     }

@@ -33,6 +33,8 @@ const PINNING_KEYS: &[&str] = &[
     "accumulate",
     "compute",
     "flush_to_zero",
+    "algorithm",
+    "transcendentals",
     "kinks",
     "nan",
     "invariant",

@@ -33,13 +33,18 @@ impl DLDataType {
             DType::BF16 => 4,
             DType::Bool => 6,
             DType::F8E4M3 => 10,
+            DType::F8E4M3Fnuz => 11,
             DType::F8E5M2 => 12,
-            _ => unreachable!("no op takes {dtype}"),
+            DType::F8E5M2Fnuz => 13,
+            DType::F8E8M0 => 14,
+            DType::F4Pair => 17,
+            _ => unreachable!("no kernel gets {dtype}"),
         };
+        let lanes = if dtype == DType::F4Pair { 2 } else { 1 };
         Self {
             code,
-            bits: 8 * dtype.size() as u8,
-            lanes: 1,
+            bits: 8 * dtype.size() as u8 / lanes,
+            lanes: lanes.into(),
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::{probe_around, probe_exponential};
+use crate::ops::bound::fast;
 use crate::ops::bound::pointwise::unary;
 use crate::ops::bound::{Approx, Bounds, Model, ModelContext};
 use crate::ops::draw::Draw;
@@ -16,12 +17,14 @@ const SATURATED: f64 = 20.0;
 
 pub fn ops() -> Vec<Op> {
     vec![
-        entry("gelu", GELU, |context| Ok(gelu(context))).probe(probe_gelu),
-        plain("silu", |context| Ok(silu(context))),
+        entry("gelu", GELU, |context| Ok(gelu(context)))
+            .probe(probe_gelu)
+            .fast(fast::GELU),
+        plain("silu", |context| Ok(silu(context))).fast(fast::SILU),
         plain("mish", |context| Ok(mish(context))),
-        promoting("sigmoid", |context| Ok(sigmoid(context))),
+        promoting("sigmoid", |context| Ok(sigmoid(context))).fast(fast::SIGMOID),
         plain("logsigmoid", |context| Ok(logsigmoid(context))),
-        promoting("tanh", |context| Ok(tanh(context))),
+        promoting("tanh", |context| Ok(tanh(context))).fast(fast::TANH),
         entry("softplus", SOFTPLUS, |context| Ok(softplus(context)))
             .kinks(softplus_kinks)
             .probe(probe_softplus),

@@ -2,6 +2,7 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, FRAC_PI_2, LN_2, LN_10, PI};
 
+use crate::ops::bound::fast;
 use crate::ops::bound::pointwise::Pieces;
 use crate::ops::bound::{Approx, Arith, Bounds, Model, ModelContext};
 use crate::ops::maths::probes::Interval;
@@ -119,17 +120,20 @@ fn exponentials() -> Vec<Op> {
             model(context, Approx::ln, |arith, x, _, g| {
                 g * arith.stored(1.0 / x)
             })
-        }),
+        })
+        .fast(fast::LOGARITHM),
         entry::<Positive>("log2", |context| {
             model(context, log2, |arith, x, _, g| {
                 arith.over(g, x * arith.scalar(LN_2))
             })
-        }),
+        })
+        .fast(fast::LOGARITHM),
         entry::<Positive>("log10", |context| {
             model(context, log10, |arith, x, _, g| {
                 arith.over(g, x * arith.scalar(LN_10))
             })
-        }),
+        })
+        .fast(fast::LOGARITHM),
         entry::<AboveMinusOne>("log1p", |context| {
             model(context, Approx::ln_1p, |arith, x, _, g| {
                 arith.over(g, x + 1.0)
@@ -160,12 +164,14 @@ fn trigonometric() -> Vec<Op> {
     vec![
         entry::<Everywhere>("sin", |context| {
             model(context, sin, |arith, x, _, g| g * arith.stored(cos(x)))
-        }),
+        })
+        .fast(fast::SINE),
         entry::<Everywhere>("cos", |context| {
             model(context, cos, |arith, x, _, g| {
                 g * arith.stored(sin(x.blurred(PI)))
             })
-        }),
+        })
+        .fast(fast::SINE),
         entry::<Everywhere>("tan", |context| {
             model(context, tan, |arith, _, y, g| {
                 g * arith.stored(1.0 + arith.stored(y * y))

@@ -1,0 +1,104 @@
+//! Judges a quantiser's codes by the scales that the kernel itself chose.
+//!
+//! Where a scale may rightly round either way, the golden has room for the codes of both. So the
+//! reference is run once more, and made to go on from the kernel's scales.
+
+use super::{Checker, Observer, Options, answer, status_of};
+use crate::backend::Backend;
+use crate::golden::Attempt;
+use crate::judge::{Expected, TensorStatus};
+use crate::outcome::{Outcome, Status, WarningKind};
+use crate::protocol::{CallError, CallErrorKind};
+use crate::tensor::Role;
+
+const NOT_TRIED: &str = "some scales may round either way, and --frozen runs no reference to judge \
+    their codes by the kernel's own";
+
+fn has_kinks(expected: &Expected) -> bool {
+    let traced = expected.bound.traits.traced;
+    traced.is_some_and(|params| params.near_kinks > 0)
+}
+
+/// Every tensor must have passed, so that the kernel's scales are right ones.
+pub fn check(
+    checker: &mut Checker,
+    attempt: &Attempt,
+    backend: &mut Backend,
+    options: Options,
+    outcome: &mut Outcome,
+    observer: &mut Observer,
+) -> Result<(), CallError> {
+    let codes = attempt.golden.tensors().filter(|one| one.dtype.is_code());
+    let Some(codes) = codes.filter(has_kinks).max_by_key(|one| one.values.len()) else {
+        return Ok(());
+    };
+    let is_scale = |one: &Expected| {
+        let can_jump = one.dtype.is_float() && (one.dtype.is_code() || has_kinks(one));
+        can_jump && one.name.role() == Role::Output && one.values.len() < codes.values.len()
+    };
+    let scales: Vec<_> = attempt.golden.tensors().filter(is_scale).collect();
+    if scales.is_empty() {
+        return Ok(());
+    }
+    if !checker.can_make_golden(attempt.case) {
+        outcome.warn(WarningKind::Weak, Some(codes.name.as_str()), NOT_TRIED);
+        return Ok(());
+    }
+    match judge_again(
+        checker, attempt, &scales, backend, options, outcome, observer,
+    ) {
+        Err(error) if error.kind == CallErrorKind::Setup => return Err(error),
+        Err(error) => outcome.end(error),
+        Ok(()) => {}
+    }
+    Ok(())
+}
+
+fn judge_again(
+    checker: &mut Checker,
+    attempt: &Attempt,
+    scales: &[Expected],
+    backend: &mut Backend,
+    options: Options,
+    outcome: &mut Outcome,
+    observer: &mut Observer,
+) -> Result<(), CallError> {
+    let answer = attempt.call(backend, None)?;
+    let mut case = attempt.case.clone();
+    case.grad = None;
+    // Its inputs are the prepared ones already.
+    case.custom.prepare = None;
+    for scale in scales {
+        let mut declared = case.custom.outputs.iter();
+        if let Some(position) = declared.position(|output| output.name == scale.name.subject())
+            && let Some(got) = attempt.result(&answer, scale.name)
+            && got.shape == scale.values.shape
+            && got.values().iter().all(|value| value.is_finite())
+        {
+            case.custom
+                .pinned
+                .push((position, got.values().into_owned()));
+        }
+    }
+    let golden = checker.unstored_golden(&case);
+    let golden = golden.map_err(super::without_golden)?;
+    let pinned = Attempt::new(&case, &golden, false)?;
+
+    for mut verdict in answer::verdicts(&pinned, &answer, options) {
+        let is_scale = scales.iter().any(|scale| *scale.name == verdict.name);
+        let mut earlier = outcome.tensors.iter_mut();
+        if let Some(earlier) = earlier.find(|one| one.name == verdict.name && !is_scale) {
+            if verdict.status == TensorStatus::Fail {
+                let why =
+                    "some scales may round either way, so these were judged by the kernel's own";
+                verdict.diagnosis.push(why.into());
+            }
+            *earlier = verdict;
+        }
+    }
+    outcome.status = status_of(&outcome.tensors);
+    if outcome.status == Status::Fail {
+        observer(&pinned, Some(&answer), outcome);
+    }
+    Ok(())
+}
