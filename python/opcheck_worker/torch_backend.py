@@ -67,7 +67,9 @@ class Torch(Framework):
     def notes_for_kernels(self) -> list[str]:
         # A kernel of the user's heeds none of these. Triton's `tl.dot` has TF32 by default.
         return [
-            f"PyTorch's {' and '.join(users)} with {kind}" if users else f"PyTorch's ops without {kind}"
+            f"PyTorch's {' and '.join(users)} with {kind}"
+            if users
+            else f"PyTorch's ops without {kind}"
             for kind, users in self._device.shortcuts().items()
         ]
 
@@ -264,5 +266,3 @@ def _tracing() -> Any:
     except (ImportError, AttributeError) as error:
         message = f"torch {torch.__version__} is too old for it ({summary(error)})"
         raise NotImplementedError(message) from None
-
-

@@ -92,7 +92,9 @@ class Codes:
 
 
 def _is_cast_to_codes(source: Any, result: Any) -> bool:
-    return source.dtype is torch.float64 and not (is_arithmetic(result.dtype) or result.is_complex())
+    return source.dtype is torch.float64 and not (
+        is_arithmetic(result.dtype) or result.is_complex()
+    )
 
 
 def _unrounded(source: Any, codes: Any) -> Any:

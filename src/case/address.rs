@@ -234,7 +234,9 @@ impl Kernels {
             Some((place, function)) if is_identifier(function) => (place, Some(function.into())),
             _ => (text, None),
         };
-        let is_file = place.contains('/') || place.ends_with(".py") || place.ends_with(".so");
+        let without_version = place.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit());
+        let is_library = without_version.ends_with(".so") || place.ends_with(".dylib");
+        let is_file = place.contains('/') || place.ends_with(".py") || is_library;
         let file = if is_file {
             let absolute = path::absolute(folder.join(place));
             Some(absolute.map_err(|source| AddressError::NoPath {

@@ -222,7 +222,7 @@ impl Judge<'_> {
 fn tolerance_label(rule: Rule, expected: &Expected) -> String {
     if let Gauge::Auto(formula) = Gauge::new(rule, expected) {
         if formula.by_code {
-            return format!("{} (codes)", rule.label(expected.dtype));
+            return format!("{}, codes", rule.label(expected.dtype));
         }
         if formula.is_exact() || !(expected.dtype.is_float() || formula.bounds_integers()) {
             return "auto (exact)".into();

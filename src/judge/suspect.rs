@@ -26,6 +26,8 @@ pub struct Suspect {
     pub nudge: f64,
     /// Hardware often truncates to this format, rather than rounding.
     pub may_truncate: bool,
+    /// It is an accumulator that always truncates, whatever the operands.
+    pub truncates_sums: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -75,6 +77,7 @@ impl Suspect {
             declaration: None,
             nudge: (NUDGE_ROUNDOFFS * format.unit()).min(LARGEST_NUDGE),
             may_truncate: format == Format::Tf32,
+            truncates_sums: format == Format::Fp22,
         }
     }
 

@@ -147,6 +147,8 @@ impl Experiment<'_> {
         let before = self.sample(None, &verdict.name)?;
         let truncation = if suspect.may_truncate {
             self.truncation(&before, &verdict.name)?
+        } else if suspect.truncates_sums {
+            before.shrinkage_among_scatter()
         } else {
             0.0
         };
