@@ -247,13 +247,20 @@ def require(name: str) -> None:
             )
 
 
-def start(name: str, device: str | None, *, is_guest: bool = False) -> Framework:
-    """With `is_guest`, the process is the user's own, and its settings hold."""
+def class_of(name: str) -> Callable[[str | None], Framework]:
+    """Import a framework, which touches no device."""
     if name not in _BACKENDS:
         raise WorkerError(f"unknown framework `{name}`; there are {', '.join(_BACKENDS)}")
     require(name.partition(".")[0])
     module, cls = _BACKENDS[name]
-    framework: Framework = getattr(importlib.import_module(f".{module}", __package__), cls)(device)
+    found: Callable[[str | None], Framework]
+    found = getattr(importlib.import_module(f".{module}", __package__), cls)
+    return found
+
+
+def start(name: str, device: str | None, *, is_guest: bool = False) -> Framework:
+    """With `is_guest`, the process is the user's own, and its settings hold."""
+    framework = class_of(name)(device)
     if not is_guest:
         framework.take_over_process()
     return framework

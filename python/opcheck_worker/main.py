@@ -10,7 +10,7 @@ import sys
 import traceback
 from typing import TYPE_CHECKING
 
-from . import errors, framework, handshake, onnx_start, watchdog
+from . import errors, framework, handshake, onnx_start, sources, template, watchdog
 from .channel import Channel, Message
 from .handshake import PROTOCOL
 from .inline import Inline
@@ -41,11 +41,22 @@ def main() -> None:
 
 def _serve(channel: Channel) -> int:
     hello = channel.receive()
+    if hello and hello["type"] == "template":
+        memory = template.serve(hello, channel)
+        if memory is None:
+            return 0
+        channel = Channel()
+        hello = channel.receive()
+        hello = hello and hello | {"memory": memory}
     if hello is None:
         return 0
     if hello["type"] == "problem":
         channel.send(_describe_problem(hello))
         return 0
+    return _serve_calls(hello, channel)
+
+
+def _serve_calls(hello: Message, channel: Channel) -> int:
     inline = None if hello.get("memory") else Inline(channel)
     if inline:
         hello["memory"] = inline.memory
@@ -54,16 +65,18 @@ def _serve(channel: Channel) -> int:
     try:
         executor, ready = _start(hello, channel)
     except Exception as error:  # noqa: BLE001
-        channel.send(errors.failure(error))
+        channel.send(errors.failure(error) | {"sources": sources.paths()})
         return 1
     gc.freeze()
     gc.enable()
-    channel.send(ready)
+    channel.send(ready | {"sources": sources.paths()})
     while (call := channel.receive()) is not None:
         if inline and call["type"] == "data":
             inline.receive(call)
             continue
         reply = executor.answer(call)
+        if reply["type"] != "done":
+            reply["sources"] = sources.paths()
         if inline:
             inline.send_for(reply)
         channel.send(reply)

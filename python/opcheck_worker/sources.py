@@ -17,6 +17,13 @@ from types import CodeType, FrameType, ModuleType
 from . import reads
 from .folders import GENERATORS, Folders
 
+_paths: set[str] = set()
+
+
+def paths() -> list[str]:
+    """List the user's files that this process has loaded, or has tried to."""
+    return sorted(_paths)
+
 
 class Sources:
     """Watches every later import, including those made by file name."""
@@ -33,6 +40,7 @@ class Sources:
     def record(self, path: str) -> bytes:
         """Read a file, and note the hash of exactly what was read."""
         content = Path(path).read_bytes()
+        _paths.add(os.path.abspath(path))
         self.hashes[os.path.abspath(path)] = hashlib.sha256(content).hexdigest()
         return content
 

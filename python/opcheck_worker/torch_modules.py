@@ -30,6 +30,8 @@ def is_packed(tensor: Any) -> bool:
 
 
 def _packing_axis(tensor: Any) -> int:
+    if tensor.is_contiguous():
+        return int(tensor.dim() - 1)
     adjacent = [axis for axis in range(tensor.dim()) if tensor.stride(axis) == 1]
     return max(adjacent, key=lambda axis: (tensor.size(axis) > 1, axis), default=tensor.dim() - 1)
 

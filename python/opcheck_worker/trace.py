@@ -126,6 +126,7 @@ class Trace:
         self._widening.forget_copies()
         if self._pass == "truth":
             self._series.uses_limits = self._ledger.has_given_limits
+        narrowing = self._following.codes.narrowing_steps if self._following.codes else set()
         near_kinks = False
         if draws := self._request.get("concludes"):
             near_kinks = any([kink.conclude(draws) for kink in self._series.kinks])  # noqa: C419
@@ -136,6 +137,7 @@ class Trace:
             "near_kinks": near_kinks,
             "extensions": sorted(self._following.extensions),
             "writers": self._writers,
+            "narrowed": [at for at, step in enumerate(self._writers) if step in narrowing],
         }
 
     def _are_exact(self, args: Sequence[Any]) -> bool:

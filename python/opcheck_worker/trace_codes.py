@@ -54,28 +54,42 @@ class Codes:
     def __init__(self, request: Message) -> None:
         #: The positions of the outputs that are floating codes.
         self.positions: list[int] = request["codes"]
+        #: The numbers of the casts to 16 bits.
+        self.narrowing_steps: set[int] = set()
         self._pins = dict(request.get("pins", []))
         #: By storage: each tensor of codes, and its values before the cast.
         self._casts: dict[int, tuple[Any, Any]] = {}
         #: By storage: the number of the op that computed it, and its count of elements.
         self._writers: dict[int, tuple[int, int]] = {}
 
-    def note(self, rule: Rule, args: Sequence[Any], result: Any, step: int) -> None:
-        """Take the result of an op, and the arguments as they were before any move at a kink."""
+    def pin(self, result: Any, step: int) -> bool:
+        """Give an op's result the values that were pinned for it, and say whether there are any."""
+        if step not in self._pins or len(self._pins[step]) != result.numel():
+            return False
+        pinned = torch.tensor(self._pins[step], dtype=torch.float64, device=result.device)
+        result.copy_(pinned.view(result.shape))
+        return True
+
+    def note(
+        self, rule: Rule, args: Sequence[Any], result: Any, step: int, *, narrows: bool
+    ) -> None:
+        """Take the result of an op, and the arguments as they were before any move at a kink.
+
+        With `narrows`, the result stands for a dtype of 16 bits, and the operand for a wider one.
+        """
         key = storage_key(result)
         source = args[0] if rule.name in _COPIES else None
         self._casts.pop(key, None)
         self._writers.pop(key, None)
-        if step in self._pins and len(self._pins[step]) == result.numel():
-            pinned = torch.tensor(self._pins[step], dtype=torch.float64, device=result.device)
-            result.copy_(pinned.view(result.shape))
-        elif source is not None and _is_cast_to_codes(source, result):
+        if source is not None and _is_cast_to_codes(source, result):
             self._casts[key] = (result, _unrounded(source, result))
         if not result.is_contiguous():
             return
-        earlier = None if source is None else self.writer(source)
-        is_copy = earlier is not None and torch.equal(source.double(), result.double())  # type: ignore[union-attr]
-        self._writers[key] = (earlier if earlier and is_copy else step, result.numel())
+        if source is not None and narrows:
+            self.narrowing_steps.add(step)
+        elif source is not None and torch.equal(source.double(), result.double()):
+            step = self.writer(source) or step
+        self._writers[key] = (step, result.numel())
 
     def writer(self, tensor: Any) -> int | None:
         """Give the number of the op whose result has just these elements, in this order."""
@@ -92,9 +106,8 @@ class Codes:
 
 
 def _is_cast_to_codes(source: Any, result: Any) -> bool:
-    return source.dtype is torch.float64 and not (
-        is_arithmetic(result.dtype) or result.is_complex()
-    )
+    is_floating_code = result.is_floating_point() and not is_arithmetic(result.dtype)
+    return bool(is_floating_code) and source.dtype is torch.float64
 
 
 def _unrounded(source: Any, codes: Any) -> Any:

@@ -146,9 +146,16 @@ class Following(TorchDispatchMode):  # type: ignore[misc]
             self._finish(call, results, may_be_exact=may_be_exact)
         if exact:
             returned.copy_(torch.where(exact.places, exact.values, returned))
-        if codes and results:
-            codes.note(rule, unmoved, results[0], self._step)
+        if codes and isinstance(returned, torch.Tensor) and not returned.is_complex():
+            self._note_for_codes(codes, call, unmoved, returned)
         return returned
+
+    def _note_for_codes(self, codes: Codes, call: _Call, unmoved: Any, result: Any) -> None:
+        unit = call.result.unit
+        if codes.pin(result, self._step) and result.dtype is torch.float64:
+            self._ledger.record(result, self._ledger.of(result)._replace(held=unit))
+        narrows = unit > SINGLE and any(value.unit < unit for value in call.values)
+        codes.note(call.rule, unmoved, result, self._step, narrows=narrows)
 
     def _finish(self, call: _Call, results: list[Any], *, may_be_exact: bool) -> None:
         """Record an op's floating results, and give them their errors."""
@@ -357,8 +364,6 @@ class Following(TorchDispatchMode):  # type: ignore[misc]
             if blurred := _POINTWISE * pointwise + in_sum + of_steps:
                 noise.blur(tensor, rule.blur(call.args, tensor), blurred)
             in_sum = 0.0
-        if self._errors.fast and rule.name in APPROXIMATIONS and not tensor.is_complex():
-            noise.blur(tensor, APPROXIMATIONS[rule.name](call.args, tensor), _OF_APPROXIMATION)
         if rule.name == "_softmax_backward_data" and pointwise:
             self._share_row_error(call, tensor, max(4 * pointwise, self._narrow_unit))
         deviation = math.hypot(own, in_sum)
@@ -371,6 +376,9 @@ class Following(TorchDispatchMode):  # type: ignore[misc]
             noise.round(tensor, call.result.unit)
         if rule.is_within_one and not tensor.is_complex():
             tensor.clamp_(-1.0, 1.0)
+        # This comes after the clamp, which would hide half of the draws where a tanh saturates.
+        if self._errors.fast and rule.name in APPROXIMATIONS and not tensor.is_complex():
+            noise.blur(tensor, APPROXIMATIONS[rule.name](call.args, tensor), _OF_APPROXIMATION)
 
     def _steps_of_total(self, call: _Call) -> float:
         steps = _OF_TOTAL * math.sqrt(call.count)

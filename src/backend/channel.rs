@@ -10,6 +10,11 @@ use crate::tensor::Tensor;
 
 /// Opens a channel to a new worker whenever a backend needs one.
 pub trait Connector: Send + Sync {
+    /// Starts what [`Self::connect`] will wait for, if there is any such thing, and says so.
+    fn begin_import(&self, _address: &Address) -> bool {
+        false
+    }
+
     /// With `from_the_future`, the channel adds a field that no worker knows to every request.
     fn connect(
         &self,

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::channel::{Channel, Connector, Deadline, Files};
 use super::launch::{self, LaunchError};
 use super::process::Process;
+use super::template::Forking;
 use super::{Installed, WorkerOptions};
 use crate::case::Address;
 use crate::protocol::{CallError, Data, Memory, Reply, Request, Side};
@@ -17,6 +18,8 @@ use crate::protocol::{CallError, Data, Memory, Reply, Request, Side};
 /// The name and the source of each module of the Python worker.
 pub const PYTHON_MODULES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/modules.rs"));
 
+/// An interpreter gets at least this long to start and to read the worker's sources.
+const SHORTEST_SEND: Duration = Duration::from_secs(120);
 /// A field that no worker knows, spelled so that it can open a JSON object.
 const UNKNOWN_FIELD: &[u8] = b"\"a_later_field\":[1],";
 
@@ -27,6 +30,12 @@ pub struct ChildConnector {
 }
 
 impl Connector for ChildConnector {
+    fn begin_import(&self, address: &Address) -> bool {
+        let deadline = Deadline::after(self.options.timeout.max(SHORTEST_SEND));
+        let forking = self.forking(address);
+        forking.map(|forking| forking.begin(deadline)).is_some()
+    }
+
     fn connect(
         &self,
         address: &Address,
@@ -34,26 +43,18 @@ impl Connector for ChildConnector {
         from_the_future: bool,
         deadline: Deadline,
     ) -> Result<Box<dyn Channel>, CallError> {
-        let program = self.program.as_deref();
-        let mut memory = None;
-        let mut process;
-        if let Some(launcher) = &address.launcher {
-            let command = launch::launcher_command(launcher);
-            process = self.spawn(address, command, None)?;
-            let script = launch::script(address, launcher, program, self.options);
-            process.send(script.as_bytes(), deadline)?;
-            await_launch(&mut process, deadline)?;
-        } else {
-            memory = Some(Memory {
-                inputs: files.inputs.descriptor(),
-                outputs: files.results.descriptor(),
-            });
-            let command = launch::local_command(address, program, self.options)?;
-            process = self.spawn(address, command, memory)?;
+        let memory = address.launcher.is_none().then(|| Memory {
+            inputs: files.inputs.descriptor(),
+            outputs: files.results.descriptor(),
+        });
+        let mut forked = None;
+        if let Some(forking) = self.forking(address) {
+            forked = forking.fork(files, deadline)?;
         }
-        if address.is_python() {
-            send_modules(&mut process, deadline)?;
-        }
+        let process = match forked {
+            Some(process) => process,
+            None => self.start(address, memory, deadline)?,
+        };
         Ok(Box::new(ChildChannel {
             process,
             memory,
@@ -84,12 +85,41 @@ pub fn ask_python(
     }
 }
 
-fn send_modules(process: &mut Process, deadline: Deadline) -> Result<(), CallError> {
+pub(super) fn send_modules(process: &mut Process, deadline: Deadline) -> Result<(), CallError> {
     let modules: BTreeMap<_, _> = PYTHON_MODULES.iter().copied().collect();
     process.send(&json_line(&modules), deadline)
 }
 
 impl ChildConnector {
+    fn forking(&self, address: &Address) -> Option<Forking> {
+        let command = launch::local_command(address, self.program.as_deref(), self.options);
+        Forking::of(address, command.ok()?, self.options.echo)
+    }
+
+    fn start(
+        &self,
+        address: &Address,
+        memory: Option<Memory>,
+        deadline: Deadline,
+    ) -> Result<Process, CallError> {
+        let program = self.program.as_deref();
+        let mut process;
+        if let Some(launcher) = &address.launcher {
+            let command = launch::launcher_command(launcher);
+            process = self.spawn(address, command, None)?;
+            let script = launch::script(address, launcher, program, self.options);
+            process.send(script.as_bytes(), deadline)?;
+            await_launch(&mut process, deadline)?;
+        } else {
+            let command = launch::local_command(address, program, self.options)?;
+            process = self.spawn(address, command, memory)?;
+        }
+        if address.is_python() {
+            send_modules(&mut process, deadline)?;
+        }
+        Ok(process)
+    }
+
     fn spawn(
         &self,
         address: &Address,
@@ -245,11 +275,11 @@ impl ChildChannel {
 }
 
 /// Whether a line is meant as a message, even if it is not a valid one.
-fn is_message(line: &[u8]) -> bool {
+pub(super) fn is_message(line: &[u8]) -> bool {
     serde_json::from_slice::<serde_json::Value>(line).is_ok_and(|value| value.get("type").is_some())
 }
 
-fn json_line(message: &impl Serialize) -> Vec<u8> {
+pub(super) fn json_line(message: &impl Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(message).expect("messages hold only what JSON can");
     line.push(b'\n');
     line

@@ -127,6 +127,7 @@ impl Channel for FakeChannel {
             Err(error) => error,
         };
         let reply = ErrorReply {
+            sources: Vec::new(),
             raised: None,
             message: error.message.clone(),
             detail: error.detail.clone(),

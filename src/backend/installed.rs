@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use std::{env, fs, io};
 
 use crate::base::digest::sha256_of_file;
+use crate::base::watched;
 use crate::case::{Address, Framework};
 use crate::setup::venv;
 
@@ -139,6 +140,7 @@ impl Installed {
 
     /// The SHA-256 of a file. It is read again only if it may have been written to.
     pub fn file_digest(&self, path: &Path) -> io::Result<String> {
+        watched::note([path]);
         let metadata = fs::metadata(path)?;
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a plain file"));

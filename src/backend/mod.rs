@@ -11,6 +11,7 @@ mod device;
 mod exchange;
 #[cfg(test)]
 pub mod fake;
+mod handle;
 pub mod installed;
 mod job;
 mod launch;
@@ -19,6 +20,7 @@ mod placement;
 mod process;
 mod shared;
 mod stderr;
+mod template;
 mod worker;
 
 use std::path::PathBuf;
@@ -34,6 +36,7 @@ use exchange::{Direction, FolderConnector};
 pub use installed::Installed;
 pub use job::{Job, JobSequence, Purpose};
 pub use placement::JobInput;
+pub use template::end_templates;
 use worker::{CheckResults, Failure, Startup, Worker};
 
 use crate::base::memory;

@@ -1,17 +1,19 @@
 //! A worker's process: bytes in, bytes out, a deadline, and the end of its stderr.
 
+use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::{BorrowedFd, RawFd};
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{FdFlags, fcntl_setfd, ioctl_fionbio};
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Signal, kill_process};
 
 use super::channel::Deadline;
+use super::handle::Handle;
 use super::stderr::StderrTail;
 use crate::base::interrupt::{self, Cleanup, Guard};
 use crate::base::words;
@@ -30,14 +32,21 @@ const LONGEST_LINE: usize = 1 << 24;
 /// A child process with pipes that never block, so that a worker which does not read or write
 /// cannot hold us. After any error, the process is gone.
 pub struct Process {
-    child: Child,
+    handle: Handle,
     /// Its stdin, until we hang up.
-    requests: Option<ChildStdin>,
-    replies: ChildStdout,
+    requests: Option<File>,
+    replies: File,
     /// What has been read, and not yet asked for.
     pending: Vec<u8>,
     stderr: StderrTail,
     _guard: Guard,
+}
+
+/// Our ends of a worker's standard streams.
+pub struct Pipes {
+    pub requests: OwnedFd,
+    pub replies: OwnedFd,
+    pub stderr: OwnedFd,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,25 +75,43 @@ impl Process {
                 Ok(())
             });
         }
-        let (mut child, guard) = interrupt::guarded(|| {
-            let child = command.spawn()?;
-            let group = Cleanup::ProcessGroup(Pid::from_child(&child));
-            Ok::<_, io::Error>((child, group))
+        let start = || {
+            let mut child = command.spawn()?;
+            let no_pipe = || io::Error::other("the worker has no pipes");
+            let pipes = Pipes {
+                requests: child.stdin.take().ok_or_else(no_pipe)?.into(),
+                replies: child.stdout.take().ok_or_else(no_pipe)?.into(),
+                stderr: child.stderr.take().ok_or_else(no_pipe)?.into(),
+            };
+            Ok((Handle::Child(child), pipes))
+        };
+        Self::adopt(start, echo)
+    }
+
+    /// Takes charge of the process that `start` gives, which leads a process group of its own.
+    pub fn adopt(
+        start: impl FnOnce() -> io::Result<(Handle, Pipes)>,
+        echo: bool,
+    ) -> io::Result<Self> {
+        let ((handle, pipes), guard) = interrupt::guarded(|| {
+            let started = start()?;
+            let group = Cleanup::ProcessGroup(started.0.pid());
+            Ok::<_, io::Error>((started, group))
         })?;
-        let no_pipe = || io::Error::other("the worker has no pipes");
-        let requests = child.stdin.take().ok_or_else(no_pipe)?;
-        let replies = child.stdout.take().ok_or_else(no_pipe)?;
-        let stderr = child.stderr.take().ok_or_else(no_pipe)?;
-        ioctl_fionbio(&requests, true)?;
-        ioctl_fionbio(&replies, true)?;
+        ioctl_fionbio(&pipes.requests, true)?;
+        ioctl_fionbio(&pipes.replies, true)?;
         Ok(Self {
-            child,
-            requests: Some(requests),
-            replies,
+            handle,
+            requests: Some(pipes.requests.into()),
+            replies: pipes.replies.into(),
             pending: Vec::new(),
-            stderr: StderrTail::follow(stderr, echo)?,
+            stderr: StderrTail::follow(pipes.stderr, echo)?,
             _guard: guard,
         })
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.exit_status().is_some()
     }
 
     /// Writes to the worker's stdin. If the worker has died, this is no error yet: that comes when
@@ -213,7 +240,7 @@ impl Process {
     }
 
     fn exit_status(&mut self) -> Option<ExitStatus> {
-        self.child.try_wait().ok().flatten()
+        self.handle.exit_status()
     }
 
     fn await_exit(&mut self, limit: Duration) -> Option<ExitStatus> {
@@ -223,7 +250,7 @@ impl Process {
 
     fn timeout_error(&mut self, timeout: Duration) -> CallError {
         // On this signal, the Python worker prints where it is stuck.
-        let _ = kill_process(Pid::from_child(&self.child), Signal::USR1);
+        let _ = kill_process(self.handle.pid(), Signal::USR1);
         self.await_exit(GRACE);
         let seconds = words::short(timeout.as_secs_f64(), 4);
         let message = format!("no answer within {seconds} s (see --timeout)");
@@ -251,9 +278,8 @@ impl Process {
     }
 
     fn kill(&mut self) {
-        let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.handle.kill();
+        self.await_exit(10 * GRACE);
     }
 }
 

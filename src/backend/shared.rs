@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 use memmap2::MmapMut;
 
@@ -27,6 +27,10 @@ impl SharedFile {
         #[cfg(not(target_os = "linux"))]
         let file = tempfile::tempfile()?;
         Ok(Self { file, map: None })
+    }
+
+    pub fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
     }
 
     pub fn descriptor(&self) -> RawFd {

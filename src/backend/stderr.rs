@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
-use std::process::ChildStderr;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
@@ -21,7 +21,7 @@ const MOST_READS: usize = 16;
 pub struct StderrTail(Arc<Shared>);
 
 struct Shared {
-    pipe: ChildStderr,
+    pipe: OwnedFd,
     echo: bool,
     /// The pipe is read only under this lock, so whoever holds it can have all that was written.
     kept: Mutex<Kept>,
@@ -37,7 +37,7 @@ struct Kept {
 
 impl StderrTail {
     /// With `echo`, everything is copied to our own stderr as well.
-    pub fn follow(pipe: ChildStderr, echo: bool) -> io::Result<Self> {
+    pub fn follow(pipe: OwnedFd, echo: bool) -> io::Result<Self> {
         ioctl_fionbio(&pipe, true)?;
         let kept = Mutex::default();
         let shared = Arc::new(Shared { pipe, echo, kept });

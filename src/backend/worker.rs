@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::channel::{Channel, Connector, Deadline, Files};
 use super::device;
 use super::launch::LaunchError;
-use crate::base::memory;
+use crate::base::{memory, watched};
 use crate::case::{Address, CallSizes, Framework, Kernels};
 use crate::protocol::{
     self, CallError, CallErrorKind, Callable, Done, ErrorReply, Hello, Memory, Ready, Reply,
@@ -81,6 +81,17 @@ impl Worker {
         let mut files = Files::new()?;
         let started = Instant::now();
         let deadline = Deadline::after(startup.whole_timeout());
+        for kernels in startup
+            .address
+            .kernels
+            .iter()
+            .chain(&startup.address.context)
+        {
+            watched::note(&kernels.file);
+        }
+        if connector.begin_import(startup.address) {
+            let _ = reserve(&mut files, startup.reserved);
+        }
         let mut channel =
             connector.connect(startup.address, &files, startup.from_the_future, deadline)?;
 
@@ -89,6 +100,7 @@ impl Worker {
         // If there is too little memory, the case that needs it says so.
         let _ = reserve(&mut files, startup.reserved);
         let reply = channel.receive(&mut files, deadline)?;
+        note_sources(&reply);
 
         let ready =
             accept(reply, startup).map_err(|error| with_last_words(error, &mut *channel))?;
@@ -165,7 +177,9 @@ impl Worker {
     fn round_trip(&mut self, request: &Request, timeout: Duration) -> Result<Reply, CallError> {
         let deadline = Deadline::after(timeout);
         self.channel.send(request, &mut self.files, deadline)?;
-        self.channel.receive(&mut self.files, deadline)
+        self.channel
+            .receive(&mut self.files, deadline)
+            .inspect(note_sources)
     }
 
     fn accept_results(&mut self, done: &Done, check: CheckResults) -> Result<(), CallError> {
@@ -180,6 +194,17 @@ fn with_last_words(mut error: CallError, channel: &mut dyn Channel) -> CallError
     let detail = format!("{}\n{}", channel.last_words(), error.detail);
     error.detail = detail.trim().into();
     error
+}
+
+fn note_sources(reply: &Reply) {
+    match reply {
+        Reply::Ready(ready) => watched::note(&ready.sources),
+        Reply::Error(reply) | Reply::Unsupported(reply) => watched::note(&reply.sources),
+        Reply::Done(done) => {
+            watched::note(done.modules.iter().chain(&done.files).map(|one| &one.path))
+        }
+        Reply::Data(_) => {}
+    }
 }
 
 fn reserve(files: &mut Files, sizes: CallSizes) -> std::io::Result<()> {

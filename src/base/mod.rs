@@ -5,4 +5,5 @@ pub mod files;
 pub mod interrupt;
 pub mod memory;
 pub mod paths;
+pub mod watched;
 pub mod words;

@@ -13,6 +13,10 @@ impl Input {
         let strides = self.layout.strides_or_row_major(shape);
         let has_pairs = |&axis: &usize| strides[axis] == 1 && shape[axis].is_multiple_of(2);
         let axis = (0..shape.len()).rev().find(has_pairs)?;
+        // A single column is row-major too, but its kernel expects pairs within rows.
+        if self.layout == Layout::Contiguous && axis + 1 != shape.len() {
+            return None;
+        }
         let starts_bytes = |other: usize| shape[other] < 2 || strides[other].is_multiple_of(2);
         let mut others = (0..shape.len()).filter(|&other| other != axis);
         others.all(starts_bytes).then_some(axis)

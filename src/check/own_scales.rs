@@ -1,4 +1,4 @@
-//! Judges a quantiser's codes by the scales that the kernel itself chose.
+//! Judges a quantiser's codes by the scales and zero points that the kernel itself chose.
 //!
 //! Where a scale may rightly round either way, the golden has room for the codes of both. So the
 //! reference is run once more, and made to go on from the kernel's scales.
@@ -19,6 +19,20 @@ fn has_kinks(expected: &Expected) -> bool {
     traced.is_some_and(|params| params.near_kinks > 0)
 }
 
+/// Whether a sound kernel may have another scale or zero point than the golden's, and so other codes.
+fn may_differ(scale: &Expected, codes: &Expected) -> bool {
+    let Some(params) = scale.bound.traits.traced else {
+        return false;
+    };
+    if scale.dtype.is_floating_code() {
+        has_kinks(codes)
+    } else if scale.dtype.is_float() {
+        params.near_kinks > 0 || (params.is_narrowed && scale.dtype.bits() == 16)
+    } else {
+        scale.bound.extra.is_some()
+    }
+}
+
 /// Every tensor must have passed, so that the kernel's scales are right ones.
 pub fn check(
     checker: &mut Checker,
@@ -29,12 +43,12 @@ pub fn check(
     observer: &mut Observer,
 ) -> Result<(), CallError> {
     let codes = attempt.golden.tensors().filter(|one| one.dtype.is_code());
-    let Some(codes) = codes.filter(has_kinks).max_by_key(|one| one.values.len()) else {
+    let Some(codes) = codes.max_by_key(|one| one.values.len()) else {
         return Ok(());
     };
     let is_scale = |one: &Expected| {
-        let can_jump = one.dtype.is_float() && (one.dtype.is_code() || has_kinks(one));
-        can_jump && one.name.role() == Role::Output && one.values.len() < codes.values.len()
+        let is_smaller = one.name.role() == Role::Output && one.values.len() < codes.values.len();
+        is_smaller && may_differ(one, &codes)
     };
     let scales: Vec<_> = attempt.golden.tensors().filter(is_scale).collect();
     if scales.is_empty() {

@@ -1,5 +1,6 @@
 //! The command line, as it is typed.
 
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -50,13 +51,17 @@ pub enum Command {
     Merge(MergeArgs),
     /// Print the JSON Schema of a format
     Schema {
+        /// The format
         #[arg(default_value = "spec")]
         of: Schema,
     },
     /// Show the cases that specs expand to, and the size of their goldens
     List(SpecArgs),
     /// List the ops of the catalog, or print a starter spec for one
-    Ops { name: Option<String> },
+    Ops {
+        /// The op to print a spec for
+        name: Option<String>,
+    },
     /// Compute goldens again
     RegenGolden(SpecArgs),
     /// Look after the golden store
@@ -64,6 +69,7 @@ pub enum Command {
     Golden(GoldenCommand),
     /// Write a starter project
     Init {
+        /// The folder to write it into
         #[arg(value_name = "DIR", default_value = ".")]
         folder: PathBuf,
     },
@@ -78,7 +84,10 @@ pub enum Command {
     /// Install PyTorch for opcheck's own use (about 6 GB, under ~/.cache/opcheck)
     Setup,
     /// Print a shell's completions
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that is to read them
+        shell: clap_complete::Shell,
+    },
     /// Be the engine of the Python package
     #[command(hide = true)]
     Serve,
@@ -151,6 +160,15 @@ pub struct CheckSpecsArgs {
     /// Save each failing case's inputs, results and golden into this folder, as .npy files
     #[arg(long, value_name = "DIR", help_heading = "Output")]
     pub dump: Option<PathBuf>,
+    /// Print only the failures, and a summary by op
+    #[arg(short, long, help_heading = "Output")]
+    pub quiet: bool,
+    /// Print every row and every failure, on a terminal too
+    #[arg(short, long, conflicts_with = "quiet", help_heading = "Output")]
+    pub verbose: bool,
+    /// Run again whenever a spec, the kernel, or a file that either uses is saved
+    #[arg(long, conflicts_with_all = ["write_expect", "save_baseline"], help_heading = "How")]
+    pub watch: bool,
 }
 
 #[derive(Args)]
@@ -325,6 +343,18 @@ pub enum Invariant {
     Batch,
 }
 
+impl CheckSpecsArgs {
+    pub fn detail(&self) -> report::Detail {
+        if self.quiet {
+            report::Detail::Quiet
+        } else if self.verbose || !io::stdout().is_terminal() {
+            report::Detail::Full
+        } else {
+            report::Detail::Folded
+        }
+    }
+}
+
 impl GateArgs {
     pub fn files(&self) -> GateFiles {
         GateFiles {
@@ -385,5 +415,35 @@ impl CheckArgs {
             pictures: self.report.iter().any(|path| report::is_page(path)),
             ..check::Options::default()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_argument_has_help_and_every_flag_is_in_the_manual() {
+        let docs = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs")).unwrap();
+        let paths = docs.map(|entry| entry.unwrap().path());
+        let pages = paths.filter(|path| path.extension().is_some_and(|kind| kind == "md"));
+        let manual: String = pages
+            .map(|path| std::fs::read_to_string(path).unwrap())
+            .collect();
+        let mut pending = vec![Cli::command()];
+        let mut gaps = Vec::new();
+        while let Some(command) = pending.pop() {
+            for argument in command.get_arguments() {
+                let flag = argument.get_long().map(|name| format!("--{name}"));
+                if argument.get_help().is_none() || flag.is_some_and(|flag| !manual.contains(&flag))
+                {
+                    gaps.push(format!("{} {}", command.get_name(), argument.get_id()));
+                }
+            }
+            pending.extend(command.get_subcommands().cloned());
+        }
+        assert_eq!(gaps, [""; 0]);
     }
 }

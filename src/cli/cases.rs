@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::args::{CheckSpecsArgs, SelectArgs, SpecArgs};
 use super::error::CliError;
 use super::problem::{Opener, Purpose};
+use crate::base::watched;
 use crate::case::Case;
 use crate::engine::Selectable;
 use crate::golden::{self, Store};
@@ -33,7 +34,7 @@ pub fn load_with_problems(args: &CheckSpecsArgs) -> Result<Loaded, CliError> {
     accepted(Loaded::from_documents(documents))
 }
 
-fn find(paths: &[PathBuf], recursive: bool) -> Result<Vec<PathBuf>, CliError> {
+pub fn find(paths: &[PathBuf], recursive: bool) -> Result<Vec<PathBuf>, CliError> {
     let search = Search {
         recurse: recursive,
         is_ignored: golden::is_entry,
@@ -42,6 +43,7 @@ fn find(paths: &[PathBuf], recursive: bool) -> Result<Vec<PathBuf>, CliError> {
 }
 
 fn accepted(loaded: Loaded) -> Result<Loaded, CliError> {
+    watched::note(&loaded.data_files);
     for warning in &loaded.warnings {
         text::eprint(&warning.to_string());
     }

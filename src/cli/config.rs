@@ -6,6 +6,7 @@ use std::{env, fs, io};
 
 use serde::Deserialize;
 
+use crate::base::watched;
 use crate::base::words;
 use crate::case::{Address, AddressError, Framework, Kernels, Launcher};
 use crate::outcome::Denial;
@@ -93,6 +94,7 @@ impl Config {
         };
         let folder = PathBuf::from("../".repeat(up));
         let path = folder.join(FILE);
+        watched::note([&path]);
         let text = match fs::read_to_string(&path) {
             Ok(text) => text,
             Err(source) => return Err(ConfigError::Read { path, source }),

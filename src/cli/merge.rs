@@ -13,7 +13,7 @@ use crate::base::words::list;
 use crate::engine::{GateFiles, Recorder, RecorderOptions, Run};
 use crate::gate::Gate;
 use crate::outcome::{BackendInfo, Exit, Header, Shard};
-use crate::report::{self, Console};
+use crate::report::{self, Console, Detail};
 
 /// How many missing shards a message names.
 const MISSING_SHOWN: usize = 10;
@@ -82,7 +82,7 @@ pub fn merge(args: &MergeArgs) -> Result<Exit, CliError> {
     files.add_baselines(args.baseline.as_ref(), args.save_baseline.as_ref());
     files.writes("--report", &args.report);
     files.check()?;
-    let reporters = output::with_files(vec![Box::new(Console)], &args.report)?;
+    let reporters = output::with_files(vec![Box::new(Console(Detail::Full))], &args.report)?;
     let options = RecorderOptions {
         seconds: Some(
             reports

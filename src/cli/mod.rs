@@ -25,6 +25,7 @@ mod run;
 mod serve;
 mod shard;
 mod values;
+mod watch;
 
 use std::env;
 use std::process::ExitCode;
@@ -58,14 +59,15 @@ pub fn main() -> ExitCode {
         error.print();
         Exit::Trouble
     });
+    crate::backend::end_templates();
     ExitCode::from(u8::from(exit))
 }
 
 fn execute(command: &Command) -> Result<Exit, CliError> {
     match command {
-        Command::Run(args) => run::run(args),
+        Command::Run(args) => watch::repeat(&args.specs, || run::run(args)),
         Command::Probe(args) => probe::probe(args),
-        Command::Compare(args) => run::compare(args),
+        Command::Compare(args) => watch::repeat(&args.specs, || run::compare(args)),
         Command::Merge(args) => merge::merge(args),
         Command::Schema { of: Schema::Report } => show(&crate::report::schema()),
         Command::Schema { of: Schema::Spec } => show(&crate::spec::schema::text()),

@@ -7,7 +7,7 @@ use crate::base::words::printable;
 use crate::engine::{Ended, Reporter};
 use crate::outcome::Exit;
 use crate::report::text::eprint;
-use crate::report::{Console, File, Progress};
+use crate::report::{Console, Detail, File, Progress};
 
 type Reporters = Vec<Box<dyn Reporter>>;
 
@@ -21,10 +21,12 @@ pub fn with_files(mut reporters: Reporters, paths: &[PathBuf]) -> Result<Reporte
 
 /// The usual reporters: progress, the table, and these files.
 pub fn table_and_files(paths: &[PathBuf]) -> Result<Reporters, CliError> {
-    with_files(
-        vec![Box::new(Progress::default()), Box::new(Console)],
-        paths,
-    )
+    in_detail(Detail::Full, paths)
+}
+
+pub fn in_detail(detail: Detail, paths: &[PathBuf]) -> Result<Reporters, CliError> {
+    let progress = Progress::new(detail);
+    with_files(vec![Box::new(progress), Box::new(Console(detail))], paths)
 }
 
 /// Prints what could not be written.

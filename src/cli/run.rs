@@ -9,7 +9,7 @@ use super::error::{CliError, UsageError};
 use super::protect::{Files, ProtectError};
 use super::{cases, output, shard};
 use crate::check::Timed;
-use crate::engine::{CaseTask, Engine, FailureOutput, JobContext, RecorderOptions};
+use crate::engine::{self, CaseTask, Engine, FailureOutput, JobContext, RecorderOptions};
 use crate::outcome::{Denial, Exit};
 use crate::spec::Loaded;
 
@@ -102,12 +102,16 @@ fn check_specs(args: &CheckSpecsArgs, setup: Setup) -> Result<Exit, CliError> {
         last_failed: Some(store.clone()),
         ..RecorderOptions::since(started)
     };
-    let reporters = output::table_and_files(&args.check.report)?;
+    let reporters = output::in_detail(args.detail(), &args.check.report)?;
     let mut engine = Engine::new(setup.jobs, &args.gate.expectations(), recording, reporters)?;
     for case in &all {
         engine.pass_over(&case.id);
     }
-    let (cases, mut scope) = args.select.apply(all, &store)?;
+    let (mut cases, mut scope) = args.select.apply(all, &store)?;
+    if args.watch {
+        let failed = engine::last_failed::read(&store);
+        cases.sort_by_key(|case| !failed.contains(&case.id));
+    }
     let forward_only = args.check.forward_only;
     scope.paths = cases::spelled(&args.paths);
     scope.recursive = args.select.recursive;

@@ -8,7 +8,7 @@ mod case;
 mod contents;
 mod events;
 mod job;
-mod last_failed;
+pub mod last_failed;
 mod pool;
 mod recorder;
 mod rerun;

@@ -167,7 +167,12 @@ impl Series<'_, '_> {
                 draws.into_errors(traced.longest_sum, working, true)
             }
         });
-        let bounds = Bounds::in_order_of(&results, errors);
+        let mut bounds = Bounds::in_order_of(&results, errors);
+        for (position, errors) in bounds.outputs.iter_mut().enumerate() {
+            if let Some(params) = &mut errors.traits.traced {
+                params.is_narrowed = traced.narrowed.contains(&position);
+            }
+        }
         Ok(Bounded {
             results,
             bounds,

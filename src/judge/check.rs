@@ -281,7 +281,8 @@ fn check_form<'a>(got: Option<View<'a>>, expected: &Expected) -> Result<View<'a>
             packed: nibbles::halved(expected.values.shape, last),
         });
     }
-    if got.shape != expected.values.shape {
+    // The shape of pairs says nothing until their dtype has been declared.
+    if got.shape != expected.values.shape && got.dtype != DType::F4Pair {
         return Err(FormError::Shape {
             got: got.shape.to_vec(),
             expected: expected.values.shape.to_vec(),

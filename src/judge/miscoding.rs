@@ -37,7 +37,7 @@ pub fn patterns(check: &TensorCheck) -> Option<String> {
     let finding = if share(&is_tie) == 1.0 {
         "the wrong codes are all at exact ties, which go to the even code"
     } else if share(&is_just_below) == 1.0 {
-        "each wrong code is the next toward zero: the kernel truncates"
+        "each wrong code is the next toward zero, as if the kernel truncates"
     } else if share(&is_lost_at_top) == 1.0 {
         "the largest values overflow, where they should saturate"
     } else {

@@ -74,4 +74,7 @@ pub struct Traced {
     /// With `codes`: for each output, the number of the op that gives just its values, if one does.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub writers: Vec<Option<u32>>,
+    /// The positions of those outputs whose op is a cast to 16 bits.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub narrowed: Vec<usize>,
 }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use super::failure::failure;
 use super::table::table;
 use super::text::{coloured, print, wrapped};
-use super::{coverage, gate, layers, sides};
+use super::{coverage, folded, gate, layers, sides};
 use crate::base::words::{count, printable};
 use crate::engine::{Event, ReportError, Reporter, Run};
 use crate::outcome::{self, BackendInfo, Exit, Header, Outcome, Status, WarningKind};
@@ -14,13 +14,26 @@ use crate::outcome::{self, BackendInfo, Exit, Header, Outcome, Status, WarningKi
 /// How many cases are named beside a warning or a message that they share.
 const MOST_NAMED: usize = 3;
 
-pub struct Console;
+/// A run of more cases than this has its passes folded on a terminal.
+const MOST_UNFOLDED: usize = 12;
+
+/// How much of a run is printed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    /// The failures, and a summary by op.
+    Quiet,
+    /// The rows of a long run's passing cases give way to counts by spec.
+    Folded,
+    Full,
+}
+
+pub struct Console(pub Detail);
 
 impl Reporter for Console {
     fn on_event(&mut self, event: &Event) -> Result<(), ReportError> {
         match event {
             Event::Started { header: info, .. } => print(&header(info))?,
-            Event::Finished { run } => print(&results(run))?,
+            Event::Finished { run } => print(&results(run, self.0))?,
             _ => {}
         }
         Ok(())
@@ -28,22 +41,50 @@ impl Reporter for Console {
 }
 
 /// Everything that is printed once the run is over.
-pub fn results(run: &Run) -> String {
+pub fn results(run: &Run, detail: Detail) -> String {
     let outcomes = &run.outcomes;
     let name_backends = run.backends().len() > 1;
-    let mut text = format!("\n{}", main_table(run));
-    text += &warnings(outcomes);
+    let short = short_table(run, detail);
+    let has_notes = short.is_none();
+    let mut text = format!("\n{}", short.unwrap_or_else(|| main_table(run)));
+    text += &warnings(outcomes, has_notes);
     text += &without_verdict(outcomes, name_backends);
     if let Some(gate) = &run.gate {
         text += &gate::changes(gate, name_backends);
     }
-    text += &failures(outcomes, name_backends);
+    text += &failures(outcomes, name_backends, detail);
     text += &summary(run);
     text += &closing(run);
     if layers::are_layers(outcomes) {
         text += &layers::conclusion(outcomes);
     }
     text
+}
+
+/// What takes the place of the main table, if anything does.
+fn short_table(run: &Run, detail: Detail) -> Option<String> {
+    let outcomes = &run.outcomes;
+    if detail == Detail::Quiet && !outcomes.is_empty() {
+        return Some(folded::counts(outcomes, "op", |outcome| &outcome.op));
+    }
+    let is_long = outcomes.len() > MOST_UNFOLDED && run.backends().len() == 1;
+    // Times are shown only beside the rows.
+    let is_timed = outcomes.iter().any(|outcome| outcome.time.warmed_up);
+    if detail != Detail::Folded || !is_long || is_timed {
+        return None;
+    }
+    let mut text = folded::counts(outcomes, "spec", |outcome| {
+        outcome.spec.as_deref().unwrap_or(&outcome.op)
+    });
+    let failures = outcomes
+        .iter()
+        .filter(|outcome| outcome.status.is_failure());
+    let causes = folded::by_cause(failures);
+    let firsts: Vec<_> = causes.iter().map(|cases| cases[0].clone()).collect();
+    if !firsts.is_empty() {
+        text += &format!("\n{}", table(&firsts));
+    }
+    Some(text)
 }
 
 /// Several backends stand side by side, ONNX cases go by operator, and others by case.
@@ -128,11 +169,11 @@ fn is_in_table(kind: WarningKind) -> bool {
 }
 
 /// The warnings that the table has not spelt out, each once, with the cases that share it.
-fn warnings(outcomes: &[Outcome]) -> String {
+fn warnings(outcomes: &[Outcome], table_has_notes: bool) -> String {
     let mut groups = IndexMap::<_, Vec<&Outcome>>::new();
     for outcome in outcomes {
         for warning in &outcome.warnings {
-            if !is_in_table(warning.kind) || outcome.layer.is_some() {
+            if !(table_has_notes && is_in_table(warning.kind)) || outcome.layer.is_some() {
                 let key = (warning.kind.to_string(), &warning.tensor, &warning.message);
                 groups.entry(key).or_default().push(outcome);
             }
@@ -186,17 +227,28 @@ fn without_verdict(outcomes: &[Outcome], name_backends: bool) -> String {
     text
 }
 
-fn failures(outcomes: &[Outcome], name_backends: bool) -> String {
+fn failures(outcomes: &[Outcome], name_backends: bool, detail: Detail) -> String {
+    let failed = outcomes
+        .iter()
+        .filter(|outcome| outcome.status.is_failure());
+    let groups = if detail == Detail::Full {
+        failed.map(|outcome| vec![outcome]).collect()
+    } else {
+        folded::by_cause(failed)
+    };
     let mut text = String::new();
-    for outcome in outcomes {
-        if outcome.status.is_failure() {
-            text += &format!(
-                "\n{} {}{}\n",
-                coloured(outcome.status, outcome.status.to_string().to_uppercase()),
-                printable(&outcome.id),
-                backend_suffix(outcome, name_backends)
-            );
-            text += &failure(outcome);
+    for cases in groups {
+        let outcome = cases[0];
+        text += &format!(
+            "\n{} {}{}\n",
+            coloured(outcome.status, outcome.status.to_string().to_uppercase()),
+            printable(&outcome.id),
+            backend_suffix(outcome, name_backends)
+        );
+        text += &failure(outcome);
+        if let others @ [_, ..] = &cases[1..] {
+            let more = count(others.len(), "more case");
+            text += &wrapped(2, &format!("{more} like it: {}", first_ids(others)));
         }
     }
     text

@@ -3,6 +3,7 @@
 mod console;
 mod coverage;
 mod failure;
+mod folded;
 mod gate;
 mod html;
 mod json;
@@ -17,7 +18,7 @@ pub mod text;
 
 use std::path::{Path, PathBuf};
 
-pub use console::Console;
+pub use console::{Console, Detail};
 pub use json::{ReadError, Report, read, schema};
 pub use probe::ProbeConsole;
 pub use progress::{Progress, bar};
@@ -37,7 +38,7 @@ const FORMATS: &[(&str, Render)] = &[
 
 /// All that the console prints of a run.
 pub fn as_text(run: &Run) -> String {
-    console::header(&run.header) + &console::results(run)
+    console::header(&run.header) + &console::results(run, Detail::Full)
 }
 
 /// What the console prints of a run as a whole: the gate's findings, and the summary.

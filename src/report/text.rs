@@ -93,10 +93,9 @@ pub fn share(used: f64) -> String {
         0.0 => "0%".into(),
         0.0..0.01 => "<1%".into(),
         0.01..=1.0 => format!("{:.0}%", 100.0 * used),
-        1.0..10.0 => format!("{:.0}%", (100.0 * used).ceil()),
-        10.0..1e5 => format!("{used:.0}x"),
+        1.0..1e3 => format!("{:.0}%", (100.0 * used).ceil()),
         f64::INFINITY => "inf".into(),
-        _ => format!("{used:.0e}x"),
+        _ => format!("{:.0e}%", 100.0 * used),
     }
 }
 

@@ -84,6 +84,7 @@ fn refusal(error: Error) -> Reply {
     let message = text.lines().next().unwrap_or_default().to_owned();
     let is_one_line = text.trim_end() == message;
     let reply = ErrorReply {
+        sources: Vec::new(),
         raised: None,
         message,
         detail: if is_one_line { String::new() } else { text },

@@ -7,6 +7,7 @@ mod capture;
 mod catalog;
 mod compare;
 mod custom;
+mod daily;
 mod devices;
 mod diff;
 mod expect;

@@ -28,7 +28,7 @@ fn each_example_tells_its_sound_kernel_from_its_faulty_ones() {
         ("mxfp4", "swaps_nibbles", "are swapped"),
         ("mxfp4", "scale_off", "only the last 32 of 256 columns"),
         ("nvfp4", "truncates", "the kernel truncates"),
-        ("nvfp4", "ties_away", "all at exact ties"),
+        ("nvfp4", "ties_away", "FAIL nvfp4[scale=0.00390625]"),
         ("nvfp4", "swaps_nibbles", "are swapped"),
         ("nvfp4", "scale_off", "only the last 16 of 256 columns"),
         ("block_matmul", "scale_off", "2 fail"),
@@ -72,6 +72,24 @@ outputs: {scale: {dtype: float8_e4m3fn}, codes: {dtype: float8_e4m3fn}}";
     mixed.exits(1).says("judged by the kernel's own");
     let frozen = run(&scratch, "scale_up_and_codes_down --frozen --deny weak");
     frozen.exits(1).says("may round either way");
+}
+
+#[test]
+fn codes_must_fit_the_kernels_16_bit_scale_and_its_zero_point() {
+    let x = "inputs: {x: {shape: [16, 128]}}";
+    let outputs = "outputs: {q: {dtype: int8}, scale: {dtype: bfloat16}}";
+    let scratch = with_spec("half_scale", &format!("{x}\n{outputs}"));
+    run(&scratch, "half_scale").exits(0);
+    run(&scratch, "half_scale_unused").exits(1);
+    // This reference itself divides by the scale before it is rounded.
+    let scratch = with_spec("half_scale_unused", &format!("{x}\n{outputs}"));
+    run(&scratch, "half_scale_unused").exits(0);
+
+    let outputs = "outputs: {q: {dtype: uint8}, zero: {dtype: uint8}}";
+    let scratch = with_spec("zero_point", &format!("{x}\n{outputs}"));
+    run(&scratch, "zero_point_down").exits(0);
+    run(&scratch, "zero_point_up").exits(0);
+    run(&scratch, "zero_point_mixed").exits(1);
 }
 
 #[test]

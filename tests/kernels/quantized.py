@@ -128,3 +128,36 @@ def nvfp4_by_torchao(w, w_scale, w_tensor_scale, x):
 def _agree(*pairs):
     as_bytes = [[tensor.flatten().view(torch.uint8) for tensor in pair] for pair in pairs]
     return torch.tensor(all(torch.equal(*pair) for pair in as_bytes))
+
+
+def half_scale(x, is_used_rounded=True):
+    exact = x.float().abs().amax(-1, keepdim=True) / 127
+    scale = exact.to(torch.bfloat16)
+    divisor = scale.float() if is_used_rounded else exact
+    return (x.float() / divisor).round().clamp(-127, 127).to(torch.int8), scale
+
+
+def half_scale_unused(x):
+    return half_scale(x, is_used_rounded=False)
+
+
+def zero_point(x, toward_used=1.0, toward_returned=1.0):
+    """For values from -1 to 1, the zero point is on a tie."""
+    x = x.clamp(-1, 1)
+    low = x.amin(-1, keepdim=True)
+    scale = (x.amax(-1, keepdim=True) - low) / 15
+    used = (-low / scale * toward_used).round()
+    returned = used if toward_used == toward_returned else (-low / scale * toward_returned).round()
+    return ((x / scale).round() + used).clamp(0, 15).to(torch.uint8), returned.to(torch.uint8)
+
+
+def zero_point_down(x):
+    return zero_point(x, 0.999, 0.999)
+
+
+def zero_point_up(x):
+    return zero_point(x, 1.001, 1.001)
+
+
+def zero_point_mixed(x):
+    return zero_point(x, 0.999, 1.001)

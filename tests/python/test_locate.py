@@ -224,13 +224,13 @@ def test_a_language_model_with_a_cache(dtype):
     model = copy.deepcopy(reference).to(dtype)
     tokens = torch.randint(0, 50, (1, 12))
     with torch.no_grad():
-        kwargs = {"past_key_values": model(tokens).past_key_values}
+        kwargs = {"cache": model(tokens).past_key_values}
     found = opcheck.locate(model, reference, (tokens,), kwargs)
     assert (found.faulty, found.judged) == ([], 1.0), found
-    assert kwargs["past_key_values"].get_seq_length() == 12
+    assert kwargs["cache"].get_seq_length() == 12
 
     def spoil(_module, _args, kwargs, _result):
-        layer = kwargs["past_key_values"].layers[1]
+        layer = kwargs["cache"].layers[1]
         layer.keys = layer.keys.flip(2)
 
     model.model.rotary_emb.inv_freq *= 1.5

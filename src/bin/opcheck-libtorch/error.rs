@@ -109,6 +109,7 @@ impl From<Error> for Reply {
         let text = error.to_string();
         let (message, detail) = text.split_once('\n').unwrap_or((&text, ""));
         let reply = ErrorReply {
+            sources: Vec::new(),
             raised: None,
             message: message.into(),
             detail: detail.into(),

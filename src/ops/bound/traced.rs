@@ -43,6 +43,9 @@ pub struct TracedParams {
     pub keeps_tied_sums: bool,
     /// How many elements get far more room from kinks than from rounding.
     pub near_kinks: usize,
+    /// It is an output that a quantising reference casts to 16 bits, and may then go on from.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_narrowed: bool,
 }
 
 /// The draws of one result.

@@ -5,7 +5,7 @@ const PAGE = 100;
 const FAILURES = ["fail", "error", "crash", "timeout", "xpass"];
 // A tensor's grade is the number of these shares of its tolerance that it exceeds.
 const STEPS = [0, 1e-3, 1e-2, 1e-1, 1, 1e1, 1e2, 1e3];
-const GRADES = ["exact", "≤0.1%", "≤1%", "≤10%", "≤100%", "≤10×", "≤100×", "≤1000×", "more", "NaN, ∞"];
+const GRADES = ["exact", "≤0.1%", "≤1%", "≤10%", "≤100%", "≤1e3%", "≤1e4%", "≤1e5%", "more", "NaN, ∞"];
 const NOT_FINITE = GRADES.length - 1;
 const COLOURS = ["#dfe6ec", "#c6dbef", "#9ecae1", "#6baed6", "#3182bd", "#fdae6b", "#f16913", "#cb181d", "#7f0000", "#7a0177"];
 
@@ -50,7 +50,7 @@ function figure(value, digits = 3) {
 
 function percent(share) {
   if (Number.isNaN(share)) return "–";
-  if (share >= 10) return share === Infinity ? "∞" : `${figure(share, 2)}×`;
+  if (share >= 1e3) return share === Infinity ? "∞" : `${(share * 100).toExponential(0).replace("+", "")}%`;
   return share > 0 && share < 0.01 ? "<1%" : `${(share > 1 ? Math.ceil : Math.round)(share * 100)}%`;
 }
 
@@ -225,6 +225,7 @@ byId("previous").onclick = () => turnTo(page - 1);
 byId("next").onclick = () => turnTo(page + 1);
 showAbout();
 if (report.gate) showGate(report.gate);
-showMatrix(distinct("op").sort(), distinct("backend"));
+const failingOps = new Set(report.cases.filter((item) => FAILURES.includes(item.status)).map((item) => item.op));
+showMatrix(distinct("op").sort().sort((a, b) => failingOps.has(b) - failingOps.has(a)), distinct("backend"));
 filter();
 if (matching[0]?.severity === 0) byId("cases").tBodies[0].rows[0].click();

@@ -1,0 +1,120 @@
+//! The daily loop: forked workers, `--watch`, and output that fits a screen.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{fs, thread};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::{Ran, Scratch};
+
+const RELU: &str = "op: relu\ngrad: false\ninputs: {input: {shape: [$n]}}
+matrix: {n: [11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24]}";
+
+#[test]
+fn a_framework_is_imported_once_however_often_its_worker_crashes() {
+    let hook = "import sys
+sys.addaudithook(lambda event, args: event == 'import' and args[0] == 'torch.nn' and open('imports', 'a').write('x'))";
+    let kernel = "import os, torch
+def relu(input):
+    open('draws', 'a').write(f'{torch.rand(1, dtype=torch.float64).item()}\\n')
+    os.abort()";
+    let scratch = Scratch::with(&[
+        ("s.yaml", RELU),
+        ("k.py", kernel),
+        ("hook/sitecustomize.py", hook),
+    ]);
+    let mut command = scratch.command("run s.yaml -b torch@k.py");
+    let ran = Ran::of(command.env("PYTHONPATH", scratch.path("hook")));
+    ran.exits(1).says("14 crash").says("SIGABRT");
+    assert_eq!(scratch.read("imports"), "x");
+    let draws = scratch.read("draws");
+    assert_eq!(
+        draws
+            .lines()
+            .collect::<std::collections::HashSet<_>>()
+            .len(),
+        14
+    );
+}
+
+#[test]
+fn watch_runs_the_new_code_with_the_last_failures_first_and_leaves_no_process() {
+    let kernel = "import os, helper
+open('pids', 'a').write(f'{os.getpid()} {os.getppid()} ')
+def relu(input): return input.clip(0) + (len(input) == helper.WRONG)";
+    let scratch = Scratch::with(&[
+        ("s.yaml", RELU),
+        ("k.py", kernel),
+        ("helper.py", "WRONG = ("),
+    ]);
+    let mut command = scratch.command("run s.yaml -b numpy@k.py --watch");
+    let mut child = command
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let stderr = BufReader::new(child.stderr.take().unwrap());
+    let (sender, lines) = mpsc::channel();
+    thread::spawn(move || {
+        stderr
+            .lines()
+            .try_for_each(|line| sender.send(line.unwrap()))
+    });
+    let next_run = || {
+        let line = || lines.recv_timeout(Duration::from_secs(120)).unwrap();
+        let run = std::iter::repeat_with(line).take_while(|line| !line.starts_with("watching"));
+        run.collect::<Vec<_>>().join("\n")
+    };
+
+    assert!(next_run().contains("SyntaxError"));
+    scratch.write("helper.py", "WRONG = 20");
+    assert!(next_run().contains("[10/14] fail s[n=20]"));
+    scratch.write("helper.py", "WRONG = 99");
+    assert!(next_run().contains("[1/14] pass s[n=20]"));
+    scratch.write("s.yaml", &RELU.replace("24]", "99]"));
+    assert!(next_run().contains("[14/14] fail s[n=99]"));
+
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    assert_eq!(child.wait().unwrap().code(), Some(130));
+    for pid in scratch.read("pids").split_whitespace() {
+        assert!(
+            fs::metadata(format!("/proc/{pid}")).is_err(),
+            "{pid} lives on"
+        );
+    }
+}
+
+#[test]
+fn quiet_and_a_terminal_show_one_cause_once_and_a_pipe_shows_all() {
+    let kernel = "def relu(input): return input.clip(0) * (1 + (len(input) > 20))";
+    let scratch = Scratch::with(&[("s.yaml", RELU), ("k.py", kernel)]);
+    let line = "run s.yaml -b numpy@k.py";
+    let accounts = |ran: &Ran| ran.out.matches("rerun:").count();
+    assert_eq!(accounts(&scratch.run(line)), 4);
+
+    let quiet = scratch.run(&format!("{line} -q")).exits(1);
+    let quiet = quiet
+        .says("op pass fail most used relu 10 4")
+        .says("3 more cases like it");
+    assert_eq!((accounts(&quiet), quiet.err.as_str()), (1, ""));
+
+    let on_terminal = |flag: &str| {
+        let script = "import os, pty, sys; os.environ['NO_COLOR'] = '1'; pty.spawn(sys.argv[1:])";
+        let mut args = vec!["-c", script, env!("CARGO_BIN_EXE_opcheck")];
+        args.extend(line.split(' ').chain(flag.split_whitespace()));
+        scratch.python(&args)
+    };
+    let folded = on_terminal("").says("s.yaml 10 4");
+    assert_eq!(
+        (accounts(&folded), folded.out.matches(" ok").count()),
+        (1, 0)
+    );
+    let verbose = on_terminal("-v");
+    assert_eq!(
+        (accounts(&verbose), verbose.out.matches(" ok").count()),
+        (4, 10)
+    );
+}
