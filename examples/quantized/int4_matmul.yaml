@@ -1,6 +1,6 @@
 # 16-bit activations times int4 weights, with a scale for each group of 64.
 op: int4_matmul
-reference: torch@references.py:int4_matmul
+reference: torch@quant_references.py:int4_matmul
 dtype: $dtype
 inputs:
   x: {shape: [9, 512]}

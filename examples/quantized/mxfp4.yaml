@@ -1,6 +1,6 @@
 # MXFP4: each 32 values share a power of two. In bfloat16, many lie exactly between two codes.
 op: mxfp4
-reference: torch@references.py:mxfp4
+reference: torch@quant_references.py:mxfp4
 dtype: $dtype
 inputs:
   x: {shape: [24, 256]}

@@ -1,6 +1,6 @@
 # NVFP4: each 16 values share a float8 scale, and the whole tensor a float32 one.
 op: nvfp4
-reference: torch@references.py:nvfp4
+reference: torch@quant_references.py:nvfp4
 dtype: bfloat16
 inputs:
   x: {shape: [24, 256]}

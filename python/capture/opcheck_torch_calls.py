@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import torch
 import opcheck_torch_context
+import torch
 from opcheck_record import (
     CATALOG,
     KEEPS_TENSORS,

@@ -253,8 +253,8 @@ def class_of(name: str) -> Callable[[str | None], Framework]:
         raise WorkerError(f"unknown framework `{name}`; there are {', '.join(_BACKENDS)}")
     require(name.partition(".")[0])
     module, cls = _BACKENDS[name]
-    found: Callable[[str | None], Framework]
-    found = getattr(importlib.import_module(f".{module}", __package__), cls)
+    imported = importlib.import_module(f".{module}", __package__)
+    found: Callable[[str | None], Framework] = getattr(imported, cls)
     return found
 
 

@@ -201,7 +201,7 @@ fn note_sources(reply: &Reply) {
         Reply::Ready(ready) => watched::note(&ready.sources),
         Reply::Error(reply) | Reply::Unsupported(reply) => watched::note(&reply.sources),
         Reply::Done(done) => {
-            watched::note(done.modules.iter().chain(&done.files).map(|one| &one.path))
+            watched::note(done.modules.iter().chain(&done.files).map(|one| &one.path));
         }
         Reply::Data(_) => {}
     }

@@ -87,10 +87,7 @@ impl Framework {
             Self::Tinygrad => Abilities {
                 name: "tinygrad",
                 package: "tinygrad",
-                python: true,
-                gradients: true,
-                functions: true,
-                scripts: true,
+                ..Self::Torch.abilities()
             },
             Self::Numpy => Abilities {
                 name: "numpy",
@@ -111,10 +108,7 @@ impl Framework {
             Self::OnnxRuntime => Abilities {
                 name: "onnxruntime",
                 package: "onnxruntime",
-                python: true,
-                gradients: false,
-                functions: true,
-                scripts: true,
+                ..Self::Numpy.abilities()
             },
             Self::Onnx => Abilities {
                 name: "onnx",

@@ -47,7 +47,8 @@ pub fn judge(
         .first()
         .map(|grad| &grad.input.source);
     if upstream.is_some() && answer.done.forward_only {
-        let why = format!("{} has no backward pass", outcome.op);
+        let usual = || format!("{} has no backward pass", outcome.op);
+        let why = answer.done.unchecked.clone().unwrap_or_else(usual);
         outcome.waive_gradients(attempt.wrt(), &why);
         upstream = None;
     }

@@ -95,6 +95,10 @@ impl Suspect {
             let nudge = 4.0 * format.unit() * sum_over_term;
             suspect.nudge = nudge.clamp(suspect.nudge, LARGEST_NUDGE);
         }
+        if suspect.truncates_sums {
+            // Its operands are float8, which a smaller nudge would not move.
+            suspect.nudge = LARGEST_NUDGE;
+        }
         suspect
     }
 

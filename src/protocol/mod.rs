@@ -30,6 +30,7 @@ pub const ALIASED: &str = "aliased";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "there is one at a time")]
 pub enum Request {
     Hello(Hello),
     Call(CallRequest),
@@ -39,6 +40,7 @@ pub enum Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "there is one at a time")]
 pub enum Reply {
     Ready(Ready),
     Done(Done),

@@ -93,7 +93,7 @@ pub fn share(used: f64) -> String {
         0.0 => "0%".into(),
         0.0..0.01 => "<1%".into(),
         0.01..=1.0 => format!("{:.0}%", 100.0 * used),
-        1.0..1e3 => format!("{:.0}%", (100.0 * used).ceil()),
+        1.0..100.0 => format!("{:.0}%", (100.0 * used).ceil()),
         f64::INFINITY => "inf".into(),
         _ => format!("{:.0e}%", 100.0 * used),
     }

@@ -272,6 +272,8 @@ mod tests {
     fn a_users_text_stays_text() {
         let name = r#"{{ runs }}<"&>"#;
         let script = Script {
+            device_kind: "cpu".into(),
+            env: Vec::new(),
             heading: "{% if %}\nsecond line".into(),
             imports: Imports::default(),
             library: Library::Numpy,

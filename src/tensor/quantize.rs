@@ -58,8 +58,8 @@ impl Scheme {
         let counts = self.counts(&tensor.shape);
         let mut largest = vec![0.0_f64; numel(&counts)];
         for (index, value) in tensor.values().iter().enumerate() {
-            let own = &mut largest[block_of(index)];
-            *own = own.max(value.abs());
+            let of_block = &mut largest[block_of(index)];
+            *of_block = of_block.max(value.abs());
         }
 
         let mut of_tensor = 1.0;

@@ -125,3 +125,18 @@ class ModelNew(Model):
         .exits(2)
         .says("name the solution");
 }
+
+#[test]
+fn ops_of_old_opsets_have_their_own_meaning() {
+    let write = "import onnx, onnx.parser
+onnx.save(onnx.parser.parse_model(\"\"\"<ir_version: 7, opset_import: [\"\" : 11]>
+g (float[2, 3, 4] x) => (float[2, 3, 4] y, float[2, 3, 4] z) <float[3] s = {1, 2, 3}> {
+  n = BatchNormalization <momentum = 0.9> (x, s, s, s, s)
+  y = Softmax (n)
+  z = LogSoftmax <axis = -2> (n)
+}\"\"\"), 'm.onnx')";
+    let scratch = Scratch::new();
+    scratch.python(&["-c", write]).exits(0);
+    let ran = scratch.run("locate m.onnx -b onnxruntime").exits(0);
+    ran.says("3 of 3 nodes were judged");
+}

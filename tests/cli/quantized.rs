@@ -20,7 +20,7 @@ fn run(scratch: &Scratch, kernel: &str) -> Ran {
 #[test]
 fn each_example_tells_its_sound_kernel_from_its_faulty_ones() {
     let scratch = Scratch::new();
-    let sound = format!("run {EXAMPLES} -b torch@{EXAMPLES}/sound.py");
+    let sound = format!("run {EXAMPLES} -b torch@{EXAMPLES}/quant_kernels.py");
     scratch.run(&sound).exits(0).says("11 cases: 11 pass");
     for (spec, fault, finding) in [
         ("mxfp4", "truncates", "the kernel truncates"),
@@ -35,8 +35,9 @@ fn each_example_tells_its_sound_kernel_from_its_faulty_ones() {
         ("int4_matmul", "swaps_nibbles", "2 fail"),
         ("int4_matmul", "scale_off", "2 fail"),
     ] {
-        let line =
-            format!("run {EXAMPLES}/{spec}.yaml -b torch@{EXAMPLES}/faulty.py:{spec}_{fault}");
+        let line = format!(
+            "run {EXAMPLES}/{spec}.yaml -b torch@{EXAMPLES}/quant_faults.py:{spec}_{fault}"
+        );
         scratch.run(&line).exits(1).says(finding);
     }
 }
@@ -113,7 +114,7 @@ fn integers_of_four_bits_are_packed_both_ways() {
 
 #[test]
 fn torchao_passes_with_its_own_dtypes_and_agrees_with_quantize() {
-    let references = repo("examples/quantized/references.py");
+    let references = repo("examples/quantized/quant_references.py");
     let spec = format!(
         "op: to_mx\nreference: torch@{references}:mxfp4\ndtype: $dtype\ngrad: false
 matrix: {{dtype: [bfloat16, float32]}}

@@ -80,6 +80,7 @@ def _approximate_tanh(x):
 
 
 def gelu(input, approximate, cubic=0.044715):
+    assert approximate == "tanh"
     x = input.float()
     return (0.5 * x * (1 + _approximate_tanh(0.7978845608 * (x + cubic * x**3)))).to(input.dtype)
 

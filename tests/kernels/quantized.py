@@ -111,14 +111,14 @@ def columns(w):
 
 
 def mx_by_torchao(w, w_scale, x):
-    from torchao.prototype.mx_formats.mx_tensor import to_mx
+    from torchao.prototype.mx_formats.mx_tensor import to_mx  # noqa: PLC0415
 
     scale, codes = to_mx(x, w.dtype, 32)
     return _agree((scale, w_scale), (codes, w))
 
 
 def nvfp4_by_torchao(w, w_scale, w_tensor_scale, x):
-    from torchao.prototype.mx_formats import nvfp4_tensor
+    from torchao.prototype.mx_formats import nvfp4_tensor  # noqa: PLC0415
 
     whole = nvfp4_tensor.per_tensor_amax_to_scale(x.abs().max())
     scale, codes = nvfp4_tensor.nvfp4_quantize(x, 16, whole)

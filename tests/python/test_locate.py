@@ -245,3 +245,47 @@ def test_mistakes_are_named():
         opcheck.locate(model.forward, reference, args)
     with pytest.raises(ValueError, match="must end in"):
         opcheck.locate(model, reference, args, report="found.txt")
+
+
+class _Wrapping(torch.nn.Module):
+    def __init__(self, function, **children):
+        super().__init__()
+        self.function = function
+        for name, child in children.items():
+            self.add_module(name, child)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def _faulty(model, reference):
+    found = opcheck.locate(model, reference, (torch.randn(4, 8),), repro=None)
+    assert found.judged == 1.0, found
+    return found.faulty
+
+
+def test_a_recurrent_layer_is_judged():
+    reference = _Wrapping(lambda own, x: own.lstm(x)[0], lstm=torch.nn.LSTM(8, 8))
+    model = copy.deepcopy(reference)
+    assert _faulty(model, reference) == []
+    model.lstm.weight_hh_l0.data *= 1.1
+    assert _faulty(model, reference) == ["lstm"]
+
+
+def test_a_missing_output_does_not_hide_a_wrong_one():
+    reference = _Wrapping(lambda _, x: {"p": x * 2, "q": x + 1})
+    assert _faulty(_Wrapping(lambda _, x: {"p": x * 3}), reference) == [""]
+
+
+def test_sound_rearrangements_pass():
+    shared = {"act": torch.nn.Tanh()}
+    reference = _Wrapping(lambda own, x: own.act(x) * own.act(x + 1), **shared)
+    model = _Wrapping(lambda own, x: own.act(x + 1) * own.act(x), **copy.deepcopy(shared))
+    assert _faulty(model, reference) == []
+
+    reference = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU())
+    model = copy.deepcopy(reference)
+    model[0].register_forward_hook(lambda _module, _args, result: result.relu())
+    model[1] = torch.nn.Identity()
+    model[0].weight.register_hook(lambda gradient: gradient.clamp(-99, 99))
+    assert _faulty(model, reference) == []

@@ -62,7 +62,9 @@ class Blame:
             return
         if has_failed(judged.found):
             judged = self._blame_overwriting_child(judged) or judged
-        judged = self._as_a_group(judged) or judged
+        if _is_gross(judged.found):
+            judged = self._in_any_order(judged) or judged
+        judged = self._as_a_group(judged) or self._with_replaced(judged) or judged
         self._conclude(judged)
 
     def _open(self, call: Call) -> Iterator[Call]:
@@ -89,12 +91,17 @@ class Blame:
     def _judge(self, call: Call, absorbed: set[Call], *, keeps_overwrites: bool = False) -> _Judged:
         piece, rehearsal = self._rehearse(call, absorbed, keeps_overwrites=keeps_overwrites)
         seen = rehearsal.seen
-        if seen.missing and (not rehearsal.results or call.parent is None):
-            raise _NoPieceError(f"it does not give the reference's `{seen.missing[0]}`")
+        lack = seen.missing and f"it does not give the reference's `{seen.missing[0]}`"
+        if lack and not rehearsal.results:
+            raise _NoPieceError(lack)
         if seen.private and self._counts[call.name] > 1:
             raise _NoPieceError(f"it does not keep `{seen.private[0]}` as the reference does")
         self._writes[call] = seen.writes
-        return _Judged(piece, layer_verdict.judge(piece, rehearsal, self._terms))
+        found = layer_verdict.judge(piece, rehearsal, self._terms)
+        # An inner layer's caller shows whether what it lacks is needed.
+        if lack and call.parent is None and not has_failed(found):
+            raise _NoPieceError(lack)
+        return _Judged(piece, found)
 
     def _rehearse(
         self, call: Call, absorbed: set[Call], *, keeps_overwrites: bool
@@ -158,6 +165,25 @@ class Blame:
                     return again
         return None
 
+    def _in_any_order(self, judged: _Judged) -> _Judged | None:
+        """The calls of a shared module are paired in order, which the model need not keep."""
+        given = judged.piece.given
+        counts = Counter(child.name for child in given)
+        repeated = {child for child in given if counts[child.name] > 1}
+        again = self._retry(judged.piece, repeated) if repeated else None
+        return again if again and again.found["status"] == "pass" else None
+
+    def _with_replaced(self, judged: _Judged) -> _Judged | None:
+        """One module may do the work of another, which an `Identity` has replaced."""
+        modules = self._counterparts.modules
+        children = [child for child in judged.piece.given if child not in self.within]
+        replaced = {one for one in children if type(one.module) is not type(modules[one.name])}
+        failed = {one for one in children if _is_gross(self.outcomes[one])}
+        if not failed or not replaced - failed:
+            return None
+        again = self._retry(judged.piece, replaced | failed)
+        return again if again and again.found["status"] == "pass" else None
+
     def _are_rebuilt(self, group: list[Call]) -> bool:
         """Say whether any has another class or other weights than the reference's."""
         modules = self._counterparts.modules
@@ -201,7 +227,7 @@ def _way_up(call: Call, top: Call) -> list[Call]:
     """List a call, and those between it and `top`."""
     way = [call]
     while way[-1].parent not in (top, None):
-        way.append(way[-1].parent)  # type: ignore[arg-type]
+        way.append(way[-1].parent)
     return way
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -77,14 +78,11 @@ class Counterparts:
         for name, own in State(self.modules[call.name]).read().items():
             current = call.before["state"].get(name)
             initial = self._initial.get(f"{call.name}.{name}" if call.name else name)
-            if name in call.before["state"] and not _are_equal(current, initial):
-                state[name] = current
-            elif isinstance(own, torch.Tensor) and self._is_like(own, current):
+            has_changed = name in call.before["state"] and not _are_equal(current, initial)
+            if has_changed or (isinstance(own, torch.Tensor) and self._is_like(own, current)):
                 state[name] = current
             else:
-                state[name] = trees.rebuilt(
-                    own, lambda _, leaf, like=current: self._own(leaf, like)
-                )  # type: ignore[misc]
+                state[name] = trees.rebuilt(own, partial(self._own, like=current))
                 if isinstance(own, torch.Tensor) and isinstance(current, Point):
                     differing[state[name]] = name
         return state, differing
@@ -97,7 +95,7 @@ class Counterparts:
         is_of_one_kind = own.is_floating_point() == recorded.is_floating_point()
         return is_of_one_kind and torch_modules.are_alike(own.cpu(), recorded)
 
-    def _own(self, leaf: Any, like: Any) -> Any:
+    def _own(self, _path: Any, leaf: Any, like: Any) -> Any:
         if not isinstance(leaf, torch.Tensor):
             return leaf
         snapshot = like.snapshot if isinstance(like, Point) else None

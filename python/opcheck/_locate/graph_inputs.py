@@ -90,6 +90,7 @@ def _random(graph: Graph, sizes: dict[str, int]) -> dict[str, Any]:
             for axis, dim in enumerate(kind.shape.dim)
         ]
         dtype = helper.tensor_dtype_to_np_dtype(kind.elem_type)
+        numbers: Any
         if "float" in dtype.name:
             numbers = generator.standard_normal(shape)
         elif rows := _table_rows(graph, value.name):

@@ -11,6 +11,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from . import graph_old_ops
 from .graph import Graph, subgraphs
 
 _NARROW = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
@@ -39,7 +40,7 @@ class Truth:
         model = graph.around(helper.make_graph(nodes, "part", *ends))
         for holder in (model.graph, *model.functions):
             _widen(holder.node)
-        self._evaluator = ReferenceEvaluator(model)
+        self._evaluator = ReferenceEvaluator(model, new_ops=graph_old_ops.for_model(model))
 
     def compute(self, replaced: Mapping[str, Any] | None = None) -> dict[str, Any]:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
@@ -73,7 +74,7 @@ def _widen_tensor(tensor: onnx.TensorProto) -> None:
 
 def tensors(values: Mapping[str, Any]) -> dict[str, Any]:
     """Spread the items of sequences out."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in values.items():
         if isinstance(value, list):
             flat |= tensors({f"{name}.{index}": item for index, item in enumerate(value)})

@@ -62,6 +62,12 @@ def judge(piece: Piece, rehearsal: Rehearsal, terms: Mapping[str, Any]) -> Outco
         _warn(found, "forward-only", f"some gradients were not checked: {why}")
     for name in rehearsal.seen.missing[:1]:
         _warn(found, "weak", f"the model's layer does not give the reference's `{name}`")
+    for output in case.outputs.values():
+        dtype = output.snapshot.dtype
+        is_narrower = dtype.itemsize < getattr(torch, case.dtype).itemsize
+        if dtype.is_floating_point and is_narrower:
+            why = f"it computes in {case.dtype}, but `{output.name}` is only {dtype_name(dtype)}"
+            _warn(found, "weak", why)
     if verdicts.has_failed(found):
         _explain(found, case)
     return found

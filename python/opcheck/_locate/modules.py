@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import tempfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +48,8 @@ def locate(
         snapshots = Snapshots(folder)
         recorder = Recorder(model, snapshots)
         torch_compile.lift_limits()
-        with torch.no_grad() if is_forward_only else nullcontext():
+        hooked = [own for own in model.parameters() if own._backward_hooks]  # noqa: SLF001
+        with torch.no_grad() if is_forward_only else _without_hooks(hooked):
             recorder.run(args, kwargs, upstream)
         why_eager = torch_compile.why_eager()
         calls = recorder.calls
@@ -59,6 +60,8 @@ def locate(
             if why_eager and is_compiled(call.module) and found["status"] == "pass":
                 found |= {"status": "unchecked", "message": f"it ran eagerly: {why_eager}"}
         notes = _notes(recorder, blame)
+        if hooked and recorder.ran_backward:
+            notes.append(f"the hooks on {len(hooked)} of the parameters were not run, nor judged")
         try:
             drifts = drift.measure(calls, counterparts, args, kwargs)
         except Exception as error:  # noqa: BLE001
@@ -81,6 +84,20 @@ def locate(
         first_nan=_name_of(recorder.first_nan),
         first_infinity=_name_of(recorder.first_infinity),
     )
+
+
+@contextmanager
+def _without_hooks(weights: list[Any]) -> Iterator[None]:
+    """Each call keeps its part of a weight's gradient, so none reaches the weight's own hooks."""
+    tables = [weight._backward_hooks for weight in weights]  # noqa: SLF001
+    saved = [dict(table) for table in tables]
+    for table in tables:
+        table.clear()
+    try:
+        yield
+    finally:
+        for table, hooks in zip(tables, saved):
+            table.update(hooks)
 
 
 def _refuse_mistakes(model: Any, reference: Any, args: Any, options: Mapping[str, Any]) -> None:

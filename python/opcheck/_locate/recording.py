@@ -118,7 +118,7 @@ class Recorder:
         call = Call(name, module, parent, self._begun, torch.is_grad_enabled(), autocast)
         self._begun += 1
         state = self._states[id(module)]
-        scene = {"args": args, "kwargs": kwargs, "state": state.read()}
+        scene: dict[str, Any] = {"args": args, "kwargs": kwargs, "state": state.read()}
         entered = self._enter(call, scene)
         state.write(scene["state"])
         self._running = call

@@ -133,6 +133,9 @@ class Replay:
             table = part._parameters  # noqa: SLF001
             for key, own in list(table.items()):
                 table[key] = stand_ins.get(id(own), own)
+                if isinstance(part, torch.nn.RNNBase) and own is not None:
+                    # It compares its weights' dtype with its input's before it calls any op.
+                    table[key] = table[key].to(torch.float64)
         with ExitStack() as stack:
             for name in {child.name for child in piece.given}:
                 module = piece.counterparts.modules[name]
@@ -247,9 +250,10 @@ class Replay:
                 self._seen.private.append(path[1])
             elif recorded is None or (isinstance(recorded, Point) and recorded in taken):
                 continue
-            elif is_new and (model_changes or id(leaf) not in returned):
-                self._take_update(path, leaf, recorded, taken)
-            elif model_changes and len(path) > 1 and not is_new and _fits_kind(leaf, recorded):
+            elif is_new:
+                if model_changes or id(leaf) not in returned:
+                    self._take_update(path, leaf, recorded, taken)
+            elif model_changes and len(path) > 1 and _fits_kind(leaf, recorded):
                 self._take_update(path, leaf, recorded, taken)
 
     def _take_update(self, path: Path, leaf: Any, recorded: Any, taken: set[Point]) -> None:

@@ -1,4 +1,4 @@
-"""Writes a faulty layer, its reference and its real tensors, with a script that judges them again."""
+"""Writes a faulty layer, its reference and its real tensors, with a script to judge them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .state import State
 from .verdicts import stem
 
 _VERSION = 1
-_SCRIPT = '''"""Judges one layer of a model again, on the tensors that it was given. Exits with 1 if it is wrong.
+_SCRIPT = '''"""Judges a layer again, on the tensors that it was given. Exits with 1 if it is wrong.
 
 `case` has the `layer`, its `reference`, their `args` and `kwargs`, and the `upstream` gradients.
 """

@@ -27,8 +27,8 @@ def choose(weight: Any, got: Any, truth: Any) -> Any:
         errors.append((own - right).abs_().amax(1).nan_to_num_(torch.inf))
         sizes.append(right.abs().amax(1).nan_to_num_(0.0))
     error, size = torch.cat(errors), torch.cat(sizes)
-    for score in (error, (error / size).nan_to_num_(0.0), size):
-        chosen.append(score.topk(min(count // 4, length)).indices)
+    scores = (error, (error / size).nan_to_num_(0.0), size)
+    chosen += [score.topk(min(count // 4, length)).indices for score in scores]
     return torch.cat(chosen).unique()
 
 

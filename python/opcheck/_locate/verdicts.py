@@ -33,7 +33,7 @@ def ask(
     spec: Mapping[str, Any], framework: str, functions: Mapping[str, Function], folder: str
 ) -> Outcome:
     """Judge recorded results. `functions` has the `kernel` that gives them, and the `reference`."""
-    request = {
+    request: dict[str, Any] = {
         "type": "check",
         "id": "layer",
         "file": None,

@@ -19,8 +19,6 @@ const STAYED_ABOVE: f64 = 0.8;
 const LASTING_SHARE: f64 = 0.2;
 /// It must also be this many standard deviations beyond what chance gives.
 const BEYOND_CHANCE: f64 = 3.0;
-/// Truncated sums of both signs leave at least this share of their errors beside a common factor.
-const LEAST_SCATTER: f64 = 0.3;
 /// Fewer errors than this prove nothing.
 const FEWEST: usize = 4;
 
@@ -78,18 +76,6 @@ impl Sample {
         let along: f64 = self.finite().map(|one| one.error * one.truth).sum();
         let squares: f64 = self.finite().map(|one| one.truth.powi(2)).sum();
         if squares > 0.0 { along / squares } else { 0.0 }
-    }
-
-    /// The common factor, if it is toward zero and leaves much of the errors unexplained. That is
-    /// how a sum of truncated terms errs, while a wrong constant's errors are all in the factor.
-    pub fn shrinkage_among_scatter(&self) -> f64 {
-        let factor = self.common_factor().min(0.0);
-        let scatter = self.clone().without(factor).rms_error();
-        if scatter > LEAST_SCATTER * self.rms_error() {
-            factor
-        } else {
-            0.0
-        }
     }
 
     /// Takes a common factor out of the errors.

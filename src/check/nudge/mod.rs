@@ -117,6 +117,8 @@ impl Experiment<'_> {
         for suspect in &suspicion.suspects {
             match self.try_out(verdict, suspect) {
                 Ok(Finding::Changes) => return suspect.advice(),
+                // Each term loses some of its size, and a nudge leaves the terms' signs as they are.
+                Ok(Finding::PartStays) if suspect.truncates_sums => return suspect.advice(),
                 Ok(Finding::Stays) => {}
                 Ok(Finding::PartStays) => {
                     stays = false;
@@ -147,8 +149,6 @@ impl Experiment<'_> {
         let before = self.sample(None, &verdict.name)?;
         let truncation = if suspect.may_truncate {
             self.truncation(&before, &verdict.name)?
-        } else if suspect.truncates_sums {
-            before.shrinkage_among_scatter()
         } else {
             0.0
         };

@@ -50,7 +50,7 @@ function figure(value, digits = 3) {
 
 function percent(share) {
   if (Number.isNaN(share)) return "–";
-  if (share >= 1e3) return share === Infinity ? "∞" : `${(share * 100).toExponential(0).replace("+", "")}%`;
+  if (share >= 100) return share === Infinity ? "∞" : `${(share * 100).toExponential(0).replace("+", "")}%`;
   return share > 0 && share < 0.01 ? "<1%" : `${(share > 1 ? Math.ceil : Math.round)(share * 100)}%`;
 }
 

@@ -6,8 +6,8 @@ import types
 from pathlib import Path
 
 
-def _install():
-    import torch
+def _install():  # noqa: C901
+    import torch  # noqa: PLC0415
 
     state = torch.mock = types.SimpleNamespace(is_dead=False, streams=[], emptied=0, flushed=0)
 

@@ -1,11 +1,11 @@
-"""The kernels of `sound.py`, each with one fault. Name one, as in `faulty.py:mxfp4_truncates`."""
+"""The kernels of `quant_kernels.py`, each with one fault."""
 
 from __future__ import annotations
 
 from functools import partial
 from typing import Any
 
-import sound
+import quant_kernels as sound
 import torch
 
 

@@ -1,4 +1,4 @@
-"""Sound kernels. Each takes the steps that `faulty.py` replaces as keyword arguments."""
+"""Sound kernels. Their keyword arguments are the steps that `quant_faults.py` replaces."""
 
 from __future__ import annotations
 
