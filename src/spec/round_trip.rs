@@ -29,6 +29,8 @@ grad: {wrt: [weight], upstream: mean, format: transposed, mutate: allow, self_ch
 accumulate: float16
 compute: tf32
 flush_to_zero: true
+algorithm: winograd
+transcendentals: fast
 kinks: pytorch
 nan: drop
 tolerance:
@@ -36,6 +38,7 @@ tolerance:
   output: {ulp: 2}
   grad: {rule: ascend, prec: 0.01, prec16: 0.02}
   grad.input: {rule: peer, max: 3}
+  grad.bias: {algorithm: winograd}
   grad.weight: {reduction: 64, accumulate: bfloat16, compute: float16, flush_to_zero: true}
 ",
     "
@@ -194,7 +197,10 @@ fn the_writer_writes_every_key_that_the_reader_knows() {
     assert_keys(&specs, read::KEYS);
     assert_keys(&sections("grad"), read::GRAD_KEYS);
     assert_keys(&sections("reference"), custom::REFERENCE_KEYS);
-    assert_keys(&values_under(&specs, "inputs"), tensor::KEYS);
+    // A quantised input is written as its codes and its scales.
+    let mut input_keys = tensor::KEYS.to_vec();
+    input_keys.retain(|key| !["quantize", "block", "scale_dtype"].contains(key));
+    assert_keys(&values_under(&specs, "inputs"), &input_keys);
     assert_keys(&values_under(&specs, "tolerance"), tolerance::RULE_KEYS);
     // An output's values are always written out.
     let mut output_keys = custom::OUTPUT_KEYS.to_vec();

@@ -15,6 +15,7 @@ from os import cpu_count
 from pathlib import Path
 from typing import Any
 
+import daily
 import numpy as np
 from measure import Measured, measure
 from workloads import WORKLOADS, group_norm
@@ -183,10 +184,11 @@ def main() -> None:
     usual: dict[str, Callable[[Bench], None]] = {"machine": machine}
     usual |= {name: partial(side_by_side, name) for name in WORKLOADS}
     usual["pytest"] = in_pytest
+    usual["daily"] = lambda bench: daily.measure(bench.opcheck, bench.folder)
     parts = usual | {"large": large, "scale": scale, "huge": huge}
     parser = argparse.ArgumentParser(prog="cargo xtask bench", description=__doc__)
     parser.add_argument("opcheck", help=argparse.SUPPRESS)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default: the first six")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default: the first seven")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part {', '.join(sorted(unknown))}")
