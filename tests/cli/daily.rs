@@ -8,6 +8,7 @@ use std::{fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::reports::in_browser;
 use crate::support::{Ran, Scratch};
 
 const RELU: &str = "op: relu\ngrad: false\ninputs: {input: {shape: [$n]}}
@@ -59,9 +60,9 @@ def relu(input): return input.clip(0) + (len(input) == helper.WRONG)";
     let stderr = BufReader::new(child.stderr.take().unwrap());
     let (sender, lines) = mpsc::channel();
     thread::spawn(move || {
-        stderr
-            .lines()
-            .try_for_each(|line| sender.send(line.unwrap()))
+        for line in stderr.lines() {
+            let _ = sender.send(line.unwrap());
+        }
     });
     let next_run = || {
         let line = || lines.recv_timeout(Duration::from_secs(120)).unwrap();
@@ -117,4 +118,17 @@ fn quiet_and_a_terminal_show_one_cause_once_and_a_pipe_shows_all() {
         (accounts(&verbose), verbose.out.matches(" ok").count()),
         (4, 10)
     );
+}
+
+#[test]
+fn the_page_puts_failing_ops_first() {
+    let spec = "grad: false\ninputs: {input: {shape: [9]}}\ncases: [{name: a, op: abs}, {name: b, op: neg}]";
+    let kernel = "def abs(input): return input.__abs__()\ndef neg(input): return input + 1";
+    let scratch = Scratch::with(&[("s.yaml", spec), ("k.py", kernel)]);
+    scratch
+        .run("run s.yaml -b numpy@k.py --report r.html")
+        .exits(1);
+    let script = "return [...document.querySelectorAll('#matrix td:first-child')].map(cell => cell.textContent)";
+    let ops = in_browser(&scratch, "r.html", script);
+    assert_eq!(ops, serde_json::json!(["neg", "abs"]));
 }

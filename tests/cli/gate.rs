@@ -201,7 +201,9 @@ fn a_deterministic_kernel_has_no_noise_to_hide_a_loss_in() {
 
 #[test]
 fn a_gate_says_where_it_is_blind() {
-    let scratch = baselined("shuffled");
+    // With 16 rows, the spread that a few shuffles show now and then passes the limit by chance.
+    let scratch = Scratch::with(&[("specs/mm.yaml", &MATMUL.replace("16]", "32]"))]);
+    run(&scratch, "shuffled", "--save-baseline b.json").exits(0);
     run(&scratch, "shuffled", "--baseline b.json")
         .exits(0)
         .says("but blind on")
@@ -213,7 +215,7 @@ fn a_gate_says_where_it_is_blind() {
     run(
         &scratch,
         "shuffled",
-        "--baseline b.json --deny blind-gate --filter 16",
+        "--baseline b.json --deny blind-gate --filter 32",
     )
     .exits(0);
 }
