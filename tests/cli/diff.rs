@@ -26,6 +26,10 @@ for folder, a in (("got", wrong), ("want", x)):
     np.save(f"{folder}/a.npy", a.numpy())
     np.save(f"{folder}/{folder}.npy", x.numpy())
     save_file(both, f"{folder}/deep/both.safetensors")
+for name, byte in (("pair", 0x12), ("other_pair", 0x72)):
+    pair = torch.tensor([byte], dtype=torch.uint8)
+    torch.save(pair.view(torch.float4_e2m1fn_x2), f"{name}.pt")
+    pair.numpy().tofile(f"{name}.bin")
 class Code:
     def __reduce__(self):
         return os.mkdir, ("ran",)
@@ -119,6 +123,8 @@ fn a_file_that_cannot_be_read_gets_a_clear_error() {
             "pickled `posix.mkdir`, which opcheck never loads",
         ),
         ("huge.pt x.npy", "more memory than is free"),
+        ("pair.pt other_pair.pt", "as uint8"),
+        ("pair.bin other_pair.bin --dtype int4", "as uint8"),
         ("x.bin x.bin", "--dtype"),
         ("x.npy float8_e4m3fn.npy", "--dtype"),
         ("both.npz x.npy", "FILE:NAME"),

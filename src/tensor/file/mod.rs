@@ -14,7 +14,7 @@ use safetensors::{Dtype, SafeTensorError, SafeTensors};
 use torch::StoredTensor;
 
 use super::npy::{self, NpyError};
-use super::{DType, Tensor, View, numel};
+use super::{DType, Tensor, View, nibbles, numel};
 use crate::base::{memory, words};
 
 /// The name of the tensor in a file that holds one, and names none.
@@ -42,6 +42,8 @@ pub enum FileError {
     Pickled(String),
     #[error("its element type {0} is not supported")]
     Unsupported(String),
+    #[error("{0} is read only from a .npy file, where it is not packed: take its bytes as uint8")]
+    Packed(DType),
     #[error("it does not say what dtype it holds, so state one")]
     NoDType,
     #[error("it has {} bytes, and {dtype} {shape:?} takes {}", words::grouped(*.found), words::grouped(*.needed))]
@@ -240,12 +242,21 @@ fn require_memory(bytes: usize) -> Result<(), FileError> {
     Ok(())
 }
 
+/// A tensor has a byte for each element, so the second of a packed pair would go unread.
+fn refuse_packed(dtype: DType) -> Result<(), FileError> {
+    if nibbles::carrier(dtype).is_some() {
+        return Err(FileError::Packed(dtype));
+    }
+    Ok(())
+}
+
 fn of_npy(bytes: &[u8], stated: Stated) -> Result<Tensor, FileError> {
     Ok(npy::Array::parse_as(bytes, stated.dtype)?.load(bytes))
 }
 
 fn of_raw(bytes: &[u8], stated: Stated) -> Result<Tensor, FileError> {
     let dtype = stated.dtype.ok_or(FileError::NoDType)?;
+    refuse_packed(dtype)?;
     let flat = [bytes.len().div_ceil(dtype.size())];
     let shape = stated.shape.unwrap_or(&flat);
     let needed = numel(shape).saturating_mul(dtype.size());

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::archive::Archive;
-use super::{FileError, pickle, require_memory};
+use super::{FileError, pickle, refuse_packed, require_memory};
 use crate::tensor::{DType, Tensor, numel, shape};
 
 const PICKLE: &str = "data.pkl";
@@ -35,6 +35,7 @@ pub fn list(archive: &mut Archive) -> Result<IndexMap<String, StoredTensor>, Fil
 
 impl StoredTensor {
     pub fn read(&self, archive: &mut Archive) -> Result<Tensor, FileError> {
+        refuse_packed(self.dtype)?;
         let size = self.dtype.size();
         let storage = archive.read(&self.member)?;
         let last = self.last_element().and_then(|last| last.checked_mul(size));
