@@ -13,7 +13,7 @@ rope = partial(sound.rope, tables=torch.float16)
 linear_cross_entropy = partial(sound.linear_cross_entropy, mean_of_means=True)
 #: The first block of keys starts at an even index, so a sequence may see its neighbour's last key.
 varlen_attention = partial(sound.varlen_attention, align=2)
-#: The running sum is float16.
+#: The running sum is bfloat16.
 scaled_mm = partial(sound.scaled_mm, sums=torch.bfloat16)
 #: Boxes count as one pixel larger, as they did in early detectors.
 nms = partial(sound.nms, pixel=1)
