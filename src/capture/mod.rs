@@ -167,11 +167,8 @@ fn origin_comment(modules: &[String]) -> String {
     if modules.is_empty() {
         return String::new();
     }
-    let mut names: Vec<_> = modules.iter().take(MODULES_SHOWN).cloned().collect();
-    if modules.len() > MODULES_SHOWN {
-        names.push(format!("{} more", modules.len() - MODULES_SHOWN));
-    }
-    let text = comment(&format!("From {}", words::list(names, "and")));
+    let names = words::list_first(modules, MODULES_SHOWN);
+    let text = comment(&format!("From {names}"));
     textwrap::indent(&text, "  ")
 }
 

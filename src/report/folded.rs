@@ -3,8 +3,8 @@
 use console::style;
 use indexmap::IndexMap;
 
-use super::text::{aligned, share};
-use crate::judge::{TensorStatus, Verdict};
+use super::text::{aligned, most_used};
+use crate::judge::TensorStatus;
 use crate::outcome::{Outcome, Status};
 
 /// A line for each of the names that `name_of` gives the cases.
@@ -32,9 +32,7 @@ pub fn counts(outcomes: &[Outcome], heading: &str, name_of: fn(&Outcome) -> &str
                 String::new()
             });
         }
-        let tensors = cases.iter().flat_map(|case| &case.tensors);
-        let judged = tensors.filter(|tensor| tensor.status != TensorStatus::Unchecked);
-        row.push(share(judged.map(Verdict::share).fold(f64::NAN, f64::max)));
+        row.push(most_used(&cases));
         rows.push(row);
     }
     let lines = aligned(rows, &Vec::from_iter(1..statuses.len() + 2));

@@ -3,9 +3,8 @@
 use console::style;
 use indexmap::IndexMap;
 
-use super::text::{aligned, coloured, share, wrapped};
-use crate::base::words::{figure, grouped, list};
-use crate::judge::{TensorStatus, Verdict};
+use super::text::{aligned, coloured, most_used, wrapped};
+use crate::base::words::{figure, grouped, list_first};
 use crate::outcome::{Outcome, Status, WarningKind};
 
 const HEADINGS: [&str; 8] = [
@@ -48,9 +47,6 @@ fn row(kind: &str, calls: &[&Outcome]) -> Vec<String> {
         0 => String::new(),
         number => grouped(number),
     };
-    let tensors = calls.iter().flat_map(|call| &call.tensors);
-    let judged = tensors.filter(|tensor| tensor.status != TensorStatus::Unchecked);
-    let used = judged.map(Verdict::share).fold(f64::NAN, f64::max);
     let drifts = calls
         .iter()
         .filter_map(|call| Some(call.layer.as_ref()?.drift?.0));
@@ -61,7 +57,7 @@ fn row(kind: &str, calls: &[&Outcome]) -> Vec<String> {
         number(|call| call.has_warning(WarningKind::Weak)),
         number(|call| call.status.is_failure()),
         number(|call| call.status.is_open()),
-        share(used),
+        most_used(calls),
         drifts.reduce(f64::max).map_or("-".into(), figure),
     ]
 }
@@ -69,14 +65,10 @@ fn row(kind: &str, calls: &[&Outcome]) -> Vec<String> {
 /// The line that names the faulty layers.
 pub fn conclusion(outcomes: &[Outcome]) -> String {
     let faulty = outcomes.iter().filter(|call| call.status.is_failure());
-    let mut names: Vec<_> = faulty.map(|call| call.id.clone()).collect();
+    let names: Vec<_> = faulty.map(|call| &call.id).collect();
     if names.is_empty() {
         return "no layer that was judged is at fault\n".into();
     }
-    if names.len() > MOST_NAMED {
-        let more = format!("{} more", names.len() - MOST_NAMED);
-        names.splice(MOST_NAMED.., [more]);
-    }
-    let line = wrapped(0, &format!("at fault: {}", list(names, "and")));
+    let line = wrapped(0, &format!("at fault: {}", list_first(names, MOST_NAMED)));
     coloured(Status::Fail, line).to_string()
 }

@@ -6,7 +6,8 @@ use comfy_table::{CellAlignment, Table, presets};
 use console::{Style, StyledObject};
 
 use crate::base::words::printable;
-use crate::outcome::Status;
+use crate::judge::{TensorStatus, Verdict};
+use crate::outcome::{Outcome, Status};
 
 /// The columns that lines are kept within.
 pub const WIDTH: usize = 100;
@@ -82,6 +83,13 @@ pub fn coloured<T>(status: Status, text: T) -> StyledObject<T> {
         Style::new().yellow()
     };
     style.apply_to(text)
+}
+
+/// The greatest share of its tolerance that a judged tensor of these cases used.
+pub fn most_used(cases: &[&Outcome]) -> String {
+    let tensors = cases.iter().flat_map(|case| &case.tensors);
+    let judged = tensors.filter(|tensor| tensor.status != TensorStatus::Unchecked);
+    share(judged.map(Verdict::share).fold(f64::NAN, f64::max))
 }
 
 /// A share of a tolerance. One above 1 is rounded up, so that a failure never reads as 100%.

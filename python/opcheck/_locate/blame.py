@@ -144,7 +144,7 @@ class Blame:
         suspects = [child for child in piece.given if self._writes.get(child) == set()]
         suspects = [child for child in suspects if _overwrites_argument(child)]
         again = self._retry(piece, set(), keeps_overwrites=True) if suspects else None
-        if again is None or again.found["status"] != "pass":
+        if again is None:
             return None
         for child in suspects:
             found = self.outcomes[child]
@@ -161,7 +161,7 @@ class Blame:
             branches = {_way_up(child, call)[-1] for child in group}
             if len(branches) + _is_gross(judged.found) >= 2 and self._are_rebuilt(group):
                 again = self._retry(judged.piece, set(group))
-                if again and again.found["status"] == "pass":
+                if again:
                     return again
         return None
 
@@ -170,8 +170,7 @@ class Blame:
         given = judged.piece.given
         counts = Counter(child.name for child in given)
         repeated = {child for child in given if counts[child.name] > 1}
-        again = self._retry(judged.piece, repeated) if repeated else None
-        return again if again and again.found["status"] == "pass" else None
+        return self._retry(judged.piece, repeated) if repeated else None
 
     def _with_replaced(self, judged: _Judged) -> _Judged | None:
         """One module may do the work of another, which an `Identity` has replaced."""
@@ -181,8 +180,7 @@ class Blame:
         failed = {one for one in children if _is_gross(self.outcomes[one])}
         if not failed or not replaced - failed:
             return None
-        again = self._retry(judged.piece, replaced | failed)
-        return again if again and again.found["status"] == "pass" else None
+        return self._retry(judged.piece, replaced | failed)
 
     def _are_rebuilt(self, group: list[Call]) -> bool:
         """Say whether any has another class or other weights than the reference's."""
@@ -196,12 +194,13 @@ class Blame:
     def _retry(
         self, piece: Piece, more: set[Call], *, keeps_overwrites: bool = False
     ) -> _Judged | None:
+        """Judge the piece with more calls taken in, and give the result only if it passes."""
+        absorbed = {*piece.absorbed, *more}
         try:
-            return self._judge(
-                piece.call, {*piece.absorbed, *more}, keeps_overwrites=keeps_overwrites
-            )
+            again = self._judge(piece.call, absorbed, keeps_overwrites=keeps_overwrites)
         except (_NoPieceError, RandomError):
             return None
+        return again if again.found["status"] == "pass" else None
 
     def _conclude(self, judged: _Judged) -> None:
         call, found = judged.piece.call, judged.found

@@ -225,12 +225,8 @@ impl TensorFile {
 }
 
 fn first_names(names: &[String]) -> String {
-    let shown = names.iter().take(NAMES_SHOWN);
-    let mut words: Vec<_> = shown.map(|name| format!("`{name}`")).collect();
-    if names.len() > NAMES_SHOWN {
-        words.push(format!("{} more", names.len() - NAMES_SHOWN));
-    }
-    words::list(words, "and")
+    let quoted = names.iter().map(|name| format!("`{name}`"));
+    words::list_first(quoted, NAMES_SHOWN)
 }
 
 /// A tensor is copied once on its way out of its file.
