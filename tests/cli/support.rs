@@ -93,9 +93,11 @@ impl Scratch {
         command
             .current_dir(self.0.path())
             .env("OPCHECK_PYTHON", python());
-        command
-            .env("PYTHONDONTWRITEBYTECODE", "1")
-            .env_remove("CLICOLOR_FORCE");
+        command.env("PYTHONDONTWRITEBYTECODE", "1");
+        // A developer's own settings would hide what a new machine lacks.
+        for name in ["CLICOLOR_FORCE", "OPCHECK_PROGRAM", "PYTHONPATH"] {
+            command.env_remove(name);
+        }
         // tinygrad would take the user's C compiler for the clang that xtask provides.
         command.env_remove("CC");
         command

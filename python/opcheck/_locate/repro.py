@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import sysconfig
 from collections.abc import Mapping
@@ -23,11 +24,16 @@ _SCRIPT = '''"""Judges a layer again, on the tensors that it was given. Exits wi
 `case` has the `layer`, its `reference`, their `args` and `kwargs`, and the `upstream` gradients.
 """
 
+import os
 import sys
 from pathlib import Path
 
 # The layer's classes are imported from here, so an edit to them shows.
 sys.path += {paths!r}
+# The command that wrote this script judges, if there was one and it is still there.
+program = {program!r}
+if os.path.isfile(program):
+    os.environ.setdefault("OPCHECK_PROGRAM", program)
 
 import torch
 
@@ -74,7 +80,8 @@ def write(call: Call, counterparts: Counterparts, terms: Mapping[str, Any], fold
         State(reference).write(trees.rebuilt(counterparts.state(call)[0], thaw))
         State(call.module).write(scene["state"])
         torch.save(case, script.with_suffix(".pt"), pickle_module=cloudpickle)
-    script.write_text(_SCRIPT.format(paths=_own_paths()), encoding="utf-8")
+    program = os.environ.get("OPCHECK_PROGRAM", "")
+    script.write_text(_SCRIPT.format(paths=_own_paths(), program=program), encoding="utf-8")
     return script
 
 
