@@ -132,14 +132,16 @@ impl Worker {
     ) -> Result<Done, Failure> {
         self.has_served = true;
         let breach = |why: &str| Failure::Fatal(CallError::breach(why));
-        match self.round_trip(request, timeout).map_err(Failure::Fatal)? {
+        let reply = self.round_trip(request, timeout).map_err(Failure::Fatal)?;
+        let fallback = self.channel.fallback();
+        // The next fallback in this process would be silent.
+        self.is_spent |= fallback.is_some();
+        match reply {
             Reply::Done(mut done) => {
                 self.accept_results(&done, check_results)
                     .map_err(Failure::Fatal)?;
-                if let Some(line) = self.channel.fallback() {
+                if let Some(line) = fallback {
                     done.unchecked = Some(format!("the device did not do all the work: {line}"));
-                    // The next fallback in this process would be silent.
-                    self.is_spent = true;
                 }
                 Ok(done)
             }
