@@ -13,6 +13,7 @@ use crate::tensor::Role;
 
 const NOT_TRIED: &str = "some scales may round either way, and --frozen runs no reference to judge \
     their codes by the kernel's own";
+const SECOND_CALL: &str = "the kernel's first call was right, and its second was not";
 
 fn has_kinks(expected: &Expected) -> bool {
     let traced = expected.bound.traits.traced;
@@ -78,6 +79,17 @@ fn judge_again(
     observer: &mut Observer,
 ) -> Result<(), CallError> {
     let answer = attempt.call(backend, None)?;
+    // Only scales that are right may be gone on from, and this call's have not been judged yet.
+    let mut second = Outcome::default();
+    answer::judge(attempt, &[], &answer, options, &mut second);
+    if second.status != Status::Pass {
+        outcome.status = second.status;
+        outcome.tensors = second.tensors;
+        outcome.message = second.message.or_else(|| Some(SECOND_CALL.into()));
+        observer(attempt, Some(&answer), outcome);
+        return Ok(());
+    }
+
     let mut case = attempt.case.clone();
     case.grad = None;
     // Its inputs are the prepared ones already.

@@ -71,6 +71,8 @@ outputs: {scale: {dtype: float8_e4m3fn}, codes: {dtype: float8_e4m3fn}}";
     run(&scratch, "scale_up").exits(0);
     let mixed = run(&scratch, "scale_up_and_codes_down");
     mixed.exits(1).says("judged by the kernel's own");
+    let later = run(&scratch, "scale_doubled_later");
+    later.exits(1).says("its second was not");
     let frozen = run(&scratch, "scale_up_and_codes_down --frozen --deny weak");
     frozen.exits(1).says("may round either way");
 }

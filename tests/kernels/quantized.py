@@ -79,6 +79,15 @@ def scale_up_and_codes_down(x):
     return _rounded(x, 1.001, 0.999)
 
 
+_STEPS = iter([1.0, 2.0])
+
+
+def scale_doubled_later(x):
+    """Its second call has codes that fit its scale, which is wrong."""
+    factor = next(_STEPS) * 1.001
+    return _rounded(x, factor, factor)
+
+
 def int4_reference(x):
     return (x * 2).round().clamp(-8, 7).to(torch.int8)
 
