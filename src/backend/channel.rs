@@ -15,6 +15,11 @@ pub trait Connector: Send + Sync {
         false
     }
 
+    /// Whether the import that [`Self::begin_import`] began is still going on.
+    fn is_importing(&self, _address: &Address) -> bool {
+        false
+    }
+
     /// With `from_the_future`, the channel adds a field that no worker knows to every request.
     fn connect(
         &self,

@@ -36,6 +36,11 @@ impl Connector for ChildConnector {
         forking.map(|forking| forking.begin(deadline)).is_some()
     }
 
+    fn is_importing(&self, address: &Address) -> bool {
+        let forking = self.forking(address);
+        forking.is_some_and(|forking| forking.is_importing())
+    }
+
     fn connect(
         &self,
         address: &Address,

@@ -165,6 +165,15 @@ impl Backend {
         Ok(())
     }
 
+    /// Has the framework imported in the background, if workers are forked from such an import.
+    pub fn begin_import(&self) {
+        self.connector.begin_import(&self.address);
+    }
+
+    pub fn is_importing(&self) -> bool {
+        self.connector.is_importing(&self.address)
+    }
+
     /// What the worker says of itself. This starts the worker, if it is not running.
     pub fn ready(&mut self) -> Result<&Ready, CallError> {
         Ok(&self.worker()?.ready)

@@ -114,6 +114,12 @@ impl Process {
         self.exit_status().is_some()
     }
 
+    /// Whether it is alive, and has written nothing that is yet to be read.
+    pub fn is_silent(&self) -> bool {
+        let mut pipes = [PollFd::new(&self.replies, PollFlags::IN)];
+        self.pending.is_empty() && poll(&mut pipes, Some(&Timespec::default())) == Ok(0)
+    }
+
     /// Writes to the worker's stdin. If the worker has died, this is no error yet: that comes when
     /// its reply is awaited, so that a last reply is still read.
     pub fn send(&mut self, mut bytes: &[u8], deadline: Deadline) -> Result<(), CallError> {

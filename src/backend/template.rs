@@ -80,6 +80,14 @@ impl Forking {
         key
     }
 
+    /// Whether its template has been started, and is still importing.
+    pub fn is_importing(&self) -> bool {
+        match templates().get(&self.key) {
+            Some(Some(template)) => !template.has_imported && template.process.is_silent(),
+            _ => false,
+        }
+    }
+
     fn start(self, deadline: Deadline) -> Result<Template, CallError> {
         let (socket, theirs) = UnixStream::pair()?;
         let descriptor = theirs.as_raw_fd();

@@ -5,6 +5,7 @@ mod answer;
 mod batch;
 mod compare;
 mod due;
+mod head_start;
 mod identity;
 mod nudge;
 mod own_scales;
@@ -15,10 +16,10 @@ mod ulp;
 mod variation;
 
 use std::borrow::Cow;
-use std::time::Instant;
 
 pub use answer::status_of;
 pub use compare::ResultSet;
+use head_start::HeadStart;
 pub use sequence::EARLIER_CALL;
 pub use variation::{Measure, Samples};
 
@@ -81,6 +82,7 @@ pub type Observer<'a> = dyn FnMut(&Attempt, Option<&Answer>, &Outcome) + 'a;
 pub struct Checker {
     pub installed: Installed,
     pub goldens: Goldens,
+    head_start: HeadStart,
 }
 
 /// The outcome of a case that has yet to be checked, with no backend named.
@@ -99,6 +101,14 @@ pub fn blank_outcome(case: &Case) -> Outcome {
 }
 
 impl Checker {
+    pub fn new(installed: Installed, goldens: Goldens) -> Self {
+        Self {
+            installed,
+            goldens,
+            head_start: HeadStart::default(),
+        }
+    }
+
     /// Describes the references of these cases. It starts none, as a run from the store needs none.
     pub fn references(&self, cases: &[&Case]) -> Vec<BackendInfo> {
         let references = &self.goldens.references;
@@ -155,10 +165,9 @@ impl Checker {
             return Ok(outcome);
         }
 
-        let started = Instant::now();
-        let obtained = self.golden(case, gradients);
-        outcome.time.phases.golden_ms = 1e3 * started.elapsed().as_secs_f64();
-        let obtained = match obtained {
+        let timed = self.next_golden(case, gradients);
+        outcome.time.phases.golden_ms = timed.milliseconds;
+        let obtained = match timed.obtained {
             Ok(obtained) => obtained,
             Err(error) if error.kind == CallErrorKind::Setup => return Err(error),
             Err(error) => {

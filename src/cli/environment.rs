@@ -94,10 +94,7 @@ impl Environment {
     }
 
     pub fn into_job(self, candidates: Vec<Candidate>) -> JobContext {
-        let checker = Checker {
-            installed: self.installed,
-            goldens: self.goldens,
-        };
+        let checker = Checker::new(self.installed, self.goldens);
         JobContext {
             checker,
             candidates,

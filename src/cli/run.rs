@@ -123,7 +123,9 @@ fn check_specs(args: &CheckSpecsArgs, setup: Setup) -> Result<Exit, CliError> {
         shard.set_flag(INVARIANT, args.check.is_batch_invariant());
     }
 
-    let mut header = engine.header(&Vec::from_iter(&cases), forward_only)?;
+    let selected = Vec::from_iter(&cases);
+    engine.use_import_time(&selected, forward_only);
+    let mut header = engine.header(&selected, forward_only)?;
     header.by_default = setup.by_default;
     header.scope = scope;
     engine.start(header, Some(cases.len()))?;

@@ -124,6 +124,20 @@ impl Engine {
         self.pool.first()
     }
 
+    /// Gets goldens while the candidate's framework is imported. These cases have to be run next.
+    pub fn use_import_time(&self, cases: &[&Case], forward_only: bool) {
+        // Only a started candidate tells which cases the expectations skip or alter, and a golden
+        // is held for the one job and the one candidate that will ask for it.
+        let job = &mut *self.first_job();
+        if let [only] = &job.candidates[..]
+            && self.jobs() == 1
+            && self.expectations.is_empty()
+        {
+            job.checker
+                .use_import_time(cases, &only.backend, forward_only);
+        }
+    }
+
     /// Starts the candidates, and names them and the references of these cases.
     pub fn header(&self, cases: &[&Case], forward_only: bool) -> Result<Header, CallError> {
         if let Some(first) = cases.first() {

@@ -124,10 +124,7 @@ impl Setup {
         let backend = fake::backend("fake", self.gradients, move |call| kernel(call));
         let reference = fake::backend("truth", true, move |call| reference(call));
         JobContext {
-            checker: Checker {
-                installed: Installed::new(None),
-                goldens: Goldens::in_memory(reference),
-            },
+            checker: Checker::new(Installed::new(None), Goldens::in_memory(reference)),
             candidates: vec![Candidate {
                 backend,
                 argument: None,

@@ -91,6 +91,10 @@ pub(super) fn entries(root: &Node) -> node::Result<&[Node]> {
 }
 
 impl Expectations {
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     pub fn add_file(&mut self, path: &Path) -> Result<(), ExpectError> {
         self.read(&Document::open(path)?)
     }

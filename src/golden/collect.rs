@@ -1,6 +1,7 @@
 //! Gathers the results of a case's pieces into one file for each tensor.
 
 use std::collections::HashSet;
+use std::{panic, thread};
 
 use indexmap::IndexMap;
 
@@ -12,6 +13,9 @@ use crate::case::{Case, Mutation};
 use crate::ops::Output;
 use crate::ops::bound::{Bounds, Errors, Results, plane};
 use crate::tensor::{DType, Tensor, TensorName};
+
+/// A piece, with what the reference and the error model gave for it.
+pub type ComputedPiece<'a> = (Piece<'a>, Results, Bounds);
 
 pub struct Collector<'a> {
     case: &'a Case,
@@ -70,13 +74,25 @@ impl<'a> Collector<'a> {
         })
     }
 
-    /// Takes the results of the next piece.
-    pub fn add(
+    /// Takes a piece on another thread while `work` runs, since neither keeps all the cores busy.
+    pub fn add_during<T>(
         &mut self,
-        piece: &Piece,
-        results: Results,
-        mut bounds: Bounds,
-    ) -> Result<(), MakeError> {
+        piece: Option<ComputedPiece>,
+        work: impl FnOnce() -> T,
+    ) -> Result<T, MakeError> {
+        let Some(piece) = piece else {
+            return Ok(work());
+        };
+        thread::scope(|scope| {
+            let adding = scope.spawn(|| self.add(piece));
+            let result = work();
+            let added = adding.join().unwrap_or_else(|it| panic::resume_unwind(it));
+            added.map(|()| result)
+        })
+    }
+
+    /// Takes the results of the next piece.
+    pub fn add(&mut self, (piece, results, mut bounds): ComputedPiece) -> Result<(), MakeError> {
         for index in &bounds.doubt {
             let in_whole = piece.output_start + index;
             self.upstream_zeros.push(in_whole as i64);

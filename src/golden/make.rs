@@ -217,16 +217,22 @@ impl<'a> Maker<'a> {
         };
         let mut collector = Collector::new(&pieces, &outputs, wrt, sink, &self.wide)?;
         let wants_self_check = case.grad.as_ref().is_some_and(|grad| grad.self_check);
+        let mut unwritten = None;
         for (index, piece) in pieces.iter().enumerate() {
-            let upstream = piece.upstream(&upstream_grads);
-            let inputs = pieces::inputs(case, piece.call);
-            let self_check = wants_self_check && index == 0;
-            let computed = chain.compute(piece.call, inputs, upstream, self_check)?;
-            collector.add(&piece, computed.results, computed.bounds)?;
+            let computed = collector.add_during(unwritten, || {
+                let upstream = piece.upstream(&upstream_grads);
+                let inputs = pieces::inputs(case, piece.call);
+                let self_check = wants_self_check && index == 0;
+                chain.compute(piece.call, inputs, upstream, self_check)
+            })??;
             record_run(&mut sink.manifest, computed.run);
             if sink.manifest.distrust.is_none() {
                 sink.manifest.distrust = computed.distrust;
             }
+            unwritten = Some((piece, computed.results, computed.bounds));
+        }
+        if let Some(last) = unwritten {
+            collector.add(last)?;
         }
         let Chain {
             op_reads,

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::entry::{Blob, Golden};
@@ -323,20 +324,27 @@ fn put_plane(sink: &mut Sink, stem: &str, encoder: Encoder) -> io::Result<Option
     let Some(codes) = encoder.finish() else {
         return Ok(None);
     };
-    let bytes = bytemuck::cast_slice(&codes);
-    let file = sink.put(stem, DType::U16, &[codes.len(), 2], bytes)?;
+    let file = sink.put(stem, codes.dtype, &codes.shape, codes.bytes())?;
     Ok(Some(file))
 }
 
 /// Whether any value meets a condition. A chunk is never left early, so that its loop vectorises.
-fn any(values: &[f64], condition: impl Fn(f64) -> bool + Sync) -> bool {
-    values
-        .par_chunks(CHUNK)
-        .any(|chunk| chunk.iter().fold(false, |found, &x| found | condition(x)))
+fn any(values: &[f64], condition: impl Fn(f64) -> bool + Sync + Copy) -> bool {
+    let chunks = values.par_chunks(CHUNK);
+    chunks.any(|chunk| any_in_chunk(chunk, condition))
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn any_in_chunk<F: Fn(f64) -> bool>(chunk: &[f64], condition: F) -> bool {
+    let mut found = 0_u64;
+    for &x in chunk {
+        found |= u64::from(condition(x));
+    }
+    found != 0
 }
 
 fn underflows_float32(x: f64) -> bool {
-    x != 0.0 && x.abs() < f64::from(f32::MIN_POSITIVE)
+    (x != 0.0) & (x.abs() < f64::from(f32::MIN_POSITIVE))
 }
 
 /// The signs of a sample of a tensor's elements.

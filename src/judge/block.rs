@@ -7,6 +7,7 @@ use fearless_simd::Level;
 use multiversion::multiversion;
 
 use super::scan::{AscendCounts, AscendErrors, Gauge, Mismatch, Scan, is_set};
+use super::screen::Screen;
 use super::tally::{Allowance, Take, Tally};
 use super::{Expected, codes};
 use crate::ops::bound::Arith;
@@ -54,8 +55,14 @@ pub fn scan_chunk(
     let mut scan = Scan::default();
     let mut block = Block::new();
     let mut tally = Tally::new();
+    let mut screen = Screen::new(got, expected, gauge).filter(|_| replaced.is_empty());
     let end = got.len().min(first + CHUNK);
     for start in (first..end).step_by(BLOCK) {
+        if let Some(screen) = &mut screen
+            && screen.take(level, start, &mut tally)
+        {
+            continue;
+        }
         block.load(start, got, expected, gauge, replaced);
         let is_sound = tally.add(level, &block, whole.as_ref(), Take::IfSound);
         if !is_sound {

@@ -18,6 +18,9 @@ mod peer;
 mod picture;
 mod places;
 mod scan;
+mod screen;
+#[cfg(test)]
+mod screen_tests;
 mod suspect;
 mod tally;
 mod ties;

@@ -13,9 +13,9 @@ use super::scan::{MAXIMA, Max, SUMS, Sum};
 use crate::ops::bound::precision::Formula;
 use crate::tensor::dtype::{FloatFormat, pow2};
 
-const LANES: usize = 8;
+pub const LANES: usize = 8;
 /// The root mean square of one rounding is below this share of the `rounding` term.
-const TYPICAL_ROUNDING: f64 = 0.4;
+pub const TYPICAL_ROUNDING: f64 = 0.4;
 
 /// The terms of an element's allowance in the whole-tensor tests. [`Formula`] explains them.
 #[derive(Clone, Copy)]
@@ -109,6 +109,19 @@ impl Tally {
             }
             taken
         })
+    }
+
+    /// Adds the figures of a block that was screened. None of them is NaN.
+    #[inline(always)]
+    pub fn add_lanes(&mut self, sums: &[[f64; LANES]; SUMS], maxima: &[[f64; LANES]; MAXIMA]) {
+        let own_sums = self.sums.as_flattened_mut();
+        for (sum, part) in own_sums.iter_mut().zip(sums.as_flattened()) {
+            *sum += part;
+        }
+        let own_maxima = self.maxima.as_flattened_mut();
+        for (most, &part) in own_maxima.iter_mut().zip(maxima.as_flattened()) {
+            *most = if part > *most { part } else { *most };
+        }
     }
 
     #[inline(always)]

@@ -1,13 +1,9 @@
 //! The one place that converts between elements and `f64`.
 
-use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use multiversion::multiversion;
 
 use super::dtype::{DType, Encoding, Specials, pow2};
-
-/// The number of float16 elements that are widened at a time.
-const RUN: usize = 128;
 
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512bw+avx512vl", "x86_64+avx2"))]
 pub fn decode(dtype: DType, bytes: &[u8], out: &mut [f64]) {
@@ -21,11 +17,7 @@ pub fn decode(dtype: DType, bytes: &[u8], out: &mut [f64]) {
     match dtype {
         DType::F64 => each!(f64, |x| x),
         DType::F32 => each!(f32, f64::from),
-        DType::F16 => match bytemuck::try_cast_slice::<u8, f16>(bytes) {
-            Ok(halves) => widen_halves(halves, out),
-            // The bytes are not aligned.
-            Err(_) => each!(f16, f64::from),
-        },
+        DType::F16 => each!(u16, |bits| f64::from(widen_half(bits))),
         DType::BF16 => each!(u16, |bits| f64::from(f32::from_bits(u32::from(bits) << 16))),
         DType::F8E4M3 => each!(u8, decode_e4m3),
         DType::F8E5M2 => each!(u8, |bits| f16::from_bits(u16::from(bits) << 8).to_f64()),
@@ -85,16 +77,36 @@ fn decode_float(dtype: DType, fraction: u32, specials: Specials, code: i32) -> f
     }
 }
 
-/// Goes through `f32`, for which the processor has an instruction.
+/// Reads elements of float32, float16 or bfloat16, with the instruction set of its caller.
 #[inline(always)]
-fn widen_halves(halves: &[f16], out: &mut [f64]) {
-    for (halves, out) in halves.chunks(RUN).zip(out.chunks_mut(RUN)) {
-        let singles = &mut [0.0; RUN][..halves.len()];
-        halves.convert_to_f32_slice(singles);
-        for (value, single) in out.iter_mut().zip(singles) {
-            *value = f64::from(*single);
+pub fn widen_to_singles(dtype: DType, bytes: &[u8], out: &mut [f32]) {
+    let halves = bytes.as_chunks().0.iter().copied().map(u16::from_le_bytes);
+    match dtype {
+        DType::F16 => {
+            for (value, bits) in out.iter_mut().zip(halves) {
+                *value = widen_half(bits);
+            }
         }
+        DType::BF16 => {
+            for (value, bits) in out.iter_mut().zip(halves) {
+                *value = f32::from_bits(u32::from(bits) << 16);
+            }
+        }
+        _ => bytemuck::cast_slice_mut(out).copy_from_slice(bytes),
     }
+}
+
+/// The value of a float16. Unlike the `half` crate's, a loop over this is vectorised in place.
+#[inline(always)]
+fn widen_half(bits: u16) -> f32 {
+    const OTHER_BIAS: u32 = (127 - 15) << 23;
+    let sign = u32::from(bits & 0x8000) << 16;
+    let size = u32::from(bits & 0x7fff);
+    let subnormal = (size as i32 as f32 * pow2(-24) as f32).to_bits();
+    let normal = (size << 13) + OTHER_BIAS;
+    let finite = if size < 0x400 { subnormal } else { normal };
+    let special = normal + OTHER_BIAS;
+    f32::from_bits(sign | if size < 0x7c00 { finite } else { special })
 }
 
 #[multiversion(targets("x86_64+avx512f+avx512dq+avx512bw+avx512vl", "x86_64+avx2"))]
@@ -224,6 +236,15 @@ mod tests {
                     "{dtype} {byte:#x}"
                 );
             }
+        }
+    }
+
+    #[test]
+    fn every_float16_is_widened_to_its_value() {
+        for bits in 0..=u16::MAX {
+            let own = widen_half(bits);
+            let theirs = f16::from_bits(bits).to_f32();
+            assert!(own.to_bits() == theirs.to_bits() || (own.is_nan() && theirs.is_nan()));
         }
     }
 

@@ -19,6 +19,7 @@ use std::borrow::Cow;
 
 use rayon::prelude::*;
 
+pub use convert::widen_to_singles;
 pub use dtype::{DType, UnknownDType};
 pub use layout::Layout;
 pub use name::{Role, TensorName};
@@ -158,6 +159,9 @@ impl View<'_> {
     }
 
     pub fn to_values(self) -> Vec<f64> {
+        if let (DType::F64, Ok(values)) = (self.dtype, bytemuck::try_cast_slice(self.bytes)) {
+            return values.to_vec();
+        }
         let mut values = vec![0.0; self.len()];
         values
             .par_chunks_mut(CHUNK)

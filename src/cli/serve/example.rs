@@ -118,7 +118,7 @@ impl Example {
         };
         let goldens = Goldens::new(store.unwrap_or_else(unused), None, policy, references);
         let job = JobContext {
-            checker: Checker { installed, goldens },
+            checker: Checker::new(installed, goldens),
             candidates: vec![candidate],
             dual: None,
         };

@@ -1,6 +1,8 @@
 //! Room that single elements get beyond the planes, which their neighbours must not share: for a
 //! kink in reach, or without limit where there is no verdict. It is stored as one code each.
 
+use std::ops::Range;
+
 use super::plane::{decode, encode};
 
 /// Collects the room of a tensor's elements, in any order.
@@ -41,6 +43,12 @@ impl<'a> Extra<'a> {
     pub fn new(bytes: &'a [u8], len: usize) -> Option<Self> {
         let (codes, _) = bytes.as_chunks();
         (codes.len() == len).then_some(Self(codes))
+    }
+
+    #[inline(always)]
+    pub fn any_in(&self, elements: Range<usize>) -> bool {
+        let bytes = self.0[elements].as_flattened();
+        bytes.iter().fold(0, |all, byte| all | byte) != 0
     }
 
     /// Adds the room of the elements from `start` on.

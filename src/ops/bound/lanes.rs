@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::{Approx, Errors, Operand};
+use super::sum::{Sum, exact_at};
+use super::{Approx, Arith, Errors, Operand, texture};
 use crate::tensor::{numel, shape};
 
 /// Each lane holds the elements that differ only along the chosen axes, such as a row of a softmax.
@@ -95,6 +96,12 @@ pub struct Elements<'a> {
 }
 
 impl Elements<'_> {
+    pub fn exact(values: Vec<f64>) -> Self {
+        let values = values.into();
+        let errors = None;
+        Self { values, errors }
+    }
+
     pub fn are_exact(&self) -> bool {
         self.errors.is_none()
     }
@@ -107,6 +114,51 @@ impl Elements<'_> {
             element.noise = errors.stored[position];
         }
         element
+    }
+}
+
+/// A part of some lanes, whose elements make the terms of a sum. Where those are exact, as they are
+/// outside a chain, the sum runs on vectors.
+pub struct Terms<'a, const N: usize> {
+    pub lanes: [&'a Elements<'a>; N],
+    pub part: Range<usize>,
+}
+
+impl<const N: usize> Terms<'_, N> {
+    /// As [`Sum::of`].
+    #[inline(always)]
+    pub fn added(&self, term: impl Fn([Approx; N]) -> Approx + Copy) -> Sum {
+        match self.exact_values() {
+            Some(operands) => Sum::of_exact(operands, term),
+            None => Sum::of(self.part.len(), |j| term(self.at(j))),
+        }
+    }
+
+    /// As [`Arith::sum`].
+    #[inline(always)]
+    pub fn sum(&self, arith: Arith, term: impl Fn([Approx; N]) -> Approx + Copy) -> Approx {
+        let count = self.part.len();
+        let Some(operands) = self.exact_values() else {
+            return arith.sum(count, |j| term(self.at(j)));
+        };
+        let sum = Sum::of_exact(operands, term);
+        let (alike, bias) = texture::of_terms(
+            count,
+            sum.peak,
+            #[inline(always)]
+            move |j| term(exact_at(operands, j)).value,
+        );
+        sum.total(arith, alike, bias)
+    }
+
+    fn at(&self, index: usize) -> [Approx; N] {
+        self.lanes.map(|lane| lane.at(self.part.start + index))
+    }
+
+    #[inline(always)]
+    fn exact_values(&self) -> Option<[&[f64]; N]> {
+        let are_exact = self.lanes.iter().all(|lane| lane.are_exact());
+        are_exact.then(|| self.lanes.map(|lane| &lane.values[self.part.clone()]))
     }
 }
 

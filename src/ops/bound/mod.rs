@@ -38,6 +38,7 @@ pub mod elementwise;
 mod errors;
 pub mod extra;
 pub mod fast;
+mod fit;
 pub mod lanes;
 pub mod lean;
 pub mod linear;

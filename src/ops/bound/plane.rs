@@ -2,14 +2,17 @@
 //!
 //! Each block of elements has two 16-bit codes, a slope and an offset, such that every element's
 //! error is at most `slope * |expected| + offset`. A code is the exponent and top five mantissa
-//! bits of a float64, rounded up. Small tensors have blocks of one element.
+//! bits of a float64, rounded up. Small tensors have blocks of one element, and so no slopes.
+//! Where their offsets lie close together, each is stored as one byte: its distance from a base.
 
 use std::ops::Range;
 
-use multiversion::multiversion;
 use rayon::prelude::*;
 
-const BLOCK: usize = 16;
+use super::fit::fit_all;
+use crate::tensor::{DType, Tensor, View};
+
+pub const BLOCK: usize = 16;
 /// Blocks per unit of parallel work.
 const RUN: usize = 1024;
 /// A tensor of up to this many elements has blocks of one element.
@@ -22,6 +25,7 @@ pub fn block_size(len: usize) -> usize {
     if len <= SMALL { 1 } else { BLOCK }
 }
 
+#[inline(always)]
 pub(super) fn encode(x: f64) -> u16 {
     ((x.min(f64::INFINITY).abs().to_bits() + ((1 << SHIFT) - 1)) >> SHIFT) as u16
 }
@@ -45,7 +49,21 @@ impl Line {
     }
 
     #[inline(always)]
-    fn codes(self) -> [u16; 2] {
+    fn of_pair([a, b, c, d]: [u8; 4]) -> Self {
+        Self {
+            slope: decode(u16::from_le_bytes([a, b])),
+            offset: decode(u16::from_le_bytes([c, d])),
+        }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, weight: f64, other: Self) {
+        self.slope += weight * other.slope;
+        self.offset += weight * other.offset;
+    }
+
+    #[inline(always)]
+    pub(super) fn codes(self) -> [u16; 2] {
         [encode(self.slope), encode(self.offset)]
     }
 
@@ -144,87 +162,47 @@ impl Encoder {
         let padded = |part: &[f64]| std::array::from_fn(|i| part[i % part.len()]);
         let errors = padded(&self.pending_errors);
         let expected = padded(&self.pending_expected);
-        self.codes.push(fit(&errors, &expected).codes());
+        let mut codes = [[0, 0]];
+        fit_all(&[errors], &[expected], &mut codes);
+        self.codes.extend(codes);
         self.pending_errors.clear();
         self.pending_expected.clear();
     }
 
-    /// The codes, unless every error is zero.
-    pub fn finish(mut self) -> Option<Vec<[u16; 2]>> {
+    /// The plane as it is stored, unless every error is zero.
+    pub fn finish(mut self) -> Option<Tensor> {
         self.flush();
-        let has_errors = self.codes.iter().any(|&pair| pair != [0, 0]);
-        has_errors.then_some(self.codes)
-    }
-}
-
-#[multiversion(targets("x86_64+avx512f+avx512dq+avx512bw+avx512vl", "x86_64+avx2"))]
-fn fit_all(errors: &[[f64; BLOCK]], expected: &[[f64; BLOCK]], codes: &mut [[u16; 2]]) {
-    for ((errors, expected), code) in errors.iter().zip(expected).zip(codes) {
-        *code = fit(errors, expected).codes();
-    }
-}
-
-/// Joins a block's terms by halves, which vectorises.
-#[inline(always)]
-fn halve(term: impl Fn(usize) -> f64, join: impl Fn(f64, f64) -> f64) -> f64 {
-    let mut terms = [0.0; BLOCK];
-    for (i, slot) in terms.iter_mut().enumerate() {
-        *slot = term(i);
-    }
-    for i in 0..8 {
-        terms[i] = join(terms[i], terms[i + 8]);
-    }
-    for i in 0..4 {
-        terms[i] = join(terms[i], terms[i + 4]);
-    }
-    join(join(terms[0], terms[2]), join(terms[1], terms[3]))
-}
-
-/// The tightest of three lines: flat, through the origin, or with the slope of the largest element.
-#[inline(always)]
-fn fit(errors: &[f64; BLOCK], expected: &[f64; BLOCK]) -> Line {
-    let larger = |a: f64, b: f64| if b > a { b } else { a };
-    let largest_error = halve(|i| errors[i], larger);
-    let flat = Line::flat(largest_error);
-    if largest_error == 0.0 || largest_error == f64::INFINITY {
-        return flat;
-    }
-    let mut sizes = [0.0; BLOCK];
-    let mut slopes = [0.0; BLOCK];
-    let mut weights = [0.0; BLOCK];
-    for i in 0..BLOCK {
-        sizes[i] = size(expected[i]);
-        slopes[i] = larger(0.0, errors[i] / sizes[i]);
-        weights[i] = 1.0 / (errors[i] + largest_error * 1e-100);
-    }
-    let largest_size = halve(|i| sizes[i], larger);
-    let slope_if_largest = |i: usize| {
-        if sizes[i] == largest_size && largest_size > 0.0 {
-            slopes[i]
-        } else {
-            0.0
+        if self.codes.iter().all(|&pair| pair == [0, 0]) {
+            return None;
         }
-    };
-    let slope = halve(slope_if_largest, larger);
-    let like_largest = Line {
-        slope,
-        offset: halve(|i| larger(0.0, errors[i] - slope * sizes[i]), larger),
-    };
-    let through_origin = Line {
-        slope: halve(|i| slopes[i], larger),
-        offset: 0.0,
-    };
-    // A line's waste is the sum, over the elements, of its bound divided by the true error.
-    let per_slope = halve(|i| sizes[i] * weights[i], |a, b| a + b);
-    let per_offset = halve(|i| weights[i], |a, b| a + b);
-    let waste = |line: Line| line.slope * per_slope + line.offset * per_offset;
-    let mut best = flat;
-    for line in [like_largest, through_origin] {
-        if waste(line) < waste(best) {
-            best = line;
-        }
+        let tensor = |dtype, shape: &[usize], bytes: &[u8]| {
+            View {
+                dtype,
+                shape,
+                bytes,
+            }
+            .to_tensor()
+        };
+        let pairs = bytemuck::cast_slice(&self.codes);
+        Some(match self.as_bytes() {
+            Some(bytes) => tensor(DType::U8, &[bytes.len()], &bytes),
+            None => tensor(DType::U16, &[self.codes.len(), 2], pairs),
+        })
     }
-    best
+
+    /// The base in two bytes, and then a byte for each offset, if they fit. A zero stays zero.
+    fn as_bytes(&self) -> Option<Vec<u8>> {
+        if self.block > 1 {
+            return None;
+        }
+        let offsets = self.codes.iter().map(|&[_, offset]| offset);
+        let base = offsets.clone().filter(|&offset| offset > 0).min()? - 1;
+        let mut bytes = base.to_le_bytes().to_vec();
+        for offset in offsets {
+            bytes.push(offset.saturating_sub(base).try_into().ok()?);
+        }
+        Some(bytes)
+    }
 }
 
 /// The size of an expected value, as far as a bound depends on it.
@@ -241,25 +219,59 @@ pub fn size(expected: f64) -> f64 {
 #[derive(Debug, Clone, Copy)]
 pub struct Plane<'a> {
     block: usize,
-    codes: &'a [[u8; 4]],
+    codes: Codes<'a>,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Codes<'a> {
+    Pairs(&'a [[u8; 4]]),
+    Bytes { base: u16, distances: &'a [u8] },
 }
 
 impl<'a> Plane<'a> {
     /// `None` if `bytes` are not the codes of a tensor of `len` elements.
     pub fn new(bytes: &'a [u8], len: usize) -> Option<Self> {
         let block = block_size(len);
-        let (codes, _) = bytes.as_chunks();
-        (codes.len() == len.div_ceil(block)).then_some(Self { block, codes })
+        let codes = if bytes.len() == 4 * len.div_ceil(block) {
+            Codes::Pairs(bytes.as_chunks().0)
+        } else if block == 1 && bytes.len() == 2 + len {
+            let (base, distances) = bytes.split_first_chunk()?;
+            let base = u16::from_le_bytes(*base);
+            Codes::Bytes { base, distances }
+        } else {
+            return None;
+        };
+        Some(Self { block, codes })
     }
 
     #[inline(always)]
     fn line(&self, block: usize) -> Line {
-        let [a, b, c, d] = self.codes[block];
-        Line {
-            slope: decode(u16::from_le_bytes([a, b])),
-            offset: decode(u16::from_le_bytes([c, d])),
+        match self.codes {
+            Codes::Pairs(pairs) => Line::of_pair(pairs[block]),
+            Codes::Bytes { base, distances } => match distances[block] {
+                0 => Line::flat(0.0),
+                distance => Line::flat(decode(base.saturating_add(distance.into()))),
+            },
         }
     }
+}
+
+/// As [`combine`], but gives the lines of `N` whole blocks of a tensor that is not small.
+#[inline(always)]
+pub fn lines<const N: usize>(
+    base: Line,
+    planes: [(Option<Plane>, f64); 2],
+    start: usize,
+) -> [Line; N] {
+    let mut sums = [base; N];
+    for (plane, weight) in planes {
+        if let Some(Codes::Pairs(pairs)) = plane.map(|plane| plane.codes) {
+            for (sum, &pair) in sums.iter_mut().zip(&pairs[start / BLOCK..][..N]) {
+                sum.add(weight, Line::of_pair(pair));
+            }
+        }
+    }
+    sums
 }
 
 /// Writes the errors of the elements from `start` on, given their expected values: those of the
@@ -276,9 +288,7 @@ pub fn combine(
         let mut sum = base;
         for (plane, weight) in &planes {
             if let Some(plane) = plane {
-                let line = plane.line(block);
-                sum.slope += weight * line.slope;
-                sum.offset += weight * line.offset;
+                sum.add(*weight, plane.line(block));
             }
         }
         sum
@@ -322,7 +332,7 @@ mod tests {
         }
         let codes = encoder.finish().unwrap();
         let mut back = vec![0.0; errors.len()];
-        let plane = Plane::new(bytemuck::cast_slice(&codes), errors.len());
+        let plane = Plane::new(codes.bytes(), errors.len());
         combine(
             Line::flat(0.0),
             [(plane, 1.0), (None, 0.0)],
@@ -337,6 +347,21 @@ mod tests {
             .collect();
         assert!(ratios.iter().all(|&ratio| ratio > 1.0 - 1e-12));
         ratios.into_iter().fold(0.0, f64::max)
+    }
+
+    #[test]
+    fn a_small_plane_takes_a_byte_for_each_element_where_that_loses_nothing() {
+        for (largest, bytes) in [(248.0, 2 + 4), (249.0, 16), (f64::INFINITY, 16)] {
+            let errors = [1.0, 0.0, 3.3, largest];
+            let mut encoder = Encoder::new(4);
+            encoder.push(&errors, &[1.0; 4]);
+            let stored = encoder.finish().unwrap();
+            assert_eq!(stored.bytes().len(), bytes);
+            let plane = Plane::new(stored.bytes(), 4).unwrap();
+            for (index, error) in errors.into_iter().enumerate() {
+                assert_eq!(plane.line(index).offset, decode(encode(error)));
+            }
+        }
     }
 
     #[test]

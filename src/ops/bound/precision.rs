@@ -1,6 +1,7 @@
 //! What a kernel is declared to do, and the tolerance that a stored bound then gives.
 
 use std::fmt;
+use std::ops::Range;
 
 use super::extra::Extra;
 use super::lean::Chance;
@@ -252,18 +253,37 @@ impl<'a> Formula<'a> {
     /// Writes the model's part for the elements from `start` on, which is the start of a block.
     #[inline(always)]
     pub fn model(&self, start: usize, expected: &[f64], model: &mut [f64]) {
-        let planes = [
-            (self.bound.work, self.work),
-            (self.bound.stored, self.stored),
-        ];
-        let base = Line {
-            slope: self.relative,
-            offset: self.floor,
-        };
-        plane::combine(base, planes, start, expected, model);
+        plane::combine(self.base(), self.planes(), start, expected, model);
         if let Some(extra) = self.bound.extra {
             extra.add_to(start, model);
         }
+    }
+
+    /// The model's part, less any extra room, for `N` whole blocks from the element `start` on.
+    #[inline(always)]
+    pub fn lines<const N: usize>(&self, start: usize) -> [Line; N] {
+        plane::lines(self.base(), self.planes(), start)
+    }
+
+    #[inline(always)]
+    pub fn has_extra(&self, elements: Range<usize>) -> bool {
+        self.bound.extra.is_some_and(|extra| extra.any_in(elements))
+    }
+
+    #[inline(always)]
+    fn base(&self) -> Line {
+        Line {
+            slope: self.relative,
+            offset: self.floor,
+        }
+    }
+
+    #[inline(always)]
+    fn planes(&self) -> [(Option<Plane<'a>>, f64); 2] {
+        [
+            (self.bound.work, self.work),
+            (self.bound.stored, self.stored),
+        ]
     }
 
     /// Whether an integer may be off by the model's part. Otherwise that only waives, if infinite.
@@ -272,6 +292,13 @@ impl<'a> Formula<'a> {
         self.bound.traits.traced.is_some()
     }
 
+    /// Whether every tolerance is zero.
+    #[inline(always)]
+    pub fn allows_no_error(&self) -> bool {
+        self.is_exact() && self.relative == 0.0 && self.floor == 0.0
+    }
+
+    #[inline(always)]
     pub fn is_exact(&self) -> bool {
         let Bound {
             work,

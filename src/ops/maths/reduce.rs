@@ -3,7 +3,7 @@
 use super::dtypes;
 use super::probes::{self, Dims, PEAKS, RowShape};
 use crate::ops::bound::approx::SINGLE;
-use crate::ops::bound::lanes::Lanes;
+use crate::ops::bound::lanes::{Elements, Lanes, Terms};
 use crate::ops::bound::sum::Sum;
 use crate::ops::bound::{Approx, Arith, Bounds, Errors, ModelContext, Operand, texture};
 use crate::ops::check::{self, ArgumentError, invalid};
@@ -122,29 +122,25 @@ pub struct Moments {
 }
 
 impl Moments {
-    #[inline(always)]
-    #[expect(
-        clippy::redundant_closure,
-        reason = "a reference to `x` would not be inlined"
-    )]
-    pub fn of(arith: Arith, count: usize, x: impl Fn(usize) -> Approx) -> Self {
-        let total = arith.sum(
-            count,
-            #[inline(always)]
-            |j| x(j),
-        );
+    pub fn of(arith: Arith, x: &Elements) -> Self {
+        let count = x.values.len();
+        let terms = Terms {
+            lanes: [x],
+            part: 0..count,
+        };
+        let total = terms.sum(arith, |[x]| x);
         let mean = (total / count as f64).share();
-        let squares = arith.sum(
-            count,
+        let squares = terms.sum(
+            arith,
             #[inline(always)]
-            |j| {
-                let deviation = x(j) - mean.value;
+            move |[x]| {
+                let deviation = x - mean.value;
                 deviation * deviation
             },
         );
         // An error in the mean enters the sum of squares only squared, since deviations cancel.
         // A running mean's error drifts, so there they cancel only as far as their partial sums do.
-        let deviations = Sum::of(count, |j| Approx::exact(x(j).value - mean.value));
+        let deviations = terms.added(move |[x]| Approx::exact(x.value - mean.value));
         let drift = 2.0 * mean.work * deviations.size.min(4.0 * deviations.peak);
         let offset = count as f64 * (2.0 * SINGLE * mean.work) * mean.work;
         Self {
@@ -191,7 +187,7 @@ fn spread(context: &ModelContext, spread: Spread) -> Bounds {
     let x = context.input("input");
     let lanes = input_lanes(context.call);
     let freedom = degrees_of_freedom(context.call, lanes.length);
-    let moments = lanes.map(|row| Moments::of(arith, lanes.length, |j| x.at(lanes.index(row, j))));
+    let moments = lanes.map(|row| Moments::of(arith, &lanes.read(&x, row)));
     let result = |row: usize| {
         let squares = moments[row].squares;
         if freedom == 0.0 && lanes.length > 1 && !arith.is_steady(squares.flushed()) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use crate::ops::bound::lanes::{Elements, Lane, Lanes};
+use crate::ops::bound::lanes::{Elements, Lane, Lanes, Terms};
 use crate::ops::bound::linear::SCATTERED;
 use crate::ops::bound::sum::{Sum, growth};
 use crate::ops::bound::texture::Texture;
@@ -62,11 +62,6 @@ struct Part {
     bias: Option<f64>,
 }
 
-/// Lets a closure that is bound to a name carry an attribute.
-fn hot<F: Fn(usize) -> Approx>(closure: F) -> F {
-    closure
-}
-
 impl Saved {
     /// The errors of the statistics are the same in every term, so they are applied to the sums,
     /// where terms have cancelled. `weights`, if given, multiply the elements of `g`.
@@ -76,22 +71,36 @@ impl Saved {
         positions: Range<usize>,
         g: &Elements,
         x: &Elements,
-        weights: Option<&[f64]>,
+        weights: Option<&Elements>,
     ) -> GradientSums {
-        let first = positions.start;
-        let count = positions.len();
-        let weighted = hot(
+        let part = positions;
+        match weights {
+            Some(weights) => {
+                let lanes = [g, weights, x];
+                self.sums_of(arith, Terms { lanes, part }, |[g, w, x]| (g * w, x))
+            }
+            None => {
+                let lanes = [g, x];
+                self.sums_of(arith, Terms { lanes, part }, |[g, x]| (g, x))
+            }
+        }
+    }
+
+    /// `split` gives a term's weighted gradient, and its input.
+    fn sums_of<const N: usize>(
+        self,
+        arith: Arith,
+        terms: Terms<N>,
+        split: impl Fn([Approx; N]) -> (Approx, Approx) + Copy,
+    ) -> GradientSums {
+        let plain = terms.sum(arith, move |elements| split(elements).0);
+        let centred = terms.sum(
+            arith,
             #[inline(always)]
-            |j| match weights {
-                Some(weights) => g.at(first + j) * weights[j],
-                None => g.at(first + j),
+            move |elements| {
+                let (g, x) = split(elements);
+                g * arith.stored(x - self.mean.value)
             },
-        );
-        let plain = arith.sum(count, weighted);
-        let centred = arith.sum(
-            count,
-            #[inline(always)]
-            |j| weighted(j) * arith.stored(x.at(first + j) - self.mean.value),
         );
         // Some kernels sum `g * x`, and subtract the mean's part afterwards.
         let centred = centred.blurred(self.mean.value.abs() * plain.work);
@@ -190,10 +199,6 @@ impl Norm {
         let running = (!self.measures).then(|| super::RUNNING.map(|name| context.input(name)));
         self.rows.map(|row| {
             let elements = self.rows.read(x, row);
-            let x = hot(
-                #[inline(always)]
-                |j| elements.at(j),
-            );
             let mean;
             let mut variance;
             if let Some([running_mean, running_variance]) = &running {
@@ -201,12 +206,16 @@ impl Norm {
                 mean = running_mean.at(row % self.groups).rounded(4.0);
                 variance = running_variance.at(row % self.groups);
             } else if self.centres {
-                let moments = Moments::of(arith, length, x);
+                let moments = Moments::of(arith, &elements);
                 mean = moments.mean;
                 variance = moments.squares / length as f64;
             } else {
                 mean = Approx::default();
-                variance = arith.sum(length, |j| x(j) * x(j)) / length as f64;
+                let terms = Terms {
+                    lanes: [&elements],
+                    part: 0..length,
+                };
+                variance = terms.sum(arith, |[x]| x * x) / length as f64;
             }
             // Statistics may be stored between two kernels, and the variance taken about such a mean.
             // A variance that overflows on the way is a fault, though.
@@ -336,7 +345,7 @@ impl Backward<'_> {
         let x = norm.rows.read(self.x, row);
         let count = norm.rows.length;
         let weights = self.weight_of_each_element(row);
-        let sums = saved.sums(arith, 0..count, &g, &x, weights.as_deref());
+        let sums = saved.sums(arith, 0..count, &g, &x, weights.as_ref());
         // PyTorch composes the rest of stored steps where the layouts differ.
         let mean_of_g = if norm.centres {
             arith.stored(sums.plain / count as f64)
@@ -360,13 +369,13 @@ impl Backward<'_> {
         }
     }
 
-    fn weight_of_each_element(&self, row: usize) -> Option<Vec<f64>> {
+    fn weight_of_each_element(&self, row: usize) -> Option<Elements<'static>> {
         let weight = self.weight?;
         let mut weights = Vec::with_capacity(self.norm.rows.length);
         for part in self.norm.parts(row, Some(weight), None) {
             weights.extend(repeat_n(part.weight?, part.positions.len()));
         }
-        Some(weights)
+        Some(Elements::exact(weights))
     }
 
     /// Adds the gradients of the weight and the bias, if they are wanted.
