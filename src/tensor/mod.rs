@@ -96,6 +96,13 @@ impl Tensor {
         }
     }
 
+    pub fn into_values(self) -> Vec<f64> {
+        match self.dtype {
+            DType::F64 => self.words,
+            _ => self.view().to_values(),
+        }
+    }
+
     /// Floating tensors become float64. Integers only get a byte each: they index, or must be exact.
     pub fn widened(self) -> Self {
         if self.dtype.is_float() && self.dtype != DType::F64 {

@@ -141,3 +141,15 @@ def __getattr__(name):
     let ran = scratch.run("run s.yaml -b torch@zeros.py").exits(1);
     ran.says("4 cases: 4 fail");
 }
+
+#[test]
+fn a_max_pools_room_lies_where_its_reference_sends_the_gradient() {
+    let pools = "import torch.nn.functional as F
+def last(input, kernel_size, stride): return F.max_pool2d(input.flip(2, 3), kernel_size, stride).flip(2, 3)";
+    let spec = "op: max_pool2d\ndtype: float16\nkinks: pytorch\nreference: torch@k.py:last
+inputs: {input: {shape: [2, 3, 12, 12], range: [1, 1.002]}}
+attrs: {kernel_size: 3, stride: 1}\ngrad: {self_check: false}";
+    let scratch = Scratch::with(&[("k.py", pools), ("s.yaml", spec)]);
+    scratch.run("run s.yaml -b torch@k.py:last").exits(0);
+    scratch.run("run s.yaml -b torch").exits(1);
+}

@@ -10,6 +10,16 @@ use crate::tensor::Tensor;
 
 /// `overlap` is the most output elements that can come from one input element.
 pub fn model(context: &mut ModelContext, overlap: usize) -> Result<Bounds, CallError> {
+    model_given(context, overlap, None)
+}
+
+/// `sizes` are the gradients for the sizes of the upstream values, if the op has worked them out.
+/// That saves a run of the reference.
+pub fn model_given(
+    context: &mut ModelContext,
+    overlap: usize,
+    sizes: Option<Tensors>,
+) -> Result<Bounds, CallError> {
     let mut output = Errors::default();
     if let Some(errors) = context.input_errors {
         let storage_unit = context.arith.storage.unit.max(SINGLE);
@@ -22,7 +32,11 @@ pub fn model(context: &mut ModelContext, overlap: usize) -> Result<Bounds, CallE
     };
     if overlap > 1 {
         let texture = Texture::of_tensor(upstream);
-        for (name, sizes) in gradients(context, &upstream.map(|_, g| g.abs()))? {
+        let sizes = match sizes {
+            Some(known) => known,
+            None => gradients(context, &upstream.map(|_, g| g.abs()))?,
+        };
+        for (name, sizes) in sizes {
             let errors = summed(&sizes, overlap, texture);
             bounds.grads.insert(name, errors);
         }
@@ -61,7 +75,7 @@ fn summed(sizes: &Tensor, count: usize, texture: Texture) -> Errors {
         }
     });
     let stored = scattered(sizes, count, texture);
-    let mut errors = Errors::new(work.values().into_owned(), stored, count);
+    let mut errors = Errors::new(work.into_values(), stored, count);
     errors.traits.growth = coefficients.of_result;
     errors
 }

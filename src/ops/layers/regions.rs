@@ -1,14 +1,15 @@
 //! The input elements behind each output of a pool, and what every pool derives from them.
 
 use std::collections::BTreeMap;
+use std::hint::select_unpredictable;
 
 use rayon::prelude::*;
 
 use crate::ops::bound::linear::Linear;
-use crate::ops::bound::{Bounds, ModelContext, selection};
+use crate::ops::bound::{Bounds, ModelContext, Tensors, selection};
 use crate::ops::kinks::{Accepted, Query, Share, share_among_ties};
 use crate::protocol::CallError;
-use crate::tensor::numel;
+use crate::tensor::{Tensor, numel};
 
 /// Evenly spaced positions on one axis.
 #[derive(Debug, Clone, Copy)]
@@ -110,12 +111,77 @@ impl Regions {
 
     /// The error model of a maximum.
     pub fn max_model(&self, context: &mut ModelContext) -> Result<Bounds, CallError> {
-        let mut bounds = selection::model(context, self.overlap())?;
+        let overlap = self.overlap();
+        let sizes = (overlap > 1)
+            .then(|| self.upstream_sizes(context))
+            .flatten();
+        let mut bounds = selection::model_given(context, overlap, sizes)?;
         if context.wants("input") {
             self.waive_undefined_gradients(context, &mut bounds);
         }
         bounds.doubt = self.contested_maxima(context);
         Ok(bounds)
+    }
+
+    /// The summed sizes of the upstream values that reach each element of the input. It is `None`
+    /// unless the reference gives each value to the first of its region's maxima.
+    fn upstream_sizes(&self, context: &ModelContext) -> Option<Tensors> {
+        let upstream = context
+            .upstream
+            .filter(|upstream| upstream.len() > 0)?
+            .values();
+        let grad = context.results.grads.get("input")?;
+        let expected = grad.values();
+        let x = context.input("input").values;
+        let peaks = context.results.outputs[0].values();
+        let plane_size = numel(&self.input).max(1);
+        let count = self.outputs_per_plane();
+        let mut sizes = vec![0.0; x.len()];
+        let add_plane = |(plane, sizes): (usize, &mut [f64])| {
+            let inputs = plane * plane_size..(plane + 1) * plane_size;
+            let outputs = plane * count..(plane + 1) * count;
+            let winners = self.first_maxima(&x[inputs.clone()], &peaks[outputs.clone()])?;
+            let mut unexplained = expected[inputs].to_vec();
+            for (winner, value) in winners.into_iter().zip(&upstream[outputs]) {
+                unexplained[winner] -= value;
+                sizes[winner] += value.abs();
+            }
+            let mut pairs = unexplained.iter().zip(sizes);
+            let agrees = pairs.all(|(rest, size)| rest.abs() <= 1e-12 * *size);
+            agrees.then_some(())
+        };
+        let planes = sizes.par_chunks_mut(plane_size).enumerate();
+        planes.try_for_each(add_plane)?;
+        let sizes = Tensor::from_values(&grad.shape, sizes);
+        Some(Tensors::from([("input".into(), sizes)]))
+    }
+
+    /// For each region of one plane, its first element that equals its peak, if each has one.
+    fn first_maxima(&self, x: &[f64], peaks: &[f64]) -> Option<Vec<usize>> {
+        let (across, outer_spans) = self.spans.split_last()?;
+        let (width, outer_input) = self.input.split_last()?;
+        let outer = Self {
+            input: outer_input.to_vec(),
+            spans: outer_spans.to_vec(),
+        };
+        let mut winners = vec![usize::MAX; peaks.len()];
+        let mut input_rows = Vec::new();
+        let rows = winners
+            .chunks_mut(across.len())
+            .zip(peaks.chunks(across.len()));
+        for (row, (winners, peaks)) in rows.enumerate() {
+            outer.members(row, &mut input_rows);
+            for start in input_rows.iter().map(|input_row| input_row * width) {
+                for ((winner, &peak), span) in winners.iter_mut().zip(peaks).zip(across) {
+                    for index in span.positions().map(|position| start + position) {
+                        // A branch here would be mispredicted for every region.
+                        let candidate = select_unpredictable(x[index] == peak, index, usize::MAX);
+                        *winner = candidate.min(*winner);
+                    }
+                }
+            }
+        }
+        (!winners.contains(&usize::MAX)).then_some(winners)
     }
 
     /// A maximum that is NaN, or that ties with padding at -inf, has no derivative.
