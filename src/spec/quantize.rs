@@ -6,6 +6,7 @@ use crate::case::InputDraft;
 use crate::tensor::generate::Stream;
 use crate::tensor::layout::Requested;
 use crate::tensor::quantize::{Scaling, Scheme};
+use crate::tensor::source::RecipeError;
 use crate::tensor::{DType, Recipe, Source, Tensor, numel};
 
 /// The keys of an input that mean something only beside `quantize`.
@@ -71,7 +72,8 @@ pub fn inputs(
         return Err(named.problem(problem, "change the shape"));
     }
     let scheme = scheme(node, named.word(&FORMATS)?, &plain.shape)?;
-    let values = values(&plain, &scheme, Stream::new(seed, name));
+    let values = values(&plain, &scheme, Stream::new(seed, name))
+        .map_err(|error| node.problem(error.to_string(), "change the values"))?;
     if values.values().iter().any(|value| !value.is_finite()) {
         return Err(named.problem("only finite values can be quantised", "change the values"));
     }
@@ -130,7 +132,11 @@ fn scheme(node: &Node, format: Format, shape: &[usize]) -> Result<Scheme> {
 }
 
 /// The values before they are quantised.
-fn values(plain: &InputDraft, scheme: &Scheme, stream: Stream) -> Tensor {
+fn values(
+    plain: &InputDraft,
+    scheme: &Scheme,
+    stream: Stream,
+) -> std::result::Result<Tensor, RecipeError> {
     let source = Source {
         dtype: DType::F32,
         shape: plain.shape.clone(),
@@ -138,14 +144,16 @@ fn values(plain: &InputDraft, scheme: &Scheme, stream: Stream) -> Tensor {
         stream,
         broadcast: Vec::new(),
     };
+    source.check()?;
     let values = source.tensor();
     if plain.recipe.is_some() {
-        return values;
+        return Ok(values);
     }
     // If the scales were all alike, a kernel could take the wrong one unseen.
     let block_of = scheme.block_numbers(&plain.shape);
     let len = values.len();
-    values.map(|index, value| value * libm::exp2(DOUBLINGS * stream.signed(len + block_of(index))))
+    let factor = |index| libm::exp2(DOUBLINGS * stream.signed(len + block_of(index)));
+    Ok(values.map(|index, value| value * factor(index)))
 }
 
 fn given(tensor: &Tensor, layout: Requested) -> InputDraft {

@@ -164,6 +164,10 @@ fn mistakes_in_quantised_inputs_are_named() {
             "w: {values: [1, .inf], quantize: fp8}",
             "only finite values",
         ),
+        (
+            "w: {shape: [2], range: [1.00000001, 1.00000002], quantize: fp8}",
+            "no float32 value",
+        ),
         ("w: {shape: [65536, 65536], quantize: fp8}", "2^27"),
         (
             "w: {shape: [2], quantize: fp8}, w_scale: {shape: [1]}",
