@@ -286,7 +286,9 @@ pub fn summary(run: &Run) -> String {
     let cached = outcomes.iter().filter(|outcome| outcome.cached).count();
     let computed = goldens - cached;
     let seconds = run.summary.seconds;
-    if is_of_model || run.outcomes.iter().all(|outcome| outcome.op == "diff") {
+    // A custom op may be called `diff` too, but it has a spec.
+    let is_of_dump = |outcome: &Outcome| outcome.op == "diff" && outcome.spec.is_none();
+    if is_of_model || run.outcomes.iter().all(is_of_dump) {
         return text + &format!(" ({seconds:.1} s)\n");
     }
     text + &format!(" ({seconds:.1} s; goldens: {cached} cached, {computed} computed)\n")

@@ -42,6 +42,34 @@ def relu(input):
 }
 
 #[test]
+fn goldens_are_made_during_the_import_unless_a_case_may_be_skipped() {
+    let hook = "import glob, sys, time
+def wait(event, args):
+    if event == 'import' and args[0] == 'numpy.linalg':
+        deadline = time.time() + float(open('patience').read())
+        while len(made := glob.glob('golden/*/manifest.json')) < 14 and time.time() < deadline:
+            time.sleep(0.01)
+        open('made', 'w').write(str(len(made)))
+sys.addaudithook(wait)";
+    let scratch = Scratch::with(&[
+        ("s.yaml", RELU),
+        ("k.py", "def relu(input): return input.clip(0)"),
+        ("x.yaml", "[{match: ['n=11'], status: skip, reason: none}]"),
+        ("hook/sitecustomize.py", hook),
+    ]);
+    let run = |flags: &str, patience: &str| {
+        scratch.write("patience", patience);
+        let mut command = scratch.command(&format!("run s.yaml -b numpy@k.py {flags}"));
+        Ran::of(command.env("PYTHONPATH", scratch.path("hook"))).exits(0)
+    };
+    run("", "60").says("14 pass").says("0 cached, 14 computed");
+    assert_eq!(scratch.read("made"), "14");
+    fs::remove_dir_all(scratch.path("golden")).unwrap();
+    run("--expect x.yaml", "1").says("0 cached, 13 computed");
+    assert_eq!(scratch.read("made"), "0");
+}
+
+#[test]
 fn watch_runs_the_new_code_with_the_last_failures_first_and_leaves_no_process() {
     let kernel = "import os, helper
 open('pids', 'a').write(f'{os.getpid()} {os.getppid()} ')

@@ -201,7 +201,7 @@ fn a_deterministic_kernel_has_no_noise_to_hide_a_loss_in() {
 
 #[test]
 fn a_gate_says_where_it_is_blind() {
-    // With 16 rows, the spread that a few shuffles show now and then passes the limit by chance.
+    // With 16 rows, the measured spread lies so near that of a blind gate that either may be said.
     let scratch = Scratch::with(&[("specs/mm.yaml", &MATMUL.replace("16]", "32]"))]);
     run(&scratch, "shuffled", "--save-baseline b.json").exits(0);
     run(&scratch, "shuffled", "--baseline b.json")
