@@ -10,7 +10,7 @@ import sys
 import traceback
 from typing import TYPE_CHECKING
 
-from . import errors, framework, handshake, onnx_start, sources, template, watchdog
+from . import errors, framework, handshake, onnx_start, template, watchdog
 from .channel import Channel, Message
 from .handshake import PROTOCOL
 from .inline import Inline
@@ -65,18 +65,16 @@ def _serve_calls(hello: Message, channel: Channel) -> int:
     try:
         executor, ready = _start(hello, channel)
     except Exception as error:  # noqa: BLE001
-        channel.send(errors.failure(error) | {"sources": sources.paths()})
+        channel.send(errors.failure(error))
         return 1
     gc.freeze()
     gc.enable()
-    channel.send(ready | {"sources": sources.paths()})
+    channel.send(ready)
     while (call := channel.receive()) is not None:
         if inline and call["type"] == "data":
             inline.receive(call)
             continue
         reply = executor.answer(call)
-        if reply["type"] != "done":
-            reply["sources"] = sources.paths()
         if inline:
             inline.send_for(reply)
         channel.send(reply)

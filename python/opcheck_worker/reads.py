@@ -1,6 +1,7 @@
 """Records what a reference reads besides its sources: files, libraries, variables and packages.
 
 The record covers the worker's whole life, since a later call may use what an earlier one cached.
+Under `--watch`, a kernel's files are followed too, but only to be passed on to the watch.
 """
 
 from __future__ import annotations
@@ -17,10 +18,11 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from . import watched
 from .channel import Message
 from .folders import GENERATORS, Folders
 
-#: The runner sets this for a reference. A candidate is not watched, so that it keeps its speed.
+#: The runner sets this for a reference. A candidate has no record, so that it keeps its speed.
 _SWITCH = "OPCHECK_RECORD_READS"
 _FRAMEWORKS = (*GENERATORS, "numpy", "jaxlib", "onnx", "onnxruntime")
 #: These pass on their caller's request for a variable.
@@ -37,7 +39,8 @@ _EVENTS = frozenset({"open", "os.rename", "tempfile.mkdtemp", "ctypes.dlopen", "
 
 
 class Reads:
-    def __init__(self) -> None:
+    def __init__(self, *, is_for_golden: bool) -> None:
+        self._is_for_golden = is_for_golden
         self.folders = Folders()
         #: The hash of each file as it first was, or "" if it was looked for and was not there.
         self._files: dict[str, str] = {}
@@ -55,7 +58,8 @@ class Reads:
         self._thread = threading.local()
         sys.addaudithook(self._audit)
         sys.meta_path.append(self)
-        self._watch_environment()
+        if is_for_golden:
+            self._watch_environment()
 
     def add_imports(self, modules: Iterable[str]) -> None:
         """Note modules that the user's code has imported, or may yet import."""
@@ -85,6 +89,8 @@ class Reads:
         if self._may_have_mapped:
             self._may_have_mapped = False
             self._note_libraries()
+        if not self._is_for_golden:
+            return {}
         files = [
             {"path": path, "sha256": digest}
             for path, digest in list(self._files.items())
@@ -110,6 +116,7 @@ class Reads:
             return
         if event in ("os.rename", "tempfile.mkdtemp") or (event == "open" and _replaces(args[2])):
             self._written.add(os.path.abspath(path))
+            watched.note_written(path)
         elif event == "ctypes.dlopen" and os.sep not in path:
             self._note_library_name(path)
         else:
@@ -160,6 +167,11 @@ class Reads:
         if os.path.isabs(path) and ".." in Path(path).parts:
             path = os.path.realpath(path)
         if path in self._files or not _is_text(path):
+            return
+        if not os.path.isdir(path):
+            watched.note_read(path)
+        if not self._is_for_golden:
+            self._files[path] = ""
             return
         self._thread.is_busy = True
         try:
@@ -217,8 +229,9 @@ class Reads:
 
 @functools.cache
 def watcher() -> Reads | None:
-    """Start recording, unless that has begun or this worker is no reference."""
-    return Reads() if os.environ.get(_SWITCH) else None
+    """Start recording, unless that has begun or nothing needs the record."""
+    is_for_golden = bool(os.environ.get(_SWITCH))
+    return Reads(is_for_golden=is_for_golden) if is_for_golden or watched.is_on() else None
 
 
 def _package(frame: FrameType) -> str:

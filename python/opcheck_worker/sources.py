@@ -14,15 +14,8 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoade
 from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 
-from . import reads
+from . import reads, watched
 from .folders import GENERATORS, Folders
-
-_paths: set[str] = set()
-
-
-def paths() -> list[str]:
-    """List the user's files that this process has loaded, or has tried to."""
-    return sorted(_paths)
 
 
 class Sources:
@@ -39,8 +32,8 @@ class Sources:
 
     def record(self, path: str) -> bytes:
         """Read a file, and note the hash of exactly what was read."""
+        watched.note_read(path)
         content = Path(path).read_bytes()
-        _paths.add(os.path.abspath(path))
         self.hashes[os.path.abspath(path)] = hashlib.sha256(content).hexdigest()
         return content
 

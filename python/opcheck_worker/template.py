@@ -15,7 +15,7 @@ import socket
 import sys
 import threading
 
-from . import framework
+from . import framework, watched
 from .channel import Channel, Message
 
 _PR_SET_PDEATHSIG = 1
@@ -29,6 +29,7 @@ def serve(request: Message, channel: Channel) -> Message | None:
     if not _import(request["framework"]):
         channel.send({"type": "unsupported", "message": "workers cannot be forked"})
         return None
+    inherited = watched.inherited(request["framework"].partition(".")[0])
     channel.send({"type": "forking"})
     pipes: dict[int, int] = {}
     signal.signal(signal.SIGCHLD, lambda *_: _report_exits(pipes))
@@ -39,6 +40,7 @@ def serve(request: Message, channel: Channel) -> Message | None:
             worker = os.fork()
             if worker == 0:
                 _become_worker(streams, [status, *pipes.values()])
+                watched.write(inherited)
                 return {"inputs": inputs, "outputs": outputs}
             os.setpgid(worker, worker)
             pipes[worker] = status

@@ -127,7 +127,6 @@ impl Channel for FakeChannel {
             Err(error) => error,
         };
         let reply = ErrorReply {
-            sources: Vec::new(),
             raised: None,
             message: error.message.clone(),
             detail: error.detail.clone(),

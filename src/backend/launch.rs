@@ -6,6 +6,7 @@ use std::process::Command;
 use std::{env, io};
 
 use super::{Installed, WorkerOptions};
+use crate::base::watched;
 use crate::base::words::quoted;
 use crate::case::{Address, Framework, Launcher};
 use crate::protocol::{self, CallError, CallErrorKind};
@@ -104,6 +105,11 @@ pub fn local_command(
     let mut command = Command::new(program.ok_or(LaunchError::NoLibtorch)?);
     command.args(arguments(address));
     command.envs(environment(address, options));
+    command.envs(watched::log().map(|log| (watched::LOG_VARIABLE, log)));
+    if let Some((words, folder)) = &address.command {
+        let named = words.iter().map(|word| folder.join(word));
+        watched::note(named.filter(|path| path.is_file()));
+    }
     let folder = working_folder(address);
     if folder != Path::new("") {
         command.current_dir(folder);

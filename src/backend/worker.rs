@@ -100,7 +100,6 @@ impl Worker {
         // If there is too little memory, the case that needs it says so.
         let _ = reserve(&mut files, startup.reserved);
         let reply = channel.receive(&mut files, deadline)?;
-        note_sources(&reply);
 
         let ready =
             accept(reply, startup).map_err(|error| with_last_words(error, &mut *channel))?;
@@ -140,6 +139,8 @@ impl Worker {
             Reply::Done(mut done) => {
                 self.accept_results(&done, check_results)
                     .map_err(Failure::Fatal)?;
+                // A worker behind a launcher has no other way to name these.
+                watched::note(done.modules.iter().map(|module| &module.path));
                 if let Some(line) = fallback {
                     done.unchecked = Some(format!("the device did not do all the work: {line}"));
                 }
@@ -179,9 +180,7 @@ impl Worker {
     fn round_trip(&mut self, request: &Request, timeout: Duration) -> Result<Reply, CallError> {
         let deadline = Deadline::after(timeout);
         self.channel.send(request, &mut self.files, deadline)?;
-        self.channel
-            .receive(&mut self.files, deadline)
-            .inspect(note_sources)
+        self.channel.receive(&mut self.files, deadline)
     }
 
     fn accept_results(&mut self, done: &Done, check: CheckResults) -> Result<(), CallError> {
@@ -196,17 +195,6 @@ fn with_last_words(mut error: CallError, channel: &mut dyn Channel) -> CallError
     let detail = format!("{}\n{}", channel.last_words(), error.detail);
     error.detail = detail.trim().into();
     error
-}
-
-fn note_sources(reply: &Reply) {
-    match reply {
-        Reply::Ready(ready) => watched::note(&ready.sources),
-        Reply::Error(reply) | Reply::Unsupported(reply) => watched::note(&reply.sources),
-        Reply::Done(done) => {
-            watched::note(done.modules.iter().chain(&done.files).map(|one| &one.path));
-        }
-        Reply::Data(_) => {}
-    }
 }
 
 fn reserve(files: &mut Files, sizes: CallSizes) -> std::io::Result<()> {

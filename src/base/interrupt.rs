@@ -1,8 +1,10 @@
 //! What Ctrl-C has to clean up: workers, and folders that are still being written.
 
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::{fs, process};
+use std::{env, fs, process};
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, waitpid};
 
@@ -65,14 +67,32 @@ pub fn guarded<T, E>(make: impl FnOnce() -> Result<(T, Cleanup), E>) -> Result<(
 pub fn install() {
     // Without the handler, workers still die with us, and `golden gc` takes the folders.
     let _ = ctrlc::set_handler(|| {
-        // The lock is held to the end, which stops other threads from making more to clean up.
-        let cleanups = lock_cleanups();
-        for cleanup in cleanups.iter() {
-            cleanup.run();
-        }
+        let _held = clean_up();
         let _ = console::Term::stderr().write_line("\ninterrupted");
         process::exit(STATUS);
     });
+}
+
+/// While the result is held, other threads cannot make more to clean up.
+fn clean_up() -> MutexGuard<'static, Vec<Cleanup>> {
+    let cleanups = lock_cleanups();
+    for cleanup in cleanups.iter() {
+        cleanup.run();
+    }
+    cleanups
+}
+
+/// Cleans up, says `why`, and replaces this process with a new run of the same command.
+pub fn restart(why: &str) -> ! {
+    let _held = clean_up();
+    let stderr = console::Term::stderr();
+    let _ = stderr.write_str(why);
+    let mut words = env::args_os();
+    let error = Command::new(words.next().unwrap_or_default())
+        .args(words)
+        .exec();
+    let _ = stderr.write_line(&format!("cannot start again: {error}"));
+    process::exit(STATUS);
 }
 
 /// From now on, Ctrl-C ends only the program that we have started in the foreground.

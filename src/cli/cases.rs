@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use super::args::{CheckSpecsArgs, SelectArgs, SpecArgs};
 use super::error::CliError;
 use super::problem::{Opener, Purpose};
-use crate::base::watched;
 use crate::case::Case;
-use crate::engine::Selectable;
+use crate::engine::{Selectable, Selection, last_failed};
 use crate::golden::{self, Store};
 use crate::outcome::Scope;
 use crate::report::text;
@@ -43,7 +42,6 @@ pub fn find(paths: &[PathBuf], recursive: bool) -> Result<Vec<PathBuf>, CliError
 }
 
 fn accepted(loaded: Loaded) -> Result<Loaded, CliError> {
-    watched::note(&loaded.data_files);
     for warning in &loaded.warnings {
         text::eprint(&warning.to_string());
     }
@@ -72,12 +70,33 @@ impl SelectArgs {
         all: Vec<T>,
         store: &Store,
     ) -> Result<(Vec<T>, Scope), CliError> {
-        let selection = self.selection();
-        for warning in selection.warnings(&all) {
-            warn(&warning);
-        }
-        Ok(selection.apply(all, store)?)
+        select(&self.selection(), all, store)
     }
+
+    /// The last failures come first. Once they are mended, `--last-failed` takes every case.
+    pub fn apply_for_watch(
+        &self,
+        all: Vec<Case>,
+        store: &Store,
+    ) -> Result<(Vec<Case>, Scope), CliError> {
+        let failed = last_failed::read(store);
+        let mut selection = self.selection();
+        selection.last_failed &= all.iter().any(|case| selection.takes(case, &failed));
+        let (mut cases, scope) = select(&selection, all, store)?;
+        cases.sort_by_key(|case| !failed.contains(&case.id));
+        Ok((cases, scope))
+    }
+}
+
+fn select<T: Selectable>(
+    selection: &Selection,
+    all: Vec<T>,
+    store: &Store,
+) -> Result<(Vec<T>, Scope), CliError> {
+    for warning in selection.warnings(&all) {
+        warn(&warning);
+    }
+    Ok(selection.apply(all, store)?)
 }
 
 impl SpecArgs {

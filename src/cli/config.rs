@@ -89,6 +89,7 @@ impl Config {
             let path = folder.join(FILE);
             path.is_file() || path.is_symlink()
         };
+        watched::note([FILE]);
         let Some(up) = here.ancestors().position(has_file) else {
             return Ok(Self::default());
         };

@@ -29,6 +29,8 @@ use crate::spec::files::FindError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CliError {
+    #[error("--watch cannot write to the temporary folder: {0}")]
+    Watch(std::io::Error),
     #[error(transparent)]
     Print(#[from] PrintError),
     #[error(transparent)]

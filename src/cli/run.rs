@@ -9,7 +9,7 @@ use super::error::{CliError, UsageError};
 use super::protect::{Files, ProtectError};
 use super::{cases, output, shard};
 use crate::check::Timed;
-use crate::engine::{self, CaseTask, Engine, FailureOutput, JobContext, RecorderOptions};
+use crate::engine::{CaseTask, Engine, FailureOutput, JobContext, RecorderOptions};
 use crate::outcome::{Denial, Exit};
 use crate::spec::Loaded;
 
@@ -107,11 +107,11 @@ fn check_specs(args: &CheckSpecsArgs, setup: Setup) -> Result<Exit, CliError> {
     for case in &all {
         engine.pass_over(&case.id);
     }
-    let (mut cases, mut scope) = args.select.apply(all, &store)?;
-    if args.watch {
-        let failed = engine::last_failed::read(&store);
-        cases.sort_by_key(|case| !failed.contains(&case.id));
-    }
+    let (cases, mut scope) = if args.watch {
+        args.select.apply_for_watch(all, &store)?
+    } else {
+        args.select.apply(all, &store)?
+    };
     let forward_only = args.check.forward_only;
     scope.paths = cases::spelled(&args.paths);
     scope.recursive = args.select.recursive;

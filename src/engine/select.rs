@@ -180,7 +180,7 @@ impl Selection {
             .collect()
     }
 
-    fn takes(&self, case: &impl Selectable, failed: &BTreeSet<String>) -> bool {
+    pub fn takes(&self, case: &impl Selectable, failed: &BTreeSet<String>) -> bool {
         let id = case.id();
         let has_any = |tags: &[String]| tags.iter().any(|tag| case.tags().contains(tag));
         let is_found =

@@ -136,9 +136,6 @@ pub struct Ready {
     /// The words of the sequences that the worker can carry out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sequences: Vec<String>,
-    /// The user's files that have been loaded, for `--watch`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub sources: Vec<String>,
 }
 
 impl Ready {
@@ -394,7 +391,4 @@ pub struct ErrorReply {
     /// The error is of a kind that nobody raises to turn a call down, such as a device's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub accident: bool,
-    /// The user's files that have been loaded, for `--watch`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub sources: Vec<String>,
 }

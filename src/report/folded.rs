@@ -1,7 +1,10 @@
 //! Many cases in few lines: counts by op or by spec, and failures by their cause.
 
+use std::sync::LazyLock;
+
 use console::style;
 use indexmap::IndexMap;
+use regex::{Captures, Regex};
 
 use super::text::{aligned, most_used};
 use crate::judge::TensorStatus;
@@ -39,7 +42,7 @@ pub fn counts(outcomes: &[Outcome], heading: &str, name_of: fn(&Outcome) -> &str
     format!("{}\n{}\n", style(&lines[0]).bold(), lines[1..].join("\n"))
 }
 
-/// The failures, with those together that have the same words but for their figures.
+/// The failures, with those together that have the same words but for their sizes.
 pub fn by_cause<'a>(failures: impl Iterator<Item = &'a Outcome>) -> Vec<Vec<&'a Outcome>> {
     let mut groups = IndexMap::<_, Vec<&Outcome>>::new();
     for outcome in failures {
@@ -52,9 +55,22 @@ pub fn by_cause<'a>(failures: impl Iterator<Item = &'a Outcome>) -> Vec<Vec<&'a 
                 );
             }
         }
-        words.retain(|c| !c.is_ascii_digit() && !".,".contains(c));
+        let words = without_sizes(&words);
         let key = (outcome.status, &outcome.op, &outcome.backend, words);
         groups.entry(key).or_default().push(outcome);
     }
     groups.into_values().collect()
+}
+
+/// Drops the numbers, but for a factor or an error's code, which tell one cause from another.
+fn without_sizes(words: &str) -> String {
+    static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"(?i)(?<label>(×|error|errno|status|code):? -?)?[0-9][0-9.,]*";
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    let kept = |found: &Captures| match found.name("label") {
+        Some(_) => found[0].to_owned(),
+        None => String::new(),
+    };
+    NUMBER.replace_all(words, kept).into_owned()
 }

@@ -11,6 +11,7 @@ use super::node::{Node, Result};
 use super::rule_names::RuleNames;
 use super::template::CaseId;
 use super::{Document, DocumentError, Spec, Template, attr, read};
+use crate::base::watched;
 use crate::base::words::grouped;
 use crate::case::Case;
 
@@ -200,6 +201,9 @@ impl Expansion<'_> {
     fn add_case(&mut self, template: &Template, values: &Combination, id: &CaseId) -> Result<()> {
         self.ids.take(&id.text, self.spec.path, id.span)?;
         let tree = template.spec(values);
+        let data_files = read::data_files(&tree, self.spec.path);
+        watched::note(&data_files);
+        self.data_files.extend(data_files);
         let case = read::case(&tree, &id.text, self.spec.path)?;
         self.rule_names.add(&tree, &case)?;
         if case.call().op.is_none() && self.warnings.len() < MOST_WARNINGS {
@@ -207,8 +211,6 @@ impl Expansion<'_> {
                 add_once(self.warnings, doubt);
             }
         }
-        self.data_files
-            .extend(read::data_files(&tree, self.spec.path));
         self.cases.push(case);
         Ok(())
     }

@@ -84,7 +84,6 @@ fn refusal(error: Error) -> Reply {
     let message = text.lines().next().unwrap_or_default().to_owned();
     let is_one_line = text.trim_end() == message;
     let reply = ErrorReply {
-        sources: Vec::new(),
         raised: None,
         message,
         detail: if is_one_line { String::new() } else { text },

@@ -1,17 +1,11 @@
-//! The daily loop: forked workers, `--watch`, and output that fits a screen.
+//! The daily loop: forked workers, and output that fits a screen.
 
-use std::io::{BufRead, BufReader};
-use std::process::Stdio;
-use std::sync::mpsc;
-use std::time::Duration;
-use std::{fs, thread};
-
-use rustix::process::{Pid, Signal, kill_process};
+use std::fs;
 
 use crate::reports::in_browser;
 use crate::support::{Ran, Scratch};
 
-const RELU: &str = "op: relu\ngrad: false\ninputs: {input: {shape: [$n]}}
+pub const RELU: &str = "op: relu\ngrad: false\ninputs: {input: {shape: [$n]}}
 matrix: {n: [11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24]}";
 
 #[test]
@@ -70,53 +64,6 @@ sys.addaudithook(wait)";
 }
 
 #[test]
-fn watch_runs_the_new_code_with_the_last_failures_first_and_leaves_no_process() {
-    let kernel = "import os, helper
-open('pids', 'a').write(f'{os.getpid()} {os.getppid()} ')
-def relu(input): return input.clip(0) + (len(input) == helper.WRONG)";
-    let scratch = Scratch::with(&[
-        ("s.yaml", RELU),
-        ("k.py", kernel),
-        ("helper.py", "WRONG = ("),
-    ]);
-    let mut command = scratch.command("run s.yaml -b numpy@k.py --watch");
-    let mut child = command
-        .stdout(Stdio::null())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let stderr = BufReader::new(child.stderr.take().unwrap());
-    let (sender, lines) = mpsc::channel();
-    thread::spawn(move || {
-        for line in stderr.lines() {
-            let _ = sender.send(line.unwrap());
-        }
-    });
-    let next_run = || {
-        let line = || lines.recv_timeout(Duration::from_secs(120)).unwrap();
-        let run = std::iter::repeat_with(line).take_while(|line| !line.starts_with("watching"));
-        run.collect::<Vec<_>>().join("\n")
-    };
-
-    assert!(next_run().contains("SyntaxError"));
-    scratch.write("helper.py", "WRONG = 20");
-    assert!(next_run().contains("[10/14] fail s[n=20]"));
-    scratch.write("helper.py", "WRONG = 99");
-    assert!(next_run().contains("[1/14] pass s[n=20]"));
-    scratch.write("s.yaml", &RELU.replace("24]", "99]"));
-    assert!(next_run().contains("[14/14] fail s[n=99]"));
-
-    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
-    assert_eq!(child.wait().unwrap().code(), Some(130));
-    for pid in scratch.read("pids").split_whitespace() {
-        assert!(
-            fs::metadata(format!("/proc/{pid}")).is_err(),
-            "{pid} lives on"
-        );
-    }
-}
-
-#[test]
 fn quiet_and_a_terminal_show_one_cause_once_and_a_pipe_shows_all() {
     let kernel = "def relu(input): return input.clip(0) * (1 + (len(input) > 20))";
     let scratch = Scratch::with(&[("s.yaml", RELU), ("k.py", kernel)]);
@@ -146,6 +93,18 @@ fn quiet_and_a_terminal_show_one_cause_once_and_a_pipe_shows_all() {
         (accounts(&verbose), verbose.out.matches(" ok").count()),
         (4, 10)
     );
+}
+
+#[test]
+fn failures_that_differ_in_a_factor_or_a_code_are_not_folded() {
+    let kernel = "def relu(input):
+    if len(input) < 15: raise RuntimeError(f'error {700 if len(input) < 13 else 2} at size {len(input)}')
+    return input.clip(0) * (2 if len(input) < 20 else 1000)";
+    let scratch = Scratch::with(&[("s.yaml", RELU), ("k.py", kernel)]);
+    let ran = scratch.run("run s.yaml -b numpy@k.py -q").exits(1);
+    let ran = ran.says("error 700").says("error 2");
+    let ran = ran.says("× 2").says("× 1000");
+    assert_eq!(ran.out.matches("rerun:").count(), 4);
 }
 
 #[test]

@@ -45,3 +45,4 @@ mod traced;
 mod triggers;
 mod typed;
 mod verdicts;
+mod watch;

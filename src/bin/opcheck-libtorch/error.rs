@@ -109,7 +109,6 @@ impl From<Error> for Reply {
         let text = error.to_string();
         let (message, detail) = text.split_once('\n').unwrap_or((&text, ""));
         let reply = ErrorReply {
-            sources: Vec::new(),
             raised: None,
             message: message.into(),
             detail: detail.into(),
