@@ -55,10 +55,11 @@ pub fn scan_chunk(
     let mut scan = Scan::default();
     let mut block = Block::new();
     let mut tally = Tally::new();
-    let mut screen = Screen::new(got, expected, gauge).filter(|_| replaced.is_empty());
+    let mut screen = Screen::new(got, expected, gauge);
     let end = got.len().min(first + CHUNK);
     for start in (first..end).step_by(BLOCK) {
-        if let Some(screen) = &mut screen
+        if replaced.is_empty()
+            && let Some(screen) = &mut screen
             && screen.take(level, start, &mut tally)
         {
             continue;
