@@ -23,6 +23,8 @@ _REACH = 6.0
 _BAD_LUCK = 4.0
 #: A rival goes only this share as far past the winner in a draw that does not favour it.
 _UNFAVOURED = 0.3
+#: How often elements that have the same draws as another in their line choose again.
+_RETRIES = 5
 #: The least move, relative to the element and absolute. It only breaks a tie.
 _LEAST_RELATIVE, _LEAST = 2.0**-44, 1e-150
 
@@ -66,7 +68,10 @@ class Kink:
         #: The indices of the elements in reach, once that is known, and the reach of each.
         self._near: tuple[Any, ...] = ()
         self._reach: Any = None
-        #: The draws that take each of them across, as bits, and the one that takes it furthest.
+        #: How many draws make a round, and the round that is under way.
+        self._draws = 0
+        self._round = -1
+        #: Its draws that take each element across, as bits, and the one that takes it furthest.
         self._patterns: Any = None
         self._favoured: Any = None
 
@@ -104,7 +109,7 @@ class Kink:
         self._near = torch.atleast_1d(is_near).nonzero(as_tuple=True)
         self._gaps = torch.atleast_1d(self._gaps)[self._near]
         self._reach = torch.atleast_1d(reach)[self._near]
-        self._patterns, self._favoured = _choose_draws(draws, self._gaps)
+        self._draws = draws
         self._truth = self._squares = self._levels = None
         return bool(len(self._gaps))
 
@@ -113,6 +118,10 @@ class Kink:
         gaps = self._gaps
         if not len(gaps):
             return None
+        round_, draw = divmod(draw, self._draws)
+        if round_ != self._round:
+            self._round = round_
+            self._patterns, self._favoured = _choose_draws(self._draws, self._near, round_)
         side = 1 if draw % 2 else -1
         is_taken = (self._patterns & 1 << draw != 0) | (gaps == 0)
         directions = torch.where(gaps == 0, side, gaps.sign())
@@ -129,10 +138,11 @@ class Kink:
         return moves.view(x.shape)
 
 
-def _choose_draws(draws: int, gaps: Any) -> tuple[Any, Any]:
+def _choose_draws(draws: int, near: tuple[Any, ...], round_: int) -> tuple[Any, Any]:
     """Choose about half of the draws for each element, as bits, and one of those.
 
-    Two elements seldom get the same ones, and so cannot hide each other's effects.
+    Two elements with the same draws could hide each other's effects in a sum. So those that lie in
+    one line along an axis get different ones, as far as there are enough.
     """
     choices = [
         (sum(1 << draw for draw in chosen), favoured)
@@ -140,6 +150,27 @@ def _choose_draws(draws: int, gaps: Any) -> tuple[Any, Any]:
         for chosen in itertools.combinations(range(draws), size)
         for favoured in chosen
     ]
-    picks = np.random.default_rng(len(gaps)).choice(choices, len(gaps)).reshape(-1, 2)
-    patterns, favoured = torch.from_numpy(picks).to(gaps.device).unbind(1)
+    places = np.stack([along.cpu().numpy() for along in near])
+    count = places.shape[1]
+    generator = np.random.default_rng([count, round_] if round_ else count)
+    picks = generator.choice(choices, count).reshape(-1, 2)
+    for _ in range(_RETRIES):
+        is_repeat = _repeats_in_lines(places, picks[:, 0])
+        if not is_repeat.any():
+            break
+        picks[is_repeat] = generator.choice(choices, is_repeat.sum())
+    patterns, favoured = torch.from_numpy(picks).to(near[0].device).unbind(1)
     return patterns, favoured
+
+
+def _repeats_in_lines(places: Any, patterns: Any) -> Any:
+    """Mark the elements that have the pattern of an earlier one in a line through them."""
+    is_repeat = np.zeros(len(patterns), bool)
+    for axis in range(len(places)):
+        keys = places.copy()
+        keys[axis] = patterns
+        flat = np.ravel_multi_index(tuple(keys), keys.max(1) + 1)
+        is_first = np.zeros_like(is_repeat)
+        is_first[np.unique(flat, return_index=True)[1]] = True
+        is_repeat |= ~is_first
+    return is_repeat

@@ -16,6 +16,9 @@ const FLOAT64_GAIN: f64 = 16.0;
 /// One draw says too little of a declaration's effect on a tensor of fewer elements than this.
 const FEW_ELEMENTS: usize = 32;
 const PROBES_FOR_FEW: u32 = 3;
+/// One round of draws crosses two kinks together once in about 40, and their effects may then cancel.
+/// A result of more elements than this has enough such pairs to need a second round.
+const MANY_ELEMENTS: usize = 4096;
 
 /// A reference's results, with the bound that tracing gave.
 pub struct Bounded {
@@ -146,7 +149,7 @@ impl Series<'_, '_> {
         for (draws, name) in all[forward..].iter_mut().zip(results.grads.keys()) {
             draws.watch_ties_of(&self.inputs[name]);
         }
-        self.draw(&rounding, &mut all, Draws::add_rounding)?;
+        self.draw(&rounding, DRAWS, &mut all, Draws::add_rounding)?;
         for draws in &mut all {
             draws.finish_rounding();
         }
@@ -157,7 +160,9 @@ impl Series<'_, '_> {
         self.probe(Declarable::Accumulate, &mut all, forward)?;
         if self.reference.last_trace.near_kinks {
             let kinks = self.request(TracePass::Kinks, 0);
-            self.draw(&kinks, &mut all, Draws::add_kinks)?;
+            let has_many = all.iter().any(|draws| draws.truth().len() > MANY_ELEMENTS);
+            let count = if has_many { 2 * DRAWS } else { DRAWS };
+            self.draw(&kinks, count, &mut all, Draws::add_kinks)?;
         }
 
         let errors = all.into_iter().enumerate().map(|(index, draws)| {
@@ -197,10 +202,11 @@ impl Series<'_, '_> {
     fn draw<'t>(
         &mut self,
         request: &Trace,
+        count: usize,
         all: &mut [Draws<'t>],
         add: fn(&mut Draws<'t>, usize, &Tensor),
     ) -> Result<(), CallError> {
-        for draw in 0..DRAWS {
+        for draw in 0..count {
             let mut request = request.clone();
             request.draw = draw as u32;
             let results = self.pass(request, true)?;

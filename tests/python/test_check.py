@@ -46,6 +46,30 @@ def test_a_sound_kernel_passes_and_a_wrong_one_fails(dtype):
     assert caught.value.result.status == "fail"
 
 
+def _rotated(x, angle):
+    a, b = x.chunk(2, -1)
+    return torch.cat([a * angle.cos() - b * angle.sin(), b * angle.cos() + a * angle.sin()], -1)
+
+
+@pytest.mark.parametrize(
+    ("function", "seed", "scales"),
+    [
+        # In each, the effects of two kinks or of two roundings cancel at one element.
+        (lambda x, w, b: F.relu(x @ w + b), 11, {(1024, 128): 1, (128, 512): 11, (512,): 1}),
+        (
+            lambda x, w: F.max_pool2d(F.relu(F.conv2d(x, w, padding=1)), 2),
+            1,
+            {(8, 16, 48, 48): 1, (32, 16, 3, 3): 12},
+        ),
+        (_rotated, 7, {(16, 512, 64): 1, (512, 32): 1 / 3}),
+    ],
+)
+def test_no_element_of_a_large_sound_gradient_fails_by_chance(function, seed, scales):
+    torch.manual_seed(seed)
+    args = [(torch.randn(shape) / by).bfloat16().requires_grad_() for shape, by in scales.items()]
+    assert opcheck.check(function, function, tuple(args)).status == "pass"
+
+
 def test_only_what_requires_a_gradient_gets_one_unless_told():
     def kernel(x, weight):
         return fused_rms_norm(x, ScaledGradient.apply(weight))

@@ -96,11 +96,23 @@ pub fn widen(deviations: &mut [f64], values: &[f64], columns: usize, margin: Mar
     rows.with_min_len(SAMPLE.div_ceil(columns))
         .for_each(|(row, deviations)| {
             for (column, deviation) in deviations.iter_mut().enumerate() {
-                let level = envelope.level(row, column, values[row * columns + column]);
-                *deviation = margin.deviations * raised(*deviation, level, margin.bad_luck);
+                let value = values[row * columns + column];
+                let level = envelope.level(row, column, value);
+                let most = if was_always_zero(*deviation, value) {
+                    f64::INFINITY
+                } else {
+                    margin.bad_luck
+                };
+                *deviation = margin.deviations * raised(*deviation, level, most);
             }
         });
     envelope.form
+}
+
+/// Two terms that nearly cancel can be rounded to one number in every draw. That says nothing of
+/// the error where a kernel rounds them to two.
+fn was_always_zero(deviation: f64, value: f64) -> bool {
+    (deviation - value.abs()).abs() < 1e-9 * deviation
 }
 
 fn is_measured(deviation: f64) -> bool {
@@ -290,6 +302,15 @@ mod tests {
         ] {
             assert!(least > 4.0 && middle < 16.0, "{least} {middle}");
         }
+    }
+
+    #[test]
+    fn an_element_that_every_draw_cancelled_gets_the_level_of_the_others() {
+        let mut deviations = [1.0, 1e-6, 1.0, 1e-6, 1.0, 1.0, 1.0];
+        let values = [50.0, -1e-6, 0.5, 3e-6, 900.0, 7.0, 0.01];
+        widen(&mut deviations, &values, 7, MARGIN);
+        assert_eq!(deviations[1], deviations[0]);
+        assert!(deviations[3] < 1e-4);
     }
 
     #[test]

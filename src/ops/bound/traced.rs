@@ -9,7 +9,7 @@ use super::spread::{self, Form, Margin, Spread};
 use super::{Errors, NO_VERDICT, texture, ties};
 use crate::tensor::Tensor;
 
-/// How many draws there are of rounding, and of kinks.
+/// How many draws there are of rounding, and in a round of kinks.
 pub const DRAWS: usize = 6;
 const ROUNDING: Margin = Margin {
     deviations: 10.0,
@@ -54,7 +54,8 @@ pub struct Draws<'a> {
     /// The factor by which the draws' errors are too large.
     gain: f64,
     rounding: Spread,
-    kinks: Option<Spread>,
+    /// One for each round.
+    kinks: Vec<Spread>,
     /// The input of a gradient, for as long as every draw of kinks has kept the sums over its ties.
     tied_input: Option<&'a Tensor>,
     /// Each draw's movements, in just the digits that sums over many of them need.
@@ -104,7 +105,7 @@ impl<'a> Draws<'a> {
             truth,
             gain,
             rounding: Spread::new(floats),
-            kinks: None,
+            kinks: Vec::new(),
             tied_input: None,
             movements: std::array::from_fn(|_| vec![bf16::ZERO; floats]),
             plane: Vec::new(),
@@ -152,21 +153,24 @@ impl<'a> Draws<'a> {
         if self.is_left_after_steps(moved) {
             let movement = movement(self.truth, moved, 1.0);
             let len = self.truth.len();
-            let kinks = self.kinks.get_or_insert_with(|| Spread::new(len));
-            kinks.add(&movement);
+            let round = draw / DRAWS;
+            self.kinks.resize_with(round + 1, || Spread::new(len));
+            self.kinks[round].add(&movement);
             self.tied_input = self.tied_input.filter(|input| {
                 input.len() == len
                     && ties::keeps_sums(&input.values(), &self.truth.values(), &movement)
             });
             // A kernel crosses about a fifth as many kinks as a draw does.
-            add_movements(&mut self.movements[draw], &|i| 0.5 * movement(i));
+            if let Some(sums) = self.movements.get_mut(draw) {
+                add_movements(sums, &|i| 0.5 * movement(i));
+            }
         }
     }
 
     /// Works out the plane. The rounding draws come before this, and the others after.
     pub fn finish_rounding(&mut self) {
         let rounding = std::mem::replace(&mut self.rounding, Spread::new(0));
-        (self.plane, self.form) = self.widened(rounding, ROUNDING);
+        (self.plane, self.form) = self.widened(rounding.deviations(), ROUNDING);
     }
 
     /// Takes a draw that has only this kind of error, with this roundoff.
@@ -189,8 +193,7 @@ impl<'a> Draws<'a> {
         }
     }
 
-    fn widened(&self, spread: Spread, margin: Margin) -> (Vec<f64>, Form) {
-        let mut deviations = spread.deviations();
+    fn widened(&self, mut deviations: Vec<f64>, margin: Margin) -> (Vec<f64>, Form) {
         if deviations.is_empty() {
             return (deviations, Form::Relative);
         }
@@ -205,7 +208,8 @@ impl<'a> Draws<'a> {
             return self.into_integer_errors();
         }
         let mut extra = Vec::new();
-        if let Some(kinks) = self.kinks.take() {
+        let rounds = std::mem::take(&mut self.kinks).into_iter();
+        if let Some(kinks) = rounds.map(Spread::deviations).reduce(larger_of_each) {
             (extra, _) = self.widened(kinks, KINKS);
         }
         let values = self.truth.values();
@@ -289,6 +293,13 @@ impl<'a> Draws<'a> {
         params.typical = (3.0 * mean + ROUNDING.deviations * variance.sqrt()).min(1.0);
         params.chance = chance.at_least(mean);
     }
+}
+
+fn larger_of_each(mut these: Vec<f64>, those: Vec<f64>) -> Vec<f64> {
+    for (this, that) in these.iter_mut().zip(those) {
+        *this = this.max(that);
+    }
+    these
 }
 
 fn count_near_kinks(extra: &[f64], plane: &[f64], values: &[f64]) -> usize {
