@@ -106,13 +106,14 @@ impl Sample {
         let wide = wide.unwrap();
         let figures = |tally: &Tally| [&tally.sums()[..], &tally.maxima()[..]].concat();
         for (index, (a, b)) in figures(&screened).iter().zip(figures(&wide)).enumerate() {
-            // The terms of the lean cancel, and a test sets it against their count.
-            let scale = if index == Sum::Lean as usize {
-                LEN as f64
+            // About one element in 4,000 lies so near a tie that float32 rounds it the other way, and
+            // moves the lean by up to 2. The test of the lean leaves 4 √n to chance.
+            let leeway = if index == Sum::Lean as usize {
+                0.1 * (LEN as f64).sqrt()
             } else {
-                b
+                2e-4 * b
             };
-            let agrees = *a == b || (a - b).abs() <= 2e-4 * scale;
+            let agrees = *a == b || (a - b).abs() <= leeway;
             assert!(agrees, "{}: figure {index} is {a}, not {b}", self.dtype);
         }
     }
