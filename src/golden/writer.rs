@@ -158,8 +158,8 @@ pub struct Writer {
     work_plane: Encoder,
     stored_plane: Encoder,
     extra: ExtraEncoder,
-    /// How many elements the tensor has.
-    len: usize,
+    /// Whether neighbours share the codes of a plane.
+    has_blocks: bool,
     /// How many elements have come so far.
     written: usize,
     /// The parameters that hold for all the runs so far.
@@ -187,7 +187,7 @@ impl Writer {
             work_plane: Encoder::new(numel(shape)),
             stored_plane: Encoder::new(numel(shape)),
             extra: ExtraEncoder::new(numel(shape)),
-            len: numel(shape),
+            has_blocks: plane::block_size(numel(shape)) > 1,
             written: 0,
             params: None,
             signs: SignCount::default(),
@@ -285,10 +285,6 @@ impl Writer {
         self.set_waivers_apart(&mut errors.work, values);
         self.set_waivers_apart(&mut errors.stored, values);
         push_plane(&mut self.work_plane, &errors.work, values);
-        // A catalog's errors follow their elements' sizes, but a trace's may be of any shape.
-        if errors.traits.traced.is_some() && errors.work.len() == self.len {
-            self.work_plane.cap(&errors.work, values);
-        }
         push_plane(&mut self.stored_plane, &errors.stored, values);
         self.written += values.len();
     }
@@ -299,7 +295,6 @@ impl Writer {
         if !any(errors, |error| !error.is_finite()) {
             return;
         }
-        let has_blocks = plane::block_size(self.len) > 1;
         let is_gradient = self.name.role() == Role::Gradient;
         for (index, (error, value)) in errors.iter_mut().zip(values).enumerate() {
             if error.is_finite() {
@@ -307,7 +302,7 @@ impl Writer {
             }
             let is_waived = is_gradient || value.is_finite() || *error == NO_VERDICT;
             *error = 0.0;
-            if is_waived && has_blocks {
+            if is_waived && self.has_blocks {
                 self.extra.allow(self.written + index, f64::INFINITY);
             } else if is_waived {
                 *error = f64::INFINITY;

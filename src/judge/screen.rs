@@ -105,10 +105,18 @@ impl<'a> Screen<'a> {
         widen_to_singles(self.all_got.dtype, got, &mut self.got);
         let expected = self.all_expected.raw(start, BLOCK);
         widen_to_singles(DType::F32, expected, &mut self.expected);
-        let expected = bytemuck::cast_ref(&self.expected);
-        let model = bytemuck::cast_mut(&mut self.model);
-        self.formula
-            .model_singles::<LINES>(start, TINY, expected, model);
+
+        let lines = self.formula.lines::<LINES>(start);
+        let (expected, _) = self.expected.as_chunks::<{ plane::BLOCK }>();
+        let (model, _) = self.model.as_chunks_mut::<{ plane::BLOCK }>();
+        for ((line, expected), model) in lines.iter().zip(expected).zip(model) {
+            let slope = line.slope as f32;
+            let least = if line.offset > 0.0 { TINY } else { 0.0 };
+            let offset = line.offset as f32 + least;
+            for (model, expected) in model.iter_mut().zip(expected) {
+                *model = slope * expected.abs() + offset;
+            }
+        }
     }
 
     #[inline(always)]

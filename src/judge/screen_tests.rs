@@ -23,8 +23,6 @@ struct Sample {
     got: Vec<f64>,
     /// The working error of each element, as a multiple of its size.
     work: f64,
-    /// Whether some errors are far larger, so that each element gets a code of its own.
-    has_outliers: bool,
 }
 
 fn noise(index: usize) -> f64 {
@@ -42,23 +40,14 @@ impl Sample {
             got: truth.iter().enumerate().map(off).collect(),
             truth,
             work: 2.0,
-            has_outliers: false,
         }
     }
 
     /// The tallies of the screen and of float64. Each is `None` if it left out a block.
     fn tallies(&self, level: Level) -> (Option<Tally>, Option<Tally>) {
-        let mut errors: Vec<_> = self.truth.iter().map(|y| self.work * y.abs()).collect();
-        if self.has_outliers {
-            for error in errors.iter_mut().step_by(11) {
-                *error *= 100.0;
-            }
-        }
+        let errors: Vec<_> = self.truth.iter().map(|y| self.work * y.abs()).collect();
         let mut encoder = Encoder::new(LEN);
         encoder.push(&errors, &self.truth);
-        if self.has_outliers {
-            encoder.cap(&errors, &self.truth);
-        }
         let plane = encoder.finish();
         let truth = Tensor::from_values(&[LEN], self.truth.clone()).cast(DType::F32);
         let got = Tensor::from_values(&[LEN], self.got.clone()).cast(self.dtype);
@@ -124,9 +113,6 @@ fn its_figures_are_those_of_float64() {
     for dtype in DTYPES {
         Sample::new(dtype, 1.0).assert_agreement();
         Sample::new(dtype, 1e-5).assert_agreement();
-        let mut by_element = Sample::new(dtype, 1.0);
-        by_element.has_outliers = true;
-        by_element.assert_agreement();
     }
     Sample::new(DType::F32, 1e-11).assert_agreement();
     Sample::new(DType::BF16, 1e25).assert_agreement();

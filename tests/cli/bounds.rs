@@ -153,21 +153,3 @@ attrs: {kernel_size: 3, stride: 1}\ngrad: {self_check: false}";
     scratch.run("run s.yaml -b torch@k.py:last").exits(0);
     scratch.run("run s.yaml -b torch").exits(1);
 }
-
-#[test]
-fn neighbours_do_not_hide_an_element_of_a_large_traced_tensor() {
-    let kernels = "import torch
-def sound(x):
-    column = torch.arange(64) % 2 == 0
-    return x * torch.where(column, 1.1, 0.011).to(x.dtype) + torch.where(column, -1e9, 0).to(x.dtype)
-def faulty(x):
-    y = sound(x)
-    y[0, 1] *= 1.25
-    return y";
-    let spec = "op: masked\nreference: torch@k.py:sound\ndtype: bfloat16\ngrad: false
-inputs: {x: {shape: [65, 64], range: [1, 2]}}";
-    let scratch = Scratch::with(&[("k.py", kernels), ("s.yaml", spec)]);
-    scratch.run("run s.yaml -b torch@k.py:sound").exits(0);
-    let ran = scratch.run("run s.yaml -b torch@k.py:faulty").exits(1);
-    ran.says("1 of 4,160 elements");
-}

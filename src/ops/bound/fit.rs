@@ -4,16 +4,11 @@
 //! instruction set only by being inlined into `dispatch!`, so each is `#[inline(always)]`.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, f64x4, mask64x4};
+use fearless_simd::{Level, dispatch, f64x4};
 
 use super::plane::{BLOCK, Line};
-use crate::tensor::dtype::pow2;
 
 const LANES: usize = 4;
-/// A line that wastes more than this allows twice the true errors, on average.
-const LOOSE: f64 = 2.0 * BLOCK as f64;
-/// An error may count as a large one from each of these shares of its block's largest.
-const LARGE_FROM: [f64; 3] = [pow2(-3), pow2(-7), pow2(-14)];
 
 type Block = [f64; BLOCK];
 /// The elements of several blocks, side by side.
@@ -54,8 +49,7 @@ fn side_by_side<S: Simd>(simd: S, blocks: &[Block]) -> Blocks<S> {
     elements
 }
 
-/// The tightest of some lines: flat, through the origin, with the slope of the largest element, or
-/// with the steepest of those that have large errors.
+/// The tightest of three lines: flat, through the origin, or with the slope of the largest element.
 #[inline(always)]
 fn fit<S: Simd>(errors: &Blocks<S>, expected: &Blocks<S>) -> Lines<S> {
     let simd = errors[0].simd;
@@ -76,90 +70,40 @@ fn fit<S: Simd>(errors: &Blocks<S>, expected: &Blocks<S>) -> Lines<S> {
     let mut waste_per_offset = zero;
     let mut steepest = zero;
     let mut slope = zero;
-    let mut slopes = [zero; BLOCK];
     let least_error = largest_error * 1e-100;
     for i in 0..BLOCK {
-        slopes[i] = errors[i] / sizes[i];
+        let own_slope = errors[i] / sizes[i];
         let weight = one / (errors[i] + least_error);
         let is_largest = sizes[i].simd_eq(largest_size) & largest_size.simd_gt(zero);
-        steepest = larger(steepest, slopes[i]);
-        slope = larger(slope, is_largest.select(slopes[i], zero));
+        steepest = larger(steepest, own_slope);
+        slope = larger(slope, is_largest.select(own_slope, zero));
         waste_per_slope += sizes[i] * weight;
         waste_per_offset += weight;
     }
-    let like_largest = Lines::with_slope(slope, errors, &sizes);
+    let mut offset = zero;
+    for i in 0..BLOCK {
+        offset = larger(offset, errors[i] - slope * sizes[i]);
+    }
+    let like_largest = Lines { slope, offset };
     let through_origin = Lines {
         slope: steepest,
         offset: zero,
     };
 
     // If the largest error is zero or infinite, this waste is NaN, and the flat line stays.
-    let mut choice = Choice {
-        best: Lines {
-            slope: zero,
-            offset: largest_error,
-        },
-        least_waste: largest_error * waste_per_offset,
-        waste_per_slope,
-        waste_per_offset,
+    let mut least_waste = largest_error * waste_per_offset;
+    let mut best = Lines {
+        slope: zero,
+        offset: largest_error,
     };
-    choice.consider(like_largest);
-    choice.consider(through_origin);
-
-    // Beside a mask of -1e9, the slope has to serve the mask alone, and the offset the rest.
-    let is_loose = choice.least_waste.simd_gt(LOOSE);
-    if is_loose.any_true() {
-        let plain = choice.best;
-        for share in LARGE_FROM {
-            let mut slope = zero;
-            for i in 0..BLOCK {
-                let is_large = errors[i].simd_ge(largest_error * share);
-                slope = larger(slope, is_large.select(slopes[i], zero));
-            }
-            choice.consider(Lines::with_slope(slope, errors, &sizes));
-        }
-        // A block's line must not depend on the blocks in the other lanes.
-        return choice.best.where_or(is_loose, plain);
+    for line in [like_largest, through_origin] {
+        let waste = line.slope * waste_per_slope + line.offset * waste_per_offset;
+        let is_better = waste.simd_lt(least_waste);
+        least_waste = is_better.select(waste, least_waste);
+        best.slope = is_better.select(line.slope, best.slope);
+        best.offset = is_better.select(line.offset, best.offset);
     }
-    choice.best
-}
-
-/// The tightest line so far.
-struct Choice<S: Simd> {
-    best: Lines<S>,
-    least_waste: f64x4<S>,
-    waste_per_slope: f64x4<S>,
-    waste_per_offset: f64x4<S>,
-}
-
-impl<S: Simd> Choice<S> {
-    #[inline(always)]
-    fn consider(&mut self, line: Lines<S>) {
-        let waste = line.slope * self.waste_per_slope + line.offset * self.waste_per_offset;
-        let is_better = waste.simd_lt(self.least_waste);
-        self.least_waste = is_better.select(waste, self.least_waste);
-        self.best = line.where_or(is_better, self.best);
-    }
-}
-
-impl<S: Simd> Lines<S> {
-    /// The lowest lines of this slope that bound the errors.
-    #[inline(always)]
-    fn with_slope(slope: f64x4<S>, errors: &Blocks<S>, sizes: &Blocks<S>) -> Self {
-        let mut offset = f64x4::splat(slope.simd, 0.0);
-        for i in 0..BLOCK {
-            offset = larger(offset, errors[i] - slope * sizes[i]);
-        }
-        Self { slope, offset }
-    }
-
-    #[inline(always)]
-    fn where_or(self, condition: mask64x4<S>, other: Self) -> Self {
-        Self {
-            slope: condition.select(self.slope, other.slope),
-            offset: condition.select(self.offset, other.offset),
-        }
-    }
+    best
 }
 
 /// Returns `a` unless `b` is larger, so that a `b` that is NaN, as from 0 / 0, is passed over.

@@ -4,7 +4,6 @@
 //! error is at most `slope * |expected| + offset`. A code is the exponent and top five mantissa
 //! bits of a float64, rounded up. Small tensors have blocks of one element, and so no slopes.
 //! Where their offsets lie close together, each is stored as one byte: its distance from a base.
-//! A large tensor whose lines would be too loose may have a code for each element instead.
 
 use std::ops::Range;
 
@@ -18,9 +17,6 @@ pub const BLOCK: usize = 16;
 const RUN: usize = 1024;
 /// A tensor of up to this many elements has blocks of one element.
 const SMALL: usize = 4096;
-/// [`Encoder::cap`] lets a line loosen an error by at most this factor. The errors of a trace are
-/// estimates, so up to there, the larger ones of its neighbours are a help.
-const MOST_LOOSENING: f64 = 3.0;
 /// The low bits of a float64 that a code drops.
 const SHIFT: u32 = 47;
 
@@ -88,8 +84,6 @@ pub struct Encoder {
     /// The errors and expected values of an unfinished block.
     pending_errors: Vec<f64>,
     pending_expected: Vec<f64>,
-    /// A code for each element, which takes the place of the lines.
-    offsets: Option<Vec<u16>>,
 }
 
 impl Encoder {
@@ -99,7 +93,6 @@ impl Encoder {
             codes: Vec::new(),
             pending_errors: Vec::new(),
             pending_expected: Vec::new(),
-            offsets: None,
         }
     }
 
@@ -176,24 +169,6 @@ impl Encoder {
         self.pending_expected.clear();
     }
 
-    /// Keeps a bound for each element, if a line would loosen any too much. The whole tensor must
-    /// have been pushed in one run, which is given again.
-    pub fn cap(&mut self, errors: &[f64], expected: &[f64]) {
-        self.flush();
-        if self.block == 1 {
-            return;
-        }
-        let loosened = |index: usize| {
-            let [slope, offset] = self.codes[index / BLOCK];
-            decode(slope) * size(expected[index]) + decode(offset)
-        };
-        let limit = |index: usize| MOST_LOOSENING * errors[index];
-        if (0..errors.len()).any(|index| loosened(index) > limit(index)) {
-            let capped = |index| encode(loosened(index).min(limit(index)));
-            self.offsets = Some((0..errors.len()).map(capped).collect());
-        }
-    }
-
     /// The plane as it is stored, unless every error is zero.
     pub fn finish(mut self) -> Option<Tensor> {
         self.flush();
@@ -208,10 +183,6 @@ impl Encoder {
             }
             .to_tensor()
         };
-        if let Some(offsets) = &self.offsets {
-            let bytes = bytemuck::cast_slice(offsets);
-            return Some(tensor(DType::U16, &[offsets.len()], bytes));
-        }
         let pairs = bytemuck::cast_slice(&self.codes);
         Some(match self.as_bytes() {
             Some(bytes) => tensor(DType::U8, &[bytes.len()], &bytes),
@@ -254,23 +225,19 @@ pub struct Plane<'a> {
 #[derive(Debug, Clone, Copy)]
 enum Codes<'a> {
     Pairs(&'a [[u8; 4]]),
-    Offsets(&'a [[u8; 2]]),
     Bytes { base: u16, distances: &'a [u8] },
 }
 
 impl<'a> Plane<'a> {
     /// `None` if `bytes` are not the codes of a tensor of `len` elements.
     pub fn new(bytes: &'a [u8], len: usize) -> Option<Self> {
-        let mut block = block_size(len);
+        let block = block_size(len);
         let codes = if bytes.len() == 4 * len.div_ceil(block) {
             Codes::Pairs(bytes.as_chunks().0)
         } else if block == 1 && bytes.len() == 2 + len {
             let (base, distances) = bytes.split_first_chunk()?;
             let base = u16::from_le_bytes(*base);
             Codes::Bytes { base, distances }
-        } else if block > 1 && bytes.len() == 2 * len {
-            block = 1;
-            Codes::Offsets(bytes.as_chunks().0)
         } else {
             return None;
         };
@@ -278,15 +245,9 @@ impl<'a> Plane<'a> {
     }
 
     #[inline(always)]
-    fn line(&self, element: usize) -> Line {
-        let block = if self.block == 1 {
-            element
-        } else {
-            element / BLOCK
-        };
+    fn line(&self, block: usize) -> Line {
         match self.codes {
             Codes::Pairs(pairs) => Line::of_pair(pairs[block]),
-            Codes::Offsets(offsets) => Line::flat(decode(u16::from_le_bytes(offsets[block]))),
             Codes::Bytes { base, distances } => match distances[block] {
                 0 => Line::flat(0.0),
                 distance => Line::flat(decode(base.saturating_add(distance.into()))),
@@ -295,40 +256,22 @@ impl<'a> Plane<'a> {
     }
 }
 
-/// As [`combine`] in float32, for whole blocks of a tensor that is not small. An error that is not
-/// zero is at least `tiny`, unless it comes from a slope.
+/// As [`combine`], but gives the lines of `N` whole blocks of a tensor that is not small.
 #[inline(always)]
-pub fn combine_singles<const BLOCKS: usize>(
+pub fn lines<const N: usize>(
     base: Line,
     planes: [(Option<Plane>, f64); 2],
     start: usize,
-    tiny: f32,
-    expected: &[[f32; BLOCK]; BLOCKS],
-    errors: &mut [[f32; BLOCK]; BLOCKS],
-) {
-    let narrow = |error: f64| error as f32 + if error > 0.0 { tiny } else { 0.0 };
-    let mut lines = [base; BLOCKS];
+) -> [Line; N] {
+    let mut sums = [base; N];
     for (plane, weight) in planes {
         if let Some(Codes::Pairs(pairs)) = plane.map(|plane| plane.codes) {
-            for (sum, &pair) in lines.iter_mut().zip(&pairs[start / BLOCK..][..BLOCKS]) {
+            for (sum, &pair) in sums.iter_mut().zip(&pairs[start / BLOCK..][..N]) {
                 sum.add(weight, Line::of_pair(pair));
             }
         }
     }
-    for ((line, expected), errors) in lines.iter().zip(expected).zip(&mut *errors) {
-        let slope = line.slope as f32;
-        let offset = narrow(line.offset);
-        for (error, expected) in errors.iter_mut().zip(expected) {
-            *error = slope * expected.abs() + offset;
-        }
-    }
-    for (plane, weight) in planes {
-        if let Some(Codes::Offsets(offsets)) = plane.map(|plane| plane.codes) {
-            for (error, &code) in errors.as_flattened_mut().iter_mut().zip(&offsets[start..]) {
-                *error += narrow(weight * decode(u16::from_le_bytes(code)));
-            }
-        }
-    }
+    sums
 }
 
 /// Writes the errors of the elements from `start` on, given their expected values: those of the
@@ -341,32 +284,32 @@ pub fn combine(
     expected: &[f64],
     errors: &mut [f64],
 ) {
-    let line = |element: usize| {
+    let line = |block: usize| {
         let mut sum = base;
         for (plane, weight) in &planes {
             if let Some(plane) = plane {
-                sum.add(*weight, plane.line(element));
+                sum.add(*weight, plane.line(block));
             }
         }
         sum
     };
-    let mut blocks = planes
-        .iter()
-        .filter_map(|(plane, _)| *plane)
-        .map(|plane| plane.block);
-    if blocks.any(|block| block == 1) {
+    let Some(any_plane) = planes.iter().find_map(|&(plane, _)| plane) else {
+        return base.write(expected, errors);
+    };
+    if any_plane.block == 1 {
         for i in 0..expected.len() {
             line(start + i).write(&expected[i..=i], &mut errors[i..=i]);
         }
         return;
     }
+    let first_block = start / BLOCK;
     let (expected_blocks, expected_rest) = expected.as_chunks::<BLOCK>();
     let (error_blocks, error_rest) = errors.as_chunks_mut::<BLOCK>();
     for (i, (expected, errors)) in expected_blocks.iter().zip(error_blocks).enumerate() {
-        line(start + i * BLOCK).write(expected, errors);
+        line(first_block + i).write(expected, errors);
     }
     if !expected_rest.is_empty() {
-        line(start + expected_blocks.len() * BLOCK).write(expected_rest, error_rest);
+        line(first_block + expected_blocks.len()).write(expected_rest, error_rest);
     }
 }
 
@@ -418,33 +361,6 @@ mod tests {
             for (index, error) in errors.into_iter().enumerate() {
                 assert_eq!(plane.line(index).offset, decode(encode(error)));
             }
-        }
-    }
-
-    #[test]
-    fn a_mask_does_not_loosen_its_neighbours() {
-        let noise = |i| Stream::new(0, "y").signed(i);
-        for mask in [-1e9, -1e4, -200.0] {
-            let value = |i: usize| if i % 3 == 1 { mask } else { noise(i) };
-            let error = |i: usize, y: f64| y.abs().max(1.0) * (1.0 + 0.3 * noise(i + 1));
-            let factor = loosening(value, error);
-            assert!(factor < 4.0, "{factor} beside {mask}");
-        }
-    }
-
-    #[test]
-    fn a_capped_plane_loosens_no_error_much() {
-        let noise = |i| Stream::new(0, "y").signed(i);
-        let expected: Vec<_> = (0..5001).map(noise).collect();
-        let errors: Vec<_> = (0..5001).map(|i| (9.0 * noise(i + 1)).exp()).collect();
-        let mut encoder = Encoder::new(errors.len());
-        encoder.push(&errors, &expected);
-        encoder.cap(&errors, &expected);
-        let stored = encoder.finish().unwrap();
-        let plane = Plane::new(stored.bytes(), errors.len()).unwrap();
-        for (index, error) in errors.into_iter().enumerate() {
-            let factor = plane.line(index).offset / error;
-            assert!((1.0..1.04 * MOST_LOOSENING).contains(&factor), "{factor}");
         }
     }
 

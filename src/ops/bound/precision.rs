@@ -259,16 +259,10 @@ impl<'a> Formula<'a> {
         }
     }
 
-    /// The model's part in float32, less any extra room. See [`plane::combine_singles`].
+    /// The model's part, less any extra room, for `N` whole blocks from the element `start` on.
     #[inline(always)]
-    pub fn model_singles<const BLOCKS: usize>(
-        &self,
-        start: usize,
-        tiny: f32,
-        expected: &[[f32; plane::BLOCK]; BLOCKS],
-        model: &mut [[f32; plane::BLOCK]; BLOCKS],
-    ) {
-        plane::combine_singles(self.base(), self.planes(), start, tiny, expected, model);
+    pub fn lines<const N: usize>(&self, start: usize) -> [Line; N] {
+        plane::lines(self.base(), self.planes(), start)
     }
 
     #[inline(always)]
