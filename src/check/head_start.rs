@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::Checker;
 use crate::backend::Backend;
 use crate::case::Case;
-use crate::golden::{Obtained, Policy};
+use crate::golden::Obtained;
 use crate::protocol::CallError;
 
 /// A case of more bytes than this could keep a kernel's error waiting for long.
@@ -78,8 +78,7 @@ impl Checker {
     }
 
     fn begin_reference_import(&mut self, case: &Case) {
-        let is_stored = self.goldens.policy != Policy::Regenerate && self.goldens.has(case);
-        if self.can_make_golden(case) && !is_stored {
+        if self.can_make_golden(case) && !self.goldens.has(case) {
             let references = &mut self.goldens.references;
             let address = references.address(case).clone();
             references.backend(address, &self.installed).begin_import();
